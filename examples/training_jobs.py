@@ -1,0 +1,66 @@
+"""Run several fairseq trainings side by side, one thread each, and show how far they are."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SECONDS_BETWEEN_REPORTS = 30
+
+
+@dataclass
+class Job:
+    folder: Path  # fairseq's --save-dir
+    command: list[str]
+    updates: int
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint_last.pt"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "output.log"
+
+    @property
+    def marker(self) -> Path:
+        return self.folder / f"finished-{self.updates}"
+
+    def progress(self) -> str:
+        seen = re.findall(r'"num_updates": "(\d+)"', self.log.read_text())
+        return f"{self.folder.name} {int(seen[-1]) / self.updates if seen else 0:.0%}"
+
+
+def tool(name: str) -> str:
+    """A command from the environment that runs this script, whether or not it is activated."""
+    return str(Path(sys.executable).with_name(name))
+
+
+def train(jobs: Sequence[Job]) -> None:
+    """Finished jobs are skipped, and fairseq resumes the others from their last checkpoints."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    running: dict[subprocess.Popen, Job] = {}
+    started = reported = time.monotonic()
+    try:
+        for job in (job for job in jobs if not job.marker.exists()):
+            job.folder.mkdir(parents=True, exist_ok=True)
+            with job.log.open("a") as log:
+                running[subprocess.Popen(job.command, stdout=log, stderr=log, env=environment)] = job
+        while running:
+            time.sleep(1)
+            for process in [process for process in running if process.poll() is not None]:
+                job = running.pop(process)
+                if process.returncode:
+                    sys.exit(f"Training failed: {job.log.read_text().splitlines()[-1]}\nThe log is {job.log}")
+                job.marker.touch()
+            if running and time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                reported = time.monotonic()
+                shares = ", ".join(job.progress() for job in running.values())
+                print(f"Training, {(reported - started) / 60:.0f} min: {shares}", flush=True)
+    finally:
+        for process in running:
+            process.terminate()

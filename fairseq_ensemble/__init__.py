@@ -1,0 +1,31 @@
+"""Ensemble decoding for fairseq, with pluggable combiners and one acoustic feature per member.
+
+Importing this package loads neither fairseq nor torch. If fairseq is already loaded, as under `--user-dir`, it
+registers the tasks and architectures.
+"""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+import fairseq_ensemble_startup
+
+if TYPE_CHECKING:
+    from .combiners import Combiner, build_combiner, register_combiner
+    from .ensemble import Ensemble
+    from .errors import EnsembleError
+
+__all__ = ["Combiner", "Ensemble", "EnsembleError", "build_combiner", "register_combiner"]
+
+_HOMES = {"Ensemble": "ensemble", "EnsembleError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'combiners')}"), name)
+
+
+fairseq_ensemble_startup.install()
+if "fairseq" in sys.modules:
+    importlib.import_module(f"{__name__}.tasks")

@@ -1,0 +1,1 @@
+"""Error rates and significance. Nothing here imports fairseq."""

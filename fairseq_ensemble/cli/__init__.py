@@ -1,0 +1,1 @@
+"""`fairseq-ensemble`: one module for each subcommand, which parses, calls and prints."""

@@ -1,0 +1,54 @@
+"""Fit combiners on held-out data, and write their state files."""
+
+import argparse
+import re
+import shlex
+from pathlib import Path
+
+from ..errors import EnsembleError
+from ..files import require_writable
+from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP
+from .shared_flags import add_member_arguments, load_ensemble
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="the data folder")
+    parser.add_argument("--fit-subset", help="held-out data (default: dev for speech, valid for translation)")
+    parser.add_argument(
+        "--combiner", required=True, help="a name or module:Class; several, with commas, share one pass"
+    )
+    parser.add_argument("--combiner-options", metavar="K=V,K=V", help=HELP["combiner_options"])
+    parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
+    parser.add_argument(
+        "--max-fit-tokens",
+        type=int,
+        default=DEFAULT_MAX_FIT_TOKENS,
+        metavar="N",
+        help="fit on a random sample of at most N tokens, which bounds memory (default: %(default)s)",
+    )
+    add_member_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..combiners.building import build_fittable, describe
+
+    names = list(dict.fromkeys(arguments.combiner.split(",")))
+    if len(names) > 1 and arguments.combiner_options:
+        raise EnsembleError("--combiner-options belongs to one combiner. Fit that one in a run of its own.")
+    combiners = {name: build_fittable(name, arguments.combiner_options) for name in names}
+    outputs = {name: arguments.output / f"{re.split('[:/]', name)[-1]}.safetensors" for name in names}
+    if len(names) == 1:
+        outputs[names[0]] = arguments.output
+    for output in outputs.values():
+        require_writable(output)
+        if output.exists() and any(Path(path).resolve() == output.resolve() for path in arguments.path.split(":")):
+            raise EnsembleError(f"--output {output} would overwrite a member's checkpoint.")
+
+    ensemble = load_ensemble(arguments)
+    subset = arguments.fit_subset or ensemble.task.default_fit_subset
+    data = ensemble.fit_data(subset, arguments.max_fit_tokens)
+    for name, combiner in combiners.items():
+        combiner.fit(data)
+        ensemble.save(combiner, outputs[name], subset)
+        flags = ["--combiner", name] * (":" in name) + ["--combiner-state", str(outputs[name])]
+        print(f"Fitted {describe(combiner)}. Decode with: {shlex.join(flags)}")

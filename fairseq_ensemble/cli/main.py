@@ -1,0 +1,39 @@
+"""The entry point. Subcommands import torch and fairseq only when they run, so that `--help` is quick."""
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ..errors import EnsembleError, report
+from . import combiners, demo, fit, prepare, user_dir
+
+_SUBCOMMANDS = {"prepare": prepare, "fit": fit, "combiners": combiners, "user-dir": user_dir, "demo": demo}
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fairseq-ensemble", description="Ensemble decoding for fairseq.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in _SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    # Our own notes are shown, and fairseq's only when they warn.
+    logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr)
+    logging.getLogger("fairseq_ensemble").setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
+    try:
+        arguments.run(arguments)
+    except EnsembleError as error:
+        report(error)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,44 @@
+"""The flags that say which members to load and how to run them, named as in `fairseq-generate`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from ..flags import HELP
+
+if TYPE_CHECKING:
+    from ..ensemble import Ensemble
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "joint_ctc_weight": {"type": float, "metavar": "W", "help": HELP["joint_ctc_weight"]},
+    "engine": {"help": HELP["engine"]},
+    "trust_checkpoints": {"action": "store_true", "help": HELP["trust_checkpoints"]},
+    "config_yaml": {"metavar": "FILE", "help": "speech: the config file in DATA"},
+    "max_source_positions": {"type": int, "metavar": "N", "help": "the longest input, in frames or tokens"},
+    "max_target_positions": {"type": int, "metavar": "N", "help": "the longest reference, in tokens"},
+    "source_lang": {"metavar": "LANG", "help": "translation: the source language"},
+    "target_lang": {"metavar": "LANG", "help": "translation: the target language"},
+    "post_process": {"metavar": "KIND", "help": "translation: join subwords, as in sentencepiece or subword_nmt"},
+    "beam": {"type": int, "metavar": "N", "help": "beam size (default: 5)"},
+    "lenpen": {"type": float, "help": "length penalty (default: 1)"},
+    "max_len_a": {"type": float, "metavar": "A", "help": "outputs stop at A * input length + B tokens"},
+    "max_len_b": {"type": int, "metavar": "B", "help": "see --max-len-a"},
+    "prefix_size": {"type": int, "metavar": "N", "help": "start each output with N tokens of its reference"},
+    "max_tokens": {"type": int, "metavar": "N", "help": "the most frames or tokens in a batch"},
+    "batch_size": {"type": int, "metavar": "N", "help": "the most sentences in a batch"},
+    "cpu": {"action": "store_true", "help": "do not use a GPU"},
+    "fp16": {"action": "store_true", "help": "run the members at half precision"},
+}
+
+
+def add_member_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("members")
+    group.add_argument("--path", required=True, metavar="A.pt:B.pt", help="the checkpoints, joined by colons")
+    for name, options in _FLAGS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", default=None, **options)
+
+
+def load_ensemble(arguments: argparse.Namespace) -> "Ensemble":
+    from ..ensemble import Ensemble
+
+    given = {name: value for name in _FLAGS if (value := getattr(arguments, name)) is not None}
+    return Ensemble.load(arguments.path, arguments.data, **given)

@@ -1,0 +1,12 @@
+"""Print the path to give fairseq's --user-dir."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(arguments: argparse.Namespace) -> None:
+    print(Path(__file__).absolute().parent.parent)

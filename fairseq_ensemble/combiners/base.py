@@ -1,0 +1,114 @@
+"""The contract between a combiner and everything that uses one."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import EnsembleError
+
+# Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
+LOG_ZERO = -1e4
+
+
+def as_profile(log_probs: Any) -> Tensor:
+    """Finite float32 log-probabilities, [members, rows, vocabulary]."""
+    profile = torch.as_tensor(log_probs)
+    if profile.dim() != 3:
+        raise EnsembleError(f"A profile is [members, rows, vocabulary], but this one is {list(profile.shape)}.")
+    return profile.float().nan_to_num(nan=LOG_ZERO, neginf=LOG_ZERO)
+
+
+class Combiner(nn.Module):
+    """Turns a decision profile into one distribution.
+
+    Write `forward`. It gets finite float32 log-probabilities, [members, rows, vocabulary], and returns a log-score
+    for each token, [rows, vocabulary]. Calling the combiner cleans the input and normalises the result.
+    A combiner that learns also has `fit(data)`, and keeps what it learns in buffers or parameters.
+    """
+
+    @dataclass
+    class Config:
+        """The options that `--combiner-options` may set."""
+
+    name: ClassVar[str]
+    takes_weights: ClassVar[bool] = False
+    fitting_is_optional: ClassVar[bool] = False
+    # Members' temperature cannot move a rule that sees only their order, so it is applied to the result.
+    uses_order_only: ClassVar[bool] = False
+
+    weights: Tensor | None
+    fitted_shape: tuple[int, int] | None = None  # members and vocabulary size, if `fit` records them
+
+    def __init__(self, config: Any = None) -> None:
+        super().__init__()
+        self.config: Any = self.Config() if config is None else config
+        self.register_buffer("weights", None)
+
+    @classmethod
+    def can_fit(cls) -> bool:
+        return hasattr(cls, "fit")
+
+    @classmethod
+    def needs_fitting(cls) -> bool:
+        return cls.can_fit() and not cls.fitting_is_optional
+
+    def runs_unfitted(self) -> bool:
+        """Whether the flags alone define this combiner."""
+        return not self.needs_fitting() or self.weights is not None
+
+    @property
+    def has_state(self) -> bool:
+        return any(tensor is not None for tensor in self._buffers.values()) or bool(self._parameters or self._modules)
+
+    def __call__(self, log_probs: Any) -> Tensor:
+        profile = as_profile(log_probs)
+        if self.needs_fitting() and not self.has_state:
+            raise EnsembleError(f"{type(self).__name__} has not been fitted: call fit(data), or load a state file.")
+        self.check_member_count(len(profile))
+        if self.fitted_shape is not None and self.fitted_shape != (len(profile), profile.size(2)):
+            raise EnsembleError(
+                "This combiner was fitted on {} members and {} tokens, ".format(*self.fitted_shape)
+                + f"but the profile has {len(profile)} and {profile.size(2)}."
+            )
+        scores = super().__call__(profile)
+        if scores.shape != profile.shape[1:]:
+            raise EnsembleError(
+                f"{type(self).__name__}.forward must return [rows, vocabulary] = {list(profile.shape[1:])}, "
+                f"not {list(scores.shape)}."
+            )
+        return scores.float().log_softmax(-1)
+
+    def remember(self, **tensors: Tensor) -> None:
+        """Keep what `fit` learned, as buffers, so that it is saved and follows the combiner between devices."""
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.detach())
+
+    def set_weights(self, weights: Sequence[float]) -> None:
+        if not all(math.isfinite(weight) and weight >= 0 for weight in weights) or not any(weights):
+            raise EnsembleError(f"Weights must be finite, 0 or more, and not all 0. Got {list(weights)}.")
+        values = torch.tensor(weights, dtype=torch.float64) / max(weights)
+        self.weights = (values / values.sum()).float()
+
+    def check_member_count(self, members: int) -> None:
+        if self.weights is not None and len(self.weights) != members:
+            raise EnsembleError(f"There are {len(self.weights)} weights for {members} members. Give one for each.")
+
+    def member_weights(self, profile: Tensor) -> Tensor:
+        """[members, 1, 1]: the given weights, or equal ones."""
+        if self.weights is None:
+            return profile.new_full((len(profile), 1, 1), 1 / len(profile))
+        return self.weights[:, None, None]
+
+    def without_idle_members(self, members: int) -> tuple["Combiner", list[int]]:
+        """The members that affect the result, and this rule for them alone."""
+        if not self.takes_weights or self.weights is None or self.weights.all():
+            return self, list(range(members))
+        active = self.weights.nonzero()[:, 0]
+        smaller = copy.deepcopy(self)
+        smaller.weights, smaller.fitted_shape = self.weights[active], None
+        return smaller, active.tolist()

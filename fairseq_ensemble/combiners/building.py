@@ -1,0 +1,77 @@
+"""From a name, options, weights and a state file to a combiner."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..errors import EnsembleError
+from .base import Combiner
+from .options import build_config, parse_weights, split_options
+from .registry import combiner_names, find_combiner, name_of
+from .state import StateFile
+
+DEFAULT_COMBINER = "average"
+
+
+def build_combiner(
+    name: str | None = None,
+    *,
+    weights: str | Sequence[float] | None = None,
+    options: str | Mapping[str, Any] | None = None,
+    state: str | PathLike[str] | StateFile | None = None,
+) -> Combiner:
+    """Build a combiner from the values of `--combiner`, `--combiner-weights`, `-options` and `-state`."""
+    if state is not None:
+        if weights is not None:
+            raise EnsembleError("The state file would override the weights. Give one or the other.")
+        return _restore(state if isinstance(state, StateFile) else StateFile.read(Path(state)), name, options)
+    cls = find_combiner(name or DEFAULT_COMBINER)
+    combiner = _instantiate(cls, options)
+    if weights is not None:
+        if not cls.takes_weights:
+            takers = ", ".join(other for other in combiner_names() if find_combiner(other).takes_weights)
+            raise EnsembleError(f"The combiner {name} would ignore weights. These take them: {takers}.")
+        combiner.set_weights(parse_weights(weights))
+    return combiner
+
+
+def _instantiate(cls: type[Combiner], options: str | Mapping[str, Any] | None) -> Combiner:
+    config = build_config(cls, options)
+    return (cls(config) if fields(config) else cls()).eval()
+
+
+def _restore(state: StateFile, name: str | None, options: str | Mapping[str, Any] | None) -> Combiner:
+    # Importing a module runs it, so a file alone may not choose one.
+    if name is None and state.combiner not in combiner_names():
+        raise EnsembleError(
+            f"{state.path} holds the combiner '{state.combiner}', which is not registered. "
+            "Name its class with --combiner module:Class."
+        )
+    cls = find_combiner(name or state.combiner)
+    if name_of(cls) != state.combiner:
+        raise EnsembleError(
+            f"{state.path} was fitted for {state.combiner}, not {name}. Leave out --combiner, or refit."
+        )
+    combiner = _instantiate(cls, state.options)
+    if build_config(cls, state.options | split_options(options)) != combiner.config:
+        raise EnsembleError(
+            f"{state.path} was fitted with the options {asdict(combiner.config)}. Leave out --combiner-options, or refit."
+        )
+    state.load_into(combiner)
+    return combiner
+
+
+def build_fittable(combiner: str | Combiner, options: str | Mapping[str, Any] | None = None) -> Any:
+    built = build_combiner(combiner, options=options) if isinstance(combiner, str) else combiner
+    if not built.can_fit():
+        raise EnsembleError(f"The combiner {combiner} has nothing to fit. Give it straight to --combiner.")
+    return built
+
+
+def describe(combiner: Combiner) -> str:
+    details = [f"{key}={value}" for key, value in asdict(combiner.config).items()]
+    if combiner.weights is not None:
+        details.append("weights " + ",".join(f"{weight:.3g}" for weight in combiner.weights.tolist()))
+    return name_of(type(combiner)) + (f" ({', '.join(details)})" if details else "")

@@ -1,0 +1,85 @@
+"""Reading `--combiner-options` and `--combiner-weights`."""
+
+import math
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, fields
+from typing import Any, Literal
+
+from ..errors import EnsembleError
+from .base import Combiner
+from .registry import name_of
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parse_weights(weights: str | Sequence[float]) -> list[float]:
+    try:
+        return [float(weight) for weight in (weights.split(",") if isinstance(weights, str) else weights)]
+    except ValueError:
+        raise EnsembleError(f"Weights are numbers with commas between, as in 0.5,0.3,0.2. Got '{weights}'.") from None
+
+
+def split_options(options: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(options, str):
+        return dict(options or {})
+    pairs: dict[str, Any] = {}
+    for pair in filter(str.strip, options.split(",")):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        key = key.replace("-", "_")
+        if not equals or key in pairs:
+            raise EnsembleError(f"Options are key=value, each key once, with commas between. Got '{options}'.")
+        pairs[key] = value
+    return pairs
+
+
+def build_config(cls: type[Combiner], options: str | Mapping[str, Any] | None) -> Any:
+    """The combiner's `Config`, with each option checked against its field."""
+    hints = typing.get_type_hints(cls.Config)
+    values = split_options(options)
+    if unknown := [key for key in values if key not in hints]:
+        valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
+        raise EnsembleError(f"The combiner {name_of(cls)} has no option '{unknown[0]}'. {valid}")
+    for field in fields(cls.Config):
+        if field.name not in values and field.default is field.default_factory is MISSING:
+            raise EnsembleError(f"The combiner {name_of(cls)} needs the option '{field.name}'.")
+    return cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
+
+
+def describe_options(cls: type[Combiner]) -> str:
+    """Each option with its default, which comes first where there is a choice."""
+    hints = typing.get_type_hints(cls.Config)
+    described = []
+    for field in fields(cls.Config):
+        choices = typing.get_args(hints[field.name]) if typing.get_origin(hints[field.name]) is Literal else ()
+        default = "?" if field.default is MISSING else field.default
+        described.append(f"{field.name}={'|'.join(map(str, dict.fromkeys([default, *choices])))}")
+    return ", ".join(described)
+
+
+def require_at_least(config: Any, **minimums: float) -> None:
+    for key, minimum in minimums.items():
+        if getattr(config, key) is not None and getattr(config, key) < minimum:
+            raise EnsembleError(f"The option {key} must be at least {minimum}, not {getattr(config, key)}.")
+
+
+def _convert(key: str, value: Any, hint: Any) -> Any:
+    origin, arguments, text = typing.get_origin(hint), typing.get_args(hint), str(value)
+    if origin in (typing.Union, types.UnionType):
+        return None if text.lower() == "none" else _convert(key, value, arguments[0])
+    if origin is Literal:
+        choices = {str(choice): choice for choice in arguments}
+        if text not in choices:
+            raise EnsembleError(f"The option {key} is '{value}'. Choose from: {', '.join(choices)}.")
+        return choices[text]
+    if hint not in (bool, int, float):
+        return value
+    try:
+        converted = _BOOLEANS[text.lower()] if hint is bool else hint(text)
+        if math.isfinite(converted):
+            return converted
+    except (KeyError, ValueError, OverflowError):
+        pass
+    expected = {bool: "true or false", int: "a whole number", float: "a number"}[hint]
+    raise EnsembleError(f"The option {key} must be {expected}, not '{value}'.")

@@ -1,0 +1,112 @@
+"""A fitted combiner as one safetensors file. docs/formats.md describes it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from ..errors import EnsembleError, require_format
+from ..files import write_file
+from .base import Combiner
+from .registry import name_of
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "fairseq_ensemble"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a combiner was fitted on. It is empty for classifiers that are not fairseq's."""
+
+    members: list[str] = field(default_factory=list)  # fingerprints, in order
+    member_names: list[str] = field(default_factory=list)
+    dictionary: str = ""  # a fingerprint
+    joint_ctc_weights: list[float] = field(default_factory=list)
+    subset: str = ""
+
+
+def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
+    if combiner.needs_fitting() and not tensors:
+        raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
+    header = {
+        "format": FORMAT_VERSION,
+        "combiner": name_of(type(combiner)),
+        "options": asdict(combiner.config),
+        "shape": combiner.fitted_shape,
+        "provenance": asdict(provenance or Provenance()),
+        "checksum": _checksum(tensors),
+    }
+    write_file(Path(path), safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)}))
+
+
+@dataclass(frozen=True)
+class StateFile:
+    path: Path
+    combiner: str
+    options: dict[str, Any]
+    shape: tuple[int, int] | None
+    provenance: Provenance
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, path: Path) -> "StateFile":
+        if not path.is_file():
+            raise EnsembleError(f"There is no state file {path}. `fairseq-ensemble fit --output FILE` writes one.")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                header = json.loads(file.metadata()[_METADATA_KEY])
+                require_format(header["format"], FORMAT_VERSION, str(path))
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if header["checksum"] != _checksum(tensors):
+                raise EnsembleError(f"{path} is damaged: its contents do not match its checksum. Copy or fit it again.")
+            shape = (int(header["shape"][0]), int(header["shape"][1])) if header["shape"] else None
+            provenance = Provenance(**header["provenance"])
+            return cls(path, str(header["combiner"]), dict(header["options"]), shape, provenance, tensors)
+        except EnsembleError:
+            raise
+        except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+            raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble fit`.") from error
+
+    def load_into(self, combiner: Combiner) -> None:
+        combiner.fitted_shape = self.shape
+        # A buffer's shape is known only after fitting, so the file's own tensors become the buffers.
+        parameters = dict(combiner.named_parameters())
+        combiner.remember(**{k: v for k, v in self.tensors.items() if "." not in k and k not in parameters})
+        try:
+            combiner.load_state_dict(self.tensors)
+        except RuntimeError as error:
+            raise EnsembleError(f"{self.path} does not fit the class {type(combiner).__name__}: {error}") from None
+
+    def require_members(self, present: Provenance) -> None:
+        """Refuse an ensemble other than the one that the combiner was fitted on."""
+        fitted = self.provenance
+        if not fitted.members:
+            return
+        names = ":".join(map(str, fitted.member_names))
+        if fitted.members != present.members and sorted(fitted.members) == sorted(present.members):
+            order = ":".join(present.member_names[present.members.index(member)] for member in fitted.members)
+            raise EnsembleError(f"{self.path} was fitted on these members in another order. Use --path {order}")
+        if len(fitted.members) != len(present.members):
+            raise EnsembleError(
+                f"{self.path} was fitted on {len(fitted.members)} members ({names}), not {len(present.members)}. Refit it."
+            )
+        for name, found, expected in zip(present.member_names, present.members, fitted.members, strict=True):
+            if found != expected:
+                raise EnsembleError(f"{self.path} was fitted on other members ({names}): {name} differs. Refit it.")
+        if fitted.dictionary != present.dictionary:
+            raise EnsembleError(f"{self.path} was fitted with another dictionary. Refit it.")
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update((tensor.float() if tensor.is_floating_point() else tensor).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,65 @@
+"""Each member votes for its top token."""
+
+import torch
+from torch import Tensor
+
+from .calibrated import Calibrated, Sharpened
+from .fit_data import FitData
+from .registry import register_combiner
+from .weighted import log_odds_weights
+
+VOTE_SHARPNESS_PER_NAT = 1.8
+_MOST_MEMBERS_TO_ENUMERATE = 10
+
+
+def tie_breaker(log_probs: Tensor) -> Tensor:
+    """Orders tokens by mean probability, but is too small to outweigh a whole vote or point."""
+    return log_probs.exp().mean(0) / 4
+
+
+def count_votes(log_probs: Tensor, weights: Tensor | None = None) -> Tensor:
+    labels = log_probs.argmax(2).T
+    votes = log_probs.new_ones(()) if weights is None else weights
+    return torch.zeros_like(log_probs[0]).scatter_add_(1, labels, votes.expand_as(labels))
+
+
+def vote_shares(log_probs: Tensor) -> Tensor:
+    return (count_votes(log_probs) + tie_breaker(log_probs)) / len(log_probs)
+
+
+@register_combiner("vote")
+class Vote(Sharpened):
+    """The token that most members put first."""
+
+    uses_order_only = True
+    sharpness_per_nat = VOTE_SHARPNESS_PER_NAT
+
+    def scores(self, log_probs: Tensor) -> Tensor:
+        return vote_shares(log_probs)
+
+
+@register_combiner("weighted_vote")
+class WeightedVote(Calibrated):
+    """Votes weighted by the log-odds of each member's token accuracy."""
+
+    takes_weights = True
+    uses_order_only = True
+    calibrates_in_sample = True
+    sharpness_per_nat = VOTE_SHARPNESS_PER_NAT
+
+    def learn(self, data: FitData) -> None:
+        self.weights = log_odds_weights(1 - data.accuracies())
+
+    def scores(self, log_probs: Tensor) -> Tensor:
+        weights = self.member_weights(log_probs).flatten()
+        return count_votes(log_probs, weights) + _smallest_lead(weights) * tie_breaker(log_probs)
+
+
+def _smallest_lead(weights: Tensor) -> Tensor:
+    """The least by which one set of members can outvote another."""
+    totals = weights.new_zeros(1)
+    for weight in weights[:_MOST_MEMBERS_TO_ENUMERATE]:
+        totals = torch.cat([totals, totals + weight])
+    gaps = totals.sort().values.diff()
+    smallest = gaps.masked_fill(gaps < 1e-6, 1).min()
+    return smallest if len(weights) <= _MOST_MEMBERS_TO_ENUMERATE else smallest.clamp_max(1e-3)

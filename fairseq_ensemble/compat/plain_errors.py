@@ -1,0 +1,25 @@
+"""fairseq's commands show every error as a traceback. Show a user's mistake as its message alone."""
+
+import sys
+from pathlib import Path
+from types import TracebackType
+
+from fairseq_ensemble_startup.safe_loading import CheckpointError
+
+from ..errors import EnsembleError, report
+
+
+def shorten_user_errors() -> None:
+    """Only under a `fairseq-*` command: a program that imports us keeps its tracebacks."""
+    command = Path(sys.argv[0] if sys.argv else "")
+    if not (command.name.startswith("fairseq-") or command.parent.name == "fairseq_cli"):
+        return
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if isinstance(error, EnsembleError | CheckpointError):
+            report(error)
+        else:
+            previous(kind, error, traceback)
+
+    sys.excepthook = hook

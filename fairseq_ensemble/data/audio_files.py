@@ -1,0 +1,116 @@
+"""The one place that reads audio and stored features: plain files, and `archive.zip:offset:length` slices."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+import torch
+from torch import Tensor
+
+from ..errors import EnsembleError
+from ..features import Audio, count_frames
+
+_NPY_MAGIC = b"\x93NUMPY"
+_ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
+
+
+def file_of(location: str) -> Path:
+    """The file on disk that holds a location."""
+    match = _ZIP_SLICE.fullmatch(location)
+    return Path(match[1] if match else location)
+
+
+def read_audio(location: str) -> Audio | Tensor:
+    """A recording mixed to mono, or the [frames, bins] matrix of a `.npy` location."""
+    with _open(location) as file:
+        if _holds_features(file):
+            return _read_features(file, location)
+        with soundfile.SoundFile(file) as sound:
+            samples = sound.read(dtype="float32", always_2d=True)
+    return as_audio(samples, sound.samplerate, location)
+
+
+def as_audio(samples: np.ndarray, sample_rate: int, name: str) -> Audio:
+    """Check float samples, [samples, channels], and mix them to mono."""
+    _require_a_frame(len(samples), sample_rate, name)
+    if not np.isfinite(samples).all():
+        raise EnsembleError(f"{name} holds NaN or infinite samples. Export it again.")
+    return Audio(torch.from_numpy(samples).mean(dim=1), sample_rate)
+
+
+def measure_frames(location: str) -> int:
+    """The true length in frames. It finds what `read_audio` would refuse, mostly without decoding the audio."""
+    with _open(location) as file:
+        if _holds_features(file):
+            return len(_read_features(file, location))
+        with soundfile.SoundFile(file) as sound:
+            _require_a_frame(sound.frames, sound.samplerate, location)
+            if sound.subtype in ("FLOAT", "DOUBLE"):
+                as_audio(sound.read(dtype="float32", always_2d=True), sound.samplerate, location)
+            elif sound.format == "FLAC":
+                sound.seek(sound.frames - 1)  # fails if the file is cut short
+            return count_frames(sound.frames, sound.samplerate)
+
+
+@contextmanager
+def _open(location: str) -> Iterator[BinaryIO]:
+    try:
+        with file_of(location).open("rb") as file:
+            content = _slice_of(file, location)
+            _require_whole_wav(content, location)
+            yield content
+    except OSError as error:
+        raise EnsembleError(f"Cannot open {location}: {error.strerror}.") from None
+    except soundfile.LibsndfileError as error:
+        raise EnsembleError(
+            f"{location} is empty, cut short or in a format that cannot be read ({error.error_string.rstrip('.')}). "
+            "Convert it to WAV or FLAC."
+        ) from None
+
+
+def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
+    match = _ZIP_SLICE.fullmatch(location)
+    if match is None:
+        return file
+    offset, length = int(match[2]), int(match[3])
+    if offset + length > (size := file.seek(0, io.SEEK_END)):
+        raise EnsembleError(f"{location} lies beyond the end of the archive ({size} bytes). Check the offset.")
+    file.seek(offset)
+    return io.BytesIO(file.read(length))
+
+
+def _require_whole_wav(file: BinaryIO, location: str) -> None:
+    """libsndfile reads what there is of a cut WAV file, and says nothing."""
+    header = file.read(8)
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    declared = int.from_bytes(header[4:], "little")
+    # Programs that write to a pipe declare a length near 2 or 4 GB.
+    if header[:4] == b"RIFF" and size + 64 < declared < 0x7FFF0000:
+        raise EnsembleError(f"{location} is cut short: it has {size} of {declared + 8} bytes. Copy it again.")
+
+
+def _holds_features(file: BinaryIO) -> bool:
+    magic = file.read(len(_NPY_MAGIC))
+    file.seek(0)
+    return magic == _NPY_MAGIC
+
+
+def _read_features(file: BinaryIO, location: str) -> Tensor:
+    try:
+        matrix = np.load(file, allow_pickle=False).astype(np.float32)
+    except (ValueError, EOFError) as error:
+        raise EnsembleError(f"{location} is not a whole array of numbers: {error}") from None
+    if matrix.ndim != 2 or matrix.size == 0 or not np.isfinite(matrix).all():
+        raise EnsembleError(f"{location} must hold a finite [frames, bins] matrix. Its shape is {matrix.shape}.")
+    return torch.from_numpy(matrix)
+
+
+def _require_a_frame(samples: int, sample_rate: int, name: str) -> None:
+    if samples * 40 < sample_rate:
+        raise EnsembleError(f"{name} is shorter than one 25 ms frame: {samples} samples at {sample_rate} Hz.")

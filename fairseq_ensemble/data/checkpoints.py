@@ -1,0 +1,118 @@
+"""What a member's checkpoint says about it. docs/formats.md describes the stored settings."""
+
+import hashlib
+import re
+from argparse import Namespace
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fairseq_ensemble_startup import safe_loading
+
+from ..errors import EnsembleError, require_format
+from ..features import FeatureConfig
+from .vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+SETTINGS_KEY = "fairseq_ensemble"
+
+# Entries that vary between fairseq builds while the model stays the same: markers, and 0.12.2's unused copies.
+_INCIDENTAL = re.compile(r"(^|\.)(version|_float_tensor|(fc[12]|in_proj|out_proj)_(weight|bias))$")
+
+
+@dataclass
+class MemberSettings:
+    """What our tasks store in a checkpoint, so that it works without the folder that it was trained from."""
+
+    vocabulary: Vocabulary
+    source_symbols: list[str] | None = None  # translation
+    feature: FeatureConfig | None = None  # speech
+    joint_ctc_weight: float = 0.0
+
+    def as_task_state(self) -> dict[str, Any]:
+        return {SETTINGS_KEY: {"format": FORMAT_VERSION, **asdict(self)}}
+
+    @classmethod
+    def from_task_state(cls, task_state: dict[str, Any] | None, name: str) -> "MemberSettings | None":
+        stored = (task_state or {}).get(SETTINGS_KEY)
+        if stored is None:
+            return None
+        require_format(stored.get("format"), FORMAT_VERSION, name)
+        feature = stored["feature"] and FeatureConfig(**stored["feature"])
+        return cls(Vocabulary(**stored["vocabulary"]), stored["source_symbols"], feature, stored["joint_ctc_weight"])
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """The file's contents, mapped and not yet read into memory."""
+    try:
+        return safe_loading.read_checkpoint(path)
+    except safe_loading.CheckpointError as error:
+        raise EnsembleError(str(error)) from None
+
+
+def stored_section(state: dict[str, Any], section: str) -> dict[str, Any]:
+    """One section of a checkpoint's config, whichever fairseq wrote it."""
+    stored = state.get("args") or (state.get("cfg") or {}).get(section) or {}
+    return vars(stored) if isinstance(stored, Namespace) else dict(stored)
+
+
+def fingerprint_symbols(symbols: list[str]) -> str:
+    return hashlib.sha256("\n".join(symbols).encode()).hexdigest()[:32]
+
+
+class MemberFile:
+    """A checkpoint, as far as it can be known before its model is built."""
+
+    def __init__(self, path: Path) -> None:
+        state = read_checkpoint(path)
+        self.path = path
+        self.settings = MemberSettings.from_task_state(state.get("task_state"), str(path))
+        self.model_config = stored_section(state, "model")
+        self.task_config = stored_section(state, "task")
+        self.has_ctc_head = "encoder.ctc_proj.weight" in state["model"]
+        self.embedding_rows = {
+            side: len(weight)
+            for side in ("encoder", "decoder")
+            if (weight := state["model"].get(f"{side}.embed_tokens.weight")) is not None
+        }
+
+    @property
+    def is_speech(self) -> bool:
+        if self.settings is not None:
+            return self.settings.feature is not None
+        return "speech" in str(self.task_config.get("_name") or self.task_config.get("task"))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the weights at half precision, so that a stripped copy has the same one."""
+        digest = hashlib.sha256()
+        for name, weight in sorted(read_checkpoint(self.path)["model"].items()):
+            if torch.is_tensor(weight) and not _INCIDENTAL.search(name):
+                digest.update(name.encode() + weight.half().numpy().tobytes())
+        return digest.hexdigest()[:32]
+
+    def token_order(self, symbols: list[str], side: str = "decoder") -> torch.Tensor | None:
+        """The member's index of each of the ensemble's tokens, or None where they agree. Refuses other tokens."""
+        what = "target" if side == "decoder" else "source"
+        if self.settings is None:
+            rows = self.embedding_rows.get(side, len(symbols))
+            if rows != len(symbols):
+                raise EnsembleError(
+                    f"{self.path} has {rows} {what} tokens, but the ensemble's dictionary has {len(symbols)}. "
+                    "Members must share one dictionary."
+                )
+            return None
+        own = self.settings.vocabulary.symbols if side == "decoder" else self.settings.source_symbols or []
+        if own == symbols:
+            return None
+        if sorted(own) != sorted(symbols):
+            differing = ", ".join(map(repr, sorted(set(own) ^ set(symbols))[:5]))
+            raise EnsembleError(
+                f"{self.path} has another {what} dictionary than the ensemble: {len(own)} tokens against "
+                f"{len(symbols)}, and only one has {differing}. Members must share one set of tokens."
+            )
+        positions = {symbol: index for index, symbol in enumerate(own)}
+        return torch.tensor([positions[symbol] for symbol in symbols])

@@ -1,0 +1,46 @@
+"""From a manifest row to the matrix that holds every member's input."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..errors import EnsembleError
+from ..features import Audio, FrontEnd, count_frames
+from .audio_files import read_audio
+from .feature_cache import FeatureCache
+from .manifest import Utterance, blaming
+
+
+@dataclass
+class FeatureSource:
+    front_end: FrontEnd
+    stored_feature: str = "fbank"  # what `.npy` rows hold
+    cache_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        settings = repr(list(self.front_end.columns))
+        self._cache = FeatureCache(self.cache_folder, settings) if self.cache_folder else None
+
+    def __call__(self, utterance: Utterance, speed: float = 1.0) -> Tensor:
+        with blaming(utterance.origin):
+            if self._cache is None:
+                return self._compute(utterance.audio, speed)
+            return self._cache.get(utterance.audio, speed, lambda: self._compute(utterance.audio, speed))
+
+    def _compute(self, location: str, speed: float) -> Tensor:
+        content = read_audio(location)
+        if isinstance(content, Audio):
+            changed = content.at_speed(speed)
+            return self.front_end([changed if count_frames(len(changed.samples), changed.sample_rate) else content])[0]
+        if speed != 1:
+            raise EnsembleError(f"{location} holds stored features, and --speed-perturb needs audio.")
+        for config in self.front_end.columns:
+            if (config.name, config.bins) != (self.stored_feature, content.size(1)):
+                raise EnsembleError(
+                    f"{location} holds {content.size(1)} bins of {self.stored_feature}, but a member reads "
+                    f"{config.bins} bins of {config.name}. Point the manifest at the audio, or set stored_feature "
+                    "in config.yaml if that is what the file holds."
+                )
+        return torch.cat([self.front_end.normalize(content, config) for config in self.front_end.columns], dim=1)

@@ -1,0 +1,84 @@
+"""A speech data folder: manifests beside fairseq's config.yaml."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
+
+from ..errors import EnsembleError, require_format
+from .manifest import Utterance, read_manifest
+from .tables import read_text
+from .vocabulary import Vocabulary, read_symbols
+
+FORMAT_KEY = "fairseq_ensemble_format"
+FORMAT_VERSION = 1
+DEFAULT_CONFIG = "config.yaml"
+
+
+class DataFolder:
+    """Members trained by our task bring their own settings, so the config is optional until something asks for it."""
+
+    def __init__(self, root: Path, config_name: str = DEFAULT_CONFIG) -> None:
+        self.root = root
+        self.config_path = root / config_name
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if self.config_path.name == DEFAULT_CONFIG and not self.config_path.exists():
+            return {}
+        try:
+            config = yaml.safe_load(read_text(self.config_path)) or {}
+        except yaml.YAMLError as error:
+            raise EnsembleError(f"{self.config_path} is not valid YAML: {error}") from None
+        if not isinstance(config, dict):
+            raise EnsembleError(f"{self.config_path} must hold `key: value` settings.")
+        require_format(config.get(FORMAT_KEY, FORMAT_VERSION), FORMAT_VERSION, str(self.config_path))
+        for unsupported in ("use_audio_input", "prepend_bos_and_append_tgt_lang_tag"):
+            if config.get(unsupported):
+                raise EnsembleError(f"{self.config_path} sets {unsupported}, which this task does not support.")
+        return config
+
+    def utterances(self, subset: str, trust_lengths: bool = False) -> list[Utterance]:
+        """The rows of `SUBSET.tsv`, or of several subsets joined by commas."""
+        utterances = []
+        for name in subset.split(","):
+            path = self.root / f"{name}.tsv"
+            if not path.is_file():
+                present = ", ".join(sorted(file.stem for file in self.root.glob("*.tsv"))) or "none"
+                raise EnsembleError(f"There is no manifest {path}. Subsets in that folder: {present}.")
+            utterances += read_manifest(path, str(self.config.get("audio_root") or ""), trust_lengths)
+        return utterances
+
+    def vocabulary(self) -> Vocabulary:
+        symbols = read_symbols(self.root / self.config.get("vocab_filename", "dict.txt"))
+        bpe = dict(self.config.get("bpe_tokenizer") or {})
+        pre_tokenizer = dict(self.config.get("pre_tokenizer") or {})
+        if bpe.get("bpe") == "sentencepiece":
+            return Vocabulary(symbols, self._find(bpe.get("sentencepiece_model", "")).read_bytes(), {}, pre_tokenizer)
+        beside = {key: str(self.root / str(value)) for key, value in bpe.items() if (self.root / str(value)).is_file()}
+        return Vocabulary(symbols, None, bpe | beside, pre_tokenizer)
+
+    def stock_transform(self, subset: str) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The feature transforms that stock fairseq applies to a held-out subset."""
+        if not self.config:
+            raise EnsembleError(
+                f"Stock speech members need the config they were trained with, and there is no {self.config_path}. "
+                "Name it with --config-yaml."
+            )
+        by_subset = self.config.get("transforms") or {}
+        names = next((by_subset[key] for key in (subset, "_eval", "*") if by_subset.get(key) is not None), None)
+        config = self.config | {"transforms": names}
+        if "global_cmvn" in (names or ()):
+            config["global_cmvn"] = {"stats_npz_path": str(self._find(config["global_cmvn"]["stats_npz_path"]))}
+        return CompositeAudioFeatureTransform.from_config_dict(config)
+
+    def _find(self, name: str) -> Path:
+        # fairseq's recipes write absolute paths, which go stale when the folder moves.
+        for path in (self.root / name, Path(name), self.root / Path(name).name):
+            if path.is_file():
+                return path
+        raise EnsembleError(f"{self.config_path} names the file '{name}', which does not exist.")

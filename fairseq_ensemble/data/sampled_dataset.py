@@ -1,0 +1,23 @@
+"""Some rows of a fairseq dataset. They keep their ids."""
+
+from typing import Any
+
+import numpy as np
+from fairseq.data import BaseWrapperDataset
+
+
+class SampledDataset(BaseWrapperDataset):
+    def __init__(self, dataset: Any, rows: np.ndarray) -> None:
+        super().__init__(dataset)
+        self._rows = rows
+
+    def ordered_indices(self) -> np.ndarray:
+        indices = self.dataset.ordered_indices()
+        return indices[np.isin(indices, self._rows)]
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> Any:
+        return self.dataset.filter_indices_by_size(indices, max_sizes)
+
+    @property
+    def utterances(self) -> Any:
+        return self.dataset.utterances

@@ -1,0 +1,102 @@
+"""Batches of speech that carry every member's input inside `src_tokens`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from .augmentation import Augmentation
+from .feature_source import FeatureSource
+from .manifest import Utterance
+from .vocabulary import Vocabulary
+
+Item = tuple[int, Tensor]
+
+
+class SpeechDataset(FairseqDataset):
+    def __init__(
+        self,
+        utterances: Sequence[Utterance],
+        features: FeatureSource,
+        vocabulary: Vocabulary,
+        augmentation: Augmentation | None = None,
+        language_tags: bool = False,
+        constraints: Tensor | None = None,
+    ) -> None:
+        self.utterances = utterances
+        self.sizes = np.array([utterance.frames for utterance in utterances], dtype=np.int64)
+        self._features = features
+        self._vocabulary = vocabulary
+        self._augmentation = augmentation
+        self._language_tags = language_tags
+        self._constraints = constraints
+        # Shared memory, because fairseq keeps its loader's worker processes from one epoch to the next.
+        self._epoch = torch.ones((), dtype=torch.long)
+        if augmentation is not None:
+            self._epoch.share_memory_()
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def __getitem__(self, index: int) -> Item:
+        if self._augmentation is None:
+            return index, self._features(self.utterances[index])
+        random = np.random.default_rng([self._augmentation.seed, int(self._epoch), index])
+        features = self._features(self.utterances[index], float(random.choice(self._augmentation.speeds)))
+        return index, self._augmentation.spec_augment(features, random)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch.fill_(epoch)
+
+    def target(self, index: int) -> Tensor:
+        utterance = self.utterances[index]
+        tokens = self._vocabulary.encode(utterance.text or "")
+        if not self._language_tags:
+            return tokens
+        return torch.cat([torch.tensor([self._vocabulary.dictionary.index(f"<lang:{utterance.language}>")]), tokens])
+
+    def collater(self, samples: Sequence[Item]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        indices, features = zip(*sorted(samples, key=lambda item: -len(item[1])), strict=True)
+        net_input = {
+            "src_tokens": pad_sequence(list(features), batch_first=True),  # [batch, frames, width]
+            "src_lengths": torch.tensor([len(matrix) for matrix in features]),
+        }
+        batch = {"id": torch.tensor(indices), "nsentences": len(indices), "net_input": net_input, "target": None}
+        if self._constraints is not None:
+            batch["constraints"] = self._constraints[list(indices)]
+        if all(self.utterances[index].text is not None for index in indices):
+            targets = [self.target(index) for index in indices]
+            pad, eos = self._vocabulary.dictionary.pad(), self._vocabulary.dictionary.eos()
+            net_input["prev_output_tokens"] = collate_tokens(targets, pad, eos, move_eos_to_beginning=True)
+            batch["target"] = collate_tokens(targets, pad, eos)
+            batch["target_lengths"] = torch.tensor([len(target) for target in targets])
+            batch["ntokens"] = sum(map(len, targets))
+        return batch
+
+    def num_tokens(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
+        return self.sizes[indices]
+
+    def size(self, index: int) -> tuple[int, int]:
+        return self.num_tokens(index), len(self.target(index))
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: tuple[int, int]) -> tuple[np.ndarray, list[int]]:
+        max_frames, max_tokens = max_sizes
+        fits = self.sizes[indices] <= max_frames
+        for position, index in enumerate(indices):
+            # No token is shorter than a byte, so most texts need no tokenising to pass.
+            if len((self.utterances[index].text or "").encode()) + 3 > max_tokens:
+                fits[position] &= len(self.target(index)) <= max_tokens
+        return indices[fits], indices[~fits].tolist()
+
+    def ordered_indices(self) -> np.ndarray:
+        return np.argsort(-self.sizes, kind="stable")

@@ -1,0 +1,89 @@
+"""A member's tokens, and the way from text to them."""
+
+import io
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import torch
+from fairseq.data import Dictionary, encoders
+from torch import Tensor
+
+from ..errors import EnsembleError
+from .tables import read_text
+
+
+def read_symbols(path: Path) -> list[str]:
+    """Every symbol of a fairseq dictionary file in index order, the four special ones included."""
+    lines = io.StringIO(read_text(path), newline=None)
+    try:
+        return list(Dictionary.load(io.StringIO("".join(line for line in lines if line.strip()))).symbols)
+    except (ValueError, RuntimeError) as error:
+        raise EnsembleError(f"{path} is not a fairseq dictionary: {error}") from None
+
+
+def as_dictionary(symbols: Sequence[str]) -> Dictionary:
+    dictionary = Dictionary()
+    for symbol in symbols[dictionary.nspecial :]:
+        dictionary.add_symbol(symbol, overwrite=True)
+    return dictionary
+
+
+class SentencePieces:
+    """fairseq's tokenizer interface over a model held in memory."""
+
+    def __init__(self, model: bytes, already_joined: bool = False) -> None:
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        except RuntimeError:
+            raise EnsembleError("The SentencePiece model is damaged, or is not a SentencePiece model.") from None
+        self._already_joined = already_joined
+
+    def encode(self, text: str) -> str:
+        return " ".join(self._processor.encode(text, out_type=str))
+
+    def decode(self, pieces: str) -> str:
+        return pieces if self._already_joined else " ".join(pieces.replace(" ", "").replace("\u2581", " ").split())
+
+
+@dataclass
+class Vocabulary:
+    """Plain data, so that it can travel in a checkpoint. `bpe` and `pre_tokenizer` are as in fairseq's config.yaml."""
+
+    symbols: list[str]
+    sentencepiece_model: bytes | None = None
+    bpe: dict[str, Any] = field(default_factory=dict)
+    pre_tokenizer: dict[str, Any] = field(default_factory=dict)
+
+    def build_bpe(self, already_joined: bool = False) -> Any:
+        """`already_joined`: `--post-process` has joined the pieces, and joining them again would drop the spaces."""
+        if self.sentencepiece_model is not None:
+            return SentencePieces(self.sentencepiece_model, already_joined)
+        return encoders.build_bpe(Namespace(**{"bpe": None} | self.bpe))
+
+    def build_pre_tokenizer(self) -> Any:
+        return encoders.build_tokenizer(Namespace(**{"tokenizer": None} | self.pre_tokenizer))
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return as_dictionary(self.symbols)
+
+    @cached_property
+    def _tokenizers(self) -> list[Any]:
+        return [step for step in (self.build_pre_tokenizer(), self.build_bpe()) if step is not None]
+
+    def encode(self, text: str) -> Tensor:
+        """Token indices, ending in `</s>`."""
+        for tokenizer in self._tokenizers:
+            text = tokenizer.encode(text)
+        return torch.tensor([*map(self.dictionary.index, text.split()), self.dictionary.eos()])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text = self.dictionary.string(tokens)
+        for tokenizer in reversed(self._tokenizers):
+            text = tokenizer.decode(text)
+        return text

@@ -1,0 +1,1 @@
+"""Engines that run the members, and the search and scoring on top of them."""

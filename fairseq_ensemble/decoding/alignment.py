@@ -1,0 +1,29 @@
+"""`--print-alignment`, for members that attend at different frame rates."""
+
+from typing import Any
+
+import torch
+from fairseq import utils
+from torch import Tensor
+
+
+def spread_over_source(attention: Tensor, source_length: int) -> Tensor:
+    """Share attention over subsampled positions [..., positions] among the input frames that each one covers."""
+    positions = attention.size(-1)
+    if positions == source_length:
+        return attention
+    frames = torch.arange(source_length, device=attention.device)
+    stride = next((2**halvings for halvings in range(8) if -(-source_length // 2**halvings) == positions), None)
+    if stride is None:
+        return attention[..., frames * positions // source_length] * (positions / source_length)
+    return attention[..., frames // stride] / stride
+
+
+def align(attention: Tensor, source: Tensor, length: int, tokens: Tensor, style: str, pad: int, eos: int) -> Any:
+    """What fairseq prints on an `A-` line, from attention [source, tokens]. Speech is aligned to 10 ms frames."""
+    attention, source, tokens = attention.T.cpu(), source.cpu(), tokens.cpu()
+    if source.is_floating_point():
+        attention = attention[:, :length] / attention[:, :length].sum(1, keepdim=True).clamp_min(1e-10)
+        source = torch.full((length,), max(pad, eos) + 1)
+    extract = utils.extract_soft_alignment if style == "soft" else utils.extract_hard_alignment
+    return extract(attention, source, tokens, pad, eos)

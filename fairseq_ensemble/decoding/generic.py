@@ -1,0 +1,97 @@
+"""The generic engine: any fairseq encoder-decoder, run alone through its own `forward`."""
+
+from typing import Any
+
+import torch
+from fairseq.models import FairseqIncrementalDecoder
+from fairseq.modules import BeamableMM
+from torch import Tensor
+
+from .member import EncodedGroup, Group, GroupDecoder, Member
+
+
+class CachedDecoder:
+    """A fairseq decoder with its cache, if it has one."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._cache: dict[str, Any] | None = {} if isinstance(model.decoder, FairseqIncrementalDecoder) else None
+
+    def step(self, tokens: Tensor, **inputs: Any) -> tuple[Tensor, Any]:
+        """The next token's log-probabilities [rows, vocabulary], and the decoder's extra output."""
+        if self._cache is not None:
+            inputs["incremental_state"] = self._cache
+        logits, *rest = self._model.decoder.forward(tokens, **inputs)
+        extra = rest[0] if rest else None
+        return self._model.get_normalized_probs((logits[:, -1:], extra), log_probs=True, sample=None)[
+            :, -1
+        ].float(), extra
+
+    def reorder(self, rows: Tensor) -> None:
+        if self._cache is not None:
+            self._model.decoder.reorder_incremental_state_scripting(self._cache, rows)
+
+
+class GenericGroup(Group):
+    def __init__(self, member: Member) -> None:
+        self.members = [member]
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
+        member, source = self.members[0], inputs[0]
+        if source.is_floating_point():
+            source = source.to(next(member.model.parameters()).dtype)
+        output = member.model.encoder.forward_torchscript({"src_tokens": source, "src_lengths": lengths})
+        return _Encoded(member, output, torch.arange(len(source), device=source.device))
+
+
+class _Encoded(EncodedGroup):
+    def __init__(self, member: Member, output: Any, sentences: Tensor) -> None:
+        self._member, self._output, self._sentences = member, output, sentences
+
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        for module in self._member.model.modules():
+            if isinstance(module, BeamableMM):  # fconv assumes the beam that the command line gave
+                module.set_beam_size(beam)
+        # Some encoders reorder their output's containers in place.
+        output = self._output
+        if isinstance(output, dict):
+            output = {key: list(value) if isinstance(value, list) else value for key, value in output.items()}
+        output = self._member.model.encoder.reorder_encoder_out(output, self._sentences.repeat_interleave(beam))
+        return _Decoder(self._member, output, attention)
+
+    def ctc_log_probs(self) -> tuple[Tensor, Tensor]:
+        states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
+        lengths = (~masks[0]).sum(1) if masks else torch.full_like(self._sentences, states.size(1))
+        return _in_ensemble_order(self._member, self._member.ctc_head(states).float().log_softmax(-1))[None], lengths
+
+    def part(self, members: slice) -> EncodedGroup:
+        return self
+
+
+class _Decoder(GroupDecoder):
+    def __init__(self, member: Member, encoder_out: Any, attention: bool) -> None:
+        self._member, self._encoder_out, self._attention = member, encoder_out, attention
+        self._decoder = CachedDecoder(member.model)
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self._member.target_order is not None:
+            tokens = self._member.target_order.to(tokens.device)[tokens]
+        log_probs, extra = self._decoder.step(tokens, encoder_out=self._encoder_out)
+        attention = _last_attention(extra) if self._attention else None
+        return _in_ensemble_order(self._member, log_probs)[None], attention
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self._decoder.reorder(rows)
+        if sentences is not None:  # the rows of one sentence share their encoder output
+            self._encoder_out = self._member.model.encoder.reorder_encoder_out(self._encoder_out, rows)
+
+
+def _in_ensemble_order(member: Member, log_probs: Tensor) -> Tensor:
+    return log_probs if member.target_order is None else log_probs[..., member.target_order.to(log_probs.device)]
+
+
+def _last_attention(extra: Any) -> Tensor | None:
+    attention = extra.get("attn") if isinstance(extra, dict) else extra
+    if isinstance(attention, list):
+        attention = attention[0] if attention else None
+    return None if attention is None else attention[None, :, -1].float()

@@ -1,0 +1,77 @@
+"""One pass of the members along a subset's references, from which any combiner can fit."""
+
+import logging
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ..combiners import FitData, ProfileBatch
+from ..data.corruption import Corrupter
+from ..data.sampled_dataset import SampledDataset
+from ..decoding.engine import InputFilter, steps_along
+from ..errors import EnsembleError
+from .results import System
+
+if TYPE_CHECKING:
+    from .ensemble import Ensemble
+
+logger = logging.getLogger(__name__)
+
+
+def collect_fit_data(ensemble: "Ensemble", subset: str, max_tokens: int) -> FitData:
+    if max_tokens < 1:
+        raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
+    whole = ensemble.dataset(subset)
+    ids, references = zip(*(ensemble.task.reference(whole, index) for index in range(len(whole))), strict=True)
+    if not any(references):
+        raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
+    dataset = SampledDataset(whole, _draw_utterances(whole, subset, max_tokens))
+    members = len(ensemble.member_names)
+
+    @cache
+    def measure_error_rates() -> list[float]:
+        alone = {str(member): System(members=[member]) for member in range(members)}
+        decoded = ensemble.decode_dataset(dataset, alone, "Decoding with each member")
+        rates = [decoded.errors(name).rate for name in alone]
+        logger.info("members' error rates on %s: %s", subset, ", ".join(f"{rate:.2%}" for rate in rates))
+        return rates
+
+    @cache
+    def run_corrupted() -> ProfileBatch:
+        return _profiles(ensemble, dataset, "Running corrupted members", Corrupter(members))
+
+    samples = _profiles(ensemble, dataset, f"Running the members on {subset}")
+    return FitData(samples, ids, not ensemble.task.is_speech, measure_error_rates, run_corrupted)
+
+
+def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
+    order = np.random.default_rng(0).permutation(len(dataset))
+    totals = np.cumsum([dataset.size(index)[1] for index in order])
+    kept = max(1, int(np.searchsorted(totals, max_tokens, side="right")))
+    if kept < len(order):
+        logger.info(
+            "fitting on a random sample of %s: %d of %d tokens, in %d of %d utterances (--max-fit-tokens %d)",
+            *(subset, totals[kept - 1], totals[-1], kept, len(order), max_tokens),
+        )
+    else:
+        logger.info("fitting on all of %s: %d tokens in %d utterances", subset, totals[-1], kept)
+    return np.sort(order[:kept])
+
+
+@torch.no_grad()
+def _profiles(ensemble: "Ensemble", dataset: Any, title: str, alter: InputFilter | None = None) -> ProfileBatch:
+    dictionary, collected = ensemble.task.target_dictionary, []
+    for batch in ensemble.batches(dataset, title):
+        source = batch["net_input"]
+        profiler = ensemble.engine.encode(source["src_tokens"], source["src_lengths"], alter).start()
+        steps = []
+        for rows, prefixes, tokens in steps_along(
+            batch["target"], dictionary.pad(), dictionary.eos(), profiler.reorder
+        ):
+            step = ProfileBatch.from_profile(profiler.step(prefixes), tokens, batch["id"][rows])
+            # No member can be right about a word outside the vocabulary, and the best response is only to be vague.
+            steps.append(step[step.targets != dictionary.unk()])
+        collected.append(ProfileBatch.join(steps))
+    return ProfileBatch.join(collected)

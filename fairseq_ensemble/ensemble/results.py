@@ -1,0 +1,35 @@
+"""What goes into a decoding run, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..analysis.error_rates import ErrorCounts, count_errors
+from ..combiners import Combiner, build_combiner
+
+
+@dataclass(frozen=True)
+class System:
+    """A combiner over some of an ensemble's members, given by position. The default is the average of all."""
+
+    combiner: Combiner = field(default_factory=build_combiner)
+    members: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The best hypothesis for one input."""
+
+    text: str
+    score: float  # the length-normalised natural log-probability
+
+
+@dataclass
+class Decoded:
+    """Several systems' output for one subset, in the subset's order."""
+
+    ids: list[str]
+    references: list[str]
+    hypotheses: dict[str, list[str]]
+
+    def errors(self, system: str, characters: bool = False) -> ErrorCounts:
+        return count_errors(self.references, self.hypotheses[system], characters)

@@ -1,0 +1,20 @@
+"""The one error that bad input raises."""
+
+import sys
+
+
+class EnsembleError(ValueError):
+    """The user's files or flags are wrong. The message names the cause and the remedy, and needs no traceback."""
+
+
+def require_format(found: object, supported: int, what: str) -> None:
+    """Refuse stored data that a later release wrote."""
+    if not isinstance(found, int) or found > supported:
+        raise EnsembleError(
+            f"{what} has format version {found}, and this release reads up to {supported}. Upgrade fairseq-ensemble."
+        )
+
+
+def report(error: BaseException) -> None:
+    """Print a user's error. One from a loader's worker arrives wrapped in that worker's traceback."""
+    print(f"error: {str(error).rpartition('EnsembleError: ')[2].strip()}", file=sys.stderr)

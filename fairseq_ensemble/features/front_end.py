@@ -1,0 +1,85 @@
+"""Every member's input from one reading of the audio."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..errors import EnsembleError
+from .audio import Audio
+from .base import FeatureConfig, Signals, count_frames
+from .cqt import cqt
+from .fbank import fbank
+from .filter_banks import gammatone, mel, mfcc
+from .group_delay import group_delay
+
+FEATURES: dict[str, Callable[[Signals, int], Tensor]] = {
+    feature.__name__: feature for feature in (mel, mfcc, gammatone, cqt, group_delay, fbank)
+}
+
+
+def extract(name: str, waveforms: Tensor, sample_rate: int = 16_000, bins: int = 80) -> Tensor:
+    """One feature before normalisation: [batch, samples] to [batch, frames, bins]."""
+    _check(FeatureConfig(name, sample_rate, bins))
+    lengths = torch.full((len(waveforms),), waveforms.size(1), device=waveforms.device)
+    return FEATURES[name](Signals(waveforms, lengths, sample_rate), bins)
+
+
+def _check(config: FeatureConfig) -> None:
+    if config.name not in FEATURES:
+        raise EnsembleError(f"Unknown feature '{config.name}'. Choose from: {', '.join(FEATURES)}.")
+    if config.bins < 4 or config.sample_rate < 1000:
+        raise EnsembleError(
+            f"A feature needs at least 4 bins and 1000 Hz, not {config.bins} bins at {config.sample_rate} Hz."
+        )
+
+
+class FrontEnd:
+    """Computes each distinct member input, and lays them side by side in one float32 matrix.
+
+    `transform` normalises the inputs of stock members, as the data folder's config.yaml says.
+    """
+
+    def __init__(
+        self, configs: Iterable[FeatureConfig], transform: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> None:
+        self._transform = transform
+        self.columns: dict[FeatureConfig, slice] = {}
+        self.width = 0
+        for config in dict.fromkeys(configs):
+            _check(config)
+            width = self.normalize(torch.zeros(8, config.bins), config).size(1)
+            self.columns[config] = slice(self.width, self.width + width)
+            self.width += width
+
+    def __call__(self, recordings: Sequence[Audio]) -> list[Tensor]:
+        """One [frames, width] matrix for each recording."""
+        batches = {rate: _batch(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
+        parts: list[list[Tensor]] = [[] for _ in recordings]
+        for config in self.columns:
+            signals = batches[config.sample_rate]
+            features = FEATURES[config.name](signals, config.bins)
+            for own_parts, matrix, samples in zip(parts, features, signals.lengths.tolist(), strict=True):
+                own_parts.append(self.normalize(matrix[: count_frames(samples, config.sample_rate)], config))
+        # Frame counts at different sample rates can differ by one.
+        return [torch.cat([part[: min(map(len, own))] for part in own], dim=1) for own in parts]
+
+    def normalize(self, matrix: Tensor, config: FeatureConfig) -> Tensor:
+        if config.normalization == "utterance":
+            variance, mean = torch.var_mean(matrix, dim=0, correction=0)
+            return (matrix - mean) * variance.clamp_min(1e-10).rsqrt()
+        if self._transform is None:
+            return matrix
+        return torch.as_tensor(self._transform(matrix.cpu().numpy())).to(matrix)
+
+
+def _batch(recordings: Sequence[Audio], sample_rate: int) -> Signals:
+    waveforms = [recording.at_rate(sample_rate) for recording in recordings]
+    lengths = [len(waveform) for waveform in waveforms]
+    if count_frames(min(lengths), sample_rate) == 0:
+        raise EnsembleError(f"A recording of {min(lengths)} samples at {sample_rate} Hz is shorter than one frame.")
+    return Signals(
+        pad_sequence(waveforms, batch_first=True), torch.tensor(lengths).to(waveforms[0].device), sample_rate
+    )

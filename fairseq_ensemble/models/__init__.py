@@ -1,0 +1,5 @@
+"""The Transformer for speech. Importing this package registers its architectures."""
+
+from . import asr_transformer
+
+__all__ = ["asr_transformer"]

@@ -1,0 +1,39 @@
+"""The flags that both tasks share."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from omegaconf import II
+
+from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
+
+from ..flags import HELP, flag
+
+
+@dataclass
+class EnsembleConfig(FairseqDataclass):
+    combiner: Optional[str] = flag(None, HELP["combiner"])
+    combiner_weights: Optional[str] = flag(None, HELP["combiner_weights"])
+    combiner_state: Optional[str] = flag(None, HELP["combiner_state"])
+    combiner_options: Optional[str] = flag(None, HELP["combiner_options"])
+    joint_ctc_weight: Optional[float] = flag(None, HELP["joint_ctc_weight"])
+    engine: str = flag("auto", HELP["engine"])
+
+    # fairseq's own flags, which a task does not otherwise see
+    path: Optional[str] = II("common_eval.path")
+    post_process: Optional[str] = II("common_eval.post_process")
+    lm_path: Optional[str] = II("generation.lm_path")
+    gen_subset: str = II("dataset.gen_subset")
+    num_shards: int = II("dataset.num_shards")
+    shard_id: int = II("dataset.shard_id")
+    checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
+
+
+class TrustCheckpoints(argparse.Action):
+    """Takes effect as it is parsed. As a config field it would be saved, and a checkpoint could vouch for others."""
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        os.environ[TRUST_VARIABLE] = "1"

@@ -1,0 +1,54 @@
+"""Start-up hook that lets stock fairseq 0.12 run on today's Python and torch.
+
+The `fairseq-*` commands import fairseq before they read `--user-dir`, so these patches cannot live in the plugin.
+A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package never imports
+`fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
+"""
+
+import importlib
+import os
+import sys
+
+SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
+
+# Patches are this package's modules. These run before fairseq or hydra starts to load...
+_BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib", "hydra_errors")
+# ...and these right after the module that they mend has loaded.
+_AFTER_IMPORT = {
+    "fairseq.checkpoint_utils": "safe_loading",
+    "fairseq.modules.transformer_layer": "encoder_fast_path",
+    "fairseq.data.audio.audio_utils": "sox_effects",
+    "fairseq.data.data_utils": "numpy_aliases",
+    "fairseq.distributed.utils": "object_broadcast",
+}
+_applied: set[str] = set()
+
+
+def _apply(patch: str, *arguments: object) -> None:
+    skipped = os.environ.get(SKIP_VARIABLE, "").split(",")
+    if patch not in _applied and patch not in skipped and "all" not in skipped:
+        _applied.add(patch)
+        importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
+
+
+class _Finder:
+    """Watches imports, and leaves the finding to the other finders."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name in ("fairseq", "hydra"):
+            for patch in _BEFORE_IMPORT:
+                _apply(patch)
+        if name not in _AFTER_IMPORT:
+            return None
+        from .patching import spec_with_callback
+
+        return spec_with_callback(name, path, lambda module: _apply(_AFTER_IMPORT[name], module))
+
+
+def install() -> None:
+    """Patch fairseq when it is imported, or now if it already is. Calling this twice is harmless."""
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+    for name, patch in _AFTER_IMPORT.items():
+        if name in sys.modules:
+            _apply(patch, sys.modules[name])

@@ -1,0 +1,23 @@
+"""Python 3.11 refuses unhashable dataclass defaults, and fairseq and hydra use config instances as defaults."""
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+
+def apply() -> None:
+    if sys.version_info < (3, 11):
+        return
+    stock_dataclass = dataclasses.dataclass
+
+    @functools.wraps(stock_dataclass)
+    def dataclass(cls: Any = None, /, **options: Any) -> Any:
+        if cls is None:
+            return functools.partial(dataclass, **options)
+        cls = stock_dataclass(cls, **options)
+        if cls.__hash__ is None and cls.__module__.partition(".")[0] in ("fairseq", "hydra"):
+            cls.__hash__ = object.__hash__
+        return cls
+
+    dataclasses.dataclass = dataclass  # type: ignore[assignment]

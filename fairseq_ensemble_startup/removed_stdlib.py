@@ -1,0 +1,16 @@
+"""hydra 1.0 calls `find_module`, gone in Python 3.12. Its parser imports `typing.io`, gone in 3.13."""
+
+import sys
+import typing
+from importlib.machinery import FileFinder
+
+
+def _find_module(finder: FileFinder, name: str) -> object:
+    spec = finder.find_spec(name)
+    return spec.loader if spec else None
+
+
+def apply() -> None:
+    if not hasattr(FileFinder, "find_module"):
+        FileFinder.find_module = _find_module  # type: ignore[attr-defined]
+    sys.modules.setdefault("typing.io", typing)

@@ -1,0 +1,65 @@
+"""Since torch 2.6 no fairseq checkpoint loads. Keep torch's safe unpickler, and allow the plain data they hold."""
+
+import argparse
+import collections
+import os
+import pickle
+import re
+import zipfile
+from typing import Any
+
+from .patching import ModuleView
+
+TRUST_VARIABLE = "FAIRSEQ_ENSEMBLE_TRUST_CHECKPOINTS"
+
+
+class CheckpointError(Exception):
+    """A checkpoint is damaged, or unsafe to open."""
+
+
+def _plain_data_types() -> list[Any]:
+    import numpy as np
+    from fairseq.logging import meters
+
+    allowed: list[Any] = [argparse.Namespace, collections.defaultdict, dict, np.ndarray, np.dtype]
+    allowed += {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
+    # Files name these by the module that held them when they were written.
+    for function in (np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]):
+        allowed += [(function, f"numpy.{core}.multiarray.{function.__name__}") for core in ("core", "_core")]  # type: ignore[union-attr]
+    for meter in (meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter):
+        allowed += [meter, (meter, f"fairseq.meters.{meter.__name__}")]
+    return allowed
+
+
+def read_checkpoint(file: Any, map_location: Any = "cpu", **_: object) -> Any:
+    """`torch.load` for a path or an open file. It runs pickled code only if the user has said to trust it."""
+    import torch
+
+    is_path = isinstance(file, str | os.PathLike)
+    name = file if is_path else getattr(file, "name", "the checkpoint")
+    trusted = os.environ.get(TRUST_VARIABLE) == "1"
+    try:
+        with torch.serialization.safe_globals(_plain_data_types()):
+            mmap = is_path and zipfile.is_zipfile(file)
+            state = torch.load(file, map_location=map_location, weights_only=not trusted, mmap=mmap)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise CheckpointError(f"Cannot open checkpoint {name}: {error.strerror}.") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        needed = re.search(r"GLOBAL (\S+)|but got <class '(\S+)'>", str(error))
+        if isinstance(error, pickle.UnpicklingError) and needed:
+            raise CheckpointError(
+                f"Checkpoint {name} needs pickled code ({needed[1] or needed[2]}), which could run anything on this "
+                f"machine. If you trust its source, pass --trust-checkpoints or set {TRUST_VARIABLE}=1."
+            ) from None
+        raise CheckpointError(
+            f"{name} is empty, cut short or not a checkpoint. Check the path and the copy."
+        ) from error
+    if not isinstance(state, dict) or "model" not in state:
+        raise CheckpointError(f"{name} is a torch file, but not a fairseq checkpoint: it has no 'model' entry.")
+    return state
+
+
+def apply(checkpoint_utils: Any) -> None:
+    checkpoint_utils.torch = ModuleView(checkpoint_utils.torch, load=read_checkpoint)
