@@ -1,4 +1,4 @@
-"""Run several fairseq trainings side by side, one thread each, and show how far they are."""
+"""Run several fairseq trainings side by side, one to a core, and show how far they are."""
 
 import os
 import re
@@ -44,13 +44,15 @@ def train(jobs: Sequence[Job]) -> None:
     """Finished jobs are skipped, and fairseq resumes the others from their last checkpoints."""
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     running: dict[subprocess.Popen, Job] = {}
+    waiting = [job for job in jobs if not job.marker.exists()]
     started = reported = time.monotonic()
     try:
-        for job in (job for job in jobs if not job.marker.exists()):
-            job.folder.mkdir(parents=True, exist_ok=True)
-            with job.log.open("a") as log:
-                running[subprocess.Popen(job.command, stdout=log, stderr=log, env=environment)] = job
-        while running:
+        while waiting or running:
+            while waiting and len(running) < (os.cpu_count() or 1):
+                job = waiting.pop(0)
+                job.folder.mkdir(parents=True, exist_ok=True)
+                with job.log.open("a") as log:
+                    running[subprocess.Popen(job.command, stdout=log, stderr=log, env=environment)] = job
             time.sleep(1)
             for process in [process for process in running if process.poll() is not None]:
                 job = running.pop(process)
@@ -60,7 +62,7 @@ def train(jobs: Sequence[Job]) -> None:
             if running and time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 reported = time.monotonic()
                 shares = ", ".join(job.progress() for job in running.values())
-                print(f"Training, {(reported - started) / 60:.0f} min: {shares}", flush=True)
+                print(f"Training, {(reported - started) / 60:.0f} min: {shares}; {len(waiting)} waiting", flush=True)
     finally:
         for process in running:
             process.terminate()

@@ -18,5 +18,6 @@ HELP = {
     "combiner_options": "the combiner's own options, as in key=value,key=value",
     "joint_ctc_weight": "share of the CTC head in each member's distribution (default: as stored in training)",
     "engine": "how the members are run: auto, stacked or generic",
+    "cuda_graphs": "replay the stacked engine's steps as CUDA graphs (experimental)",
     "trust_checkpoints": "allow checkpoints that need arbitrary pickled code",
 }

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 _FLAGS: dict[str, dict[str, Any]] = {
     "joint_ctc_weight": {"type": float, "metavar": "W", "help": HELP["joint_ctc_weight"]},
     "engine": {"help": HELP["engine"]},
+    "cuda_graphs": {"action": "store_true", "help": HELP["cuda_graphs"]},
     "trust_checkpoints": {"action": "store_true", "help": HELP["trust_checkpoints"]},
     "config_yaml": {"metavar": "FILE", "help": "speech: the config file in DATA"},
     "max_source_positions": {"type": int, "metavar": "N", "help": "the longest input, in frames or tokens"},

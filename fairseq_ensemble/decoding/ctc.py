@@ -18,13 +18,13 @@ class CtcPrefixScorer:
     of long cumulative sums.
     """
 
-    def __init__(self, log_probs: Tensor, lengths: Tensor, beam: int, eos: int) -> None:
-        """`log_probs` is [members, sentences, frames, vocabulary]."""
+    def __init__(self, probs: Tensor, lengths: Tensor, beam: int, eos: int) -> None:
+        """`probs` is [members, sentences, frames, vocabulary]."""
         self._eos = eos
         self._beam = beam
-        self._probs = log_probs.exp()
-        self._padding = (torch.arange(log_probs.size(2), device=lengths.device) >= lengths[:, None])[:, None]
-        self._blanks_before = _sum_before(log_probs[:, :, None, :, BLANK].double())
+        self._probs = probs
+        self._padding = (torch.arange(probs.size(2), device=lengths.device) >= lengths[:, None])[:, None]
+        self._blanks_before = _sum_before(_log(probs[:, :, None, :, BLANK]))
         self._blank = self._blanks_before.repeat(1, 1, beam, 1).masked_fill(self._padding, -math.inf)
         self._token = torch.full_like(self._blank, -math.inf)
         self._last = lengths.new_full((len(lengths), beam), BLANK)
@@ -49,7 +49,7 @@ class CtcPrefixScorer:
         tokens = tokens.reshape(-1, self._beam)
         repeats = (tokens == self._last)[:, :, None]
         start = torch.logaddexp(self._blank, self._token.masked_fill(repeats, -math.inf))
-        emitted_before = _sum_before(self._probs_of(tokens).clamp_min(_FLOOR).double().log())
+        emitted_before = _sum_before(_log(self._probs_of(tokens)))
         self._token = self._carry(start, emitted_before)
         self._blank = self._carry(self._token, self._blanks_before)
         self._last = tokens.clone()
@@ -83,3 +83,13 @@ def _exp(log_values: Tensor) -> Tensor:
     """Negligible values become 0, because a CPU multiplies near-underflowing numbers very slowly."""
     log_values = log_values.float()
     return log_values.clamp_min(-40).exp_().masked_fill_(log_values < -40, 0)
+
+
+def _log(probs: Tensor) -> Tensor:
+    return probs.clamp_min(_FLOOR).double().log()
+
+
+def softmax_in_place(logits: Tensor) -> Tensor:
+    """At 10,000 tokens a CTC head's output is the largest tensor of a search, so it is not copied."""
+    logits = logits.float()
+    return torch.softmax(logits, -1, out=logits)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,18 +22,16 @@ class _Part:
     encoded: EncodedGroup
     members: list[Member]
     positions: list[int]
-
-    @cached_property
-    def ctc(self) -> tuple[Tensor, Tensor]:
-        return self.encoded.ctc_log_probs()
+    ctc: tuple[Tensor, Tensor] | None  # the heads' probabilities and lengths, if these members decode with CTC
 
 
 class Engine:
-    def __init__(self, members: Sequence[Member], groups: Sequence[Group], eos: int) -> None:
-        """`groups` may leave out members that no decoding will select."""
+    def __init__(self, members: Sequence[Member], groups: Sequence[Group], eos: int, is_reference: bool) -> None:
+        """`groups` may leave out members that nothing selects. A reference engine always uses fairseq's search."""
         self.members = list(members)
         self.groups = list(groups)
         self.eos = eos
+        self.is_reference = is_reference
 
     @torch.no_grad()
     def encode(self, src_tokens: Tensor, src_lengths: Tensor, alter: InputFilter | None = None) -> "Encoded":
@@ -45,7 +42,9 @@ class Engine:
             inputs = [member.own_input(src_tokens) for member in group.members]
             if alter is not None:
                 inputs = [alter(position, own, src_lengths) for position, own in zip(positions, inputs, strict=True)]
-            parts.append(_Part(group.encode(inputs, src_lengths), group.members, positions))
+            encoded = group.encode(inputs, src_lengths)
+            ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
+            parts.append(_Part(encoded, group.members, positions, ctc))
         return Encoded(parts, src_tokens, src_lengths, self.eos)
 
 
@@ -64,7 +63,8 @@ class Encoded:
         for part in self.parts:
             for run in _runs([position in members for position in part.positions]):
                 positions = [members.index(position) for position in part.positions[run]]
-                parts.append(_Part(part.encoded.part(run), part.members[run], positions))
+                ctc = part.ctc and (part.ctc[0][run], part.ctc[1])
+                parts.append(_Part(part.encoded.part(run), part.members[run], positions, ctc))
         return Encoded(parts, self.src_tokens, self.src_lengths, self.eos)
 
     def start(self, beam: int = 1, attention: bool = False) -> "Profiler":
@@ -85,10 +85,10 @@ class Profiler:
                 part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None],
             )
             for index, part in enumerate(encoded.parts)
-            if part.members[0].ctc_weight
+            if part.ctc is not None
         }
         positions = [position for part in encoded.parts for position in part.positions]
-        self._order = None if positions == sorted(positions) else torch.tensor(positions).argsort()
+        self._order = None if positions == sorted(positions) else encoded.src_lengths.new_tensor(positions).argsort()
         self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
 
     def step(self, tokens: Tensor) -> Tensor:

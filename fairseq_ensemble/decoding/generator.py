@@ -1,27 +1,24 @@
-"""fairseq's search loop, fed by a combiner."""
+"""Search fed by a combiner. fairseq's loop serves every search flag, and a faster one of ours the plain cases."""
 
 import logging
-import math
 from typing import Any
 
 import torch
+from fairseq import search
 from fairseq.data import Dictionary
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor
 
 from .alignment import align
+from .beam_search import GPU_STEPS_PER_READ, BeamSearch, Hypotheses, force_endings
 from .combined import CombinedDecoder, Rule
 from .engine import Encoded, Engine
 
 logger = logging.getLogger(__name__)
 
-Hypotheses = list[list[dict[str, Any]]]
-
 _STOCK_LENGTH_LIMIT = (0, 200)
 # Fast speech has about 25 characters a second, and a second has 100 frames.
 _TOKENS_PER_FRAME = 0.3
-# An end that the limit forces must keep a probability that sampling can draw.
-_FORCED_END_FLOOR = -80.0
 
 
 class _CombinedModel(EnsembleModel):
@@ -46,11 +43,7 @@ class _CombinedModel(EnsembleModel):
 
     def forward_decoder(self, tokens: Tensor, *_: object) -> tuple[Tensor, Tensor | None]:
         log_probs = self.decoder.step(tokens)
-        at_limit = self.limits < tokens.size(1)
-        if at_limit.any():
-            ending = log_probs[at_limit, self.eos].clamp_min(_FORCED_END_FLOOR)
-            log_probs[at_limit] = -math.inf
-            log_probs[at_limit, self.eos] = ending
+        force_endings(log_probs, self.limits < tokens.size(1), self.eos)
         return log_probs, self.decoder.attention()
 
 
@@ -75,12 +68,13 @@ class EnsembleGenerator(SequenceGenerator):
     def search_from(self, encoded: Encoded, sample: dict[str, Any], *arguments: Any, **options: Any) -> Hypotheses:
         """Search one batch whose encoders have already run."""
         limits = self._limits(encoded)
-        self.max_len_a, self.max_len_b = 0, int(limits.max())
-        self.model.limits = limits.repeat_interleave(self.beam_size)
-        self.model.decoder = CombinedDecoder(encoded, self.rule, self.beam_size, attention=self.alignment is not None)
-        try:
+        decoder = CombinedDecoder(encoded, self.rule, self.beam_size, attention=self.alignment is not None)
+        if self._is_plain_search() and all(value is None for value in (*arguments, *options.values())):
+            results = BeamSearch(self, decoder, limits, GPU_STEPS_PER_READ if limits.is_cuda else 1).run()
+        else:
+            self.max_len_a, self.max_len_b = 0, int(limits.max())
+            self.model.decoder, self.model.limits = decoder, limits.repeat_interleave(self.beam_size)
             results = super()._generate(sample, *arguments, **options)
-        finally:
             del self.model.decoder
         self._warn_of_cut_outputs(results, limits)
         if self.alignment is not None:
@@ -90,6 +84,15 @@ class EnsembleGenerator(SequenceGenerator):
                         found["attention"], source, int(length), found["tokens"], self.alignment, self.pad, self.eos
                     )
         return results
+
+    def _is_plain_search(self) -> bool:
+        extras = (self.repeat_ngram_blocker, self.alignment, getattr(self, "token_indices_to_suppress", None))
+        return (
+            not self.engine.is_reference
+            and type(self.search) is search.BeamSearch
+            and all(extra is None for extra in extras)
+            and self.vocab_size > 2 * self.beam_size + 1
+        )
 
     def _limits(self, encoded: Encoded) -> Tensor:
         """The most tokens for each sentence. For speech it depends on that sentence alone, not on its batch."""

@@ -7,6 +7,7 @@ from fairseq.models import FairseqIncrementalDecoder
 from fairseq.modules import BeamableMM
 from torch import Tensor
 
+from .ctc import softmax_in_place
 from .member import EncodedGroup, Group, GroupDecoder, Member
 
 
@@ -59,10 +60,10 @@ class _Encoded(EncodedGroup):
         output = self._member.model.encoder.reorder_encoder_out(output, self._sentences.repeat_interleave(beam))
         return _Decoder(self._member, output, attention)
 
-    def ctc_log_probs(self) -> tuple[Tensor, Tensor]:
+    def ctc_probs(self) -> tuple[Tensor, Tensor]:
         states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
         lengths = (~masks[0]).sum(1) if masks else torch.full_like(self._sentences, states.size(1))
-        return _in_ensemble_order(self._member, self._member.ctc_head(states).float().log_softmax(-1))[None], lengths
+        return _in_ensemble_order(self._member, softmax_in_place(self._member.ctc_head(states)))[None], lengths
 
     def part(self, members: slice) -> EncodedGroup:
         return self
@@ -86,8 +87,8 @@ class _Decoder(GroupDecoder):
             self._encoder_out = self._member.model.encoder.reorder_encoder_out(self._encoder_out, rows)
 
 
-def _in_ensemble_order(member: Member, log_probs: Tensor) -> Tensor:
-    return log_probs if member.target_order is None else log_probs[..., member.target_order.to(log_probs.device)]
+def _in_ensemble_order(member: Member, scores: Tensor) -> Tensor:
+    return scores if member.target_order is None else scores[..., member.target_order.to(scores.device)]
 
 
 def _last_attention(extra: Any) -> Tensor | None:

@@ -1,17 +1,40 @@
 """`--engine`: which members run together."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Hashable, Sequence
 
 from ..errors import EnsembleError
 from .engine import Engine
 from .generic import GenericGroup
-from .member import Member
+from .member import Group, Member
+from .stacked import StackedGroup, shape_of, why_unstackable
 
-ENGINES = ("auto", "generic")
+logger = logging.getLogger(__name__)
+
+ENGINES = ("auto", "stacked", "generic")
 
 
-def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos: int) -> Engine:
-    """An engine that runs the members at the positions `used`."""
+def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos: int, graphs: bool = False) -> Engine:
+    """An engine that runs the members at the positions `used`. `stacked` refuses a member that `auto` would not stack."""
     if kind not in ENGINES:
         raise EnsembleError(f"Unknown engine '{kind}'. Choose from: {', '.join(ENGINES)}.")
-    return Engine(members, [GenericGroup(members[position]) for position in used], eos)
+    if graphs and kind == "generic":
+        raise EnsembleError("--cuda-graphs belongs to the stacked engine. Leave out --engine generic.")
+    groups: list[Group] = []
+    by_shape: dict[Hashable, list[Member]] = {}
+    for position, member in enumerate(members):
+        reason = "--engine generic was given" if kind == "generic" else why_unstackable(member)
+        if position not in used:
+            logger.info("not run: %s, because its weight is 0", member.name)
+        elif reason is None:
+            by_shape.setdefault(shape_of(member), []).append(member)
+        elif kind == "stacked":
+            raise EnsembleError(f"The stacked engine cannot run {member.name}: {reason}. Use --engine auto.")
+        else:
+            logger.info("generic engine: %s, because %s", member.name, reason)
+            groups.append(GenericGroup(member))
+    for alike in by_shape.values():
+        logger.info("stacked engine: %s", ", ".join(member.name for member in alike))
+        groups.append(StackedGroup(alike, graphs))
+    groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
+    return Engine(members, groups, eos, is_reference=kind == "generic")

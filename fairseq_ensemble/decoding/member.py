@@ -47,8 +47,8 @@ class EncodedGroup(ABC):
     def start(self, beam: int, attention: bool) -> GroupDecoder: ...
 
     @abstractmethod
-    def ctc_log_probs(self) -> tuple[Tensor, Tensor]:
-        """The CTC heads' output [members, batch, frames, vocabulary], and the frames of each sentence."""
+    def ctc_probs(self) -> tuple[Tensor, Tensor]:
+        """The CTC heads' probabilities [members, batch, frames, vocabulary], and the frames of each sentence."""
 
     @abstractmethod
     def part(self, members: slice) -> "EncodedGroup":

@@ -8,9 +8,9 @@ from fairseq.data import Dictionary
 
 from ..errors import EnsembleError
 from .alignment import align
+from .beam_search import Hypotheses
 from .combined import CombinedDecoder, Rule
 from .engine import Engine, steps_along
-from .generator import Hypotheses
 
 
 class ReferenceScorer:

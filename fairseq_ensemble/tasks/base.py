@@ -127,7 +127,7 @@ class EnsembleTask(FairseqTask):
             )
             for file, model, ctc_weight in zip(self.member_files, models, self.ctc_weights, strict=True)
         ]
-        return build_engine(members, used, self.cfg.engine, self.target_dictionary.eos())
+        return build_engine(members, used, self.cfg.engine, self.target_dictionary.eos(), self.cfg.cuda_graphs)
 
     def build_generator(
         self,

@@ -21,6 +21,7 @@ class EnsembleConfig(FairseqDataclass):
     combiner_options: Optional[str] = flag(None, HELP["combiner_options"])
     joint_ctc_weight: Optional[float] = flag(None, HELP["joint_ctc_weight"])
     engine: str = flag("auto", HELP["engine"])
+    cuda_graphs: bool = flag(False, HELP["cuda_graphs"])
 
     # fairseq's own flags, which a task does not otherwise see
     path: Optional[str] = II("common_eval.path")

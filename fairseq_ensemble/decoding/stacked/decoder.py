@@ -1,0 +1,130 @@
+"""The stacked decoder.
+
+A sentence's beams share one copy of the cross-attention keys. They also share one self-attention cache, in which step
+t writes slots t * beam onwards. It is never reordered: each beam masks the slots that are not its ancestors.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from ..member import GroupDecoder
+from .weights import Layer, Weights
+
+FIRST_CAPACITY = 16
+
+
+@dataclass
+class State:
+    """Everything that a step reads and writes. It holds no Python numbers that change, so a step can be replayed."""
+
+    source: list[Tensor]  # each layer's keys and values: [2, members, sentences, heads, positions, head width]
+    source_mask: Tensor  # [sentences, 1, positions], 0 or -inf
+    cache: list[Tensor]  # each layer's [2, members, sentences, heads, slots, head width]
+    ancestry: Tensor  # [sentences, beam, slots], 0 or -inf
+    positions: Tensor  # [members or 1, steps, width]
+    step: Tensor  # [1]
+
+    @classmethod
+    def start(cls, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, steps: int) -> "State":
+        cache = [own.new_zeros(*own.shape[:4], steps * beam, own.size(5)) for own in source]
+        ancestry = source_mask.new_full((len(source_mask), beam, steps * beam), -torch.inf)
+        step = torch.zeros(1, dtype=torch.long, device=ancestry.device)
+        return cls(list(source), source_mask, cache, ancestry, weights.positions(steps), step)
+
+    @property
+    def capacity(self) -> int:
+        return self.positions.size(1)
+
+    def double_capacity(self, weights: Weights) -> None:
+        slots = self.ancestry.size(2)
+        for index, own in enumerate(self.cache):
+            self.cache[index] = pad(own, (0, 0, 0, slots))
+        self.ancestry = pad(self.ancestry, (0, slots), value=-torch.inf)
+        self.positions = weights.positions(2 * self.capacity)
+
+    def keep(self, sentences: Tensor) -> None:
+        for tensors in (self.source, self.cache):
+            for index, own in enumerate(tensors):
+                tensors[index] = own.index_select(2, sentences)
+        self.source_mask, self.ancestry = self.source_mask[sentences], self.ancestry[sentences]
+
+
+def project_source(weights: Weights, states: Tensor) -> list[Tensor]:
+    """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
+    projected = []
+    for layer in weights.decoder_layers:
+        assert layer.cross_attention is not None
+        fused = layer.cross_attention.key_value(states.flatten(1, 2)).view(*states.shape[:3], 2, layer.heads, -1)
+        projected.append(fused.permute(3, 0, 1, 4, 2, 5).contiguous())
+    return projected
+
+
+def run_step(
+    weights: Weights, state: State, tokens: Tensor, steps: int, attention: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Advance by the latest `tokens` [rows], reading the first `steps` steps of the cache."""
+    members, beam = len(weights.embeddings), state.ancestry.size(1)
+    slots = state.step * beam + torch.arange(beam, device=tokens.device)
+    state.ancestry.scatter_(2, slots[None, :, None].expand(len(state.ancestry), -1, -1), 0)
+    ancestry, source_mask = (
+        mask.repeat(members, 1, 1)[:, None] for mask in (state.ancestry[:, :, : steps * beam], state.source_mask)
+    )
+    x = state.positions.index_select(1, state.step).add(weights.embeddings[:, tokens], alpha=weights.embedding_scale)
+    if weights.embedding_norm is not None:
+        x = weights.embedding_norm(x)
+    attended: list[Tensor] | None = [] if attention else None
+    for layer, cache, source in zip(weights.decoder_layers, state.cache, state.source, strict=True):
+        assert layer.cross_attention is not None
+        x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache, slots, ancestry))
+        record = attended if layer is weights.decoder_layers[-1] else None
+        x = layer.residual(
+            x, layer.cross_attention.norm, partial(_attend_to_source, layer, source, source_mask, record)
+        )
+        x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
+    if weights.decoder_norm is not None:
+        x = weights.decoder_norm(x)
+    state.step += 1
+    return weights.output(x).log_softmax(2, dtype=torch.float32), attended[0] if attended else None
+
+
+def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, x: Tensor) -> Tensor:
+    cache = cache.flatten(1, 2)
+    fused = layer.query_key_value(x).reshape(cache.size(1), len(slots), 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
+    cache.index_copy_(3, slots, fused[1:])
+    keys, values = cache[:, :, :, : ancestry.size(3)]
+    mixed = scaled_dot_product_attention(fused[0], keys, values, ancestry)
+    return layer.attention_output(mixed.transpose(1, 2).reshape(x.shape))
+
+
+def _attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
+    assert layer.cross_attention is not None
+    keys, values = (own.flatten(0, 1) for own in source)
+    query = layer.cross_attention.query(x).reshape(len(keys), -1, layer.heads, keys.size(3)).transpose(1, 2)
+    if record is not None:
+        scores = query @ keys.transpose(2, 3) * keys.size(3) ** -0.5 + mask
+        record.append(scores.softmax(3, dtype=torch.float32).mean(1).view(*x.shape[:2], -1))
+    mixed = scaled_dot_product_attention(query, keys, values, mask)
+    return layer.cross_attention.output(mixed.transpose(1, 2).reshape(x.shape))
+
+
+class StackedDecoder(GroupDecoder):
+    """Steps at the exact shapes of the search."""
+
+    def __init__(self, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, attention: bool) -> None:
+        self._weights, self._attention = weights, attention
+        self._state = State.start(weights, source, source_mask, beam, FIRST_CAPACITY)
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        if tokens.size(1) > self._state.capacity:
+            self._state.double_capacity(self._weights)
+        return run_step(self._weights, self._state, tokens[:, -1], tokens.size(1), self._attention)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        ancestry = self._state.ancestry
+        if sentences is not None:
+            self._state.keep(sentences)
+        self._state.ancestry = ancestry.flatten(0, 1)[rows].view(-1, *ancestry.shape[1:])

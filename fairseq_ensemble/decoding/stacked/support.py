@@ -1,0 +1,60 @@
+"""Which members can be stacked, and which can share a stack."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel
+from fairseq.models.transformer import TransformerModel, TransformerModelBase
+from fairseq.modules import FairseqDropout
+from torch import nn
+
+from ...models.asr_transformer import AsrTransformer, TinyAsrTransformer
+from ..member import Member
+
+# Exact classes, because a subclass may compute anything.
+_ARCHITECTURES = (AsrTransformer, TinyAsrTransformer, S2TTransformerModel, TransformerModel, TransformerModelBase)
+_UNSUPPORTED_PARTS = (
+    *("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise", "cross_self_attention"),
+    *("c_attn", "attn_ln", "ffn_layernorm", "w_resid", "use_xformers", "expert_network"),
+)
+
+
+def encoder_layers(model: Any) -> list[Any]:
+    return list(model.encoder.transformer_layers if hasattr(model.encoder, "subsample") else model.encoder.layers)
+
+
+def why_unstackable(member: Member) -> str | None:
+    model = member.model
+    if type(model) not in _ARCHITECTURES:
+        return f"{type(model).__name__} is not a plain Transformer"
+    if member.target_order is not None:
+        return "its dictionary is in another order"
+    if type(model.decoder.embed_tokens) is not nn.Embedding or model.decoder.embed_positions is None:
+        return "its decoder has no plain token and position embeddings"
+    for module in model.modules():
+        if isinstance(module, FairseqDropout) and module.apply_during_inference:
+            return "it keeps dropout while decoding"
+        for part in _UNSUPPORTED_PARTS:
+            if getattr(module, part, None) is not None and getattr(module, part) not in (False, 0):
+                return f"it uses {part}"
+    return None
+
+
+def shape_of(member: Member) -> Hashable:
+    """Members with equal shapes can share a stack. Their input layers run apart, so those may differ."""
+    model = member.model
+    layers = [*encoder_layers(model), *model.decoder.layers]
+    parts = [*layers, model.decoder, model.encoder.layer_norm, member.ctc_head if member.ctc_weight else None]
+    return (
+        tuple(
+            part and tuple((name, p.shape, p.dtype, p.device) for name, p in part.named_parameters()) for part in parts
+        ),
+        tuple((layer.self_attn.num_heads, *layer_style(layer)) for layer in layers),
+        model.decoder.embed_scale,
+        len(model.encoder.subsample.conv_layers) if hasattr(model.encoder, "subsample") else None,
+    )
+
+
+def layer_style(layer: Any) -> tuple[bool, Any]:
+    """Whether the layer is pre-norm, and its activation. Ours are always pre-norm with ReLU."""
+    return getattr(layer, "normalize_before", True), getattr(layer, "activation_fn", nn.functional.relu)
