@@ -8,10 +8,10 @@ Every choice is made on dev. Run it again after a stop and it continues.
 import argparse
 from pathlib import Path
 
-from training_jobs import Job, tool, train
-
 import fairseq_ensemble
 from fairseq_ensemble.cli.main import main as fairseq_ensemble_command
+
+from training_jobs import Job, tool, train
 
 FEATURES = ("mel", "mfcc", "gammatone", "cqt", "group_delay")
 CONFIGS = Path(__file__).resolve().parent.parent / "configs"

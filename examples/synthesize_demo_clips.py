@@ -21,7 +21,8 @@ VOICES = {
     "ljspeech": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     "john": "en/en_US/john/medium/en_US-john-medium.onnx",
 }
-CLIPS = 36
+CLIPS = 48
+DEV_CLIPS = 18
 SAMPLE_RATE = 16_000
 DIGITS = ["ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE"]
 TENS = ["TWENTY", "THIRTY", "FORTY", "FIFTY", "SIXTY", "SEVENTY"]
@@ -52,13 +53,14 @@ def main(folder: Path) -> None:
         hf_hub_download("rhasspy/piper-voices", f"{model}.json")
         voices[name] = PiperVoice.load(hf_hub_download("rhasspy/piper-voices", model))
     folder.mkdir(parents=True, exist_ok=True)
-    choose, rows = random.Random(0), ["id\taudio\ttgt_text\tspeaker"]
+    choose, rows = random.Random(0), []
     for index in range(CLIPS):
         speaker, words = list(voices)[index % len(voices)], prompt(choose, index % 3)
         name = f"{speaker}-{index:02d}"
-        soundfile.write(folder / f"{name}.ogg", speak(voices[speaker], words), SAMPLE_RATE, compression_level=0.5)
+        soundfile.write(folder / f"{name}.ogg", speak(voices[speaker], words), SAMPLE_RATE, compression_level=0.8)
         rows.append(f"{name}\t{name}.ogg\t{' '.join(words)}\t{speaker}")
-    (folder / "test.tsv").write_text("\n".join(rows) + "\n")
+    for subset, own in (("dev", rows[:DEV_CLIPS]), ("test", rows[DEV_CLIPS:])):
+        (folder / f"{subset}.tsv").write_text("\n".join(["id\taudio\ttgt_text\tspeaker", *own]) + "\n")
 
 
 if __name__ == "__main__":

@@ -11,13 +11,22 @@ from typing import TYPE_CHECKING, Any
 import fairseq_ensemble_startup
 
 if TYPE_CHECKING:
-    from .combiners import Combiner, build_combiner, register_combiner
-    from .ensemble import Ensemble
+    from .combiners import Combiner, FitData, build_combiner, register_combiner, save_combiner
+    from .ensemble import Ensemble, System
     from .errors import EnsembleError
 
-__all__ = ["Combiner", "Ensemble", "EnsembleError", "build_combiner", "register_combiner"]
+__all__ = [
+    "Combiner",
+    "Ensemble",
+    "EnsembleError",
+    "FitData",
+    "System",
+    "build_combiner",
+    "register_combiner",
+    "save_combiner",
+]
 
-_HOMES = {"Ensemble": "ensemble", "EnsembleError": "errors"}
+_HOMES = {"Ensemble": "ensemble", "System": "ensemble", "EnsembleError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

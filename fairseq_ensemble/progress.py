@@ -12,4 +12,8 @@ Item = TypeVar("Item")
 
 def track(items: Iterable[Item], title: str) -> Iterable[Item]:
     console = Console(stderr=True)
-    return progress.track(items, escape(title), console=console, transient=True) if console.is_terminal else items
+    return (
+        progress.track(items, escape(title), console=console, transient=True)
+        if title and console.is_terminal
+        else items
+    )

@@ -1,1 +1,15 @@
-"""Error rates and significance. Nothing here imports fairseq."""
+"""Error rates, diversity, significance and the report. Nothing here imports fairseq."""
+
+from .diversity import Diversity, diversity_of_probabilities, measure_diversity
+from .error_rates import count_errors
+from .metrics import METRICS
+from .significance import paired_bootstrap
+
+__all__ = [
+    "METRICS",
+    "Diversity",
+    "count_errors",
+    "diversity_of_probabilities",
+    "measure_diversity",
+    "paired_bootstrap",
+]

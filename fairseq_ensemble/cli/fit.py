@@ -7,25 +7,17 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable
-from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP
-from .shared_flags import add_member_arguments, load_ensemble
+from ..flags import HELP
+from .shared_flags import add_fitting_arguments, add_member_arguments, load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="the data folder")
-    parser.add_argument("--fit-subset", help="held-out data (default: dev for speech, valid for translation)")
+    add_fitting_arguments(parser)
     parser.add_argument(
         "--combiner", required=True, help="a name or module:Class; several, with commas, share one pass"
     )
     parser.add_argument("--combiner-options", metavar="K=V,K=V", help=HELP["combiner_options"])
     parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
-    parser.add_argument(
-        "--max-fit-tokens",
-        type=int,
-        default=DEFAULT_MAX_FIT_TOKENS,
-        metavar="N",
-        help="fit on a random sample of at most N tokens, which bounds memory (default: %(default)s)",
-    )
     add_member_arguments(parser)
 
 
@@ -45,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise EnsembleError(f"--output {output} would overwrite a member's checkpoint.")
 
     ensemble = load_ensemble(arguments)
-    subset = arguments.fit_subset or ensemble.task.default_fit_subset
+    subset = arguments.fit_subset or ensemble.default_fit_subset
     data = ensemble.fit_data(subset, arguments.max_fit_tokens)
     for name, combiner in combiners.items():
         combiner.fit(data)

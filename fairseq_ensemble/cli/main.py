@@ -7,9 +7,17 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import EnsembleError, report
-from . import combiners, demo, fit, prepare, user_dir
+from . import combiners, compare, demo, fit, prepare, transcribe, user_dir
 
-_SUBCOMMANDS = {"prepare": prepare, "fit": fit, "combiners": combiners, "user-dir": user_dir, "demo": demo}
+_SUBCOMMANDS = {
+    "demo": demo,
+    "prepare": prepare,
+    "compare": compare,
+    "fit": fit,
+    "transcribe": transcribe,
+    "combiners": combiners,
+    "user-dir": user_dir,
+}
 _INTERRUPTED = 130
 
 
@@ -28,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Our own notes are shown, and fairseq's only when they warn.
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr)
     logging.getLogger("fairseq_ensemble").setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
+    warnings.filterwarnings("ignore", module="(torch|fairseq)[.]")  # deprecations that users can do nothing about
     try:
         arguments.run(arguments)
     except EnsembleError as error:

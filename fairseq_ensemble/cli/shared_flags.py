@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from ..flags import HELP
+from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
@@ -20,6 +20,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "target_lang": {"metavar": "LANG", "help": "translation: the target language"},
     "post_process": {"metavar": "KIND", "help": "translation: join subwords, as in sentencepiece or subword_nmt"},
     "beam": {"type": int, "metavar": "N", "help": "beam size (default: 5)"},
+    "temperature": {"type": float, "help": "above 1 flattens each member's distribution"},
+    "no_repeat_ngram_size": {"type": int, "metavar": "N", "help": "forbid repeated N-grams"},
+    "lm_path": {"metavar": "FILE", "help": "a language model for shallow fusion"},
+    "lm_weight": {"type": float, "metavar": "W", "help": "its weight"},
     "lenpen": {"type": float, "help": "length penalty (default: 1)"},
     "max_len_a": {"type": float, "metavar": "A", "help": "outputs stop at A * input length + B tokens"},
     "max_len_b": {"type": int, "metavar": "B", "help": "see --max-len-a"},
@@ -31,15 +35,39 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def add_member_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("members")
-    group.add_argument("--path", required=True, metavar="A.pt:B.pt", help="the checkpoints, joined by colons")
+_COMBINER_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options")
+
+
+def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = "") -> None:
+    group = parser.add_argument_group("members and search")
+    path_help = "the checkpoints, joined by colons" + f" (default: {path_default})" * bool(path_default)
+    group.add_argument("--path", required=not path_default, metavar="A.pt:B.pt", help=path_help)
     for name, options in _FLAGS.items():
         group.add_argument(f"--{name.replace('_', '-')}", default=None, **options)
+    parser.set_defaults(forwarded=[*_FLAGS, *(parser.get_default("forwarded") or ())])
+
+
+def add_combiner_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("combiner")
+    for name in _COMBINER_FLAGS:
+        group.add_argument(f"--{name.replace('_', '-')}", metavar=name.split("_")[-1].upper(), help=HELP[name])
+    parser.set_defaults(forwarded=[*_COMBINER_FLAGS, *(parser.get_default("forwarded") or ())])
+
+
+def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="the data folder")
+    parser.add_argument("--fit-subset", help="held-out data (default: dev for speech, valid for translation)")
+    parser.add_argument(
+        "--max-fit-tokens",
+        type=int,
+        default=DEFAULT_MAX_FIT_TOKENS,
+        metavar="N",
+        help="fit on a random sample of at most N tokens, which bounds memory (default: %(default)s)",
+    )
 
 
 def load_ensemble(arguments: argparse.Namespace) -> "Ensemble":
     from ..ensemble import Ensemble
 
-    given = {name: value for name in _FLAGS if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in arguments.forwarded if (value := getattr(arguments, name)) is not None}
     return Ensemble.load(arguments.path, arguments.data, **given)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -27,17 +27,42 @@ def file_of(location: str) -> Path:
 
 def read_audio(location: str) -> Audio | Tensor:
     """A recording mixed to mono, or the [frames, bins] matrix of a `.npy` location."""
+    (content,) = stream_audio(location, block_seconds=None)
+    return content
+
+
+def stream_audio(location: str, block_seconds: int | None = 30) -> Iterator[Audio | Tensor]:
+    """As `read_audio`, a block at a time."""
     with _open(location) as file:
         if _holds_features(file):
-            return _read_features(file, location)
+            yield _read_features(file, location)
+            return
         with soundfile.SoundFile(file) as sound:
-            samples = sound.read(dtype="float32", always_2d=True)
-    return as_audio(samples, sound.samplerate, location)
+            size = block_seconds * sound.samplerate if block_seconds else -1
+            block = sound.read(size, dtype="float32", always_2d=True)
+            _require_a_frame(len(block), sound.samplerate, location)
+            while len(block):
+                yield _to_mono(block, sound.samplerate, location)
+                block = sound.read(size, dtype="float32", always_2d=True) if block_seconds else block[:0]
 
 
-def as_audio(samples: np.ndarray, sample_rate: int, name: str) -> Audio:
-    """Check float samples, [samples, channels], and mix them to mono."""
+def read_array(array: Any, sample_rate: int | None, name: str) -> Audio:
+    """Samples from Python: floats in [-1, 1] or signed integers, with channels along either dimension."""
+    samples = array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+    if not sample_rate or sample_rate < 0:
+        raise EnsembleError(f"{name} is an array of samples, so its sample_rate must be given.")
+    if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
+        raise EnsembleError(
+            f"{name} must be floats, int16 or int32 in 1 or 2 dimensions, not {samples.dtype} {samples.shape}."
+        )
+    if samples.dtype.kind == "i":
+        samples = samples / -float(np.iinfo(samples.dtype).min)
+    samples = samples[:, None] if samples.ndim == 1 else samples.T if len(samples) < samples.shape[1] else samples
     _require_a_frame(len(samples), sample_rate, name)
+    return _to_mono(samples.astype(np.float32), sample_rate, name)
+
+
+def _to_mono(samples: np.ndarray, sample_rate: int, name: str) -> Audio:
     if not np.isfinite(samples).all():
         raise EnsembleError(f"{name} holds NaN or infinite samples. Export it again.")
     return Audio(torch.from_numpy(samples).mean(dim=1), sample_rate)
@@ -51,7 +76,7 @@ def measure_frames(location: str) -> int:
         with soundfile.SoundFile(file) as sound:
             _require_a_frame(sound.frames, sound.samplerate, location)
             if sound.subtype in ("FLOAT", "DOUBLE"):
-                as_audio(sound.read(dtype="float32", always_2d=True), sound.samplerate, location)
+                _to_mono(sound.read(dtype="float32", always_2d=True), sound.samplerate, location)
             elif sound.format == "FLAC":
                 sound.seek(sound.frames - 1)  # fails if the file is cut short
             return count_frames(sound.frames, sound.samplerate)

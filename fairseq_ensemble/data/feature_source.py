@@ -26,11 +26,12 @@ class FeatureSource:
     def __call__(self, utterance: Utterance, speed: float = 1.0) -> Tensor:
         with blaming(utterance.origin):
             if self._cache is None:
-                return self._compute(utterance.audio, speed)
-            return self._cache.get(utterance.audio, speed, lambda: self._compute(utterance.audio, speed))
+                return self.of_content(read_audio(utterance.audio), utterance.audio, speed)
+            return self._cache.get(
+                utterance.audio, speed, lambda: self.of_content(read_audio(utterance.audio), utterance.audio, speed)
+            )
 
-    def _compute(self, location: str, speed: float) -> Tensor:
-        content = read_audio(location)
+    def of_content(self, content: Audio | Tensor, location: str, speed: float = 1.0) -> Tensor:
         if isinstance(content, Audio):
             changed = content.at_speed(speed)
             return self.front_end([changed if count_frames(len(changed.samples), changed.sample_rate) else content])[0]

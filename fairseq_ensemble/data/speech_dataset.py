@@ -1,6 +1,6 @@
 """Batches of speech that carry every member's input inside `src_tokens`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .augmentation import Augmentation
-from .feature_source import FeatureSource
 from .manifest import Utterance
 from .vocabulary import Vocabulary
 
@@ -22,7 +21,7 @@ class SpeechDataset(FairseqDataset):
     def __init__(
         self,
         utterances: Sequence[Utterance],
-        features: FeatureSource,
+        features: Callable[[Utterance, float], Tensor],
         vocabulary: Vocabulary,
         augmentation: Augmentation | None = None,
         language_tags: bool = False,
@@ -45,7 +44,7 @@ class SpeechDataset(FairseqDataset):
 
     def __getitem__(self, index: int) -> Item:
         if self._augmentation is None:
-            return index, self._features(self.utterances[index])
+            return index, self._features(self.utterances[index], 1.0)
         random = np.random.default_rng([self._augmentation.seed, int(self._epoch), index])
         features = self._features(self.utterances[index], float(random.choice(self._augmentation.speeds)))
         return index, self._augmentation.spec_augment(features, random)

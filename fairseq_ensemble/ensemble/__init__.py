@@ -1,6 +1,6 @@
 """Loading members, and decoding and fitting with them from Python."""
 
 from .ensemble import Ensemble
-from .results import Result, System
+from .results import Decoded, Result, System, Word
 
-__all__ = ["Ensemble", "Result", "System"]
+__all__ = ["Decoded", "Ensemble", "Result", "System", "Word"]

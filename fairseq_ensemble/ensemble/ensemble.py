@@ -1,43 +1,37 @@
 """The Python face of an ensemble. The subcommands are thin callers of it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
-from fairseq import utils
+from torch import Tensor
 
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
-from ..decoding.engine import Engine
 from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS
-from ..progress import track
-from ..tasks.base import EnsembleTask
+from . import inputs
 from .fitting import collect_fit_data
 from .loading import build_task, load_models, trusting
 from .results import Decoded, Result, System
+from .runner import Runner
+from .transcribing import Transcriber
+
+if TYPE_CHECKING:
+    from ..analysis.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
 
-_DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
-
 
 class Ensemble:
-    """Loaded members with a combiner. Make one with `load`."""
+    """Loaded members with a combiner. Make one with `load`; docs/python.md has examples."""
 
-    def __init__(
-        self, task: EnsembleTask, models: list[Any], search: Any, max_tokens: int | None, batch_size: int | None
-    ) -> None:
-        self.task = task
-        self.combiner: Combiner = task.combiner
-        self.search = search
-        self.engine: Engine = task.build_engine(models, range(len(models)))
-        self.device = next(models[0].parameters()).device
-        self._language_model = task.load_language_model(like=models[0])
-        self._batch_limits = {"max_tokens": max_tokens or (None if batch_size else _DEFAULT_MAX_TOKENS)}
-        self._batch_limits["max_sentences"] = batch_size
+    def __init__(self, runner: Runner, flags: Mapping[str, Any]) -> None:
+        self.runner = runner
+        self.combiner: Combiner = runner.task.combiner
+        self._flags = flags
 
     @classmethod
     def load(
@@ -59,42 +53,74 @@ class Ensemble:
         decoding flags by name, as in `combiner_weights=[2, 1]`, `combiner_state="dt.safetensors"` or `beam=1`.
         """
         names = os.fspath(paths).split(os.pathsep) if isinstance(paths, str | os.PathLike) else list(map(str, paths))
-        flags |= {"data": data and os.fspath(data), "combiner": combiner}
         device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
         with trusting(trust_checkpoints):
-            task, search = build_task(names, flags)
-            return cls(task, load_models(task, search, device, fp16), search, max_tokens, batch_size)
+            task, search = build_task(names, flags | {"data": data and os.fspath(data), "combiner": combiner})
+            runner = Runner(task, load_models(task, search, device, fp16), search, max_tokens, batch_size)
+        running = {"cpu": cpu, "fp16": fp16, "max_tokens": max_tokens, "batch_size": batch_size}
+        return cls(
+            runner,
+            flags | {key: value for key, value in running.items() if value} | {"trust_checkpoints": trust_checkpoints},
+        )
 
     @property
-    def member_names(self) -> list[str]:
-        return [member.name for member in self.engine.members]
+    def tokens(self) -> list[str]:
+        """The vocabulary, in the order of a profile's last dimension."""
+        return self.runner.task.vocabulary.symbols
 
-    def transcribe(self, paths: Sequence[PathLike]) -> list[Result]:
-        """Decode audio files."""
-        return self._decode_inputs([os.fspath(path) for path in _as_list(paths)], is_speech=True)
+    @property
+    def default_fit_subset(self) -> str:
+        return self.runner.task.default_fit_subset
 
-    def translate(self, sentences: Sequence[str]) -> list[Result]:
+    def transcribe(self, recordings: Any, sample_rate: int | None = None, **options: Any) -> list[Result]:
+        """Decode audio files, or arrays of samples at `sample_rate`. `options` are those of `stream`."""
+        return [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]
+
+    def stream(
+        self,
+        recordings: Iterable[Any],
+        sample_rate: int | None = None,
+        *,
+        words: bool = True,
+        max_seconds: float | None = None,
+        on_error: Callable[[EnsembleError], None] | None = None,
+    ) -> Iterator[tuple[Any, Result]]:
+        """Yield each recording with its result, in order and in flat memory.
+
+        One longer than `max_seconds`, or than the members accept, is split at pauses. `words=False` skips the second
+        pass that rates each word. With `on_error`, an unreadable recording is reported to it and left out.
+        """
+        self._require_input(is_speech=True)
+        return Transcriber(self.runner, System(self.combiner), words, max_seconds).run(
+            recordings, sample_rate, on_error
+        )
+
+    def translate(self, sentences: str | Sequence[str], *, words: bool = True) -> list[Result]:
         """Decode sentences that are tokenised as the members' training text was."""
-        return self._decode_inputs(_as_list(sentences), is_speech=False)
+        self._require_input(is_speech=False)
+        return inputs.decode(self.runner, System(self.combiner), self._dataset(sentences, None), words)
+
+    def score(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Result]:
+        """The combiner's score for a given text of each recording or sentence, as with `--score-reference`."""
+        return inputs.score(
+            self.runner, System(self.combiner), self._dataset(sources, sample_rate), inputs.as_list(texts)
+        )
+
+    def profiles(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Tensor]:
+        """The decision profiles along each given text: log-probabilities, [members, tokens + 1, vocabulary]."""
+        return inputs.profiles(self.runner, self._dataset(sources, sample_rate), inputs.as_list(texts))
 
     def decode(self, subset: str, systems: Mapping[str, System] | None = None, **search: Any) -> Decoded:
         """Decode a subset of the data folder with each system. Every encoder runs once, however many there are.
 
         The default system is this ensemble, named "ensemble". `search` overrides generation flags, as in `beam=1`.
         """
-        return self.decode_dataset(self.dataset(subset), systems, f"Decoding {subset}", **search)
-
-    def decode_dataset(
-        self, dataset: Any, systems: Mapping[str, System] | None = None, title: str = "Decoding", **search: Any
-    ) -> Decoded:
-        results = self._search(dataset, systems or {"ensemble": System(self.combiner)}, title, **search)
-        rows = sorted(dataset.ordered_indices().tolist())
-        ids, references = zip(*(self.task.reference(dataset, index) for index in rows), strict=True)
-        return Decoded(list(ids), list(references), {name: [r.text for r in found] for name, found in results.items()})
+        systems = systems or {"ensemble": System(self.combiner)}
+        return self.runner.decode(self.runner.dataset(subset), systems, f"Decoding {subset}", **search)
 
     def fit_data(self, subset: str, max_tokens: int = DEFAULT_MAX_FIT_TOKENS) -> FitData:
         """Run the members once along a subset's references. Any number of combiners can fit on the result."""
-        return collect_fit_data(self, subset, max_tokens)
+        return collect_fit_data(self.runner, subset, max_tokens)
 
     def fit(
         self,
@@ -114,52 +140,21 @@ class Ensemble:
 
     def save(self, combiner: Combiner, path: PathLike, subset: str) -> None:
         """Write a combiner that was fitted on these members and this subset."""
-        save_combiner(combiner, path, self.task.provenance(subset))
+        save_combiner(combiner, path, self.runner.task.provenance(subset))
 
-    def dataset(self, subset: str) -> Any:
-        if not self.task.cfg.data:
-            raise EnsembleError(f"The subset '{subset}' is in a data folder: give it to Ensemble.load as data=.")
-        if subset not in self.task.datasets:
-            self.task.load_dataset(subset)
-        return self.task.dataset(subset)
+    def compare(
+        self, fit_subset: str, test_subsets: str | Sequence[str], output: PathLike, **options: Any
+    ) -> "Comparison":
+        """Compare the members and combiners, and write the report. `options` are the fields of `CompareOptions`."""
+        from .comparing import CompareOptions, compare  # matplotlib is slow to import
 
-    def batches(self, dataset: Any, title: str) -> Iterator[dict[str, Any]]:
-        limits = [member.model.max_positions() for member in self.engine.members]
-        max_positions = utils.resolve_max_positions(self.task.max_positions(), *limits)
-        iterator = self.task.get_batch_iterator(
-            dataset, max_positions=max_positions, disable_iterator_cache=True, **self._batch_limits
-        )
-        for batch in track(iterator.next_epoch_itr(shuffle=False), title):
-            yield utils.move_to_cuda(batch, self.device) if self.device.type == "cuda" else batch
+        tests = inputs.as_list(test_subsets)
+        return compare(self.runner, fit_subset, tests, Path(output), CompareOptions(**options), self._flags)
 
-    def _decode_inputs(self, inputs: list[str], is_speech: bool) -> list[Result]:
-        if is_speech != self.task.is_speech:
-            kind, method = ("speech", "transcribe") if self.task.is_speech else ("text", "translate")
-            raise EnsembleError(f"These members read {kind}: call {method}.")
-        if not inputs:
-            return []
-        dataset = self.task.build_dataset_for_inference(*self.task.get_interactive_tokens_and_lengths(inputs, str))
-        return self._search(dataset, {"": System(self.combiner)}, "Decoding")[""]
+    def _dataset(self, sources: Any, sample_rate: int | None) -> Any:
+        return inputs.build_dataset(self.runner, inputs.as_list(sources), sample_rate)
 
-    def _search(
-        self, dataset: Any, systems: Mapping[str, System], title: str, **overrides: Any
-    ) -> dict[str, list[Result]]:
-        search = replace(self.search, **overrides)
-        everyone = range(len(self.engine.members))
-        generators = {}
-        for name, system in systems.items():
-            rule = self.task.build_rule(system.combiner, system.members or everyone, search, self._language_model)
-            generators[name] = self.task.build_search(self.engine, rule, search)
-        results: dict[str, dict[int, Result]] = {name: {} for name in systems}
-        for batch in self.batches(dataset, title):
-            encoded = self.engine.encode(batch["net_input"]["src_tokens"], batch["net_input"]["src_lengths"])
-            prefixes = batch["target"][:, : search.prefix_size] if search.prefix_size else None
-            for name, generator in generators.items():
-                found = generator.search_from(encoded, batch, prefix_tokens=prefixes)
-                for index, (best, *_) in zip(batch["id"].tolist(), found, strict=True):
-                    results[name][index] = Result(self.task.detokenize(best["tokens"]), float(best["score"]))
-        return {name: [found[index] for index in sorted(found)] for name, found in results.items()}
-
-
-def _as_list(inputs: Any) -> list[Any]:
-    return [inputs] if isinstance(inputs, str) or not isinstance(inputs, Iterable) else list(inputs)
+    def _require_input(self, is_speech: bool) -> None:
+        if is_speech != self.runner.task.is_speech:
+            kind, method = ("text", "translate") if is_speech else ("speech", "transcribe")
+            raise EnsembleError(f"These members read {kind}: use {method}.")

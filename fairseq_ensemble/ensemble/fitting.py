@@ -2,7 +2,7 @@
 
 import logging
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,37 +13,34 @@ from ..data.sampled_dataset import SampledDataset
 from ..decoding.engine import InputFilter, steps_along
 from ..errors import EnsembleError
 from .results import System
-
-if TYPE_CHECKING:
-    from .ensemble import Ensemble
+from .runner import Runner
 
 logger = logging.getLogger(__name__)
 
 
-def collect_fit_data(ensemble: "Ensemble", subset: str, max_tokens: int) -> FitData:
+def collect_fit_data(runner: Runner, subset: str, max_tokens: int) -> FitData:
     if max_tokens < 1:
         raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
-    whole = ensemble.dataset(subset)
-    ids, references = zip(*(ensemble.task.reference(whole, index) for index in range(len(whole))), strict=True)
+    whole = runner.dataset(subset)
+    ids, references = runner.references(whole)
     if not any(references):
         raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
     dataset = SampledDataset(whole, _draw_utterances(whole, subset, max_tokens))
-    members = len(ensemble.member_names)
 
     @cache
     def measure_error_rates() -> list[float]:
-        alone = {str(member): System(members=[member]) for member in range(members)}
-        decoded = ensemble.decode_dataset(dataset, alone, "Decoding with each member")
+        alone = {str(member): System(members=[member]) for member in range(runner.members)}
+        decoded = runner.decode(dataset, alone, "Decoding with each member")
         rates = [decoded.errors(name).rate for name in alone]
         logger.info("members' error rates on %s: %s", subset, ", ".join(f"{rate:.2%}" for rate in rates))
         return rates
 
     @cache
     def run_corrupted() -> ProfileBatch:
-        return _profiles(ensemble, dataset, "Running corrupted members", Corrupter(members))
+        return _profiles(runner, dataset, "Running corrupted members", Corrupter(runner.members))
 
-    samples = _profiles(ensemble, dataset, f"Running the members on {subset}")
-    return FitData(samples, ids, not ensemble.task.is_speech, measure_error_rates, run_corrupted)
+    samples = _profiles(runner, dataset, f"Running the members on {subset}")
+    return FitData(samples, ids, not runner.task.is_speech, measure_error_rates, run_corrupted)
 
 
 def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
@@ -61,16 +58,14 @@ def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
 
 
 @torch.no_grad()
-def _profiles(ensemble: "Ensemble", dataset: Any, title: str, alter: InputFilter | None = None) -> ProfileBatch:
-    dictionary, collected = ensemble.task.target_dictionary, []
-    for batch in ensemble.batches(dataset, title):
-        source = batch["net_input"]
-        profiler = ensemble.engine.encode(source["src_tokens"], source["src_lengths"], alter).start()
-        steps = []
+def _profiles(runner: Runner, dataset: Any, title: str, alter: InputFilter | None = None) -> ProfileBatch:
+    dictionary, collected = runner.task.vocabulary.dictionary, []
+    for batch in runner.batches(dataset, title, alter):
+        profiler, steps = batch.encoded.start(), []
         for rows, prefixes, tokens in steps_along(
-            batch["target"], dictionary.pad(), dictionary.eos(), profiler.reorder
+            batch.sample["target"], dictionary.pad(), dictionary.eos(), profiler.reorder
         ):
-            step = ProfileBatch.from_profile(profiler.step(prefixes), tokens, batch["id"][rows])
+            step = ProfileBatch.from_profile(profiler.step(prefixes), tokens, batch.sample["id"][rows])
             # No member can be right about a word outside the vocabulary, and the best response is only to be vague.
             steps.append(step[step.targets != dictionary.unk()])
         collected.append(ProfileBatch.join(steps))

@@ -16,11 +16,19 @@ class System:
 
 
 @dataclass(frozen=True)
+class Word:
+    text: str
+    confidence: float  # the combiner's probability of the word's tokens
+    agreement: float  # the share of members whose own top choice they were
+
+
+@dataclass(frozen=True)
 class Result:
     """The best hypothesis for one input."""
 
     text: str
     score: float  # the length-normalised natural log-probability
+    words: tuple[Word, ...] = ()
 
 
 @dataclass

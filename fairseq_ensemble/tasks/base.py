@@ -104,6 +104,10 @@ class EnsembleTask(FairseqTask):
         """The id and the true text of one row."""
         raise NotImplementedError
 
+    def describe_data(self, dataset: Any) -> object:
+        """Something whose `repr` changes when the dataset's contents do."""
+        raise NotImplementedError
+
     def detokenize(self, tokens: Tensor) -> str:
         return self.vocabulary.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
 

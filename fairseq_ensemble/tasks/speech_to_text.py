@@ -1,6 +1,7 @@
 """`ensemble_speech_to_text`: fairseq's speech manifests, with a feature for each member."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,11 @@ import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import II, OmegaConf
+from torch import Tensor
 
 from ..compat.speech_attention import report_attention
 from ..compat.speech_padding import mask_padding
-from ..data.audio_files import measure_frames
+from ..data.audio_files import file_of, measure_frames
 from ..data.augmentation import Augmentation
 from ..data.checkpoints import MemberFile, MemberSettings
 from ..data.feature_source import FeatureSource
@@ -69,7 +71,7 @@ class EnsembleSpeechTask(EnsembleTask):
                 self.vocabulary, feature=FeatureConfig(cfg.feature, cfg.sample_rate, cfg.feature_bins)
             )
             self._refuse_to_resume_another_member()
-        self.front_end = self._build_front_end(cfg.gen_subset)
+        self.features = self._build_features(cfg.gen_subset)
         self._models_built = 0
         self.check_members()
 
@@ -90,12 +92,16 @@ class EnsembleSpeechTask(EnsembleTask):
         rate = self.folder.config.get("sample_rate", 16_000)
         return FeatureConfig("fbank", rate, file.model_config.get("input_feat_per_channel", 80), "data_config")
 
-    def _build_front_end(self, subset: str) -> FrontEnd:
+    def _build_features(self, subset: str) -> FeatureSource:
         features = [self._feature_of(file) for file in self.member_files] or [self._feature_of(None)]
-        return FrontEnd(features, self.folder.stock_transform(subset) if self._has_stock_members else None)
+        front_end = FrontEnd(features, self.folder.stock_transform(subset) if self._has_stock_members else None)
+        cache = None
+        if not self.member_files and self.cfg.feature_cache != "off":
+            cache = Path(self.cfg.feature_cache or self.folder.root / "feature-cache")
+        return FeatureSource(front_end, self.folder.config.get("stored_feature", "fbank"), cache)
 
     def describe_input(self, file: MemberFile) -> dict[str, Any]:
-        return {"columns": self.front_end.columns[self._feature_of(file)]}
+        return {"columns": self.features.front_end.columns[self._feature_of(file)]}
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         # fairseq builds the members in the order of --path.
@@ -137,15 +143,19 @@ class EnsembleSpeechTask(EnsembleTask):
         self.datasets[split] = self._decoding = self.build_dataset(utterances, split, augmentation=augmentation)
 
     def build_dataset(self, utterances: list[Utterance], subset: str, **options: Any) -> SpeechDataset:
-        cache = None
-        if not self.member_files and self.cfg.feature_cache != "off":
-            cache = Path(self.cfg.feature_cache or self.folder.root / "feature-cache")
-        features = FeatureSource(
-            self._build_front_end(subset), self.folder.config.get("stored_feature", "fbank"), cache
-        )
+        features = self._build_features(subset)
         features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = bool(self.folder.config.get("prepend_tgt_lang_tag"))
         return SpeechDataset(utterances, features, self.vocabulary, language_tags=tagged, **options)
+
+    def dataset_of(self, matrices: Sequence[tuple[str, Tensor]]) -> SpeechDataset:
+        """A dataset of named feature matrices that are already in memory."""
+        utterances = [Utterance(str(row), name, len(matrix)) for row, (name, matrix) in enumerate(matrices)]
+        return SpeechDataset(utterances, lambda utterance, _: matrices[int(utterance.id)][1], self.vocabulary)
+
+    def describe_data(self, dataset: Any) -> object:
+        stats = [file_of(utterance.audio).stat() for utterance in dataset.utterances]
+        return dataset.utterances, [(stat.st_size, stat.st_mtime_ns) for stat in stats], self.folder.config
 
     def filter_indices_by_size(
         self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False

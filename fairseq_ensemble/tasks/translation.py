@@ -51,6 +51,9 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
             return str(index), ""
         return str(index), self.vocabulary.dictionary.string(target, self.cfg.post_process, escape_unk=True)
 
+    def describe_data(self, dataset: Any) -> object:
+        return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
+
     def detokenize(self, tokens: Tensor) -> str:
         return data_utils.post_process(super().detokenize(tokens), self.cfg.post_process)
 

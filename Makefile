@@ -1,0 +1,26 @@
+# Each target sets up .venv first, so a fresh machine needs only Python and a C++ compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+# pip 24.1 and later refuse the metadata of omegaconf 2.0, which fairseq needs.
+$(VENV)/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip<24.1"
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/fairseq-ensemble demo
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,80 @@
+"""How differently classifiers err (Kuncheva and Whitaker, 2003). A measure that is 0/0 is None."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ..errors import EnsembleError
+
+
+@dataclass(frozen=True)
+class PairDiversity:
+    first: int
+    second: int
+    disagreement: float
+    yule_q: float | None
+    kappa: float | None  # the thesis's form, not Cohen's
+
+
+@dataclass(frozen=True)
+class Diversity:
+    pairs: list[PairDiversity]
+    # The pairwise measures' means, over the pairs where they are defined.
+    disagreement: float | None
+    yule_q: float | None
+    kappa: float | None
+    entropy: float | None
+    global_kappa: float | None
+    difficulty: float
+    histogram: list[int]  # the samples that 0, 1, ... members got right
+    accuracies: list[float]
+
+
+def diversity_of_probabilities(probabilities: Any, targets: Any) -> Diversity:
+    """From any classifiers' scores [members, samples, classes] and the true classes [samples]."""
+    scores, truth = np.asarray(probabilities), np.asarray(targets)
+    if scores.ndim != 3 or truth.shape != scores.shape[1:2]:
+        raise EnsembleError(
+            f"Expected [members, samples, classes] and [samples], not {scores.shape} and {truth.shape}."
+        )
+    return measure_diversity(scores.argmax(2) == truth)
+
+
+def measure_diversity(is_right: Any, counts: Any = None) -> Diversity:
+    """`is_right` is [members, samples]. `counts` says how often each sample occurred, if not once."""
+    right = np.asarray(is_right, dtype=bool)
+    if right.ndim != 2 or right.size == 0:
+        raise EnsembleError(f"Diversity needs a [members, samples] table with at least one sample, not {right.shape}.")
+    weights = np.ones(right.shape[1]) if counts is None else np.asarray(counts, dtype=float)
+    members, samples, votes = len(right), weights.sum(), right.sum(0)
+    pairs = [_pair(first, second, right, weights) for first, second in combinations(range(members), 2)]
+    accuracy = weights @ votes / (members * samples)
+    split = _ratio(weights @ (votes * (members - votes)) / members, samples * (members - 1) * accuracy * (1 - accuracy))
+    return Diversity(
+        pairs,
+        disagreement=_mean([pair.disagreement for pair in pairs]),
+        yule_q=_mean([pair.yule_q for pair in pairs]),
+        kappa=_mean([pair.kappa for pair in pairs]),
+        entropy=_ratio(weights @ np.minimum(votes, members - votes), samples * (members // 2)),
+        global_kappa=None if split is None else 1 - split,
+        difficulty=float(weights @ (votes / members - accuracy) ** 2 / samples),
+        histogram=np.bincount(votes, weights, members + 1).round().astype(int).tolist(),
+        accuracies=(right @ weights / samples).tolist(),
+    )
+
+
+def _pair(first: int, second: int, right: np.ndarray, weights: np.ndarray) -> PairDiversity:
+    d, c, b, a = np.bincount(2 * right[first] + right[second], weights, minlength=4)
+    kappa = _ratio(2 * (a * d - b * c), (a + b) * (c + d) + (a + c) * (b + d))
+    return PairDiversity(first, second, float((b + c) / weights.sum()), _ratio(a * d - b * c, a * d + b * c), kappa)
+
+
+def _ratio(numerator: float, denominator: float) -> float | None:
+    return float(numerator / denominator) if denominator else None
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return _ratio(sum(defined), len(defined))

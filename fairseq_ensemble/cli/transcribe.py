@@ -1,0 +1,57 @@
+"""Transcribe audio files and folders. Prints FILE<tab>TEXT, or JSON lines."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from ..errors import EnsembleError, report
+from . import demo
+from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+
+_AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".m4a", ".aac"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="AUDIO", help="files, or folders to search")
+    parser.add_argument("--json", action="store_true", help="add each word's confidence and the members' agreement")
+    parser.add_argument(
+        "--max-seconds", type=float, metavar="S", help="split longer recordings at pauses (default: the members' limit)"
+    )
+    parser.add_argument("--data", help="the data folder, which only stock members need")
+    add_combiner_arguments(parser)
+    add_member_arguments(parser, path_default="the demo's members")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    files = [file for given in arguments.inputs for file in _audio_files(given)]
+    if arguments.path is None:
+        print(f"No --path was given, so these are the demo's members. {demo.LIMITS}", file=sys.stderr)
+        arguments.path, arguments.max_seconds = demo.MEMBERS, arguments.max_seconds or demo.LONGEST_SECONDS
+    failures: list[EnsembleError] = []
+
+    def skip(error: EnsembleError) -> None:
+        failures.append(error)
+        report(error)
+
+    ensemble = load_ensemble(arguments)
+    for file, result in ensemble.stream(files, words=arguments.json, max_seconds=arguments.max_seconds, on_error=skip):
+        line = (
+            json.dumps({"file": file, **asdict(result)}, ensure_ascii=False)
+            if arguments.json
+            else f"{file}\t{result.text}"
+        )
+        print(line, flush=True)
+    if failures:
+        raise EnsembleError(f"{len(failures)} of {len(files)} files could not be read.")
+
+
+def _audio_files(given: str) -> list[str]:
+    if not Path(given).is_dir():
+        return [given]
+    # macOS leaves a hidden `._name.wav` beside each file that it copies.
+    found = [path for path in Path(given).rglob("[!.]*") if path.suffix.lower() in _AUDIO_SUFFIXES and path.is_file()]
+    if not found:
+        raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
+    return sorted(map(str, found))

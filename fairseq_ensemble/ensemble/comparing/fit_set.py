@@ -1,0 +1,121 @@
+"""Everything that is decided on the fitting set alone: fitted states, scores and the choice of members."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ...analysis.comparison import AVERAGE, Selection
+from ...analysis.error_rates import count_errors
+from ...analysis.metrics import Metric
+from ...analysis.report.figures import file_stem
+from ...combiners import Combiner, FitData, build_combiner, save_combiner
+from ...combiners.building import build_fittable
+from ...errors import EnsembleError
+from ...progress import track
+from ..fitting import collect_fit_data
+from ..results import System
+from ..runner import Runner
+from .candidates import Candidate
+from .passes import digest, run_pass
+
+logger = logging.getLogger(__name__)
+
+FOLDS = 3
+
+
+class FitSet:
+    def __init__(
+        self, runner: Runner, subset: str, names: list[str], metric: Metric, progress: Path, max_tokens: int
+    ) -> None:
+        self._runner, self._subset, self._names, self._metric = runner, subset, names, metric
+        self._progress, self._max_tokens = progress, max_tokens
+        self._references = runner.references(runner.dataset(subset))[1]
+        self._hypotheses: dict[str, list[str]] = {}
+        self.statistics: dict[str, np.ndarray] = {}
+        self.notes: list[str] = []
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: self._metric.score(statistics) for name, statistics in self.statistics.items()}
+
+    def decode(self, systems: Mapping[str, System]) -> None:
+        new = {name: system for name, system in systems.items() if name not in self.statistics}
+        self._record(run_pass(self._runner, self._subset, new, self._progress).hypotheses())
+
+    def _record(self, hypotheses: dict[str, list[str]]) -> None:
+        self._hypotheses |= hypotheses
+        self.statistics |= {name: self._metric.statistics(self._references, own) for name, own in hypotheses.items()}
+
+    def cross_validate(self, candidates: Sequence[Candidate]) -> dict[str, Combiner]:
+        """Score each rule on utterances that it was not fitted on, and return it fitted on them all.
+
+        The members must have been decoded first. A rule that cannot be fitted is left out, with a note.
+        """
+        folds = np.random.default_rng(0).permutation(len(self._references)) % FOLDS
+        held_out = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+        fitted: dict[str, list[Combiner]] = {}
+        for candidate in track(candidates, "Fitting"):
+            try:
+                fitted[candidate.label] = [self._fit(candidate, rows) for rows in (*held_out, np.arange(0))]
+            except EnsembleError as error:
+                if isinstance(error.__cause__, OSError):
+                    raise
+                self.notes.append(f"{candidate.label} was left out. {error}")
+        texts: dict[str, dict[int, str]] = {label: {} for label in fitted}
+        for fold, rows in enumerate(held_out):
+            systems = {label: System(by_fold[fold]) for label, by_fold in fitted.items()}
+            for label, by_row in run_pass(self._runner, self._subset, systems, self._progress, rows).texts.items():
+                texts[label] |= by_row
+        self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
+        return {label: by_fold[-1] for label, by_fold in fitted.items()}
+
+    @cached_property
+    def _data(self) -> FitData:
+        return collect_fit_data(self._runner, self._subset, self._max_tokens)
+
+    def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
+        path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"
+        if not path.is_file():
+            samples = self._data.samples[~torch.isin(self._data.samples.utterances, torch.from_numpy(held_out))]
+            rows = samples.utterances.unique().tolist()
+            combiner = build_fittable(candidate.name, candidate.options)
+            combiner.fit(replace(self._data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
+            save_combiner(combiner, path)
+        return build_combiner(candidate.name, state=path)
+
+    def _error_rates(self, rows: list[int]) -> list[float]:
+        references = [self._references[row] for row in rows]
+        return [count_errors(references, [self._hypotheses[name][row] for row in rows]).rate for name in self._names]
+
+    def select_members(self, thorough: bool) -> tuple[Selection, dict[str, System]]:
+        """Leave each member out, and grow the best ensemble one member at a time. Returns the systems to test too."""
+        everyone = list(range(len(self._names)))
+        chosen = [self._names.index(self._metric.best({name: self.scores[name] for name in self._names}))]
+        steps, others = [chosen], {}
+        if thorough:
+            others = {self._names[left_out]: [m for m in everyone if m != left_out] for left_out in everyone}
+            self.decode(self._averages(list(others.values())))
+            while len(chosen) < len(everyone) - 1:
+                grown = {
+                    self._name([*chosen, member]): [*chosen, member] for member in everyone if member not in chosen
+                }
+                self.decode(self._averages(list(grown.values())))
+                chosen = grown[self._metric.best({name: self.scores[name] for name in grown})]
+                steps.append(chosen)
+        steps.append(chosen + [member for member in everyone if member not in chosen])
+        selection = Selection(
+            [(self._name(members), [self._names[member] for member in members]) for members in steps],
+            {name: self._name(members) for name, members in others.items()},
+        )
+        return selection, self._averages([*steps, *others.values()])
+
+    def _name(self, members: list[int]) -> str:
+        return AVERAGE if len(members) == len(self._names) else "+".join(self._names[m] for m in sorted(members))
+
+    def _averages(self, member_sets: list[list[int]]) -> dict[str, System]:
+        return {self._name(members): System(members=sorted(members)) for members in member_sets}

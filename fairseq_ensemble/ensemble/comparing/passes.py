@@ -1,0 +1,109 @@
+"""One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...data.sampled_dataset import SampledDataset
+from ...decoding.engine import steps_along
+from ...errors import EnsembleError
+from ..results import System
+from ..runner import Batch, Runner
+
+
+@dataclass
+class Pass:
+    texts: dict[str, dict[int, str]]  # by system and row
+    seconds: Counter[str] = field(default_factory=Counter)
+    # Along the references: how often each pattern of right members ("101") and each token occurred.
+    patterns: Counter[str] = field(default_factory=Counter)
+    tokens: Counter[str] = field(default_factory=Counter)
+
+    def add(self, note: dict[str, Any]) -> None:
+        for system, texts in note["texts"].items():
+            self.texts[system].update(zip(note["rows"], texts, strict=True))
+        for name in ("seconds", "patterns", "tokens"):
+            getattr(self, name).update(note.get(name, {}))
+
+    def hypotheses(self) -> dict[str, list[str]]:
+        return {system: [by_row[row] for row in sorted(by_row)] for system, by_row in self.texts.items()}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def run_pass(
+    runner: Runner,
+    subset: str,
+    systems: Mapping[str, System],
+    progress: Path,
+    rows: np.ndarray | None = None,
+    follow_references: bool = False,
+) -> Pass:
+    """`progress` is a folder that belongs to these members, flags and data."""
+    dataset = runner.dataset(subset)
+    rows = np.arange(len(dataset)) if rows is None else rows
+    described = [(name, system.members) for name, system in systems.items()]
+    journal = progress / f"{digest(subset, described, rows.tolist(), follow_references)}.jsonl"
+    result, done = Pass({name: {} for name in systems}), set()
+    for note in _read_notes(journal):
+        result.add(note)
+        done.update(note["rows"])
+    remaining = np.setdiff1d(rows, list(done))
+    if not len(remaining) or not systems:
+        return result
+
+    generators = runner.generators(systems)
+    for batch in runner.batches(SampledDataset(dataset, remaining), f"Decoding {subset} with {len(systems)} systems"):
+        note: dict[str, Any] = {"rows": batch.rows, "texts": {}, "seconds": {}}
+        for name, generator in generators.items():
+            found = runner.find(generator, batch)
+            note["texts"][name] = [own.text for own in found.results]
+            # The encoders ran once for all, and each system is charged for its members' share.
+            note["seconds"][name] = (
+                found.seconds + batch.encoding_seconds * len(generator.rule.members) / runner.members
+            )
+        if follow_references:
+            note |= _count_right_members(runner, batch)
+        _append(journal, note)
+        result.add(note)
+    return result
+
+
+@torch.no_grad()
+def _count_right_members(runner: Runner, batch: Batch) -> dict[str, Counter[str]]:
+    dictionary, profiler = runner.task.vocabulary.dictionary, batch.encoded.start()
+    patterns: Counter[str] = Counter()
+    tokens: Counter[str] = Counter()
+    for _, prefixes, truth in steps_along(batch.sample["target"], dictionary.pad(), dictionary.eos(), profiler.reorder):
+        is_right = profiler.step(prefixes).argmax(2) == truth
+        patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
+        tokens.update(dictionary[token] for token in truth.tolist())
+    return {"patterns": patterns, "tokens": tokens}
+
+
+def _read_notes(journal: Path) -> Iterator[dict[str, Any]]:
+    if journal.is_file():
+        with journal.open() as lines:
+            for line in lines:
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    continue  # cut short by a kill or a full disk; its rows are decoded again
+
+
+def _append(journal: Path, note: dict[str, Any]) -> None:
+    try:
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        with journal.open("a") as file:
+            file.write("\n" + json.dumps(note))  # the newline comes first, to close a line that was cut short
+    except OSError as error:
+        raise EnsembleError(f"Cannot write {journal}: {error.strerror}. Run the command again to resume.") from error

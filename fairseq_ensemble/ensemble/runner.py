@@ -1,0 +1,122 @@
+"""Loaded members at work: batches in, and each system's hypotheses out."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from fairseq import utils
+from torch import Tensor
+
+from ..decoding.combined import Rule
+from ..decoding.engine import Encoded, InputFilter
+from ..errors import EnsembleError
+from ..progress import track
+from ..tasks.base import EnsembleTask
+from .results import Decoded, Result, System
+
+_DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
+
+
+@dataclass
+class Batch:
+    rows: list[int]  # in the dataset
+    sample: dict[str, Any]
+    encoded: Encoded
+    encoding_seconds: float
+
+
+@dataclass
+class Found:
+    """One system's best hypotheses for one batch."""
+
+    results: list[Result]
+    tokens: list[Tensor]
+    seconds: float
+
+
+class Runner:
+    def __init__(
+        self, task: EnsembleTask, models: list[Any], search: Any, max_tokens: int | None, batch_size: int | None
+    ) -> None:
+        self.task = task
+        self.search = search
+        self.engine = task.build_engine(models, range(len(models)))
+        self.device = next(models[0].parameters()).device
+        self._language_model = task.load_language_model(like=models[0])
+        self._max_tokens = max_tokens or (None if batch_size else _DEFAULT_MAX_TOKENS)
+        self._batch_size = batch_size
+        limits = [model.max_positions() for model in models]
+        self.max_positions = utils.resolve_max_positions(task.max_positions(), *limits)
+        self.max_frames = min(self.max_positions[0], self._max_tokens or self.max_positions[0])
+
+    @property
+    def members(self) -> int:
+        return len(self.engine.members)
+
+    def dataset(self, subset: str) -> Any:
+        if not self.task.cfg.data:
+            raise EnsembleError(f"The subset '{subset}' is in a data folder: give it to Ensemble.load as data=.")
+        if subset not in self.task.datasets:
+            self.task.load_dataset(subset)
+            self._iterator(self.task.dataset(subset))  # refuses rows that are too long, before any work starts
+        return self.task.dataset(subset)
+
+    def references(self, dataset: Any) -> tuple[list[str], list[str]]:
+        """The ids and the true texts of a dataset's rows."""
+        pairs = [self.task.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
+        return [name for name, _ in pairs], [text for _, text in pairs]
+
+    def _iterator(self, dataset: Any) -> Any:
+        limits = {
+            "max_tokens": self._max_tokens,
+            "max_sentences": self._batch_size,
+            "max_positions": self.max_positions,
+        }
+        return self.task.get_batch_iterator(dataset, disable_iterator_cache=True, **limits)
+
+    def batches(self, dataset: Any, title: str, alter: InputFilter | None = None) -> Iterator[Batch]:
+        """Each batch with its encoder output, which any number of systems can share."""
+        for sample in track(self._iterator(dataset).next_epoch_itr(shuffle=False), title):
+            started = self._now()
+            sample = utils.move_to_cuda(sample, self.device) if self.device.type == "cuda" else sample
+            encoded = self.engine.encode(sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"], alter)
+            yield Batch(sample["id"].tolist(), sample, encoded, self._now() - started)
+
+    def rule(self, system: System, search: Any = None) -> Rule:
+        members = range(self.members) if system.members is None else system.members
+        if not members or len(set(members)) < len(members) or not set(members) <= set(range(self.members)):
+            raise EnsembleError(f"A system's members are distinct positions below {self.members}, not {list(members)}.")
+        system.combiner.check_member_count(len(members))
+        return self.task.build_rule(system.combiner, members, search or self.search, self._language_model)
+
+    def generators(self, systems: Mapping[str, System], **overrides: Any) -> dict[str, Any]:
+        search = replace(self.search, **overrides)
+        return {
+            name: self.task.build_search(self.engine, self.rule(system, search), search)
+            for name, system in systems.items()
+        }
+
+    def find(self, generator: Any, batch: Batch) -> Found:
+        started, targets = self._now(), batch.sample.get("target")
+        prefixes = targets[:, : self.search.prefix_size] if self.search.prefix_size and targets is not None else None
+        best = [
+            hypotheses[0] for hypotheses in generator.search_from(batch.encoded, batch.sample, prefix_tokens=prefixes)
+        ]
+        results = [Result(self.task.detokenize(found["tokens"]), float(found["score"])) for found in best]
+        return Found(results, [found["tokens"] for found in best], self._now() - started)
+
+    def decode(self, dataset: Any, systems: Mapping[str, System], title: str, **overrides: Any) -> Decoded:
+        generators = self.generators(systems, **overrides)
+        texts: dict[str, dict[int, str]] = {name: {} for name in systems}
+        for batch in self.batches(dataset, title):
+            for name, generator in generators.items():
+                texts[name].update(zip(batch.rows, (r.text for r in self.find(generator, batch).results), strict=True))
+        hypotheses = {name: [by_row[row] for row in sorted(by_row)] for name, by_row in texts.items()}
+        return Decoded(*self.references(dataset), hypotheses)
+
+    def _now(self) -> float:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter()

@@ -1,0 +1,84 @@
+"""Transcribing any number of recordings of any length, a few minutes of audio at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from ..data.audio_files import read_array, stream_audio
+from ..data.pauses import split_at_pauses
+from ..errors import EnsembleError
+from ..features import Audio
+from . import inputs
+from .results import Result, System
+from .runner import Runner
+
+_FRAMES_AT_ONCE = 24_000
+# Few members are trained on longer utterances, whatever they accept.
+_LONGEST_PIECE_SECONDS = 20.0
+
+
+@dataclass
+class _Recording:
+    source: Any
+    pieces: list[Result] = field(default_factory=list)
+
+
+class Transcriber:
+    def __init__(self, runner: Runner, system: System, words: bool, max_seconds: float | None) -> None:
+        if max_seconds is not None and not max_seconds >= 1:
+            raise EnsembleError(f"--max-seconds must be at least 1, not {max_seconds}.")
+        self._runner, self._system, self._words = runner, system, words
+        self._task: Any = runner.task
+        self._max_seconds = min(max_seconds or float("inf"), runner.max_frames / 100)
+        self._waiting: list[tuple[_Recording, str, Tensor]] = []
+
+    def run(
+        self, sources: Iterable[Any], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
+    ) -> Iterator[tuple[Any, Result]]:
+        read: deque[_Recording] = deque()
+        for index, source in enumerate(sources):
+            recording = _Recording(source)
+            try:
+                for name, features in self._pieces(source, sample_rate, index):
+                    self._waiting.append((recording, name, features))
+                    if sum(len(matrix) for *_, matrix in self._waiting) >= _FRAMES_AT_ONCE:
+                        yield from self._decode_waiting(read)
+            except EnsembleError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+            else:
+                read.append(recording)
+        yield from self._decode_waiting(read)
+
+    def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Tensor]]:
+        is_file = isinstance(source, str | os.PathLike)
+        name = os.fspath(source) if is_file else f"array {index}"
+        blocks = stream_audio(name) if is_file else iter([read_array(source, sample_rate, name)])
+        first = next(blocks)
+        if not isinstance(first, Audio):  # stored features have no pauses to find
+            if len(first) > self._runner.max_frames:
+                raise EnsembleError(f"{name} has {len(first)} frames, and the limit is {self._runner.max_frames}.")
+            yield name, self._task.features.of_content(first, name)
+            return
+        longest = min(self._max_seconds, _LONGEST_PIECE_SECONDS)
+        for piece in split_at_pauses(first, blocks, self._max_seconds, longest):  # type: ignore[arg-type]
+            yield name, self._task.features.of_content(piece, name)
+
+    def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Any, Result]]:
+        """Decode the waiting pieces, and yield the recordings that have been read to their end."""
+        dataset = self._task.dataset_of([(name, features) for _, name, features in self._waiting])
+        results = inputs.decode(self._runner, self._system, dataset, self._words)
+        for (recording, *_), result in zip(self._waiting, results, strict=True):
+            recording.pieces.append(result)
+        self._waiting.clear()
+        while read:
+            recording = read.popleft()
+            text = " ".join(piece.text for piece in recording.pieces if piece.text)
+            words = tuple(word for piece in recording.pieces for word in piece.words)
+            yield recording.source, Result(text, fmean(piece.score for piece in recording.pieces), words)

@@ -1,0 +1,108 @@
+import os
+import random
+from pathlib import Path
+
+import hypothesis
+import pytest
+import soundfile
+import torch
+
+from helpers import SPEECH, clip_rows, fairseq, ours, train
+
+# The models here are so small that more threads only get in each other's way.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+TRANSFORMER = (
+    "--arch transformer --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 32 --decoder-embed-dim 32 "
+    "--encoder-ffn-embed-dim 48 --decoder-ffn-embed-dim 48 --encoder-attention-heads 2 --decoder-attention-heads 2"
+)
+TEXT_ARCHITECTURES = {
+    "post_norm": TRANSFORMER,
+    "post_norm_twin": f"{TRANSFORMER} --seed 2",
+    "pre_norm": f"{TRANSFORMER} --encoder-normalize-before --decoder-normalize-before --activation-fn gelu "
+    "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --share-decoder-input-output-embed",
+    "lstm": "--arch lstm --encoder-embed-dim 24 --encoder-hidden-size 32 --decoder-embed-dim 24 "
+    "--decoder-hidden-size 32 --decoder-out-embed-dim 24 --lr 0.02",
+    "fconv": "--arch fconv --encoder-embed-dim 24 --decoder-embed-dim 24 --decoder-out-embed-dim 24 "
+    "--encoder-layers [(24,3)] --decoder-layers [(24,3)]",
+}
+STOCK_SPEECH = (
+    "--arch s2t_transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 48 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2 --conv-channels 32"
+)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder with an4/, cmudict/, librispeech/, audio-formats/ and old-checkpoint/; see docs/development.md."""
+    if not os.environ.get("FAIRSEQ_ENSEMBLE_DATA"):
+        pytest.skip("FAIRSEQ_ENSEMBLE_DATA is not set")
+    return Path(os.environ["FAIRSEQ_ENSEMBLE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def text_data(tmp_path_factory):
+    """Spell each letter in capitals, and "e" twice."""
+    folder, choose = tmp_path_factory.mktemp("text"), random.Random(0)
+    for split, size in (("train", 800), ("valid", 60), ("test", 21)):
+        words = [choose.choices("abcdefghijklmn", k=choose.randint(2, 7)) for _ in range(size)]
+        (folder / f"{split}.src").write_text("".join(" ".join(word) + "\n" for word in words))
+        (folder / f"{split}.tgt").write_text(
+            "".join(" ".join(word).replace("e", "e e").upper() + "\n" for word in words)
+        )
+    splits = [item for split in ("train", "valid", "test") for item in (f"--{split}pref", folder / split)]
+    fairseq("preprocess", "-s src -t tgt --destdir", folder / "data", *splits)
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def text_members(text_data):
+    """Trained by stock fairseq, only so far that they still disagree."""
+    return {
+        name: train(text_data, text_data.parent / name, 120, "--batch-size 32", flags)
+        for name, flags in TEXT_ARCHITECTURES.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def small_an4(tmp_path_factory):
+    """A few demo clips in AN4's layout."""
+    root = tmp_path_factory.mktemp("an4")
+    (root / "etc").mkdir()
+    for part, rows, markers in (("train", clip_rows()[:18], ("<s> ", " </s>")), ("test", clip_rows()[18:23], ("", ""))):
+        ids = [f"{part}/speaker{index % 3}/{name}" for index, (name, *_) in enumerate(rows)]
+        for file_id, (_, audio, _) in zip(ids, rows, strict=True):
+            (root / "wav" / file_id).parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(root / "wav" / f"{file_id}.wav", *soundfile.read(audio))
+        (root / "etc" / f"an4_{part}.fileids").write_text("\n".join(ids))
+        lines = [f"{markers[0]}{text}{markers[1]} ({name})\n" for name, _, text in rows]
+        (root / "etc" / f"an4_{part}.transcription").write_text("".join(lines))
+    return root
+
+
+@pytest.fixture(scope="session")
+def speech_data(small_an4):
+    ours("prepare an4", small_an4, small_an4 / "data")
+    return small_an4 / "data"
+
+
+@pytest.fixture(scope="session")
+def stock_speech_members(speech_data):
+    """Two with one shape, and one wider with a CTC head."""
+    variants = ("--seed 1", "--seed 2", "--encoder-embed-dim 48 --criterion label_smoothed_cross_entropy_with_ctc")
+    common = ("--task speech_to_text --valid-subset dev --batch-size 4", STOCK_SPEECH)
+    return [train(speech_data, speech_data.parent / f"stock{i}", 30, *common, own) for i, own in enumerate(variants)]
+
+
+@pytest.fixture(scope="session")
+def own_speech_member(speech_data):
+    """Unlike the stock members in feature, width, sample rate and frame rate."""
+    return train(
+        *(speech_data, speech_data.parent / "own", 30, *SPEECH, "--valid-subset dev --batch-size 4"),
+        "--arch asr_transformer_tiny --encoder-layers 1 --conv-layers 3 --feature cqt --feature-bins 40",
+        "--sample-rate 8000 --speed-perturb 0.9,1.1 --criterion label_smoothed_cross_entropy_with_ctc",
+        "--joint-ctc-weight 0.3",
+    )
