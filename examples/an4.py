@@ -9,27 +9,21 @@ import argparse
 from pathlib import Path
 
 import fairseq_ensemble
-from fairseq_ensemble.cli.main import main as fairseq_ensemble_command
 
-from training_jobs import Job, tool, train
+from training_jobs import command, hydra_job, train
 
 FEATURES = ("mel", "mfcc", "gammatone", "cqt", "group_delay")
-CONFIGS = Path(__file__).resolve().parent.parent / "configs"
 UPDATES = 9000
+CTC_SHARES = (0.5, 0.7, 0.3, 0.9)  # a tie goes to the first
 
 
-def training_job(feature: str, seed: int, data: Path, run: Path, updates: int) -> Job:
-    folder = run / "training" / feature
-    paths = {
-        "common.user_dir": fairseq_ensemble.__path__[0],
-        "task.data": data,
-        "checkpoint.save_dir": folder,
-        "hydra.run.dir": folder,
-    }
-    command = [tool("fairseq-hydra-train"), "--config-dir", str(CONFIGS), "--config-name", "an4"]
-    command += [f"{key}='{path}'" for key, path in paths.items()]
-    command += [f"task.feature={feature}", f"common.seed={seed}", f"optimization.max_update={updates}"]
-    return Job(folder, command, updates)
+def choose_ctc_share(checkpoints: list[Path], data: Path) -> float:
+    rates = {}
+    for share in CTC_SHARES:
+        decoded = fairseq_ensemble.Ensemble.load(checkpoints, data, joint_ctc_weight=share).decode("dev")
+        rates[share] = decoded.errors("ensemble").rate
+        print(f"Joint CTC weight {share}: the average has {rates[share]:.2%} WER on dev", flush=True)
+    return min(rates, key=rates.get)
 
 
 def main() -> None:
@@ -41,10 +35,20 @@ def main() -> None:
     run = arguments.run.resolve()
     data = run / "data"
 
-    if fairseq_ensemble_command(["prepare", "an4", str(arguments.corpus), str(data)]):
-        raise SystemExit(1)
-    jobs = [training_job(feature, seed, data, run, arguments.updates) for seed, feature in enumerate(FEATURES, 1)]
+    command("prepare", "an4", arguments.corpus, data)
+    jobs = [
+        hydra_job(
+            "an4", data, run / "training" / feature, arguments.updates, f"task.feature={feature}", f"common.seed={seed}"
+        )
+        for seed, feature in enumerate(FEATURES, 1)
+    ]
     train(jobs)
+
+    share = choose_ctc_share([job.checkpoint for job in jobs], data)
+    members = [run / "members" / f"{feature}.pt" for feature in FEATURES]
+    for job, member in zip(jobs, members, strict=True):
+        command("average", job.checkpoint, "--strip", "--joint-ctc-weight", share, "--output", member)
+    command("compare", data, "--path", ":".join(map(str, members)), "--output", run / "report")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Run several fairseq trainings side by side, one to a core, and show how far they are."""
+"""What the recipes share: running our commands, and running trainings side by side with their progress shown."""
 
 import os
 import re
@@ -9,6 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import fairseq_ensemble
+from fairseq_ensemble.cli.main import main
+
+_CONFIGS = Path(__file__).resolve().parent.parent / "configs"
 _SECONDS_BETWEEN_REPORTS = 30
 
 
@@ -38,6 +42,21 @@ class Job:
 def tool(name: str) -> str:
     """A command from the environment that runs this script, whether or not it is activated."""
     return str(Path(sys.executable).with_name(name))
+
+
+def command(*arguments: object) -> None:
+    """Run `fairseq-ensemble`, and stop if it fails."""
+    if status := main([str(argument) for argument in arguments]):
+        sys.exit(status)
+
+
+def hydra_job(config: str, data: Path, folder: Path, updates: int, *overrides: str) -> Job:
+    """A training by `fairseq-hydra-train` on a file in configs/. hydra changes folder, so paths are made absolute."""
+    paths = {"common.user_dir": Path(fairseq_ensemble.__path__[0]), "task.data": data}
+    paths |= {"checkpoint.save_dir": folder, "hydra.run.dir": folder}
+    words = [tool("fairseq-hydra-train"), "--config-dir", str(_CONFIGS), "--config-name", config]
+    words += [f"{key}='{path.resolve()}'" for key, path in paths.items()]
+    return Job(folder, [*words, f"optimization.max_update={updates}", *overrides], updates)
 
 
 def train(jobs: Sequence[Job]) -> None:

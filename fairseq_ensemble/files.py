@@ -1,9 +1,11 @@
-"""Atomic writes: a reader sees the old file or the whole new one."""
+"""Writing that survives a kill or a full disk: a reader sees the old file or the whole new one."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import EnsembleError
 
@@ -23,15 +25,45 @@ def replacing(path: Path) -> Iterator[Path]:
         raise EnsembleError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Files that belong together: none is replaced until all have been written."""
+    with ExitStack() as pending:
+        for path, content in contents.items():
+            pending.enter_context(replacing(path)).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+
+
 def write_file(path: Path, content: str | bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    write_files({path: content})
 
 
-def require_writable(path: Path) -> None:
+def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse a bad output path before the work that it would lose."""
+    if path.resolve() in [given.resolve() for given in inputs]:
+        raise EnsembleError(f"The output {path} is also an input, and would be overwritten. Give another name.")
     if path.is_dir():
         raise EnsembleError(f"Cannot write {path}: it is a folder. Give a file name.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise EnsembleError(f"Cannot write {path}: {folder} is not a writable folder.")
+
+
+def append_note(journal: Path, note: dict[str, Any]) -> None:
+    """Record finished work, so that a stopped run can resume."""
+    try:
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        with journal.open("a") as file:
+            file.write("\n" + json.dumps(note))  # the newline comes first, to close a line that was cut short
+    except OSError as error:
+        raise EnsembleError(f"Cannot write {journal}: {error.strerror}. Run the command again to resume.") from error
+
+
+def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
+    if journal.is_file():
+        with journal.open() as lines:
+            for line in lines:
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    continue  # cut short by a kill or a full disk; that work is done again

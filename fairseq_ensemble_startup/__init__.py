@@ -1,8 +1,8 @@
 """Start-up hook that lets stock fairseq 0.12 run on today's Python and torch.
 
 The `fairseq-*` commands import fairseq before they read `--user-dir`, so these patches cannot live in the plugin.
-A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package never imports
-`fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
+A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package is never the first to
+import `fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
 """
 
 import importlib
@@ -19,15 +19,19 @@ _AFTER_IMPORT = {
     "fairseq.modules.transformer_layer": "encoder_fast_path",
     "fairseq.data.audio.audio_utils": "sox_effects",
     "fairseq.data.data_utils": "numpy_aliases",
+    "fairseq.data.token_block_dataset": "numpy_aliases",
+    "fairseq.data.language_pair_dataset": "numpy_aliases",
+    "fairseq.utils": "late_registration",
     "fairseq.distributed.utils": "object_broadcast",
 }
-_applied: set[str] = set()
+_applied: set[tuple[object, ...]] = set()
 
 
 def _apply(patch: str, *arguments: object) -> None:
-    skipped = os.environ.get(SKIP_VARIABLE, "").split(",")
-    if patch not in _applied and patch not in skipped and "all" not in skipped:
-        _applied.add(patch)
+    if (patch, *arguments) in _applied:
+        return
+    _applied.add((patch, *arguments))
+    if not {patch, "all"} & set(os.environ.get(SKIP_VARIABLE, "").split(",")):
         importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
 
 
@@ -35,7 +39,8 @@ class _Finder:
     """Watches imports, and leaves the finding to the other finders."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name in ("fairseq", "hydra"):
+        # Another finder may load hydra itself, as pytest's does for its plugins. Then its first import is the cue.
+        if name in ("fairseq", "hydra") or "hydra" in sys.modules:
             for patch in _BEFORE_IMPORT:
                 _apply(patch)
         if name not in _AFTER_IMPORT:

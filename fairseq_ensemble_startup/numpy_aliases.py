@@ -1,9 +1,10 @@
-"""fairseq's span masking uses `np.int`, which numpy 1.24 removed."""
+"""fairseq uses `np.int` in span masking, and `np.compat.long` in language-model data and length buckets."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from .patching import ModuleView
 
 
-def apply(data_utils: Any) -> None:
-    data_utils.np = ModuleView(data_utils.np, int=int)
+def apply(module: Any) -> None:
+    module.np = ModuleView(module.np, int=int, compat=SimpleNamespace(long=int))

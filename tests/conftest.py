@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import soundfile
 import torch
 
-from helpers import SPEECH, clip_rows, fairseq, ours, train
+from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train
 
 # The models here are so small that more threads only get in each other's way.
 torch.set_num_threads(1)
@@ -15,24 +16,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-TRANSFORMER = (
-    "--arch transformer --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 32 --decoder-embed-dim 32 "
-    "--encoder-ffn-embed-dim 48 --decoder-ffn-embed-dim 48 --encoder-attention-heads 2 --decoder-attention-heads 2"
-)
-TEXT_ARCHITECTURES = {
-    "post_norm": TRANSFORMER,
-    "post_norm_twin": f"{TRANSFORMER} --seed 2",
-    "pre_norm": f"{TRANSFORMER} --encoder-normalize-before --decoder-normalize-before --activation-fn gelu "
-    "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --share-decoder-input-output-embed",
-    "lstm": "--arch lstm --encoder-embed-dim 24 --encoder-hidden-size 32 --decoder-embed-dim 24 "
-    "--decoder-hidden-size 32 --decoder-out-embed-dim 24 --lr 0.02",
-    "fconv": "--arch fconv --encoder-embed-dim 24 --decoder-embed-dim 24 --decoder-out-embed-dim 24 "
-    "--encoder-layers [(24,3)] --decoder-layers [(24,3)]",
-}
-STOCK_SPEECH = (
-    "--arch s2t_transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 48 "
-    "--encoder-attention-heads 2 --decoder-attention-heads 2 --conv-channels 32"
-)
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_imports():
+    """fairseq's config handling makes many objects, and each collection would walk all that torch has imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

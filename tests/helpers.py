@@ -24,14 +24,36 @@ MEMBERS = demo.MEMBERS
 SPEECH = ["--user-dir", USER_DIR, "--task", "ensemble_speech_to_text"]
 TRANSLATION = ["--user-dir", USER_DIR, "--task", "ensemble_translation"]
 
+TRANSFORMER = (
+    "--arch transformer --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 32 --decoder-embed-dim 32 "
+    "--encoder-ffn-embed-dim 48 --decoder-ffn-embed-dim 48 --encoder-attention-heads 2 --decoder-attention-heads 2"
+)
+TEXT_ARCHITECTURES = {
+    "post_norm": TRANSFORMER,
+    "post_norm_twin": f"{TRANSFORMER} --seed 2",
+    "pre_norm": f"{TRANSFORMER} --encoder-normalize-before --decoder-normalize-before --activation-fn gelu "
+    "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --share-decoder-input-output-embed",
+    "lstm": "--arch lstm --encoder-embed-dim 24 --encoder-hidden-size 32 --decoder-embed-dim 24 "
+    "--decoder-hidden-size 32 --decoder-out-embed-dim 24 --lr 0.02",
+    "fconv": "--arch fconv --encoder-embed-dim 24 --decoder-embed-dim 24 --decoder-out-embed-dim 24 "
+    "--encoder-layers [(24,3)] --decoder-layers [(24,3)]",
+}
+STOCK_SPEECH = (
+    "--arch s2t_transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 48 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2 --conv-channels 32"
+)
+
 
 def joined(paths):
     return ":".join(map(str, paths))
 
 
 def words_of(arguments):
-    """Strings are split at spaces, and anything else is one argument."""
-    return [word for item in arguments for word in (item.split() if isinstance(item, str) else [str(item)])]
+    """Strings are split at spaces, a list gives its items as they are, and anything else is one argument."""
+    split = (
+        item.split() if isinstance(item, str) else item if isinstance(item, list) else [item] for item in arguments
+    )
+    return [str(word) for words in split for word in words]
 
 
 def fairseq(command, *arguments):
@@ -109,14 +131,12 @@ class Generated:
 
 
 def generate(data, paths, *arguments):
-    return Generated.parse(
-        fairseq("generate", data, "--path", Path(joined(paths)), "--cpu --num-workers 0", *arguments)
-    )
+    return Generated.parse(fairseq("generate", data, "--path", [joined(paths)], "--cpu --num-workers 0", *arguments))
 
 
 def interactive(data, paths, lines, folder, *arguments):
     (folder / "input.txt").write_text("".join(f"{line}\n" for line in lines))
-    arguments = ("--path", Path(joined(paths)), "--cpu --input", folder / "input.txt", *arguments)
+    arguments = ("--path", [joined(paths)], "--cpu --input", folder / "input.txt", *arguments)
     return Generated.parse(fairseq("interactive", data, *arguments))
 
 

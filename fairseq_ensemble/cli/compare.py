@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..analysis.report import print_comparison
 
-    ensemble = load_ensemble(arguments)
+    ensemble = load_ensemble(arguments, distributed=True)
     comparison = ensemble.compare(
         arguments.fit_subset or ensemble.default_fit_subset,
         list(dict.fromkeys(arguments.gen_subset.split(","))),
@@ -29,5 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
         select_members=not arguments.no_member_selection,
         max_fit_tokens=arguments.max_fit_tokens,
     )
-    print_comparison(comparison)
-    print(f"\nReport: {arguments.output / 'report.html'}")
+    if ensemble.runner.ranks.own == 0:
+        print_comparison(comparison)
+        print(f"\nReport: {arguments.output / 'report.html'}")

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from ..files import write_file
+
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"
 MEMBERS = [DEMO_DATA / "members" / f"{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
 LIMITS = (
@@ -26,20 +28,20 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.an4 is None:
         data, note = DEMO_DATA / "clips", "The clips are SYNTHETIC speech, in voices that the members never heard."
     else:
-        data, note = _write_manifests(arguments.an4, arguments.output / "data"), "The clips are AN4's real speech."
+        data, note = write_an4_manifests(arguments.an4, arguments.output / "data"), "The clips are AN4's real speech."
     print(f"Five members, each on its own acoustic feature. {LIMITS}\n{note}", flush=True)
     comparison = Ensemble.load(MEMBERS, data).compare("dev", "test", arguments.output, combiners=_COMBINERS, note=note)
     print_comparison(comparison)
     print(f"\nReport: {arguments.output / 'report.html'}")
 
 
-def _write_manifests(corpus: Path, folder: Path) -> Path:
+def write_an4_manifests(corpus: Path, folder: Path) -> Path:
     from ..data.an4 import read_an4
-    from ..data.manifest import write_manifest
+    from ..data.manifest import format_manifest
 
-    subsets = read_an4(corpus)
+    subsets = read_an4(corpus).subsets
     for name in ("dev", "test"):
         for utterance in subsets[name]:
             utterance.audio = str(corpus.resolve() / utterance.audio)
-        write_manifest(folder / f"{name}.tsv", subsets[name])
+        write_file(folder / f"{name}.tsv", format_manifest(subsets[name]))
     return folder

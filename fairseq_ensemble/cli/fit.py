@@ -32,9 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():
-        require_writable(output)
-        if output.exists() and any(Path(path).resolve() == output.resolve() for path in arguments.path.split(":")):
-            raise EnsembleError(f"--output {output} would overwrite a member's checkpoint.")
+        require_writable(output, inputs=map(Path, arguments.path.split(":")))
 
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset

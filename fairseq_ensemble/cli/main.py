@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import EnsembleError, report
-from . import combiners, compare, demo, fit, prepare, transcribe, user_dir
+from . import average, boost, combiners, compare, decode, demo, fit, prepare, transcribe, user_dir
 
 _SUBCOMMANDS = {
     "demo": demo,
@@ -15,6 +15,9 @@ _SUBCOMMANDS = {
     "compare": compare,
     "fit": fit,
     "transcribe": transcribe,
+    "decode": decode,
+    "average": average,
+    "boost": boost,
     "combiners": combiners,
     "user-dir": user_dir,
 }

@@ -3,25 +3,51 @@
 import argparse
 from pathlib import Path
 
+from ..errors import EnsembleError
+
+_DEFAULT_VOCABULARIES = {"an4": "word", "librispeech": "unigram", "table": "char"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", choices=["an4"], help="the layout of SOURCE")
-    parser.add_argument("source", type=Path, metavar="SOURCE", help="the corpus, which is read in place")
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder to write")
+    parser.add_argument("corpus", choices=list(_DEFAULT_VOCABULARIES), help="the layout of SOURCE")
     parser.add_argument(
-        "--vocab-type", choices=["word", "char", "unigram", "bpe"], default="word", help="default: word"
+        "source", type=Path, metavar="SOURCE", help="the corpus folder or the table; audio stays in place"
     )
-    parser.add_argument("--vocab-size", type=int, default=10_000, help="the most tokens (default: 10000)")
+    parser.add_argument("data", type=Path, metavar="DATA", help="the folder to write")
+    vocabulary = parser.add_mutually_exclusive_group()
+    defaults = ", ".join(f"{kind} for {corpus}" for corpus, kind in _DEFAULT_VOCABULARIES.items())
+    vocabulary.add_argument("--vocab-type", choices=["word", "char", "unigram", "bpe"], help=f"default: {defaults}")
+    vocabulary.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="use this model's vocabulary")
+    parser.add_argument("--vocab-size", type=int, default=10_000, metavar="N", help="the most tokens (default: 10000)")
+    parser.add_argument("--subsets", metavar="A,B", help="librispeech: only these (default: all that are there)")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="files to check at once (default: by the number of cores)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.an4 import read_an4
-    from ..data.prepare import train_sentencepiece, write_data_folder
+    from ..data.librispeech import read_librispeech
+    from ..data.prepare import prepare, read_sentencepiece, train_sentencepiece
+    from ..data.table_corpus import read_table_corpus
 
-    subsets = read_an4(arguments.source)
-    texts = [utterance.text or "" for utterance in subsets["train"]]
-    model = train_sentencepiece(texts, arguments.vocab_type, arguments.vocab_size)
-    write_data_folder(arguments.data, subsets, arguments.source, model)
-    for name, utterances in subsets.items():
+    if arguments.corpus == "librispeech":
+        corpus = read_librispeech(arguments.source, arguments.subsets and arguments.subsets.split(","))
+    elif arguments.subsets:
+        raise EnsembleError("--subsets applies only to librispeech.")
+    else:
+        corpus = (read_an4 if arguments.corpus == "an4" else read_table_corpus)(arguments.source)
+    if arguments.source.resolve() in [(arguments.data / f"{name}.tsv").resolve() for name in corpus.subsets]:
+        raise EnsembleError(f"A manifest would overwrite {arguments.source}. Give another folder as DATA.")
+
+    def build_vocabulary() -> bytes:
+        if arguments.sentencepiece_model:
+            return read_sentencepiece(arguments.sentencepiece_model)
+        kind = arguments.vocab_type or _DEFAULT_VOCABULARIES[arguments.corpus]
+        return train_sentencepiece(corpus.training_texts(), kind, arguments.vocab_size)
+
+    tokens = prepare(corpus, arguments.data, build_vocabulary, arguments.jobs and max(1, arguments.jobs))
+    for name, utterances in corpus.subsets.items():
         minutes, speakers = sum(u.frames for u in utterances) / 6000, len({u.speaker for u in utterances})
         print(f"{arguments.data / name}.tsv: {len(utterances)} utterances, {speakers} speakers, {minutes:.1f} minutes")
+    print(f"{arguments.data / 'dict.txt'}: {tokens} tokens")

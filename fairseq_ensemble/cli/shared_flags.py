@@ -31,6 +31,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "max_tokens": {"type": int, "metavar": "N", "help": "the most frames or tokens in a batch"},
     "batch_size": {"type": int, "metavar": "N", "help": "the most sentences in a batch"},
     "cpu": {"action": "store_true", "help": "do not use a GPU"},
+    "member_devices": {"metavar": "A,B", "help": "spread the members over devices, as in cuda:0,cuda:1"},
     "fp16": {"action": "store_true", "help": "run the members at half precision"},
 }
 
@@ -66,8 +67,8 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_ensemble(arguments: argparse.Namespace) -> "Ensemble":
+def load_ensemble(arguments: argparse.Namespace, distributed: bool = False) -> "Ensemble":
     from ..ensemble import Ensemble
 
     given = {name: value for name in arguments.forwarded if (value := getattr(arguments, name)) is not None}
-    return Ensemble.load(arguments.path, arguments.data, **given)
+    return Ensemble.load(arguments.path, arguments.data, distributed=distributed, **given)

@@ -32,6 +32,10 @@ class Provenance:
 
 
 def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
+    write_file(Path(path), serialize(combiner, provenance))
+
+
+def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes:
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
@@ -43,7 +47,7 @@ def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Pro
         "provenance": asdict(provenance or Provenance()),
         "checksum": _checksum(tensors),
     }
-    write_file(Path(path), safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)}))
+    return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
 
 
 @dataclass(frozen=True)

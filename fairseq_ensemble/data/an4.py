@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..errors import EnsembleError
-from .audio_files import measure_frames
+from .corpus import Corpus
 from .manifest import Utterance
 from .tables import read_text
 
@@ -13,18 +13,18 @@ DEV_SPEAKER_STRIDE = 10
 _TRANSCRIPT = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
 
 
-def read_an4(root: Path) -> dict[str, list[Utterance]]:
-    """The train, dev and test subsets, with audio paths relative to `root`."""
+def read_an4(root: Path) -> Corpus:
     if not (root / "etc" / "an4_train.fileids").is_file():
         raise EnsembleError(f"{root} is not the AN4 corpus: it has no etc/an4_train.fileids.")
     training = _read_part(root, "train")
     speakers = sorted({utterance.speaker for utterance in training})
     held_out = set(speakers[DEV_SPEAKER_STRIDE // 2 :: DEV_SPEAKER_STRIDE] or speakers[-1:])
-    return {
+    subsets = {
         "train": [utterance for utterance in training if utterance.speaker not in held_out],
         "dev": [utterance for utterance in training if utterance.speaker in held_out],
         "test": _read_part(root, "test"),
     }
+    return Corpus(root, subsets)
 
 
 def _read_part(root: Path, part: str) -> list[Utterance]:
@@ -37,6 +37,5 @@ def _read_part(root: Path, part: str) -> list[Utterance]:
             raise EnsembleError(f"{transcription} has no transcript for {file_id.name}.")
         candidates = [f"wav/{file_id}{suffix}" for suffix in (".wav", ".flac", ".sph")]
         audio = next((name for name in candidates if (root / name).is_file()), candidates[0])
-        frames = measure_frames(str(root / audio))
-        utterances.append(Utterance(file_id.name, audio, frames, texts[file_id.name], file_id.parent.name))
+        utterances.append(Utterance(file_id.name, audio, 0, texts[file_id.name], file_id.parent.name))
     return utterances

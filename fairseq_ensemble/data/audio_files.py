@@ -19,10 +19,14 @@ _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
 
 
-def file_of(location: str) -> Path:
+def file_name_of(location: str) -> str:
     """The file on disk that holds a location."""
-    match = _ZIP_SLICE.fullmatch(location)
-    return Path(match[1] if match else location)
+    match = ":" in location and _ZIP_SLICE.fullmatch(location)
+    return match[1] if match else location
+
+
+def file_of(location: str) -> Path:
+    return Path(file_name_of(location))
 
 
 def read_audio(location: str) -> Audio | Tensor:

@@ -42,7 +42,7 @@ class DataFolder:
                 raise EnsembleError(f"{self.config_path} sets {unsupported}, which this task does not support.")
         return config
 
-    def utterances(self, subset: str, trust_lengths: bool = False) -> list[Utterance]:
+    def utterances(self, subset: str, trusted_frames: int = 0) -> list[Utterance]:
         """The rows of `SUBSET.tsv`, or of several subsets joined by commas."""
         utterances = []
         for name in subset.split(","):
@@ -50,7 +50,7 @@ class DataFolder:
             if not path.is_file():
                 present = ", ".join(sorted(file.stem for file in self.root.glob("*.tsv"))) or "none"
                 raise EnsembleError(f"There is no manifest {path}. Subsets in that folder: {present}.")
-            utterances += read_manifest(path, str(self.config.get("audio_root") or ""), trust_lengths)
+            utterances += read_manifest(path, str(self.config.get("audio_root") or ""), trusted_frames)
         return utterances
 
     def vocabulary(self) -> Vocabulary:

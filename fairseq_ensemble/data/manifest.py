@@ -1,13 +1,14 @@
 """fairseq's speech manifests: one utterance a row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import EnsembleError
-from ..files import write_file
-from .audio_files import file_of, measure_frames
+from .audio_files import file_name_of, measure_frames
 from .tables import read_table
 
 
@@ -31,41 +32,49 @@ def blaming(origin: str) -> Iterator[None]:
         raise EnsembleError(f"{origin}: {error}" if origin else str(error)) from None
 
 
-def read_manifest(path: Path, audio_root: str = "", trust_lengths: bool = False) -> list[Utterance]:
-    """Read a manifest and check its audio. `trust_lengths` takes `n_frames` as given, to spare opening every file."""
+def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> list[Utterance]:
+    """Read a manifest and check its audio.
+
+    To spare opening every file of a training set, an `n_frames` up to `trusted_frames` is taken as given, provided
+    that the first row's is right. Some recipes count samples there.
+    """
     roots = list(dict.fromkeys([path.parent / audio_root, path.parent, Path(audio_root)]))
     utterances: dict[str, Utterance] = {}
-    for line, row in read_table(path, key_column="audio"):
+    for line, row in read_table(path, ["audio"]):
         origin = f"{path}, line {line}"
         with blaming(origin):
-            name = row.get("id") or row["audio"]
-            if name in utterances:
-                raise EnsembleError(f"the id '{name}' is already used at {utterances[name].origin}. Ids must differ.")
-            audio = _locate(row["audio"], roots)
-            stated = row.get("n_frames", "")
-            frames = int(stated) if trust_lengths and stated.isdecimal() and int(stated) else measure_frames(audio)
-        utterances[name] = Utterance(
-            name, audio, frames, row.get("tgt_text"), row.get("speaker", ""), row.get("tgt_lang", ""), origin
-        )
+            name, audio = row.get("id") or row["audio"], locate_audio(row["audio"], roots)
+            require_new_id(name, utterances)
+            cell = row.get("n_frames", "")
+            stated = int(cell) if cell.isdecimal() and len(cell) < 10 else 0
+            frames = stated if utterances and 0 < stated <= trusted_frames else measure_frames(audio)
+        if not utterances and abs(frames - stated) > 5:
+            trusted_frames = 0
+        speaker, language = sys.intern(row.get("speaker", "")), row.get("tgt_lang", "")
+        utterances[name] = Utterance(name, audio, frames, row.get("tgt_text"), speaker, language, origin)
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     return list(utterances.values())
 
 
-def _locate(location: str, roots: Sequence[Path]) -> str:
+def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
+    if name in earlier:
+        raise EnsembleError(f"the id '{name}' is already used at {earlier[name].origin}. Ids must differ.")
+
+
+def locate_audio(location: str, roots: Sequence[Path]) -> str:
+    """The location under the first root that has it."""
     if not location:
         raise EnsembleError("the audio field is empty.")
     for root in roots:
-        candidate = str(root / location)
-        try:
-            if file_of(candidate).is_file():
+        for spelling in (location, location.replace("\\", "/")):
+            candidate = os.path.join(root, spelling)  # noqa: PTH118 (pathlib would triple the time to read a manifest)
+            if os.path.isfile(file_name_of(candidate)):  # noqa: PTH113
                 return candidate
-        except OSError as error:
-            raise EnsembleError(f"Cannot open {candidate}: {error.strerror}.") from None
-    raise EnsembleError(f"there is no file {roots[0] / location}. Check the path, and audio_root in config.yaml.")
+    raise EnsembleError(f"there is no file {roots[0] / location}. Check the path, and audio_root if there is one.")
 
 
-def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
+def format_manifest(utterances: Iterable[Utterance]) -> str:
     rows = [("id", "audio", "n_frames", "tgt_text", "speaker")]
     rows += [(u.id, u.audio, str(u.frames), u.text or "", u.speaker) for u in utterances]
-    write_file(path, "".join("\t".join(row) + "\n" for row in rows))
+    return "".join("\t".join(row) + "\n" for row in rows)

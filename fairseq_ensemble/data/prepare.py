@@ -1,18 +1,20 @@
 """Write a data folder that both our speech task and stock fairseq's can read."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import sentencepiece
 import yaml
 
 from ..errors import EnsembleError
-from ..files import write_file
+from ..files import require_writable, write_files
+from .corpus import Corpus
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
-from .manifest import Utterance, write_manifest
+from .manifest import format_manifest
 
-_SPECIAL_TOKENS = 4
+_JOURNAL = ".lengths.jsonl"
+_SPECIAL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>")
 
 
 def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
@@ -38,20 +40,31 @@ def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
     return model.getvalue()
 
 
-def write_data_folder(folder: Path, subsets: Mapping[str, Sequence[Utterance]], audio_root: Path, model: bytes) -> None:
+def read_sentencepiece(path: Path) -> bytes:
+    try:
+        return sentencepiece.SentencePieceProcessor(model_file=str(path)).serialized_model_proto()
+    except (OSError, RuntimeError, ValueError):
+        raise EnsembleError(f"{path} is missing, or is not a SentencePiece model.") from None
+
+
+def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes], jobs: int | None = None) -> int:
+    """Check the audio, write the folder, and return the number of tokens. A stopped run resumes."""
+    require_writable(folder / DEFAULT_CONFIG)
+    corpus.measure(folder / _JOURNAL, jobs)
+    model = build_vocabulary()
     processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-    pieces = [processor.id_to_piece(index) for index in range(_SPECIAL_TOKENS, processor.get_piece_size())]
-    write_file(folder / "sentencepiece.model", model)
-    write_file(folder / "dict.txt", "".join(f"{piece} 1\n" for piece in pieces))
-    for name, utterances in subsets.items():
-        write_manifest(folder / f"{name}.tsv", utterances)
+    pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in _SPECIAL_TOKENS]
     config = {
         FORMAT_KEY: FORMAT_VERSION,
-        "audio_root": str(audio_root.resolve()),
+        "audio_root": str(corpus.audio_root.resolve()),
         "vocab_filename": "dict.txt",
         "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": "sentencepiece.model"},
         "input_channels": 1,
         "input_feat_per_channel": 80,
         "transforms": {"*": ["utterance_cmvn"]},
     }
-    write_file(folder / DEFAULT_CONFIG, yaml.safe_dump(config, allow_unicode=True))
+    files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(own) for name, own in corpus.subsets.items()}
+    files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{piece} 1\n" for piece in pieces)}
+    files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
+    write_files({folder / name: content for name, content in files.items()})
+    return len(_SPECIAL_TOKENS) + len(pieces)

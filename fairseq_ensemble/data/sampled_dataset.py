@@ -1,4 +1,4 @@
-"""Some rows of a fairseq dataset. They keep their ids."""
+"""Some rows of a fairseq dataset, which may repeat. They keep their ids."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ class SampledDataset(BaseWrapperDataset):
 
     def ordered_indices(self) -> np.ndarray:
         indices = self.dataset.ordered_indices()
-        return indices[np.isin(indices, self._rows)]
+        return indices.repeat(np.bincount(self._rows, minlength=len(self.dataset))[indices])
 
     def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> Any:
         return self.dataset.filter_indices_by_size(indices, max_sizes)

@@ -3,15 +3,21 @@
 import codecs
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ..errors import EnsembleError
+
+# LibriSpeech's 960 hours make a manifest of 70 MB.
+LARGEST_FILE = 4 * 2**30
+_LINES_SEARCHED_FOR_A_HEADER = 50
 
 
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with its byte-order mark."""
     try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise EnsembleError(f"{path} is larger than 4 GB. Split it into several subsets.")
         raw = path.read_bytes()
         return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
@@ -21,39 +27,58 @@ def read_text(path: Path) -> str:
         raise EnsembleError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
 
 
-def read_table(path: Path, key_column: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row of a tab-separated table with its line number.
+def read_table(
+    path: Path, key_columns: Collection[str], delimiters: str = "\t"
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row with its line number. The header is the first line that names a key column, in any case.
 
-    The header is the first line that names `key_column`, in any case. As in fairseq, quotes are ordinary text.
+    Between tabs a quote is ordinary text, as in fairseq. With commas or semicolons, quotes work as in any CSV file.
     """
-    reader = csv.reader(io.StringIO(read_text(path), newline=""), delimiter="\t", quoting=csv.QUOTE_NONE)
-    header: list[str] = []
+    lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8", newline="")  # a StringIO is 4 times larger
+    header_line, delimiter, header = _find_header(lines, path, key_columns, delimiters)
+    is_csv = delimiter != "\t"
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    last_line = header_line
     try:
         for fields in reader:
+            line, last_line = last_line + 1, header_line + reader.line_num
             cells = [field.strip() for field in fields]
             if not any(cells):
                 continue
-            if not header:
-                header = _header(cells, key_column, f"{path}, line {reader.line_num}")
-            elif len(cells) < len(header) or any(cells[len(header) :]):
-                raise EnsembleError(
-                    f"{path}, line {reader.line_num}: {len(cells)} fields, but the header has {len(header)}. "
-                    "Look for a missing or stray tab."
+            if len(cells) < len(header) or any(cells[len(header) :]):
+                remedy = (
+                    f"Put quotes around text that holds a '{delimiter}'"
+                    if is_csv
+                    else "Look for a missing or stray tab"
                 )
-            else:
-                yield reader.line_num, dict(zip(header, cells, strict=False))
+                raise EnsembleError(
+                    f"{path}, line {line}: {len(cells)} fields, but the header has {len(header)}. {remedy}."
+                )
+            yield line, dict(zip(header, cells, strict=False))
     except csv.Error as error:
-        raise EnsembleError(f"{path}, line {reader.line_num}: {error}.") from None
-    if not header:
-        raise EnsembleError(f"{path} has no header with a column '{key_column}'. Columns are separated by tabs.")
+        remedy = " Check its quotes: one inside quoted text is written twice." * is_csv
+        raise EnsembleError(f"{path}, line {last_line + 1}: {error}.{remedy}") from None
 
 
-def _header(cells: list[str], key_column: str, where: str) -> list[str]:
-    names = [cell.lower() for cell in cells]
-    if key_column not in names:
-        return []
-    while not names[-1]:
-        names.pop()
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise EnsembleError(f"{where}: the column '{repeated[0]}' appears twice. Keep one.")
-    return names
+def _find_header(
+    lines: Iterator[str], path: Path, key_columns: Collection[str], delimiters: str
+) -> tuple[int, str, list[str]]:
+    for number, line in zip(range(1, _LINES_SEARCHED_FOR_A_HEADER), lines, strict=False):
+        delimiter = max(delimiters, key=line.count)
+        names = [name.strip().strip('"').strip().lower().replace(" ", "_") for name in line.split(delimiter)]
+        if any(name in key_columns for name in names):
+            while not names[-1]:
+                names.pop()
+            if repeated := [name for name in names if name and names.count(name) > 1]:
+                raise EnsembleError(f"{path}, line {number}: the column '{repeated[0]}' appears twice. Keep one.")
+            return number, delimiter, names
+    separators = "tabs" if delimiters == "\t" else "tabs, commas or semicolons"
+    raise EnsembleError(
+        f"{path} has no header with a column named {' or '.join(key_columns)}. Separate columns by {separators}."
+    )

@@ -42,12 +42,15 @@ class GenericGroup(Group):
         if source.is_floating_point():
             source = source.to(next(member.model.parameters()).dtype)
         output = member.model.encoder.forward_torchscript({"src_tokens": source, "src_lengths": lengths})
-        return _Encoded(member, output, torch.arange(len(source), device=source.device))
+        # An LSTM moves the padding from the left to the right, and reports its attention in that layout.
+        moved = source.size(1) - lengths if getattr(member.model.encoder, "left_pad", False) else lengths * 0
+        return _Encoded(member, output, moved)
 
 
 class _Encoded(EncodedGroup):
-    def __init__(self, member: Member, output: Any, sentences: Tensor) -> None:
-        self._member, self._output, self._sentences = member, output, sentences
+    def __init__(self, member: Member, output: Any, moved_padding: Tensor) -> None:
+        self._member, self._output, self._moved_padding = member, output, moved_padding
+        self._sentences = torch.arange(len(moved_padding), device=moved_padding.device)
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         for module in self._member.model.modules():
@@ -58,7 +61,7 @@ class _Encoded(EncodedGroup):
         if isinstance(output, dict):
             output = {key: list(value) if isinstance(value, list) else value for key, value in output.items()}
         output = self._member.model.encoder.reorder_encoder_out(output, self._sentences.repeat_interleave(beam))
-        return _Decoder(self._member, output, attention)
+        return _Decoder(self._member, output, self._moved_padding.repeat_interleave(beam) if attention else None)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
@@ -70,29 +73,33 @@ class _Encoded(EncodedGroup):
 
 
 class _Decoder(GroupDecoder):
-    def __init__(self, member: Member, encoder_out: Any, attention: bool) -> None:
-        self._member, self._encoder_out, self._attention = member, encoder_out, attention
+    def __init__(self, member: Member, encoder_out: Any, attention_shifts: Tensor | None) -> None:
+        self._member, self._encoder_out, self._shifts = member, encoder_out, attention_shifts
         self._decoder = CachedDecoder(member.model)
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
         if self._member.target_order is not None:
             tokens = self._member.target_order.to(tokens.device)[tokens]
         log_probs, extra = self._decoder.step(tokens, encoder_out=self._encoder_out)
-        attention = _last_attention(extra) if self._attention else None
+        attention = None if self._shifts is None else _last_attention(extra, self._shifts)
         return _in_ensemble_order(self._member, log_probs)[None], attention
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self._decoder.reorder(rows)
         if sentences is not None:  # the rows of one sentence share their encoder output
             self._encoder_out = self._member.model.encoder.reorder_encoder_out(self._encoder_out, rows)
+            self._shifts = None if self._shifts is None else self._shifts[rows]
 
 
 def _in_ensemble_order(member: Member, scores: Tensor) -> Tensor:
     return scores if member.target_order is None else scores[..., member.target_order.to(scores.device)]
 
 
-def _last_attention(extra: Any) -> Tensor | None:
+def _last_attention(extra: Any, shifts: Tensor) -> Tensor | None:
     attention = extra.get("attn") if isinstance(extra, dict) else extra
     if isinstance(attention, list):
         attention = attention[0] if attention else None
-    return None if attention is None else attention[None, :, -1].float()
+    if attention is None:
+        return None
+    positions = torch.arange(attention.size(2), device=shifts.device)
+    return attention[:, -1].gather(1, (positions - shifts[:, None]) % len(positions))[None].float()

@@ -3,10 +3,13 @@
 import logging
 from collections.abc import Hashable, Sequence
 
+import torch
+
 from ..errors import EnsembleError
 from .engine import Engine
 from .generic import GenericGroup
 from .member import Group, Member
+from .remote import RemoteGroup
 from .stacked import StackedGroup, shape_of, why_unstackable
 
 logger = logging.getLogger(__name__)
@@ -37,4 +40,12 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos:
         logger.info("stacked engine: %s", ", ".join(member.name for member in alike))
         groups.append(StackedGroup(alike, graphs))
     groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
+    home = _device_of(members[0])
+    for index, group in enumerate(groups):
+        if (own := _device_of(group.members[0])) != home:
+            groups[index] = RemoteGroup(group, own)
     return Engine(members, groups, eos, is_reference=kind == "generic")
+
+
+def _device_of(member: Member) -> torch.device:
+    return next(member.model.parameters()).device

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from ..combiners import Combiner, FitData, save_combiner
@@ -14,7 +13,8 @@ from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS
 from . import inputs
 from .fitting import collect_fit_data
-from .loading import build_task, load_models, trusting
+from .loading import build_task, choose_devices, load_models, trusting
+from .ranks import Ranks
 from .results import Decoded, Result, System
 from .runner import Runner
 from .transcribing import Transcriber
@@ -45,18 +45,23 @@ class Ensemble:
         max_tokens: int | None = None,
         batch_size: int | None = None,
         trust_checkpoints: bool = False,
+        member_devices: str | Sequence[str] | None = None,
+        distributed: bool = False,
         **flags: Any,
     ) -> "Ensemble":
         """Load checkpoints, given as a list or joined by colons.
 
         `data` is the data folder, which stock members and named subsets need. `flags` are `fairseq-generate`'s
         decoding flags by name, as in `combiner_weights=[2, 1]`, `combiner_state="dt.safetensors"` or `beam=1`.
+        The members are spread evenly over `member_devices`. With `distributed`, the ranks of a torchrun job share the
+        work of `decode` and `compare`, so every rank must make the same calls.
         """
         names = os.fspath(paths).split(os.pathsep) if isinstance(paths, str | os.PathLike) else list(map(str, paths))
-        device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+        ranks = Ranks.join() if distributed else Ranks()
+        devices = choose_devices(member_devices, cpu, ranks.local)
         with trusting(trust_checkpoints):
             task, search = build_task(names, flags | {"data": data and os.fspath(data), "combiner": combiner})
-            runner = Runner(task, load_models(task, search, device, fp16), search, max_tokens, batch_size)
+            runner = Runner(task, load_models(task, search, devices, fp16), search, max_tokens, batch_size, ranks)
         running = {"cpu": cpu, "fp16": fp16, "max_tokens": max_tokens, "batch_size": batch_size}
         return cls(
             runner,

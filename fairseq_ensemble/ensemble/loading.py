@@ -55,9 +55,9 @@ def build_task(paths: Sequence[str], flags: dict[str, Any]) -> tuple[EnsembleTas
     is_speech = MemberFile(Path(paths[0])).is_speech
     config_class = EnsembleSpeechConfig if is_speech else EnsembleTranslationConfig
     task_names, search_names = ({field.name for field in fields(cls)} for cls in (config_class, GenerationConfig))
-    if unknown := sorted(flags.keys() - task_names - search_names):
+    if unknown := sorted(flags.keys() - (task_names - {"num_shards", "shard_id"}) - search_names):
         raise EnsembleError(
-            f"'{unknown[0]}' is not a flag of fairseq-generate for {'speech' if is_speech else 'text'}."
+            f"'{unknown[0]}' is not a flag that can be used here, for {'speech' if is_speech else 'text'}."
         )
     values = _BORROWED_DEFAULTS | flags | {"path": os.pathsep.join(paths)}
     config = config_class(**{name: value for name, value in values.items() if name in task_names})
@@ -65,9 +65,25 @@ def build_task(paths: Sequence[str], flags: dict[str, Any]) -> tuple[EnsembleTas
     return (EnsembleSpeechTask if is_speech else EnsembleTranslationTask).setup_task(config), search
 
 
-def load_models(task: EnsembleTask, search: GenerationConfig, device: torch.device, fp16: bool) -> list[Any]:
+def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int) -> list[torch.device]:
+    if names is None:
+        has_gpu = torch.cuda.is_available() and not cpu
+        return [torch.device("cuda", local_rank % torch.cuda.device_count()) if has_gpu else torch.device("cpu")]
+    devices = []
+    for name in names.split(",") if isinstance(names, str) else names:
+        try:
+            devices.append(torch.zeros(1, device=name.strip()).device)
+        except (RuntimeError, AssertionError) as error:
+            raise EnsembleError(f"--member-devices: cannot use '{name}'. {str(error).splitlines()[0]}") from None
+    if not devices or (cpu and any(device.type != "cpu" for device in devices)):
+        raise EnsembleError("--member-devices needs at least one device, and with --cpu only the CPU.")
+    return devices
+
+
+def load_models(task: EnsembleTask, search: GenerationConfig, devices: Sequence[torch.device], fp16: bool) -> list[Any]:
+    """Neighbours in --path share a device, so that they can still be stacked."""
     models, _ = checkpoint_utils.load_model_ensemble([str(file.path) for file in task.member_files], task=task)
-    for model in models:
-        model.to(device, torch.float16 if fp16 else torch.float32)
+    for position, model in enumerate(models):
+        model.to(devices[position * len(devices) // len(models)], torch.float16 if fp16 else torch.float32)
         model.prepare_for_inference_(Namespace(generation=search))
     return models

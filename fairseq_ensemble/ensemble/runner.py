@@ -14,6 +14,7 @@ from ..decoding.engine import Encoded, InputFilter
 from ..errors import EnsembleError
 from ..progress import track
 from ..tasks.base import EnsembleTask
+from .ranks import Ranks
 from .results import Decoded, Result, System
 
 _DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
@@ -38,10 +39,17 @@ class Found:
 
 class Runner:
     def __init__(
-        self, task: EnsembleTask, models: list[Any], search: Any, max_tokens: int | None, batch_size: int | None
+        self,
+        task: EnsembleTask,
+        models: list[Any],
+        search: Any,
+        max_tokens: int | None,
+        batch_size: int | None,
+        ranks: Ranks,
     ) -> None:
         self.task = task
         self.search = search
+        self.ranks = ranks
         self.engine = task.build_engine(models, range(len(models)))
         self.device = next(models[0].parameters()).device
         self._language_model = task.load_language_model(like=models[0])
@@ -68,17 +76,24 @@ class Runner:
         pairs = [self.task.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
         return [name for name, _ in pairs], [text for _, text in pairs]
 
-    def _iterator(self, dataset: Any) -> Any:
+    def _iterator(self, dataset: Any, shared: bool = False) -> Any:
+        shard = {"num_shards": self.ranks.count, "shard_id": self.ranks.own} if shared else {}
         limits = {
             "max_tokens": self._max_tokens,
             "max_sentences": self._batch_size,
             "max_positions": self.max_positions,
         }
-        return self.task.get_batch_iterator(dataset, disable_iterator_cache=True, **limits)
+        return self.task.get_batch_iterator(dataset, disable_iterator_cache=True, **limits, **shard)
 
-    def batches(self, dataset: Any, title: str, alter: InputFilter | None = None) -> Iterator[Batch]:
-        """Each batch with its encoder output, which any number of systems can share."""
-        for sample in track(self._iterator(dataset).next_epoch_itr(shuffle=False), title):
+    def batches(
+        self, dataset: Any, title: str, alter: InputFilter | None = None, shared: bool = False
+    ) -> Iterator[Batch]:
+        """Each batch with its encoder output, which any number of systems can use. `shared`: this rank's batches only."""
+        for sample in track(
+            self._iterator(dataset, shared).next_epoch_itr(shuffle=False), title * (self.ranks.own == 0)
+        ):
+            if not sample:  # fairseq pads the shorter shards
+                continue
             started = self._now()
             sample = utils.move_to_cuda(sample, self.device) if self.device.type == "cuda" else sample
             encoded = self.engine.encode(sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"], alter)
@@ -109,11 +124,12 @@ class Runner:
 
     def decode(self, dataset: Any, systems: Mapping[str, System], title: str, **overrides: Any) -> Decoded:
         generators = self.generators(systems, **overrides)
-        texts: dict[str, dict[int, str]] = {name: {} for name in systems}
-        for batch in self.batches(dataset, title):
-            for name, generator in generators.items():
-                texts[name].update(zip(batch.rows, (r.text for r in self.find(generator, batch).results), strict=True))
-        hypotheses = {name: [by_row[row] for row in sorted(by_row)] for name, by_row in texts.items()}
+        by_row: list[tuple[int, list[str]]] = []
+        for batch in self.batches(dataset, title, shared=True):
+            found = [self.find(generator, batch).results for generator in generators.values()]
+            by_row += [(row, [result.text for result in own]) for row, *own in zip(batch.rows, *found, strict=True)]
+        by_row = sorted(self.ranks.gather(by_row))
+        hypotheses = {name: [texts[column] for _, texts in by_row] for column, name in enumerate(systems)}
         return Decoded(*self.references(dataset), hypotheses)
 
     def _now(self) -> float:

@@ -1,10 +1,12 @@
 """What the features share: their settings, the framing and the STFT."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from ..errors import EnsembleError
 
 PRE_EMPHASIS = 0.97
 LOG_FLOOR = 1e-10
@@ -19,6 +21,17 @@ class FeatureConfig:
     bins: int = 80
     # "utterance": zero mean and unit variance per bin. "data_config": the transforms of the data folder's config.yaml.
     normalization: str = "utterance"
+    subspace: tuple[int, ...] | None = None  # the bins that the member reads, if not all
+
+    @property
+    def width(self) -> int:
+        return self.bins if self.subspace is None else len(self.subspace)
+
+    def with_random_subspace(self, size: int, seed: int) -> "FeatureConfig":
+        if not 0 < size <= self.bins:
+            raise EnsembleError(f"--subspace-bins must be from 1 to the feature's {self.bins} bins, not {size}.")
+        chosen = torch.randperm(self.bins, generator=torch.Generator().manual_seed(seed))[:size]
+        return replace(self, subspace=tuple(sorted(chosen.tolist())))
 
 
 def frame_shape(sample_rate: int) -> tuple[int, int]:

@@ -67,6 +67,8 @@ class FrontEnd:
         return [torch.cat([part[: min(map(len, own))] for part in own], dim=1) for own in parts]
 
     def normalize(self, matrix: Tensor, config: FeatureConfig) -> Tensor:
+        if config.subspace is not None:
+            matrix = matrix[:, list(config.subspace)]
         if config.normalization == "utterance":
             variance, mean = torch.var_mean(matrix, dim=0, correction=0)
             return (matrix - mean) * variance.clamp_min(1e-10).rsqrt()

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from fairseq import checkpoint_utils, utils
 from fairseq.tasks import FairseqTask
 from torch import Tensor
@@ -17,6 +18,7 @@ from ..combiners.state import Provenance
 from ..compat.lm_dictionary import lend_dictionary
 from ..compat.scoring import hand_over_references
 from ..data.checkpoints import MemberFile, MemberSettings, fingerprint_symbols
+from ..data.resampling import Boosting, draw_rows
 from ..data.vocabulary import Vocabulary
 from ..decoding.combined import Rule
 from ..decoding.engine import Engine
@@ -37,6 +39,7 @@ class EnsembleTask(FairseqTask):
 
     is_speech: ClassVar[bool]
     default_fit_subset: ClassVar[str]
+    metric_names: ClassVar[tuple[str, ...]]
 
     member_files: list[MemberFile]
     vocabulary: Vocabulary
@@ -80,6 +83,15 @@ class EnsembleTask(FairseqTask):
         if given and headless:
             logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
         return [given * file.has_ctc_head for file in files]
+
+    def resampled_rows(self, split: str, ids: Sequence[str]) -> np.ndarray | None:
+        """The rows that this member trains on, with repeats, or None for each row once."""
+        if self.member_files or split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
+            return None
+        weights = Boosting.read(Path(self.cfg.boosting_weights)).weights_of(ids) if self.cfg.boosting_weights else None
+        rows = draw_rows(len(ids), self.cfg.seed, weights)
+        logger.info("drew %d rows with replacement; %.1f%% stay out", len(rows), 100 - 100 * len(set(rows)) / len(rows))
+        return rows
 
     def state_dict(self) -> dict[str, Any]:
         return self.settings.as_task_state()

@@ -22,8 +22,11 @@ class EnsembleConfig(FairseqDataclass):
     joint_ctc_weight: Optional[float] = flag(None, HELP["joint_ctc_weight"])
     engine: str = flag("auto", HELP["engine"])
     cuda_graphs: bool = flag(False, HELP["cuda_graphs"])
+    bagging: bool = flag(False, "training: train on a sample drawn with replacement, which depends on --seed")
+    boosting_weights: Optional[str] = flag(None, "training: draw that sample by what `fairseq-ensemble boost` wrote")
 
     # fairseq's own flags, which a task does not otherwise see
+    seed: int = II("common.seed")
     path: Optional[str] = II("common_eval.path")
     post_process: Optional[str] = II("common_eval.post_process")
     lm_path: Optional[str] = II("generation.lm_path")

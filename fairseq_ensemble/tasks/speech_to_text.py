@@ -40,6 +40,7 @@ class EnsembleSpeechConfig(EnsembleConfig):
     max_target_positions: int = flag(1024, "the most tokens in a transcript")
     feature: str = flag("mel", f"training: the member's input, one of {', '.join(FEATURES)}")
     feature_bins: int = flag(80, "training: the width of that feature")
+    subspace_bins: int = flag(0, "training: read only this many of those bins, chosen at random by --seed")
     sample_rate: int = flag(16_000, "training: audio is resampled to this rate")
     speed_perturb: str = flag("1.0", "training: speeds to draw from for each utterance, as in 0.9,1.0,1.1")
     spec_augment: str = flag("ss", "training: none, lb, ld, sm, ss, or five numbers (see docs/training.md)")
@@ -47,7 +48,6 @@ class EnsembleSpeechConfig(EnsembleConfig):
         None, "training: where to keep features (default: DATA/feature-cache), or 'off'"
     )
 
-    seed: int = II("common.seed")
     train_subset: str = II("dataset.train_subset")
     save_dir: str = II("checkpoint.save_dir")
 
@@ -56,6 +56,7 @@ class EnsembleSpeechConfig(EnsembleConfig):
 class EnsembleSpeechTask(EnsembleTask):
     is_speech = True
     default_fit_subset = "dev"
+    metric_names = ("wer", "cer")
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
@@ -67,9 +68,9 @@ class EnsembleSpeechTask(EnsembleTask):
         self.vocabulary = stored[0].vocabulary if stored and not self._has_stock_members else self.folder.vocabulary()
         self._dictionary = as_dictionary(self.vocabulary.symbols)  # a copy, because fairseq-generate adds words to it
         if not self.member_files:
-            self.settings = MemberSettings(
-                self.vocabulary, feature=FeatureConfig(cfg.feature, cfg.sample_rate, cfg.feature_bins)
-            )
+            feature = FeatureConfig(cfg.feature, cfg.sample_rate, cfg.feature_bins)
+            feature = feature.with_random_subspace(cfg.subspace_bins, cfg.seed) if cfg.subspace_bins else feature
+            self.settings = MemberSettings(self.vocabulary, feature=feature)
             self._refuse_to_resume_another_member()
         self.features = self._build_features(cfg.gen_subset)
         self._models_built = 0
@@ -107,7 +108,7 @@ class EnsembleSpeechTask(EnsembleTask):
         # fairseq builds the members in the order of --path.
         file = self.member_files[self._models_built % len(self.member_files)] if self.member_files else None
         self._models_built += 1
-        self.input_width = self._feature_of(file).bins
+        self.input_width = self._feature_of(file).width
         if file is None:
             self._complete_model_config(cfg)
         model = super().build_model(cfg, from_checkpoint)
@@ -134,9 +135,11 @@ class EnsembleSpeechTask(EnsembleTask):
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **_: Any) -> None:
         is_training = not self.member_files
-        utterances = self.folder.utterances(split, trust_lengths=is_training)
+        utterances = self.folder.utterances(split, trusted_frames=self.cfg.max_source_positions if is_training else 0)
         if is_training and utterances[0].text is None:
             raise EnsembleError(f"The manifest '{split}' has no tgt_text column, which training needs.")
+        if (rows := self.resampled_rows(split, [utterance.id for utterance in utterances])) is not None:
+            utterances = [utterances[row] for row in rows]
         augmentation = None
         if is_training and split == self.cfg.train_subset:
             augmentation = Augmentation.parse(self.cfg.speed_perturb, self.cfg.spec_augment, self.cfg.seed)

@@ -11,6 +11,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from torch import Tensor
 
 from ..data.checkpoints import MemberFile, MemberSettings
+from ..data.sampled_dataset import SampledDataset
 from ..data.vocabulary import Vocabulary, as_dictionary, read_symbols
 from ..errors import EnsembleError
 from .base import EnsembleTask
@@ -26,6 +27,7 @@ class EnsembleTranslationConfig(TranslationConfig, EnsembleConfig):
 class EnsembleTranslationTask(EnsembleTask, TranslationTask):
     is_speech = False
     default_fit_subset = "valid"
+    metric_names = ("bleu", "chrf", "wer")
 
     def __init__(self, cfg: Any, src_dict: Dictionary, tgt_dict: Dictionary, member_files: list[MemberFile]) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
@@ -64,6 +66,9 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
             raise EnsembleError(
                 f"{self.cfg.data} has no binarised subset '{split}' for {self.cfg.source_lang}-{self.cfg.target_lang}."
             ) from None
+        rows = self.resampled_rows(split, [str(row) for row in range(len(self.datasets[split]))])
+        if rows is not None:
+            self.datasets[split] = SampledDataset(self.datasets[split], rows)
 
 
 def _find_symbols(cfg: Any, files: list[MemberFile]) -> tuple[list[str], list[str]]:

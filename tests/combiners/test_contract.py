@@ -52,7 +52,7 @@ def test_is_better_than_a_middling_member(name, options):
 def test_a_fitted_rule_is_about_as_confident_as_it_is_right(name, options):
     profile, targets = simulate_members(2000, seed=2)
     confidence, choices = ready(name, options)(profile).exp().max(1)
-    assert confidence.mean() == pytest.approx((choices == targets).float().mean(), abs=0.06)
+    assert abs(confidence.mean() - (choices == targets).float().mean()) < 0.06
 
 
 @pytest.mark.parametrize("name", [name for name in combiner_names() if name not in UNFITTED])

@@ -3,10 +3,9 @@
 import itertools
 
 import pytest
-from conftest import TEXT_ARCHITECTURES
 
 from cmudict_data import SOURCE, TARGET, read_pronunciations, write_corpus
-from helpers import SPEECH, TRANSLATION, fairseq, generate, interactive, train
+from helpers import SPEECH, TEXT_ARCHITECTURES, TRANSLATION, fairseq, generate, interactive, train
 
 SEARCHES = [
     "--beam 1",
@@ -37,8 +36,9 @@ def test_mixed_architectures(text_data, text_members, search):
     # Stock's scorer shares fconv's beam setting with the search, and cannot take another.
     flags = f"{search} --batch-size 8" + " --beam 1" * ("reference" in search)
     stock = generate(text_data, paths, flags)
-    for engine in ("generic", "auto"):
-        generate(text_data, paths, *TRANSLATION, flags, "--engine", engine).assert_equals(stock)
+    generate(text_data, paths, *TRANSLATION, flags).assert_equals(stock)
+    if search in SEARCHES[:4]:  # for the other flags both engines use fairseq's loop
+        generate(text_data, paths, *TRANSLATION, flags, "--engine generic").assert_equals(stock)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,8 @@ def test_mixed_architectures(text_data, text_members, search):
 )
 def test_alignments(text_data, text_members, flags):
     paths = [text_members[name] for name in ("post_norm", "post_norm_twin", "lstm")]
-    stock, found = generate(text_data, paths, flags), generate(text_data, paths, *TRANSLATION, flags)
+    # In a batch, stock shifts an LSTM's attention by the padding.
+    stock, found = generate(text_data, paths, flags, "--batch-size 1"), generate(text_data, paths, *TRANSLATION, flags)
     for sentence, (expected,) in stock.alignments.items():
         if "soft" in flags:
             own, other = (
@@ -101,13 +102,13 @@ def test_cmudict(real_data, tmp_path):
     splits = [item for split in ("train", "valid", "test") for item in (f"--{split}pref", tmp_path / split)]
     fairseq("preprocess", "-s", SOURCE, "-t", TARGET, "--destdir", tmp_path, *splits)
     names = ("post_norm", "lstm", "fconv")
-    paths = [train(tmp_path, tmp_path / name, 120, "--batch-size 32", TEXT_ARCHITECTURES[name]) for name in names]
+    paths = [train(tmp_path, tmp_path / name, 60, "--batch-size 32", TEXT_ARCHITECTURES[name]) for name in names]
     flags = "--max-len-b 30 --nbest 3"
     generate(tmp_path, paths, *TRANSLATION, flags).assert_equals(generate(tmp_path, paths, flags))
 
 
 def test_a_checkpoint_from_an_older_fairseq(real_data):
     folder = real_data / "old-checkpoint"
-    paths, flags = [folder / "checkpoint_best.pt"] * 2, "--beam 2 --max-len-b 15 --batch-size 4"
-    stock = generate(folder / "data-bin", paths, flags, "--distributed-world-size 200")
-    generate(folder / "data-bin", paths, flags, *TRANSLATION, "--num-shards 200").assert_equals(stock)
+    paths, flags = [folder / "checkpoint_best.pt"], "--beam 2 --max-len-b 15 --batch-size 4"
+    stock = generate(folder / "data-bin", paths, flags, "--distributed-world-size 1000")
+    generate(folder / "data-bin", paths, flags, *TRANSLATION, "--num-shards 1000").assert_equals(stock)

@@ -2,19 +2,25 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 
-from ...files import write_file
 from ..comparison import Comparison
-from .figures import draw_figures
+from .figures import draw_figures, file_stem
 from .page import render_page
 from .tables import print_comparison, results_csv
 
-__all__ = ["print_comparison", "write_report"]
+__all__ = ["print_comparison", "report_files"]
 
 
-def write_report(comparison: Comparison, folder: Path) -> None:
-    write_file(folder / "results.json", json.dumps(asdict(comparison), ensure_ascii=False, indent=1))
-    write_file(folder / "results.csv", results_csv(comparison))
-    figures = {test.subset: draw_figures(comparison, test, folder / "figures") for test in comparison.tests}
-    write_file(folder / "report.html", render_page(comparison, figures))
+def report_files(comparison: Comparison) -> dict[str, str | bytes]:
+    """Each file's contents, by its path within the report's folder."""
+    figures = {test.subset: draw_figures(comparison, test) for test in comparison.tests}
+    return {
+        "results.json": json.dumps(asdict(comparison), ensure_ascii=False, indent=1),
+        "results.csv": results_csv(comparison),
+        "report.html": render_page(comparison, figures),
+        **{
+            f"figures/{file_stem(subset)}-{name}": image
+            for subset, own in figures.items()
+            for name, image in own.items()
+        },
+    }

@@ -3,7 +3,6 @@
 import io
 import re
 import warnings
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -11,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...files import write_file
 from ..comparison import Comparison, SubsetResults
 
 _BLUE, _GREY, _ORANGE = "#1f66b0", "#7b8490", "#c8551b"
@@ -32,8 +30,8 @@ def file_stem(name: str) -> str:
     return re.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
 
 
-def draw_figures(comparison: Comparison, test: SubsetResults, folder: Path) -> dict[str, bytes]:
-    """Save every figure, and return the SVGs by name."""
+def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
+    """Every figure in both formats, by file name."""
     drawn = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -44,8 +42,7 @@ def draw_figures(comparison: Comparison, test: SubsetResults, folder: Path) -> d
             for suffix in ("pdf", "svg"):
                 image = io.BytesIO()
                 figure.savefig(image, format=suffix)
-                write_file(folder / f"{file_stem(test.subset)}-{name}.{suffix}", image.getvalue())
-            drawn[name] = image.getvalue()
+                drawn[f"{name}.{suffix}"] = image.getvalue()
     return drawn
 
 

@@ -10,7 +10,7 @@ from . import wording
 
 
 def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]]) -> str:
-    """`figures` holds each subset's SVGs by name."""
+    """`figures` holds each subset's images by file name."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

@@ -1,9 +1,8 @@
 """One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
 
 import hashlib
-import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import torch
 
 from ...data.sampled_dataset import SampledDataset
 from ...decoding.engine import steps_along
-from ...errors import EnsembleError
+from ...files import append_note, read_notes
 from ..results import System
 from ..runner import Batch, Runner
 
@@ -52,9 +51,11 @@ def run_pass(
     dataset = runner.dataset(subset)
     rows = np.arange(len(dataset)) if rows is None else rows
     described = [(name, system.members) for name, system in systems.items()]
-    journal = progress / f"{digest(subset, described, rows.tolist(), follow_references)}.jsonl"
+    stem = digest(subset, described, rows.tolist(), follow_references)
     result, done = Pass({name: {} for name in systems}), set()
-    for note in _read_notes(journal):
+    # One rank reads the journals for all, so that all agree on what is left. Each then writes its own.
+    journals = sorted(progress.glob(f"{stem}-*.jsonl")) if runner.ranks.own == 0 else []
+    for note in runner.ranks.gather([note for journal in journals for note in read_notes(journal)]):
         result.add(note)
         done.update(note["rows"])
     remaining = np.setdiff1d(rows, list(done))
@@ -62,7 +63,8 @@ def run_pass(
         return result
 
     generators = runner.generators(systems)
-    for batch in runner.batches(SampledDataset(dataset, remaining), f"Decoding {subset} with {len(systems)} systems"):
+    title, notes = f"Decoding {subset} with {len(systems)} systems", []
+    for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
         note: dict[str, Any] = {"rows": batch.rows, "texts": {}, "seconds": {}}
         for name, generator in generators.items():
             found = runner.find(generator, batch)
@@ -73,7 +75,9 @@ def run_pass(
             )
         if follow_references:
             note |= _count_right_members(runner, batch)
-        _append(journal, note)
+        append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
+        notes.append(note)
+    for note in runner.ranks.gather(notes):
         result.add(note)
     return result
 
@@ -88,22 +92,3 @@ def _count_right_members(runner: Runner, batch: Batch) -> dict[str, Counter[str]
         patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
         tokens.update(dictionary[token] for token in truth.tolist())
     return {"patterns": patterns, "tokens": tokens}
-
-
-def _read_notes(journal: Path) -> Iterator[dict[str, Any]]:
-    if journal.is_file():
-        with journal.open() as lines:
-            for line in lines:
-                try:
-                    yield json.loads(line)
-                except ValueError:
-                    continue  # cut short by a kill or a full disk; its rows are decoded again
-
-
-def _append(journal: Path, note: dict[str, Any]) -> None:
-    try:
-        journal.parent.mkdir(parents=True, exist_ok=True)
-        with journal.open("a") as file:
-            file.write("\n" + json.dumps(note))  # the newline comes first, to close a line that was cut short
-    except OSError as error:
-        raise EnsembleError(f"Cannot write {journal}: {error.strerror}. Run the command again to resume.") from error

@@ -10,12 +10,12 @@ from typing import Any
 
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
 from ...analysis.metrics import METRICS
-from ...analysis.report import write_report
+from ...analysis.report import report_files
 from ...analysis.report.figures import file_stem
 from ...analysis.significance import paired_bootstrap
-from ...combiners import save_combiner
+from ...combiners.state import serialize
 from ...errors import EnsembleError
-from ...files import require_writable
+from ...files import require_writable, write_files
 from ...flags import DEFAULT_MAX_FIT_TOKENS
 from ..results import System
 from ..runner import Runner
@@ -48,11 +48,10 @@ def compare(
 ) -> Comparison:
     """`flags` are the ones that the members were loaded with, which the recommended command repeats."""
     task = runner.task
-    metric_names = ["wer", "cer"] if task.is_speech else ["bleu", "chrf", "wer"]
-    metric_name = options.metric or metric_names[0]
+    metric_name = options.metric or task.metric_names[0]
     if metric_name not in METRICS:
         raise EnsembleError(f"Unknown metric '{metric_name}'. Choose from: {', '.join(METRICS)}.")
-    metric_names, metric = list(dict.fromkeys([*metric_names, metric_name])), METRICS[metric_name]
+    metric_names, metric = list(dict.fromkeys([*task.metric_names, metric_name])), METRICS[metric_name]
     candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
     built = {label: candidate.build() for label, candidate in candidates.items()}
     notes = [options.note] if options.note else []
@@ -100,13 +99,13 @@ def compare(
         scored.append(ScoredSubset(subset, *runner.references(runner.dataset(subset)), decoded, ranked, metric_names))
         comparison.tests.append(scored[-1].results(kinds, metric_name, comparison.featured))
 
-    # An earlier report stays whole until everything has been computed.
-    for label, combiner in fitted.items():
-        save_combiner(combiner, states[label], task.provenance(fit_subset))
-    for own in scored:
-        own.write_hypotheses(output / "hypotheses")
-    write_report(comparison, output)
-    shutil.rmtree(output / _PROGRESS_FOLDER, ignore_errors=True)
+    if runner.ranks.own == 0:
+        files = {output / name: content for name, content in report_files(comparison).items()}
+        files |= {states[label]: serialize(combiner, task.provenance(fit_subset)) for label, combiner in fitted.items()}
+        for own in scored:
+            files |= {output / "hypotheses" / name: content for name, content in own.hypothesis_files().items()}
+        write_files(files)
+        shutil.rmtree(output / _PROGRESS_FOLDER, ignore_errors=True)
     return comparison
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from ...analysis.report.figures import file_stem
 from ...analysis.report.tables import as_csv
 from ...analysis.rover import rover
 from ...analysis.significance import paired_bootstrap
-from ...files import write_file
 from .passes import Pass
 
 _EXAMPLES = 6
@@ -74,14 +72,14 @@ class ScoredSubset:
                 examples.append(Example(self.ids[row], self.references[row], *marked))
         return examples
 
-    def write_hypotheses(self, folder: Path) -> None:
+    def hypothesis_files(self) -> dict[str, str]:
         rows = list(zip(self.ids, self.references, *self.texts.values(), strict=True))
         records = (
             {"id": name, "reference": text, "hypotheses": dict(zip(self.texts, rest, strict=True))}
             for name, text, *rest in rows
         )
         stem = file_stem(self.subset)
-        write_file(
-            folder / f"{stem}.jsonl", "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-        )
-        write_file(folder / f"{stem}.csv", as_csv([("id", "reference", *self.texts), *rows]))
+        return {
+            f"{stem}.jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
+            f"{stem}.csv": as_csv([("id", "reference", *self.texts), *rows]),
+        }

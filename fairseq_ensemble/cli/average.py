@@ -1,0 +1,41 @@
+"""Average checkpoints of one training run, or strip one for sharing."""
+
+import argparse
+import re
+from pathlib import Path
+
+from ..errors import EnsembleError
+from ..files import require_writable
+from ..flags import HELP
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="CHECKPOINT", help="files, or with --last one folder")
+    parser.add_argument("--last", type=int, metavar="N", help="take the folder's last N numbered checkpoints")
+    parser.add_argument("--output", required=True, type=Path)
+    parser.add_argument("--strip", action="store_true", help="half precision, with no optimiser state or local paths")
+    parser.add_argument("--joint-ctc-weight", type=float, metavar="W", help="store this decoding share of the CTC head")
+    parser.add_argument("--trust-checkpoints", action="store_true", help=HELP["trust_checkpoints"])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    paths = arguments.inputs if arguments.last is None else _last_checkpoints(arguments.inputs, arguments.last)
+    require_writable(arguments.output, inputs=paths)
+
+    from ..ensemble.averaging import average_checkpoints
+    from ..ensemble.loading import trusting
+
+    with trusting(arguments.trust_checkpoints):
+        average_checkpoints(paths, arguments.output, arguments.strip, arguments.joint_ctc_weight)
+    print(f"Wrote {arguments.output} from {', '.join(path.name for path in paths)}")
+
+
+def _last_checkpoints(inputs: list[Path], count: int) -> list[Path]:
+    if len(inputs) != 1 or not inputs[0].is_dir() or count < 1:
+        raise EnsembleError("--last takes a count of at least 1, and one folder: the training's --save-dir.")
+    # By epoch, or else by update. A run may hold both kinds.
+    for pattern in (r"checkpoint(\d+)\.pt", r"checkpoint_\d+_(\d+)\.pt"):
+        numbered = {int(match[1]): path for path in inputs[0].iterdir() if (match := re.fullmatch(pattern, path.name))}
+        if len(numbered) >= count:
+            return [numbered[number] for number in sorted(numbered)[-count:]]
+    raise EnsembleError(f"{inputs[0]} has fewer than {count} numbered checkpoints. Lower --last, or name the files.")

@@ -1,0 +1,40 @@
+"""One AdaBoost round: weigh a trained member, and the training utterances for the next one."""
+
+import argparse
+from pathlib import Path
+
+from ..errors import EnsembleError
+from ..files import require_writable
+from .shared_flags import add_member_arguments, load_ensemble
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="the data folder")
+    parser.add_argument("--train-subset", default="train", help="default: train")
+    parser.add_argument(
+        "--boosting-weights", type=Path, metavar="FILE", help="the file that this member was trained with"
+    )
+    parser.add_argument("--output", required=True, type=Path, help="the file to train the next member with")
+    add_member_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..data.resampling import Boosting
+
+    if ":" in arguments.path:
+        raise EnsembleError("A round weighs one member: give --path only the latest.")
+    require_writable(arguments.output, inputs=[Path(arguments.path)])
+    before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)
+    decoded = load_ensemble(arguments).decode(arguments.train_subset)
+    counts = decoded.errors("ensemble")
+    after, error = (before or Boosting.start(decoded.ids)).after_round(
+        decoded.ids, counts.errors / counts.lengths.clip(1)
+    )
+    after.write(arguments.output)
+    print(f"Round {len(after.member_weights)}: the weighted error is {error:.4f}.")
+    if after.finished:
+        print("Boosting stops here, because the error is 0 or at least 0.5.")
+    else:
+        print(f"Train the next member with --boosting-weights {arguments.output}")
+    if any(after.member_weights):
+        print(f"Decode the members so far with --combiner-weights {','.join(f'{w:.4g}' for w in after.member_weights)}")

@@ -1,0 +1,37 @@
+"""Decode a subset into one scored file. Under torchrun, the ranks share the work."""
+
+import argparse
+import json
+from pathlib import Path
+
+from ..files import require_writable, write_file
+from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="the data folder")
+    parser.add_argument("--gen-subset", default="test", help="default: test")
+    parser.add_argument("--output", required=True, type=Path, help="JSON lines: id, reference and text")
+    add_combiner_arguments(parser)
+    add_member_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..analysis import METRICS
+
+    require_writable(arguments.output, inputs=map(Path, arguments.path.split(":")))
+    ensemble = load_ensemble(arguments, distributed=True)
+    decoded = ensemble.decode(arguments.gen_subset)
+    if ensemble.runner.ranks.own:
+        return
+    texts = decoded.hypotheses["ensemble"]
+    records = (
+        {"id": name, "reference": reference, "text": text}
+        for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
+    )
+    write_file(arguments.output, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    metrics = [METRICS[name] for name in ensemble.runner.task.metric_names] if any(decoded.references) else []
+    scores = (
+        f", {metric.label} {metric.score(metric.statistics(decoded.references, texts)):.2f}" for metric in metrics
+    )
+    print(f"{arguments.gen_subset}: {len(texts)} utterances{''.join(scores)}")

@@ -1,0 +1,43 @@
+"""A group whose members are on another device than the search."""
+
+from torch import Tensor, device
+
+from .member import EncodedGroup, Group, GroupDecoder
+
+
+class RemoteGroup(Group):
+    """Only tokens and distributions cross between the devices at each step."""
+
+    def __init__(self, group: Group, own: device) -> None:
+        self.members, self._group, self._own = group.members, group, own
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
+        encoded = self._group.encode([source.to(self._own) for source in inputs], lengths.to(self._own))
+        return _Encoded(encoded, self._own, lengths.device)
+
+
+class _Encoded(EncodedGroup):
+    def __init__(self, encoded: EncodedGroup, own: device, home: device) -> None:
+        self._encoded, self._own, self._home = encoded, own, home
+
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        return _Decoder(self._encoded.start(beam, attention), self._own)
+
+    def ctc_probs(self) -> tuple[Tensor, Tensor]:
+        probs, lengths = self._encoded.ctc_probs()
+        return probs.to(self._home), lengths.to(self._home)
+
+    def part(self, members: slice) -> EncodedGroup:
+        return _Encoded(self._encoded.part(members), self._own, self._home)
+
+
+class _Decoder(GroupDecoder):
+    def __init__(self, decoder: GroupDecoder, own: device) -> None:
+        self._decoder, self._own = decoder, own
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        log_probs, attention = self._decoder.step(tokens.to(self._own))
+        return log_probs.to(tokens.device), None if attention is None else attention.to(tokens.device)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self._decoder.reorder(rows.to(self._own), None if sentences is None else sentences.to(self._own))

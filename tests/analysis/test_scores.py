@@ -1,0 +1,80 @@
+import jiwer
+import numpy as np
+import pytest
+import sacrebleu
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_ensemble.analysis import METRICS, count_errors, paired_bootstrap
+from fairseq_ensemble.analysis.marking import mark_words
+from fairseq_ensemble.analysis.rover import rover
+
+REFERENCES = ["the cat sat on the mat today", "a b c", "it is a fine day, is it not?"]
+HYPOTHESES = ["the cat sat on a mat today", "", "it is a fine day, is it?"]
+sentences = st.lists(st.sampled_from("abcd"), max_size=6).map(" ".join)
+
+
+def test_metrics_equal_their_libraries():
+    expected = {
+        "wer": 100 * jiwer.wer(REFERENCES, HYPOTHESES),
+        "cer": 100 * jiwer.cer(REFERENCES, HYPOTHESES),
+        "bleu": sacrebleu.corpus_bleu(HYPOTHESES, [REFERENCES]).score,
+        "chrf": sacrebleu.corpus_chrf(HYPOTHESES, [REFERENCES]).score,
+    }
+    found = {name: metric.score(metric.statistics(REFERENCES, HYPOTHESES)) for name, metric in METRICS.items()}
+    assert found == pytest.approx(expected)
+
+
+def test_an_empty_reference_counts_insertions():
+    assert count_errors(["a b c", ""], ["a x c d", "y"]).rate == 1
+    assert np.isnan(count_errors([""], ["y"]).rate)
+
+
+def simulate_systems(random, rates, utterances=150):
+    """Word errors that share each utterance's difficulty, as real systems' do."""
+    lengths, difficulty = random.integers(3, 15, utterances), random.uniform(0, 2, utterances)
+    return {str(i): np.stack([random.binomial(lengths, rate * difficulty), lengths], 1) for i, rate in enumerate(rates)}
+
+
+def test_equal_systems_are_told_apart_about_one_time_in_twenty():
+    random, pairs = np.random.default_rng(0), [(str(system), "0") for system in range(1, 6)]
+    trials = [
+        paired_bootstrap(METRICS["wer"], simulate_systems(random, [0.15] * 6), pairs, 300, seed) for seed in range(400)
+    ]
+    alone = np.array([[found.p <= 0.05 for found in trial.values()] for trial in trials])
+    corrected = np.array([[found.corrected_p <= 0.05 for found in trial.values()] for trial in trials])
+    assert 0.03 < alone.mean() < 0.07
+    assert 0.025 < corrected.any(1).mean() < 0.08 < alone.any(1).mean()
+
+
+def test_a_real_difference_is_found_and_none_is_invented():
+    systems = simulate_systems(np.random.default_rng(0), [0.2, 0.1])
+    found = paired_bootstrap(METRICS["wer"], systems | {"twin": systems["0"]}, [("1", "0"), ("twin", "0")])
+    better, twin = found["1", "0"], found["twin", "0"]
+    assert better.corrected_p < 0.001 and better.low < -10 < better.high < 0
+    assert (twin.estimate, twin.p, twin.corrected_p) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("transcripts", "expected"),
+    [
+        (["a x c d", "a b y d", "z b c d"], "a b c d"),
+        (["a c", "a b c", "a b c d"], "a b c"),
+        (["", "a b", "a b"], "a b"),
+        (["a b", "a c"], "a b"),
+    ],
+)
+def test_rover(transcripts, expected):
+    assert rover(transcripts) == expected
+
+
+@given(sentences, sentences)
+def test_rover_follows_a_majority(common, other):
+    assert rover([common, common, other]) == common
+
+
+def test_marked_words():
+    marked = mark_words("a b c d e", "a x c e f")
+    assert [word for word, verdict in marked if verdict != "delete"] == ["a", "x", "c", "e", "f"]
+    assert marked[:3] == [("a", "equal"), ("x", "substitute"), ("c", "equal")]
+    assert mark_words("a b", "a") == [("a", "equal"), ("b", "delete")]

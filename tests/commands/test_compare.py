@@ -1,0 +1,151 @@
+import csv
+import json
+import shlex
+from unittest import mock
+
+import pytest
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.decoding.engine import Engine
+from fairseq_ensemble.ensemble.runner import Runner
+
+from helpers import (
+    CLIPS,
+    MEMBERS,
+    SPEECH,
+    TRANSLATION,
+    Generated,
+    clip_rows,
+    fairseq,
+    generate,
+    joined,
+    ours,
+    write_table,
+)
+
+THREE = MEMBERS[:3]
+COMBINERS = "geometric,power_mean[exponent=2],weighted,decision_template[similarity=euclidean,top_k=8]"
+HOSTILE = '=HYPERLINK("x") <script>alert(1)</script> $\\frac$'
+
+
+def hypotheses(folder, subset="test"):
+    records = [json.loads(line) for line in (folder / "hypotheses" / f"{subset}.jsonl").read_text().splitlines()]
+    return {system: [record["hypotheses"][system] for record in records] for system in records[0]["hypotheses"]}
+
+
+def rows_of(folder):
+    return {row["system"]: row for row in json.loads((folder / "results.json").read_text())["tests"][0]["rows"]}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    printed = ours("compare", CLIPS, "--path", joined(THREE), "--beam 3 --combiners", COMBINERS, "--output", folder)
+    return folder, printed
+
+
+@pytest.mark.parametrize(
+    ("system", "paths", "flags"),
+    [
+        ("mfcc", THREE[1:2], ""),
+        ("mel+gammatone", THREE[::2], ""),
+        ("average", THREE, ""),
+        ("power_mean[exponent=2]", THREE, "--combiner power_mean --combiner-options exponent=2"),
+        ("weighted", THREE, "--combiner-state {}/states/weighted.safetensors"),
+    ],
+)
+def test_each_row_equals_generate(report, system, paths, flags):
+    found = generate(CLIPS, paths, *SPEECH, "--beam 3 --scoring wer", flags.format(report[0]))
+    assert hypotheses(report[0])[system] == found.best
+    assert found.summary.endswith("WER: {wer:.2f} CER: {cer:.2f}".format(**rows_of(report[0])[system]["scores"]))
+
+
+def test_transcribe_equals_compare(report):
+    state = report[0] / "states" / "weighted.safetensors"
+    printed = ours(
+        "transcribe --beam 3 --path", joined(THREE), "--combiner-state", state, *(row[1] for row in clip_rows())
+    )
+    assert [line.split("\t")[1] for line in printed.splitlines()] == hypotheses(report[0])["weighted"]
+
+
+def test_the_recommended_command_gives_its_row(report):
+    results = json.loads((report[0] / "results.json").read_text())
+    chosen = results["recommendation"]
+    assert chosen["command"] in report[1]
+    words = shlex.split(chosen["command"].replace('"$(fairseq-ensemble user-dir)"', ours("user-dir").strip()))
+    assert Generated.parse(fairseq("generate", *words[1:])).best == hypotheses(report[0])[chosen["system"]]
+    candidates = [row["system"] for row in results["tests"][0]["rows"] if row["kind"] not in ("baseline", "selection")]
+    assert results["fit_scores"][chosen["system"]] == min(results["fit_scores"][system] for system in candidates)
+
+
+def test_baselines_selection_and_files(report):
+    results, rows = json.loads((report[0] / "results.json").read_text()), rows_of(report[0])
+    assert rows["oracle"]["scores"]["wer"] <= min(rows[path.stem]["scores"]["wer"] for path in THREE)
+    assert [len(members) for _, members in results["selection"]["best_of_size"]] == [1, 2, 3]
+    assert results["selection"]["without"]["mfcc"] == "mel+gammatone"
+    assert sum(results["tests"][0]["diversity"]["histogram"]) == sum(len(row[2].split()) + 1 for row in clip_rows())
+    assert len(list((report[0] / "figures").iterdir())) == 10 and not (report[0] / ".progress").exists()
+    with (report[0] / "results.csv").open() as file:
+        assert {row["system"] for row in csv.DictReader(file)} == set(rows) >= {"ROVER"}
+
+
+def test_fitted_rules_are_scored_on_utterances_they_did_not_see(text_data, text_members, tmp_path):
+    ensemble = Ensemble.load([text_members["fconv"], text_members["post_norm"]], text_data, beam=1)
+    found = ensemble.compare(
+        "valid", "valid", tmp_path, combiners="bks[pseudo_count=0]", metric="wer", select_members=False
+    )
+    assert found.tests[0].row("bks[pseudo_count=0]").scores["wer"] < found.fit_scores["bks[pseudo_count=0]"]
+    assert "flatter" in found.notes[0]
+
+
+def test_translation_rows_equal_generate(text_data, text_members, tmp_path):
+    paths = [text_members["lstm"], text_members["pre_norm"]]
+    ours("compare", text_data, "--path", joined(paths), "--combiners log_linear --output", tmp_path)
+    flags = (*TRANSLATION, "--combiner-state", tmp_path / "states" / "log_linear.safetensors", "--scoring")
+    scores = rows_of(tmp_path)["log_linear"]["scores"]
+    assert f"BLEU = {scores['bleu']:.2f} " in generate(text_data, paths, *flags, "sacrebleu").summary
+    assert f"= {scores['chrf']:.2f}" in generate(text_data, paths, *flags, "chrf").summary
+
+
+def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(report, tmp_path):
+    ensemble = Ensemble.load(THREE, CLIPS, beam=3, batch_size=8)
+    test_set, encoded, batches = ensemble.runner.dataset("test"), [], Runner.batches
+
+    def stopping_once(runner, dataset, *arguments):
+        for batch in batches(runner, dataset, *arguments):
+            encoded.append((getattr(dataset, "dataset", dataset) is test_set, batch.rows))
+            yield batch
+            if sum(is_test for is_test, _ in encoded) == 2:
+                raise KeyboardInterrupt
+
+    (tmp_path / "report.html").write_text("earlier")
+    with (
+        mock.patch.object(Runner, "batches", stopping_once),
+        mock.patch.object(Engine, "encode", autospec=True, side_effect=Engine.encode) as encode,
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS)
+        assert (tmp_path / "report.html").read_text() == "earlier"
+        for journal in tmp_path.rglob("*.jsonl"):
+            journal.write_text(journal.read_text() + '\n{"rows": [1')
+        before = len(encoded)
+        ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS)
+    assert all(is_test for is_test, _ in encoded[before:]) and encode.call_count == len(encoded)
+    assert sorted(row for is_test, rows in encoded if is_test for row in rows) == list(range(len(test_set)))
+    assert hypotheses(tmp_path) == hypotheses(report[0])
+
+
+def test_users_text_stays_text(tmp_path):
+    rows = [(f"<b>{name}", audio, f"{HOSTILE} {text}") for name, audio, text in clip_rows()]
+    write_table(tmp_path / "dev.tsv", ("id", "audio", "tgt_text"), *rows[:3])
+    write_table(tmp_path / "test.tsv", ("id", "audio", "tgt_text"), *rows)
+    paths = [tmp_path / "=$\\frac$<i>[red].pt", *MEMBERS[1:]]
+    paths[0].symlink_to(MEMBERS[0])
+    flags = "--combiners weighted --beam 1 --no-member-selection --output"
+    assert "<i>[red]" in ours("compare", tmp_path, "--path", [joined(paths)], flags, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script", "<b>", "<i>", "http"))
+    for name in ("results.csv", "hypotheses/test.csv"):
+        with (tmp_path / name).open() as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert any(cell.startswith("'=") for cell in cells) and not any(cell.startswith("=") for cell in cells)

@@ -1,0 +1,103 @@
+import contextlib
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_ensemble import Ensemble, EnsembleError
+from fairseq_ensemble.data.folder import DataFolder
+from fairseq_ensemble.data.manifest import read_manifest
+
+from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
+
+_, CLIP, _ = clip_rows()[1]
+TEXT = '"Déjà" vu, 你好'
+CLEAN = f"id\taudio\ttgt_text\na\t{CLIP}\t{TEXT}\nb\t{CLIP}\tTWO\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace("\n", "\n\n\t\t\n").encode(),
+        CLEAN.replace("\n", "\t\t\n").encode(),
+        CLEAN.rstrip().encode(),
+        f"My recordings\n\n{CLEAN}".encode(),
+        f"Note\tTGT_TEXT\tAudio\tID\nx\t{TEXT}\t{CLIP}\ta\n\tTWO\t{CLIP}\tb\n".encode(),
+    ],
+)
+def test_as_editors_and_spreadsheets_save_it(tmp_path, content):
+    (tmp_path / "test.tsv").write_bytes(content)
+    assert [(u.id, u.audio, u.text) for u in read_manifest(tmp_path / "test.tsv")] == [
+        ("a", str(CLIP), TEXT),
+        ("b", str(CLIP), "TWO"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("\nb", "\na").encode(), "line 3: the id 'a' is already used at .*line 2"),
+        (CLEAN.replace("\tTWO", "").encode(), "line 3: 2 fields, but the header has 3"),
+        (CLEAN.replace("TWO", "T\tWO").encode(), "line 3: 4 fields"),
+        (CLEAN.replace(".ogg\tTWO", ".wav\tTWO").encode(), "line 3: there is no file"),
+        (CLEAN.replace("你好", "").encode("cp1252"), "line 2: the text is not UTF-8"),
+        (b"id\taudio\n", "no rows"),
+        (b"", "no header"),
+    ],
+)
+def test_faults_are_named_with_their_line(tmp_path, content, message):
+    (tmp_path / "test.tsv").write_bytes(content)
+    with pytest.raises(EnsembleError, match=message):
+        read_manifest(tmp_path / "test.tsv")
+
+
+@given(st.lists(st.sampled_from(["id", "audio", "n_frames", "\t", "\n", "\r", "\0", '"', "-1", "x" * 300, str(CLIP)])))
+def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.tsv"
+    path.write_text("id\taudio\n" + "".join(pieces))
+    with contextlib.suppress(EnsembleError):
+        assert all(utterance.frames > 0 for utterance in read_manifest(path))
+
+
+@pytest.mark.parametrize("audio_root", ["", "sound", "/where/it/used/to/be"])
+def test_relative_paths_survive_a_move(tmp_path, audio_root):
+    (tmp_path / "sound").mkdir()
+    shutil.copy(CLIP, tmp_path / "sound" / "a.ogg")
+    (tmp_path / "config.yaml").write_text(f"audio_root: '{audio_root}'")
+    write_table(tmp_path / "test.tsv", ("id", "audio"), ("a", "a.ogg" if audio_root == "sound" else "sound/a.ogg"))
+    assert DataFolder(tmp_path).utterances("test")[0].audio == str(tmp_path / "sound" / "a.ogg")
+
+
+@pytest.mark.parametrize("flags", ["", "--post-process sentencepiece"])
+def test_words_are_scored_as_typed(tmp_path, flags):
+    heard = Ensemble.load(MEMBERS).transcribe(CLIP)[0].text.split()
+    write_table(tmp_path / "test.tsv", ("audio", "tgt_text"), (CLIP, " ".join([heard[0], "zèbre", *heard[2:-1]])))
+    assert (
+        f"WER: {200 / (len(heard) - 1):.2f} CER: "
+        in generate(tmp_path, MEMBERS, *SPEECH, "--scoring wer", flags).summary
+    )
+
+
+def test_missing_and_empty_references_get_no_score(tmp_path):
+    write_table(tmp_path / "test.tsv", ("id", "audio"), ("a", CLIP))
+    found = generate(tmp_path, MEMBERS[:1], *SPEECH, "--scoring wer")
+    assert found.best[0] and not found.summary
+    write_table(tmp_path / "test.tsv", ("id", "audio", "tgt_text"), ("a", CLIP, ""))
+    assert "WER: undefined" in generate(tmp_path, MEMBERS[:1], *SPEECH, "--scoring wer").summary
+
+
+def test_a_long_row_is_named_by_its_true_length(tmp_path):
+    write_table(tmp_path / "test.tsv", ("id", "audio", "n_frames"), ("long one", CLIP, 5))
+    with pytest.raises(EnsembleError, match=r"line 2: 'long one' has \d{3} frames"):
+        generate(tmp_path, MEMBERS[:1], *SPEECH, "--max-source-positions 100")
+
+
+def test_a_folder_from_a_later_release_is_refused(tmp_path):
+    (tmp_path / "config.yaml").write_text("fairseq_ensemble_format: 2")
+    with pytest.raises(EnsembleError, match="format version 2"):
+        DataFolder(tmp_path).vocabulary()
