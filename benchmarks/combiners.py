@@ -94,9 +94,7 @@ def print_agreement(data: str, paths: str, fit_subset: str, test_subset: str) ->
             combiner.fit(fitting)
             choices.append(torch.cat([combiner(batch.log_probs).argmax(1) for batch in testing]))
         share = (choices[0] == choices[1]).float().mean()
-        print(
-            f"{data}, {name} {options.get('similarity', '')}: sparse equals dense on {share:.2%} of {testing.tokens} decisions"
-        )
+        print(f"{data}, {name} {options.get('similarity', '')}: {share:.2%} of {testing.tokens} decisions agree")
 
 
 if __name__ == "__main__":

@@ -138,7 +138,7 @@ if __name__ == "__main__":
     parser.add_argument("--librispeech", type=Path, help="also time reading and features on these FLAC files")
     arguments = parser.parse_args()
     print(
-        f"torch {torch.__version__}, {torch.cuda.get_device_name() if ON_GPU else f'{torch.get_num_threads()} CPU threads'}\n"
+        f"torch {torch.__version__},", torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads"
     )
     print_engines([int(count) for count in arguments.members.split(",")])
     print()

@@ -36,12 +36,10 @@ def main() -> None:
     data = run / "data"
 
     command("prepare", "an4", arguments.corpus, data)
-    jobs = [
-        hydra_job(
-            "an4", data, run / "training" / feature, arguments.updates, f"task.feature={feature}", f"common.seed={seed}"
-        )
-        for seed, feature in enumerate(FEATURES, 1)
-    ]
+    jobs = []
+    for seed, feature in enumerate(FEATURES, 1):
+        overrides = (f"task.data='{data}'", f"task.feature={feature}", f"common.seed={seed}")
+        jobs.append(hydra_job("an4", run / "training" / feature, arguments.updates, *overrides))
     train(jobs)
 
     share = choose_ctc_share([job.checkpoint for job in jobs], data)

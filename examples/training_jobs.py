@@ -50,24 +50,24 @@ def command(*arguments: object) -> None:
         sys.exit(status)
 
 
-def hydra_job(config: str, data: Path, folder: Path, updates: int, *overrides: str) -> Job:
-    """A training by `fairseq-hydra-train` on a file in configs/. hydra changes folder, so paths are made absolute."""
-    paths = {"common.user_dir": Path(fairseq_ensemble.__path__[0]), "task.data": data}
+def hydra_job(config: str, folder: Path, updates: int, *overrides: str) -> Job:
+    """A training by `fairseq-hydra-train` on a file in configs/. hydra changes folder, so paths must be absolute."""
+    paths = {"common.user_dir": Path(fairseq_ensemble.__path__[0])}
     paths |= {"checkpoint.save_dir": folder, "hydra.run.dir": folder}
     words = [tool("fairseq-hydra-train"), "--config-dir", str(_CONFIGS), "--config-name", config]
     words += [f"{key}='{path.resolve()}'" for key, path in paths.items()]
     return Job(folder, [*words, f"optimization.max_update={updates}", *overrides], updates)
 
 
-def train(jobs: Sequence[Job]) -> None:
-    """Finished jobs are skipped, and fairseq resumes the others from their last checkpoints."""
+def train(jobs: Sequence[Job], at_once: int | None = None) -> None:
+    """By default one to a core. Finished jobs are skipped, and fairseq resumes the others."""
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     running: dict[subprocess.Popen, Job] = {}
     waiting = [job for job in jobs if not job.marker.exists()]
     started = reported = time.monotonic()
     try:
         while waiting or running:
-            while waiting and len(running) < (os.cpu_count() or 1):
+            while waiting and len(running) < (at_once or os.cpu_count() or 1):
                 job = waiting.pop(0)
                 job.folder.mkdir(parents=True, exist_ok=True)
                 with job.log.open("a") as log:

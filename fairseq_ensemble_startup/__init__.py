@@ -1,13 +1,14 @@
 """Start-up hook that lets stock fairseq 0.12 run on today's Python and torch.
 
 The `fairseq-*` commands import fairseq before they read `--user-dir`, so these patches cannot live in the plugin.
-A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package is never the first to
-import `fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
+A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package is never
+the first to import `fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
 """
 
 import importlib
 import os
 import sys
+from types import ModuleType
 
 SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
 
@@ -15,14 +16,14 @@ SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
 _BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib", "hydra_errors")
 # ...and these right after the module that they mend has loaded.
 _AFTER_IMPORT = {
-    "fairseq.checkpoint_utils": "safe_loading",
-    "fairseq.modules.transformer_layer": "encoder_fast_path",
-    "fairseq.data.audio.audio_utils": "sox_effects",
-    "fairseq.data.data_utils": "numpy_aliases",
-    "fairseq.data.token_block_dataset": "numpy_aliases",
-    "fairseq.data.language_pair_dataset": "numpy_aliases",
-    "fairseq.utils": "late_registration",
-    "fairseq.distributed.utils": "object_broadcast",
+    "fairseq.checkpoint_utils": ["safe_loading", "checkpoint_copies"],
+    "fairseq.modules.transformer_layer": ["encoder_fast_path"],
+    "fairseq.data.audio.audio_utils": ["sox_effects"],
+    "fairseq.data.data_utils": ["numpy_aliases"],
+    "fairseq.data.token_block_dataset": ["numpy_aliases"],
+    "fairseq.data.language_pair_dataset": ["numpy_aliases"],
+    "fairseq.utils": ["late_registration"],
+    "fairseq.distributed.utils": ["object_broadcast"],
 }
 _applied: set[tuple[object, ...]] = set()
 
@@ -33,6 +34,11 @@ def _apply(patch: str, *arguments: object) -> None:
     _applied.add((patch, *arguments))
     if not {patch, "all"} & set(os.environ.get(SKIP_VARIABLE, "").split(",")):
         importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
+
+
+def _mend(module: ModuleType) -> None:
+    for patch in _AFTER_IMPORT[module.__name__]:
+        _apply(patch, module)
 
 
 class _Finder:
@@ -47,13 +53,13 @@ class _Finder:
             return None
         from .patching import spec_with_callback
 
-        return spec_with_callback(name, path, lambda module: _apply(_AFTER_IMPORT[name], module))
+        return spec_with_callback(name, path, _mend)
 
 
 def install() -> None:
     """Patch fairseq when it is imported, or now if it already is. Calling this twice is harmless."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
-    for name, patch in _AFTER_IMPORT.items():
+    for name in _AFTER_IMPORT:
         if name in sys.modules:
-            _apply(patch, sys.modules[name])
+            _mend(sys.modules[name])

@@ -12,5 +12,5 @@ def _find_module(finder: FileFinder, name: str) -> object:
 
 def apply() -> None:
     if not hasattr(FileFinder, "find_module"):
-        FileFinder.find_module = _find_module  # type: ignore[attr-defined]
+        setattr(FileFinder, "find_module", _find_module)  # noqa: B010 (its type differs between Pythons)
     sys.modules.setdefault("typing.io", typing)

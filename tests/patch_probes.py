@@ -24,6 +24,17 @@ def safe_loading():
     checkpoint_utils.load_checkpoint_to_cpu(str(path))
 
 
+def checkpoint_copies():
+    from fairseq import checkpoint_utils
+
+    folder = Path(tempfile.mkdtemp())
+    for name in ("new", "last"):
+        (folder / name).write_text(name)
+    with (folder / "last").open() as earlier:
+        checkpoint_utils.PathManager.copy(str(folder / "new"), str(folder / "last"), overwrite=True)
+        assert (earlier.read(), (folder / "last").read_text()) == ("last", "new")  # replaced, not written over
+
+
 def encoder_fast_path():
     from fairseq.models.transformer import TransformerConfig
     from fairseq.modules.transformer_layer import TransformerEncoderLayerBase

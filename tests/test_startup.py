@@ -13,6 +13,7 @@ from helpers import ROOT, run_installed
 
 PROBED = [
     "safe_loading",
+    "checkpoint_copies",
     "encoder_fast_path",
     "sox_effects",
     "numpy_aliases",
@@ -57,7 +58,7 @@ def test_hydra_starts_only_with_its_patches(patch, since, symptom):
 
 def test_the_hook_sleeps_and_the_package_is_lazy():
     code = (
-        "import sys; assert [m for m in sys.modules if 'ensemble' in m and 'editable' not in m] == ['fairseq_ensemble_startup']\n"
+        "import sys; assert [m for m in sys.modules if m.startswith('fairseq')] == ['fairseq_ensemble_startup']\n"
         "from fairseq_ensemble.cli.main import build_parser; build_parser()\n"
         "assert not {'torch', 'fairseq', 'hydra', 'numpy'} & set(sys.modules)\n"
         "import fairseq_ensemble.combiners, fairseq_ensemble.features, fairseq_ensemble.analysis.report\n"

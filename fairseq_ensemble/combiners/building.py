@@ -57,7 +57,7 @@ def _restore(state: StateFile, name: str | None, options: str | Mapping[str, Any
     combiner = _instantiate(cls, state.options)
     if build_config(cls, state.options | split_options(options)) != combiner.config:
         raise EnsembleError(
-            f"{state.path} was fitted with the options {asdict(combiner.config)}. Leave out --combiner-options, or refit."
+            f"{state.path} was fitted with {asdict(combiner.config)}. Leave out --combiner-options, or refit."
         )
     state.load_into(combiner)
     return combiner

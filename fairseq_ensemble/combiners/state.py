@@ -99,7 +99,8 @@ class StateFile:
             raise EnsembleError(f"{self.path} was fitted on these members in another order. Use --path {order}")
         if len(fitted.members) != len(present.members):
             raise EnsembleError(
-                f"{self.path} was fitted on {len(fitted.members)} members ({names}), not {len(present.members)}. Refit it."
+                f"{self.path} was fitted on {len(fitted.members)} members ({names}), "
+                f"not {len(present.members)}. Refit it."
             )
         for name, found, expected in zip(present.member_names, present.members, fitted.members, strict=True):
             if found != expected:

@@ -28,7 +28,7 @@ class Corpus:
         return texts
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:
-        """Check every file and fill in its length. Files that `journal` records, and that are unchanged, are skipped."""
+        """Check every file and fill in its length. Unchanged files that `journal` records are skipped."""
         known: dict[str, int] = {}
         for note in read_notes(journal):
             known |= note

@@ -71,7 +71,7 @@ class DataFolder:
             )
         by_subset = self.config.get("transforms") or {}
         names = next((by_subset[key] for key in (subset, "_eval", "*") if by_subset.get(key) is not None), None)
-        config = self.config | {"transforms": names}
+        config: dict[str, Any] = self.config | {"transforms": names}
         if "global_cmvn" in (names or ()):
             config["global_cmvn"] = {"stats_npz_path": str(self._find(config["global_cmvn"]["stats_npz_path"]))}
         return CompositeAudioFeatureTransform.from_config_dict(config)

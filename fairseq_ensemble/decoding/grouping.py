@@ -18,7 +18,7 @@ ENGINES = ("auto", "stacked", "generic")
 
 
 def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos: int, graphs: bool = False) -> Engine:
-    """An engine that runs the members at the positions `used`. `stacked` refuses a member that `auto` would not stack."""
+    """An engine for the members at the positions `used`. `stacked` refuses any that `auto` would not stack."""
     if kind not in ENGINES:
         raise EnsembleError(f"Unknown engine '{kind}'. Choose from: {', '.join(ENGINES)}.")
     if graphs and kind == "generic":

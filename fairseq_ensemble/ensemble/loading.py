@@ -21,7 +21,7 @@ from ..tasks.speech_to_text import EnsembleSpeechConfig, EnsembleSpeechTask
 from ..tasks.translation import EnsembleTranslationConfig, EnsembleTranslationTask
 
 # What fairseq's parser would fill in for the fields that a task borrows from other groups of flags.
-_BORROWED_DEFAULTS = {
+_BORROWED_DEFAULTS: dict[str, Any] = {
     "post_process": None,
     "lm_path": None,
     "gen_subset": "test",
@@ -59,7 +59,7 @@ def build_task(paths: Sequence[str], flags: dict[str, Any]) -> tuple[EnsembleTas
         raise EnsembleError(
             f"'{unknown[0]}' is not a flag that can be used here, for {'speech' if is_speech else 'text'}."
         )
-    values = _BORROWED_DEFAULTS | flags | {"path": os.pathsep.join(paths)}
+    values: dict[str, Any] = _BORROWED_DEFAULTS | flags | {"path": os.pathsep.join(paths)}
     config = config_class(**{name: value for name, value in values.items() if name in task_names})
     search = GenerationConfig(**{name: value for name, value in flags.items() if name in search_names})
     return (EnsembleSpeechTask if is_speech else EnsembleTranslationTask).setup_task(config), search

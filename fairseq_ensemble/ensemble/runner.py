@@ -88,7 +88,7 @@ class Runner:
     def batches(
         self, dataset: Any, title: str, alter: InputFilter | None = None, shared: bool = False
     ) -> Iterator[Batch]:
-        """Each batch with its encoder output, which any number of systems can use. `shared`: this rank's batches only."""
+        """Each batch with its encoder output, for any number of systems. `shared`: this rank's batches only."""
         for sample in track(
             self._iterator(dataset, shared).next_epoch_itr(shuffle=False), title * (self.ranks.own == 0)
         ):

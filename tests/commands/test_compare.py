@@ -111,8 +111,8 @@ def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(rep
     ensemble = Ensemble.load(THREE, CLIPS, beam=3, batch_size=8)
     test_set, encoded, batches = ensemble.runner.dataset("test"), [], Runner.batches
 
-    def stopping_once(runner, dataset, *arguments):
-        for batch in batches(runner, dataset, *arguments):
+    def stopping_once(runner, dataset, *arguments, **options):
+        for batch in batches(runner, dataset, *arguments, **options):
             encoded.append((getattr(dataset, "dataset", dataset) is test_set, batch.rows))
             yield batch
             if sum(is_test for is_test, _ in encoded) == 2:
@@ -144,7 +144,7 @@ def test_users_text_stays_text(tmp_path):
     flags = "--combiners weighted --beam 1 --no-member-selection --output"
     assert "<i>[red]" in ours("compare", tmp_path, "--path", [joined(paths)], flags, tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script", "<b>", "<i>", "http"))
+    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script", "<b>", "<i>", "://"))
     for name in ("results.csv", "hypotheses/test.csv"):
         with (tmp_path / name).open() as file:
             cells = [cell for row in csv.reader(file) for cell in row]

@@ -100,7 +100,7 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
 
 def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     counts = test.diversity.histogram
-    axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), map(str, counts))
+    axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), counts)
     axes.set(xticks=range(len(counts)), xlabel="Members that are right", ylabel="% of reference tokens")
 
 

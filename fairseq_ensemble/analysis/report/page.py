@@ -18,9 +18,14 @@ def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]]) ->
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "image": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
-        "number": lambda value, digits=2: "undefined" if value is None else f"{value:.{digits}f}",
-    }
+    environment.filters.update(image=_as_data_url, number=_format_number)
     template = environment.get_template("report.html.j2")
     return template.render(c=comparison, figures=figures, wording=wording, metrics=METRICS, average=AVERAGE)
+
+
+def _as_data_url(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _format_number(value: float | None, digits: int = 2) -> str:
+    return "undefined" if value is None else f"{value:.{digits}f}"

@@ -4,6 +4,7 @@ Shapes are rounded up to a few buckets, and each bucket keeps its buffers and it
 GPU the same buckets run step by step, which is how the tests check everything but the capture itself.
 """
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,14 +29,8 @@ def _tensors(state: State) -> list[Tensor]:
 
 class _Bucket:
     def __init__(self, weights: Weights, like: State) -> None:
-        buffers = {name: [torch.zeros_like(own) for own in getattr(like, name)] for name in ("source", "cache")}
-        self.state = replace(
-            like,
-            **buffers,
-            source_mask=torch.zeros_like(like.source_mask),
-            ancestry=torch.zeros_like(like.ancestry),
-            step=torch.zeros_like(like.step),
-        )
+        self.state = copy.deepcopy(like)
+        self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
         self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
         self.run = _capture(lambda: run_step(weights, self.state, self.tokens, like.capacity, False)[0], self.tokens)
 
@@ -70,7 +65,10 @@ class Buckets:
 
     def holding(self, state: State) -> _Bucket:
         key = (state.source_mask.shape, state.ancestry.shape)
-        bucket = self._buckets[key] = self._buckets.pop(key, None) or _Bucket(self.weights, state)
+        if key not in self._buckets:
+            self._buckets[key] = _Bucket(self.weights, state)
+        self._buckets.move_to_end(key)
+        bucket = self._buckets[key]
         if len(self._buckets) > _MOST_BUCKETS:
             self._buckets.popitem(last=False)
         for buffer, value in zip(_tensors(bucket.state), _tensors(state), strict=True):

@@ -65,7 +65,7 @@ def run_pass(
     generators = runner.generators(systems)
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
     for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
-        note: dict[str, Any] = {"rows": batch.rows, "texts": {}, "seconds": {}}
+        note = {"rows": batch.rows, "texts": {}, "seconds": {}}
         for name, generator in generators.items():
             found = runner.find(generator, batch)
             note["texts"][name] = [own.text for own in found.results]

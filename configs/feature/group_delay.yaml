@@ -1,0 +1,3 @@
+# @package _global_
+task:
+  feature: group_delay

@@ -1,0 +1,3 @@
+# @package _global_
+task:
+  data: ${data_root}/unigram

@@ -1,0 +1,19 @@
+"""fairseq writes one checkpoint atomically, then copies it to checkpoint_last.pt. A kill there loses the run."""
+
+import os
+from typing import Any
+
+from .patching import ModuleView
+
+
+def apply(checkpoint_utils: Any) -> None:
+    paths = checkpoint_utils.PathManager
+
+    def copy(source: str, destination: str, overwrite: bool = False) -> bool:
+        if not (overwrite and paths.supports_rename(destination)):
+            return paths.copy(source, destination, overwrite)
+        copied = paths.copy(source, f"{destination}.tmp", overwrite)
+        os.replace(f"{destination}.tmp", destination)  # noqa: PTH105
+        return copied
+
+    checkpoint_utils.PathManager = ModuleView(paths, copy=copy)

@@ -1,0 +1,122 @@
+import errno
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import sentencepiece
+import soundfile
+
+from fairseq_ensemble import EnsembleError
+from fairseq_ensemble.cli.main import main
+from fairseq_ensemble.data import corpus
+from fairseq_ensemble.data.folder import DataFolder
+from fairseq_ensemble.data.table_corpus import read_table_corpus
+
+from helpers import clip_rows, ours, write_table
+
+ROWS = clip_rows()
+CLIP = ROWS[0][1]
+
+
+@pytest.fixture
+def table(tmp_path):
+    rows = [(audio, text, f"speaker{index % 10}") for index, (_, audio, text) in enumerate(ROWS)]
+    return write_table(tmp_path / "table.tsv", ("path", "sentence", "speaker"), *rows)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lengths.jsonl"}
+
+
+def test_a_table_is_split_by_speaker(table, tmp_path):
+    ours("prepare table", table, tmp_path / "data")
+    folder = DataFolder(tmp_path / "data")
+    subsets = [folder.utterances(name) for name in ("train", "dev", "test")]
+    assert [len({u.speaker for u in own}) for own in subsets] == [8, 1, 1]
+    assert sorted(u.text for own in subsets for u in own) == sorted(text for *_, text in ROWS)
+    assert folder.vocabulary().decode(folder.vocabulary().encode("ONE TWO").tolist()) == "ONE TWO"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'audio,text,split\n{CLIP},"Oui, ""déjà""; bon",train\n',
+        f'Recordings;;\r\n"Split";"File name";"Transcript";\r\nTrain;{CLIP};"Oui, ""déjà"";\nbon";\r\n;;;\r\n',
+        f'text, audio, subset\n"Oui, ""déjà""; bon", {CLIP}, train',
+        f'audio\ttext\tsubset\n{CLIP}\tOui, "déjà"; bon\ttrain\n',
+    ],
+)
+def test_commas_semicolons_and_quotes(tmp_path, content):
+    (tmp_path / "table.csv").write_text(content, newline="")
+    assert [u.text for u in read_table_corpus(tmp_path / "table.csv").subsets["train"]] == ['Oui, "déjà"; bon']
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"audio,text\n{CLIP},one, two\n", "line 2: 3 fields.*quotes"),
+        (f'audio,text\n{CLIP},"one\n{CLIP},two\n', "line 2: .*quotes"),
+        (f"audio,words\n{CLIP},one\n", "no transcript column"),
+        (f"audio,text\n{CLIP},one\n{CLIP},two\n", "line 3: the id .* is already used"),
+        (f"audio,text,split\n{CLIP},one,../x\n", "plain name"),
+    ],
+)
+def test_faults_in_a_table_are_named(tmp_path, content, message):
+    (tmp_path / "table.csv").write_text(content)
+    with pytest.raises(EnsembleError, match=message):
+        read_table_corpus(tmp_path / "table.csv")
+
+
+def test_librispeech_with_a_given_model(tmp_path):
+    for subset, rows in (("train-x", ROWS[:4]), ("test-x", ROWS[4:6])):
+        chapter = tmp_path / "LibriSpeech" / subset / "19" / "198"
+        chapter.mkdir(parents=True)
+        for index, (_, audio, _) in enumerate(rows):
+            soundfile.write(chapter / f"19-198-{index}.flac", *soundfile.read(audio))
+        (chapter / "19-198.trans.txt").write_text("".join(f"19-198-{i} {row[2]}\n" for i, row in enumerate(rows)))
+    # Its special tokens are SentencePiece's defaults, which are not fairseq's.
+    texts, prefix = iter(row[2] for row in ROWS), str(tmp_path / "given")
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_prefix=prefix, vocab_size=40, minloglevel=2)
+    ours("prepare librispeech", tmp_path, tmp_path / "data", f"--subsets test-x --sentencepiece-model {prefix}.model")
+    folder = DataFolder(tmp_path / "data")
+    utterances, vocabulary = folder.utterances("test-x"), folder.vocabulary()
+    assert [(u.id, u.speaker, u.text) for u in utterances] == [(f"19-198-{i}", "19", ROWS[4 + i][2]) for i in (0, 1)]
+    assert len(vocabulary.symbols) == 41 and vocabulary.decode(vocabulary.encode(ROWS[0][2]).tolist()) == ROWS[0][2]
+    assert not (tmp_path / "data" / "train-x.tsv").exists()
+
+
+def test_the_real_librispeech(real_data, tmp_path):
+    ours("prepare librispeech", real_data / "librispeech", tmp_path)
+    assert [len(DataFolder(tmp_path).utterances(name)) for name in ("train-clean-5", "test-clean")] == [60, 93]
+
+
+def test_a_stopped_run_resumes(table, tmp_path):
+    ours("prepare table", table, tmp_path / "whole")
+    measure, calls = corpus.measure_frames, []
+
+    def stopping_once(location):
+        calls.append(location)
+        if len(calls) == 21:
+            raise KeyboardInterrupt
+        return measure(location)
+
+    with mock.patch.object(corpus, "_FILES_PER_NOTE", 10), mock.patch.object(corpus, "measure_frames", stopping_once):
+        assert main(["prepare", "table", str(table), str(tmp_path / "data"), "--jobs", "1"]) == 130
+        assert contents(tmp_path / "data") == {}
+        before = len(calls)
+        ours("prepare table", table, tmp_path / "data")
+    assert len(calls) - before == 10 and contents(tmp_path / "data") == contents(tmp_path / "whole")
+
+
+def test_a_full_disk_leaves_the_earlier_folder_whole(table, tmp_path, capsys):
+    ours("prepare table", table, tmp_path / "data")
+    earlier, write = contents(tmp_path / "data"), Path.write_bytes
+
+    def filling_up(path, content):
+        write(path, content[:5] if "config" in path.name else content)
+        if "config" in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with mock.patch.object(Path, "write_bytes", filling_up):
+        assert main(["prepare", "table", str(table), str(tmp_path / "data"), "--vocab-type", "word"]) == 1
+    assert "config.yaml: No space left" in capsys.readouterr().err and contents(tmp_path / "data") == earlier

@@ -1,0 +1,98 @@
+"""Two gloo processes on this machine, through torchrun."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from fairseq_ensemble import Ensemble, EnsembleError
+from fairseq_ensemble.data.checkpoints import read_checkpoint
+from fairseq_ensemble.decoding.remote import RemoteGroup
+
+from helpers import CLIPS, MEMBERS, SPEECH, generate, joined, ours, run_installed, words_of
+
+TWO_RANKS = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+BIN = Path(sys.executable).parent
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def test_training_is_killed_and_resumes(speech_data, tmp_path):
+    command = (
+        *(TWO_RANKS, "--no-python", BIN / "fairseq-train", speech_data, *SPEECH, "--save-dir", tmp_path),
+        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --arch asr_transformer_tiny --encoder-layers 1",
+        "--optimizer adam --batch-size 2 --valid-subset dev --num-workers 0 --no-epoch-checkpoints",
+    )
+    last = tmp_path / "checkpoint_last.pt"
+    with subprocess.Popen(
+        [BIN / "torchrun", *words_of(command), "--max-update", "3000"], stdout=subprocess.DEVNULL
+    ) as job:
+        while not last.exists() and job.poll() is None:
+            time.sleep(0.1)
+        for rank in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
+            os.kill(int(rank), signal.SIGKILL)
+        assert job.wait() != 0
+    reached = read_checkpoint(last)["optimizer_history"][-1]["num_updates"]
+    resumed = run_installed("torchrun", *command, "--max-update", reached + 3)
+    assert resumed.returncode == 0, resumed.stderr
+    assert "training on 2 devices" in resumed.stdout
+    assert [run["num_updates"] for run in read_checkpoint(last)["optimizer_history"]] == [reached, reached + 3]
+
+
+def test_two_ranks_decode_as_one(tmp_path):
+    flags = ("decode", CLIPS, "--path", joined(MEMBERS[:2]), "--combiner geometric --batch-size 7 --output")
+    done = run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two")
+    assert done.stdout == ours(*flags, tmp_path / "one") and "30 utterances, WER" in done.stdout
+    assert (tmp_path / "two").read_text() == (tmp_path / "one").read_text()
+
+
+def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(tmp_path):
+    (tmp_path / "frail.py").write_text(
+        "import os\nfrom fairseq_ensemble import Combiner\n"
+        "class Frail(Combiner):\n"
+        "    def forward(self, log_probs):\n"
+        "        if os.environ.get('RANK') == os.environ.get('DOOMED', 'none'): os._exit(9)\n"
+        "        return log_probs.mean(0)\n"
+    )
+    members = (CLIPS, "--path", joined(MEMBERS[:2]), "--batch-size 8 --beam 1")
+    flags = ("compare", *members, f"--combiners weighted,{tmp_path}/frail.py:Frail --output")
+    died = run_installed(
+        "torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two", env=os.environ | {"DOOMED": "1"}
+    )
+    assert died.returncode != 0 and {path.name for path in tmp_path.glob("two/*")} <= {".progress"}
+    assert run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two").returncode == 0
+    ours(*flags, tmp_path / "one")
+    one, two = ((tmp_path / name / "hypotheses" / "test.jsonl").read_text() for name in ("one", "two"))
+    assert one == two and len({json.loads(line)["id"] for line in two.splitlines()}) == 30
+
+
+def test_job_array_shards_cover_each_utterance_once():
+    flags = (*SPEECH, "--beam 1 --batch-size 7 --num-shards 2 --shard-id")
+    first, second = (generate(CLIPS, MEMBERS[:1], *flags, shard).texts for shard in (0, 1))
+    assert first and second and sorted([*first, *second]) == list(range(30))
+
+
+def test_members_on_other_devices_give_the_same_result():
+    """With one device to test on, every group is wrapped as if it were remote."""
+    ensemble = Ensemble.load(MEMBERS[:3], CLIPS, member_devices="cpu,cpu")
+    expected, engine = ensemble.decode("dev"), ensemble.runner.engine
+    engine.groups = [RemoteGroup(group, torch.device("cpu")) for group in engine.groups]
+    assert ensemble.decode("dev") == expected
+    with pytest.raises(EnsembleError, match="cannot use 'cuda:99'"):
+        Ensemble.load(MEMBERS, member_devices="cpu,cuda:99")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("flags", [{}, {"cuda_graphs": True}, {"member_devices": "cuda:0,cpu"}])
+def test_a_gpu_gives_the_cpus_result(flags):
+    assert Ensemble.load(MEMBERS, CLIPS, **flags).decode("dev") == Ensemble.load(MEMBERS, CLIPS, cpu=True).decode("dev")
