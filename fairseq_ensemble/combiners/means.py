@@ -15,7 +15,10 @@ def log_power_mean(log_probs: Tensor, weights: Tensor, exponent: float) -> Tenso
     """ln (sum_i w_i d_i^a)^(1/a) over the first dimension."""
     if abs(exponent) < _NEGLIGIBLE_EXPONENT:
         return (weights * log_probs).sum(0)
-    return weights.log().add(log_probs, alpha=exponent).logsumexp(0) / exponent
+    # logsumexp, with one large temporary in place of its two
+    terms = weights.log().add(log_probs, alpha=exponent)
+    peak = terms.amax(0).detach()
+    return (terms.sub_(peak).exp_().sum(0).log() + peak) / exponent
 
 
 class Mean(Combiner):

@@ -67,6 +67,7 @@ class Encoded:
                 parts.append(_Part(part.encoded.part(run), part.members[run], positions, ctc))
         return Encoded(parts, self.src_tokens, self.src_lengths, self.eos)
 
+    @torch.no_grad()
     def start(self, beam: int = 1, attention: bool = False) -> "Profiler":
         return Profiler(self, beam, attention)
 
@@ -91,6 +92,7 @@ class Profiler:
         self._order = None if positions == sorted(positions) else encoded.src_lengths.new_tensor(positions).argsort()
         self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
 
+    @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the profile [members, rows, vocabulary]."""
         outputs = []
@@ -100,7 +102,8 @@ class Profiler:
                 scorer, weights = self._ctc[index]
                 if tokens.size(1) > 1:
                     scorer.extend(tokens[:, -1])
-                log_probs = log_probs.clamp_min(LOG_ZERO).lerp_(scorer.next_log_probs(), weights).log_softmax(-1)
+                mixed = scorer.next_log_probs().lerp_(log_probs.clamp_min(LOG_ZERO), 1 - weights)
+                log_probs = torch.log_softmax(mixed, -1, out=mixed)
             if attention is not None:
                 spread = spread_over_source(attention, self._encoded.src_tokens.size(1))
                 self.attention.update(zip(part.positions, spread, strict=True))

@@ -63,6 +63,7 @@ def project_source(weights: Weights, states: Tensor) -> list[Tensor]:
     return projected
 
 
+@torch.inference_mode()
 def run_step(
     weights: Weights, state: State, tokens: Tensor, steps: int, attention: bool
 ) -> tuple[Tensor, Tensor | None]:
@@ -88,7 +89,8 @@ def run_step(
     if weights.decoder_norm is not None:
         x = weights.decoder_norm(x)
     state.step += 1
-    return weights.output(x).log_softmax(2, dtype=torch.float32), attended[0] if attended else None
+    logits = weights.output(x).float()
+    return torch.log_softmax(logits, 2, out=logits), attended[0] if attended else None
 
 
 def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, x: Tensor) -> Tensor:

@@ -13,6 +13,8 @@ from .support import encoder_layers, layer_style
 
 Stacked = TypeVar("Stacked")
 
+_FEW_ROWS = 32
+
 
 @dataclass
 class Linear:
@@ -21,9 +23,24 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs]"""
+        if x.size(1) <= _FEW_ROWS and not x.is_cuda:
+            return self._on_few_rows(x)
         if self.bias is None:
-            return torch.bmm(x, self.weight.transpose(1, 2))
-        return torch.baddbmm(self.bias, x, self.weight.transpose(1, 2))
+            return torch.bmm(x, self.weight.mT)
+        return torch.baddbmm(self.bias, x, self.weight.mT)
+
+    def _on_few_rows(self, x: Tensor) -> Tensor:
+        """A CPU's time then goes on reading the weights, which its BLAS does fastest with them on the left.
+
+        Halving each member's matrix lets threads share an odd number of members evenly.
+        """
+        members, outputs, inputs = self.weight.shape
+        halves = 2 if members % 2 and outputs % 2 == 0 else 1
+        repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
+        product = torch.bmm(self.weight.view(members * halves, -1, inputs), repeated.mT).view(members, outputs, -1).mT
+        if self.bias is None:
+            return product.contiguous()
+        return torch.add(product, self.bias, out=x.new_empty(product.shape))
 
 
 @dataclass

@@ -1,0 +1,31 @@
+"""Files that a release wrote must open in every later one. Never regenerate a fixture: add the next version's."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.data.folder import DataFolder
+from fairseq_ensemble.data.resampling import Boosting
+
+VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+STATES = [state for version in VERSIONS for state in sorted(version.glob("states/*.safetensors"))]
+
+
+@pytest.mark.parametrize("state", STATES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")
+def test_checkpoints_and_fitted_combiners_score_as_they_did(state):
+    version = state.parent.parent
+    ensemble = Ensemble.load([version / "mel.pt", version / "cqt.pt"], version / "data", combiner_state=state)
+    heard, other = DataFolder(version / "data").utterances("test")
+    expected = json.loads((version / "scores.json").read_text())[state.stem]
+    # The wrong text, because every rule scores the right one near 0.
+    assert ensemble.score(heard.audio, other.text)[0].score == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_prepared_folder_and_a_boosting_round_open(version):
+    folder = DataFolder(version / "data")
+    utterances, vocabulary = folder.utterances("train"), folder.vocabulary()
+    assert [vocabulary.decode(vocabulary.encode(u.text).tolist()) for u in utterances] == [u.text for u in utterances]
+    assert Boosting.read(version / "round.json").weights_of([u.id for u in utterances]).sum() == pytest.approx(1)
