@@ -160,6 +160,13 @@ class EnsembleSpeechTask(EnsembleTask):
         stats = [file_of(utterance.audio).stat() for utterance in dataset.utterances]
         return dataset.utterances, [(stat.st_size, stat.st_mtime_ns) for stat in stats], self.folder.config
 
+    def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
+        # An utterance longer than a batch would fail an assertion in fairseq, which names no row.
+        if options.get("max_positions") and options.get("max_tokens"):
+            frames, tokens = options["max_positions"]
+            options["max_positions"] = (min(frames, options["max_tokens"]), tokens)
+        return super().get_batch_iterator(dataset, **options)
+
     def filter_indices_by_size(
         self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
     ) -> np.ndarray:
@@ -168,8 +175,8 @@ class EnsembleSpeechTask(EnsembleTask):
                 (frames, tokens), utterance = dataset.size(index), dataset.utterances[index]
                 raise EnsembleError(
                     f"{utterance.origin or utterance.audio}: '{utterance.id}' has {frames} frames and {tokens} tokens; "
-                    f"the limits are {max_positions[0]} and {max_positions[1]}. Raise --max-source-positions or "
-                    "--max-target-positions, or pass --skip-invalid-size-inputs-valid-test."
+                    f"the limits are {max_positions[0]} and {max_positions[1]}. Remove the row, or raise "
+                    "--max-source-positions, --max-tokens or --max-target-positions."
                 )
         return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
 

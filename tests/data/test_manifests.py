@@ -91,10 +91,11 @@ def test_missing_and_empty_references_get_no_score(tmp_path):
     assert "WER: undefined" in generate(tmp_path, MEMBERS[:1], *SPEECH, "--scoring wer").summary
 
 
-def test_a_long_row_is_named_by_its_true_length(tmp_path):
+@pytest.mark.parametrize("limit", ["--max-source-positions 100", "--max-tokens 100"])
+def test_a_long_row_is_named_by_its_true_length(tmp_path, limit):
     write_table(tmp_path / "test.tsv", ("id", "audio", "n_frames"), ("long one", CLIP, 5))
     with pytest.raises(EnsembleError, match=r"line 2: 'long one' has \d{3} frames"):
-        generate(tmp_path, MEMBERS[:1], *SPEECH, "--max-source-positions 100")
+        generate(tmp_path, MEMBERS[:1], *SPEECH, limit)
 
 
 def test_a_folder_from_a_later_release_is_refused(tmp_path):
