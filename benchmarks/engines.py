@@ -7,6 +7,7 @@ last 7 s, and every output has exactly 30 tokens (100 with characters). On a GPU
 """
 
 import argparse
+import copy
 import logging
 import tempfile
 from argparse import Namespace
@@ -41,14 +42,13 @@ FRAMES = 700
 
 def build_members(count: int, tokens: int, with_ctc: bool) -> tuple[list, object]:
     dictionary = as_dictionary([str(token) for token in range(tokens)])
-    models = []
-    for seed in range(count):
-        torch.manual_seed(seed)
-        settings = Namespace(input_feat_per_channel=80, input_channels=1, share_decoder_input_output_embed=True)
-        settings.max_source_positions, settings.max_target_positions, settings.ctc_weight = 6000, 1024, float(with_ctc)
-        s2t_transformer_s(settings)
-        model = S2TTransformerModel.build_model(settings, SimpleNamespace(target_dictionary=dictionary))
-        models.append(model.to(DEVICE, DTYPE).eval())
+    settings = Namespace(input_feat_per_channel=80, input_channels=1, share_decoder_input_output_embed=True)
+    settings.max_source_positions, settings.max_target_positions, settings.ctc_weight = 6000, 1024, float(with_ctc)
+    s2t_transformer_s(settings)
+    torch.manual_seed(0)
+    first = S2TTransformerModel.build_model(settings, SimpleNamespace(target_dictionary=dictionary)).to(DEVICE, DTYPE)
+    models = [first, *(copy.deepcopy(first) for _ in range(count - 1))]  # the values do not affect the time
+    for model in models:
         model.make_generation_fast_()
     return models, dictionary
 
@@ -78,7 +78,7 @@ def measure(
                 )
             source = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE)
             sample = {"net_input": {"src_tokens": source, "src_lengths": torch.full((batch,), FRAMES, device=DEVICE)}}
-            seconds = best_seconds(lambda: generator.generate(models, sample))  # noqa: B023
+            seconds = best_seconds(lambda: generator.generate(models, sample), budget=1.0 * count)  # noqa: B023
             results.append(
                 (seconds, torch.cuda.max_memory_allocated() / 2**20 if ON_GPU else peak_megabytes() - before)
             )

@@ -13,10 +13,10 @@ import torch
 warnings.filterwarnings("ignore")
 
 
-def best_seconds(work: Callable[[], object], budget: float = 4.0) -> float:
-    """The fastest of at least two runs, and of as many as fit in the budget."""
+def best_seconds(work: Callable[[], object], budget: float = 5.0) -> float:
+    """The fastest of as many runs as start within the budget."""
     times: list[float] = []
-    while len(times) < 2 or sum(times) < budget:
+    while sum(times) < budget:
         started = time.perf_counter()
         work()
         if torch.cuda.is_initialized():
@@ -35,7 +35,9 @@ def peak_megabytes() -> float:
 
 def in_new_process(function: Callable, *arguments: object):
     """So that one measurement's memory does not count towards the next."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fairseq_ensemble.ensemble", "sklearn.ensemble"])
+    with ProcessPoolExecutor(1, mp_context=context) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -92,26 +92,27 @@ class BeamSearch:
 
     def _read(self, steps: list[_Step], last_step: int) -> list[int]:
         """Collect the hypotheses that ended, and return the places of the sentences that go on."""
-        for index, place, rank in torch.stack([step.ends for step in steps]).nonzero().tolist():
-            found = self._found[self._live[place]]
-            if len(found) < self._beam:
-                found.append(self._hypothesis(steps[index], place, rank))
-        places = [
+        for step in steps:
+            places, ranks = step.ends.nonzero().unbind(1)
+            if len(places):
+                for place, hypothesis in zip(places.tolist(), self._hypotheses(step, places, ranks), strict=True):
+                    if len(found := self._found[self._live[place]]) < self._beam:
+                        found.append(hypothesis)
+        unfinished = [
             place
             for place, sentence in enumerate(self._live)
             if len(self._found[sentence]) < self._beam and last_step < self._limits[sentence]
         ]
-        self._live = [self._live[place] for place in places]
-        return places
+        self._live = [self._live[place] for place in unfinished]
+        return unfinished
 
-    def _hypothesis(self, step: _Step, place: int, rank: int) -> dict[str, Any]:
-        row, total = step.parents[place, rank, None], step.scores[place, rank, None]
-        tokens = step.prefixes[row][0].roll(-1)  # the leading </s> becomes the last token
-        length = len(tokens) ** self._settings.len_penalty if self._settings.normalize_scores else 1
-        return {
-            "tokens": tokens,
-            "score": total[0] / length,
-            "positional_scores": step.totals[row][0].diff(append=total),
-            "attention": torch.empty(0),
-            "alignment": torch.empty(0),
-        }
+    def _hypotheses(self, step: _Step, places: Tensor, ranks: Tensor) -> list[dict[str, Any]]:
+        rows, totals = step.parents[places, ranks], step.scores[places, ranks]
+        tokens = step.prefixes[rows].roll(-1, dims=1)  # the leading </s> becomes the last token
+        length = tokens.size(1) ** self._settings.len_penalty if self._settings.normalize_scores else 1
+        scores, token_scores = (totals / length).cpu(), step.totals[rows].diff(append=totals[:, None])
+        nothing = {"attention": torch.empty(0), "alignment": torch.empty(0)}
+        return [
+            {"tokens": own, "score": score, "positional_scores": by_token, **nothing}
+            for own, score, by_token in zip(tokens, scores, token_scores, strict=True)
+        ]
