@@ -32,13 +32,12 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder to work in")
     parser.add_argument("--updates", type=int, default=UPDATES, help="of each member (default: %(default)s)")
     arguments = parser.parse_args()
-    run = arguments.run.resolve()
-    data = run / "data"
+    run, data = arguments.run, arguments.run / "data"
 
     command("prepare", "an4", arguments.corpus, data)
     jobs = []
     for seed, feature in enumerate(FEATURES, 1):
-        overrides = (f"task.data='{data}'", f"task.feature={feature}", f"common.seed={seed}")
+        overrides = (f"task.data='{data.resolve()}'", f"task.feature={feature}", f"common.seed={seed}")
         jobs.append(hydra_job("an4", run / "training" / feature, arguments.updates, *overrides))
     train(jobs)
 

@@ -1,63 +1,70 @@
-"""What each combiner loses when one member's microphone fails, after examples/an4.py has run.
+"""What each combiner loses when one member's input goes wrong, after examples/an4.py has run.
 
     python examples/an4_corruption.py runs/an4
 
-On every second test utterance, one member hears a second talker as loud as the first. Fitting never sees this kind
-of damage: it adds noise to features and drops bins and frames. Each member takes a turn as the victim.
+On every second test utterance, one member hears a second talker as loud as the first, or hears only that talker.
+Fitting never sees either: it adds noise to features, and drops bins and frames. Each member takes a turn as the victim.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.analysis import METRICS, paired_bootstrap
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.features import Audio
 
-FEATURES = ("mel", "mfcc", "gammatone", "cqt", "group_delay")
+COMBINERS = ("product", "average", "corrected_product", "mixture_of_experts")
+GAIN_OF_THE_TRUE_SPEECH = {"Second talker": 1.0, "Wrong talker": 0.0}
 WER = METRICS["wer"]
 
 
-def with_second_talker(speech: Audio, other: Audio) -> Audio:
+def mixed(speech: Audio, gain: float, other: Audio) -> Audio:
     talker = other.samples.repeat(len(speech.samples) // len(other.samples) + 1)[: len(speech.samples)]
-    return Audio(speech.samples + talker * speech.samples.std() / talker.std(), speech.sample_rate)
+    return Audio(gain * speech.samples + talker * speech.samples.std() / talker.std(), speech.sample_rate)
 
 
-def main(run: Path) -> None:
-    runner = Ensemble.load([run / "members" / f"{feature}.pt" for feature in FEATURES], run / "data").runner
-    systems = {name: System(build_combiner(name)) for name in ("product", "average")}
-    for name in ("corrected_product", "mixture_of_experts"):
-        systems[name] = System(build_combiner(state=run / "report" / "states" / f"{name}.safetensors"))
-    utterances = runner.dataset("test").utterances
+def main(run: Path, subset: str, members: str) -> None:
+    ensemble = Ensemble.load([run / "members" / f"{feature}.pt" for feature in members.split(",")], run / "data")
+    runner, held_out = ensemble.runner, ensemble.fit_data("dev")
+    systems = {name: System(build_combiner(name)) for name in COMBINERS}
+    for system in systems.values():
+        if system.combiner.needs_fitting():
+            system.combiner.fit(held_out)
+    utterances, front_end = runner.dataset(subset).utterances, runner.task.features.front_end
     audio = [read_audio(utterance.audio) for utterance in utterances]
-    clean = runner.task.features.front_end(audio)
-    # Half the test set away is always another speaker.
-    noisy = runner.task.features.front_end(
-        [with_second_talker(own, audio[row - len(audio) // 2]) for row, own in enumerate(audio)]
-    )
+    clean = front_end(audio)
 
-    def statistics(victim: int | None) -> dict[str, np.ndarray]:
-        matrices = [matrix.clone() for matrix in clean]
-        if victim is not None:
-            columns = runner.engine.members[victim].columns
-            for row in range(0, len(matrices), 2):
-                matrices[row][:, columns] = noisy[row][:, columns]
+    def statistics(damaged: list[Tensor], victim: int) -> dict[str, np.ndarray]:
+        matrices, columns = [matrix.clone() for matrix in clean], runner.engine.members[victim].columns
+        for row in range(0, len(matrices), 2):
+            matrices[row][:, columns] = damaged[row][:, columns]
         decoded = runner.decode(runner.task.dataset_of([("", matrix) for matrix in matrices]), systems, "Decoding")
         return {name: WER.statistics([u.text for u in utterances], decoded.hypotheses[name]) for name in systems}
 
-    undamaged, by_victim = statistics(None), [statistics(victim) for victim in range(len(FEATURES))]
-    pooled = {name: sum(found[name] for found in by_victim) for name in systems}
-    differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems])
-    damaged_product = WER.score(pooled["product"])
-    lost = damaged_product - WER.score(undamaged["product"])
-    print(f"| Combiner | Clean | {' | '.join(FEATURES)} | Mean | Against product | Won back |\n" + "|---" * 10 + "|")
-    for name in systems:
-        rates = " | ".join(f"{WER.score(found[name]):.1f}" for found in (undamaged, *by_victim, pooled))
-        won_back = (damaged_product - WER.score(pooled[name])) / lost
-        print(f"| {name} | {rates} | {differences[name, 'product']} | {won_back:.0%} |")
+    undamaged = {name: WER.score(found) for name, found in statistics(clean, victim=0).items()}
+    print("| Damage | Combiner | Clean | Damaged | Against product | Product's loss won back |\n" + "|---" * 6 + "|")
+    for damage, gain in GAIN_OF_THE_TRUE_SPEECH.items():
+        # Half the set away is always another speaker.
+        damaged = front_end([mixed(own, gain, audio[row - len(audio) // 2]) for row, own in enumerate(audio)])
+        by_victim = [statistics(damaged, victim) for victim in range(runner.members)]
+        pooled = {name: sum(found[name] for found in by_victim) for name in systems}
+        differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems if name != "product"])
+        lost = WER.score(pooled["product"]) - undamaged["product"]
+        for name in systems:
+            change = differences.get((name, "product"))
+            # A share of less than half a point would be noise.
+            won_back = f"{-change.estimate / lost:.0%}" if change and lost >= 0.5 else ""
+            rates = f"{undamaged[name]:.2f} | {WER.score(pooled[name]):.2f}"
+            print(f"| {damage} | `{name}` | {rates} | {change or ''} | {won_back} |")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--subset", default="test")
+    parser.add_argument("--members", default="mel,mfcc,gammatone,cqt,group_delay")
+    main(**vars(parser.parse_args()))
