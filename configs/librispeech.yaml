@@ -1,12 +1,10 @@
 # @package _group_
 # One member of the thesis's experiment, for fairseq-hydra-train. Choose it with feature=... vocabulary=...,
-# and give data_root=..., the folder that holds one prepared folder for each vocabulary.
+# and set LIBRISPEECH_DATA to the folder that holds one prepared folder for each vocabulary.
 
 defaults:
   - feature: mel
   - vocabulary: unigram
-
-data_root: ???
 
 common:
   fp16: true

@@ -7,6 +7,7 @@ Run it again after a stop and it continues. Arguments such as optimization.lr=[0
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -46,7 +47,6 @@ def training_job(arguments: argparse.Namespace, vocabulary: str, feature: str) -
     overrides = [
         f"feature={feature}",
         f"vocabulary={vocabulary}",
-        f"data_root='{(arguments.run / 'data').resolve()}'",
         f"task.feature_cache='{(arguments.run / 'feature-cache').resolve()}'",  # shared by the vocabularies
         f"dataset.train_subset='{arguments.train}'",
         f"dataset.valid_subset={arguments.fit}",
@@ -86,6 +86,7 @@ def main() -> None:
         arguments.run,
         ",".join(dict.fromkeys(f"{arguments.train},{arguments.fit},{arguments.test}".split(","))),
     )
+    os.environ["LIBRISPEECH_DATA"] = str((run / "data").resolve())
     for vocabulary in VOCABULARIES:
         command(
             "prepare",

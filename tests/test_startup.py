@@ -56,6 +56,12 @@ def test_hydra_starts_only_with_its_patches(patch, since, symptom):
     assert any(text in without.stderr for text in symptom.split("|")) == (sys.version_info >= since)
 
 
+def test_fairseq_imports_without_torchscript_only_with_its_patch():
+    code = "import torch; vars(torch.jit).pop('script', None); import fairseq"
+    assert run_code(code).returncode == 0
+    assert "no attribute 'script'" in run_code(code, skip="removed_jit").stderr
+
+
 def test_the_hook_sleeps_and_the_package_is_lazy():
     code = (
         "import sys; assert [m for m in sys.modules if m.startswith('fairseq')] == ['fairseq_ensemble_startup']\n"

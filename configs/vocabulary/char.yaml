@@ -1,3 +1,3 @@
 # @package _global_
 task:
-  data: ${data_root}/char
+  data: ${env:LIBRISPEECH_DATA}/char
