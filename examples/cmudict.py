@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 
 from fairseq_ensemble import Ensemble, System, build_combiner
+from fairseq_ensemble.analysis import METRICS, paired_bootstrap
 from fairseq_ensemble.combiners import combiner_names
 
 from cmudict_data import SOURCE, TARGET, read_pronunciations, write_corpus
@@ -92,6 +93,20 @@ def compare(run: Path, names: list[str], output: str, *flags: str) -> None:
         command("compare", run / "data", "--path", checkpoints(run, names), *common, *flags)
 
 
+def print_fitted_against_unfitted(report: Path) -> None:
+    """The best fitted rule by dev, against the unfitted one that is best on the test set itself."""
+    results = json.loads((report / "results.json").read_text())
+    rows = results["tests"][0]["rows"]
+    fitted = min((row["system"] for row in rows if row["kind"] == "fitted"), key=results["fit_scores"].get)
+    unfitted = min((row for row in rows if row["kind"] == "combiner"), key=lambda row: row["scores"]["wer"])["system"]
+    records = [json.loads(line) for line in (report / "hypotheses" / "test.jsonl").read_text().splitlines()]
+    references = [record["reference"] for record in records]
+    texts = {system: [record["hypotheses"][system] for record in records] for system in (fitted, unfitted)}
+    statistics = {system: METRICS["wer"].statistics(references, own) for system, own in texts.items()}
+    (difference,) = paired_bootstrap(METRICS["wer"], statistics, [(fitted, unfitted)]).values()
+    print(f"{fitted} against {unfitted}: {difference}")
+
+
 def print_beam_against_greedy(run: Path) -> None:
     rows = json.loads((run / "report" / "results.json").read_text())["tests"][0]["rows"]
     systems = {row["system"]: System(build_combiner(row["system"])) for row in rows if row["kind"] == "combiner"}
@@ -117,6 +132,7 @@ def main() -> None:
     train([training_job(run, name, *settings) for name, settings in (GOOD | SMALL | USELESS).items()])
     quick = "--no-member-selection"
     compare(run, [*GOOD, *SMALL], "report", quick, "--combiners", ",".join([*combiner_names(), *VARIANTS]))
+    print_fitted_against_unfitted(run / "report")
     print_beam_against_greedy(run)
     compare(run, [*GOOD], "report-good", quick, "--combiners", "geometric,log_linear,stacking")
     safe = "weighted,log_linear,stacking,mixture_of_experts,corrected_product"
