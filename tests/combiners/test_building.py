@@ -61,7 +61,7 @@ def test_a_state_file_names_its_combiner_and_options(state):
     for flags, message in [
         ({"name": "average"}, "fitted for decision_template"),
         ({"weights": "1,1,1"}, "one or the other"),
-        ({"options": "similarity=mahalanobis"}, "fitted with the options"),
+        ({"options": "similarity=mahalanobis"}, "Leave out --combiner-options"),
     ]:
         with pytest.raises(EnsembleError, match=message):
             build_combiner(state=state, **flags)
