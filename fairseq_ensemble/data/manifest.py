@@ -51,7 +51,8 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
         if not utterances and abs(frames - stated) > 5:
             trusted_frames = 0
         speaker, language = sys.intern(row.get("speaker", "")), row.get("tgt_lang", "")
-        utterances[name] = Utterance(name, audio, frames, row.get("tgt_text"), speaker, language, origin)
+        text = " ".join(row["tgt_text"].split()) if "tgt_text" in row else None  # a no-break space is a space
+        utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin)
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     return list(utterances.values())

@@ -32,11 +32,12 @@ def read_table(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row with its line number. The header is the first line that names a key column, in any case.
 
-    Between tabs a quote is ordinary text, as in fairseq. With commas or semicolons, quotes work as in any CSV file.
+    Between tabs a quote is ordinary text, as in fairseq. With commas, semicolons or a quoted header, quotes work
+    as in any CSV file.
     """
     lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8", newline="")  # a StringIO is 4 times larger
-    header_line, delimiter, header = _find_header(lines, path, key_columns, delimiters)
-    is_csv = delimiter != "\t"
+    header_line, delimiter, is_quoted, header = _find_header(lines, path, key_columns, delimiters)
+    is_csv = is_quoted or delimiter != "\t"
     reader = csv.reader(
         lines,
         delimiter=delimiter,
@@ -68,7 +69,7 @@ def read_table(
 
 def _find_header(
     lines: Iterator[str], path: Path, key_columns: Collection[str], delimiters: str
-) -> tuple[int, str, list[str]]:
+) -> tuple[int, str, bool, list[str]]:
     for number, line in zip(range(1, _LINES_SEARCHED_FOR_A_HEADER), lines, strict=False):
         delimiter = max(delimiters, key=line.count)
         names = [name.strip().strip('"').strip().lower().replace(" ", "_") for name in line.split(delimiter)]
@@ -77,7 +78,7 @@ def _find_header(
                 names.pop()
             if repeated := [name for name in names if name and names.count(name) > 1]:
                 raise EnsembleError(f"{path}, line {number}: the column '{repeated[0]}' appears twice. Keep one.")
-            return number, delimiter, names
+            return number, delimiter, line.startswith('"'), names
     separators = "tabs" if delimiters == "\t" else "tabs, commas or semicolons"
     raise EnsembleError(
         f"{path} has no header with a column named {' or '.join(key_columns)}. Separate columns by {separators}."

@@ -1,4 +1,5 @@
 import contextlib
+import re
 import shutil
 
 import pytest
@@ -26,6 +27,8 @@ CLEAN = f"id\taudio\ttgt_text\na\t{CLIP}\t{TEXT}\nb\t{CLIP}\tTWO\n"
         CLEAN.replace("\n", "\n\n\t\t\n").encode(),
         CLEAN.replace("\n", "\t\t\n").encode(),
         CLEAN.rstrip().encode(),
+        CLEAN.replace("vu, ", "vu,\xa0").encode(),
+        re.sub(r"[^\t\n]+", lambda cell: '"' + cell[0].replace('"', '""') + '"', CLEAN).encode(),
         f"My recordings\n\n{CLEAN}".encode(),
         f"Note\tTGT_TEXT\tAudio\tID\nx\t{TEXT}\t{CLIP}\ta\n\tTWO\t{CLIP}\tb\n".encode(),
     ],
