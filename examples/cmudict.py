@@ -13,6 +13,7 @@ from pathlib import Path
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.analysis import METRICS, paired_bootstrap
 from fairseq_ensemble.combiners import combiner_names
+from fairseq_ensemble.files import file_stem
 
 from cmudict_data import SOURCE, TARGET, read_pronunciations, write_corpus
 from training_jobs import Job, command, tool, train
@@ -111,7 +112,7 @@ def print_beam_against_greedy(run: Path) -> None:
     rows = json.loads((run / "report" / "results.json").read_text())["tests"][0]["rows"]
     systems = {row["system"]: System(build_combiner(row["system"])) for row in rows if row["kind"] == "combiner"}
     for row in (row for row in rows if row["kind"] == "fitted"):
-        state = run / "report" / "states" / f"{row['system'].replace('[', '_').rstrip(']')}.safetensors"
+        state = run / "report" / "states" / f"{file_stem(row['system'])}.safetensors"
         systems[row["system"]] = System(build_combiner(state=state))
     ensemble = Ensemble.load(checkpoints(run, [*GOOD, *SMALL]), run / "data", beam=1, max_len_b=40)
     greedy = ensemble.decode("test", systems)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -67,3 +68,11 @@ def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
                     yield json.loads(line)
                 except ValueError:
                     continue  # cut short by a kill or a full disk; that work is done again
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
+
+
+def json_lines(records: Iterable[dict[str, Any]]) -> str:
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

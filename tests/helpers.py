@@ -22,6 +22,7 @@ USER_DIR = fairseq_ensemble.__path__[0]
 CLIPS = demo.DEMO_DATA / "clips"
 MEMBERS = demo.MEMBERS
 SPEECH = ["--user-dir", USER_DIR, "--task", "ensemble_speech_to_text"]
+TINY = (*SPEECH, "--valid-subset dev --batch-size 6 --arch asr_transformer_tiny --encoder-layers 1")
 TRANSLATION = ["--user-dir", USER_DIR, "--task", "ensemble_translation"]
 
 TRANSFORMER = (

@@ -1,10 +1,9 @@
 """Decode a subset into one scored file. Under torchrun, the ranks share the work."""
 
 import argparse
-import json
 from pathlib import Path
 
-from ..files import require_writable, write_file
+from ..files import json_lines, require_writable, write_file
 from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
 
 
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         {"id": name, "reference": reference, "text": text}
         for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
     )
-    write_file(arguments.output, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    write_file(arguments.output, json_lines(records))
     metrics = [METRICS[name] for name in ensemble.runner.task.metric_names] if any(decoded.references) else []
     scores = (
         f", {metric.label} {metric.score(metric.statistics(decoded.references, texts)):.2f}" for metric in metrics

@@ -13,9 +13,7 @@ from fairseq_ensemble.data.checkpoints import MemberFile, read_checkpoint
 from fairseq_ensemble.data.resampling import Boosting, draw_rows
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 
-from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TRANSLATION, clip_rows, ours, train
-
-TINY = (*SPEECH, "--valid-subset dev --batch-size 6 --arch asr_transformer_tiny --encoder-layers 1")
+from helpers import CLIPS, MEMBERS, TINY, TRANSFORMER, TRANSLATION, clip_rows, ours, train
 
 
 def test_a_bag_leaves_out_about_a_third():

@@ -11,9 +11,7 @@ from fairseq_ensemble.data.checkpoints import MemberFile, read_checkpoint
 from fairseq_ensemble.data.feature_cache import FeatureCache
 from fairseq_ensemble.data.folder import DataFolder
 
-from helpers import SPEECH, STOCK_SPEECH, TRANSFORMER, TRANSLATION, fairseq, generate, ours, train
-
-TINY = (*SPEECH, "--valid-subset dev --batch-size 6 --arch asr_transformer_tiny --encoder-layers 1")
+from helpers import SPEECH, STOCK_SPEECH, TINY, TRANSFORMER, TRANSLATION, fairseq, generate, ours, train
 
 
 def test_prepare_holds_dev_speakers_out(speech_data):

@@ -3,8 +3,9 @@
 import json
 from dataclasses import asdict
 
+from ...files import file_stem
 from ..comparison import Comparison
-from .figures import draw_figures, file_stem
+from .figures import draw_figures
 from .page import render_page
 from .tables import print_comparison, results_csv
 

@@ -1,7 +1,6 @@
 """The report's figures. Each is saved as a PDF for a paper and as an SVG for the page."""
 
 import io
-import re
 import warnings
 
 import matplotlib
@@ -24,10 +23,6 @@ _STYLE = {
 }
 _SMALL = (4.2, 3.0)
 _MOST_LABELLED_TOKENS = 30
-
-
-def file_stem(name: str) -> str:
-    return re.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
 
 
 def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:

@@ -22,15 +22,16 @@ def embed(model: Any, source: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     return encoder.embed_positions(padding).add(x, alpha=encoder.embed_scale), padding
 
 
-def as_attention_mask(padding: Tensor, like: Tensor) -> Tensor:
-    """[members * sentences, 1, 1, positions], to be added to attention scores."""
-    mask = torch.zeros_like(padding, dtype=like.dtype).masked_fill_(padding, -torch.inf)
-    return mask.repeat(len(like), 1)[:, None, None]
+def as_attention_mask(padding: Tensor, dtype: torch.dtype) -> Tensor:
+    """[sentences, 1, positions], to be added to attention scores."""
+    return torch.zeros_like(padding, dtype=dtype).masked_fill_(padding, -torch.inf)[:, None]
 
 
 def run_layers(weights: Weights, x: Tensor, padding: Tensor) -> Tensor:
     """Encode [members, sentences, positions, width]."""
-    mask = as_attention_mask(padding, x) if len(padding) > 1 or x.is_cuda or padding.any() else None
+    mask = None
+    if len(padding) > 1 or x.is_cuda or padding.any():
+        mask = as_attention_mask(padding, x.dtype).repeat(len(x), 1, 1)[:, None]
     shape, x = x.shape, x.flatten(1, 2)
     for layer in weights.encoder_layers:
         x = layer.residual(x, layer.attention_norm, partial(_attend, layer, shape[2], mask))

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..ctc import softmax_in_place
 from ..member import EncodedGroup, Group, GroupDecoder, Member
 from .decoder import StackedDecoder, project_source
-from .encoder import embed, run_layers
+from .encoder import as_attention_mask, embed, run_layers
 from .graphs import Buckets, ReplayedDecoder
 from .weights import Weights, of_members, stack_weights
 
@@ -82,9 +82,7 @@ class _Encoded(EncodedGroup):
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         source = project_source(self._weights, self._states)
-        mask = torch.zeros_like(self._padding, dtype=self._states.dtype).masked_fill_(self._padding, -torch.inf)[
-            :, None
-        ]
+        mask = as_attention_mask(self._padding, self._states.dtype)
         if self._group.use_graphs and not attention:
             return ReplayedDecoder(self._group.part(self._members), source, mask, beam)
         return StackedDecoder(self._weights, source, mask, beam, attention)

@@ -1,6 +1,5 @@
 """Everything that is decided on the fitting set alone: fitted states, scores and the choice of members."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,18 +11,16 @@ import torch
 from ...analysis.comparison import AVERAGE, Selection
 from ...analysis.error_rates import count_errors
 from ...analysis.metrics import Metric
-from ...analysis.report.figures import file_stem
 from ...combiners import Combiner, FitData, build_combiner, save_combiner
 from ...combiners.building import build_fittable
 from ...errors import EnsembleError
+from ...files import file_stem
 from ...progress import track
 from ..fitting import collect_fit_data
 from ..results import System
 from ..runner import Runner
 from .candidates import Candidate
 from .passes import digest, run_pass
-
-logger = logging.getLogger(__name__)
 
 FOLDS = 3
 

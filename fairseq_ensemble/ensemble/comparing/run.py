@@ -11,11 +11,10 @@ from typing import Any
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
 from ...analysis.metrics import METRICS
 from ...analysis.report import report_files
-from ...analysis.report.figures import file_stem
 from ...analysis.significance import paired_bootstrap
 from ...combiners.state import serialize
 from ...errors import EnsembleError
-from ...files import require_writable, write_files
+from ...files import file_stem, require_writable, write_files
 from ...flags import DEFAULT_MAX_FIT_TOKENS
 from ..results import System
 from ..runner import Runner

@@ -1,6 +1,5 @@
 """From a test set's hypotheses to its results."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +9,10 @@ from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Example, Kind, Row, S
 from ...analysis.diversity import measure_diversity
 from ...analysis.marking import mark_words
 from ...analysis.metrics import METRICS
-from ...analysis.report.figures import file_stem
 from ...analysis.report.tables import as_csv
 from ...analysis.rover import rover
 from ...analysis.significance import paired_bootstrap
+from ...files import file_stem, json_lines
 from .passes import Pass
 
 _EXAMPLES = 6
@@ -80,6 +79,6 @@ class ScoredSubset:
         )
         stem = file_stem(self.subset)
         return {
-            f"{stem}.jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
+            f"{stem}.jsonl": json_lines(records),
             f"{stem}.csv": as_csv([("id", "reference", *self.texts), *rows]),
         }
