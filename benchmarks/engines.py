@@ -1,6 +1,6 @@
 """Stock fairseq and both engines, side by side.
 
-    python benchmarks/engines.py [--members 1,3,5,10] [--an4 DIR] [--librispeech DIR]
+    python benchmarks/engines.py [--members 1,3,5,10] [--rounds 3] [--an4 DIR] [--librispeech DIR]
 
 The members are `s2t_transformer`s of the thesis's size with random weights, so that stock can run them too. Inputs
 last 7 s, and every output has exactly 30 tokens (100 with characters). On a GPU everything runs in fp16.
@@ -11,9 +11,12 @@ import copy
 import logging
 import tempfile
 from argparse import Namespace
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel, s2t_transformer_s
 from fairseq.sequence_generator import SequenceGenerator
@@ -29,9 +32,10 @@ from fairseq_ensemble.decoding.grouping import build_engine
 from fairseq_ensemble.decoding.member import Member
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 
-from measuring import best_seconds, in_new_process, peak_megabytes, print_row, resident_megabytes
+from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 
-logging.disable(logging.WARNING)
+logging.disable(logging.INFO)
+logging.getLogger("fairseq_ensemble.decoding.generator").disabled = True  # every output reaches the length limit
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.float16) if ON_GPU else ("cpu", torch.float32)
@@ -53,62 +57,58 @@ def build_members(count: int, tokens: int, with_ctc: bool) -> tuple[list, object
     return models, dictionary
 
 
-def measure(
-    engine: str, count: int, shapes: list, tokens: int = 10_000, shares: tuple = (0.0,)
-) -> list[tuple[float, float]]:
-    """Seconds and peak megabytes for each shape and CTC share. The peak includes the members."""
-    before = resident_megabytes()
-    models, dictionary = build_members(count, tokens, with_ctc=any(shares))
-    length = 30 if tokens > 100 else 100
-    results = []
-    for share in shares:
+class Decoder:
+    """One engine with its members."""
+
+    def __init__(self, engine: str, count: int, tokens: int = 10_000, ctc_weight: float = 0.0) -> None:
+        self._before, self._length = resident_megabytes(), 30 if tokens > 100 else 100
+        self._models, dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
+        self._generator = partial(SequenceGenerator, self._models, dictionary)
         if engine != "stock":
-            members = [Member(str(index), model, ctc_weight=share) for index, model in enumerate(models)]
-            for model in models:
+            members = [Member(str(index), model, ctc_weight=ctc_weight) for index, model in enumerate(self._models)]
+            for model in self._models:
                 mask_padding(model)
             kind = "generic" if engine == "generic" else "stacked"
             built = build_engine(members, range(count), kind, dictionary.eos(), graphs=engine == "graphs")
-        for batch, beam in shapes:
-            search = {"beam_size": beam, "min_len": length, "max_len_b": length}
-            if engine == "stock":
-                generator = SequenceGenerator(models, dictionary, **search)
-            else:
-                generator = EnsembleGenerator(
-                    models, dictionary, built, Rule(build_combiner(), list(range(count))), None, **search
-                )
-            source = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE)
-            sample = {"net_input": {"src_tokens": source, "src_lengths": torch.full((batch,), FRAMES, device=DEVICE)}}
-            seconds = best_seconds(lambda: generator.generate(models, sample), budget=1.0 * count)  # noqa: B023
-            results.append(
-                (seconds, torch.cuda.max_memory_allocated() / 2**20 if ON_GPU else peak_megabytes() - before)
-            )
-    return results
+            rule = Rule(build_combiner(), list(range(count)), use_graphs=engine == "graphs")
+            self._generator = partial(EnsembleGenerator, self._models, dictionary, built, rule, None)
+        self.seconds(1, 2)  # warm-up
+
+    def seconds(self, batch: int, beam: int) -> float:
+        generator = self._generator(beam_size=beam, min_len=self._length, max_len_b=self._length)
+        source = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE)
+        sample = {"net_input": {"src_tokens": source, "src_lengths": torch.full((batch,), FRAMES, device=DEVICE)}}
+        return seconds_of(lambda: generator.generate(self._models, sample))
+
+    def megabytes(self) -> float:
+        """The peak so far, members included."""
+        return torch.cuda.max_memory_allocated() / 2**20 if ON_GPU else peak_megabytes() - self._before
 
 
-def print_engines(member_counts: list[int]) -> None:
+def take_turns(decoders: list[Remote], shape: tuple[int, int], rounds: int) -> np.ndarray:
+    """Seconds, [decoders, rounds]. Taking turns spreads a shared machine's slow spells over all of them."""
+    return np.array([[decoder.call("seconds", *shape) for decoder in decoders] for _ in range(rounds)]).T
+
+
+def print_engines(member_counts: list[int], rounds: int) -> None:
     print_row("Members", "Batch, beam", "Stock, s", *ENGINES, f"Peak MB: stock, {', '.join(ENGINES)}", header=True)
     for count in member_counts:
-        by_engine = [in_new_process(measure, engine, count, SHAPES) for engine in ("stock", *ENGINES)]
-        for (batch, beam), stock, *others in zip(SHAPES, *by_engine, strict=True):
-            ratios = (f"{stock[0] / seconds:.2f}x" for seconds, _ in others)
-            print_row(
-                count,
-                f"{batch}, {beam}",
-                f"{stock[0]:.2f}",
-                *ratios,
-                ", ".join(f"{peak:.0f}" for _, peak in (stock, *others)),
-            )
+        with ExitStack() as processes:
+            decoders = [processes.enter_context(Remote(Decoder, engine, count)) for engine in ("stock", *ENGINES)]
+            for batch, beam in SHAPES:
+                stock, *others = take_turns(decoders, (batch, beam), rounds)
+                ratios = (f"{np.median(stock / own):.2f}x" for own in others)
+                peaks = ", ".join(f"{decoder.call('megabytes'):.0f}" for decoder in decoders)
+                print_row(count, f"{batch}, {beam}", f"{np.median(stock):.2f}", *ratios, peaks)
 
 
-def print_joint_ctc() -> None:
+def print_joint_ctc(rounds: int) -> None:
     shapes = [(1, 5), (16, 5)]
     print_row("Joint CTC, 5 members, stacked", *(f"Batch {batch}, beam {beam}" for batch, beam in shapes), header=True)
     for tokens in (32, 10_000):
-        times = [seconds for seconds, _ in in_new_process(measure, "stacked", 5, shapes, tokens, (0.0, 0.5))]
-        print_row(
-            f"{tokens} tokens",
-            *(f"{joint / plain - 1:+.0%}" for plain, joint in zip(times[:2], times[2:], strict=True)),
-        )
+        with Remote(Decoder, "stacked", 5, tokens) as plain, Remote(Decoder, "stacked", 5, tokens, 0.5) as joint:
+            times = [take_turns([plain, joint], shape, rounds) for shape in shapes]
+        print_row(f"{tokens} tokens", *(f"{np.median(own[1] / own[0]) - 1:+.0%}" for own in times))
 
 
 def print_real_decoding(corpus: Path) -> None:
@@ -134,15 +134,16 @@ def print_features(corpus: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--members", default="1,3,5,10")
+    parser.add_argument("--rounds", type=int, default=3, help="each ratio is the median over this many rounds")
     parser.add_argument("--an4", type=Path, help="also decode this corpus with the demo's members")
     parser.add_argument("--librispeech", type=Path, help="also time reading and features on these FLAC files")
     arguments = parser.parse_args()
     print(
         f"torch {torch.__version__},", torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads"
     )
-    print_engines([int(count) for count in arguments.members.split(",")])
+    print_engines([int(count) for count in arguments.members.split(",")], arguments.rounds)
     print()
-    print_joint_ctc()
+    print_joint_ctc(arguments.rounds)
     if arguments.an4:
         print()
         print_real_decoding(arguments.an4)

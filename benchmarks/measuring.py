@@ -13,15 +13,19 @@ import torch
 warnings.filterwarnings("ignore")
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
 def best_seconds(work: Callable[[], object], budget: float = 5.0) -> float:
     """The fastest of as many runs as start within the budget."""
     times: list[float] = []
     while sum(times) < budget:
-        started = time.perf_counter()
-        work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
+        times.append(seconds_of(work))
     return min(times)
 
 
@@ -33,12 +37,43 @@ def peak_megabytes() -> float:
     return resident_megabytes("VmHWM")
 
 
-def in_new_process(function: Callable, *arguments: object):
+def _new_process() -> ProcessPoolExecutor:
     """So that one measurement's memory does not count towards the next."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["fairseq_ensemble.ensemble", "sklearn.ensemble"])
-    with ProcessPoolExecutor(1, mp_context=context) as pool:
+    return ProcessPoolExecutor(1, mp_context=context)
+
+
+def in_new_process(function: Callable, *arguments: object):
+    with _new_process() as pool:
         return pool.submit(function, *arguments).result()
+
+
+class Remote:
+    """An object that lives in a process of its own."""
+
+    _held: object
+
+    def __init__(self, cls: type, *arguments: object) -> None:
+        self._pool = _new_process()
+        self._pool.submit(Remote._build, cls, *arguments).result()
+
+    def __enter__(self) -> "Remote":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def call(self, method: str, *arguments: object):
+        return self._pool.submit(Remote._call, method, *arguments).result()
+
+    @staticmethod
+    def _build(cls: type, *arguments: object) -> None:
+        Remote._held = cls(*arguments)
+
+    @staticmethod
+    def _call(method: str, *arguments: object):
+        return getattr(Remote._held, method)(*arguments)
 
 
 def print_row(*cells: object, header: bool = False) -> None:

@@ -35,8 +35,8 @@ def main() -> None:
     ensembles = {
         "seed": [first, *(job(f"seed{seed}", seed) for seed in SEEDS[1:])],
         "feature": [first, job("mfcc", 2, "task.feature=mfcc"), job("cqt", 3, "task.feature=cqt")],
-        "bagging": [job(f"bag{seed}", seed, "task.bagging=true") for seed in SEEDS],
-        "subspace": [job(f"subspace{seed}", seed, "task.subspace_bins=40") for seed in SEEDS],
+        "bagging": [job(f"bag{seed}", seed, "+task.bagging=true") for seed in SEEDS],
+        "subspace": [job(f"subspace{seed}", seed, "+task.subspace_bins=40") for seed in SEEDS],
         "boosting": [first],
     }
     waiting = list({own.folder: own for jobs in ensembles.values() for own in jobs}.values())
@@ -48,7 +48,7 @@ def main() -> None:
         command("boost", data, "--path", rounds[-1].checkpoint, "--beam", 1, *earlier, "--output", weights)
         if number == len(SEEDS) or Boosting.read(weights).finished:
             break
-        rounds.append(job(f"boost{number + 1}", number + 1, f"task.boosting_weights='{weights}'"))
+        rounds.append(job(f"boost{number + 1}", number + 1, f"+task.boosting_weights='{weights}'"))
         earlier = ("--boosting-weights", weights)
     train(waiting)
 

@@ -47,7 +47,7 @@ def training_job(arguments: argparse.Namespace, vocabulary: str, feature: str) -
     overrides = [
         f"feature={feature}",
         f"vocabulary={vocabulary}",
-        f"task.feature_cache='{(arguments.run / 'feature-cache').resolve()}'",  # shared by the vocabularies
+        f"+task.feature_cache='{(arguments.run / 'feature-cache').resolve()}'",  # shared by the vocabularies
         f"dataset.train_subset='{arguments.train}'",
         f"dataset.valid_subset={arguments.fit}",
         f"optimization.update_freq=[{max(1, 8 // max(1, gpus))}]",

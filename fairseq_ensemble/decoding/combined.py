@@ -10,6 +10,7 @@ from ..combiners import Combiner
 from ..errors import EnsembleError
 from .engine import Encoded
 from .generic import CachedDecoder
+from .replay import ReplayedCombiner
 
 
 @dataclass
@@ -21,12 +22,14 @@ class Rule:
     temperature: float = 1.0
     language_model: Any = None
     lm_weight: float = 0.0
+    use_graphs: bool = False
 
     def __post_init__(self) -> None:
         if self.temperature <= 0:
             raise EnsembleError(f"--temperature must be above 0, not {self.temperature}.")
         self.combiner, active = self.combiner.without_idle_members(len(self.members))
         self.members = [self.members[index] for index in active]
+        self.combine = ReplayedCombiner(self.combiner) if self.use_graphs else self.combiner
 
 
 class CombinedDecoder:
@@ -41,14 +44,14 @@ class CombinedDecoder:
 
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the next token's scores [rows, vocabulary]."""
-        combiner, temperature = self._rule.combiner, self._rule.temperature
+        combine, temperature = self._rule.combine, self._rule.temperature
         self.profile = self._profiler.step(tokens)
         if temperature == 1:
-            log_probs = combiner(self.profile)
-        elif combiner.uses_order_only:
-            log_probs = (combiner(self.profile) / temperature).log_softmax(-1)
+            log_probs = combine(self.profile)
+        elif self._rule.combiner.uses_order_only:
+            log_probs = (combine(self.profile) / temperature).log_softmax(-1)
         else:
-            log_probs = combiner((self.profile / temperature).log_softmax(-1))
+            log_probs = combine((self.profile / temperature).log_softmax(-1))
         if self._language_model is not None:
             log_probs = log_probs + self._rule.lm_weight * self._language_model.step(tokens)[0]
         return log_probs

@@ -113,6 +113,8 @@ class Profiler:
 
     def reorder(self, rows: Tensor) -> None:
         """Continue from these rows, which come `beam` to a sentence."""
+        if self._beam == 1 and len(rows) == self._rows:  # every row stays where it is
+            return
         sentences = rows[:: self._beam] // self._beam if len(rows) < self._rows else None
         self._rows = len(rows)
         for decoder in self._decoders:

@@ -1,10 +1,12 @@
 """The generic engine: any fairseq encoder-decoder, run alone through its own `forward`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from fairseq.models import FairseqIncrementalDecoder
-from fairseq.modules import BeamableMM
+from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
 from .ctc import softmax_in_place
@@ -18,16 +20,17 @@ class CachedDecoder:
         self._model = model
         self._cache: dict[str, Any] | None = {} if isinstance(model.decoder, FairseqIncrementalDecoder) else None
 
+    @torch.inference_mode()
     def step(self, tokens: Tensor, **inputs: Any) -> tuple[Tensor, Any]:
         """The next token's log-probabilities [rows, vocabulary], and the decoder's extra output."""
         if self._cache is not None:
             inputs["incremental_state"] = self._cache
         logits, *rest = self._model.decoder.forward(tokens, **inputs)
         extra = rest[0] if rest else None
-        return self._model.get_normalized_probs((logits[:, -1:], extra), log_probs=True, sample=None)[
-            :, -1
-        ].float(), extra
+        log_probs = self._model.get_normalized_probs((logits[:, -1:], extra), log_probs=True, sample=None)
+        return log_probs[:, -1].float(), extra
 
+    @torch.inference_mode()
     def reorder(self, rows: Tensor) -> None:
         if self._cache is not None:
             self._model.decoder.reorder_incremental_state_scripting(self._cache, rows)
@@ -61,7 +64,7 @@ class _Encoded(EncodedGroup):
         if isinstance(output, dict):
             output = {key: list(value) if isinstance(value, list) else value for key, value in output.items()}
         output = self._member.model.encoder.reorder_encoder_out(output, self._sentences.repeat_interleave(beam))
-        return _Decoder(self._member, output, self._moved_padding.repeat_interleave(beam) if attention else None)
+        return _Decoder(self._member, output, beam, self._moved_padding.repeat_interleave(beam) if attention else None)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
@@ -73,19 +76,34 @@ class _Encoded(EncodedGroup):
 
 
 class _Decoder(GroupDecoder):
-    def __init__(self, member: Member, encoder_out: Any, attention_shifts: Tensor | None) -> None:
-        self._member, self._encoder_out, self._shifts = member, encoder_out, attention_shifts
+    def __init__(self, member: Member, encoder_out: Any, beam: int, attention_shifts: Tensor | None) -> None:
+        self._member, self._encoder_out, self._beam, self._shifts = member, encoder_out, beam, attention_shifts
         self._decoder = CachedDecoder(member.model)
+        layers = (getattr(module, "encoder_attn", None) for module in member.model.decoder.modules())
+        self._cross_attention: list[Any] = [layer for layer in layers if type(layer) is MultiheadAttention]
+
+    @contextmanager
+    def _beams_sharing_keys(self) -> Iterator[None]:
+        """fairseq's attention can keep one copy of the source for a sentence's beams, but is rarely told the beam."""
+        for layer in self._cross_attention:
+            layer.set_beam_size(self._beam)
+        try:
+            yield
+        finally:
+            for layer in self._cross_attention:
+                layer.set_beam_size(1)
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
         if self._member.target_order is not None:
             tokens = self._member.target_order.to(tokens.device)[tokens]
-        log_probs, extra = self._decoder.step(tokens, encoder_out=self._encoder_out)
+        with self._beams_sharing_keys():
+            log_probs, extra = self._decoder.step(tokens, encoder_out=self._encoder_out)
         attention = None if self._shifts is None else _last_attention(extra, self._shifts)
         return _in_ensemble_order(self._member, log_probs)[None], attention
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self._decoder.reorder(rows)
+        with self._beams_sharing_keys():
+            self._decoder.reorder(rows)
         if sentences is not None:  # the rows of one sentence share their encoder output
             self._encoder_out = self._member.model.encoder.reorder_encoder_out(self._encoder_out, rows)
             self._shifts = None if self._shifts is None else self._shifts[rows]

@@ -175,7 +175,7 @@ class EnsembleTask(FairseqTask):
 
     def build_rule(self, combiner: Combiner, members: Sequence[int], args: Any, language_model: Any = None) -> Rule:
         temperature, lm_weight = getattr(args, "temperature", 1.0), getattr(args, "lm_weight", 0.0)
-        return Rule(combiner, list(members), temperature, language_model and language_model, lm_weight)
+        return Rule(combiner, list(members), temperature, language_model, lm_weight, self.cfg.cuda_graphs)
 
     def build_search(self, engine: Engine, rule: Rule, args: Any, allowed_tokens: Any = None, **options: Any) -> Any:
         """The generator or reference scorer that fairseq's generation flags describe."""

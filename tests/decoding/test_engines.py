@@ -1,16 +1,21 @@
 """The stacked engine and our search loop against the generic engine and fairseq's loop."""
 
+from functools import cache
+
 import pytest
 import torch
 
-from fairseq_ensemble import Ensemble, EnsembleError, System, build_combiner
+from fairseq_ensemble import Combiner, Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.decoding.beam_search import BeamSearch
 from fairseq_ensemble.decoding.combined import CombinedDecoder
+from fairseq_ensemble.decoding.replay import ReplayedCombiner
+from fairseq_ensemble.decoding.stacked import operations
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 
 _, AUDIO, TEXTS = zip(*clip_rows()[:7], strict=True)
+N_BEST = (*SPEECH, "--gen-subset dev --nbest 5 --combiner geometric")
 
 
 @pytest.fixture(scope="module")
@@ -19,17 +24,32 @@ def engines():
     return {name: Ensemble.load(MEMBERS, CLIPS, **flags) for name, flags in variants.items()}
 
 
+@pytest.fixture(params=["torch", "kernels"])
+def arithmetic(request, monkeypatch):
+    """The test members are too narrow to be given the CPU kernels otherwise."""
+    if request.param == "kernels":
+        monkeypatch.setattr(operations, "NARROWEST_FOR_KERNELS", 0)
+
+
 @pytest.mark.parametrize("engine", ["stacked", "bucketed"])
-def test_profiles_agree(engines, engine):
+def test_profiles_agree(engines, engine, arithmetic):
     expected = engines["generic"].profiles(AUDIO, TEXTS)
     for own, other in zip(engines[engine].profiles(AUDIO, TEXTS), expected, strict=True):
         torch.testing.assert_close(own, other, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("flags", ["", "--cuda-graphs", "--batch-size 1"])
-def test_n_best_lists_agree(flags):
-    common = (*SPEECH, "--gen-subset dev --nbest 5 --combiner geometric")
-    generate(CLIPS, MEMBERS, *common, flags).assert_equals(generate(CLIPS, MEMBERS, *common, "--engine generic"))
+@cache
+def generic_n_best():
+    return generate(CLIPS, MEMBERS, *N_BEST, "--engine generic")
+
+
+@pytest.mark.parametrize(
+    ("flags", "arithmetic"),
+    [("", "torch"), ("--cuda-graphs", "torch"), ("--batch-size 1", "torch"), ("--batch-size 4", "kernels")],
+    indirect=["arithmetic"],
+)
+def test_n_best_lists_agree(flags, arithmetic):
+    generate(CLIPS, MEMBERS, *N_BEST, flags).assert_equals(generic_n_best())
 
 
 @pytest.mark.parametrize("beam", [1, 5])
@@ -49,6 +69,27 @@ def test_every_combiner_agrees_on_text(text_data, text_members, beam):
     assert all(found.errors(name).rate < 0.6 for name in systems)
 
 
+def test_every_combiner_gives_its_own_result_when_replayed(engines):
+    profile, outside = torch.cat(engines["stacked"].profiles(AUDIO[:3], TEXTS[:3]), dim=1), set()
+    for name, system in every_combiner(engines["stacked"], "dev").items():
+        replayed = ReplayedCombiner(system.combiner)
+        for rows in (slice(0, 7), slice(7, 12), slice(3)):
+            torch.testing.assert_close(replayed(profile[:, rows]), system.combiner(profile[:, rows]))
+        outside |= set() if replayed.is_captured else {name}
+    assert outside == set()
+
+
+def test_a_combiner_that_reads_values_on_the_host_runs_outside_the_graphs(caplog):
+    class Boldest(Combiner):
+        def forward(self, log_probs):
+            return log_probs[int(log_probs.amax((1, 2)).argmax())]
+
+    profile = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]]]).log()
+    with caplog.at_level("INFO"):
+        assert ReplayedCombiner(Boldest())(profile).exp().tolist() == [pytest.approx([0.9, 0.1])]
+    assert "Boldest runs outside the CUDA graphs" in caplog.text
+
+
 def every_combiner(ensemble, subset, _fitted={}):  # noqa: B006
     if subset not in _fitted:
         data, combiners = ensemble.fit_data(subset), {name: build_combiner(name) for name in combiner_names()}
@@ -60,7 +101,7 @@ def every_combiner(ensemble, subset, _fitted={}):  # noqa: B006
 
 
 @pytest.mark.parametrize("graphs", [False, True])
-def test_outputs_longer_than_the_first_cache(text_data, text_members, graphs):
+def test_outputs_longer_than_the_first_cache(text_data, text_members, graphs, arithmetic):
     paths = [text_members[name] for name in ("post_norm", "pre_norm", "post_norm_twin")]
     flags = {"beam": 2, "min_len": 40, "max_len_b": 45}
     expected = Ensemble.load(paths, text_data, engine="generic", **flags).translate(["a b c", "d e f g h"])

@@ -9,9 +9,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
 from ..member import GroupDecoder
+from .operations import attend
 from .weights import Layer, Weights
 
 FIRST_CAPACITY = 16
@@ -68,23 +69,20 @@ def run_step(
     weights: Weights, state: State, tokens: Tensor, steps: int, attention: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Advance by the latest `tokens` [rows], reading the first `steps` steps of the cache."""
-    members, beam = len(weights.embeddings), state.ancestry.size(1)
+    beam = state.ancestry.size(1)
     slots = state.step * beam + torch.arange(beam, device=tokens.device)
     state.ancestry.scatter_(2, slots[None, :, None].expand(len(state.ancestry), -1, -1), 0)
-    ancestry, source_mask = (
-        mask.repeat(members, 1, 1)[:, None] for mask in (state.ancestry[:, :, : steps * beam], state.source_mask)
-    )
     x = state.positions.index_select(1, state.step).add(weights.embeddings[:, tokens], alpha=weights.embedding_scale)
     if weights.embedding_norm is not None:
         x = weights.embedding_norm(x)
     attended: list[Tensor] | None = [] if attention else None
     for layer, cache, source in zip(weights.decoder_layers, state.cache, state.source, strict=True):
         assert layer.cross_attention is not None
-        x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache, slots, ancestry))
         record = attended if layer is weights.decoder_layers[-1] else None
-        x = layer.residual(
-            x, layer.cross_attention.norm, partial(_attend_to_source, layer, source, source_mask, record)
-        )
+        to_past = partial(_attend_to_past, layer, cache, slots, state.ancestry, steps * beam)
+        to_source = partial(_attend_to_source, layer, source, state.source_mask, record)
+        x = layer.residual(x, layer.attention_norm, to_past)
+        x = layer.residual(x, layer.cross_attention.norm, to_source)
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
     if weights.decoder_norm is not None:
         x = weights.decoder_norm(x)
@@ -93,24 +91,21 @@ def run_step(
     return torch.log_softmax(logits, 2, out=logits), attended[0] if attended else None
 
 
-def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, x: Tensor) -> Tensor:
-    cache = cache.flatten(1, 2)
-    fused = layer.query_key_value(x).reshape(cache.size(1), len(slots), 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
-    cache.index_copy_(3, slots, fused[1:])
-    keys, values = cache[:, :, :, : ancestry.size(3)]
-    mixed = scaled_dot_product_attention(fused[0], keys, values, ancestry)
-    return layer.attention_output(mixed.transpose(1, 2).reshape(x.shape))
+def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
+    fused = layer.query_key_value(x)
+    by_head = fused.view(len(x), -1, len(slots), 3, layer.heads, cache.size(5)).permute(3, 0, 1, 4, 2, 5)
+    cache.index_copy_(4, slots, by_head[1:])
+    return layer.attention_output(attend(fused, cache, ancestry, used))
 
 
 def _attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
     assert layer.cross_attention is not None
-    keys, values = (own.flatten(0, 1) for own in source)
-    query = layer.cross_attention.query(x).reshape(len(keys), -1, layer.heads, keys.size(3)).transpose(1, 2)
+    query = layer.cross_attention.query(x)
     if record is not None:
-        scores = query @ keys.transpose(2, 3) * keys.size(3) ** -0.5 + mask
-        record.append(scores.softmax(3, dtype=torch.float32).mean(1).view(*x.shape[:2], -1))
-    mixed = scaled_dot_product_attention(query, keys, values, mask)
-    return layer.cross_attention.output(mixed.transpose(1, 2).reshape(x.shape))
+        by_head = query.view(len(x), len(mask), -1, layer.heads, source.size(5)).transpose(2, 3)
+        scores = by_head @ source[0].mT * source.size(5) ** -0.5 + mask[:, None]
+        record.append(scores.softmax(4, dtype=torch.float32).mean(2).flatten(1, 2))
+    return layer.cross_attention.output(attend(query, source, mask, mask.size(2)))
 
 
 class StackedDecoder(GroupDecoder):

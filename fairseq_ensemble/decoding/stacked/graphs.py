@@ -6,7 +6,6 @@ GPU the same buckets run step by step, which is how the tests check everything b
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -14,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..member import GroupDecoder
+from ..replay import bucket_size, capture
 from .decoder import State, run_step
 from .weights import Weights
 
 _FIRST_CAPACITY = 32
 _POSITIONS_MULTIPLE = 64
 _MOST_BUCKETS = 12
-_WARM_UP_STEPS = 2
 
 
 def _tensors(state: State) -> list[Tensor]:
@@ -32,28 +31,8 @@ class _Bucket:
         self.state = copy.deepcopy(like)
         self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
         self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
-        self.run = _capture(lambda: run_step(weights, self.state, self.tokens, like.capacity, False)[0], self.tokens)
-
-
-def _capture(step: Callable[[], Tensor], tokens: Tensor) -> Callable[[], Tensor]:
-    if not tokens.is_cuda:
-        return step
-    with torch.cuda.device(tokens.device):
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(_WARM_UP_STEPS):
-                step()
-        torch.cuda.current_stream().wait_stream(stream)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            output = step()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return output
-
-    return replay
+        steps = like.capacity
+        self.run = capture(lambda: run_step(weights, self.state, self.tokens, steps, False)[0], self.tokens.device)
 
 
 class Buckets:
@@ -90,7 +69,7 @@ class ReplayedDecoder(GroupDecoder):
 
     def _move(self, state: State, sentences: Tensor) -> None:
         """Put these sentences of `state` in a bucket, and fill it with copies of the last."""
-        size = 1 << (len(sentences) - 1).bit_length()
+        size = bucket_size(len(sentences))
         state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
         self._bucket = self._buckets.holding(state)
         self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are

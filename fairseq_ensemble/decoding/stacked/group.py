@@ -11,6 +11,7 @@ from ..member import EncodedGroup, Group, GroupDecoder, Member
 from .decoder import StackedDecoder, project_source
 from .encoder import as_attention_mask, embed, run_layers
 from .graphs import Buckets, ReplayedDecoder
+from .support import halvings
 from .weights import Weights, of_members, stack_weights
 
 # A CPU encodes pieces whose widest activation has about this many numbers, so that they stay in its cache.
@@ -23,6 +24,7 @@ class StackedGroup(Group):
         self.use_graphs = use_graphs
         with torch.no_grad():
             self._weights = stack_weights([member.model for member in members], with_ctc=members[0].ctc_weight > 0)
+        self._halvings = halvings(members[0].model)
         self._parts: dict[range, Buckets] = {}
 
     def part(self, members: range) -> Buckets:
@@ -35,7 +37,7 @@ class StackedGroup(Group):
         states = padding = None
         for members, sentences in self._pieces(inputs[0], lengths):
             # Text may be padded on either side, and is short. Speech is cut to the piece's longest utterance.
-            frames = int(lengths[sentences].max()) if self._is_speech and not lengths.is_cuda else None
+            frames = int(lengths[sentences].max()) if self._halvings and not lengths.is_cuda else None
             embedded = [
                 embed(self.members[m].model, inputs[m][sentences, :frames], lengths[sentences]) for m in members
             ]
@@ -50,13 +52,8 @@ class StackedGroup(Group):
         assert states is not None and padding is not None
         return _Encoded(self, range(len(inputs)), states, padding)
 
-    @property
-    def _is_speech(self) -> bool:
-        return hasattr(self.members[0].model.encoder, "subsample")
-
     def _positions(self, source_length: int) -> int:
-        halvings = len(self.members[0].model.encoder.subsample.conv_layers) if self._is_speech else 0
-        return -(-source_length // 2**halvings)
+        return -(-source_length // 2**self._halvings)
 
     def _pieces(self, source: Tensor, lengths: Tensor) -> Iterator[tuple[range, slice]]:
         everyone = range(len(self.members))

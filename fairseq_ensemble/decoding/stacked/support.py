@@ -19,8 +19,13 @@ _UNSUPPORTED_PARTS = (
 )
 
 
+def halvings(model: Any) -> int:
+    """How many convolutions halve a speech encoder's input. A text encoder has none."""
+    return len(model.encoder.subsample.conv_layers) if hasattr(model.encoder, "subsample") else 0
+
+
 def encoder_layers(model: Any) -> list[Any]:
-    return list(model.encoder.transformer_layers if hasattr(model.encoder, "subsample") else model.encoder.layers)
+    return list(model.encoder.transformer_layers if halvings(model) else model.encoder.layers)
 
 
 def why_unstackable(member: Member) -> str | None:
@@ -51,7 +56,7 @@ def shape_of(member: Member) -> Hashable:
         ),
         tuple((layer.self_attn.num_heads, *layer_style(layer)) for layer in layers),
         model.decoder.embed_scale,
-        len(model.encoder.subsample.conv_layers) if hasattr(model.encoder, "subsample") else None,
+        halvings(model),
     )
 
 

@@ -9,11 +9,11 @@ import torch
 from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 
+from .heap import release_freed_memory
+from .operations import linear
 from .support import encoder_layers, layer_style
 
 Stacked = TypeVar("Stacked")
-
-_FEW_ROWS = 32
 
 
 @dataclass
@@ -23,24 +23,7 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs]"""
-        if x.size(1) <= _FEW_ROWS and not x.is_cuda:
-            return self._on_few_rows(x)
-        if self.bias is None:
-            return torch.bmm(x, self.weight.mT)
-        return torch.baddbmm(self.bias, x, self.weight.mT)
-
-    def _on_few_rows(self, x: Tensor) -> Tensor:
-        """A CPU's time then goes on reading the weights, which its BLAS does fastest with them on the left.
-
-        Halving each member's matrix lets threads share an odd number of members evenly.
-        """
-        members, outputs, inputs = self.weight.shape
-        halves = 2 if members % 2 and outputs % 2 == 0 else 1
-        repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
-        product = torch.bmm(self.weight.view(members * halves, -1, inputs), repeated.mT).view(members, outputs, -1).mT
-        if self.bias is None:
-            return product.contiguous()
-        return torch.add(product, self.bias, out=x.new_empty(product.shape))
+        return linear(x, self.weight, self.bias)
 
 
 @dataclass
@@ -130,6 +113,8 @@ def of_members(stacked: Stacked, members: slice) -> Stacked:
 
 
 def stack_weights(models: Sequence[Any], with_ctc: bool) -> Weights:
+    for model in models:
+        _drop_unused_copies(model)
     decoder = models[0].decoder
     embeddings = _stack(models, "decoder.embed_tokens.weight")
     is_tied = all(model.decoder.output_projection.weight is model.decoder.embed_tokens.weight for model in models)
@@ -149,7 +134,17 @@ def stack_weights(models: Sequence[Any], with_ctc: bool) -> Weights:
     )
 
 
+def _drop_unused_copies(model: Any) -> None:
+    """fairseq 0.12.2 keeps a copy of each encoder weight, for a fast path that no longer runs."""
+    for layer in encoder_layers(model):
+        for name, copy in layer.named_parameters(recurse=False):
+            if name.endswith(("_weight", "_bias")):
+                copy.data = copy.new_zeros(()).expand_as(copy)
+    release_freed_memory()
+
+
 def _layer(layers: Sequence[Any]) -> Layer:
+    release_freed_memory()
     convolution = cross_attention = None
     if getattr(layers[0], "convolution", None) is not None:
         convolution = Convolution(
@@ -166,11 +161,6 @@ def _layer(layers: Sequence[Any]) -> Layer:
             _linear(layers, "encoder_attn.k_proj", "encoder_attn.v_proj"),
             _linear(layers, "encoder_attn.out_proj"),
         )
-    for layer in layers:
-        # fairseq 0.12.2 keeps a copy of each encoder weight, for a fast path that no longer runs.
-        for name, copy in layer.named_parameters(recurse=False):
-            if name.endswith(("_weight", "_bias")):
-                copy.data = copy.new_zeros(()).expand_as(copy)
     return Layer(
         layers[0].self_attn.num_heads,
         *layer_style(layers[0]),

@@ -1,0 +1,147 @@
+"""Two operations on a few rows, compiled by numba for this CPU and run on torch's own OpenMP threads.
+
+Each should take as long as reading its matrices once. MKL, oneDNN and OpenBLAS take about twice that, because they
+repack a matrix or read it again for the last rows. numba's own threads would compete with torch's, so they are not
+used. Importing this module raises if torch has no OpenMP runtime.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import binding
+from numba import carray, cfunc, njit, types
+from torch import Tensor
+
+_OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
+_run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
+    ("GOMP_parallel", _OPENMP)
+)
+_BLOCK_ROWS = 5  # with two outputs, their sums fill most of a CPU's 16 vector registers
+# Attention weights below e^-60 are skipped: they change no float32 sum, and multiply very slowly.
+_NEGLIGIBLE_SCORE = -60
+
+
+def _openmp_query(name: str) -> Any:
+    binding.add_symbol(name, ctypes.cast(getattr(_OPENMP, name), ctypes.c_void_p).value)
+    return types.ExternalFunction(name, types.int32())
+
+
+_thread_number, _thread_count = _openmp_query("omp_get_thread_num"), _openmp_query("omp_get_num_threads")
+# Sums may be reordered, so that they vectorise. Infinities keep their meaning.
+_kernel = cfunc(
+    types.void(types.CPointer(types.voidptr)), cache=True, fastmath={"reassoc", "contract"}, error_model="numpy"
+)
+_inlined = njit(inline="always")
+
+
+def launch(kernel: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
+    """Run a kernel on every thread. The tensors must be contiguous float32, with the shapes that it gives them."""
+    packed = (ctypes.c_int64 * len(sizes))(*sizes)
+    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+    pointers = (ctypes.c_void_p * (1 + len(tensors)))(ctypes.addressof(packed), *addresses)
+    _run_on_threads(kernel.address, pointers, torch.get_num_threads(), 0)
+
+
+@_inlined
+def _own_share(total: int) -> tuple[int, int]:
+    thread, threads = _thread_number(), _thread_count()
+    return total * thread // threads, total * (thread + 1) // threads
+
+
+@_inlined
+def _add_products(sums: Any, values: Any, weight: Any) -> Any:
+    (a, b, c, d, e), (v, w, x, y, z) = sums, values
+    return a + v * weight, b + w * weight, c + x * weight, d + y * weight, e + z * weight
+
+
+@_inlined
+def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -> None:
+    """Outputs `start` to `stop`, two at a time: one from each half, so that memory is read in two steady streams."""
+    half, last, zero = (stop - start + 1) // 2, len(x) - 1, np.float32(0)
+    for one in range(start, start + half):
+        other = min(one + half, stop - 1)
+        for a in range(0, len(x), _BLOCK_ROWS):
+            b, c, d, e = min(a + 1, last), min(a + 2, last), min(a + 3, last), min(a + 4, last)  # the last row repeats
+            first = second = zero, zero, zero, zero, zero
+            for k in range(x.shape[1]):
+                values = x[a, k], x[b, k], x[c, k], x[d, k], x[e, k]
+                first = _add_products(first, values, matrix[one, k])
+                second = _add_products(second, values, matrix[other, k])
+            for row in range(min(_BLOCK_ROWS, len(x) - a)):
+                out[a + row, one] = first[row] + (bias[one] if len(bias) else zero)
+                out[a + row, other] = second[row] + (bias[other] if len(bias) else zero)
+
+
+@_kernel
+def linear(pointers: Any) -> None:
+    members, rows, inputs, outputs, biases_each = carray(pointers[0], 5, np.int64)
+    x = carray(pointers[1], (members, rows, inputs), np.float32)
+    matrices = carray(pointers[2], (members, outputs, inputs), np.float32)
+    biases = carray(pointers[3], (members, biases_each), np.float32)
+    out = carray(pointers[4], (members, rows, outputs), np.float32)
+    start, stop = _own_share(members * outputs)
+    for m in range(start // outputs, -(-stop // outputs)):
+        _multiply(x[m], matrices[m], biases[m], out[m], max(0, start - m * outputs), min(outputs, stop - m * outputs))
+
+
+@_inlined
+def _exp(x: Any) -> Any:
+    """e^x for x from -80 to 0. Unlike the C library's, this vectorises."""
+    doublings = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
+    rest = x - np.float32(doublings) * np.float32(np.log(2))
+    series = np.float32(1)
+    for order in range(6, 0, -1):
+        series = np.float32(1) + series * rest * np.float32(1 / order)
+    return series * np.int32((doublings + 127) << 23).view(np.float32)  # 2^doublings, from its bits
+
+
+@_inlined
+def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
+    """The mean of `values` under the softmax of one query's scores. `slots` is scratch space."""
+    peak, total, count = np.float32(-np.inf), np.float32(0), 0
+    for slot in range(len(scores)):
+        scores[slot] += mask[slot]
+        peak = max(peak, scores[slot])
+    for slot in range(len(scores)):
+        slots[count], scores[count] = slot, scores[slot] - peak
+        count += not scores[count] < _NEGLIGIBLE_SCORE  # a NaN must spread
+    for i in range(count):
+        scores[i] = _exp(scores[i])
+        total += scores[i]
+    out[:] = 0
+    whole = count - count % 4
+    for i in range(0, whole, 4):
+        a, b, c, d = slots[i], slots[i + 1], slots[i + 2], slots[i + 3]
+        p, q, r, s = scores[i], scores[i + 1], scores[i + 2], scores[i + 3]
+        for k in range(len(out)):
+            out[k] += p * values[a, k] + q * values[b, k] + r * values[c, k] + s * values[d, k]
+    for i in range(whole, count):
+        a, p = slots[i], scores[i]
+        for k in range(len(out)):
+            out[k] += p * values[a, k]
+    for k in range(len(out)):
+        out[k] /= total
+
+
+@_kernel
+def attention(pointers: Any) -> None:
+    members, sentences, heads, slots, width, beam, parts, mask_rows, used = carray(pointers[0], 9, np.int64)
+    projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
+    memory = carray(pointers[2], (2, members * sentences, heads, slots, width), np.float32)
+    masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
+    out = carray(pointers[4], (members * sentences, beam, heads, width), np.float32)
+    queries, scores = np.empty((beam, width), np.float32), np.empty((beam, used), np.float32)
+    scratch, no_bias, scale = np.empty(used, np.uint32), np.empty(0, np.float32), np.float32(width**-0.5)
+    start, stop = _own_share(members * sentences * heads)
+    for index in range(start, stop):
+        item, head = divmod(index, heads)
+        for row in range(beam):
+            for k in range(width):
+                queries[row, k] = projected[item, row, 0, head, k] * scale
+        _multiply(queries, memory[0, item, head], no_bias, scores, 0, used)
+        for row in range(beam):
+            mask = masks[item % sentences, row % mask_rows]
+            _mix(scores[row], mask, memory[1, item, head], scratch, out[item, row, head])

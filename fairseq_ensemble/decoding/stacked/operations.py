@@ -1,0 +1,65 @@
+"""The engine's matrix product and its decoder's attention, each by the fastest means for the device and the size."""
+
+import importlib
+import logging
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+logger = logging.getLogger(__name__)
+
+# With more rows the time goes on arithmetic, at which a BLAS is best.
+_FEW_ROWS = 32
+# Narrower members do not earn back the second that the kernels take to load.
+NARROWEST_FOR_KERNELS = 192
+
+
+@cache
+def _load_kernels() -> Any:
+    try:
+        return importlib.import_module(f"{__package__}.kernels")
+    except Exception as error:  # they only save time, and numba can fail in many ways
+        logger.warning("Decoding will be slower, because the CPU kernels did not load: %s", error)
+        return None
+
+
+def _kernels_for(x: Tensor, width: int) -> Any:
+    return _load_kernels() if x.is_cpu and x.dtype == torch.float32 and width >= NARROWEST_FOR_KERNELS else None
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """[members, rows, inputs] by [members, outputs, inputs], plus [members, 1, outputs]."""
+    (members, outputs, inputs), rows = weight.shape, x.size(1)
+    if rows > _FEW_ROWS or not x.is_cpu:
+        return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
+    if kernels := _kernels_for(x, min(inputs, outputs)):
+        out, sizes = x.new_empty(members, rows, outputs), (members, rows, inputs, outputs, outputs * (bias is not None))
+        kernels.launch(kernels.linear, sizes, x.contiguous(), weight, bias, out)
+        return out
+    # A BLAS reads the weights fastest with them on the left. Halves let threads share an odd number of members evenly.
+    halves = 2 if members % 2 and outputs % 2 == 0 else 1
+    repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
+    product = torch.bmm(weight.view(members * halves, -1, inputs), repeated.mT).view(members, outputs, -1).mT
+    return product.contiguous() if bias is None else torch.add(product, bias, out=x.new_empty(product.shape))
+
+
+def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int) -> Tensor:
+    """Attention over the first `used` slots, giving [members, rows, width].
+
+    `projected` is [members, rows, width or a multiple], and starts with the queries. `memory` holds the keys and
+    values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], 0 or -inf.
+    """
+    _, members, sentences, heads, _, head_width = memory.shape
+    rows, width = projected.size(1), heads * head_width
+    if kernels := _kernels_for(projected, width):
+        out = projected.new_empty(members, rows, width)
+        sizes = (*memory.shape[1:], rows // sentences, projected.size(2) // width, mask.size(1), used)
+        kernels.launch(kernels.attention, sizes, projected.contiguous(), memory.contiguous(), mask.contiguous(), out)
+        return out
+    queries = projected[:, :, :width].view(members * sentences, -1, heads, head_width).transpose(1, 2)
+    keys, values = memory.flatten(1, 2)[:, :, :, :used]
+    mixed = scaled_dot_product_attention(queries, keys, values, mask[:, None, :, :used].repeat(members, 1, 1, 1))
+    return mixed.transpose(1, 2).reshape(members, rows, width)
