@@ -22,7 +22,7 @@ _AFTER_IMPORT = {
     "fairseq.data.data_utils": ["numpy_aliases"],
     "fairseq.data.token_block_dataset": ["numpy_aliases"],
     "fairseq.data.language_pair_dataset": ["numpy_aliases"],
-    "fairseq.utils": ["late_registration"],
+    "fairseq.utils": ["clone_root", "late_registration"],
     "fairseq.distributed.utils": ["object_broadcast", "removed_jit"],
 }
 _applied: set[tuple[object, ...]] = set()

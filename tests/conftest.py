@@ -25,7 +25,7 @@ def frozen_imports():
 
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder with an4/, cmudict/, librispeech/, audio-formats/ and old-checkpoint/; see docs/development.md."""
+    """A folder with an4/, cmudict/, librispeech/, audio-formats/ and old-checkpoint/; see docs/architecture.md."""
     if not os.environ.get("FAIRSEQ_ENSEMBLE_DATA"):
         pytest.skip("FAIRSEQ_ENSEMBLE_DATA is not set")
     return Path(os.environ["FAIRSEQ_ENSEMBLE_DATA"])

@@ -1,6 +1,7 @@
 """The one place that reads audio and stored features: plain files, and `archive.zip:offset:length` slices."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,9 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from ..features import Audio, count_frames
+from .declared_size import declared_size
 
+_MISCOUNTED_BYTES = 64  # some programs get their own header's size wrong
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
 
@@ -48,6 +51,15 @@ def stream_audio(location: str, block_seconds: int | None = 30) -> Iterator[Audi
             while len(block):
                 yield _to_mono(block, sound.samplerate, location)
                 block = sound.read(size, dtype="float32", always_2d=True) if block_seconds else block[:0]
+
+
+def stream_recording(
+    source: Any, sample_rate: int | None, index: int, block_seconds: int | None = 30
+) -> tuple[str, Iterator[Audio | Tensor]]:
+    """The name and the blocks of a path, or of an array that is the `index`th input."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source), stream_audio(os.fspath(source), block_seconds)
+    return f"array {index}", iter([read_array(source, sample_rate, f"array {index}")])
 
 
 def read_array(array: Any, sample_rate: int | None, name: str) -> Audio:
@@ -91,7 +103,7 @@ def _open(location: str) -> Iterator[BinaryIO]:
     try:
         with file_of(location).open("rb") as file:
             content = _slice_of(file, location)
-            _require_whole_wav(content, location)
+            _require_whole(content, location)
             yield content
     except OSError as error:
         raise EnsembleError(f"Cannot open {location}: {error.strerror}.") from None
@@ -113,15 +125,11 @@ def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
     return io.BytesIO(file.read(length))
 
 
-def _require_whole_wav(file: BinaryIO, location: str) -> None:
-    """libsndfile reads what there is of a cut WAV file, and says nothing."""
-    header = file.read(8)
-    size = file.seek(0, io.SEEK_END)
+def _require_whole(file: BinaryIO, location: str) -> None:
+    declared, size = declared_size(file), file.seek(0, io.SEEK_END)
     file.seek(0)
-    declared = int.from_bytes(header[4:], "little")
-    # Programs that write to a pipe declare a length near 2 or 4 GB.
-    if header[:4] == b"RIFF" and size + 64 < declared < 0x7FFF0000:
-        raise EnsembleError(f"{location} is cut short: it has {size} of {declared + 8} bytes. Copy it again.")
+    if size + _MISCOUNTED_BYTES < declared:
+        raise EnsembleError(f"{location} is cut short: it has {size} of at least {declared} bytes. Copy it again.")
 
 
 def _holds_features(file: BinaryIO) -> bool:

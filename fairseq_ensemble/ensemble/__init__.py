@@ -1,5 +1,9 @@
 """Loading members, and decoding and fitting with them from Python."""
 
+from ..compat.root_logger import import_fairseq_quietly
+
+import_fairseq_quietly()
+
 from .ensemble import Ensemble
 from .results import Decoded, Result, System, Word
 

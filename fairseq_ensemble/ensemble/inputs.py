@@ -10,7 +10,7 @@ import torch
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
-from ..data.audio_files import read_array, read_audio
+from ..data.audio_files import stream_recording
 from ..decoding.engine import steps_along
 from ..decoding.reference import follow
 from ..errors import EnsembleError
@@ -28,13 +28,11 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
     task: Any = runner.task
     if not task.is_speech:
         return task.build_dataset_for_inference(*task.get_interactive_tokens_and_lengths(sources, str))
-    contents = [
-        (os.fspath(source), read_audio(os.fspath(source)))
-        if isinstance(source, str | os.PathLike)
-        else (f"array {index}", read_array(source, sample_rate, f"array {index}"))
-        for index, source in enumerate(sources)
-    ]
-    return task.dataset_of([(name, task.features.of_content(content, name)) for name, content in contents])
+    matrices = []
+    for index, source in enumerate(sources):
+        name, (content,) = stream_recording(source, sample_rate, index, block_seconds=None)
+        matrices.append((name, task.features.of_content(content, name)))
+    return task.dataset_of(matrices)
 
 
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:

@@ -55,7 +55,7 @@ def build_task(paths: Sequence[str], flags: dict[str, Any]) -> tuple[EnsembleTas
     is_speech = MemberFile(Path(paths[0])).is_speech
     config_class = EnsembleSpeechConfig if is_speech else EnsembleTranslationConfig
     task_names, search_names = ({field.name for field in fields(cls)} for cls in (config_class, GenerationConfig))
-    if unknown := sorted(flags.keys() - (task_names - {"num_shards", "shard_id"}) - search_names):
+    if unknown := sorted(flags.keys() - ((task_names | search_names) - {"num_shards", "shard_id"})):
         raise EnsembleError(
             f"'{unknown[0]}' is not a flag that can be used here, for {'speech' if is_speech else 'text'}."
         )

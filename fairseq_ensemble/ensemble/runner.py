@@ -108,6 +108,8 @@ class Runner:
 
     def generators(self, systems: Mapping[str, System], **overrides: Any) -> dict[str, Any]:
         search = replace(self.search, **overrides)
+        if search.score_reference:
+            raise EnsembleError("score_reference belongs to fairseq-generate. From Python, call Ensemble.score.")
         return {
             name: self.task.build_search(self.engine, self.rule(system, search), search)
             for name, system in systems.items()

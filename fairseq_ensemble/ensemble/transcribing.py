@@ -1,6 +1,5 @@
 """Transcribing any number of recordings of any length, a few minutes of audio at a time."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..data.audio_files import read_array, stream_audio
+from ..data.audio_files import stream_recording
 from ..data.pauses import split_at_pauses
 from ..errors import EnsembleError
 from ..features import Audio
@@ -57,9 +56,7 @@ class Transcriber:
         yield from self._decode_waiting(read)
 
     def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Tensor]]:
-        is_file = isinstance(source, str | os.PathLike)
-        name = os.fspath(source) if is_file else f"array {index}"
-        blocks = stream_audio(name) if is_file else iter([read_array(source, sample_rate, name)])
+        name, blocks = stream_recording(source, sample_rate, index)
         first = next(blocks)
         if not isinstance(first, Audio):  # stored features have no pauses to find
             if len(first) > self._runner.max_frames:

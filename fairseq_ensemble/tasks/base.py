@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -84,10 +84,11 @@ class EnsembleTask(FairseqTask):
             logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
         return [given * file.has_ctc_head for file in files]
 
-    def resampled_rows(self, split: str, ids: Sequence[str]) -> np.ndarray | None:
+    def resampled_rows(self, split: str, ids: Iterable[str]) -> np.ndarray | None:
         """The rows that this member trains on, with repeats, or None for each row once."""
         if self.member_files or split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
             return None
+        ids = list(ids)
         weights = Boosting.read(Path(self.cfg.boosting_weights)).weights_of(ids) if self.cfg.boosting_weights else None
         rows = draw_rows(len(ids), self.cfg.seed, weights)
         logger.info("drew %d rows with replacement; %.1f%% stay out", len(rows), 100 - 100 * len(set(rows)) / len(rows))

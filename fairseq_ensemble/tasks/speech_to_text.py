@@ -138,7 +138,7 @@ class EnsembleSpeechTask(EnsembleTask):
         utterances = self.folder.utterances(split, trusted_frames=self.cfg.max_source_positions if is_training else 0)
         if is_training and utterances[0].text is None:
             raise EnsembleError(f"The manifest '{split}' has no tgt_text column, which training needs.")
-        if (rows := self.resampled_rows(split, [utterance.id for utterance in utterances])) is not None:
+        if (rows := self.resampled_rows(split, (utterance.id for utterance in utterances))) is not None:
             utterances = [utterances[row] for row in rows]
         augmentation = None
         if is_training and split == self.cfg.train_subset:
@@ -146,7 +146,9 @@ class EnsembleSpeechTask(EnsembleTask):
         self.datasets[split] = self._decoding = self.build_dataset(utterances, split, augmentation=augmentation)
 
     def build_dataset(self, utterances: list[Utterance], subset: str, **options: Any) -> SpeechDataset:
-        features = self._build_features(subset)
+        # Only stock members' transforms can depend on the subset.
+        is_shared = subset == self.cfg.gen_subset or not self._has_stock_members
+        features = self.features if is_shared else self._build_features(subset)
         features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = bool(self.folder.config.get("prepend_tgt_lang_tag"))
         return SpeechDataset(utterances, features, self.vocabulary, language_tags=tagged, **options)

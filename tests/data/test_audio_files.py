@@ -79,6 +79,17 @@ def test_bad_audio_is_named(tmp_path, read, kind, message):
         read(str(write_broken(kind, tmp_path)))
 
 
+@pytest.mark.parametrize("share", [0.5, 0.95])
+@pytest.mark.parametrize("kind", ["MP3", "OGG VORBIS", "OGG OPUS", "NIST", "NIST ULAW", "AIFF", "AU", "RF64"])
+def test_a_cut_file_is_not_read_as_a_shorter_one(tmp_path, kind, share):
+    path, (container, _, coding) = tmp_path / "clip", kind.partition(" ")
+    soundfile.write(path, np.tile(SAMPLES, 3), 16_000, coding or None, format=container)
+    assert len(read_audio(str(path)).samples) == 3 * len(SAMPLES)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(EnsembleError, match="clip is cut short: it has"):
+        measure_frames(str(path))
+
+
 def test_bad_audio_in_a_manifest_stops_the_run_before_decoding(tmp_path):
     write_table(tmp_path / "test.tsv", ("id", "audio"), ("a", CLIP), ("b", write_broken("cut flac", tmp_path)))
     with pytest.raises(EnsembleError, match=r"test.tsv, line 3: .*bad.flac"):

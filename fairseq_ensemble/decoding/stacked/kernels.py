@@ -34,7 +34,7 @@ _thread_number, _thread_count = _openmp_query("omp_get_thread_num"), _openmp_que
 _kernel = cfunc(
     types.void(types.CPointer(types.voidptr)), cache=True, fastmath={"reassoc", "contract"}, error_model="numpy"
 )
-_inlined = njit(inline="always")
+_inlined: Any = njit(inline="always")
 
 
 def launch(kernel: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
@@ -43,6 +43,11 @@ def launch(kernel: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
     addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
     pointers = (ctypes.c_void_p * (1 + len(tensors)))(ctypes.addressof(packed), *addresses)
     _run_on_threads(kernel.address, pointers, torch.get_num_threads(), 0)
+
+
+@_inlined
+def _sizes(pointers: Any, count: int) -> Any:
+    return carray(pointers[0], count, np.int64)
 
 
 @_inlined
@@ -77,7 +82,7 @@ def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -
 
 @_kernel
 def linear(pointers: Any) -> None:
-    members, rows, inputs, outputs, biases_each = carray(pointers[0], 5, np.int64)
+    members, rows, inputs, outputs, biases_each = _sizes(pointers, 5)
     x = carray(pointers[1], (members, rows, inputs), np.float32)
     matrices = carray(pointers[2], (members, outputs, inputs), np.float32)
     biases = carray(pointers[3], (members, biases_each), np.float32)
@@ -128,7 +133,7 @@ def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
 
 @_kernel
 def attention(pointers: Any) -> None:
-    members, sentences, heads, slots, width, beam, parts, mask_rows, used = carray(pointers[0], 9, np.int64)
+    members, sentences, heads, slots, width, beam, parts, mask_rows, used = _sizes(pointers, 9)
     projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
     memory = carray(pointers[2], (2, members * sentences, heads, slots, width), np.float32)
     masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
