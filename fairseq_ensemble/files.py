@@ -1,10 +1,11 @@
 """Writing that survives a kill or a full disk: a reader sees the old file or the whole new one."""
 
+import glob
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,18 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Files that belong together: none is replaced until all have been written."""
     with ExitStack() as pending:
         for path, content in contents.items():
+            _remove_abandoned_scratch(path)
             pending.enter_context(replacing(path)).write_bytes(
                 content.encode() if isinstance(content, str) else content
             )
+
+
+def _remove_abandoned_scratch(path: Path) -> None:
+    """A killed run leaves its scratch file. Without /proc a live run's goes too, and that run then says so."""
+    with suppress(OSError):
+        for scratch in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.tmp"):
+            if not Path("/proc", scratch.suffixes[-2][1:]).exists():
+                scratch.unlink()
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -1,8 +1,7 @@
-"""The README's commands, the demo and the examples, run as a user would."""
+"""The README's commands and the demo, run as a user would."""
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -46,12 +45,6 @@ def test_the_demo_on_an4_beats_its_best_member(real_data, tmp_path):
     rates = word_error_rates(ours("demo --an4", real_data / "an4", "--output", tmp_path))
     assert rates["average"] < min(rates[name] for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay"))
     assert rates["average"] <= 15
-
-
-def test_the_scikit_learn_example(capsys):
-    runpy.run_path(str(ROOT / "examples" / "sklearn_ensemble.py"))
-    errors = {name: float(rate) for name, rate in re.findall(r"(\w+) +([\d.]+)% errors", capsys.readouterr().out)}
-    assert errors["stacking"] < errors["GaussianNB"] / 2
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

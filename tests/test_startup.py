@@ -62,12 +62,25 @@ def test_fairseq_imports_without_torchscript_only_with_its_patch():
     assert "no attribute 'script'" in run_code(code, skip="removed_jit").stderr
 
 
+def test_user_dir_may_name_a_clone_only_with_its_patch(tmp_path):
+    (tmp_path / "a-clone").mkdir()
+    (tmp_path / "a-clone" / "fairseq_ensemble").symlink_to(ROOT / "fairseq_ensemble")
+    code = (
+        "import argparse; from fairseq import tasks, utils\n"
+        f"utils.import_user_module(argparse.Namespace(user_dir='{tmp_path}/a-clone'))\n"
+        "print('ensemble_translation' in tasks.TASK_REGISTRY)"
+    )
+    assert [run_code(code, skip).stdout.strip() for skip in ("", "clone_root")] == ["True", "False"]
+
+
 def test_the_hook_sleeps_and_the_package_is_lazy():
     code = (
         "import sys; assert [m for m in sys.modules if m.startswith('fairseq')] == ['fairseq_ensemble_startup']\n"
         "from fairseq_ensemble.cli.main import build_parser; build_parser()\n"
         "assert not {'torch', 'fairseq', 'hydra', 'numpy'} & set(sys.modules)\n"
         "import fairseq_ensemble.combiners, fairseq_ensemble.features, fairseq_ensemble.analysis.report\n"
-        "assert 'fairseq' not in sys.modules"
+        "assert 'fairseq' not in sys.modules\n"
+        "import logging, warnings; warnings.simplefilter('ignore'); from fairseq_ensemble import Ensemble\n"
+        "assert not logging.root.handlers and logging.root.level == logging.WARNING"
     )
     assert run_code(code).stderr == ""

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from mismatch_experiment import error_rates
 
 from fairseq_ensemble import EnsembleError, FitData, build_combiner
 from fairseq_ensemble.combiners.mixture_of_experts import mixture_loss
 from fairseq_ensemble.combiners.votes import count_votes
 from fairseq_ensemble.testing import simulate_members
+
+from mismatch_experiment import error_rates
 
 PROFILE = torch.tensor([[0.80, 0.10, 0.06, 0.04], [0.02, 0.40, 0.35, 0.23], [0.10, 0.30, 0.45, 0.15]]).log()[:, None]
 WEIGHTS = "0.5,0.3,0.2"

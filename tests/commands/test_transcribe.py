@@ -91,6 +91,11 @@ def test_translate_equals_generate(text_data, text_members):
     ).best
 
 
+def test_a_sentence_that_is_too_long_is_named(text_data, text_members):
+    with pytest.raises(EnsembleError, match=r"Sentence 2 has 2001 source .* the limits are 1024"):
+        Ensemble.load(text_members["post_norm"], text_data).translate(["a", "b " * 2000])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -99,6 +104,7 @@ def test_translate_equals_generate(text_data, text_members):
         (lambda ensemble: ensemble.score(AUDIO[:2], ["A"]), "1 texts for 2 inputs"),
         (lambda ensemble: ensemble.fit("dev", "bks"), "data="),
         (lambda _: Ensemble.load(MEMBERS, bean=1), "'bean' is not a flag"),
+        (lambda _: Ensemble.load(MEMBERS[0], score_reference=True).transcribe(AUDIO[0]), "call Ensemble.score"),
     ],
 )
 def test_wrong_calls_are_named(ensemble, call, message):
