@@ -51,6 +51,9 @@ def main() -> None:
         rounds.append(job(f"boost{number + 1}", number + 1, f"+task.boosting_weights='{weights}'"))
         earlier = ("--boosting-weights", weights)
     train(waiting)
+    if len(rounds) == 1:
+        print("Boosting has no row, because it stopped after one member.")
+        del ensembles["boosting"]
 
     rows, statistics = {}, {}
     for name, jobs in ensembles.items():
@@ -60,7 +63,8 @@ def main() -> None:
         decoded = ensemble.decode("test")
         statistics[name] = METRICS["wer"].statistics(decoded.references, decoded.hypotheses["ensemble"])
         members = ", ".join(f"{row.scores['wer']:.1f}" for row in test.rows if row.kind == "member")
-        rows[name] = f"{test.diversity.disagreement:.3f} | {test.diversity.yule_q:.3f} | {members}"
+        yule_q = "undefined" if test.diversity.yule_q is None else f"{test.diversity.yule_q:.3f}"
+        rows[name] = f"{test.diversity.disagreement:.3f} | {yule_q} | {members}"
     differences = paired_bootstrap(METRICS["wer"], statistics, [(name, "seed") for name in rows])
     print(
         "\n| Members differ by | Disagreement | Yule's Q | Members' WER | Ensemble's WER | Against seeds |\n"

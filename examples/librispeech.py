@@ -82,22 +82,12 @@ def draw_training_curves(jobs: dict[tuple[str, str], Job], valid_subset: str, pa
 
 def main() -> None:
     arguments = parse_arguments()
-    run, subsets = (
-        arguments.run,
-        ",".join(dict.fromkeys(f"{arguments.train},{arguments.fit},{arguments.test}".split(","))),
-    )
+    run = arguments.run
+    subsets = ",".join(dict.fromkeys(f"{arguments.train},{arguments.fit},{arguments.test}".split(",")))
     os.environ["LIBRISPEECH_DATA"] = str((run / "data").resolve())
     for vocabulary in VOCABULARIES:
-        command(
-            "prepare",
-            "librispeech",
-            arguments.corpus,
-            run / "data" / vocabulary,
-            "--vocab-type",
-            vocabulary,
-            "--subsets",
-            subsets,
-        )
+        folder = run / "data" / vocabulary
+        command("prepare", "librispeech", arguments.corpus, folder, "--vocab-type", vocabulary, "--subsets", subsets)
 
     jobs = {
         (vocabulary, feature): training_job(arguments, vocabulary, feature)
@@ -110,7 +100,9 @@ def main() -> None:
     members = {key: run / "members" / key[0] / f"{key[1]}.pt" for key in jobs}
     for key, job in jobs.items():
         if not members[key].is_file() or members[key].stat().st_mtime < job.marker.stat().st_mtime:
-            command("average", job.folder, "--last", arguments.average, "--strip", "--output", members[key])
+            # fairseq has kept only the last epochs. A run that ends within its first has none.
+            epochs = sorted(job.folder.glob("checkpoint[0-9]*.pt"), key=lambda path: path.stat().st_mtime)
+            command("average", *(epochs or [job.checkpoint]), "--strip", "--output", members[key])
 
     for name, (vocabulary, features, combiners) in EXPERIMENTS.items():
         command(

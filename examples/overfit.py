@@ -18,8 +18,8 @@ from training_jobs import Job, command, tool, train
 TRAINING = (
     "--task ensemble_speech_to_text --spec-augment none --dropout 0 --attention-dropout 0 --activation-dropout 0 "
     "--optimizer adam --lr 0.001 --lr-scheduler inverse_sqrt --warmup-updates 30 --clip-norm 5 --batch-size 8 "
-    "--disable-validation --save-interval 100000 --no-epoch-checkpoints --num-workers 0 --log-format json "
-    "--distributed-world-size 1"
+    "--valid-subset train --disable-validation --save-interval 100000 --no-epoch-checkpoints --num-workers 0 "
+    "--log-format json --distributed-world-size 1"
 )
 
 

@@ -14,6 +14,9 @@ from types import SimpleNamespace
 
 import pytest
 import soundfile
+from matplotlib.figure import Figure
+
+from fairseq_ensemble.decoding.generator import EnsembleGenerator
 
 import an4
 import an4_corruption
@@ -48,10 +51,14 @@ class ForkedCommand(multiprocessing.get_context("fork").Process):
 
 @pytest.fixture
 def run_example(monkeypatch, capsys):
+    save_figure = Figure.savefig
     monkeypatch.setattr(training_jobs, "subprocess", SimpleNamespace(Popen=ForkedCommand))
     monkeypatch.setattr(
         training_jobs, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: time.sleep(0.1))
     )
+    # An untrained member never stops by itself, and the report's figures take seconds.
+    monkeypatch.setattr(EnsembleGenerator, "_limits", lambda _, encoded: encoded.src_lengths.clamp_max(10))
+    monkeypatch.setattr(Figure, "savefig", lambda _, target, **options: save_figure(Figure(), target, **options))
 
     def run(module, *arguments, **constants):
         for name, value in constants.items():
@@ -64,8 +71,7 @@ def run_example(monkeypatch, capsys):
 
 
 def brief(*words):
-    """An untrained member never stops by itself."""
-    training_jobs.command(*words, *["--beam", 1, "--max-len-b", 3, "--combiners", "max"] * (words[0] == "compare"))
+    training_jobs.command(*words, *["--combiners", "max"] * (words[0] == "compare"))
 
 
 def systems_in(report):
@@ -90,7 +96,7 @@ def test_an4_corruption(tmp_path, capsys):
 
 def test_an4_diversity(run_example, small_an4, tmp_path):
     printed = run_example(an4_diversity, small_an4, tmp_path, "--updates 2", SEEDS=(1, 2))
-    assert re.findall(r"^\| (\w+) \|", printed, re.MULTILINE)[:4] == ["seed", "feature", "bagging", "subspace"]
+    assert re.findall(r"^\| (\w+) \|", printed, re.MULTILINE) == ["seed", "feature", "bagging", "subspace"]
 
 
 def test_librispeech(run_example, tmp_path):
@@ -103,7 +109,7 @@ def test_librispeech(run_example, tmp_path):
     features = ("mfcc", "cqt")
     run_example(
         *(librispeech, tmp_path, tmp_path / "run", "--train train-x --fit dev-x --test dev-x --updates 2 --average 2"),
-        "--max-len-b 3 +model.encoder_layers=1 +model.decoder_layers=1 +model.conv_channels=64 dataset.num_workers=0",
+        "+model.encoder_layers=1 +model.decoder_layers=1 +model.conv_channels=64 dataset.num_workers=0",
         "+model.encoder_embed_dim=32",
         FEATURES=features,
         EXPERIMENTS={"characters": ("char", features, "borda")},
