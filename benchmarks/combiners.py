@@ -60,9 +60,8 @@ def measure(name: str, options: str | None, path: Path) -> tuple[float, float]:
 
 
 def print_costs() -> None:
-    torch.ones(
-        7_000_000
-    ).sum()  # as in a real search, the allocator has then seen large blocks, and reuses smaller ones
+    # As in a real search, the allocator has then seen large blocks, and reuses smaller ones.
+    torch.ones(7_000_000).sum()
     profile = simulate(ROWS_PER_STEP).log_probs
     profile += 0.3 * torch.randn_like(profile)  # a real tail is not flat, and sorting notices
     average = best_seconds(lambda combiner=build_combiner(): combiner(profile), budget=0.5)  # noqa: B008

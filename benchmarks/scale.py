@@ -11,12 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import soundfile
+import torch
+
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.data.manifest import read_manifest
 from fairseq_ensemble.tasks.speech_to_text import EnsembleSpeechConfig, EnsembleSpeechTask
 
-from measuring import in_new_process, peak_megabytes, print_row, resident_megabytes
+from measuring import in_new_process, peak_megabytes, print_row, resident_megabytes, seconds_of
 
 logging.disable(logging.WARNING)
 
@@ -39,17 +43,33 @@ def write_training_manifest(folder: Path, rows: int) -> None:
             )
 
 
+def training_batches(folder: Path):
+    borrowed = {"path": None, "seed": 1, "train_subset": "train", "gen_subset": "test", "save_dir": str(folder)}
+    task = EnsembleSpeechTask(EnsembleSpeechConfig(data=str(folder), spec_augment="ld", **borrowed))
+    task.load_dataset("train")
+    return task.get_batch_iterator(
+        task.dataset("train"), max_tokens=36_000, max_positions=task.max_positions(), ignore_invalid_inputs=True
+    )
+
+
 def ready_to_train(folder: Path) -> tuple[float, float, float]:
     """From reading the manifest to the first batch."""
     before, started = resident_megabytes(), time.perf_counter()
-    borrowed = {"path": None, "seed": 1, "train_subset": "train", "save_dir": str(folder)}
-    task = EnsembleSpeechTask(EnsembleSpeechConfig(data=str(folder), **borrowed))
-    task.load_dataset("train")
-    batches = task.get_batch_iterator(
-        task.dataset("train"), max_tokens=36_000, max_positions=task.max_positions(), ignore_invalid_inputs=True
-    )
-    next(batches.next_epoch_itr())
+    next(training_batches(folder).next_epoch_itr())
     return time.perf_counter() - started, peak_megabytes() - before, peak_megabytes()
+
+
+def print_loader_speed(folder: Path, files: int = 300, seconds: int = 12) -> None:
+    """One loader process, on recordings of LibriSpeech's mean length. The first epoch fills the feature cache."""
+    torch.set_num_threads(1)
+    for row in range(files):
+        samples, rate = soundfile.read(CLIPS[row % len(CLIPS)].audio)
+        soundfile.write(folder / f"{row}.flac", np.resize(samples, seconds * rate), rate)
+    (folder / "train.tsv").write_text("audio\ttgt_text\n" + "".join(f"{row}.flac\tNINE\n" for row in range(files)))
+    batches = training_batches(folder)
+    for epoch in ("first", "second"):
+        speed = files * seconds / seconds_of(lambda: [len(batch) for batch in batches.next_epoch_itr()])
+        print(f"One core feeds the {epoch} epoch at {speed:,.0f} times real time")
 
 
 def compare(folder: Path) -> tuple[float, float, float]:
@@ -76,3 +96,4 @@ if __name__ == "__main__":
                 lines = (f"{row}\t{clip.audio}\t{clip.frames}\t{clip.text}\t\n" for row, clip in enumerate(clips))
                 (folder / f"{subset}.tsv").write_text(HEADER + "".join(lines))
             print_measured("compare", rows, *in_new_process(compare, folder))
+        print_loader_speed(folder)

@@ -72,9 +72,10 @@ def draw_training_curves(jobs: dict[tuple[str, str], Job], valid_subset: str, pa
                 losses = logged_losses(jobs[vocabulary, feature].log, key)
                 axes.plot(list(losses), list(losses.values()), style, color=f"C{colour}", label=label)
         axes.set(
-            title=f"{vocabulary}: training, and {valid_subset} (dashed)",
+            title=f"{vocabulary}: training, and {valid_subset} (crosses)",
             xlabel="Updates",
             ylabel="Loss, bits per token",
+            xlim=(0, 1.05 * jobs[vocabulary, FEATURES[0]].updates),
         )
     axes.legend(frameon=False)
     figure.savefig(path, dpi=120)

@@ -17,7 +17,7 @@ _BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib", "hydra_errors")
 # ...and these right after the module that they mend has loaded.
 _AFTER_IMPORT = {
     "fairseq.checkpoint_utils": ["safe_loading", "checkpoint_copies"],
-    "fairseq.modules.transformer_layer": ["encoder_fast_path"],
+    "fairseq.modules.transformer_layer": ["encoder_fast_path", "encoder_copies"],
     "fairseq.data.audio.audio_utils": ["sox_effects"],
     "fairseq.data.data_utils": ["numpy_aliases"],
     "fairseq.data.token_block_dataset": ["numpy_aliases"],

@@ -59,6 +59,21 @@ def test_text_members_bring_their_dictionaries(text_data, tmp_path):
     assert [result.score for result in alone] == pytest.approx([result.score for result in reordered], abs=1e-4)
 
 
+@pytest.mark.parametrize("with_copies", [True, False])
+def test_stock_checkpoints_of_either_fairseq_load(text_data, text_members, tmp_path, with_copies):
+    """0.12.2 saves an unused copy of each encoder weight, and the main branch does not."""
+
+    def edit(state):
+        weights, layer = state["model"], "encoder.layers.0"
+        state["model"] = {key: value for key, value in weights.items() if not key.endswith(("_weight", "_bias"))}
+        if with_copies:
+            state["model"][f"{layer}.fc1_weight"] = weights[f"{layer}.fc1.weight"]
+
+    paths = (text_members["post_norm"], edited(text_members["post_norm"], tmp_path / "other.pt", edit))
+    original, other = (Ensemble.load(path, text_data).translate("a b e") for path in paths)
+    assert original == other and MemberFile(paths[0]).fingerprint == MemberFile(paths[1]).fingerprint
+
+
 def test_other_tokens_are_refused_by_member(
     own_speech_member, stock_speech_members, text_members, speech_data, tmp_path
 ):
