@@ -74,9 +74,8 @@ class ProfileBatch:
     @property
     def labels(self) -> Tensor:
         """Each member's top token, [members, rows]."""
-        return self.top_tokens.expand_as(self.top_log_probs).gather(2, self.top_log_probs.argmax(2, keepdim=True))[
-            ..., 0
-        ]
+        columns = self.top_log_probs.argmax(2, keepdim=True)
+        return self.top_tokens.expand_as(self.top_log_probs).gather(2, columns)[..., 0]
 
     @property
     def target_log_probs(self) -> Tensor:

@@ -1,6 +1,6 @@
 """The members of an ensemble behind one interface: encode, step, reorder, and profiles along a given text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,17 +34,25 @@ class Engine:
         self.is_reference = is_reference
 
     @torch.no_grad()
-    def encode(self, src_tokens: Tensor, src_lengths: Tensor, alter: InputFilter | None = None) -> "Encoded":
+    def encode(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        alter: InputFilter | None = None,
+        members: Collection[int] | None = None,
+    ) -> "Encoded":
+        """Run the encoders of the members at these positions, by default all."""
         position_of = {id(member): position for position, member in enumerate(self.members)}
         parts = []
         for group in self.groups:
-            positions = [position_of[id(member)] for member in group.members]
-            inputs = [member.own_input(src_tokens) for member in group.members]
-            if alter is not None:
-                inputs = [alter(position, own, src_lengths) for position, own in zip(positions, inputs, strict=True)]
-            encoded = group.encode(inputs, src_lengths)
-            ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
-            parts.append(_Part(encoded, group.members, positions, ctc))
+            in_group = [position_of[id(member)] for member in group.members]
+            for run in _runs([members is None or position in members for position in in_group]):
+                positions, inputs = in_group[run], [member.own_input(src_tokens) for member in group.members[run]]
+                if alter is not None:
+                    inputs = [alter(at, own, src_lengths) for at, own in zip(positions, inputs, strict=True)]
+                encoded = group.encode(inputs, src_lengths, run.start)
+                ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
+                parts.append(_Part(encoded, group.members[run], positions, ctc))
         return Encoded(parts, src_tokens, src_lengths, self.eos)
 
 

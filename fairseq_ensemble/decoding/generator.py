@@ -57,6 +57,7 @@ class EnsembleGenerator(SequenceGenerator):
         self.model.eos = self.eos
         self.engine, self.rule, self.alignment = engine, rule, alignment
         self.outputs_at_limit = 0
+        self.warns_of_each_batch = True  # fairseq's commands do not say which batch is the last
         self._length_limit = (self.max_len_a, self.max_len_b)
 
     @torch.no_grad()
@@ -76,7 +77,7 @@ class EnsembleGenerator(SequenceGenerator):
             self.model.decoder, self.model.limits = decoder, limits.repeat_interleave(self.beam_size)
             results = super()._generate(sample, *arguments, **options)
             del self.model.decoder
-        self._warn_of_cut_outputs(results, limits)
+        self._count_cut_outputs(results, limits)
         if self.alignment is not None:
             for hypotheses, source, length in zip(results, encoded.src_tokens, encoded.src_lengths, strict=True):
                 for found in hypotheses:
@@ -108,13 +109,18 @@ class EnsembleGenerator(SequenceGenerator):
             limits = lengths
         return limits.long().clamp(self.min_len, self.max_len - 1)
 
-    def _warn_of_cut_outputs(self, results: Hypotheses, limits: Tensor) -> None:
+    def _count_cut_outputs(self, results: Hypotheses, limits: Tensor) -> None:
         cut = sum(
             len(found[0]["tokens"]) > limit for found, limit in zip(results, limits.tolist(), strict=True) if found
         )
         if cut:
             self.outputs_at_limit += cut
-            logger.warning(
-                "%d outputs so far reached the length limit and may be cut. --max-len-a and --max-len-b raise it.",
-                self.outputs_at_limit,
-            )
+            if self.warns_of_each_batch:
+                warn_of_cut_outputs(self.outputs_at_limit)
+
+
+def warn_of_cut_outputs(count: int) -> None:
+    if count:
+        logger.warning(
+            "%d outputs so far reached the length limit and may be cut. --max-len-a and --max-len-b raise it.", count
+        )

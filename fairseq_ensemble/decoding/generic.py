@@ -40,7 +40,7 @@ class GenericGroup(Group):
     def __init__(self, member: Member) -> None:
         self.members = [member]
 
-    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         member, source = self.members[0], inputs[0]
         if source.is_floating_point():
             source = source.to(next(member.model.parameters()).dtype)

@@ -61,5 +61,5 @@ class Group(ABC):
     members: list[Member]
 
     @abstractmethod
-    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
-        """`inputs` holds each member's own input."""
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        """`inputs` holds the own input of some adjacent members, from the `first`. The others are not run."""

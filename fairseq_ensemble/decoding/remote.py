@@ -11,8 +11,8 @@ class RemoteGroup(Group):
     def __init__(self, group: Group, own: device) -> None:
         self.members, self._group, self._own = group.members, group, own
 
-    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
-        encoded = self._group.encode([source.to(self._own) for source in inputs], lengths.to(self._own))
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        encoded = self._group.encode([source.to(self._own) for source in inputs], lengths.to(self._own), first)
         return _Encoded(encoded, self._own, lengths.device)
 
 

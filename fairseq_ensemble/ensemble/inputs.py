@@ -36,19 +36,19 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
 
 
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:
-    generator = runner.generators({"": system})[""]
     results: dict[int, Result] = {}
-    for batch in _batches(runner, dataset):
-        found = runner.find(generator, batch)
-        rated = _rate(runner, system, batch, found.tokens) if words else found.results
-        for row, result, rating in zip(batch.rows, found.results, rated, strict=True):
-            results[row] = replace(result, words=rating.words)
+    with runner.searching({"": system}) as generators:
+        for batch in _batches(runner, dataset, generators[""].rule.members):
+            found = runner.find(generators[""], batch)
+            rated = _rate(runner, system, batch, found.tokens) if words else found.results
+            for row, result, rating in zip(batch.rows, found.results, rated, strict=True):
+                results[row] = replace(result, words=rating.words)
     return [results[row] for row in sorted(results)]
 
 
 def score(runner: Runner, system: System, dataset: Any, texts: Sequence[str]) -> list[Result]:
     results: dict[int, Result] = {}
-    for batch, tokens in _with_texts(runner, dataset, texts):
+    for batch, tokens in _with_texts(runner, dataset, texts, runner.rule(system).members):
         results.update(zip(batch.rows, _rate(runner, system, batch, tokens), strict=True))
     return [replace(results[row], text=texts[row]) for row in sorted(results)]
 
@@ -65,14 +65,16 @@ def profiles(runner: Runner, dataset: Any, texts: Sequence[str]) -> list[Tensor]
     return [torch.stack(own, dim=1) for own in steps]
 
 
-def _batches(runner: Runner, dataset: Any) -> Iterator[Batch]:
-    return runner.batches(dataset, title="") if len(dataset) else iter(())
+def _batches(runner: Runner, dataset: Any, members: Sequence[int] | None) -> Iterator[Batch]:
+    return runner.batches(dataset, title="", members=members) if len(dataset) else iter(())
 
 
-def _with_texts(runner: Runner, dataset: Any, texts: Sequence[str]) -> Iterator[tuple[Batch, list[Tensor]]]:
+def _with_texts(
+    runner: Runner, dataset: Any, texts: Sequence[str], members: Sequence[int] | None = None
+) -> Iterator[tuple[Batch, list[Tensor]]]:
     if len(texts) != len(dataset):
         raise EnsembleError(f"There are {len(texts)} texts for {len(dataset)} inputs. Give one for each.")
-    for batch in _batches(runner, dataset):
+    for batch in _batches(runner, dataset, members):
         yield batch, [runner.task.vocabulary.encode(texts[row]).to(runner.device) for row in batch.rows]
 
 

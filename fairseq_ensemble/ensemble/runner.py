@@ -1,7 +1,8 @@
 """Loaded members at work: batches in, and each system's hypotheses out."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from ..decoding.combined import Rule
 from ..decoding.engine import Encoded, InputFilter
+from ..decoding.generator import warn_of_cut_outputs
 from ..errors import EnsembleError
 from ..progress import track
 from ..tasks.base import EnsembleTask
@@ -86,9 +88,14 @@ class Runner:
         return self.task.get_batch_iterator(dataset, disable_iterator_cache=True, **limits, **shard)
 
     def batches(
-        self, dataset: Any, title: str, alter: InputFilter | None = None, shared: bool = False
+        self,
+        dataset: Any,
+        title: str,
+        alter: InputFilter | None = None,
+        shared: bool = False,
+        members: Collection[int] | None = None,
     ) -> Iterator[Batch]:
-        """Each batch with its encoder output, for any number of systems. `shared`: this rank's batches only."""
+        """Each batch with the members' encoder output, for any number of systems. `shared`: this rank's only."""
         for sample in track(
             self._iterator(dataset, shared).next_epoch_itr(shuffle=False), title * (self.ranks.own == 0)
         ):
@@ -96,7 +103,8 @@ class Runner:
                 continue
             started = self._now()
             sample = utils.move_to_cuda(sample, self.device) if self.device.type == "cuda" else sample
-            encoded = self.engine.encode(sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"], alter)
+            source = sample["net_input"]
+            encoded = self.engine.encode(source["src_tokens"], source["src_lengths"], alter, members)
             yield Batch(sample["id"].tolist(), sample, encoded, self._now() - started)
 
     def rule(self, system: System, search: Any = None) -> Rule:
@@ -115,6 +123,15 @@ class Runner:
             for name, system in systems.items()
         }
 
+    @contextmanager
+    def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, Any]]:
+        """The generators for one pass, which ends with one warning for all the outputs that were cut."""
+        generators = self.generators(systems, **overrides)
+        for generator in generators.values():
+            generator.warns_of_each_batch = False
+        yield generators
+        warn_of_cut_outputs(sum(generator.outputs_at_limit for generator in generators.values()))
+
     def find(self, generator: Any, batch: Batch) -> Found:
         started, targets = self._now(), batch.sample.get("target")
         prefixes = targets[:, : self.search.prefix_size] if self.search.prefix_size and targets is not None else None
@@ -125,11 +142,12 @@ class Runner:
         return Found(results, [found["tokens"] for found in best], self._now() - started)
 
     def decode(self, dataset: Any, systems: Mapping[str, System], title: str, **overrides: Any) -> Decoded:
-        generators = self.generators(systems, **overrides)
         by_row: list[tuple[int, list[str]]] = []
-        for batch in self.batches(dataset, title, shared=True):
-            found = [self.find(generator, batch).results for generator in generators.values()]
-            by_row += [(row, [result.text for result in own]) for row, *own in zip(batch.rows, *found, strict=True)]
+        with self.searching(systems, **overrides) as generators:
+            members = {member for generator in generators.values() for member in generator.rule.members}
+            for batch in self.batches(dataset, title, shared=True, members=members):
+                found = [self.find(generator, batch).results for generator in generators.values()]
+                by_row += [(row, [best.text for best in own]) for row, *own in zip(batch.rows, *found, strict=True)]
         by_row = sorted(self.ranks.gather(by_row))
         hypotheses = {name: [texts[column] for _, texts in by_row] for column, name in enumerate(systems)}
         return Decoded(*self.references(dataset), hypotheses)

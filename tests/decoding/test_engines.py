@@ -119,6 +119,21 @@ def test_any_selection_of_members_agrees(engines):
     assert reloaded.decode("dev").hypotheses["ensemble"] == expected["some"]
 
 
+def test_members_of_weight_zero_are_not_run():
+    ensemble = Ensemble.load(MEMBERS, combiner_weights=[0, 1, 1, 0, 1])
+    for idle in (0, 3):
+        ensemble.runner.engine.members[idle].model = None
+    expected = Ensemble.load([MEMBERS[member] for member in (1, 2, 4)]).transcribe(AUDIO)
+    found = ensemble.transcribe(AUDIO)
+    assert [result.text for result in found] == [result.text for result in expected]
+    assert [result.score for result in found] == pytest.approx([result.score for result in expected], abs=1e-4)
+
+
+def test_one_warning_counts_the_cut_outputs_of_a_pass(caplog):
+    Ensemble.load(MEMBERS[:1], CLIPS, batch_size=4).decode("dev", {"a": System(), "b": System()}, max_len_b=1)
+    assert [record.getMessage()[:10] for record in caplog.records if record.levelname == "WARNING"] == ["36 outputs"]
+
+
 def test_reading_results_late_changes_nothing(engines):
     """As on a GPU, where finished sentences run on for a few steps."""
     runner = engines["stacked"].runner

@@ -33,13 +33,14 @@ class StackedGroup(Group):
             self._parts[members] = Buckets(of_members(self._weights, slice(members.start, members.stop)))
         return self._parts[members]
 
-    def encode(self, inputs: list[Tensor], lengths: Tensor) -> EncodedGroup:
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         states = padding = None
-        for members, sentences in self._pieces(inputs[0], lengths):
+        running = range(first, first + len(inputs))
+        for members, sentences in self._pieces(running, inputs[0], lengths):
             # Text may be padded on either side, and is short. Speech is cut to the piece's longest utterance.
             frames = int(lengths[sentences].max()) if self._halvings and not lengths.is_cuda else None
             embedded = [
-                embed(self.members[m].model, inputs[m][sentences, :frames], lengths[sentences]) for m in members
+                embed(self.members[m].model, inputs[m - first][sentences, :frames], lengths[sentences]) for m in members
             ]
             own_padding = embedded[0][1]
             encoded = run_layers(self.part(members).weights, torch.stack([x for x, _ in embedded]), own_padding)
@@ -47,25 +48,24 @@ class StackedGroup(Group):
                 positions = self._positions(inputs[0].size(1))
                 states = encoded.new_zeros(len(inputs), len(lengths), positions, encoded.size(3))
                 padding = own_padding.new_ones(len(lengths), positions)
-            states[members.start : members.stop, sentences, : encoded.size(2)] = encoded
+            states[members.start - first : members.stop - first, sentences, : encoded.size(2)] = encoded
             padding[sentences, : encoded.size(2)] = own_padding
         assert states is not None and padding is not None
-        return _Encoded(self, range(len(inputs)), states, padding)
+        return _Encoded(self, running, states, padding)
 
     def _positions(self, source_length: int) -> int:
         return -(-source_length // 2**self._halvings)
 
-    def _pieces(self, source: Tensor, lengths: Tensor) -> Iterator[tuple[range, slice]]:
-        everyone = range(len(self.members))
+    def _pieces(self, running: range, source: Tensor, lengths: Tensor) -> Iterator[tuple[range, slice]]:
         if source.is_cuda or not self._weights.encoder_layers:
-            yield everyone, slice(None)
+            yield running, slice(None)
             return
         per_sentence = self._positions(source.size(1)) * self._weights.encoder_layers[0].expand.weight.size(1)
         sentences = min(len(lengths), max(1, _CPU_PIECE_SIZE // per_sentence))
         members = max(1, _CPU_PIECE_SIZE // (sentences * per_sentence))
-        for first_member in everyone[::members]:
+        for first_member in range(0, len(running), members):
             for first in range(0, len(lengths), sentences):
-                yield everyone[first_member : first_member + members], slice(first, first + sentences)
+                yield running[first_member : first_member + members], slice(first, first + sentences)
 
 
 class _Encoded(EncodedGroup):

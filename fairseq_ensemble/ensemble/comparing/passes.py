@@ -62,24 +62,27 @@ def run_pass(
     if not len(remaining) or not systems:
         return result
 
-    generators = runner.generators(systems)
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
-    for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
-        note = {"rows": batch.rows, "texts": {}, "seconds": {}}
-        for name, generator in generators.items():
-            found = runner.find(generator, batch)
-            note["texts"][name] = [own.text for own in found.results]
-            # The encoders ran once for all, and each system is charged for its members' share.
-            note["seconds"][name] = (
-                found.seconds + batch.encoding_seconds * len(generator.rule.members) / runner.members
-            )
-        if follow_references:
-            note |= _count_right_members(runner, batch)
-        append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
-        notes.append(note)
+    with runner.searching(systems) as generators:
+        for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
+            note = _decode(runner, generators, batch)
+            if follow_references:
+                note |= _count_right_members(runner, batch)
+            append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
+            notes.append(note)
     for note in runner.ranks.gather(notes):
         result.add(note)
     return result
+
+
+def _decode(runner: Runner, generators: Mapping[str, Any], batch: Batch) -> dict[str, Any]:
+    texts, seconds = {}, {}
+    for name, generator in generators.items():
+        found = runner.find(generator, batch)
+        texts[name] = [own.text for own in found.results]
+        # The encoders ran once for all, and each system is charged for its members' share.
+        seconds[name] = found.seconds + batch.encoding_seconds * len(generator.rule.members) / runner.members
+    return {"rows": batch.rows, "texts": texts, "seconds": seconds}
 
 
 @torch.no_grad()
