@@ -1,13 +1,13 @@
 """A speech data folder: manifests beside fairseq's config.yaml."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
+from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY
 
 from ..errors import EnsembleError, require_format
 from .manifest import Utterance, read_manifest
@@ -69,12 +69,24 @@ class DataFolder:
                 f"Stock speech members need the config they were trained with, and there is no {self.config_path}. "
                 "Name it with --config-yaml."
             )
-        by_subset = self.config.get("transforms") or {}
-        names = next((by_subset[key] for key in (subset, "_eval", "*") if by_subset.get(key) is not None), None)
-        config: dict[str, Any] = self.config | {"transforms": names}
-        if "global_cmvn" in (names or ()):
-            config["global_cmvn"] = {"stats_npz_path": str(self._find(config["global_cmvn"]["stats_npz_path"]))}
-        return CompositeAudioFeatureTransform.from_config_dict(config)
+        if self._transform_names("waveform_transforms", subset):
+            raise EnsembleError(f"{self.config_path} has waveform_transforms for {subset}, which are not supported.")
+        # fairseq's main branch has a second name for them, and applies both lists.
+        names = [name for key in ("transforms", "feature_transforms") for name in self._transform_names(key, subset)]
+        return partial(_apply_in_turn, [self._build_transform(name) for name in names]) if names else None
+
+    def _transform_names(self, key: str, subset: str) -> list[str]:
+        by_subset = self.config.get(key) or {}
+        return next((by_subset[name] for name in (subset, "_eval", "*") if by_subset.get(name) is not None), [])
+
+    def _build_transform(self, name: str) -> Callable[[np.ndarray], np.ndarray]:
+        settings = self.config.get(name)
+        if name == "global_cmvn":
+            settings = {"stats_npz_path": str(self._find((settings or {}).get("stats_npz_path", "")))}
+        if name not in AUDIO_FEATURE_TRANSFORM_REGISTRY:
+            known = ", ".join(AUDIO_FEATURE_TRANSFORM_REGISTRY)
+            raise EnsembleError(f"{self.config_path} names the transform '{name}'. fairseq has: {known}.")
+        return AUDIO_FEATURE_TRANSFORM_REGISTRY[name].from_config_dict(settings)
 
     def _find(self, name: str) -> Path:
         # fairseq's recipes write absolute paths, which go stale when the folder moves.
@@ -82,3 +94,9 @@ class DataFolder:
             if path.is_file():
                 return path
         raise EnsembleError(f"{self.config_path} names the file '{name}', which does not exist.")
+
+
+def _apply_in_turn(transforms: list[Callable[[np.ndarray], np.ndarray]], features: np.ndarray) -> np.ndarray:
+    for transform in transforms:
+        features = transform(features)
+    return features

@@ -2,6 +2,7 @@ import contextlib
 import re
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -105,3 +106,28 @@ def test_a_folder_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("fairseq_ensemble_format: 2")
     with pytest.raises(EnsembleError, match="format version 2"):
         DataFolder(tmp_path).vocabulary()
+
+
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        "transforms: {'*': [global_cmvn, utterance_cmvn], _train: [specaugment]}",
+        "feature_transforms: {_eval: [global_cmvn, utterance_cmvn], '*': []}",
+        "transforms: {test: [global_cmvn]}\nfeature_transforms: {'*': [utterance_cmvn]}",
+    ],
+)
+def test_stock_transforms_as_either_fairseq_writes_them(tmp_path, transforms):
+    np.savez(tmp_path / "stats.npz", mean=[0.0], std=[2.0])
+    settings = "global_cmvn: {stats_npz_path: /moved/stats.npz}\nutterance_cmvn: {norm_vars: false}"
+    (tmp_path / "config.yaml").write_text(f"{transforms}\n{settings}")
+    assert DataFolder(tmp_path).stock_transform("test")(np.array([[2.0], [6.0]])).tolist() == [[-1], [1]]
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [("transforms: {'*': [cmvn]}", "'cmvn'. fairseq has"), ("waveform_transforms: {'*': [noiseaugment]}", "waveform")],
+)
+def test_transforms_that_cannot_be_applied_are_refused(tmp_path, config, message):
+    (tmp_path / "config.yaml").write_text(config)
+    with pytest.raises(EnsembleError, match=message):
+        DataFolder(tmp_path).stock_transform("test")

@@ -32,6 +32,8 @@ def why_unstackable(member: Member) -> str | None:
     model = member.model
     if type(model) not in _ARCHITECTURES:
         return f"{type(model).__name__} is not a plain Transformer"
+    if getattr(model.encoder, "conv_version", "s2t_transformer") != "s2t_transformer":  # a choice on fairseq's main
+        return "its input convolutions are two-dimensional"
     if member.target_order is not None:
         return "its dictionary is in another order"
     if type(model.decoder.embed_tokens) is not nn.Embedding or model.decoder.embed_positions is None:
