@@ -9,7 +9,9 @@ class EnsembleError(ValueError):
 
 def require_format(found: object, supported: int, what: str) -> None:
     """Refuse stored data that a later release wrote."""
-    if not isinstance(found, int) or found > supported:
+    if not isinstance(found, int):
+        raise EnsembleError(f"{what} has format version {found!r}, which must be a plain whole number, such as 1.")
+    if found > supported:
         raise EnsembleError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade fairseq-ensemble."
         )

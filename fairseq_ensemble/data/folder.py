@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY
+from fairseq.data.encoders import BPE_REGISTRY
 
 from ..errors import EnsembleError, require_format
 from .manifest import Utterance, read_manifest
@@ -59,6 +60,11 @@ class DataFolder:
         pre_tokenizer = dict(self.config.get("pre_tokenizer") or {})
         if bpe.get("bpe") == "sentencepiece":
             return Vocabulary(symbols, self._find(bpe.get("sentencepiece_model", "")).read_bytes(), {}, pre_tokenizer)
+        if bpe.get("bpe") not in BPE_REGISTRY and (bpe.get("bpe") or "sentencepiece_model" in bpe):
+            raise EnsembleError(
+                f"{self.config_path}: under bpe_tokenizer, bpe is {bpe.get('bpe')!r}. "
+                f"Choose from: {', '.join(BPE_REGISTRY)}."
+            )
         beside = {key: str(self.root / str(value)) for key, value in bpe.items() if (self.root / str(value)).is_file()}
         return Vocabulary(symbols, None, bpe | beside, pre_tokenizer)
 

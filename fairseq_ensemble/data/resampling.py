@@ -33,7 +33,10 @@ class Boosting:
         try:
             stored = json.loads(text)
             require_format(stored.pop("format"), FORMAT_VERSION, str(path))
-            return cls(**stored)
+            state = cls(**stored)
+            if not all(0 <= weight < math.inf for weight in (*state.member_weights, *state.utterance_weights.values())):
+                raise EnsembleError(f"{path} is damaged: a weight is negative or not finite. Run that round again.")
+            return state
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
             raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble boost`.") from None
 

@@ -19,9 +19,11 @@ from .tables import read_text
 
 def read_symbols(path: Path) -> list[str]:
     """Every symbol of a fairseq dictionary file in index order, the four special ones included."""
-    lines = io.StringIO(read_text(path), newline=None)
+    lines = [line for line in io.StringIO(read_text(path), newline=None) if line.strip()]
+    if not lines:
+        raise EnsembleError(f"The dictionary {path} is empty. Prepare the data again.")
     try:
-        return list(Dictionary.load(io.StringIO("".join(line for line in lines if line.strip()))).symbols)
+        return list(Dictionary.load(io.StringIO("".join(lines))).symbols)
     except (ValueError, RuntimeError) as error:
         raise EnsembleError(f"{path} is not a fairseq dictionary: {error}") from None
 

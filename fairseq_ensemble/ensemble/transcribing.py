@@ -17,6 +17,7 @@ from .results import Result, System
 from .runner import Runner
 
 _FRAMES_AT_ONCE = 24_000
+_FEWEST_FRAMES = 20  # in a piece, for there to be a choice of where to cut
 # Few members are trained on longer utterances, whatever they accept.
 _LONGEST_PIECE_SECONDS = 20.0
 
@@ -31,6 +32,10 @@ class Transcriber:
     def __init__(self, runner: Runner, system: System, words: bool, max_seconds: float | None) -> None:
         if max_seconds is not None and not max_seconds >= 1:
             raise EnsembleError(f"--max-seconds must be at least 1, not {max_seconds}.")
+        if runner.max_frames < _FEWEST_FRAMES:
+            raise EnsembleError(
+                f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
+            )
         self._runner, self._system, self._words = runner, system, words
         self._task: Any = runner.task
         self._max_seconds = min(max_seconds or float("inf"), runner.max_frames / 100)

@@ -180,6 +180,8 @@ class EnsembleTask(FairseqTask):
 
     def build_search(self, engine: Engine, rule: Rule, args: Any, allowed_tokens: Any = None, **options: Any) -> Any:
         """The generator or reference scorer that fairseq's generation flags describe."""
+        if getattr(args, "beam", 1) < 1:
+            raise EnsembleError(f"--beam must be at least 1, not {args.beam}.")
         alignment = getattr(args, "print_alignment", None) or None
         if getattr(args, "score_reference", False):
             return ReferenceScorer(self.vocabulary.dictionary, engine, rule, alignment, self.hidden_tokens)

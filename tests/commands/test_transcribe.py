@@ -105,6 +105,8 @@ def test_a_sentence_that_is_too_long_is_named(text_data, text_members):
         (lambda ensemble: ensemble.fit("dev", "bks"), "data="),
         (lambda _: Ensemble.load(MEMBERS, bean=1), "'bean' is not a flag"),
         (lambda _: Ensemble.load(MEMBERS[0], score_reference=True).transcribe(AUDIO[0]), "call Ensemble.score"),
+        (lambda _: Ensemble.load(MEMBERS[0], beam=0).transcribe(AUDIO[0]), "--beam must be at least 1"),
+        (lambda _: Ensemble.load(MEMBERS[0], max_tokens=10).transcribe(AUDIO[0]), "count frames"),
     ],
 )
 def test_wrong_calls_are_named(ensemble, call, message):

@@ -102,12 +102,6 @@ def test_a_long_row_is_named_by_its_true_length(tmp_path, limit):
         generate(tmp_path, MEMBERS[:1], *SPEECH, limit)
 
 
-def test_a_folder_from_a_later_release_is_refused(tmp_path):
-    (tmp_path / "config.yaml").write_text("fairseq_ensemble_format: 2")
-    with pytest.raises(EnsembleError, match="format version 2"):
-        DataFolder(tmp_path).vocabulary()
-
-
 @pytest.mark.parametrize(
     "transforms",
     [
@@ -131,3 +125,20 @@ def test_transforms_that_cannot_be_applied_are_refused(tmp_path, config, message
     (tmp_path / "config.yaml").write_text(config)
     with pytest.raises(EnsembleError, match=message):
         DataFolder(tmp_path).stock_transform("test")
+
+
+@pytest.mark.parametrize(
+    ("config", "dictionary", "message"),
+    [
+        ("fairseq_ensemble_format: 2", "a 1", "format version 2"),
+        ("fairseq_ensemble_format: '1'", "a 1", "plain whole number"),
+        ("bpe_tokenizer: {bpe: SentencePiece}", "a 1", "Choose from: .*sentencepiece"),
+        ("bpe_tokenizer: {sentencepiece_model: a.model}", "a 1", "bpe is None"),
+        ("", "\n", "is empty"),
+    ],
+)
+def test_faults_in_a_folder_are_named(tmp_path, config, dictionary, message):
+    (tmp_path / "config.yaml").write_text(config)
+    (tmp_path / "dict.txt").write_text(dictionary)
+    with pytest.raises(EnsembleError, match=message):
+        DataFolder(tmp_path).vocabulary()
