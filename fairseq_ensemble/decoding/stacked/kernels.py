@@ -6,19 +6,22 @@ used. Importing this module raises if torch has no OpenMP runtime.
 """
 
 import ctypes
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from llvmlite import binding
-from numba import carray, cfunc, njit, types
+from numba import carray, cfunc, config, njit, types
 from torch import Tensor
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
 _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
     ("GOMP_parallel", _OPENMP)
 )
+_SIGNATURE = types.void(types.CPointer(types.voidptr))  # the address of the sizes, then of each tensor
 _BLOCK_ROWS = 5  # with two outputs, their sums fill most of a CPU's 16 vector registers
 # Attention weights below e^-60 are skipped: they change no float32 sum, and multiply very slowly.
 _NEGLIGIBLE_SCORE = -60
@@ -30,11 +33,19 @@ def _openmp_query(name: str) -> Any:
 
 
 _thread_number, _thread_count = _openmp_query("omp_get_thread_num"), _openmp_query("omp_get_num_threads")
-# Sums may be reordered, so that they vectorise. Infinities keep their meaning.
-_kernel = cfunc(
-    types.void(types.CPointer(types.voidptr)), cache=True, fastmath={"reassoc", "contract"}, error_model="numpy"
-)
 _inlined: Any = njit(inline="always")
+
+
+def _kernel(function: Any) -> Any:
+    """Cached for the user, because files that numba left inside the package would outlive `pip uninstall`."""
+    settings: Any = config
+    earlier, caches = settings.CACHE_DIR, os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    settings.CACHE_DIR = earlier or str(Path(caches, "fairseq-ensemble"))
+    try:
+        # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
+        return cfunc(_SIGNATURE, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    finally:
+        settings.CACHE_DIR = earlier
 
 
 def launch(kernel: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
