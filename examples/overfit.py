@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder to work in")
     parser.add_argument("--arch", default="asr_transformer")
     parser.add_argument("--utterances", type=int, default=4)
-    parser.add_argument("--updates", type=int, default=150)
+    parser.add_argument("--updates", type=int, default=250)
     arguments = parser.parse_args()
 
     run = arguments.run

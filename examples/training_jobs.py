@@ -35,7 +35,7 @@ class Job:
         return self.folder / f"finished-{self.updates}"
 
     def progress(self) -> str:
-        seen = re.findall(r'"num_updates": "(\d+)"', self.log.read_text())
+        seen = re.findall(r'num_updates": "(\d+)"', self.log.read_text())
         return f"{self.folder.name} {int(seen[-1]) / self.updates if seen else 0:.0%}"
 
 
