@@ -45,7 +45,9 @@ def main() -> None:
     words += ["--arch", arguments.arch, "--save-dir", str(run), f"--max-update={arguments.updates}"]
     job = Job(run, words, arguments.updates)
     train([job])
-    command("decode", run, "--path", job.checkpoint, "--gen-subset", "train", "--output", run / "decoded.jsonl")
+    # Greedily: fairseq's search stops once `beam` hypotheses have ended, even if a far likelier one is still growing.
+    decoding = ("--gen-subset", "train", "--beam", 1, "--output", run / "decoded.jsonl")
+    command("decode", run, "--path", job.checkpoint, *decoding)
 
 
 if __name__ == "__main__":
