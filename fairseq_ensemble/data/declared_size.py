@@ -20,7 +20,7 @@ def declared_size(file: BinaryIO) -> int:
     if header.startswith((b"ID3", b"\xff")):
         return _mp3_size(file, header)
     if header.startswith(b"RF64"):
-        return int.from_bytes(header[20:28], "little")
+        return max(0, int.from_bytes(header[20:28], "little", signed=True))  # -1 from a pipe
     fields = {b"RIFF": header[7:3:-1], b"FORM": header[4:8], b".snd": header[8:12]}  # WAV, AIFF and AU
     size = int.from_bytes(fields.get(header[:4], b""), "big")
     return size if size < _UNKNOWN_LENGTH else 0

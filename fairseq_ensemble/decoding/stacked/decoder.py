@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..member import GroupDecoder
+from .layers import Layer
 from .operations import attend
-from .weights import Layer, Weights
+from .weights import Weights
 
 FIRST_CAPACITY = 16
 

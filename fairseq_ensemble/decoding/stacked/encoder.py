@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...models.encoder import padding_mask, subsample
-from .weights import Convolution, Layer, Weights
+from .layers import Convolution, Layer
+from .weights import Weights
 
 
 def embed(model: Any, source: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """The members' weights, stacked along a first dimension. The members keep views into them, so nothing is held twice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -10,71 +10,10 @@ from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 
 from .heap import release_freed_memory
-from .operations import linear
+from .layers import Convolution, CrossAttention, Layer, Linear, Norm
 from .support import encoder_layers, layer_style
 
 Stacked = TypeVar("Stacked")
-
-
-@dataclass
-class Linear:
-    weight: Tensor  # [members, outputs, inputs]
-    bias: Tensor | None  # [members, 1, outputs]
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """[members, rows, inputs] to [members, rows, outputs]"""
-        return linear(x, self.weight, self.bias)
-
-
-@dataclass
-class Norm:
-    gain: Tensor  # [members, 1, width]
-    bias: Tensor
-    epsilon: float
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if len(x) == 1:
-            return torch.layer_norm(x, x.shape[2:], self.gain[0, 0], self.bias[0, 0], self.epsilon)
-        return torch.addcmul(self.bias, torch.layer_norm(x, x.shape[2:], eps=self.epsilon), self.gain)
-
-
-@dataclass
-class CrossAttention:
-    norm: Norm
-    query: Linear
-    key_value: Linear
-    output: Linear
-
-
-@dataclass
-class Convolution:
-    norm: Norm
-    gate: Linear
-    kernel: Tensor  # [members, width, 1, 1, kernel size]
-    bias: Tensor
-    output: Linear
-
-
-@dataclass
-class Layer:
-    heads: int
-    is_pre_norm: bool
-    activation: Callable[[Tensor], Tensor]
-    attention_norm: Norm
-    query_key_value: Linear
-    attention_output: Linear
-    feed_forward_norm: Norm
-    expand: Linear
-    contract: Linear
-    convolution: Convolution | None
-    cross_attention: CrossAttention | None
-
-    def residual(self, x: Tensor, norm: Norm, block: Callable[[Tensor], Tensor]) -> Tensor:
-        return block(norm(x)).add_(x) if self.is_pre_norm else norm(block(x).add_(x))
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.expand(x)
-        return self.contract(hidden.relu_() if self.activation is nn.functional.relu else self.activation(hidden))
 
 
 @dataclass
