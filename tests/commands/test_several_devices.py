@@ -52,7 +52,8 @@ def test_training_is_killed_and_resumes(speech_data, tmp_path):
 def test_two_ranks_decode_as_one(tmp_path):
     flags = ("decode", CLIPS, "--path", joined(MEMBERS[:2]), "--combiner geometric --batch-size 7 --output")
     done = run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two")
-    assert done.stdout == ours(*flags, tmp_path / "one") and "30 utterances, WER" in done.stdout
+    # Some torch builds print gloo's own lines first.
+    assert done.stdout.endswith(ours(*flags, tmp_path / "one")) and done.stdout.count("30 utterances, WER") == 1
     assert (tmp_path / "two").read_text() == (tmp_path / "one").read_text()
 
 
