@@ -102,8 +102,9 @@ def main() -> None:
     for key, job in jobs.items():
         if not members[key].is_file() or members[key].stat().st_mtime < job.marker.stat().st_mtime:
             # fairseq has kept only the last epochs. A run that ends within its first has none.
-            epochs = sorted(job.folder.glob("checkpoint[0-9]*.pt"), key=lambda path: path.stat().st_mtime)
-            command("average", *(epochs or [job.checkpoint]), "--strip", "--output", members[key])
+            epochs = len(list(job.folder.glob("checkpoint[0-9]*.pt")))
+            inputs = (job.folder, "--last", epochs) if epochs else (job.checkpoint,)
+            command("average", *inputs, "--strip", "--output", members[key])
 
     for name, (vocabulary, features, combiners) in EXPERIMENTS.items():
         command(

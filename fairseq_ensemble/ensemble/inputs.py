@@ -11,6 +11,7 @@ from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from ..data.audio_files import stream_recording
+from ..decoding.combined import Rule
 from ..decoding.engine import steps_along
 from ..decoding.reference import follow
 from ..errors import EnsembleError
@@ -38,9 +39,10 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:
     results: dict[int, Result] = {}
     with runner.searching({"": system}) as generators:
-        for batch in _batches(runner, dataset, generators[""].rule.members):
-            found = runner.find(generators[""], batch)
-            rated = _rate(runner, system, batch, found.tokens) if words else found.results
+        generator = generators[""]
+        for batch in _batches(runner, dataset, generator.rule.members):
+            found = runner.find(generator, batch)
+            rated = _rate(runner, generator.rule, batch, found.tokens) if words else found.results
             for row, result, rating in zip(batch.rows, found.results, rated, strict=True):
                 results[row] = replace(result, words=rating.words)
     return [results[row] for row in sorted(results)]
@@ -48,8 +50,9 @@ def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Re
 
 def score(runner: Runner, system: System, dataset: Any, texts: Sequence[str]) -> list[Result]:
     results: dict[int, Result] = {}
-    for batch, tokens in _with_texts(runner, dataset, texts, runner.rule(system).members):
-        results.update(zip(batch.rows, _rate(runner, system, batch, tokens), strict=True))
+    rule = runner.rule(system)
+    for batch, tokens in _with_texts(runner, dataset, texts, rule.members):
+        results.update(zip(batch.rows, _rate(runner, rule, batch, tokens), strict=True))
     return [replace(results[row], text=texts[row]) for row in sorted(results)]
 
 
@@ -78,9 +81,9 @@ def _with_texts(
         yield batch, [runner.task.vocabulary.encode(texts[row]).to(runner.device) for row in batch.rows]
 
 
-def _rate(runner: Runner, system: System, batch: Batch, tokens: list[Tensor]) -> list[Result]:
+def _rate(runner: Runner, rule: Rule, batch: Batch, tokens: list[Tensor]) -> list[Result]:
     pad = runner.task.vocabulary.dictionary.pad()
-    followed = follow(batch.encoded, runner.rule(system), collate_tokens(tokens, pad), pad)
+    followed = follow(batch.encoded, rule, collate_tokens(tokens, pad), pad)
     results = []
     for own, scores, agreement in zip(tokens, followed.scores.tolist(), followed.agreement.tolist(), strict=True):
         words = rate_words(own, scores, agreement, runner.task.detokenize)

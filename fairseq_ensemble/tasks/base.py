@@ -121,6 +121,10 @@ class EnsembleTask(FairseqTask):
         """Something whose `repr` changes when the dataset's contents do."""
         raise NotImplementedError
 
+    def explain_too_long(self, dataset: Any, index: int, max_positions: Any) -> str:
+        """The message that refuses a row beyond the limits."""
+        raise NotImplementedError
+
     def detokenize(self, tokens: Tensor) -> str:
         return self.vocabulary.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
 
@@ -200,3 +204,11 @@ class EnsembleTask(FairseqTask):
             # The buffering thread can abort the process as it exits.
             options["data_buffer_size"] = 0
         return super().get_batch_iterator(dataset, **options)
+
+    def filter_indices_by_size(
+        self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
+    ) -> np.ndarray:
+        if not ignore_invalid_inputs:
+            for index in dataset.filter_indices_by_size(indices, max_positions)[1]:
+                raise EnsembleError(self.explain_too_long(dataset, index, max_positions))
+        return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)

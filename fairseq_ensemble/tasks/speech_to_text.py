@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional
 
-import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import II, OmegaConf
@@ -169,18 +168,13 @@ class EnsembleSpeechTask(EnsembleTask):
             options["max_positions"] = (min(frames, options["max_tokens"]), tokens)
         return super().get_batch_iterator(dataset, **options)
 
-    def filter_indices_by_size(
-        self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
-    ) -> np.ndarray:
-        if not ignore_invalid_inputs:
-            for index in dataset.filter_indices_by_size(indices, max_positions)[1]:
-                (frames, tokens), utterance = dataset.size(index), dataset.utterances[index]
-                raise EnsembleError(
-                    f"{utterance.origin or utterance.audio}: '{utterance.id}' has {frames} frames and {tokens} tokens; "
-                    f"the limits are {max_positions[0]} and {max_positions[1]}. Remove the row, or raise "
-                    "--max-source-positions, --max-tokens or --max-target-positions."
-                )
-        return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
+    def explain_too_long(self, dataset: Any, index: int, max_positions: Any) -> str:
+        (frames, tokens), utterance = dataset.size(index), dataset.utterances[index]
+        return (
+            f"{utterance.origin or utterance.audio}: '{utterance.id}' has {frames} frames and {tokens} tokens; "
+            f"the limits are {max_positions[0]} and {max_positions[1]}. Remove the row, or raise "
+            "--max-source-positions, --max-tokens or --max-target-positions."
+        )
 
     def build_search(self, engine: Any, rule: Any, args: Any, allowed_tokens: Any = None, **options: Any) -> Any:
         for unsupported in ("match_source_len", "replace_unk"):

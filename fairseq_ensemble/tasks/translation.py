@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fairseq import utils
 from fairseq.data import Dictionary, data_utils
 from fairseq.tasks import register_task
@@ -60,18 +59,11 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
     def detokenize(self, tokens: Tensor) -> str:
         return data_utils.post_process(super().detokenize(tokens), self.cfg.post_process)
 
-    def filter_indices_by_size(
-        self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
-    ) -> np.ndarray:
-        if not ignore_invalid_inputs:
-            for index in dataset.filter_indices_by_size(indices, max_positions)[1]:
-                raise EnsembleError(
-                    "Sentence {} has {} source and {} target tokens; the limits are {} and {}. Split or remove it, or "
-                    "raise --max-source-positions or --max-target-positions if the members allow.".format(
-                        index + 1, *dataset.size(index), *max_positions
-                    )
-                )
-        return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
+    def explain_too_long(self, dataset: Any, index: int, max_positions: Any) -> str:
+        return (
+            "Sentence {} has {} source and {} target tokens; the limits are {} and {}. Split or remove it, or "
+            "raise --max-source-positions or --max-target-positions if the members allow."
+        ).format(index + 1, *dataset.size(index), *max_positions)
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **options: Any) -> None:
         try:
