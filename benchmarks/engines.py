@@ -29,8 +29,8 @@ from fairseq_ensemble.data.vocabulary import as_dictionary
 from fairseq_ensemble.decoding.combined import Rule
 from fairseq_ensemble.decoding.generator import EnsembleGenerator
 from fairseq_ensemble.decoding.grouping import build_engine
-from fairseq_ensemble.decoding.member import Member
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
+from fairseq_ensemble.members.member import Member
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 

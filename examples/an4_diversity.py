@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis import METRICS, paired_bootstrap
-from fairseq_ensemble.data.resampling import Boosting
+from fairseq_ensemble.training.resampling import Boosting
 
 from training_jobs import Job, command, hydra_job, train
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import fairseq_ensemble_startup
 
+from .moved import redirect_old_names
+
 if TYPE_CHECKING:
     from .combiners import Combiner, FitData, build_combiner, register_combiner, save_combiner
     from .ensemble import Ensemble, System
@@ -36,5 +38,6 @@ def __getattr__(name: str) -> Any:
 
 
 fairseq_ensemble_startup.install()
+redirect_old_names()
 if "fairseq" in sys.modules:
     importlib.import_module(f"{__name__}.tasks")

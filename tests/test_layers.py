@@ -11,10 +11,13 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "progress"},
+    {"errors", "files", "flags", "moved", "progress"},
     {"combiners", "features", "analysis"},
     {"data", "models", "testing"},
-    {"decoding", "compat"},
+    {"compat"},
+    {"members"},
+    {"decoding"},
+    {"training"},
     {"tasks"},
     {"ensemble"},
     {"cli"},

@@ -7,7 +7,7 @@ import pytest
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.folder import DataFolder
-from fairseq_ensemble.data.resampling import Boosting
+from fairseq_ensemble.training.resampling import Boosting
 
 VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 STATES = [state for version in VERSIONS for state in sorted(version.glob("states/*.safetensors"))]

@@ -22,8 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     paths = arguments.inputs if arguments.last is None else _last_checkpoints(arguments.inputs, arguments.last)
     require_writable(arguments.output, inputs=paths)
 
-    from ..ensemble.averaging import average_checkpoints
     from ..ensemble.loading import trusting
+    from ..training.averaging import average_checkpoints
 
     with trusting(arguments.trust_checkpoints):
         average_checkpoints(paths, arguments.output, arguments.strip, arguments.joint_ctc_weight)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..data.resampling import Boosting
+    from ..training.resampling import Boosting
 
     if ":" in arguments.path:
         raise EnsembleError("A round weighs one member: give --path only the latest.")

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..combiners import Combiner
 from ..errors import EnsembleError
+from ..members.checkpoints.generic import CachedDecoder
 from .engine import Encoded
-from .generic import CachedDecoder
 from .replay import ReplayedCombiner
 
 

@@ -87,9 +87,3 @@ def _exp(log_values: Tensor) -> Tensor:
 
 def _log(probs: Tensor) -> Tensor:
     return probs.clamp_min(_FLOOR).double().log()
-
-
-def softmax_in_place(logits: Tensor) -> Tensor:
-    """At 10,000 tokens a CTC head's output is the largest tensor of a search, so it is not copied."""
-    logits = logits.float()
-    return torch.softmax(logits, -1, out=logits)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ..combiners.base import LOG_ZERO
+from ..members.member import EncodedGroup, Group, Member
 from .alignment import spread_over_source
 from .ctc import CtcPrefixScorer
-from .member import EncodedGroup, Group, Member
 
 # (member index, its input, lengths) -> the input that it is given
 InputFilter = Callable[[int, Tensor, Tensor], Tensor]

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Sequence
 import torch
 
 from ..errors import EnsembleError
+from ..members.checkpoints.generic import GenericGroup
+from ..members.member import Group, Member
+from ..members.remote import RemoteGroup
+from ..members.stacked import StackedGroup, shape_of, why_unstackable
 from .engine import Engine
-from .generic import GenericGroup
-from .member import Group, Member
-from .remote import RemoteGroup
-from .stacked import StackedGroup, shape_of, why_unstackable
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Capturing work as a CUDA graph, and a combiner that is replayed as one. Without a GPU the work simply runs again."""
+"""A combiner that is replayed as a CUDA graph."""
 
 import copy
 import logging
@@ -8,36 +8,9 @@ import torch
 from torch import Tensor
 
 from ..combiners import Combiner
+from ..members.capture import bucket_size, capture
 
 logger = logging.getLogger(__name__)
-
-_WARM_UP_RUNS = 2
-
-
-def bucket_size(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    """`work` must read and write tensors of fixed shapes at fixed addresses."""
-    if device.type != "cuda":
-        return work
-    with torch.cuda.device(device):
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(_WARM_UP_RUNS):
-                work()
-        torch.cuda.current_stream().wait_stream(stream)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            output = work()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return output
-
-    return replay
 
 
 def why_uncapturable(combiner: Combiner, profile: Tensor) -> str | None:

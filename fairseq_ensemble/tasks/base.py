@@ -18,16 +18,16 @@ from ..combiners.state import Provenance
 from ..compat.lm_dictionary import lend_dictionary
 from ..compat.scoring import hand_over_references
 from ..data.checkpoints import MemberFile, MemberSettings, fingerprint_symbols
-from ..data.resampling import Boosting, draw_rows
 from ..data.vocabulary import Vocabulary
 from ..decoding.combined import Rule
 from ..decoding.engine import Engine
 from ..decoding.generator import EnsembleGenerator
 from ..decoding.grouping import build_engine
-from ..decoding.member import Member
 from ..decoding.reference import ReferenceScorer
 from ..errors import EnsembleError
 from ..flags import HELP
+from ..members.member import Member
+from ..training.resampling import Boosting, draw_rows
 from .combiner_choice import choose_combiner
 from .config import TrustCheckpoints
 

@@ -10,8 +10,8 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.checkpoints import MemberFile, read_checkpoint
-from fairseq_ensemble.data.resampling import Boosting, draw_rows
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
+from fairseq_ensemble.training.resampling import Boosting, draw_rows
 
 from helpers import CLIPS, MEMBERS, TINY, TRANSFORMER, TRANSLATION, clip_rows, ours, train
 

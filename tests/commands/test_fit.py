@@ -7,7 +7,7 @@ import torch
 from fairseq_ensemble import Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.combiners.weighted import log_odds_weights
-from fairseq_ensemble.ensemble.averaging import average_checkpoints
+from fairseq_ensemble.training.averaging import average_checkpoints
 
 from helpers import CLIPS, MEMBERS, ROOT, SPEECH, TRANSLATION, clip_rows, generate, joined, ours
 

@@ -10,7 +10,7 @@ from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.decoding.beam_search import BeamSearch
 from fairseq_ensemble.decoding.combined import CombinedDecoder
 from fairseq_ensemble.decoding.replay import ReplayedCombiner
-from fairseq_ensemble.decoding.stacked import operations
+from fairseq_ensemble.members.stacked import operations
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 

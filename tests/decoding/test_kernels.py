@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis.strategies import booleans, integers, sampled_from
 
-from fairseq_ensemble.decoding.stacked import operations
+from fairseq_ensemble.members.stacked import operations
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch may have no OpenMP runtime")
 THREADS = integers(1, 3)

@@ -6,8 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..ctc import softmax_in_place
-from ..member import EncodedGroup, Group, GroupDecoder, Member
+from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
 from .decoder import StackedDecoder, project_source
 from .encoder import as_attention_mask, embed, run_layers
 from .graphs import Buckets, ReplayedDecoder

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -63,3 +64,9 @@ class Group(ABC):
     @abstractmethod
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         """`inputs` holds the own input of some adjacent members, from the `first`. The others are not run."""
+
+
+def softmax_in_place(logits: Tensor) -> Tensor:
+    """At 10,000 tokens a CTC head's output is the largest tensor of a search, so it is not copied."""
+    logits = logits.float()
+    return torch.softmax(logits, -1, out=logits)

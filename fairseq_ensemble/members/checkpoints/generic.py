@@ -9,8 +9,7 @@ from fairseq.models import FairseqIncrementalDecoder
 from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
-from .ctc import softmax_in_place
-from .member import EncodedGroup, Group, GroupDecoder, Member
+from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
 
 
 class CachedDecoder:

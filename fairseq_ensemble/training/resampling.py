@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.tables import read_text
 from ..errors import EnsembleError, require_format
 from ..files import write_file
-from .tables import read_text
 
 FORMAT_VERSION = 1
 

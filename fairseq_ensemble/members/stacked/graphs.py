@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..capture import bucket_size, capture
 from ..member import GroupDecoder
-from ..replay import bucket_size, capture
 from .decoder import State, run_step
 from .weights import Weights
 

@@ -1,0 +1,1 @@
+"""What a member is, and the adapters that run each kind."""

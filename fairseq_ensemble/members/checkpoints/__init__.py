@@ -1,0 +1,1 @@
+"""Members from fairseq checkpoints."""

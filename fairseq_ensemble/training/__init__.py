@@ -1,0 +1,1 @@
+"""Making members: bagging, boosting and averaging."""
