@@ -7,6 +7,7 @@ Fitting never sees either: it adds noise to features, and drops bins and frames.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,10 @@ def mixed(speech: Audio, gain: float, other: Audio) -> Audio:
     return Audio(gain * speech.samples + talker * speech.samples.std() / talker.std(), speech.sample_rate)
 
 
+def replace_input(victim: int, features: Tensor, member: int, inputs: Tensor, lengths: Tensor) -> Tensor:
+    return features[None].to(inputs) if member == victim else inputs
+
+
 def main(run: Path, subset: str, members: str) -> None:
     ensemble = Ensemble.load([run / "members" / f"{feature}.pt" for feature in members.split(",")], run / "data")
     runner, held_out = ensemble.runner, ensemble.fit_data("dev")
@@ -34,22 +39,24 @@ def main(run: Path, subset: str, members: str) -> None:
     for system in systems.values():
         if system.combiner.needs_fitting():
             system.combiner.fit(held_out)
-    utterances, front_end = runner.dataset(subset).utterances, runner.task.features.front_end
-    audio = [read_audio(utterance.audio) for utterance in utterances]
-    clean = front_end(audio)
+    dataset = runner.dataset(subset)
+    audio = [read_audio(utterance.audio) for utterance in dataset.utterances]
 
-    def statistics(damaged: list[Tensor], victim: int) -> dict[str, np.ndarray]:
-        matrices, columns = [matrix.clone() for matrix in clean], runner.engine.members[victim].columns
-        for row in range(0, len(matrices), 2):
-            matrices[row][:, columns] = damaged[row][:, columns]
-        decoded = runner.decode(runner.task.dataset_of([("", matrix) for matrix in matrices]), systems, "Decoding")
-        return {name: WER.statistics([u.text for u in utterances], decoded.hypotheses[name]) for name in systems}
+    def statistics(damaged: list[Audio], victim: int) -> dict[str, np.ndarray]:
+        spec, generators = runner.lineup.specs[victim], runner.generators(systems)
+        texts: dict[str, list[str]] = {name: [] for name in systems}
+        for row, clean in enumerate(audio):
+            alter = partial(replace_input, victim, spec.prepare(clean if row % 2 else damaged[row]))
+            (batch,) = runner.batches(runner.medium.dataset_of([("", clean)]), alter=alter)
+            for name, generator in generators.items():
+                texts[name] += runner.find(generator, batch).texts
+        return {name: WER.statistics(runner.references(dataset)[1], texts[name]) for name in systems}
 
-    undamaged = {name: WER.score(found) for name, found in statistics(clean, victim=0).items()}
+    undamaged = {name: WER.score(found) for name, found in statistics(audio, victim=0).items()}
     print("| Damage | Combiner | Clean | Damaged | Against product | Product's loss won back |\n" + "|---" * 6 + "|")
     for damage, gain in GAIN_OF_THE_TRUE_SPEECH.items():
         # Half the set away is always another speaker.
-        damaged = front_end([mixed(own, gain, audio[row - len(audio) // 2]) for row, own in enumerate(audio)])
+        damaged = [mixed(own, gain, audio[row - len(audio) // 2]) for row, own in enumerate(audio)]
         by_victim = [statistics(damaged, victim) for victim in range(runner.members)]
         pooled = {name: sum(found[name] for found in by_victim) for name in systems}
         differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems if name != "product"])

@@ -1,5 +1,7 @@
-"""Declaring a command-line flag as a dataclass field, as fairseq reads them."""
+"""What fairseq's commands and ours share about their flags."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
@@ -8,6 +10,17 @@ DEFAULT_MAX_FIT_TOKENS = 100_000
 
 def flag(default: Any, help: str) -> Any:
     return field(default=default, metadata={"help": help})
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def split_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> list[str]:
+    """The entries of `--path` or DATA: joined by colons, or already a list."""
+    if isinstance(paths, str | os.PathLike):
+        return os.fspath(paths).split(os.pathsep) if os.fspath(paths) else []
+    return [os.fspath(path) for path in paths or ()]
 
 
 # The decoding flags mean the same to fairseq's commands and to ours.
@@ -19,5 +32,10 @@ HELP = {
     "joint_ctc_weight": "share of the CTC head in each member's distribution (default: as stored in training)",
     "engine": "how the members are run: auto, stacked or generic",
     "cuda_graphs": "replay the stacked engine's steps as CUDA graphs (experimental)",
-    "trust_checkpoints": "allow checkpoints that need arbitrary pickled code",
+    "precision": "the members' arithmetic: float32 (default) or bfloat16",
+    "normalizer": "applied to both sides before scoring and voting: none (default), basic or english",
+    "language": "speech: the language, for members that need one (default: detected)",
+    "source_prefix": "text: put before each source, as in 'summarize: ' (default: the member's own for the languages)",
+    "beam_stop": "when beam search ends: stock, leading or exact (default: stock for fairseq members, else leading)",
+    "trust_checkpoints": "allow members that need pickled or remote code, which can do anything",
 }

@@ -7,6 +7,7 @@ from types import ModuleType
 
 _STACKED = ("decoder", "encoder", "graphs", "group", "heap", "kernels", "layers", "operations", "support", "weights")
 _NEW_NAMES = {
+    "compat.lm_dictionary": "members.checkpoints.language_model",
     "data.resampling": "training.resampling",
     "decoding.generic": "members.checkpoints.generic",
     "decoding.member": "members.member",
@@ -14,6 +15,7 @@ _NEW_NAMES = {
     "decoding.stacked": "members.stacked",
     **{f"decoding.stacked.{name}": f"members.stacked.{name}" for name in _STACKED},
     "ensemble.averaging": "training.averaging",
+    "tasks.combiner_choice": "ensemble.combiner_choice",
 }
 _PREFIX = f"{__package__}."
 

@@ -19,9 +19,10 @@ class CheckpointError(Exception):
 
 def _plain_data_types() -> list[Any]:
     import numpy as np
+    from fairseq.data import Dictionary
     from fairseq.logging import meters
 
-    allowed: list[Any] = [argparse.Namespace, collections.defaultdict, dict, np.ndarray, np.dtype]
+    allowed: list[Any] = [argparse.Namespace, collections.defaultdict, dict, Dictionary, np.ndarray, np.dtype]
     allowed += {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
     # Files name these by the module that held them when they were written.
     for function in (np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]):

@@ -57,7 +57,7 @@ def run_example(monkeypatch, capsys):
         training_jobs, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: time.sleep(0.1))
     )
     # An untrained member never stops by itself, and the report's figures take seconds.
-    monkeypatch.setattr(EnsembleGenerator, "_limits", lambda _, encoded: encoded.src_lengths.clamp_max(10))
+    monkeypatch.setattr(EnsembleGenerator, "_limits", lambda _, sources: sources.lengths.clamp_max(10))
     monkeypatch.setattr(Figure, "savefig", lambda _, target, **options: save_figure(Figure(), target, **options))
 
     def run(module, *arguments, **constants):

@@ -11,15 +11,15 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "moved", "progress"},
+    {"errors", "files", "flags", "hub", "moved", "progress"},
     {"combiners", "features", "analysis"},
     {"data", "models", "testing"},
     {"compat"},
     {"members"},
     {"decoding"},
     {"training"},
-    {"tasks"},
     {"ensemble"},
+    {"tasks"},
     {"cli"},
     {"__main__"},
 ]

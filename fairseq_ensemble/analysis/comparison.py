@@ -70,7 +70,7 @@ class Recommendation:
 @dataclass
 class Comparison:
     metric_name: str  # the one that decides
-    members: dict[str, str]  # name -> checkpoint
+    members: dict[str, str]  # name -> entry of --path
     beam: int
     fit_subset: str
     fit_scores: dict[str, float]  # cross-validated for fitted rules
@@ -79,6 +79,7 @@ class Comparison:
     tests: list[SubsetResults]
     notes: list[str]
     format: int = FORMAT_VERSION
+    normalizer: str = "none"
 
     @property
     def metric(self) -> Metric:

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     paths = arguments.inputs if arguments.last is None else _last_checkpoints(arguments.inputs, arguments.last)
     require_writable(arguments.output, inputs=paths)
 
-    from ..ensemble.loading import trusting
+    from ..data.checkpoints import trusting
     from ..training.averaging import average_checkpoints
 
     with trusting(arguments.trust_checkpoints):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable
-from .shared_flags import add_member_arguments, load_ensemble
+from ..flags import split_paths
+from .shared_flags import add_member_arguments, add_normalizer_argument, load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--boosting-weights", type=Path, metavar="FILE", help="the file that this member was trained with"
     )
     parser.add_argument("--output", required=True, type=Path, help="the file to train the next member with")
+    add_normalizer_argument(parser)
     add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..training.resampling import Boosting
 
-    if ":" in arguments.path:
+    if len(split_paths(arguments.path)) > 1:
         raise EnsembleError("A round weighs one member: give --path only the latest.")
     require_writable(arguments.output, inputs=[Path(arguments.path)])
     before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)

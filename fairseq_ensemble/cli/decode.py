@@ -4,13 +4,15 @@ import argparse
 from pathlib import Path
 
 from ..files import json_lines, require_writable, write_file
-from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+from ..flags import split_paths
+from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the data folder")
     parser.add_argument("--gen-subset", default="test", help="default: test")
     parser.add_argument("--output", required=True, type=Path, help="JSON lines: id, reference and text")
+    add_normalizer_argument(parser)
     add_combiner_arguments(parser)
     add_member_arguments(parser)
 
@@ -18,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..analysis import METRICS
 
-    require_writable(arguments.output, inputs=map(Path, arguments.path.split(":")))
+    require_writable(arguments.output, inputs=map(Path, split_paths(arguments.path)))
     ensemble = load_ensemble(arguments, distributed=True)
     decoded = ensemble.decode(arguments.gen_subset)
     if ensemble.runner.ranks.own:
@@ -29,8 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
     )
     write_file(arguments.output, json_lines(records))
-    metrics = [METRICS[name] for name in ensemble.runner.task.metric_names] if any(decoded.references) else []
-    scores = (
-        f", {metric.label} {metric.score(metric.statistics(decoded.references, texts)):.2f}" for metric in metrics
-    )
+    metrics = [METRICS[name] for name in ensemble.runner.medium.metric_names] if any(decoded.references) else []
+    scored = [list(map(decoded.normalize, own)) for own in (decoded.references, texts)]
+    scores = (f", {metric.label} {metric.score(metric.statistics(*scored)):.2f}" for metric in metrics)
     print(f"{arguments.gen_subset}: {len(texts)} utterances{''.join(scores)}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable
-from ..flags import HELP
+from ..flags import HELP, split_paths
 from .shared_flags import add_fitting_arguments, add_member_arguments, load_ensemble
 
 
@@ -32,13 +32,14 @@ def run(arguments: argparse.Namespace) -> None:
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():
-        require_writable(output, inputs=map(Path, arguments.path.split(":")))
+        require_writable(output, inputs=map(Path, split_paths(arguments.path)))
 
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
-    data = ensemble.fit_data(subset, arguments.max_fit_tokens)
-    for name, combiner in combiners.items():
-        combiner.fit(data)
-        ensemble.save(combiner, outputs[name], subset)
-        flags = ["--combiner", name] * (":" in name) + ["--combiner-state", str(outputs[name])]
-        print(f"Fitted {describe(combiner)}. Decode with: {shlex.join(flags)}")
+    with ensemble.runner.loaded.memo.remembering():
+        data = ensemble.fit_data(subset, arguments.max_fit_tokens)
+        for name, combiner in combiners.items():
+            combiner.fit(data)
+            ensemble.save(combiner, outputs[name], subset)
+            flags = [*(["--combiner", name] if ":" in name else []), "--combiner-state", str(outputs[name])]
+            print(f"Fitted {describe(combiner)}. Decode with: {shlex.join(flags)}")

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import EnsembleError, report
-from . import average, boost, combiners, compare, decode, demo, fit, prepare, transcribe, user_dir
+from . import average, boost, combiners, compare, decode, demo, fit, prepare, transcribe, translate, user_dir
 
 _SUBCOMMANDS = {
     "demo": demo,
@@ -15,6 +15,7 @@ _SUBCOMMANDS = {
     "compare": compare,
     "fit": fit,
     "transcribe": transcribe,
+    "translate": translate,
     "decode": decode,
     "average": average,
     "boost": boost,

@@ -3,13 +3,15 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP
+from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP, as_flag
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "joint_ctc_weight": {"type": float, "metavar": "W", "help": HELP["joint_ctc_weight"]},
+    "precision": {"help": HELP["precision"]},
+    "language": {"metavar": "LANG", "help": HELP["language"]},
     "engine": {"help": HELP["engine"]},
     "cuda_graphs": {"action": "store_true", "help": HELP["cuda_graphs"]},
     "trust_checkpoints": {"action": "store_true", "help": HELP["trust_checkpoints"]},
@@ -18,11 +20,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "max_target_positions": {"type": int, "metavar": "N", "help": "the longest reference, in tokens"},
     "source_lang": {"metavar": "LANG", "help": "translation: the source language"},
     "target_lang": {"metavar": "LANG", "help": "translation: the target language"},
+    "source_prefix": {"metavar": "TEXT", "help": HELP["source_prefix"]},
     "post_process": {"metavar": "KIND", "help": "translation: join subwords, as in sentencepiece or subword_nmt"},
     "beam": {"type": int, "metavar": "N", "help": "beam size (default: 5)"},
+    "beam_stop": {"metavar": "RULE", "help": HELP["beam_stop"]},
     "temperature": {"type": float, "help": "above 1 flattens each member's distribution"},
     "no_repeat_ngram_size": {"type": int, "metavar": "N", "help": "forbid repeated N-grams"},
-    "lm_path": {"metavar": "FILE", "help": "a language model for shallow fusion"},
+    "lm_path": {"metavar": "MODEL", "help": "a language model for shallow fusion, named as a member is"},
     "lm_weight": {"type": float, "metavar": "W", "help": "its weight"},
     "lenpen": {"type": float, "help": "length penalty (default: 1)"},
     "max_len_a": {"type": float, "metavar": "A", "help": "outputs stop at A * input length + B tokens"},
@@ -34,29 +38,41 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "member_devices": {"metavar": "A,B", "help": "spread the members over devices, as in cuda:0,cuda:1"},
     "fp16": {"action": "store_true", "help": "run the members at half precision"},
 }
-
-
+_SHORT_FLAGS = {"source_lang": ["-s"], "target_lang": ["-t"]}
 _COMBINER_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options")
 
 
 def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = "") -> None:
     group = parser.add_argument_group("members and search")
-    path_help = "the checkpoints, joined by colons" + f" (default: {path_default})" * bool(path_default)
-    group.add_argument("--path", required=not path_default, metavar="A.pt:B.pt", help=path_help)
+    path_help = "checkpoints, hub names and model folders, joined by colons"
+    if path_default:
+        path_help += f" (default: {path_default})"
+    group.add_argument("--path", required=not path_default, metavar="A:B", help=path_help)
     for name, options in _FLAGS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", default=None, **options)
-    parser.set_defaults(forwarded=[*_FLAGS, *(parser.get_default("forwarded") or ())])
+        group.add_argument(*_SHORT_FLAGS.get(name, ()), as_flag(name), default=None, **options)
+    _forward(parser, *_FLAGS)
+
+
+def add_normalizer_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--normalizer", metavar="NAME", help=HELP["normalizer"])
+    _forward(parser, "normalizer")
+
+
+def _forward(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Note the flags that `load_ensemble` passes on."""
+    parser.set_defaults(forwarded=[*names, *(parser.get_default("forwarded") or ())])
 
 
 def add_combiner_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("combiner")
     for name in _COMBINER_FLAGS:
-        group.add_argument(f"--{name.replace('_', '-')}", metavar=name.split("_")[-1].upper(), help=HELP[name])
-    parser.set_defaults(forwarded=[*_COMBINER_FLAGS, *(parser.get_default("forwarded") or ())])
+        group.add_argument(as_flag(name), metavar=name.split("_")[-1].upper(), help=HELP[name])
+    _forward(parser, *_COMBINER_FLAGS)
 
 
 def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the data folder")
+    add_normalizer_argument(parser)
     parser.add_argument("--fit-subset", help="held-out data (default: dev for speech, valid for translation)")
     parser.add_argument(
         "--max-fit-tokens",

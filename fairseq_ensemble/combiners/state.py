@@ -16,7 +16,7 @@ from ..files import write_file
 from .base import Combiner
 from .registry import name_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "fairseq_ensemble"
 
 
@@ -29,6 +29,7 @@ class Provenance:
     dictionary: str = ""  # a fingerprint
     joint_ctc_weights: list[float] = field(default_factory=list)
     subset: str = ""
+    revisions: list[str] = field(default_factory=list)  # each member's commit on the hub, if any came from there
 
 
 def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
@@ -39,12 +40,15 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
+    fitted_on = asdict(provenance or Provenance())
+    if not fitted_on["revisions"]:
+        del fitted_on["revisions"]  # which leaves a file that the first release reads
     header = {
-        "format": FORMAT_VERSION,
+        "format": FORMAT_VERSION if "revisions" in fitted_on else 1,
         "combiner": name_of(type(combiner)),
         "options": asdict(combiner.config),
         "shape": combiner.fitted_shape,
-        "provenance": asdict(provenance or Provenance()),
+        "provenance": fitted_on,
         "checksum": _checksum(tensors),
     }
     return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
@@ -102,9 +106,12 @@ class StateFile:
                 f"{self.path} was fitted on {len(fitted.members)} members ({names}), "
                 f"not {len(present.members)}. Refit it."
             )
-        for name, found, expected in zip(present.member_names, present.members, fitted.members, strict=True):
-            if found != expected:
-                raise EnsembleError(f"{self.path} was fitted on other members ({names}): {name} differs. Refit it.")
+        for position, name in enumerate(present.member_names):
+            if present.members[position] != fitted.members[position]:
+                revision = fitted.revisions[position] if fitted.revisions else ""
+                pinned = f"{fitted.member_names[position].partition('@')[0]}@{revision}"
+                remedy = f"Refit it, or give {pinned}." if revision else "Refit it."
+                raise EnsembleError(f"{self.path} was fitted on other members ({names}): {name} differs. {remedy}")
         if fitted.dictionary != present.dictionary:
             raise EnsembleError(f"{self.path} was fitted with another dictionary. Refit it.")
 

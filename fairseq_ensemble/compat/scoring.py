@@ -1,25 +1,52 @@
 """fairseq's scorers see references only after the dictionary has mangled them, and its "WER" counts subwords.
 
-Scorers get no utterance id and `wer` cannot be registered again, so our tasks hand their references over here.
-`fairseq-generate` builds its scorer from the task's dictionary, which is how the patch knows them from other tasks.
+Scorers get no utterance id and `wer` cannot be registered again. So a task of ours announces how it is to be scored,
+and the patch knows its scorer from other tasks' by the dictionary that `fairseq-generate` builds it with.
 """
 
 from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 from fairseq import scoring
+from fairseq.data import Dictionary
 from fairseq.scoring.tokenizer import EvaluationTokenizer
 
 from ..analysis.error_rates import count_errors
+from ..analysis.normalizers import Normalizer
 
-_ATTRIBUTE = "fairseq_ensemble_references"
 _stock_build_scorer = scoring.build_scorer
 
 
-def hand_over_references(dictionary: Any) -> deque[str]:
-    """A queue for the true text of each sentence, in decoding order. While it is empty, fairseq's own text is used."""
-    scoring.build_scorer = _build_scorer
-    return vars(dictionary).setdefault(_ATTRIBUTE, deque())
+@dataclass
+class Scoring:
+    dictionary: Dictionary
+    normalize: Normalizer
+    by_words: bool  # whether `--scoring bleu`, which counts tokens, must count words instead
+    references: deque[str] = field(default_factory=deque)  # in decoding order; while empty, fairseq's own serve
+
+    def announce(self) -> None:
+        scoring.build_scorer = self._build_scorer
+
+    def _build_scorer(self, choice: Any, dictionary: Dictionary) -> Any:
+        name = getattr(choice, "_name", choice)
+        if dictionary is not self.dictionary or (name == "bleu" and not self.by_words):
+            return _stock_build_scorer(choice, dictionary)
+        scorer = _ErrorRateScorer(choice) if name == "wer" else _stock_build_scorer(choice, dictionary)
+        add = _adding_words(scorer) if name == "bleu" else getattr(scorer, "add_string", None)
+
+        def add_string(rebuilt: str, hypothesis: str) -> None:
+            assert add is not None
+            add(self.normalize(self.references.popleft() if self.references else rebuilt), self.normalize(hypothesis))
+
+        if add is not None:
+            scorer.add_string = add_string
+        return scorer
+
+
+def _adding_words(scorer: Any) -> Any:
+    words = Dictionary()
+    return lambda reference, hypothesis: scorer.add(words.encode_line(reference), words.encode_line(hypothesis))
 
 
 class _ErrorRateScorer(scoring.BaseScorer):
@@ -40,15 +67,3 @@ class _ErrorRateScorer(scoring.BaseScorer):
         if not any(map(str.strip, self.ref)):
             return "WER: undefined, because every reference is empty"
         return f"WER: {self.score():.2f} CER: {self.score(characters=True):.2f}"
-
-
-def _build_scorer(choice: Any, dictionary: Any) -> Any:
-    references = getattr(dictionary, _ATTRIBUTE, None)
-    if references is None:
-        return _stock_build_scorer(choice, dictionary)
-    is_wer = getattr(choice, "_name", choice) == "wer"
-    scorer = _ErrorRateScorer(choice) if is_wer else _stock_build_scorer(choice, dictionary)
-    if hasattr(scorer, "add_string"):
-        add = scorer.add_string
-        scorer.add_string = lambda rebuilt, hypothesis: add(references.popleft() if references else rebuilt, hypothesis)
-    return scorer

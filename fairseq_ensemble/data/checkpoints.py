@@ -1,8 +1,11 @@
 """What a member's checkpoint says about it. docs/formats.md describes the stored settings."""
 
 import hashlib
+import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +48,18 @@ class MemberSettings:
         return cls(Vocabulary(**stored["vocabulary"]), stored["source_symbols"], feature, stored["joint_ctc_weight"])
 
 
+@contextmanager
+def trusting(trust_checkpoints: bool) -> Iterator[None]:
+    if not trust_checkpoints or os.environ.get(safe_loading.TRUST_VARIABLE) == "1":
+        yield
+        return
+    os.environ[safe_loading.TRUST_VARIABLE] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[safe_loading.TRUST_VARIABLE]
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The file's contents, mapped and not yet read into memory."""
     try:
@@ -72,6 +87,9 @@ class MemberFile:
         self.settings = MemberSettings.from_task_state(state.get("task_state"), str(path))
         self.model_config = stored_section(state, "model")
         self.task_config = stored_section(state, "task")
+        self.weight_shapes = {name: tuple(getattr(weight, "shape", ())) for name, weight in state["model"].items()}
+        stored = (state.get("task_state") or {}).get("target_dictionary")  # wav2vec's task keeps it there
+        self.stored_symbols: list[str] | None = stored and list(stored.symbols)
         self.has_ctc_head = "encoder.ctc_proj.weight" in state["model"]
         self.embedding_rows = {
             side: len(weight)
@@ -93,26 +111,3 @@ class MemberFile:
             if torch.is_tensor(weight) and not _INCIDENTAL.search(name):
                 digest.update(name.encode() + weight.half().numpy().tobytes())
         return digest.hexdigest()[:32]
-
-    def token_order(self, symbols: list[str], side: str = "decoder") -> torch.Tensor | None:
-        """The member's index of each of the ensemble's tokens, or None where they agree. Refuses other tokens."""
-        what = "target" if side == "decoder" else "source"
-        if self.settings is None:
-            rows = self.embedding_rows.get(side, len(symbols))
-            if rows != len(symbols):
-                raise EnsembleError(
-                    f"{self.path} has {rows} {what} tokens, but the ensemble's dictionary has {len(symbols)}. "
-                    "Members must share one dictionary."
-                )
-            return None
-        own = self.settings.vocabulary.symbols if side == "decoder" else self.settings.source_symbols or []
-        if own == symbols:
-            return None
-        if sorted(own) != sorted(symbols):
-            differing = ", ".join(map(repr, sorted(set(own) ^ set(symbols))[:5]))
-            raise EnsembleError(
-                f"{self.path} has another {what} dictionary than the ensemble: {len(own)} tokens against "
-                f"{len(symbols)}, and only one has {differing}. Members must share one set of tokens."
-            )
-        positions = {symbol: index for index, symbol in enumerate(own)}
-        return torch.tensor([positions[symbol] for symbol in symbols])

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 _FIRST_ORDINARY_TOKEN = 3  # after <s>, <pad> and </s>
+_SAMPLES_PER_FRAME = 160  # a waveform is damaged as a matrix of such rows
 
 
 class Corrupter:
@@ -20,8 +21,11 @@ class Corrupter:
         first = (member - self._rows_seen[member]) % self._members
         self._rows_seen[member] += len(inputs)
         for row in range(first, len(inputs), self._members):
-            if inputs.is_floating_point():
+            if inputs.dim() == 3:
                 self._damage_features(damaged[row, : lengths[row]])
+            elif inputs.is_floating_point():
+                frames = int(lengths[row]) // _SAMPLES_PER_FRAME
+                self._damage_features(damaged[row, : frames * _SAMPLES_PER_FRAME].view(frames, _SAMPLES_PER_FRAME))
             else:
                 self._shuffle_tokens(damaged[row])
         return damaged

@@ -1,4 +1,4 @@
-"""From a manifest row to the matrix that holds every member's input."""
+"""From a manifest row to a member's input, for training."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import EnsembleError
-from ..features import Audio, FrontEnd, count_frames
+from ..features import Audio, FeatureConfig, FrontEnd, count_frames
 from .audio_files import read_audio
 from .feature_cache import FeatureCache
 from .manifest import Utterance, blaming
@@ -38,10 +38,14 @@ class FeatureSource:
         if speed != 1:
             raise EnsembleError(f"{location} holds stored features, and --speed-perturb needs audio.")
         for config in self.front_end.columns:
-            if (config.name, config.bins) != (self.stored_feature, content.size(1)):
-                raise EnsembleError(
-                    f"{location} holds {content.size(1)} bins of {self.stored_feature}, but a member reads "
-                    f"{config.bins} bins of {config.name}. Point the manifest at the audio, or set stored_feature "
-                    "in config.yaml if that is what the file holds."
-                )
+            require_stored_feature(content, location, self.stored_feature, config, "the member")
         return torch.cat([self.front_end.normalize(content, config) for config in self.front_end.columns], dim=1)
+
+
+def require_stored_feature(matrix: Tensor, location: str, stored: str, wanted: FeatureConfig, reader: str) -> None:
+    if (wanted.name, wanted.bins) != (stored, matrix.size(1)):
+        raise EnsembleError(
+            f"{location} holds {matrix.size(1)} bins of {stored}, but {reader} reads {wanted.bins} bins of "
+            f"{wanted.name}. Point the manifest at the audio, or set stored_feature in config.yaml if that is what "
+            "the file holds."
+        )

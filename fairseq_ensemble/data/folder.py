@@ -38,10 +38,18 @@ class DataFolder:
         if not isinstance(config, dict):
             raise EnsembleError(f"{self.config_path} must hold `key: value` settings.")
         require_format(config.get(FORMAT_KEY, FORMAT_VERSION), FORMAT_VERSION, str(self.config_path))
-        for unsupported in ("use_audio_input", "prepend_bos_and_append_tgt_lang_tag"):
-            if config.get(unsupported):
-                raise EnsembleError(f"{self.config_path} sets {unsupported}, which this task does not support.")
+        if config.get(unsupported := "prepend_bos_and_append_tgt_lang_tag"):
+            raise EnsembleError(f"{self.config_path} sets {unsupported}, which this task does not support.")
         return config
+
+    @property
+    def stored_feature(self) -> str:
+        """What the `.npy` rows hold."""
+        return self.config.get("stored_feature", "fbank")
+
+    @property
+    def has_language_tags(self) -> bool:
+        return bool(self.config.get("prepend_tgt_lang_tag"))
 
     def utterances(self, subset: str, trusted_frames: int = 0) -> list[Utterance]:
         """The rows of `SUBSET.tsv`, or of several subsets joined by commas."""

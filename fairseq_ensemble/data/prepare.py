@@ -12,9 +12,9 @@ from ..files import require_writable, write_files
 from .corpus import Corpus
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
 from .manifest import format_manifest
+from .vocabulary import SPECIAL_SYMBOLS
 
 _JOURNAL = ".lengths.jsonl"
-_SPECIAL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>")
 
 
 def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
@@ -53,7 +53,7 @@ def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes],
     corpus.measure(folder / _JOURNAL, jobs)
     model = build_vocabulary()
     processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-    pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in _SPECIAL_TOKENS]
+    pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in SPECIAL_SYMBOLS]
     config = {
         FORMAT_KEY: FORMAT_VERSION,
         "audio_root": str(corpus.audio_root.resolve()),
@@ -67,4 +67,4 @@ def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes],
     files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{piece} 1\n" for piece in pieces)}
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
     write_files({folder / name: content for name, content in files.items()})
-    return len(_SPECIAL_TOKENS) + len(pieces)
+    return len(SPECIAL_SYMBOLS) + len(pieces)

@@ -18,6 +18,8 @@ class SampledDataset(BaseWrapperDataset):
     def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> Any:
         return self.dataset.filter_indices_by_size(indices, max_sizes)
 
-    @property
-    def utterances(self) -> Any:
-        return self.dataset.utterances
+    def __getattr__(self, name: str) -> Any:
+        """Such as the rows' names and texts."""
+        if name == "dataset":  # while unpickling
+            raise AttributeError(name)
+        return getattr(self.dataset, name)

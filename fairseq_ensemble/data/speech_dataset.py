@@ -1,4 +1,4 @@
-"""Batches of speech that carry every member's input inside `src_tokens`."""
+"""Batches of speech with their transcripts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .augmentation import Augmentation
 from .manifest import Utterance
-from .vocabulary import Vocabulary
+from .vocabulary import EOS, PAD, UNK, Tokenizer
 
 Item = tuple[int, Tensor]
 
@@ -22,7 +22,7 @@ class SpeechDataset(FairseqDataset):
         self,
         utterances: Sequence[Utterance],
         features: Callable[[Utterance, float], Tensor],
-        vocabulary: Vocabulary,
+        vocabulary: Tokenizer,
         augmentation: Augmentation | None = None,
         language_tags: bool = False,
         constraints: Tensor | None = None,
@@ -32,7 +32,7 @@ class SpeechDataset(FairseqDataset):
         self._features = features
         self._vocabulary = vocabulary
         self._augmentation = augmentation
-        self._language_tags = language_tags
+        self._language_tags = {symbol: index for index, symbol in enumerate(vocabulary.symbols) if language_tags}
         self._constraints = constraints
         # Shared memory, because fairseq keeps its loader's worker processes from one epoch to the next.
         self._epoch = torch.ones((), dtype=torch.long)
@@ -57,24 +57,27 @@ class SpeechDataset(FairseqDataset):
         tokens = self._vocabulary.encode(utterance.text or "")
         if not self._language_tags:
             return tokens
-        return torch.cat([torch.tensor([self._vocabulary.dictionary.index(f"<lang:{utterance.language}>")]), tokens])
+        return torch.cat([torch.tensor([self._language_tags.get(f"<lang:{utterance.language}>", UNK)]), tokens])
+
+    def frames_of(self, item: Item) -> int:
+        return len(item[1])
 
     def collater(self, samples: Sequence[Item]) -> dict[str, Any]:
         if not samples:
             return {}
-        indices, features = zip(*sorted(samples, key=lambda item: -len(item[1])), strict=True)
+        items = sorted(samples, key=lambda item: -self.frames_of(item))
+        indices, features = zip(*items, strict=True)
         net_input = {
             "src_tokens": pad_sequence(list(features), batch_first=True),  # [batch, frames, width]
-            "src_lengths": torch.tensor([len(matrix) for matrix in features]),
+            "src_lengths": torch.tensor(list(map(self.frames_of, items))),
         }
         batch = {"id": torch.tensor(indices), "nsentences": len(indices), "net_input": net_input, "target": None}
         if self._constraints is not None:
             batch["constraints"] = self._constraints[list(indices)]
         if all(self.utterances[index].text is not None for index in indices):
             targets = [self.target(index) for index in indices]
-            pad, eos = self._vocabulary.dictionary.pad(), self._vocabulary.dictionary.eos()
-            net_input["prev_output_tokens"] = collate_tokens(targets, pad, eos, move_eos_to_beginning=True)
-            batch["target"] = collate_tokens(targets, pad, eos)
+            net_input["prev_output_tokens"] = collate_tokens(targets, PAD, EOS, move_eos_to_beginning=True)
+            batch["target"] = collate_tokens(targets, PAD, EOS)
             batch["target_lengths"] = torch.tensor([len(target) for target in targets])
             batch["ntokens"] = sum(map(len, targets))
         return batch
@@ -99,3 +102,11 @@ class SpeechDataset(FairseqDataset):
 
     def ordered_indices(self) -> np.ndarray:
         return np.argsort(-self.sizes, kind="stable")
+
+    def explain_too_long(self, index: int, limits: tuple[int, int]) -> str:
+        (frames, tokens), utterance = self.size(index), self.utterances[index]
+        return (
+            f"{utterance.origin or utterance.audio}: '{utterance.id}' has {frames} frames and {tokens} tokens; "
+            f"the limits are {limits[0]} and {limits[1]}. Remove the row, or raise "
+            "--max-source-positions, --max-tokens or --max-target-positions."
+        )

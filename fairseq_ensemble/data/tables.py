@@ -14,17 +14,21 @@ _LINES_SEARCHED_FOR_A_HEADER = 50
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise EnsembleError(f"{path} is larger than 4 GB. Split it into several subsets.")
-        raw = path.read_bytes()
-        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return as_text(path.read_bytes(), str(path))
     except OSError as error:
         raise EnsembleError(f"Cannot open {path}: {error.strerror}.") from None
+
+
+def as_text(raw: bytes, name: str) -> str:
+    """UTF-8, or UTF-16 with its byte-order mark."""
+    try:
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise EnsembleError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise EnsembleError(f"{name}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
 
 
 def read_table(
@@ -83,3 +87,9 @@ def _find_header(
     raise EnsembleError(
         f"{path} has no header with a column named {' or '.join(key_columns)}. Separate columns by {separators}."
     )
+
+
+def split_lines(text: str) -> list[str]:
+    """Only a newline ends a line, as for `wc -l`, so that parallel files stay in step. Spaces are evened out."""
+    lines = text.split("\n" if "\n" in text else "\r")
+    return [" ".join(line.split()) for line in (lines if lines[-1].strip() else lines[:-1])]

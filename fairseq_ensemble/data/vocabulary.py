@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import sentencepiece
 import torch
@@ -15,6 +15,20 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from .tables import read_text
+
+SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
+BLANK, PAD, EOS, UNK = range(4)  # CTC's blank is <s>, which no text holds
+
+
+class Tokenizer(Protocol):
+    """A member's output tokens. The first four are fairseq's: <s>, which is also CTC's blank, <pad>, </s> and <unk>."""
+
+    symbols: list[str]  # none holds a space
+
+    def encode(self, text: str) -> Tensor:
+        """Token indices, ending in </s>."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
 
 
 def read_symbols(path: Path) -> list[str]:

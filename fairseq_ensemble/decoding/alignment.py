@@ -6,6 +6,10 @@ import torch
 from fairseq import utils
 from torch import Tensor
 
+from ..data.vocabulary import EOS, PAD, UNK
+from .hypothesis import Hypothesis
+from .sources import Sources
+
 
 def spread_over_source(attention: Tensor, source_length: int) -> Tensor:
     """Share attention over subsampled positions [..., positions] among the input frames that each one covers."""
@@ -19,11 +23,14 @@ def spread_over_source(attention: Tensor, source_length: int) -> Tensor:
     return attention[..., frames // stride] / stride
 
 
-def align(attention: Tensor, source: Tensor, length: int, tokens: Tensor, style: str, pad: int, eos: int) -> Any:
-    """What fairseq prints on an `A-` line, from attention [source, tokens]. Speech is aligned to 10 ms frames."""
-    attention, source, tokens = attention.T.cpu(), source.cpu(), tokens.cpu()
-    if source.is_floating_point():
+def align(hypothesis: Hypothesis, sources: Sources, row: int, style: str) -> Any:
+    """What fairseq prints on an `A-` line. Speech is aligned to 10 ms frames."""
+    assert hypothesis.attention is not None
+    attention, length = hypothesis.attention.T.cpu(), int(sources.lengths[row])
+    if sources.tokens is not None:
+        source = sources.tokens[row].cpu()
+    else:
         attention = attention[:, :length] / attention[:, :length].sum(1, keepdim=True).clamp_min(1e-10)
-        source = torch.full((length,), max(pad, eos) + 1)
+        source = torch.full((length,), UNK)
     extract = utils.extract_soft_alignment if style == "soft" else utils.extract_hard_alignment
-    return extract(attention, source, tokens, pad, eos)
+    return extract(attention, source, hypothesis.tokens.cpu(), PAD, EOS)

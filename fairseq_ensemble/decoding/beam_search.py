@@ -6,24 +6,25 @@ sentences then; whatever they produced in between is ignored.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from fairseq.ngram_repeat_block import NGramRepeatBlock
 from torch import Tensor
 
+from ..data.vocabulary import EOS, PAD, UNK
 from .combined import CombinedDecoder
-
-Hypotheses = list[list[dict[str, Any]]]
+from .hypothesis import Hypotheses, Hypothesis
+from .options import SearchOptions
 
 GPU_STEPS_PER_READ = 4
 # An end that the length limit forces must keep a probability that sampling can draw.
 _FORCED_END_FLOOR = -80.0
 
 
-def force_endings(log_probs: Tensor, at_limit: Tensor, eos: int) -> None:
+def force_endings(log_probs: Tensor, at_limit: Tensor) -> None:
     """Leave `</s>` as the only choice in the rows `at_limit`."""
-    ending = torch.where(at_limit, log_probs[:, eos].clamp_min(_FORCED_END_FLOOR), log_probs[:, eos])
-    log_probs.masked_fill_(at_limit[:, None], -math.inf)[:, eos] = ending
+    ending = torch.where(at_limit, log_probs[:, EOS].clamp_min(_FORCED_END_FLOOR), log_probs[:, EOS])
+    log_probs.masked_fill_(at_limit[:, None], -math.inf)[:, EOS] = ending
 
 
 @dataclass
@@ -35,84 +36,118 @@ class _Step:
     parents: Tensor  # [sentences, beam], rows
     scores: Tensor  # [sentences, beam]
     ends: Tensor  # [sentences, beam]
+    best_live: Tensor  # [sentences], the best total among the candidates that go on
 
 
 class BeamSearch:
-    """`settings` is a fairseq `SequenceGenerator`, and `limits` the most tokens for each sentence."""
+    """`limits` is the most tokens for each sentence, and `forced` [sentences, length] what each must start with.
 
-    def __init__(self, settings: Any, decoder: CombinedDecoder, limits: Tensor, steps_per_read: int) -> None:
-        self._settings, self._decoder, self._steps_per_read = settings, decoder, steps_per_read
-        self._beam = settings.beam_size
+    `stop` says when a sentence is finished. "stock": once `beam` hypotheses have ended. "leading": once, besides,
+    no live one is ahead of the best that ended. "exact": once none could overtake it before the limit.
+    """
+
+    def __init__(
+        self,
+        options: SearchOptions,
+        decoder: CombinedDecoder,
+        limits: Tensor,
+        steps_per_read: int,
+        stop: str = "stock",
+        forced: Tensor | None = None,
+    ) -> None:
+        self._options, self._decoder, self._steps_per_read = options, decoder, steps_per_read
+        self._beam = options.beam
+        self._stop = stop if options.beam > 1 else "stock"  # beam 1 is greedy
+        self._forced = (limits.new_empty(len(limits), 0) if forced is None else forced).repeat_interleave(self._beam, 0)
+        ngram = options.no_repeat_ngram_size
+        self._block_repeats = NGramRepeatBlock(ngram, use_extension=False) if ngram else None
         self._limits = limits.tolist()
         self._row_limits = limits.repeat_interleave(self._beam)
         self._live = list(range(len(limits)))
         self._found: Hypotheses = [[] for _ in self._live]
 
     def run(self) -> Hypotheses:
-        prefixes = torch.full_like(self._row_limits, self._settings.eos)[:, None]
+        prefixes = torch.full_like(self._row_limits, EOS)[:, None]
         totals = torch.zeros(prefixes.shape, device=prefixes.device)
         totals.view(-1, self._beam)[:, 1:] = -math.inf  # the beams start alike, so only the first counts
         unread: list[_Step] = []
         for step in range(max(self._limits) + 1):
             scores, parents, tokens = self._candidates(step, prefixes, totals[:, -1:])
-            ends = (tokens == self._settings.eos) & (scores > -math.inf)
-            unread.append(_Step(prefixes, totals, *(own[:, : self._beam] for own in (parents, scores, ends))))
+            ends = (tokens == EOS) & (scores > -math.inf)
             continuing = ends.byte().argsort(dim=1, stable=True)[:, : self._beam]
+            best = slice(self._beam)
+            best_live = scores.gather(1, continuing)[:, 0]
+            unread.append(_Step(prefixes, totals, parents[:, best], scores[:, best], ends[:, best], best_live))
             scores, parents, tokens = (own.gather(1, continuing) for own in (scores, parents, tokens))
 
             if len(unread) == self._steps_per_read or step == max(self._limits):
-                unfinished = self._read(unread, step)
+                unfinished = self._read(unread)
                 unread.clear()
                 if not unfinished:
                     break
                 if len(unfinished) < len(scores):
                     scores, parents, tokens = (own[unfinished] for own in (scores, parents, tokens))
                     self._row_limits = self._row_limits[parents.flatten()]
+                    self._forced = self._forced[parents.flatten()]
             rows = parents.flatten()
             prefixes = torch.cat([prefixes[rows], tokens.view(-1, 1)], dim=1)
             totals = torch.cat([totals[rows], scores.view(-1, 1)], dim=1)
             self._decoder.reorder(rows)
-        return [sorted(found, key=lambda hypothesis: -hypothesis["score"].item()) for found in self._found]
+        return [sorted(found, key=lambda hypothesis: -hypothesis.score)[: self._beam] for found in self._found]
 
     def _candidates(self, step: int, prefixes: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The best 2 * beam continuations of each sentence, so that `beam` remain if every beam also ends."""
-        settings = self._settings
         log_probs = self._decoder.step(prefixes).nan_to_num_(nan=-math.inf, neginf=-math.inf)
-        log_probs[:, settings.pad] = -math.inf
-        if settings.unk_penalty:
-            log_probs[:, settings.unk] -= settings.unk_penalty
+        log_probs[:, PAD] = -math.inf
+        if self._options.unkpen:
+            log_probs[:, UNK] -= self._options.unkpen
+        if step < self._forced.size(1):
+            token = self._forced[:, step, None]
+            is_other = torch.arange(log_probs.size(1), device=token.device) != token
+            log_probs.masked_fill_(is_other & (token != PAD), -math.inf)
+        else:
+            if step < self._options.min_len:
+                log_probs[:, EOS] = -math.inf
+            if self._block_repeats is not None:
+                log_probs = self._block_repeats(prefixes, log_probs, len(prefixes) // self._beam, self._beam, step)
         if step >= min(self._limits):
-            force_endings(log_probs, self._row_limits <= step, settings.eos)
-        if step < settings.min_len:
-            log_probs[:, settings.eos] = -math.inf
+            force_endings(log_probs, self._row_limits <= step)
         size = log_probs.size(1)
         scores, indices = log_probs.add_(totals).view(-1, self._beam * size).topk(2 * self._beam)
         first_rows = torch.arange(0, len(prefixes), self._beam, device=prefixes.device)[:, None]
         return scores, first_rows + indices // size, indices % size
 
-    def _read(self, steps: list[_Step], last_step: int) -> list[int]:
+    def _read(self, steps: list[_Step]) -> list[int]:
         """Collect the hypotheses that ended, and return the places of the sentences that go on."""
+        unfinished = dict(enumerate(self._live))
         for step in steps:
             places, ranks = step.ends.nonzero().unbind(1)
-            if len(places):
-                for place, hypothesis in zip(places.tolist(), self._hypotheses(step, places, ranks), strict=True):
-                    if len(found := self._found[self._live[place]]) < self._beam:
-                        found.append(hypothesis)
-        unfinished = [
-            place
-            for place, sentence in enumerate(self._live)
-            if len(self._found[sentence]) < self._beam and last_step < self._limits[sentence]
-        ]
-        self._live = [self._live[place] for place in unfinished]
-        return unfinished
+            for place, hypothesis in zip(places.tolist(), self._hypotheses(step, places, ranks), strict=True):
+                found = self._found[self._live[place]]
+                if place in unfinished and (len(found) < self._beam or self._stop != "stock"):
+                    found.append(hypothesis)
+            best_live, length = step.best_live.tolist(), step.prefixes.size(1)
+            unfinished = {at: own for at, own in unfinished.items() if self._goes_on(own, length, best_live[at])}
+        self._live = list(unfinished.values())
+        return list(unfinished)
 
-    def _hypotheses(self, step: _Step, places: Tensor, ranks: Tensor) -> list[dict[str, Any]]:
+    def _goes_on(self, sentence: int, length: int, best_live: float) -> bool:
+        """`length` and `best_live` are the tokens and the best total of the hypotheses that have not ended."""
+        found, limit = self._found[sentence], self._limits[sentence]
+        if length > limit or best_live == -math.inf:
+            return False
+        if len(found) < self._beam or self._stop == "stock":
+            return len(found) < self._beam
+        # At best its remaining tokens cost nothing.
+        endings = (length + 1, limit + 1) if self._stop == "exact" else (length + 1,)
+        hope = max(best_live / self._options.normalizer_of(ending) for ending in endings)
+        return hope > max(hypothesis.score for hypothesis in found)
+
+    def _hypotheses(self, step: _Step, places: Tensor, ranks: Tensor) -> list[Hypothesis]:
+        if not len(places):
+            return []
         rows, totals = step.parents[places, ranks], step.scores[places, ranks]
         tokens = step.prefixes[rows].roll(-1, dims=1)  # the leading </s> becomes the last token
-        length = tokens.size(1) ** self._settings.len_penalty if self._settings.normalize_scores else 1
-        scores, token_scores = (totals / length).cpu(), step.totals[rows].diff(append=totals[:, None])
-        nothing = {"attention": torch.empty(0), "alignment": torch.empty(0)}
-        return [
-            {"tokens": own, "score": score, "positional_scores": by_token, **nothing}
-            for own, score, by_token in zip(tokens, scores, token_scores, strict=True)
-        ]
+        scores = (totals / self._options.normalizer_of(tokens.size(1))).tolist()
+        token_scores = step.totals[rows].diff(append=totals[:, None])
+        return [Hypothesis(*own) for own in zip(tokens, scores, token_scores, strict=True)]

@@ -1,32 +1,31 @@
 """The one distribution that every search and the reference scorer continue from."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..combiners import Combiner
+from ..combiners.base import LOG_ZERO
 from ..errors import EnsembleError
-from ..members.checkpoints.generic import CachedDecoder
+from ..members import Group
 from .engine import Encoded
+from .faults import NanWatch
 from .replay import ReplayedCombiner
 
 
 @dataclass
 class Rule:
-    """How the members' distributions become one."""
+    """How the members' distributions become one: a combiner over some members, and any language model."""
 
     combiner: Combiner
     members: list[int]  # the ones that it reads, as positions in the engine
     temperature: float = 1.0
-    language_model: Any = None
+    language_model: Group | None = None
     lm_weight: float = 0.0
     use_graphs: bool = False
 
     def __post_init__(self) -> None:
-        if self.temperature <= 0:
-            raise EnsembleError(f"--temperature must be above 0, not {self.temperature}.")
         self.combiner, active = self.combiner.without_idle_members(len(self.members))
         self.members = [self.members[index] for index in active]
         self.combine = ReplayedCombiner(self.combiner) if self.use_graphs else self.combiner
@@ -38,35 +37,50 @@ class CombinedDecoder:
     def __init__(self, encoded: Encoded, rule: Rule, beam: int, attention: bool = False) -> None:
         self._rule = rule
         self._wants_attention = attention
-        self._profiler = encoded.select(rule.members).start(beam, attention)
-        self._language_model = None if rule.language_model is None else CachedDecoder(rule.language_model)
-        rule.combiner.to(encoded.src_tokens.device)
+        self._members = encoded.select(rule.members).start(beam, attention)
+        self._language_model = None
+        if rule.language_model is not None:
+            self._language_model = rule.language_model.encode([], encoded.sources.lengths).start(beam, attention=False)
+        name = type(rule.combiner).__name__
+        self._watch = NanWatch([f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward."])
+        self._lm_watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
+        rule.combiner.to(encoded.sources.lengths.device)
 
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the next token's scores [rows, vocabulary]."""
         combine, temperature = self._rule.combine, self._rule.temperature
-        self.profile = self._profiler.step(tokens)
+        self.profile = self._members.step(tokens)
         if temperature == 1:
             log_probs = combine(self.profile)
         elif self._rule.combiner.uses_order_only:
             log_probs = (combine(self.profile) / temperature).log_softmax(-1)
         else:
             log_probs = combine((self.profile / temperature).log_softmax(-1))
-        if self._language_model is not None:
-            log_probs = log_probs + self._rule.lm_weight * self._language_model.step(tokens)[0]
-        return log_probs
+        self._watch.look_at(log_probs[None])
+        self.members_only = log_probs
+        if self._language_model is None:
+            return log_probs
+        lm_log_probs = self._language_model.step(tokens)[0]
+        self._lm_watch.look_at(lm_log_probs)
+        return log_probs + self._rule.lm_weight * lm_log_probs[0].clamp_min(LOG_ZERO)
 
     def attention(self) -> Tensor | None:
         """The last step's attention [rows, source], averaged over the members that have any."""
         if not self._wants_attention:
             return None
-        if not self._profiler.attention:
+        if not self._members.attention:
             raise EnsembleError("--print-alignment needs attention, and no member reports any.")
-        attention = torch.stack(list(self._profiler.attention.values()))
-        weights = self._rule.combiner.member_weights(self.profile)[list(self._profiler.attention)].abs()
+        attention = torch.stack(list(self._members.attention.values()))
+        weights = self._rule.combiner.member_weights(self.profile)[list(self._members.attention)].abs()
         return (weights * attention).sum(0) / weights.sum()
 
     def reorder(self, rows: Tensor) -> None:
-        self._profiler.reorder(rows)
+        sentences = self._members.reorder(rows)
         if self._language_model is not None:
-            self._language_model.reorder(rows)
+            self._language_model.reorder(rows, sentences)
+
+    def finish(self) -> None:
+        """Refuse the search's results if they came from scores that were not numbers."""
+        self._members.finish()
+        self._watch.check()
+        self._lm_watch.check()

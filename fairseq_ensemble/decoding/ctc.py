@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-BLANK = 0
+from ..data.vocabulary import BLANK
+
 # A token that CTC rules out keeps this probability, so that forced prefixes and constraints can still pass.
 _FLOOR = 1e-30
 
@@ -18,8 +19,10 @@ class CtcPrefixScorer:
     of long cumulative sums.
     """
 
-    def __init__(self, probs: Tensor, lengths: Tensor, beam: int, eos: int) -> None:
-        """`probs` is [members, sentences, frames, vocabulary]."""
+    def __init__(self, probs: Tensor, lengths: Tensor, beam: int, eos: int, word_break: int | None = None) -> None:
+        """`probs` is [members, sentences, frames, vocabulary]. A `word_break` after the last word counts as the end."""
+        self._word_break = word_break
+        self._breaks = None if word_break is None else _split_breaks(probs, lengths, word_break)
         self._eos = eos
         self._beam = beam
         self._probs = probs
@@ -35,7 +38,12 @@ class CtcPrefixScorer:
         peak = either.amax(-1, keepdim=True)
         exhausted = peak == -math.inf  # the hypothesis has used every frame
         peak = peak.masked_fill(exhausted, 0)
-        scores = _exp(either - peak) @ self._probs
+        reaching = _exp(either - peak)
+        scores = reaching @ self._probs
+        if self._breaks is not None and self._word_break is not None:
+            between_words, closing = (reaching @ self._breaks).unbind(-1)
+            scores[..., self._word_break] = between_words
+            scores[..., self._eos] = (scores[..., self._eos] + closing).masked_fill(self._last == self._word_break, 0)
         # Saying the last token again takes a blank in between.
         repeat = (_exp(self._blank - peak) * self._probs_of(self._last)).sum(-1, keepdim=True)
         scores.scatter_(-1, self._last[None, :, :, None].expand_as(repeat), repeat)
@@ -63,6 +71,7 @@ class CtcPrefixScorer:
         if sentences is not None:
             self._probs, self._blanks_before = self._probs[:, sentences], self._blanks_before[:, sentences]
             self._padding = self._padding[sentences]
+            self._breaks = None if self._breaks is None else self._breaks[:, sentences]
 
     def _probs_of(self, tokens: Tensor) -> Tensor:
         members, _, frames, _ = self._probs.shape
@@ -73,6 +82,19 @@ class CtcPrefixScorer:
         entered = (entering - emitted_before)[..., :-1].logcumsumexp(-1)
         carried = torch.nn.functional.pad(entered, (1, 0), value=-math.inf) + emitted_before
         return carried.masked_fill_(self._padding, -math.inf)
+
+
+def _split_breaks(probs: Tensor, lengths: Tensor, word_break: int) -> Tensor:
+    """The probability that a word break starts in each frame: if more is said after it, and if only blanks follow.
+
+    Returns [members, sentences, frames, 2]. Each sentence's last frame is the one that holds </s>.
+    """
+    is_past = torch.arange(probs.size(2), device=lengths.device) >= lengths[:, None] - 1
+    breaks, blanks = (_log(probs[..., token]).masked_fill(is_past, 0).cumsum(-1) for token in (word_break, BLANK))
+    # The break may last until any later frame.
+    lasting = (breaks + blanks[..., -1:] - blanks).masked_fill(is_past, -math.inf)
+    closing = (lasting.flip(-1).logcumsumexp(-1).flip(-1) - breaks).clamp_max(0)
+    return (probs[..., word_break, None] * torch.stack([-closing.expm1(), closing.exp()], dim=-1)).float()
 
 
 def _sum_before(values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The members of an ensemble behind one interface: encode, step, reorder, and profiles along a given text."""
+"""The members of an ensemble behind one interface: encode, step and reorder."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,19 @@ import torch
 from torch import Tensor
 
 from ..combiners.base import LOG_ZERO
-from ..members.member import EncodedGroup, Group, Member
+from ..data.vocabulary import EOS
+from ..members import EncodedGroup, Group, GroupDecoder, Member
 from .alignment import spread_over_source
 from .ctc import CtcPrefixScorer
+from .faults import NanWatch
+from .sources import Sources
 
 # (member index, its input, lengths) -> the input that it is given
 InputFilter = Callable[[int, Tensor, Tensor], Tensor]
 
 
 @dataclass
-class _Part:
+class EncodedPart:
     """One group's encoder output, and where its members stand in the profile."""
 
     encoded: EncodedGroup
@@ -26,44 +29,38 @@ class _Part:
 
 
 class Engine:
-    def __init__(self, members: Sequence[Member], groups: Sequence[Group], eos: int, is_reference: bool) -> None:
-        """`groups` may leave out members that nothing selects. A reference engine always uses fairseq's search."""
+    def __init__(self, members: Sequence[Member], groups: Sequence[Group], is_reference: bool) -> None:
+        """`groups` may leave out members that nothing selects. A reference engine uses fairseq's search loop."""
         self.members = list(members)
         self.groups = list(groups)
-        self.eos = eos
         self.is_reference = is_reference
 
     @torch.no_grad()
     def encode(
-        self,
-        src_tokens: Tensor,
-        src_lengths: Tensor,
-        alter: InputFilter | None = None,
-        members: Collection[int] | None = None,
+        self, sources: Sources, alter: InputFilter | None = None, members: Collection[int] | None = None
     ) -> "Encoded":
         """Run the encoders of the members at these positions, by default all."""
         position_of = {id(member): position for position, member in enumerate(self.members)}
+        in_groups = [[position_of[id(member)] for member in group.members] for group in self.groups]
+        running = [position for own in in_groups for position in own if members is None or position in members]
+        prepared = dict(zip(running, sources.prepare([self.members[at].spec for at in running]), strict=True))
         parts = []
-        for group in self.groups:
-            in_group = [position_of[id(member)] for member in group.members]
-            for run in _runs([members is None or position in members for position in in_group]):
-                positions, inputs = in_group[run], [member.own_input(src_tokens) for member in group.members[run]]
-                if alter is not None:
-                    inputs = [alter(at, own, src_lengths) for at, own in zip(positions, inputs, strict=True)]
-                encoded = group.encode(inputs, src_lengths, run.start)
+        for group, in_group in zip(self.groups, in_groups, strict=True):
+            for run in _runs([position in prepared for position in in_group]):
+                positions = in_group[run]
+                inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in positions]
+                encoded = group.encode(inputs, prepared[positions[0]][1], run.start)
                 ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
-                parts.append(_Part(encoded, group.members[run], positions, ctc))
-        return Encoded(parts, src_tokens, src_lengths, self.eos)
+                parts.append(EncodedPart(encoded, group.members[run], positions, ctc))
+        return Encoded(parts, sources)
 
 
 @dataclass
 class Encoded:
     """Every member's encoder output for one batch."""
 
-    parts: list[_Part]
-    src_tokens: Tensor
-    src_lengths: Tensor
-    eos: int
+    parts: list[EncodedPart]
+    sources: Sources
 
     def select(self, members: Sequence[int]) -> "Encoded":
         """The output of some members, in the given order, without running or copying anything."""
@@ -72,81 +69,89 @@ class Encoded:
             for run in _runs([position in members for position in part.positions]):
                 positions = [members.index(position) for position in part.positions[run]]
                 ctc = part.ctc and (part.ctc[0][run], part.ctc[1])
-                parts.append(_Part(part.encoded.part(run), part.members[run], positions, ctc))
-        return Encoded(parts, self.src_tokens, self.src_lengths, self.eos)
+                parts.append(EncodedPart(part.encoded.part(run), part.members[run], positions, ctc))
+        return Encoded(parts, self.sources)
 
     @torch.no_grad()
-    def start(self, beam: int = 1, attention: bool = False) -> "Profiler":
-        return Profiler(self, beam, attention)
+    def start(self, beam: int = 1, attention: bool = False) -> "ProfileDecoder":
+        return ProfileDecoder(self, beam, attention)
 
 
-class Profiler:
+class _PartDecoder(GroupDecoder):
+    """A group's decoders, its CTC heads, or the two mixed."""
+
+    def __init__(self, part: EncodedPart, beam: int, attention: bool) -> None:
+        first = part.members[0]
+        self._decoder = part.encoded.start(beam, attention) if first.spec.has_decoder else None
+        self._ctc = None
+        if part.ctc is not None:
+            self._ctc = CtcPrefixScorer(*part.ctc, beam, EOS, first.word_break)
+            self._ctc_weights = part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None]
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self._ctc is None:
+            assert self._decoder is not None
+            return self._decoder.step(tokens)
+        if tokens.size(1) > 1:
+            self._ctc.extend(tokens[:, -1])
+        if self._decoder is None:
+            return self._ctc.next_log_probs(), None
+        log_probs, attention = self._decoder.step(tokens)
+        mixed = self._ctc.next_log_probs().lerp_(log_probs.clamp_min(LOG_ZERO), 1 - self._ctc_weights)
+        return torch.log_softmax(mixed, -1, out=mixed), attention
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        for scorer in (self._decoder, self._ctc):
+            if scorer is not None:
+                scorer.reorder(rows, sentences)
+
+
+class ProfileDecoder:
     """Gives the decision profile at each step of one search."""
 
     def __init__(self, encoded: Encoded, beam: int, attention: bool) -> None:
-        self._encoded = encoded
-        self._beam = beam
-        self._rows = beam * len(encoded.src_tokens)
-        self._decoders = [part.encoded.start(beam, attention) for part in encoded.parts]
-        self._ctc = {
-            index: (
-                CtcPrefixScorer(*part.ctc, beam, encoded.eos),
-                part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None],
-            )
-            for index, part in enumerate(encoded.parts)
-            if part.ctc is not None
-        }
+        self._parts, self._beam = encoded.parts, beam
+        self._rows = beam * len(encoded.sources)
+        self._source_width = int(encoded.sources.lengths.max()) if attention else 0
+        self._decoders = [_PartDecoder(part, beam, attention) for part in encoded.parts]
         positions = [position for part in encoded.parts for position in part.positions]
-        self._order = None if positions == sorted(positions) else encoded.src_lengths.new_tensor(positions).argsort()
+        in_order = positions == sorted(positions)
+        self._order = None if in_order else encoded.sources.lengths.new_tensor(positions).argsort()
+        self._watch = NanWatch(
+            [
+                f"{member.name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
+                for part in encoded.parts
+                for member in part.members
+            ]
+        )
         self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
 
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the profile [members, rows, vocabulary]."""
         outputs = []
-        for index, (part, decoder) in enumerate(zip(self._encoded.parts, self._decoders, strict=True)):
+        for part, decoder in zip(self._parts, self._decoders, strict=True):
             log_probs, attention = decoder.step(tokens)
-            if index in self._ctc:
-                scorer, weights = self._ctc[index]
-                if tokens.size(1) > 1:
-                    scorer.extend(tokens[:, -1])
-                mixed = scorer.next_log_probs().lerp_(log_probs.clamp_min(LOG_ZERO), 1 - weights)
-                log_probs = torch.log_softmax(mixed, -1, out=mixed)
             if attention is not None:
-                spread = spread_over_source(attention, self._encoded.src_tokens.size(1))
+                spread = spread_over_source(attention, self._source_width)
                 self.attention.update(zip(part.positions, spread, strict=True))
             outputs.append(log_probs)
         profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        self._watch.look_at(profile)
         return profile if self._order is None else profile[self._order]
 
-    def reorder(self, rows: Tensor) -> None:
-        """Continue from these rows, which come `beam` to a sentence."""
+    def reorder(self, rows: Tensor) -> Tensor | None:
+        """Continue from these rows, which come `beam` to a sentence. Returns `GroupDecoder.reorder`'s sentences."""
         if self._beam == 1 and len(rows) == self._rows:  # every row stays where it is
-            return
+            return None
         sentences = rows[:: self._beam] // self._beam if len(rows) < self._rows else None
         self._rows = len(rows)
         for decoder in self._decoders:
             decoder.reorder(rows, sentences)
-        for scorer, _ in self._ctc.values():
-            scorer.reorder(rows, sentences)
+        return sentences
 
-
-def steps_along(
-    targets: Tensor, pad: int, eos: int, reorder: Callable[[Tensor], None]
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Walk along padded texts [batch, length], calling `reorder` to drop the finished ones.
-
-    Yields the unfinished sentences' indices, their prefixes and their true next tokens.
-    """
-    targets = targets.gather(1, (targets == pad).byte().argsort(dim=1, stable=True))  # padding to the right
-    texts = torch.nn.functional.pad(targets, (1, 0), value=eos)
-    sentences = torch.arange(len(texts), device=texts.device)
-    for length in range(1, int((texts != pad).sum(1).max())):
-        unfinished = (texts[:, length] != pad).nonzero()[:, 0]
-        if len(unfinished) < len(texts):
-            reorder(unfinished)
-            texts, sentences = texts[unfinished], sentences[unfinished]
-        yield sentences, texts[:, :length], texts[:, length]
+    def finish(self) -> None:
+        self._watch.check()
 
 
 def _runs(chosen: list[bool]) -> Iterator[slice]:

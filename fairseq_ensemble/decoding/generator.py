@@ -1,122 +1,116 @@
-"""Search fed by a combiner. fairseq's loop serves every search flag, and a faster one of ours the plain cases."""
+"""One rule's search: it sets the length limits, and picks the loop that suits the flags."""
 
 import logging
-from typing import Any
+from dataclasses import replace
 
 import torch
-from fairseq import search
 from fairseq.data import Dictionary
-from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor
 
+from ..data.vocabulary import EOS
+from ..errors import EnsembleError
 from .alignment import align
-from .beam_search import GPU_STEPS_PER_READ, BeamSearch, Hypotheses, force_endings
+from .beam_search import GPU_STEPS_PER_READ, BeamSearch
+from .best_path import agreed_best_paths
 from .combined import CombinedDecoder, Rule
 from .engine import Encoded, Engine
+from .fairseq_loop import LoopExtras, search_with_fairseq
+from .hypothesis import Hypotheses, Hypothesis
+from .options import SearchOptions
+from .reference import score_texts
+from .sources import Sources
 
 logger = logging.getLogger(__name__)
 
 _STOCK_LENGTH_LIMIT = (0, 200)
-# Fast speech has about 25 characters a second, and a second has 100 frames.
-_TOKENS_PER_FRAME = 0.3
+# Output tokens for each frame or source token, where no limit is given. Fast speech has 25 characters a second.
+_DEFAULT_SLOPES = {"speech": 0.3, "text": 3.0}
 
 
-class _CombinedModel(EnsembleModel):
-    """Presents a `CombinedDecoder`, which keeps its own state, as the model that fairseq's loop expects."""
-
-    decoder: CombinedDecoder
-    limits: Tensor  # of each row
-    eos: int
-
-    def set_decoder_beam_size(self, beam_size: int) -> None:
-        """The engine is told at the start of each search."""
-
-    def forward_encoder(self, net_input: object) -> list[Any]:
-        return []
-
-    def reorder_encoder_out(self, encoder_outs: object, new_order: Tensor) -> list[Any]:
-        return []
-
-    def reorder_incremental_state(self, incremental_states: object, new_order: Tensor) -> None:
-        self.decoder.reorder(new_order)
-        self.limits = self.limits[new_order]
-
-    def forward_decoder(self, tokens: Tensor, *_: object) -> tuple[Tensor, Tensor | None]:
-        log_probs = self.decoder.step(tokens)
-        force_endings(log_probs, self.limits < tokens.size(1), self.eos)
-        return log_probs, self.decoder.attention()
-
-
-class EnsembleGenerator(SequenceGenerator):
-    """Takes `SequenceGenerator`'s options. The temperature and the fusion LM belong to the rule."""
-
-    def __init__(
-        self, models: list[Any], tgt_dict: Dictionary, engine: Engine, rule: Rule, alignment: str | None, **options: Any
-    ) -> None:
-        super().__init__(_CombinedModel(models), tgt_dict, **options)
-        self.model.eos = self.eos
-        self.engine, self.rule, self.alignment = engine, rule, alignment
+class EnsembleGenerator:
+    def __init__(self, engine: Engine, rule: Rule, options: SearchOptions, dictionary: Dictionary) -> None:
+        self.engine, self.rule, self._dictionary = engine, rule, dictionary
+        self._members = [engine.members[position] for position in rule.members]
+        follows_stock = all(member.spec.follows_stock for member in self._members)
+        self.options = replace(options, beam=min(options.beam, len(dictionary) - 1))  # <pad> is never taken
+        self._stop = options.beam_stop or ("stock" if follows_stock else "leading")
+        scorers = [*self._members, *(rule.language_model.members if rule.language_model else ())]
+        self._most_tokens = min(member.limits.target or 10**6 for member in scorers) - 1
         self.outputs_at_limit = 0
-        self.warns_of_each_batch = True  # fairseq's commands do not say which batch is the last
-        self._length_limit = (self.max_len_a, self.max_len_b)
 
     @torch.no_grad()
-    def _generate(self, sample: dict[str, Any], *arguments: Any, **options: Any) -> Hypotheses:
-        encoded = self.engine.encode(sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"])
-        return self.search_from(encoded, sample, *arguments, **options)
-
-    @torch.no_grad()
-    def search_from(self, encoded: Encoded, sample: dict[str, Any], *arguments: Any, **options: Any) -> Hypotheses:
-        """Search one batch whose encoders have already run."""
-        limits = self._limits(encoded)
-        decoder = CombinedDecoder(encoded, self.rule, self.beam_size, attention=self.alignment is not None)
-        if self._is_plain_search() and all(value is None for value in (*arguments, *options.values())):
-            results = BeamSearch(self, decoder, limits, GPU_STEPS_PER_READ if limits.is_cuda else 1).run()
-        else:
-            self.max_len_a, self.max_len_b = 0, int(limits.max())
-            self.model.decoder, self.model.limits = decoder, limits.repeat_interleave(self.beam_size)
-            results = super()._generate(sample, *arguments, **options)
-            del self.model.decoder
-        self._count_cut_outputs(results, limits)
-        if self.alignment is not None:
-            for hypotheses, source, length in zip(results, encoded.src_tokens, encoded.src_lengths, strict=True):
-                for found in hypotheses:
-                    found["alignment"] = align(
-                        found["attention"], source, int(length), found["tokens"], self.alignment, self.pad, self.eos
-                    )
+    def search(self, encoded: Encoded, prefixes: Tensor | None = None, extras: LoopExtras | None = None) -> Hypotheses:
+        """Search one batch whose encoders have run. Each output starts with its row of `prefixes`."""
+        sources, extras = encoded.sources, LoopExtras() if extras is None else extras
+        limits = self._limits(sources)
+        results = self._best_paths(encoded, limits) if prefixes is None and not extras else [[] for _ in sources.items]
+        for row in sources.empty:
+            results[row] = [self._nothing(sources)]
+        if not all(results):
+            searched = self._run_loop(encoded, limits, prefixes, extras)
+            results = [known or found for known, found in zip(results, searched, strict=True)]
+        if not all(results):
+            raise EnsembleError("The search ended with no output: the combiner or the flags rule out every token.")
+        lengths = [len(found[0].tokens) for found in results]
+        self.outputs_at_limit += sum(length > limit for length, limit in zip(lengths, limits.tolist(), strict=True))
         return results
 
-    def _is_plain_search(self) -> bool:
-        extras = (self.repeat_ngram_blocker, self.alignment, getattr(self, "token_indices_to_suppress", None))
-        return (
-            not self.engine.is_reference
-            and type(self.search) is search.BeamSearch
-            and all(extra is None for extra in extras)
-            and self.vocab_size > 2 * self.beam_size + 1
-        )
+    def _run_loop(self, encoded: Encoded, limits: Tensor, prefixes: Tensor | None, extras: LoopExtras) -> Hypotheses:
+        options, sources = self.options, encoded.sources
+        decoder = CombinedDecoder(encoded, self.rule, options.beam, attention=bool(options.print_alignment))
+        if extras or self._needs_fairseqs_loop(prefixes):
+            results = search_with_fairseq(decoder, sources, limits, options, self._dictionary, prefixes, extras)
+        else:
+            steps_per_read = GPU_STEPS_PER_READ if limits.is_cuda else 1
+            results = BeamSearch(options, decoder, limits, steps_per_read, self._stop, prefixes).run()
+        decoder.finish()
+        if options.print_alignment:
+            for row, n_best in enumerate(results):
+                for hypothesis in n_best:
+                    hypothesis.alignment = align(hypothesis, sources, row, options.print_alignment)
+        return results
 
-    def _limits(self, encoded: Encoded) -> Tensor:
-        """The most tokens for each sentence. For speech it depends on that sentence alone, not on its batch."""
-        slope, constant = self._length_limit
-        lengths = encoded.src_lengths.double()
-        if not encoded.src_tokens.is_floating_point():
-            limits = torch.full_like(lengths, slope * encoded.src_tokens.size(1) + constant)
-        elif self._length_limit == _STOCK_LENGTH_LIMIT:
-            limits = (_TOKENS_PER_FRAME * lengths).clamp_min(constant)
+    def _needs_fairseqs_loop(self, prefixes: Tensor | None) -> bool:
+        options = self.options
+        if options.strategies or options.print_alignment:
+            return True
+        has_quirks = (
+            prefixes is not None or options.no_repeat_ngram_size or len(self._dictionary) <= 2 * options.beam + 1
+        )
+        return self._stop == "stock" and bool(has_quirks or self.engine.is_reference)
+
+    def _best_paths(self, encoded: Encoded, limits: Tensor) -> Hypotheses:
+        """Greedy search over CTC models, for the sentences on which they agree."""
+        options = self.options
+        results: Hypotheses = [[] for _ in encoded.sources.items]
+        steering = (options.strategies, options.no_repeat_ngram_size, options.unkpen, options.print_alignment)
+        is_greedy = options.beam == 1 and options.min_len <= 1 and not any(steering) and not self.rule.language_model
+        if not is_greedy or any(member.spec.has_decoder for member in self._members):
+            return results
+        paths = agreed_best_paths(encoded.select(self.rule.members))
+        texts = [limits.new_tensor([EOS]) if path is None else path for path in paths]
+        for row, scores in enumerate(score_texts(encoded, self.rule, texts)):
+            if paths[row] is not None and len(texts[row]) <= limits[row]:
+                score = float(scores.combined.sum()) / options.normalizer_of(len(texts[row]))
+                results[row] = [Hypothesis(texts[row], score, scores.combined)]
+        return results
+
+    def _nothing(self, sources: Sources) -> Hypothesis:
+        return Hypothesis(sources.lengths.new_tensor([EOS]), 0.0, torch.zeros(1), alignment=[])
+
+    def _limits(self, sources: Sources) -> Tensor:
+        """The most tokens for each sentence. Only for binarised text does it depend on the batch, as in stock."""
+        slope, constant = self.options.max_len_a, self.options.max_len_b
+        lengths = sources.lengths.double()
+        if self.options.match_source_len:
+            limits = lengths
+        elif sources.kind == "binarized":
+            limits = (slope * lengths.max() + constant).expand_as(lengths)
+        elif (slope, constant) == _STOCK_LENGTH_LIMIT:
+            limits = (_DEFAULT_SLOPES[sources.kind] * lengths).clamp_min(constant)
         else:
             limits = slope * lengths + constant
-        if self.match_source_len:
-            limits = lengths
-        return limits.long().clamp(self.min_len, self.max_len - 1)
-
-    def _count_cut_outputs(self, results: Hypotheses, limits: Tensor) -> None:
-        cut = sum(
-            len(found[0]["tokens"]) > limit for found, limit in zip(results, limits.tolist(), strict=True) if found
-        )
-        if cut:
-            self.outputs_at_limit += cut
-            if self.warns_of_each_batch:
-                warn_of_cut_outputs(self.outputs_at_limit)
+        return limits.long().clamp(self.options.min_len, self._most_tokens)
 
 
 def warn_of_cut_outputs(count: int) -> None:

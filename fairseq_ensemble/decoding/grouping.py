@@ -3,12 +3,10 @@
 import logging
 from collections.abc import Hashable, Sequence
 
-import torch
-
 from ..errors import EnsembleError
-from ..members.checkpoints.generic import GenericGroup
-from ..members.member import Group, Member
+from ..members import Group, Member
 from ..members.remote import RemoteGroup
+from ..members.reordered import ReorderedGroup
 from ..members.stacked import StackedGroup, shape_of, why_unstackable
 from .engine import Engine
 
@@ -17,7 +15,7 @@ logger = logging.getLogger(__name__)
 ENGINES = ("auto", "stacked", "generic")
 
 
-def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos: int, graphs: bool = False) -> Engine:
+def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, graphs: bool = False) -> Engine:
     """An engine for the members at the positions `used`. `stacked` refuses any that `auto` would not stack."""
     if kind not in ENGINES:
         raise EnsembleError(f"Unknown engine '{kind}'. Choose from: {', '.join(ENGINES)}.")
@@ -35,17 +33,19 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, eos:
             raise EnsembleError(f"The stacked engine cannot run {member.name}: {reason}. Use --engine auto.")
         else:
             logger.info("generic engine: %s, because %s", member.name, reason)
-            groups.append(GenericGroup(member))
+            groups.append(build_group(member))
     for alike in by_shape.values():
         logger.info("stacked engine: %s", ", ".join(member.name for member in alike))
         groups.append(StackedGroup(alike, graphs))
     groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
-    home = _device_of(members[0])
+    home = members[0].device
     for index, group in enumerate(groups):
-        if (own := _device_of(group.members[0])) != home:
+        if (own := group.members[0].device) != home:
             groups[index] = RemoteGroup(group, own)
-    return Engine(members, groups, eos, is_reference=kind == "generic")
+    return Engine(members, groups, is_reference=kind == "generic")
 
 
-def _device_of(member: Member) -> torch.device:
-    return next(member.model.parameters()).device
+def build_group(member: Member) -> Group:
+    """What runs one member alone, in the ensemble's order of tokens."""
+    group = member.spec.build_group(member)
+    return group if member.target_order is None else ReorderedGroup(group, member.target_order)

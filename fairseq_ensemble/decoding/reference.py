@@ -1,68 +1,82 @@
-"""`--score-reference`: the combiner's score for a given text. Stock fairseq's scorer can only average."""
+"""Teacher forcing: what the members, or a rule, make of given texts. Stock fairseq's scorer can only average."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from fairseq.data import Dictionary
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from ..errors import EnsembleError
+from ..data.vocabulary import EOS, PAD
 from .alignment import align
-from .beam_search import Hypotheses
 from .combined import CombinedDecoder, Rule
-from .engine import Encoded, Engine, steps_along
+from .engine import Encoded, ProfileDecoder
+from .hypothesis import Hypothesis
 
 
 @dataclass
-class Followed:
-    """What a rule makes of given texts. Each is 0 past a text's end."""
+class ForcedStep:
+    sentences: Tensor  # those that have not ended
+    tokens: Tensor  # their given next tokens
+    log_probs: Tensor  # what the decoder gave for them: a profile, or a rule's scores
 
-    scores: Tensor  # [batch, length]
-    agreement: Tensor  # [batch, length], the share of members whose top token is the given one
-    attention: Tensor  # [batch, source, length]
+
+def force(decoder: ProfileDecoder | CombinedDecoder, texts: Sequence[Tensor]) -> Iterator[ForcedStep]:
+    """Walk a decoder of beam 1 along one text for each sentence."""
+    padded = torch.nn.functional.pad(pad_sequence(list(texts), batch_first=True, padding_value=PAD), (1, 0), value=EOS)
+    sentences = torch.arange(len(padded), device=padded.device)
+    for length in range(1, padded.size(1)):
+        unfinished = (padded[:, length] != PAD).nonzero()[:, 0]
+        if len(unfinished) < len(padded):
+            decoder.reorder(unfinished)
+            padded, sentences = padded[unfinished], sentences[unfinished]
+        yield ForcedStep(sentences, padded[:, length], decoder.step(padded[:, :length]))
+    decoder.finish()
+
+
+def unpad(targets: Tensor) -> list[Tensor]:
+    return [row[row != PAD] for row in targets]
+
+
+@dataclass
+class TextScores:
+    """For each token of one given text."""
+
+    combined: Tensor  # the search's score, with any language model's term
+    members_only: Tensor  # the combiner's log-probability
+    by_member: Tensor  # [members, tokens]
+    agreement: Tensor  # the share of members whose top token it is
+    attention: Tensor  # [source, tokens]
 
 
 @torch.no_grad()
-def follow(encoded: Encoded, rule: Rule, targets: Tensor, pad: int, attention: bool = False) -> Followed:
+def score_texts(encoded: Encoded, rule: Rule, texts: Sequence[Tensor], attention: bool = False) -> list[TextScores]:
     decoder = CombinedDecoder(encoded, rule, beam=1, attention=attention)
-    scores = torch.zeros(targets.shape, device=targets.device)
-    source_length = encoded.src_tokens.size(1) if attention else 0
-    followed = Followed(scores, scores.clone(), scores.new_zeros(len(targets), source_length, targets.size(1)))
-    for step, (sentences, prefixes, tokens) in enumerate(steps_along(targets, pad, encoded.eos, decoder.reorder)):
-        followed.scores[sentences, step] = decoder.step(prefixes).gather(1, tokens[:, None])[:, 0]
-        followed.agreement[sentences, step] = (decoder.profile.argmax(2) == tokens).float().mean(0)
-        if (attended := decoder.attention()) is not None:
-            followed.attention[sentences, :, step] = attended
-    return followed
+    width = int(encoded.sources.lengths.max()) if attention else 0
+    columns = [1, 1, len(rule.members), 1, width]
+    table = torch.zeros(len(texts), sum(columns), max(map(len, texts)), device=texts[0].device)
+    for position, step in enumerate(force(decoder, texts)):
+        rows = torch.arange(len(step.tokens), device=table.device)
+        measured = [
+            step.log_probs[rows, step.tokens, None],
+            decoder.members_only[rows, step.tokens, None],
+            decoder.profile[:, rows, step.tokens].T,
+            (decoder.profile.argmax(2) == step.tokens).float().mean(0)[:, None],
+        ]
+        attended = decoder.attention()
+        table[step.sentences, :, position] = torch.cat(measured if attended is None else [*measured, attended], dim=1)
+    scores = []
+    for own, text in zip(table, texts, strict=True):
+        combined, members_only, by_member, agreement, attended = own[:, : len(text)].split(columns)
+        scores.append(TextScores(combined[0], members_only[0], by_member, agreement[0], attended))
+    return scores
 
 
-class ReferenceScorer:
-    def __init__(
-        self, dictionary: Dictionary, engine: Engine, rule: Rule, alignment: str | None, hidden: Collection[int] = ()
-    ) -> None:
-        self.pad, self.eos = dictionary.pad(), dictionary.eos()
-        self.engine, self.rule, self.alignment = engine, rule, alignment
-        self.symbols_to_strip_from_output = {self.eos, *hidden}
-
-    @torch.no_grad()
-    def generate(self, models: object, sample: dict[str, Any], **_: object) -> Hypotheses:
-        targets = sample.get("target")
-        if targets is None:
-            raise EnsembleError("--score-reference needs reference texts, and this input has none.")
-        encoded = self.engine.encode(sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"])
-        followed = follow(encoded, self.rule, targets, self.pad, attention=self.alignment is not None)
-        results = []
-        for index, padded in enumerate(targets):
-            tokens = padded[padded != self.pad]
-            own_scores, own_attention = (
-                followed.scores[index, : len(tokens)],
-                followed.attention[index, :, : len(tokens)],
-            )
-            found = {"tokens": tokens, "score": own_scores.mean(), "positional_scores": own_scores, "alignment": None}
-            if self.alignment is not None:
-                source, length = encoded.src_tokens[index], int(encoded.src_lengths[index])
-                found["alignment"] = align(own_attention, source, length, tokens, self.alignment, self.pad, self.eos)
-            results.append([found | {"attention": own_attention}])
-        return results
+def score_references(encoded: Encoded, rule: Rule, texts: Sequence[Tensor], alignment: str | None) -> list[Hypothesis]:
+    """`--score-reference`."""
+    hypotheses = []
+    for row, scores in enumerate(score_texts(encoded, rule, texts, attention=alignment is not None)):
+        hypotheses.append(Hypothesis(texts[row], float(scores.combined.mean()), scores.combined, scores.attention))
+        if alignment is not None:
+            hypotheses[-1].alignment = align(hypotheses[-1], encoded.sources, row, alignment)
+    return hypotheses

@@ -13,7 +13,9 @@ from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS
 from . import inputs
 from .fitting import collect_fit_data
-from .loading import build_task, choose_devices, load_models, trusting
+from .lineup import Lineup
+from .loading import LoadedMembers, choose_devices
+from .options import EnsembleOptions
 from .ranks import Ranks
 from .results import Decoded, Result, System
 from .runner import Runner
@@ -30,7 +32,7 @@ class Ensemble:
 
     def __init__(self, runner: Runner, flags: Mapping[str, Any]) -> None:
         self.runner = runner
-        self.combiner: Combiner = runner.task.combiner
+        self.combiner: Combiner = runner.lineup.combiner
         self._flags = flags
 
     @classmethod
@@ -49,33 +51,28 @@ class Ensemble:
         distributed: bool = False,
         **flags: Any,
     ) -> "Ensemble":
-        """Load checkpoints, given as a list or joined by colons.
+        """Load checkpoints, hub names and model folders, given as a list or joined by colons.
 
         `data` is the data folder, which stock members and named subsets need. `flags` are `fairseq-generate`'s
         decoding flags by name, as in `combiner_weights=[2, 1]`, `combiner_state="dt.safetensors"` or `beam=1`.
         The members are spread evenly over `member_devices`. With `distributed`, the ranks of a torchrun job share the
         work of `decode` and `compare`, so every rank must make the same calls.
         """
-        names = os.fspath(paths).split(os.pathsep) if isinstance(paths, str | os.PathLike) else list(map(str, paths))
+        flags |= {"cpu": cpu, "fp16": fp16, "max_tokens": max_tokens, "batch_size": batch_size}
+        flags |= {"trust_checkpoints": trust_checkpoints}
+        options = EnsembleOptions.from_flags(paths, data, flags | {"combiner": combiner})
         ranks = Ranks.join() if distributed else Ranks()
         devices = choose_devices(member_devices, cpu, ranks.local)
-        with trusting(trust_checkpoints):
-            task, search = build_task(names, flags | {"data": data and os.fspath(data), "combiner": combiner})
-            runner = Runner(task, load_models(task, search, devices, fp16), search, max_tokens, batch_size, ranks)
-        running = {"cpu": cpu, "fp16": fp16, "max_tokens": max_tokens, "batch_size": batch_size}
-        return cls(
-            runner,
-            flags | {key: value for key, value in running.items() if value} | {"trust_checkpoints": trust_checkpoints},
-        )
+        return cls(Runner(LoadedMembers.load(Lineup(options), devices), ranks), flags)
 
     @property
     def tokens(self) -> list[str]:
         """The vocabulary, in the order of a profile's last dimension."""
-        return self.runner.task.vocabulary.symbols
+        return self.runner.lineup.symbols
 
     @property
     def default_fit_subset(self) -> str:
-        return self.runner.task.default_fit_subset
+        return self.runner.medium.default_fit_subset
 
     def transcribe(self, recordings: Any, sample_rate: int | None = None, **options: Any) -> list[Result]:
         """Decode audio files, or arrays of samples at `sample_rate`. `options` are those of `stream`."""
@@ -95,14 +92,14 @@ class Ensemble:
         One longer than `max_seconds`, or than the members accept, is split at pauses. `words=False` skips the second
         pass that rates each word. With `on_error`, an unreadable recording is reported to it and left out.
         """
-        self._require_input(is_speech=True)
+        self._require_input("speech")
         return Transcriber(self.runner, System(self.combiner), words, max_seconds).run(
             recordings, sample_rate, on_error
         )
 
     def translate(self, sentences: str | Sequence[str], *, words: bool = True) -> list[Result]:
-        """Decode sentences that are tokenised as the members' training text was."""
-        self._require_input(is_speech=False)
+        """Decode sentences: plain for pretrained members, and for fairseq's tokenised as their training text was."""
+        self._require_input("text")
         return inputs.decode(self.runner, System(self.combiner), self._dataset(sentences, None), words)
 
     def score(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Result]:
@@ -137,7 +134,8 @@ class Ensemble:
     ) -> Combiner:
         """Fit a combiner on a held-out subset, save it if `output` is given, and decode with it from now on."""
         fitted = build_fittable(combiner, options)
-        fitted.fit(self.fit_data(subset, max_tokens))
+        with self.runner.loaded.memo.remembering():
+            fitted.fit(self.fit_data(subset, max_tokens))
         if output is not None:
             self.save(fitted, output, subset)
         self.combiner = fitted
@@ -145,7 +143,7 @@ class Ensemble:
 
     def save(self, combiner: Combiner, path: PathLike, subset: str) -> None:
         """Write a combiner that was fitted on these members and this subset."""
-        save_combiner(combiner, path, self.runner.task.provenance(subset))
+        save_combiner(combiner, path, self.runner.lineup.provenance(subset))
 
     def compare(
         self, fit_subset: str, test_subsets: str | Sequence[str], output: PathLike, **options: Any
@@ -154,12 +152,12 @@ class Ensemble:
         from .comparing import CompareOptions, compare  # matplotlib is slow to import
 
         tests = inputs.as_list(test_subsets)
-        return compare(self.runner, fit_subset, tests, Path(output), CompareOptions(**options), self._flags)
+        with self.runner.loaded.memo.remembering():
+            return compare(self.runner, fit_subset, tests, Path(output), CompareOptions(**options), self._flags)
 
     def _dataset(self, sources: Any, sample_rate: int | None) -> Any:
         return inputs.build_dataset(self.runner, inputs.as_list(sources), sample_rate)
 
-    def _require_input(self, is_speech: bool) -> None:
-        if is_speech != self.runner.task.is_speech:
-            kind, method = ("text", "translate") if is_speech else ("speech", "transcribe")
-            raise EnsembleError(f"These members read {kind}: use {method}.")
+    def _require_input(self, reads: str) -> None:
+        if reads != (own := self.runner.medium.reads):
+            raise EnsembleError(f"These members read {own}: use {'translate' if own == 'text' else 'transcribe'}.")

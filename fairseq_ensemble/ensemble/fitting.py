@@ -1,46 +1,88 @@
 """One pass of the members along a subset's references, from which any combiner can fit."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from ..analysis.error_rates import count_errors
+from ..analysis.normalizers import unchanged
 from ..combiners import FitData, ProfileBatch
 from ..data.corruption import Corrupter
 from ..data.sampled_dataset import SampledDataset
-from ..decoding.engine import InputFilter, steps_along
+from ..data.vocabulary import UNK
+from ..decoding.engine import InputFilter
+from ..decoding.reference import force
 from ..errors import EnsembleError
 from .results import System
-from .runner import Runner
+from .runner import Batch, Runner
+from .styling import restyle
 
 logger = logging.getLogger(__name__)
 
 
-def collect_fit_data(runner: Runner, subset: str, max_tokens: int) -> FitData:
+def collect_fit_data(
+    runner: Runner, subset: str, max_tokens: int, alone: Sequence[Sequence[str]] | None = None
+) -> FitData:
+    """`alone` is each member's own output for every row, if that is known already."""
     if max_tokens < 1:
         raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
     whole = runner.dataset(subset)
     ids, references = runner.references(whole)
     if not any(references):
         raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
-    dataset = SampledDataset(whole, _draw_utterances(whole, subset, max_tokens))
+    rows = _draw_utterances(whole, subset, max_tokens)
+    dataset, normalize = SampledDataset(whole, rows), runner.lineup.normalize
+
+    @cache
+    def decode_alone() -> dict[int, Sequence[str]]:
+        if alone is not None:
+            return {row: [texts[row] for texts in alone] for row in rows.tolist()}
+        systems = {str(member): System(members=[member]) for member in range(runner.members)}
+        by_member = runner.decode(dataset, systems, "Decoding with each member").hypotheses.values()
+        return {row: texts for row, *texts in zip(rows.tolist(), *by_member, strict=True)}
 
     @cache
     def measure_error_rates() -> list[float]:
-        alone = {str(member): System(members=[member]) for member in range(runner.members)}
-        decoded = runner.decode(dataset, alone, "Decoding with each member")
-        rates = [decoded.errors(name).rate for name in alone]
+        truth = [normalize(references[row]) for row in decode_alone()]
+        by_member = zip(*decode_alone().values(), strict=True)
+        rates = [count_errors(truth, list(map(normalize, texts))).rate for texts in by_member]
         logger.info("members' error rates on %s: %s", subset, ", ".join(f"{rate:.2%}" for rate in rates))
         return rates
 
+    @torch.no_grad()
+    def collect(title: str, alter: InputFilter | None = None) -> ProfileBatch:
+        outputs, collected = {} if normalize is unchanged else decode_alone(), []
+        for batch in runner.batches(dataset, title, alter):
+            steps, utterances = [], torch.tensor(batch.rows)
+            for step in force(batch.encoded.start(), targets_in_style(runner, dataset, batch, outputs)):
+                own = ProfileBatch.from_profile(step.log_probs, step.tokens, utterances[step.sentences.cpu()])
+                # No member can be right about a word outside the vocabulary, and the best response is to be vague.
+                steps.append(own[own.targets != UNK])
+            collected.append(ProfileBatch.join(steps))
+        return ProfileBatch.join(collected)
+
     @cache
     def run_corrupted() -> ProfileBatch:
-        return _profiles(runner, dataset, "Running corrupted members", Corrupter(runner.members))
+        return collect("Running corrupted members", Corrupter(runner.members))
 
-    samples = _profiles(runner, dataset, f"Running the members on {subset}")
-    return FitData(samples, ids, not runner.task.is_speech, measure_error_rates, run_corrupted)
+    with runner.loaded.memo.remembering():
+        samples = collect(f"Running the members on {subset}")
+    return FitData(samples, ids, runner.medium.reads == "text", measure_error_rates, run_corrupted)
+
+
+def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mapping[int, Sequence[str]]) -> list[Tensor]:
+    """The references' tokens. Under a normaliser they take the style of the members' `outputs` for each row."""
+    medium, normalize = runner.medium, runner.lineup.normalize
+    if normalize is unchanged or not medium.can_encode_output:
+        return batch.references
+    texts = [restyle(medium.reference(dataset, row)[1], outputs[row], normalize, turn=row) for row in batch.rows]
+    styled = zip(map(medium.tokenizer.encode, texts), batch.references, strict=True)
+    return [own.to(runner.device) if len(own) <= runner.limits[1] else given for own, given in styled]
 
 
 def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
@@ -55,18 +97,3 @@ def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
     else:
         logger.info("fitting on all of %s: %d tokens in %d utterances", subset, totals[-1], kept)
     return np.sort(order[:kept])
-
-
-@torch.no_grad()
-def _profiles(runner: Runner, dataset: Any, title: str, alter: InputFilter | None = None) -> ProfileBatch:
-    dictionary, collected = runner.task.vocabulary.dictionary, []
-    for batch in runner.batches(dataset, title, alter):
-        profiler, steps = batch.encoded.start(), []
-        for rows, prefixes, tokens in steps_along(
-            batch.sample["target"], dictionary.pad(), dictionary.eos(), profiler.reorder
-        ):
-            step = ProfileBatch.from_profile(profiler.step(prefixes), tokens, batch.sample["id"][rows])
-            # No member can be right about a word outside the vocabulary, and the best response is only to be vague.
-            steps.append(step[step.targets != dictionary.unk()])
-        collected.append(ProfileBatch.join(steps))
-    return ProfileBatch.join(collected)

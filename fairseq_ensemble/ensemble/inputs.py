@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from ..data.audio_files import stream_recording
-from ..decoding.combined import Rule
-from ..decoding.engine import steps_along
-from ..decoding.reference import follow
+from ..decoding.reference import TextScores, force, score_texts
 from ..errors import EnsembleError
+from .media import Speech
 from .results import Result, System
 from .runner import Batch, Runner
 from .words import rate_words
@@ -26,25 +24,29 @@ def as_list(inputs: Any) -> list[Any]:
 
 
 def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | None) -> Any:
-    task: Any = runner.task
-    if not task.is_speech:
-        return task.build_dataset_for_inference(*task.get_interactive_tokens_and_lengths(sources, str))
-    matrices = []
+    medium = runner.medium
+    if not isinstance(medium, Speech):
+        if others := [source for source in sources if not isinstance(source, str)]:
+            raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
+        return medium.dataset_of([(f"Sentence {number}", text) for number, text in enumerate(sources, 1)])
+    named = []
     for index, source in enumerate(sources):
         name, (content,) = stream_recording(source, sample_rate, index, block_seconds=None)
-        matrices.append((name, task.features.of_content(content, name)))
-    return task.dataset_of(matrices)
+        named.append((name, medium.checked(content, name)))
+    return medium.dataset_of(named)
 
 
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:
     results: dict[int, Result] = {}
     with runner.searching({"": system}) as generators:
         generator = generators[""]
-        for batch in _batches(runner, dataset, generator.rule.members):
+        for batch in runner.batches(dataset, members=generator.rule.members):
             found = runner.find(generator, batch)
-            rated = _rate(runner, generator.rule, batch, found.tokens) if words else found.results
-            for row, result, rating in zip(batch.rows, found.results, rated, strict=True):
-                results[row] = replace(result, words=rating.words)
+            best = [n_best[0] for n_best in found.hypotheses]
+            scores = score_texts(batch.encoded, generator.rule, [own.tokens for own in best]) if words else []
+            for place, row in enumerate(batch.rows):
+                rated = _rate(runner, best[place].tokens, scores[place]).words if words else ()
+                results[row] = Result(found.texts[place], best[place].score, rated)
     return [results[row] for row in sorted(results)]
 
 
@@ -52,24 +54,19 @@ def score(runner: Runner, system: System, dataset: Any, texts: Sequence[str]) ->
     results: dict[int, Result] = {}
     rule = runner.rule(system)
     for batch, tokens in _with_texts(runner, dataset, texts, rule.members):
-        results.update(zip(batch.rows, _rate(runner, rule, batch, tokens), strict=True))
-    return [replace(results[row], text=texts[row]) for row in sorted(results)]
+        for row, own, scores in zip(batch.rows, tokens, score_texts(batch.encoded, rule, tokens), strict=True):
+            results[row] = replace(_rate(runner, own, scores), text=texts[row])
+    return [results[row] for row in sorted(results)]
 
 
 @torch.no_grad()
 def profiles(runner: Runner, dataset: Any, texts: Sequence[str]) -> list[Tensor]:
-    dictionary = runner.task.vocabulary.dictionary
     steps: list[list[Tensor]] = [[] for _ in texts]
     for batch, tokens in _with_texts(runner, dataset, texts):
-        profiler, targets = batch.encoded.start(), collate_tokens(tokens, dictionary.pad())
-        for sentences, prefixes, _ in steps_along(targets, dictionary.pad(), dictionary.eos(), profiler.reorder):
-            for sentence, profile in zip(sentences.tolist(), profiler.step(prefixes).cpu().unbind(1), strict=True):
+        for step in force(batch.encoded.start(), tokens):
+            for sentence, profile in zip(step.sentences.tolist(), step.log_probs.cpu().unbind(1), strict=True):
                 steps[batch.rows[sentence]].append(profile)
     return [torch.stack(own, dim=1) for own in steps]
-
-
-def _batches(runner: Runner, dataset: Any, members: Sequence[int] | None) -> Iterator[Batch]:
-    return runner.batches(dataset, title="", members=members) if len(dataset) else iter(())
 
 
 def _with_texts(
@@ -77,15 +74,15 @@ def _with_texts(
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
     if len(texts) != len(dataset):
         raise EnsembleError(f"There are {len(texts)} texts for {len(dataset)} inputs. Give one for each.")
-    for batch in _batches(runner, dataset, members):
-        yield batch, [runner.task.vocabulary.encode(texts[row]).to(runner.device) for row in batch.rows]
+    tokens = [runner.medium.tokenizer.encode(text).to(runner.device) for text in texts]
+    for number, own in enumerate(tokens, 1):
+        if len(own) > runner.limits[1]:
+            raise EnsembleError(f"Text {number} has {len(own)} tokens, and the limit is {runner.limits[1]}.")
+    for batch in runner.batches(dataset, members=members):
+        yield batch, [tokens[row] for row in batch.rows]
 
 
-def _rate(runner: Runner, rule: Rule, batch: Batch, tokens: list[Tensor]) -> list[Result]:
-    pad = runner.task.vocabulary.dictionary.pad()
-    followed = follow(batch.encoded, rule, collate_tokens(tokens, pad), pad)
-    results = []
-    for own, scores, agreement in zip(tokens, followed.scores.tolist(), followed.agreement.tolist(), strict=True):
-        words = rate_words(own, scores, agreement, runner.task.detokenize)
-        results.append(Result(runner.task.detokenize(own), sum(scores) / len(own), words))
-    return results
+def _rate(runner: Runner, tokens: Tensor, scores: TextScores) -> Result:
+    detokenize = runner.medium.detokenize
+    words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), detokenize)
+    return Result(detokenize(tokens), float(scores.combined.mean()), words)

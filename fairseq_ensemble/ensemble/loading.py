@@ -1,68 +1,22 @@
-"""Builds the task and the models as `fairseq-generate` does, from Python arguments."""
+"""From a lineup to models in memory, and the engine and rules over them."""
 
-import os
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from fairseq import checkpoint_utils
-from fairseq.dataclass.configs import GenerationConfig
+from fairseq.models import BaseFairseqModel
+from torch import nn
 
-from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
-
-from ..data.checkpoints import MemberFile
+from ..combiners import Combiner
+from ..decoding.combined import Rule
+from ..decoding.engine import Engine
+from ..decoding.grouping import build_engine, build_group
+from ..decoding.options import SearchOptions
 from ..errors import EnsembleError
-from ..tasks.base import EnsembleTask
-from ..tasks.speech_to_text import EnsembleSpeechConfig, EnsembleSpeechTask
-from ..tasks.translation import EnsembleTranslationConfig, EnsembleTranslationTask
-
-# What fairseq's parser would fill in for the fields that a task borrows from other groups of flags.
-_BORROWED_DEFAULTS: dict[str, Any] = {
-    "post_process": None,
-    "lm_path": None,
-    "gen_subset": "test",
-    "num_shards": 1,
-    "shard_id": 0,
-    "checkpoint_suffix": "",
-    "seed": 1,
-    "train_subset": "train",
-    "save_dir": "",
-    "dataset_impl": None,
-    "required_seq_len_multiple": 1,
-}
-
-
-@contextmanager
-def trusting(trust_checkpoints: bool) -> Iterator[None]:
-    if not trust_checkpoints or os.environ.get(TRUST_VARIABLE) == "1":
-        yield
-        return
-    os.environ[TRUST_VARIABLE] = "1"
-    try:
-        yield
-    finally:
-        del os.environ[TRUST_VARIABLE]
-
-
-def build_task(paths: Sequence[str], flags: dict[str, Any]) -> tuple[EnsembleTask, GenerationConfig]:
-    """The task that suits these checkpoints. `flags` are the task's and fairseq's generation flags, by field name."""
-    if not paths:
-        raise EnsembleError("An ensemble needs at least one checkpoint.")
-    is_speech = MemberFile(Path(paths[0])).is_speech
-    config_class = EnsembleSpeechConfig if is_speech else EnsembleTranslationConfig
-    task_names, search_names = ({field.name for field in fields(cls)} for cls in (config_class, GenerationConfig))
-    if unknown := sorted(flags.keys() - ((task_names | search_names) - {"num_shards", "shard_id"})):
-        raise EnsembleError(
-            f"'{unknown[0]}' is not a flag that can be used here, for {'speech' if is_speech else 'text'}."
-        )
-    values: dict[str, Any] = _BORROWED_DEFAULTS | flags | {"path": os.pathsep.join(paths)}
-    config = config_class(**{name: value for name, value in values.items() if name in task_names})
-    search = GenerationConfig(**{name: value for name, value in flags.items() if name in search_names})
-    return (EnsembleSpeechTask if is_speech else EnsembleTranslationTask).setup_task(config), search
+from ..members import Group, Member, MemberSpec
+from ..members.memo import EncoderMemo
+from .lineup import Lineup
+from .options import EnsembleOptions
 
 
 def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int) -> list[torch.device]:
@@ -80,10 +34,42 @@ def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int
     return devices
 
 
-def load_models(task: EnsembleTask, search: GenerationConfig, devices: Sequence[torch.device], fp16: bool) -> list[Any]:
-    """Neighbours in --path share a device, so that they can still be stacked."""
-    models, _ = checkpoint_utils.load_model_ensemble([str(file.path) for file in task.member_files], task=task)
-    for position, model in enumerate(models):
-        model.to(devices[position * len(devices) // len(models)], torch.float16 if fp16 else torch.float32)
-        model.prepare_for_inference_(Namespace(generation=search))
-    return models
+def load_model(spec: MemberSpec, device: torch.device, options: EnsembleOptions) -> nn.Module:
+    model = spec.load(device, options.dtype).eval()
+    if isinstance(model, BaseFairseqModel):
+        model.prepare_for_inference_(Namespace(generation=options.search))
+    return model
+
+
+class LoadedMembers:
+    """`used` are the positions of the members that will be run, by default all."""
+
+    def __init__(self, lineup: Lineup, models: Sequence[nn.Module], used: Sequence[int] | None = None) -> None:
+        self.lineup, self.memo, options = lineup, EncoderMemo(), lineup.options
+        described = zip(lineup.specs, models, lineup.ctc_weights, lineup.orders, strict=True)
+        members = [Member(spec, model, weight, order, self.memo) for spec, model, weight, order in described]
+        self.device = members[0].device
+        used = range(len(members)) if used is None else used
+        self.engine: Engine = build_engine(members, used, options.engine, options.cuda_graphs)
+        self.language_model: Group | None = None
+        if (spec := lineup.language_model) is not None:
+            model = load_model(spec, self.device, options)
+            self.language_model = build_group(Member(spec, model, target_order=lineup.language_model_order))
+
+    @classmethod
+    def load(cls, lineup: Lineup, devices: Sequence[torch.device]) -> "LoadedMembers":
+        """Neighbours in --path share a device, so that they can still be stacked."""
+        homes = [devices[position * len(devices) // len(lineup.specs)] for position in range(len(lineup.specs))]
+        return cls(lineup, [load_model(*own, lineup.options) for own in zip(lineup.specs, homes, strict=True)])
+
+    def rule(self, combiner: Combiner, members: Sequence[int] | None, search: SearchOptions) -> Rule:
+        count = len(self.engine.members)
+        members = range(count) if members is None else members
+        if not members or len(set(members)) < len(members) or not set(members) <= set(range(count)):
+            raise EnsembleError(f"A system's members are distinct positions below {count}, not {list(members)}.")
+        if search.lm_weight and self.language_model is None:
+            raise EnsembleError("--lm-weight would have no effect without --lm-path. Give both, or neither.")
+        combiner.check_member_count(len(members))
+        language_model = self.language_model if search.lm_weight else None
+        graphs = self.lineup.options.cuda_graphs
+        return Rule(combiner, list(members), search.temperature, language_model, search.lm_weight, graphs)

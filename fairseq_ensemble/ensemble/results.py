@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..analysis.error_rates import ErrorCounts, count_errors
+from ..analysis.normalizers import Normalizer, unchanged
 from ..combiners import Combiner, build_combiner
 
 
@@ -38,6 +39,9 @@ class Decoded:
     ids: list[str]
     references: list[str]
     hypotheses: dict[str, list[str]]
+    normalize: Normalizer = field(default=unchanged, compare=False, repr=False)
 
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:
-        return count_errors(self.references, self.hypotheses[system], characters)
+        """Under the ensemble's normaliser."""
+        references, texts = (list(map(self.normalize, own)) for own in (self.references, self.hypotheses[system]))
+        return count_errors(references, texts, characters)

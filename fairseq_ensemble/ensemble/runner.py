@@ -7,150 +7,160 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from fairseq import utils
+from fairseq.data.data_utils import numpy_seed
 from torch import Tensor
 
 from ..decoding.combined import Rule
 from ..decoding.engine import Encoded, InputFilter
-from ..decoding.generator import warn_of_cut_outputs
+from ..decoding.generator import EnsembleGenerator, warn_of_cut_outputs
+from ..decoding.hypothesis import Hypotheses
+from ..decoding.reference import unpad
 from ..errors import EnsembleError
+from ..flags import as_flag
 from ..progress import track
-from ..tasks.base import EnsembleTask
+from .loading import LoadedMembers
+from .options import search_overrides
 from .ranks import Ranks
-from .results import Decoded, Result, System
+from .results import Decoded, System
 
 _DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
+_ONLY_IN_FAIRSEQS_COMMANDS = {
+    "score_reference": "From Python, call Ensemble.score.",
+    "print_alignment": "Results here have no alignments.",
+    "constraints": "fairseq-interactive reads them from its input.",
+}
 
 
 @dataclass
 class Batch:
     rows: list[int]  # in the dataset
-    sample: dict[str, Any]
+    targets: Tensor | None  # the references' tokens, padded
     encoded: Encoded
     encoding_seconds: float
 
+    @property
+    def references(self) -> list[Tensor]:
+        assert self.targets is not None
+        return unpad(self.targets)
+
 
 @dataclass
-class Found:
-    """One system's best hypotheses for one batch."""
+class BatchOutput:
+    """What one system found in one batch."""
 
-    results: list[Result]
-    tokens: list[Tensor]
+    hypotheses: Hypotheses
+    texts: list[str]  # of the best
     seconds: float
 
 
 class Runner:
-    def __init__(
-        self,
-        task: EnsembleTask,
-        models: list[Any],
-        search: Any,
-        max_tokens: int | None,
-        batch_size: int | None,
-        ranks: Ranks,
-    ) -> None:
-        self.task = task
-        self.search = search
-        self.ranks = ranks
-        self.engine = task.build_engine(models, range(len(models)))
-        self.device = next(models[0].parameters()).device
-        self._language_model = task.load_language_model(like=models[0])
-        self._max_tokens = max_tokens or (None if batch_size else _DEFAULT_MAX_TOKENS)
-        self._batch_size = batch_size
-        limits = [model.max_positions() for model in models]
-        self.max_positions = utils.resolve_max_positions(task.max_positions(), *limits)
-        self.max_frames = min(self.max_positions[0], self._max_tokens or self.max_positions[0])
+    def __init__(self, loaded: LoadedMembers, ranks: Ranks) -> None:
+        self.loaded, self.ranks = loaded, ranks
+        self.lineup, self.engine, self.device = loaded.lineup, loaded.engine, loaded.device
+        self.medium, options = self.lineup.medium, self.lineup.options
+        self.search = options.search
+        self._datasets: dict[str, Any] = {}
+        self._max_tokens = options.max_tokens or (None if options.batch_size else _DEFAULT_MAX_TOKENS)
+        self._batch_size = options.batch_size or self.medium.most_sentences
+        own = [member.limits for member in self.engine.members]
+        longest = options.max_source_positions or self.medium.longest_source
+        stated = (
+            min(filter(None, [longest, *(limits.source for limits in own)])),
+            min(filter(None, [options.max_target_positions, *(limits.target for limits in own)])),
+        )
+        self.limits = self.medium.limits_in_batches(stated, self._max_tokens)
 
     @property
     def members(self) -> int:
         return len(self.engine.members)
 
     def dataset(self, subset: str) -> Any:
-        if not self.task.cfg.data:
+        if not self.lineup.options.data:
             raise EnsembleError(f"The subset '{subset}' is in a data folder: give it to Ensemble.load as data=.")
-        if subset not in self.task.datasets:
-            self.task.load_dataset(subset)
-            self._iterator(self.task.dataset(subset))  # refuses rows that are too long, before any work starts
-        return self.task.dataset(subset)
+        if subset not in self._datasets:
+            dataset = self.medium.dataset(subset)
+            self.plan_batches(dataset)  # refuses rows that are too long, before any work starts
+            self._datasets[subset] = dataset
+        return self._datasets[subset]
 
     def references(self, dataset: Any) -> tuple[list[str], list[str]]:
         """The ids and the true texts of a dataset's rows."""
-        pairs = [self.task.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
+        pairs = [self.medium.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
         return [name for name, _ in pairs], [text for _, text in pairs]
 
-    def _iterator(self, dataset: Any, shared: bool = False) -> Any:
-        shard = {"num_shards": self.ranks.count, "shard_id": self.ranks.own} if shared else {}
-        limits = {
-            "max_tokens": self._max_tokens,
-            "max_sentences": self._batch_size,
-            "max_positions": self.max_positions,
-        }
-        return self.task.get_batch_iterator(dataset, disable_iterator_cache=True, **limits, **shard)
+    def plan_batches(self, dataset: Any) -> list[Any]:
+        if not len(dataset):
+            return []
+        with numpy_seed(1):
+            rows = dataset.ordered_indices()
+        if too_long := dataset.filter_indices_by_size(rows, self.limits)[1]:
+            raise EnsembleError(self.medium.explain_too_long(dataset, min(too_long), self.limits))
+        return list(dataset.batch_by_size(rows, self._max_tokens, self._batch_size))
 
     def batches(
         self,
         dataset: Any,
-        title: str,
+        title: str = "",
         alter: InputFilter | None = None,
         shared: bool = False,
         members: Collection[int] | None = None,
     ) -> Iterator[Batch]:
         """Each batch with the members' encoder output, for any number of systems. `shared`: this rank's only."""
-        for sample in track(
-            self._iterator(dataset, shared).next_epoch_itr(shuffle=False), title * (self.ranks.own == 0)
-        ):
-            if not sample:  # fairseq pads the shorter shards
-                continue
-            started = self._now()
-            sample = utils.move_to_cuda(sample, self.device) if self.device.type == "cuda" else sample
-            source = sample["net_input"]
-            encoded = self.engine.encode(source["src_tokens"], source["src_lengths"], alter, members)
-            yield Batch(sample["id"].tolist(), sample, encoded, self._now() - started)
+        planned = self.plan_batches(dataset)
+        own = planned[self.ranks.own :: self.ranks.count] if shared else planned
+        for rows in track(own, title if self.ranks.own == 0 else ""):
+            sample, started = dataset.collater([dataset[int(row)] for row in rows]), self._now()
+            sources = self.medium.sources(sample)
+            sources.lengths = sources.lengths.to(self.device)
+            targets = None if sample.get("target") is None else sample["target"].to(self.device)
+            encoded = self.engine.encode(sources, alter, members)
+            yield Batch(sample["id"].tolist(), targets, encoded, self._now() - started)
 
-    def rule(self, system: System, search: Any = None) -> Rule:
-        members = range(self.members) if system.members is None else system.members
-        if not members or len(set(members)) < len(members) or not set(members) <= set(range(self.members)):
-            raise EnsembleError(f"A system's members are distinct positions below {self.members}, not {list(members)}.")
-        system.combiner.check_member_count(len(members))
-        return self.task.build_rule(system.combiner, members, search or self.search, self._language_model)
+    def rule(self, system: System) -> Rule:
+        return self.loaded.rule(system.combiner, system.members, self.search)
 
-    def generators(self, systems: Mapping[str, System], **overrides: Any) -> dict[str, Any]:
-        search = replace(self.search, **overrides)
-        if search.score_reference:
-            raise EnsembleError("score_reference belongs to fairseq-generate. From Python, call Ensemble.score.")
+    def generators(self, systems: Mapping[str, System], **overrides: Any) -> dict[str, EnsembleGenerator]:
+        search = replace(self.search, **search_overrides(overrides))
+        for name, remedy in _ONLY_IN_FAIRSEQS_COMMANDS.items():
+            if getattr(search, name):
+                raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
+        self.medium.check_search(search)
+        rules = {name: self.loaded.rule(system.combiner, system.members, search) for name, system in systems.items()}
         return {
-            name: self.task.build_search(self.engine, self.rule(system, search), search)
-            for name, system in systems.items()
+            name: EnsembleGenerator(self.engine, rule, search, self.lineup.dictionary) for name, rule in rules.items()
         }
 
     @contextmanager
-    def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, Any]]:
+    def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, EnsembleGenerator]]:
         """The generators for one pass, which ends with one warning for all the outputs that were cut."""
         generators = self.generators(systems, **overrides)
-        for generator in generators.values():
-            generator.warns_of_each_batch = False
         yield generators
         warn_of_cut_outputs(sum(generator.outputs_at_limit for generator in generators.values()))
 
-    def find(self, generator: Any, batch: Batch) -> Found:
-        started, targets = self._now(), batch.sample.get("target")
-        prefixes = targets[:, : self.search.prefix_size] if self.search.prefix_size and targets is not None else None
-        best = [
-            hypotheses[0] for hypotheses in generator.search_from(batch.encoded, batch.sample, prefix_tokens=prefixes)
-        ]
-        results = [Result(self.task.detokenize(found["tokens"]), float(found["score"])) for found in best]
-        return Found(results, [found["tokens"] for found in best], self._now() - started)
+    def find(self, generator: EnsembleGenerator, batch: Batch) -> BatchOutput:
+        started = self._now()
+        prefixes = self.medium.prefixes(batch.targets, generator.options.prefix_size, batch.encoded.sources)
+        hypotheses = generator.search(batch.encoded, prefixes)
+        texts = [self.medium.detokenize(n_best[0].tokens) for n_best in hypotheses]
+        return BatchOutput(hypotheses, texts, self._now() - started)
 
-    def decode(self, dataset: Any, systems: Mapping[str, System], title: str, **overrides: Any) -> Decoded:
+    def decode(
+        self,
+        dataset: Any,
+        systems: Mapping[str, System],
+        title: str,
+        alter: InputFilter | None = None,
+        **overrides: Any,
+    ) -> Decoded:
         by_row: list[tuple[int, list[str]]] = []
         with self.searching(systems, **overrides) as generators:
             members = {member for generator in generators.values() for member in generator.rule.members}
-            for batch in self.batches(dataset, title, shared=True, members=members):
-                found = [self.find(generator, batch).results for generator in generators.values()]
-                by_row += [(row, [best.text for best in own]) for row, *own in zip(batch.rows, *found, strict=True)]
+            for batch in self.batches(dataset, title, alter, shared=True, members=members):
+                found = [self.find(generator, batch).texts for generator in generators.values()]
+                by_row += [(row, texts) for row, *texts in zip(batch.rows, *found, strict=True)]
         by_row = sorted(self.ranks.gather(by_row))
         hypotheses = {name: [texts[column] for _, texts in by_row] for column, name in enumerate(systems)}
-        return Decoded(*self.references(dataset), hypotheses)
+        return Decoded(*self.references(dataset), hypotheses, self.lineup.normalize)
 
     def _now(self) -> float:
         if self.device.type == "cuda":

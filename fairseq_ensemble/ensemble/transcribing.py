@@ -13,6 +13,7 @@ from ..data.pauses import split_at_pauses
 from ..errors import EnsembleError
 from ..features import Audio
 from . import inputs
+from .media.speech import Speech, frames_in
 from .results import Result, System
 from .runner import Runner
 
@@ -32,14 +33,15 @@ class Transcriber:
     def __init__(self, runner: Runner, system: System, words: bool, max_seconds: float | None) -> None:
         if max_seconds is not None and not max_seconds >= 1:
             raise EnsembleError(f"--max-seconds must be at least 1, not {max_seconds}.")
-        if runner.max_frames < _FEWEST_FRAMES:
+        if runner.limits[0] < _FEWEST_FRAMES:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
         self._runner, self._system, self._words = runner, system, words
-        self._task: Any = runner.task
-        self._max_seconds = min(max_seconds or float("inf"), runner.max_frames / 100)
-        self._waiting: list[tuple[_Recording, str, Tensor]] = []
+        assert isinstance(runner.medium, Speech)
+        self._medium = runner.medium
+        self._max_seconds = min(max_seconds or float("inf"), runner.limits[0] / 100)
+        self._waiting: list[tuple[_Recording, str, Audio | Tensor]] = []
 
     def run(
         self, sources: Iterable[Any], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
@@ -48,9 +50,9 @@ class Transcriber:
         for index, source in enumerate(sources):
             recording = _Recording(source)
             try:
-                for name, features in self._pieces(source, sample_rate, index):
-                    self._waiting.append((recording, name, features))
-                    if sum(len(matrix) for *_, matrix in self._waiting) >= _FRAMES_AT_ONCE:
+                for name, content in self._pieces(source, sample_rate, index):
+                    self._waiting.append((recording, name, content))
+                    if sum(frames_in(waiting) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
                         yield from self._decode_waiting(read)
             except EnsembleError as error:
                 if on_error is None:
@@ -60,21 +62,21 @@ class Transcriber:
                 read.append(recording)
         yield from self._decode_waiting(read)
 
-    def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Tensor]]:
+    def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Audio | Tensor]]:
         name, blocks = stream_recording(source, sample_rate, index)
         first = next(blocks)
         if not isinstance(first, Audio):  # stored features have no pauses to find
-            if len(first) > self._runner.max_frames:
-                raise EnsembleError(f"{name} has {len(first)} frames, and the limit is {self._runner.max_frames}.")
-            yield name, self._task.features.of_content(first, name)
+            if len(first) > self._runner.limits[0]:
+                raise EnsembleError(f"{name} has {len(first)} frames, and the limit is {self._runner.limits[0]}.")
+            yield name, self._medium.checked(first, name)
             return
         longest = min(self._max_seconds, _LONGEST_PIECE_SECONDS)
         for piece in split_at_pauses(first, blocks, self._max_seconds, longest):  # type: ignore[arg-type]
-            yield name, self._task.features.of_content(piece, name)
+            yield name, piece
 
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Any, Result]]:
         """Decode the waiting pieces, and yield the recordings that have been read to their end."""
-        dataset = self._task.dataset_of([(name, features) for _, name, features in self._waiting])
+        dataset = self._medium.dataset_of([(name, content) for _, name, content in self._waiting])
         results = inputs.decode(self._runner, self._system, dataset, self._words)
         for (recording, *_), result in zip(self._waiting, results, strict=True):
             recording.pieces.append(result)

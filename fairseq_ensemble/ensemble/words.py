@@ -26,6 +26,8 @@ def rate_words(
     # A token that holds several words rates them all.
     for place in reversed(range(len(words) - 1)):
         pieces[place] = pieces[place] or pieces[place + 1]
+    # A token that ends inside a character can take back a word that the one before seemed to start.
+    pieces = [own or [len(tokens) - 2] for own in pieces]
     return tuple(
         Word(word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own))
         for word, own in zip(words, pieces, strict=True)

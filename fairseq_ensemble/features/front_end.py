@@ -56,7 +56,7 @@ class FrontEnd:
 
     def __call__(self, recordings: Sequence[Audio]) -> list[Tensor]:
         """One [frames, width] matrix for each recording."""
-        batches = {rate: _batch(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
+        batches = {rate: signals_of(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
         parts: list[list[Tensor]] = [[] for _ in recordings]
         for config in self.columns:
             signals = batches[config.sample_rate]
@@ -77,7 +77,7 @@ class FrontEnd:
         return torch.as_tensor(self._transform(matrix.cpu().numpy())).to(matrix)
 
 
-def _batch(recordings: Sequence[Audio], sample_rate: int) -> Signals:
+def signals_of(recordings: Sequence[Audio], sample_rate: int) -> Signals:
     waveforms = [recording.at_rate(sample_rate) for recording in recordings]
     lengths = [len(waveform) for waveform in waveforms]
     if count_frames(min(lengths), sample_rate) == 0:

@@ -1,1 +1,27 @@
-"""What a member is, and the adapters that run each kind."""
+"""What a member is, and the adapters that run each kind. docs/adding-a-member.md shows how to write one."""
+
+from ..compat.root_logger import import_fairseq_quietly
+
+import_fairseq_quietly()
+
+from ..data.vocabulary import Tokenizer
+from . import checkpoints, pretrained  # noqa: F401 (importing a kind registers it)
+from .location import Location
+from .member import EncodedGroup, Group, GroupDecoder, Member
+from .registry import open_member, register_member_kind
+from .spec import Limits, MemberOptions, MemberSpec, Source
+
+__all__ = [
+    "EncodedGroup",
+    "Group",
+    "GroupDecoder",
+    "Limits",
+    "Location",
+    "Member",
+    "MemberOptions",
+    "MemberSpec",
+    "Source",
+    "Tokenizer",
+    "open_member",
+    "register_member_kind",
+]

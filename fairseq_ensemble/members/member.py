@@ -1,31 +1,46 @@
 """A loaded member, and the interface of whatever runs members."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from .memo import EncoderMemo
+
+if TYPE_CHECKING:
+    from .spec import Limits, MemberSpec
+
 
 @dataclass
 class Member:
-    name: str
-    model: Any  # a fairseq encoder-decoder
-    columns: slice | None = None  # its part of a speech batch
+    spec: "MemberSpec"
+    model: Any  # what the spec loaded
     ctc_weight: float = 0.0
-    # The member's own index of each of the ensemble's tokens, where they differ.
-    target_order: Tensor | None = None
-    source_order: Tensor | None = None
+    target_order: Tensor | None = None  # the member's own index of each of the ensemble's tokens, where they differ
+    memo: EncoderMemo = field(default_factory=EncoderMemo)
 
     @property
-    def ctc_head(self) -> Any:
-        return getattr(self.model.encoder, "ctc_proj", None)
+    def name(self) -> str:
+        return self.spec.name
 
-    def own_input(self, src_tokens: Tensor) -> Tensor:
-        if self.columns is not None:
-            return src_tokens[:, :, self.columns]
-        return src_tokens if self.source_order is None else self.source_order.to(src_tokens.device)[src_tokens]
+    @property
+    def limits(self) -> "Limits":
+        return self.spec.limits_of(self.model)
+
+    @cached_property
+    def word_break(self) -> int | None:
+        """The ensemble's index of the spec's `word_break`."""
+        if self.spec.word_break is None or self.spec.tokenizer is None:
+            return None
+        own = self.spec.tokenizer.symbols.index(self.spec.word_break)
+        return own if self.target_order is None else self.target_order.tolist().index(own)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
 
 class GroupDecoder(ABC):
@@ -41,19 +56,21 @@ class GroupDecoder(ABC):
         """Continue from these rows. `sentences` lists the ones that remain, or is None if all do."""
 
 
-class EncodedGroup(ABC):
+class EncodedGroup:
     """A group's encoder output for one batch. Any number of decoders can start from it."""
 
-    @abstractmethod
-    def start(self, beam: int, attention: bool) -> GroupDecoder: ...
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        """Only members with a decoder are asked."""
+        raise NotImplementedError
 
-    @abstractmethod
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
-        """The CTC heads' probabilities [members, batch, frames, vocabulary], and the frames of each sentence."""
+        """The CTC heads' probabilities [members, batch, frames, vocabulary], and the frames of each sentence.
+        Only members with a CTC head are asked."""
+        raise NotImplementedError
 
-    @abstractmethod
     def part(self, members: slice) -> "EncodedGroup":
         """The same output for some adjacent members of the group."""
+        return self
 
 
 class Group(ABC):

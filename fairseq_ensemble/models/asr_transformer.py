@@ -1,7 +1,7 @@
 """`asr_transformer` and `asr_transformer_tiny`."""
 
 from argparse import Namespace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel, register_model
@@ -13,13 +13,21 @@ from .config import AsrTransformerConfig, TinyAsrTransformerConfig
 from .encoder import AsrEncoder
 
 
+@runtime_checkable
+class ReadsFeatures(Protocol):
+    """A task that knows the width of the model's input."""
+
+    input_width: int
+    target_dictionary: Dictionary
+
+
 @register_model("asr_transformer", dataclass=AsrTransformerConfig)
 class AsrTransformer(FairseqEncoderDecoderModel):
     """A pre-norm Transformer over subsampled frames, with an optional CTC head."""
 
     @classmethod
     def build_model(cls, cfg: AsrTransformerConfig, task: Any) -> "AsrTransformer":
-        if not hasattr(task, "input_width"):
+        if not isinstance(task, ReadsFeatures):
             raise EnsembleError("The asr_transformer architectures need --task ensemble_speech_to_text.")
         if cfg.encoder_conv_kernel and cfg.encoder_conv_kernel % 2 == 0:
             raise EnsembleError(f"--encoder-conv-kernel must be odd or 0, not {cfg.encoder_conv_kernel}.")

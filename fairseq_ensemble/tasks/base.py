@@ -1,48 +1,48 @@
-"""What both tasks do: know their members, and decode them through a combiner."""
+"""What both tasks do. With `--path` they pass fairseq's calls on to `ensemble`. Without it, they train a member."""
 
 import argparse
 import logging
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+import os
+from collections.abc import Iterable
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from fairseq import checkpoint_utils, utils
+import torch
+from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
-from torch import Tensor
+from omegaconf import OmegaConf
 
-from ..combiners import Combiner
+from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
+
+from ..analysis.normalizers import unchanged
 from ..combiners.building import describe
-from ..combiners.state import Provenance
-from ..compat.lm_dictionary import lend_dictionary
-from ..compat.scoring import hand_over_references
-from ..data.checkpoints import MemberFile, MemberSettings, fingerprint_symbols
+from ..compat.model_loading import LoadsItsMembers
+from ..compat.scoring import Scoring
+from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
-from ..decoding.combined import Rule
-from ..decoding.engine import Engine
 from ..decoding.generator import EnsembleGenerator
-from ..decoding.grouping import build_engine
-from ..decoding.reference import ReferenceScorer
+from ..decoding.options import SearchOptions
+from ..ensemble.lineup import Lineup
+from ..ensemble.loading import LoadedMembers
+from ..ensemble.options import EnsembleOptions
 from ..errors import EnsembleError
-from ..flags import HELP
-from ..members.member import Member
+from ..flags import HELP, split_paths
+from ..members import Limits
+from ..members.checkpoints.base import Checkpoint
+from ..members.checkpoints.generic import LanguageModelGroup
 from ..training.resampling import Boosting, draw_rows
-from .combiner_choice import choose_combiner
-from .config import TrustCheckpoints
+from .adapters import CommandGenerator, ModelHandle, PieceCodec
+from .config import TrustCheckpoints, given_value
 
 logger = logging.getLogger(__name__)
 
 
-class EnsembleTask(FairseqTask):
-    """With `--path` the task decodes those members. Without it, it trains one."""
+class EnsembleTask(LoadsItsMembers, FairseqTask):
+    reads: ClassVar[str]
 
-    is_speech: ClassVar[bool]
-    default_fit_subset: ClassVar[str]
-    metric_names: ClassVar[tuple[str, ...]]
-
-    member_files: list[MemberFile]
-    vocabulary: Vocabulary
+    lineup: Lineup | None  # None in training
     settings: MemberSettings  # of the member in training
 
     @classmethod
@@ -51,42 +51,47 @@ class EnsembleTask(FairseqTask):
         parser.add_argument("--trust-checkpoints", action=TrustCheckpoints, nargs=0, help=HELP["trust_checkpoints"])
 
     @classmethod
-    def read_member_files(cls, cfg: Any) -> list[MemberFile]:
-        if cfg.joint_ctc_weight is not None and not 0 <= cfg.joint_ctc_weight <= 1:
-            raise EnsembleError(f"--joint-ctc-weight is a share from 0 to 1, not {cfg.joint_ctc_weight}.")
-        paths = utils.split_paths(cfg.path) if cfg.path else []
-        files = [MemberFile(Path(path.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))) for path in paths]
-        for file in files:
-            if file.is_speech != cls.is_speech:
-                kind, task = ("speech", "speech_to_text") if file.is_speech else ("text", "translation")
-                raise EnsembleError(f"{file.path} is a {kind} model. It decodes with --task ensemble_{task}.")
-        return files
+    def open_lineup(cls, cfg: Any) -> Lineup | None:
+        if not (paths := split_paths(given_value(cfg, "path"))):
+            if cfg.joint_ctc_weight is not None and not 0 <= cfg.joint_ctc_weight <= 1:
+                raise EnsembleError(f"--joint-ctc-weight is a share from 0 to 1, not {cfg.joint_ctc_weight}.")
+            return None
+        given = {field.name: given_value(cfg, field.name) for field in fields(EnsembleOptions)}
+        given |= {"paths": paths, "trust_checkpoints": os.environ.get(TRUST_VARIABLE) == "1"}
+        if given_value(cfg, "bf16"):
+            given["precision"] = given["precision"] or "bfloat16"
+        return Lineup(EnsembleOptions(**{name: value for name, value in given.items() if value is not None}), cls.reads)
 
-    def check_members(self) -> None:
-        """Find every mismatch that can be found before the models are built."""
-        if not self.member_files:
-            return
-        for file in self.member_files:
-            file.token_order(self.vocabulary.symbols)
-        self.ctc_weights = self._choose_ctc_weights()
-        self.combiner = choose_combiner(self)
-        if self.cfg.lm_path:
-            lend_dictionary(Path(self.cfg.lm_path), self.vocabulary.symbols)
+    def adopt(self, lineup: Lineup | None) -> None:
+        self.lineup = lineup
+        self._scoring: Scoring | None = None
+        if lineup is not None:
+            self.take_over_loading()
 
-    def _choose_ctc_weights(self) -> list[float]:
-        given, files = self.cfg.joint_ctc_weight, self.member_files
-        if given is None:
-            return [file.settings.joint_ctc_weight if file.settings else 0.0 for file in files]
-        headless = [str(file.path) for file in files if not file.has_ctc_head]
-        if given and len(headless) == len(files):
-            raise EnsembleError(f"--joint-ctc-weight is {given}, but no member has a CTC head.")
-        if given and headless:
-            logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
-        return [given * file.has_ctc_head for file in files]
+    def load_named_models(self, names: list[str], overrides: dict[str, Any], is_own_call: bool) -> Any:
+        if self.lineup is None:
+            return None
+        options, specs = self.lineup.options, self.lineup.specs
+        if not is_own_call:
+            is_ours = names == [options.lm_path] and overrides.get("data") == options.data
+            return (
+                ([ModelHandle(torch.nn.Identity(), Limits())], None) if is_ours else None
+            )  # `build_generator` loads it
+        if names != list(options.paths):
+            return None
+        checkpoints = [spec for spec in specs if isinstance(spec, Checkpoint)]
+        if overrides and not checkpoints:
+            raise EnsembleError("--model-overrides is for fairseq checkpoints, and --path has none.")
+        models = []
+        for spec in specs:
+            spec.options = replace(spec.options, model_overrides=overrides)
+            model = spec.load(torch.device("cpu"), options.dtype)
+            models.append(model if isinstance(model, BaseFairseqModel) else ModelHandle(model, spec.limits_of(model)))
+        return models, checkpoints[-1].stored_config if checkpoints else OmegaConf.create({"task": None})
 
     def resampled_rows(self, split: str, ids: Iterable[str]) -> np.ndarray | None:
-        """The rows that this member trains on, with repeats, or None for each row once."""
-        if self.member_files or split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
+        """The rows that the member in training sees, with repeats, or None for each row once."""
+        if split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
             return None
         ids = list(ids)
         weights = Boosting.read(Path(self.cfg.boosting_weights)).weights_of(ids) if self.cfg.boosting_weights else None
@@ -98,57 +103,7 @@ class EnsembleTask(FairseqTask):
         return self.settings.as_task_state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The members' settings have been read from their files already."""
-
-    def provenance(self, subset: str) -> Provenance:
-        return Provenance(
-            members=[file.fingerprint for file in self.member_files],
-            member_names=[str(file.path) for file in self.member_files],
-            dictionary=fingerprint_symbols(self.vocabulary.symbols),
-            joint_ctc_weights=self.ctc_weights,
-            subset=f"{Path(self.cfg.data or '').resolve().name}/{subset}",
-        )
-
-    def describe_input(self, file: MemberFile) -> dict[str, Any]:
-        """The fields of `Member` that say how it finds its input in a batch."""
-        raise NotImplementedError
-
-    def reference(self, dataset: Any, index: int) -> tuple[str, str]:
-        """The id and the true text of one row."""
-        raise NotImplementedError
-
-    def describe_data(self, dataset: Any) -> object:
-        """Something whose `repr` changes when the dataset's contents do."""
-        raise NotImplementedError
-
-    def explain_too_long(self, dataset: Any, index: int, max_positions: Any) -> str:
-        """The message that refuses a row beyond the limits."""
-        raise NotImplementedError
-
-    def detokenize(self, tokens: Tensor) -> str:
-        return self.vocabulary.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
-
-    @cached_property
-    def hidden_tokens(self) -> set[int]:
-        """Tokens that are left out of the printed text."""
-        return set()
-
-    def build_engine(self, models: Sequence[Any], used: Sequence[int]) -> Engine:
-        if len(models) != len(self.member_files):
-            raise EnsembleError(f"Got {len(models)} models, but --path names {len(self.member_files)}.")
-        for model in models:
-            model.eval()
-        members = [
-            Member(
-                str(file.path),
-                model,
-                ctc_weight=ctc_weight,
-                target_order=file.token_order(self.vocabulary.symbols),
-                **self.describe_input(file),
-            )
-            for file, model, ctc_weight in zip(self.member_files, models, self.ctc_weights, strict=True)
-        ]
-        return build_engine(members, used, self.cfg.engine, self.target_dictionary.eos(), self.cfg.cuda_graphs)
+        """A member in training has its settings from the flags, and the others' have been read already."""
 
     def build_generator(
         self,
@@ -158,47 +113,71 @@ class EnsembleTask(FairseqTask):
         extra_gen_cls_kwargs: dict[str, Any] | None = None,
         prefix_allowed_tokens_fn: Any = None,
     ) -> Any:
-        if not self.member_files:  # validation during training decodes the one model as it stands
+        if (lineup := self.lineup) is None:  # validation during training decodes the one model as it stands
             return FairseqTask.build_generator(self, models, args, seq_gen_cls, extra_gen_cls_kwargs)
         if seq_gen_cls is not None:
             raise EnsembleError(f"{seq_gen_cls.__name__} would bypass the combiner. Leave out seq_gen_cls.")
+        if len(models) != len(lineup.specs):
+            raise EnsembleError(f"Got {len(models)} models, but --path names {len(lineup.specs)}.")
+        for model in models:
+            model.eval()
         options = dict(extra_gen_cls_kwargs or {})
-        language_model, _ = options.pop("lm_model", None), options.pop("lm_weight", None)
-        if language_model is None:  # fairseq-interactive takes --lm-path but loads nothing
-            language_model = self.load_language_model(like=models[0])
-        rule = self.build_rule(self.combiner, range(len(models)), args, language_model)
-        logger.info("combiner: %s, over %d members", describe(self.combiner), len(models))
-        self.references = hand_over_references(self.target_dictionary)
-        engine = self.build_engine(models, rule.members)
-        return self.build_search(engine, rule, args, prefix_allowed_tokens_fn, **options)
+        given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
+        search = SearchOptions.of(args, beam_stop=self.cfg.beam_stop)
+        search = replace(search, lm_weight=search.lm_weight or lm_weight or 0.0)
+        lineup.medium.check_search(search)
+        if getattr(args, "replace_unk", None) and lineup.medium.source_symbols is None:
+            raise EnsembleError("--replace-unk has a meaning only for binarised text.")
 
-    def load_language_model(self, like: Any) -> Any:
-        """The model at --lm-path, if any, on the device and at the precision of `like`."""
-        if not self.cfg.lm_path:
-            return None
-        return checkpoint_utils.load_model_ensemble([self.cfg.lm_path])[0][0].to(next(like.parameters())).eval()
+        bare = [model.model if isinstance(model, ModelHandle) else model for model in models]
+        loaded = LoadedMembers(lineup, bare, used=lineup.combiner.without_idle_members(len(models))[1])
+        if given_lm is not None and not isinstance(given_lm, ModelHandle):
+            loaded.language_model = LanguageModelGroup(given_lm)
+        logger.info("combiner: %s, over %d members", describe(lineup.combiner), len(models))
+        by_words = lineup.normalize is not unchanged or not isinstance(lineup.medium.tokenizer, Vocabulary)
+        self._scoring = Scoring(self.target_dictionary, lineup.normalize, by_words)
+        self._scoring.announce()
+        generator = EnsembleGenerator(
+            loaded.engine, loaded.rule(lineup.combiner, None, search), search, lineup.dictionary
+        )
+        allowed_tokens = prefix_allowed_tokens_fn or getattr(args, "prefix_allowed_tokens_fn", None)
+        return CommandGenerator(generator, lineup.medium, allowed_tokens, options)
 
-    def build_rule(self, combiner: Combiner, members: Sequence[int], args: Any, language_model: Any = None) -> Rule:
-        temperature, lm_weight = getattr(args, "temperature", 1.0), getattr(args, "lm_weight", 0.0)
-        return Rule(combiner, list(members), temperature, language_model, lm_weight, self.cfg.cuda_graphs)
+    def load_members_dataset(self, lineup: Lineup, split: str) -> None:
+        self.datasets[split] = self._decoded_dataset = lineup.medium.dataset(split)
 
-    def build_search(self, engine: Engine, rule: Rule, args: Any, allowed_tokens: Any = None, **options: Any) -> Any:
-        """The generator or reference scorer that fairseq's generation flags describe."""
-        if getattr(args, "beam", 1) < 1:
-            raise EnsembleError(f"--beam must be at least 1, not {args.beam}.")
-        alignment = getattr(args, "print_alignment", None) or None
-        if getattr(args, "score_reference", False):
-            return ReferenceScorer(self.vocabulary.dictionary, engine, rule, alignment, self.hidden_tokens)
-        generator = partial(EnsembleGenerator, engine=engine, rule=rule, alignment=alignment)
-        options["symbols_to_strip_from_output"] = self.hidden_tokens
-        models = [engine.members[position].model for position in rule.members]
-        return FairseqTask.build_generator(self, models, args, generator, options, allowed_tokens)
+    def inference_step(self, generator: Any, models: Any, sample: dict[str, Any], **options: Any) -> Any:
+        # Binarised references exist only as tokens, which fairseq prints itself.
+        if (
+            self.lineup
+            and self._scoring
+            and self.lineup.medium.source_symbols is None
+            and sample.get("target") is not None
+        ):
+            rows = sample["id"].tolist()
+            self._scoring.references.extend(self.lineup.medium.reference(self._decoded_dataset, row)[1] for row in rows)
+        return super().inference_step(generator, models, sample, **options)
+
+    def build_bpe(self, args: Any) -> Any:
+        if self.lineup is None or isinstance(self.lineup.medium.tokenizer, Vocabulary):
+            return self.build_subword_codec(args)
+        if given_value(args, "_name"):
+            raise EnsembleError(f"{self.lineup.specs[0].name} has a tokenizer of its own. Leave out --bpe.")
+        return PieceCodec(self.lineup.medium.tokenizer)
+
+    def build_subword_codec(self, args: Any) -> Any:
+        """For members with a fairseq dictionary."""
+        return super().build_bpe(args)
 
     def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
-        if self.member_files:
+        if self.lineup is not None:
+            medium = self.lineup.medium
             # fairseq's main branch drops a last batch that is not a multiple of this.
             options["required_batch_size_multiple"] = 1
-            if self.cfg.num_shards > 1:  # fairseq-generate ignores --num-shards and --shard-id
+            options["max_sentences"] = options.get("max_sentences") or medium.most_sentences
+            if options.get("max_positions"):
+                options["max_positions"] = medium.limits_in_batches(options["max_positions"], options.get("max_tokens"))
+            if (given_value(self.cfg, "num_shards") or 1) > 1:  # fairseq-generate ignores --num-shards and --shard-id
                 options |= {"num_shards": self.cfg.num_shards, "shard_id": self.cfg.shard_id}
         if not options.get("num_workers"):
             # The buffering thread can abort the process as it exits.
@@ -208,7 +187,11 @@ class EnsembleTask(FairseqTask):
     def filter_indices_by_size(
         self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
     ) -> np.ndarray:
-        if not ignore_invalid_inputs:
-            for index in dataset.filter_indices_by_size(indices, max_positions)[1]:
-                raise EnsembleError(self.explain_too_long(dataset, index, max_positions))
+        if not ignore_invalid_inputs and (too_long := dataset.filter_indices_by_size(indices, max_positions)[1]):
+            explain = self.explain_too_long if self.lineup is None else self.lineup.medium.explain_too_long
+            raise EnsembleError(explain(dataset, min(too_long), max_positions))
         return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
+
+    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+        """The message that refuses a training row beyond the limits."""
+        raise NotImplementedError

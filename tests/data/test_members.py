@@ -87,7 +87,7 @@ def test_other_tokens_are_refused_by_member(
         generate(tmp_path, stock_speech_members, *SPEECH)
     with pytest.raises(EnsembleError, match=r"is a text model\. It decodes with --task ensemble_translation"):
         generate(CLIPS, [MEMBERS[0], text_members["lstm"]], *SPEECH)
-    with pytest.raises(EnsembleError, match=f"{text_members['lstm']} has .* target tokens"):
+    with pytest.raises(EnsembleError, match=f"--lm-path is for a language model, and {text_members['lstm']} reads"):
         generate(CLIPS, MEMBERS[:1], *SPEECH, "--lm-path", text_members["lstm"])
 
 

@@ -122,7 +122,7 @@ def test_any_selection_of_members_agrees(engines):
 def test_members_of_weight_zero_are_not_run():
     ensemble = Ensemble.load(MEMBERS, combiner_weights=[0, 1, 1, 0, 1])
     for idle in (0, 3):
-        ensemble.runner.engine.members[idle].model = None
+        ensemble.runner.engine.members[idle].model.encoder = None
     expected = Ensemble.load([MEMBERS[member] for member in (1, 2, 4)]).transcribe(AUDIO)
     found = ensemble.transcribe(AUDIO)
     assert [result.text for result in found] == [result.text for result in expected]
@@ -141,8 +141,10 @@ def test_reading_results_late_changes_nothing(engines):
     limits = torch.arange(len(batch.rows)) % 8 + 3
     found = []
     for steps_per_read in (1, 4):
-        search = BeamSearch(generator, CombinedDecoder(batch.encoded, generator.rule, 5), limits, steps_per_read)
-        found.append([[hypothesis["tokens"].tolist() for hypothesis in n_best] for n_best in search.run()])
+        search = BeamSearch(
+            generator.options, CombinedDecoder(batch.encoded, generator.rule, 5), limits, steps_per_read
+        )
+        found.append([[hypothesis.tokens.tolist() for hypothesis in n_best] for n_best in search.run()])
     assert found[0] == found[1]
 
 

@@ -43,7 +43,7 @@ def parse_candidates(specs: str | Sequence[str] | None) -> list[Candidate]:
 def name_members(paths: Sequence[str], taken: Sequence[str]) -> list[str]:
     """Short distinct names: the files' if they differ, or else their folders', or else numbered."""
     files = [Path(path).absolute() for path in paths]
-    stems = [file.stem for file in files]
+    stems = [file.stem if file.is_file() else file.name for file in files]  # whisper-tiny.en keeps its .en
     for names in (stems, [file.parent.name for file in files], [f"{file.parent.name}/{file.stem}" for file in files]):
         if len(set(names) - set(taken)) == len(files):
             return names

@@ -31,7 +31,8 @@ class FitSet:
     ) -> None:
         self._runner, self._subset, self._names, self._metric = runner, subset, names, metric
         self._progress, self._max_tokens = progress, max_tokens
-        self._references = runner.references(runner.dataset(subset))[1]
+        self._normalize = runner.lineup.normalize
+        self._references = list(map(self._normalize, runner.references(runner.dataset(subset))[1]))
         self._hypotheses: dict[str, list[str]] = {}
         self.statistics: dict[str, np.ndarray] = {}
         self.notes: list[str] = []
@@ -46,7 +47,8 @@ class FitSet:
 
     def _record(self, hypotheses: dict[str, list[str]]) -> None:
         self._hypotheses |= hypotheses
-        self.statistics |= {name: self._metric.statistics(self._references, own) for name, own in hypotheses.items()}
+        for name, texts in hypotheses.items():
+            self.statistics[name] = self._metric.statistics(self._references, list(map(self._normalize, texts)))
 
     def cross_validate(self, candidates: Sequence[Candidate]) -> dict[str, Combiner]:
         """Score each rule on utterances that it was not fitted on, and return it fitted on them all.
@@ -73,7 +75,8 @@ class FitSet:
 
     @cached_property
     def _data(self) -> FitData:
-        return collect_fit_data(self._runner, self._subset, self._max_tokens)
+        alone = [self._hypotheses[name] for name in self._names]
+        return collect_fit_data(self._runner, self._subset, self._max_tokens, alone)
 
     def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
         path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"
@@ -87,7 +90,8 @@ class FitSet:
 
     def _error_rates(self, rows: list[int]) -> list[float]:
         references = [self._references[row] for row in rows]
-        return [count_errors(references, [self._hypotheses[name][row] for row in rows]).rate for name in self._names]
+        by_member = ([self._normalize(self._hypotheses[name][row]) for row in rows] for name in self._names)
+        return [count_errors(references, texts).rate for texts in by_member]
 
     def select_members(self, thorough: bool) -> tuple[Selection, dict[str, System]]:
         """Leave each member out, and grow the best ensemble one member at a time. Returns the systems to test too."""

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...data.sampled_dataset import SampledDataset
-from ...decoding.engine import steps_along
+from ...decoding.generator import EnsembleGenerator
+from ...decoding.reference import force
 from ...files import append_note, read_notes
+from ..fitting import targets_in_style
 from ..results import System
 from ..runner import Batch, Runner
 
@@ -67,7 +70,9 @@ def run_pass(
         for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
             note = _decode(runner, generators, batch)
             if follow_references:
-                note |= _count_right_members(runner, batch)
+                alone = [note["texts"][name] for name, system in systems.items() if len(system.members or ()) == 1]
+                outputs = {row: texts for row, *texts in zip(batch.rows, *alone, strict=True)}
+                note |= _count_right_members(runner, batch, targets_in_style(runner, dataset, batch, outputs))
             append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
             notes.append(note)
     for note in runner.ranks.gather(notes):
@@ -75,23 +80,22 @@ def run_pass(
     return result
 
 
-def _decode(runner: Runner, generators: Mapping[str, Any], batch: Batch) -> dict[str, Any]:
+def _decode(runner: Runner, generators: Mapping[str, EnsembleGenerator], batch: Batch) -> dict[str, Any]:
     texts, seconds = {}, {}
     for name, generator in generators.items():
         found = runner.find(generator, batch)
-        texts[name] = [own.text for own in found.results]
+        texts[name] = found.texts
         # The encoders ran once for all, and each system is charged for its members' share.
         seconds[name] = found.seconds + batch.encoding_seconds * len(generator.rule.members) / runner.members
     return {"rows": batch.rows, "texts": texts, "seconds": seconds}
 
 
 @torch.no_grad()
-def _count_right_members(runner: Runner, batch: Batch) -> dict[str, Counter[str]]:
-    dictionary, profiler = runner.task.vocabulary.dictionary, batch.encoded.start()
+def _count_right_members(runner: Runner, batch: Batch, targets: list[Tensor]) -> dict[str, Counter[str]]:
     patterns: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    for _, prefixes, truth in steps_along(batch.sample["target"], dictionary.pad(), dictionary.eos(), profiler.reorder):
-        is_right = profiler.step(prefixes).argmax(2) == truth
+    for step in force(batch.encoded.start(), targets):
+        is_right = step.log_probs.argmax(2) == step.tokens
         patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
-        tokens.update(dictionary[token] for token in truth.tolist())
+        tokens.update(runner.lineup.symbols[token] for token in step.tokens.tolist())
     return {"patterns": patterns, "tokens": tokens}

@@ -15,7 +15,7 @@ from ...analysis.significance import paired_bootstrap
 from ...combiners.state import serialize
 from ...errors import EnsembleError
 from ...files import file_stem, require_writable, write_files
-from ...flags import DEFAULT_MAX_FIT_TOKENS
+from ...flags import DEFAULT_MAX_FIT_TOKENS, as_flag
 from ..results import System
 from ..runner import Runner
 from .candidates import Candidate, name_members, parse_candidates
@@ -46,19 +46,19 @@ def compare(
     flags: Mapping[str, Any],
 ) -> Comparison:
     """`flags` are the ones that the members were loaded with, which the recommended command repeats."""
-    task = runner.task
-    metric_name = options.metric or task.metric_names[0]
+    lineup, medium = runner.lineup, runner.medium
+    metric_name = options.metric or medium.metric_names[0]
     if metric_name not in METRICS:
         raise EnsembleError(f"Unknown metric '{metric_name}'. Choose from: {', '.join(METRICS)}.")
-    metric_names, metric = list(dict.fromkeys([*task.metric_names, metric_name])), METRICS[metric_name]
+    metric_names, metric = list(dict.fromkeys([*medium.metric_names, metric_name])), METRICS[metric_name]
     candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
     built = {label: candidate.build() for label, candidate in candidates.items()}
     notes = [options.note] if options.note else []
     notes += _check_inputs(runner, fit_subset, tests, output)
     paths = [member.name for member in runner.engine.members]
     names = name_members(paths, taken=[*candidates, ROVER, ORACLE])
-    data = [(task.describe_data(runner.dataset(subset)), subset) for subset in (fit_subset, *tests)]
-    settings = digest(task.provenance(fit_subset), sorted(flags.items()), options.max_fit_tokens, data)
+    data = [(medium.describe_data(runner.dataset(subset)), subset) for subset in (fit_subset, *tests)]
+    settings = digest(lineup.provenance(fit_subset), sorted(flags.items()), options.max_fit_tokens, data)
     progress = output / _PROGRESS_FOLDER / settings
     if progress.is_dir():
         logger.info("resuming the stopped run in %s", output)
@@ -81,8 +81,16 @@ def compare(
     state_file = str(states[chosen]) if chosen in states else None
     recommendation = Recommendation(chosen, command, state_file, leads.get((chosen, AVERAGE)))
     comparison = Comparison(
-        *(metric_name, dict(zip(names, paths, strict=True)), runner.search.beam, fit_subset, fit_set.scores),
-        *(recommendation, selection, [], notes + fit_set.notes),
+        metric_name=metric_name,
+        members=dict(zip(names, paths, strict=True)),
+        beam=runner.search.beam,
+        fit_subset=fit_subset,
+        fit_scores=fit_set.scores,
+        recommendation=recommendation,
+        selection=selection,
+        tests=[],
+        notes=notes + fit_set.notes,
+        normalizer=lineup.options.normalizer,
     )
 
     systems = selected | members | unfitted | {label: System(combiner) for label, combiner in fitted.items()}
@@ -95,12 +103,15 @@ def compare(
         logger.info("decoding %s with %d systems", subset, len(systems))
         ordered = {system: systems[system] for system in kinds if system in systems}
         decoded = run_pass(runner, subset, ordered, progress, follow_references=True)
-        scored.append(ScoredSubset(subset, *runner.references(runner.dataset(subset)), decoded, ranked, metric_names))
+        ids, references = runner.references(runner.dataset(subset))
+        scored.append(ScoredSubset(subset, ids, references, decoded, ranked, metric_names, lineup.normalize))
         comparison.tests.append(scored[-1].results(kinds, metric_name, comparison.featured))
 
     if runner.ranks.own == 0:
         files = {output / name: content for name, content in report_files(comparison).items()}
-        files |= {states[label]: serialize(combiner, task.provenance(fit_subset)) for label, combiner in fitted.items()}
+        files |= {
+            states[label]: serialize(combiner, lineup.provenance(fit_subset)) for label, combiner in fitted.items()
+        }
         for own in scored:
             files |= {output / "hypotheses" / name: content for name, content in own.hypothesis_files().items()}
         write_files(files)
@@ -132,8 +143,7 @@ def _command(
     metric_name: str,
     flags: Mapping[str, Any],
 ) -> str:
-    task = runner.task
-    given = {"task": "ensemble_speech_to_text" if task.is_speech else "ensemble_translation", "path": ":".join(paths)}
+    given = {"task": runner.medium.task_name, "path": ":".join(paths)}
     if candidate is not None:
         given["combiner"] = candidate.name
         if state is not None:
@@ -145,7 +155,6 @@ def _command(
     words = []
     for name, value in given.items():
         if value is not None and value is not False:
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return (
-        f'fairseq-generate {shlex.quote(task.cfg.data)} --user-dir "$(fairseq-ensemble user-dir)" {shlex.join(words)}'
-    )
+            words += [as_flag(name), *([] if value is True else [str(value)])]
+    data = shlex.quote(str(runner.lineup.options.data))
+    return f'fairseq-generate {data} --user-dir "$(fairseq-ensemble user-dir)" {shlex.join(words)}'

@@ -9,6 +9,7 @@ from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Example, Kind, Row, S
 from ...analysis.diversity import measure_diversity
 from ...analysis.marking import mark_words
 from ...analysis.metrics import METRICS
+from ...analysis.normalizers import Normalizer
 from ...analysis.report.tables import as_csv
 from ...analysis.rover import rover
 from ...analysis.significance import paired_bootstrap
@@ -26,15 +27,19 @@ class ScoredSubset:
     decoded: Pass
     members: Sequence[str]  # best first, by the fitting set
     metric_names: Sequence[str]
+    normalize: Normalizer
 
     def __post_init__(self) -> None:
         self.texts = self.decoded.hypotheses()
-        by_member = [self.texts[name] for name in self.members]
-        errors = np.stack([METRICS["wer"].statistics(self.references, texts)[:, 0] for texts in by_member])
-        self.texts[ROVER] = [rover(transcripts) for transcripts in zip(*by_member, strict=True)]
-        self.texts[ORACLE] = [by_member[member][row] for row, member in enumerate(errors.argmin(0))]
+        self._truth = list(map(self.normalize, self.references))
+        self._scored = {system: list(map(self.normalize, texts)) for system, texts in self.texts.items()}
+        by_member = [self._scored[name] for name in self.members]
+        closest = np.stack([METRICS["wer"].statistics(self._truth, texts)[:, 0] for texts in by_member]).argmin(0)
+        self.texts[ROVER] = self._scored[ROVER] = [rover(transcripts) for transcripts in zip(*by_member, strict=True)]
+        for texts in (self.texts, self._scored):
+            texts[ORACLE] = [texts[self.members[member]][row] for row, member in enumerate(closest)]
         self._statistics = {
-            metric: {system: METRICS[metric].statistics(self.references, texts) for system, texts in self.texts.items()}
+            metric: {system: METRICS[metric].statistics(self._truth, texts) for system, texts in self._scored.items()}
             for metric in self.metric_names
         }
 
@@ -59,7 +64,7 @@ class ScoredSubset:
         diversity = measure_diversity(np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T, counts)
         gains = self._statistics["wer"][best][:, 0] - self._statistics["wer"][featured][:, 0]
         mended, broken = (self._examples(sign * gains, best, featured) for sign in (1, -1))
-        words = sum(len(reference.split()) for reference in self.references)
+        words = sum(len(reference.split()) for reference in self._truth)
         tokens = sorted(self.decoded.tokens.items(), key=lambda item: (-item[1], item[0]))
         return SubsetResults(self.subset, len(self.ids), words, best, rows, diversity, tokens, mended, broken)
 
@@ -67,8 +72,8 @@ class ScoredSubset:
         examples = []
         for row in np.argsort(-gains, kind="stable")[:_EXAMPLES]:
             if gains[row] > 0:
-                marked = (mark_words(self.references[row], self.texts[system][row]) for system in (member, ensemble))
-                examples.append(Example(self.ids[row], self.references[row], *marked))
+                marked = (mark_words(self._truth[row], self._scored[system][row]) for system in (member, ensemble))
+                examples.append(Example(self.ids[row], self._truth[row], *marked))
         return examples
 
     def hypothesis_files(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The generic engine: any fairseq encoder-decoder, run alone through its own `forward`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,10 +68,7 @@ class _Encoded(EncodedGroup):
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
         lengths = (~masks[0]).sum(1) if masks else torch.full_like(self._sentences, states.size(1))
-        return _in_ensemble_order(self._member, softmax_in_place(self._member.ctc_head(states)))[None], lengths
-
-    def part(self, members: slice) -> EncodedGroup:
-        return self
+        return softmax_in_place(self._member.model.encoder.ctc_proj(states))[None], lengths
 
 
 class _Decoder(GroupDecoder):
@@ -93,12 +90,10 @@ class _Decoder(GroupDecoder):
                 layer.set_beam_size(1)
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        if self._member.target_order is not None:
-            tokens = self._member.target_order.to(tokens.device)[tokens]
         with self._beams_sharing_keys():
             log_probs, extra = self._decoder.step(tokens, encoder_out=self._encoder_out)
         attention = None if self._shifts is None else _last_attention(extra, self._shifts)
-        return _in_ensemble_order(self._member, log_probs)[None], attention
+        return log_probs[None], attention
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         with self._beams_sharing_keys():
@@ -106,10 +101,6 @@ class _Decoder(GroupDecoder):
         if sentences is not None:  # the rows of one sentence share their encoder output
             self._encoder_out = self._member.model.encoder.reorder_encoder_out(self._encoder_out, rows)
             self._shifts = None if self._shifts is None else self._shifts[rows]
-
-
-def _in_ensemble_order(member: Member, scores: Tensor) -> Tensor:
-    return scores if member.target_order is None else scores[..., member.target_order.to(scores.device)]
 
 
 def _last_attention(extra: Any, shifts: Tensor) -> Tensor | None:
@@ -120,3 +111,27 @@ def _last_attention(extra: Any, shifts: Tensor) -> Tensor | None:
         return None
     positions = torch.arange(attention.size(2), device=shifts.device)
     return attention[:, -1].gather(1, (positions - shifts[:, None]) % len(positions))[None].float()
+
+
+class LanguageModelGroup(Group, EncodedGroup):
+    """`members` is empty for a model that a program loaded itself."""
+
+    def __init__(self, model: Any, members: Sequence[Member] = ()) -> None:
+        self.members, self._model = list(members), model
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        return self
+
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        return _LanguageModelDecoder(self._model)
+
+
+class _LanguageModelDecoder(GroupDecoder):
+    def __init__(self, model: Any) -> None:
+        self._decoder = CachedDecoder(model)
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, None]:
+        return self._decoder.step(tokens)[0][None], None
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self._decoder.reorder(rows)

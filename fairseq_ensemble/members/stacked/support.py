@@ -21,7 +21,7 @@ _UNSUPPORTED_PARTS = (
 
 def halvings(model: Any) -> int:
     """How many convolutions halve a speech encoder's input. A text encoder has none."""
-    return len(model.encoder.subsample.conv_layers) if hasattr(model.encoder, "subsample") else 0
+    return len(model.encoder.subsample.conv_layers) if isinstance(model, AsrTransformer | S2TTransformerModel) else 0
 
 
 def encoder_layers(model: Any) -> list[Any]:
@@ -51,7 +51,7 @@ def shape_of(member: Member) -> Hashable:
     """Members with equal shapes can share a stack. Their input layers run apart, so those may differ."""
     model = member.model
     layers = [*encoder_layers(model), *model.decoder.layers]
-    parts = [*layers, model.decoder, model.encoder.layer_norm, member.ctc_head if member.ctc_weight else None]
+    parts = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
     return (
         tuple(
             part and tuple((name, p.shape, p.dtype, p.device) for name, p in part.named_parameters()) for part in parts
@@ -59,6 +59,7 @@ def shape_of(member: Member) -> Hashable:
         tuple((layer.self_attn.num_heads, *layer_style(layer)) for layer in layers),
         model.decoder.embed_scale,
         halvings(model),
+        member.spec.sample_rate,  # the number of frames depends on it
     )
 
 

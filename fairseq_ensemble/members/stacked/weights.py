@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from fairseq.modules import SinusoidalPositionalEmbedding
+from fairseq.modules.transformer_layer import TransformerDecoderLayerBase
 from torch import Tensor, nn
 
 from .heap import release_freed_memory
@@ -93,7 +94,7 @@ def _layer(layers: Sequence[Any]) -> Layer:
             _stack(layers, "convolution.depthwise.bias"),
             _linear(layers, "convolution.out_proj"),
         )
-    if hasattr(layers[0], "encoder_attn"):
+    if isinstance(layers[0], TransformerDecoderLayerBase):
         cross_attention = CrossAttention(
             _norm(layers, "encoder_attn_layer_norm"),
             _linear(layers, "encoder_attn.q_proj"),

@@ -1,0 +1,63 @@
+"""Translate files or standard input. One line comes out for each line that goes in, in order."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import EnsembleError
+from ..files import require_writable, write_file
+from ..flags import split_paths
+from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+
+_LINES_AT_ONCE = 500  # they are batched by length, and printed when all are done
+
+Line = tuple[str, str]  # where it is, and its text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="*", default=["-"], metavar="FILE", help="default: - for standard input")
+    parser.add_argument("--output", type=Path, help="write this file when all is done, and print nothing")
+    parser.add_argument("--data", help="the data folder, which only stock members need")
+    add_combiner_arguments(parser)
+    add_member_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        require_writable(arguments.output, inputs=map(Path, [*arguments.inputs, *split_paths(arguments.path)]))
+    is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
+    lines = [] if is_typed else [line for name in arguments.inputs for line in _read(name)]
+    ensemble = load_ensemble(arguments)
+    if ensemble.runner.medium.reads != "text":
+        raise EnsembleError("These members read speech: use transcribe.")
+
+    from ..ensemble import System, inputs
+
+    def as_dataset(own: list[Line]) -> object:
+        return ensemble.runner.medium.dataset_of([(origin, text) for origin, text in own if text])
+
+    ensemble.runner.plan_batches(as_dataset(lines))  # a line that is too long is refused before any work starts
+    chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
+    kept = []
+    for chunk in _typed_lines() if is_typed else chunks:
+        results = iter(inputs.decode(ensemble.runner, System(ensemble.combiner), as_dataset(chunk), words=False))
+        translated = "".join(f"{next(results).text}\n" if text else "\n" for _, text in chunk)
+        if arguments.output:
+            kept.append(translated)
+        else:
+            print(translated, end="", flush=True)
+    if arguments.output:
+        write_file(arguments.output, "".join(kept))
+
+
+def _read(name: str) -> list[Line]:
+    from ..data.tables import as_text, read_text, split_lines
+
+    where = "Standard input" if name == "-" else name
+    text = as_text(sys.stdin.buffer.read(), where) if name == "-" else read_text(Path(name))
+    return [(f"{where}, line {number}", line) for number, line in enumerate(split_lines(text), 1)]
+
+
+def _typed_lines() -> Iterator[list[Line]]:
+    return ([(f"Line {number}", line.strip())] for number, line in enumerate(sys.stdin, 1))

@@ -1,0 +1,116 @@
+"""Plain text for members that have a tokenizer of their own: its files, and its batches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+
+from ..errors import EnsembleError
+from .tables import read_table, read_text, split_lines
+from .vocabulary import PAD, SPECIAL_SYMBOLS
+
+
+@dataclass(slots=True)
+class Sentence:
+    id: str
+    source: str
+    text: str | None = None
+    origin: str = ""  # the file and line, for messages
+
+
+def read_sentences(folder: Path, subset: str, source_lang: str | None, target_lang: str | None) -> list[Sentence]:
+    """From `SUBSET.tsv`, or from parallel files `SUBSET.LANG` or `SUBSET.SOURCE-TARGET.LANG`."""
+    table = folder / f"{subset}.tsv"
+    stems = [f"{subset}.{source_lang}-{target_lang}", f"{subset}.{target_lang}-{source_lang}", subset]
+    stem = next((stem for stem in stems if (folder / f"{stem}.{source_lang}").is_file()), None)
+    if stem is not None:
+        sentences = _read_parallel(folder / f"{stem}.{source_lang}", folder / f"{stem}.{target_lang}")
+    elif table.is_file():
+        sentences = [
+            Sentence(row.get("id") or str(index), row["src_text"], row.get("tgt_text"), f"{table}, line {line}")
+            for index, (line, row) in enumerate(read_table(table, ["src_text"]))
+        ]
+    else:
+        raise EnsembleError(
+            f"{folder} has no plain text for the subset '{subset}'. Pretrained members read {table.name} with the "
+            f"columns src_text and tgt_text, or {subset}.{source_lang or 'LANG'} as named by --source-lang."
+        )
+    if not sentences:
+        raise EnsembleError(f"The subset '{subset}' in {folder} is empty.")
+    return sentences
+
+
+def _read_parallel(source_path: Path, target_path: Path) -> list[Sentence]:
+    sources = split_lines(read_text(source_path))
+    targets: Sequence[str | None] = (
+        split_lines(read_text(target_path)) if target_path.is_file() else [None] * len(sources)
+    )
+    if len(sources) != len(targets):
+        raise EnsembleError(f"{source_path} has {len(sources)} lines, but {target_path} has {len(targets)}.")
+    return [
+        Sentence(str(row), source, target, f"{source_path}, line {row + 1}")
+        for row, (source, target) in enumerate(zip(sources, targets, strict=True))
+    ]
+
+
+def pack_text(text: str) -> Tensor:
+    """Its bytes, above the special tokens. `fairseq-interactive` forwards only tensors."""
+    return torch.tensor(list(text.encode(errors="replace")), dtype=torch.long) + len(SPECIAL_SYMBOLS)
+
+
+def unpack_text(row: Tensor) -> str:
+    return bytes((row[row != PAD] - len(SPECIAL_SYMBOLS)).tolist()).decode()
+
+
+class SentenceDataset(FairseqDataset):
+    """`sizes` are the sources' lengths in the members' tokens, and `encode` gives a target's tokens."""
+
+    def __init__(
+        self,
+        sentences: Sequence[Sentence],
+        sizes: Sequence[int],
+        encode: Callable[[str], Tensor],
+        constraints: Tensor | None = None,
+    ) -> None:
+        self.sentences, self.sizes = sentences, np.array(sizes, dtype=np.int64)
+        self._targets = [None if sentence.text is None else encode(sentence.text) for sentence in sentences]
+        self._constraints = constraints
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def collater(self, samples: Sequence[int]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        rows = list(map(int, samples))
+        sources = collate_tokens([pack_text(self.sentences[row].source) for row in rows], PAD)
+        targets = [target for row in rows if (target := self._targets[row]) is not None]
+        return {
+            "id": torch.tensor(rows),
+            "nsentences": len(rows),
+            "net_input": {"src_tokens": sources, "src_lengths": torch.from_numpy(self.sizes[rows])},
+            "target": collate_tokens(targets, PAD) if targets else None,
+        } | ({} if self._constraints is None else {"constraints": self._constraints[rows]})
+
+    def num_tokens(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    def size(self, index: int) -> tuple[int, int]:
+        target = self._targets[index]
+        return self.num_tokens(index), 0 if target is None else len(target)
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: tuple[int, int]) -> tuple[np.ndarray, list[int]]:
+        fits = np.array([np.less_equal(self.size(index), max_sizes).all() for index in indices], dtype=bool)
+        return indices[fits], indices[~fits].tolist()
+
+    def ordered_indices(self) -> np.ndarray:
+        return np.argsort(-self.sizes, kind="stable")

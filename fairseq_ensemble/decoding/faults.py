@@ -1,0 +1,27 @@
+"""Noticing a member or a combiner whose scores are not numbers, which a search would silently pass over."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ..data.vocabulary import EOS
+from ..errors import EnsembleError
+
+
+class NanWatch:
+    """A softmax spreads one NaN over its row, so one column is enough. A GPU is not made to wait until `check`."""
+
+    def __init__(self, complaints: Sequence[str]) -> None:
+        self._complaints = complaints
+        self._seen: Tensor | None = None
+
+    def look_at(self, log_probs: Tensor) -> None:
+        """`log_probs` is [suspects, rows, vocabulary], with a suspect for each complaint."""
+        seen = log_probs[:, :, EOS].isnan().any(1)
+        self._seen = seen if self._seen is None else self._seen | seen
+        if not seen.is_cuda:
+            self.check()
+
+    def check(self) -> None:
+        if self._seen is not None and True in (seen := self._seen.tolist()):
+            raise EnsembleError(self._complaints[seen.index(True)])

@@ -1,0 +1,91 @@
+"""An ensemble before its weights load: every mismatch that can be found this early is."""
+
+import logging
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from fairseq.data import Dictionary
+
+from ..analysis.normalizers import build_normalizer
+from ..combiners.state import Provenance
+from ..data.checkpoints import fingerprint_symbols
+from ..data.vocabulary import as_dictionary
+from ..errors import EnsembleError
+from ..flags import as_flag
+from ..members import MemberSpec, open_member
+from .combiner_choice import choose_combiner
+from .media import medium_for
+from .options import EnsembleOptions
+
+logger = logging.getLogger(__name__)
+
+_TASKS = {"speech": "ensemble_speech_to_text", "text": "ensemble_translation"}
+
+
+class Lineup:
+    def __init__(self, options: EnsembleOptions, reads: str | None = None) -> None:
+        """`reads` is speech or text. By default it is whichever the first member reads."""
+        self.options = options
+        names = [name.replace(".pt", f"{options.checkpoint_suffix}.pt") for name in options.paths]
+        self.specs = [open_member(name, options.for_members()) for name in names]
+        _require_readers(self.specs, reads or self.specs[0].reads)
+        options.require_suitable_for(self.specs[0].reads)
+        self.medium = medium_for(self.specs, options)
+        self.symbols = self.medium.tokenizer.symbols
+        self.orders = [spec.join(self.symbols, self.medium.source_symbols) for spec in self.specs]
+        self.language_model = self._open_language_model()
+        self.language_model_order = self.language_model.join(self.symbols, None) if self.language_model else None
+        self._require_readers_of_options()
+        self.ctc_weights = self._choose_ctc_weights()
+        folders = [spec.location.folder for spec in self.specs if spec.location.folder is not None]
+        self.normalize = build_normalizer(options.normalizer, folders)
+        self.combiner = choose_combiner(self)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return as_dictionary(self.symbols)
+
+    def provenance(self, subset: str) -> Provenance:
+        revisions = [spec.location.revision for spec in self.specs]
+        return Provenance(
+            members=[spec.fingerprint for spec in self.specs],
+            member_names=[spec.name for spec in self.specs],
+            dictionary=fingerprint_symbols(self.symbols),
+            joint_ctc_weights=self.ctc_weights,
+            subset=f"{Path(self.options.data or '').resolve().name}/{subset}",
+            revisions=revisions if any(revisions) else [],
+        )
+
+    def _open_language_model(self) -> MemberSpec | None:
+        if not self.options.lm_path:
+            return None
+        spec = open_member(os.fspath(self.options.lm_path), self.options.for_members())
+        if spec.reads != "nothing":
+            raise EnsembleError(f"--lm-path is for a language model, and {spec.name} reads {spec.reads}.")
+        return spec
+
+    def _require_readers_of_options(self) -> None:
+        for name in ("language", "source_prefix"):
+            if getattr(self.options, name) is not None and not any(name in spec.used_options for spec in self.specs):
+                raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
+
+    def _choose_ctc_weights(self) -> list[float]:
+        """A member with no decoder is all CTC."""
+        given, joint = self.options.joint_ctc_weight, [spec for spec in self.specs if spec.has_decoder]
+        headless = [spec.name for spec in joint if not spec.has_ctc_head]
+        if given and len(headless) == len(joint):
+            raise EnsembleError(f"--joint-ctc-weight is {given}, but no member has a CTC head beside a decoder.")
+        if given and headless:
+            logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
+        shares = [spec.stored_ctc_weight if given is None else given * spec.has_ctc_head for spec in self.specs]
+        return [share if spec.has_decoder else 1.0 for spec, share in zip(self.specs, shares, strict=True)]
+
+
+def _require_readers(specs: Sequence[MemberSpec], reads: str) -> None:
+    for spec in specs:
+        if spec.reads == "nothing":
+            raise EnsembleError(f"{spec.name} is a language model, which reads no input. Give it as --lm-path.")
+        if spec.reads != reads:
+            raise EnsembleError(f"{spec.name} is a {spec.reads} model. It decodes with --task {_TASKS[spec.reads]}.")

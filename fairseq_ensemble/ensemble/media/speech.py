@@ -1,0 +1,100 @@
+"""Recordings and stored features, listed in manifests."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from ...data.audio_files import file_of, read_audio
+from ...data.folder import DataFolder
+from ...data.manifest import Utterance, blaming
+from ...data.recording_dataset import RecordingDataset, pack, unpack
+from ...decoding.sources import Sources
+from ...errors import EnsembleError
+from ...features import Audio, count_frames
+from ...members import Tokenizer
+from .base import Medium
+
+
+class Speech(Medium):
+    reads = "speech"
+    task_name = "ensemble_speech_to_text"
+    default_fit_subset = "dev"
+    metric_names = ("wer", "cer")
+    longest_source = 6000
+
+    @cached_property
+    def folder(self) -> DataFolder:
+        return DataFolder(self.root, self.options.config_yaml)
+
+    @cached_property
+    def has_language_tags(self) -> bool:
+        return self.folder.has_language_tags and bool(self.hidden_tokens)
+
+    @cached_property
+    def hidden_tokens(self) -> set[int]:
+        return {index for index, symbol in enumerate(self.tokenizer.symbols) if symbol.startswith("<lang:")}
+
+    def _choose_tokenizer(self) -> Tokenizer:
+        stock = [spec for spec in self.specs if spec.tokenizer is None]
+        if stock and not self.options.data:
+            raise EnsembleError(f"{stock[0].name} holds no dictionary. Give the folder it was trained from as --data.")
+        return self.folder.vocabulary() if stock or self.specs[0].tokenizer is None else self.specs[0].tokenizer
+
+    def dataset(self, subset: str) -> RecordingDataset:
+        return self.dataset_of_files(self.folder.utterances(subset), subset)
+
+    def dataset_of_files(
+        self, utterances: Sequence[Utterance], subset: str, constraints: Tensor | None = None
+    ) -> RecordingDataset:
+        self._read(utterances[0])  # stored features of the wrong kind are refused before any work starts
+        dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
+        dataset.subset = subset
+        return dataset
+
+    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> RecordingDataset:
+        utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
+        return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
+
+    def _dataset(
+        self, utterances: Sequence[Utterance], read: Callable[[Utterance, float], Tensor], constraints: Tensor | None
+    ) -> RecordingDataset:
+        return RecordingDataset(utterances, read, self.tokenizer, None, self.has_language_tags, constraints)
+
+    def _read(self, utterance: Utterance) -> Tensor:
+        with blaming(utterance.origin):
+            return pack(self.checked(read_audio(utterance.audio), utterance.audio))
+
+    def checked(self, content: Audio | Tensor, location: str) -> Audio | Tensor:
+        """Refuse stored features that some member cannot read."""
+        if not isinstance(content, Audio):
+            for spec in self.specs:
+                spec.check_stored_features(content, location)
+        return content
+
+    def sources(self, sample: dict[str, Any]) -> Sources:
+        items = [unpack(row) for row in sample["net_input"]["src_tokens"]]
+        subset = sample.get("subset") or self.options.gen_subset
+        return Sources(items, sample["net_input"]["src_lengths"], "speech", subset)
+
+    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+        return dataset.utterances[row].id, dataset.utterances[row].text or ""
+
+    def describe_data(self, dataset: Any) -> object:
+        stats = [file_of(utterance.audio).stat() for utterance in dataset.utterances]
+        return dataset.utterances, [(stat.st_size, stat.st_mtime_ns) for stat in stats], self.folder.config
+
+    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+        utterance = dataset.utterances[row]
+        if (spec := self._member_that_refuses(utterance.frames)) is None:
+            return dataset.explain_too_long(row, limits)
+        return (
+            f"{utterance.origin or utterance.audio}: '{utterance.id}' lasts {utterance.frames / 100 + 0.02:.2f} s, and "
+            f"{spec.name} hears at most {(spec.limits.source or 0) / 100:.0f} s. Split or remove it, or use "
+            "`fairseq-ensemble transcribe`, which splits at pauses."
+        )
+
+
+def frames_in(content: Audio | Tensor) -> int:
+    return count_frames(len(content.samples), content.sample_rate) if isinstance(content, Audio) else len(content)

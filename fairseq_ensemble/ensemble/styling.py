@@ -1,0 +1,47 @@
+"""References in the members' own style.
+
+Under a normaliser, case and punctuation do not count. LibriSpeech's references are in capitals, so fitted as they
+stand they would teach a combiner that Whisper is wrong about every token.
+"""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from ..analysis.error_rates import count_errors
+from ..analysis.normalizers import Normalizer
+
+_LAST_PUNCTUATION = re.compile(r"[^\w']*$")
+
+
+def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, turn: int = 0) -> str:
+    """The closest hypothesis with its wrong words mended. Those that tie take turns, so that none is favoured."""
+    errors = count_errors([normalize(reference)] * len(hypotheses), list(map(normalize, hypotheses))).errors
+    closest = [text for text, count in zip(hypotheses, errors, strict=True) if count == errors.min()]
+    model = closest[turn % len(closest)]
+    if not errors.min():
+        return model
+    if reference.isupper() and not model.isupper():
+        reference = re.sub(r"\bi\b", "I", reference.lower())
+    elif model.isupper() or model.islower():
+        reference = reference.upper() if model.isupper() else reference.lower()
+    written, true = model.split(), reference.split()
+    words: list[str] = []
+    matcher = SequenceMatcher(None, list(map(_letters, written)), list(map(_letters, true)), autojunk=False)
+    for _, start, end, true_start, true_end in matcher.get_opcodes():
+        own, right = " ".join(written[start:end]), " ".join(true[true_start:true_end])
+        if normalize(own) == normalize(right):  # as with "Mr." and "MISTER"
+            words.append(own)
+        elif right:
+            right = right[0].upper() + right[1:] if own[:1].isupper() else right
+            words.append(right if _ending(right) else right + _ending(own))
+    return " ".join(filter(None, words))
+
+
+def _letters(word: str) -> str:
+    return re.sub(r"\W", "", word.casefold())
+
+
+def _ending(text: str) -> str:
+    match = _LAST_PUNCTUATION.search(text)
+    return match[0].strip() if match else ""

@@ -1,0 +1,116 @@
+"""Models on the Hugging Face hub. huggingface_hub is imported on first use, and keeps the cache."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from .errors import EnsembleError
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 5
+_SETTINGS_SUFFIXES = (".json", ".txt", ".model", ".spm", ".tiktoken")
+
+
+def weight_files(names: Iterable[str]) -> list[str]:
+    """Of a model's files, those that transformers takes its weights from."""
+    names = sorted(names)
+    for stem, suffix in (("model", ".safetensors"), ("pytorch_model", ".bin")):
+        if stem + suffix in names:
+            return [stem + suffix]
+        if shards := [name for name in names if name.startswith(f"{stem}-") and name.endswith(suffix)]:
+            return shards
+    return []
+
+
+class HubModel:
+    """The hub is asked once, briefly. If it does not answer, the cached copy serves."""
+
+    def __init__(self, repository: str, revision: str | None = None) -> None:
+        self._repository, self._revision = repository, revision
+        self._name = f"{repository}@{revision}" if revision else repository
+        self._unreachable: Exception | None = None
+
+    @cached_property
+    def folder(self) -> Path:
+        """The cached snapshot, with everything but the weights. Its name is the commit."""
+        if self._listing and "config.json" not in self._listing:
+            raise EnsembleError(f"{self._name} is on the hub, but has no config.json: it is not a transformers model.")
+        folder = self.file("config.json").parent
+        self._complete(folder, [name for name in self._listing if name.endswith(_SETTINGS_SUFFIXES)])
+        return folder
+
+    def fetch_weights(self) -> None:
+        self._complete(self.folder, weight_files(self._listing))
+        if self._unreachable and not weight_files(path.name for path in self.folder.iterdir()):
+            raise self._explain(self._unreachable)
+
+    def fetch_code(self) -> None:
+        self._complete(self.folder, [name for name in self._listing if name.endswith(".py")])
+
+    def file(self, name: str, prefer_cache: bool = False) -> Path:
+        import huggingface_hub
+
+        cached = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)
+        if isinstance(cached, str) and (prefer_cache or not self._listing):
+            return Path(cached)
+        if not self._listing and self._unreachable:
+            raise self._explain(self._unreachable)
+        try:
+            return Path(huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision))
+        except Exception as error:  # the classes depend on the hub client's HTTP library
+            raise self._explain(error) from None
+
+    @cached_property
+    def _listing(self) -> list[str]:
+        """The files at the top of the repository, or none if the hub gives no list."""
+        import huggingface_hub
+
+        for library in ("httpx", "httpx2"):  # they log every request, and fairseq's commands would print that
+            logging.getLogger(library).setLevel(logging.WARNING)
+        try:
+            info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
+        except Exception as error:
+            self._unreachable = error
+            return []
+        return [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
+
+    def _complete(self, folder: Path, names: list[str]) -> None:
+        if missing := [name for name in names if not (folder / name).exists()]:
+            logger.info("downloading from %s: %s", self._name, ", ".join(missing))
+        for name in missing:
+            if self.file(name).parent != folder:
+                raise EnsembleError(f"{self._name} changed on the hub while it was downloading. Run the command again.")
+
+    def _explain(self, error: Exception) -> EnsembleError:
+        from huggingface_hub import errors
+
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+        status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+        if isinstance(cause, errors.GatedRepoError):
+            return EnsembleError(
+                f"{self._name} is gated. Accept its terms on its hub page, then run `hf auth login` or set HF_TOKEN."
+            )
+        if isinstance(cause, errors.RevisionNotFoundError) or (
+            status == 404 and self._revision and not isinstance(cause, errors.RepositoryNotFoundError)
+        ):
+            return EnsembleError(f"{self._repository} has no revision '{self._revision}' on the hub.")
+        if status in (401, 404):
+            return EnsembleError(
+                f"{self._name} is not a file or folder here, and the hub has no such model. Check the spelling; "
+                "for a private model, run `hf auth login` or set HF_TOKEN."
+            )
+        if status == 403:
+            return EnsembleError(
+                f"{self._name} is not a file or folder here, and the hub refuses it (403). Check the spelling, and "
+                "that your token or your mirror gives access to it."
+            )
+        reason = type(cause).__name__
+        with suppress(IndexError):
+            reason = str(cause).splitlines()[0].rstrip(".")
+        return EnsembleError(
+            f"{self._name} is not a file or folder here, is not whole in the cache, and cannot be fetched: {reason}. "
+            "The hub may be out of reach; a folder that holds the model works without it."
+        )

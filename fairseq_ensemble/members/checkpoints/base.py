@@ -1,0 +1,99 @@
+"""What all fairseq checkpoints share: their tokens, their fingerprint and the building of their model."""
+
+from abc import abstractmethod
+from argparse import Namespace
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils
+from fairseq.data import Dictionary
+from fairseq.tasks import FairseqTask
+from torch import Tensor, nn
+
+from ... import models  # noqa: F401 (registers our architectures)
+from ...data.checkpoints import MemberFile, trusting
+from ...data.vocabulary import as_dictionary
+from ...errors import EnsembleError
+from ..location import Location
+from ..member import Group, Member
+from ..spec import Limits, MemberOptions, MemberSpec
+from .generic import GenericGroup
+
+
+class Checkpoint(MemberSpec):
+    follows_stock = True
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        assert location.checkpoint is not None
+        self.file = location.checkpoint
+        self.has_ctc_head = self.file.has_ctc_head
+        if self.file.settings is not None:
+            self.tokenizer = self.file.settings.vocabulary
+            self.stored_ctc_weight = self.file.settings.joint_ctc_weight
+
+    @classmethod
+    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+        return location.checkpoint is not None and cls.fits(location.checkpoint, options)
+
+    @classmethod
+    @abstractmethod
+    def fits(cls, file: MemberFile, options: MemberOptions) -> bool: ...
+
+    @property
+    def fingerprint(self) -> str:
+        with trusting(self.options.trust_checkpoints):
+            return self.file.fingerprint
+
+    def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
+        self._symbols = symbols
+        if self.tokenizer is not None:
+            return super().join(symbols, source_symbols)
+        self._require_size(symbols, "decoder")
+        return None
+
+    def _require_size(self, symbols: list[str], side: str) -> None:
+        """A stock checkpoint holds no dictionary, so only the size can be checked."""
+        rows = self.file.embedding_rows.get(side, len(symbols))
+        if rows != len(symbols):
+            raise EnsembleError(
+                f"{self.name} has {rows} {'target' if side == 'decoder' else 'source'} tokens, but the ensemble's "
+                f"dictionary has {len(symbols)}. Members must share one dictionary."
+            )
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        with trusting(self.options.trust_checkpoints):
+            (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
+                [str(self.file.path)], dict(self.options.model_overrides), self._host()
+            )
+        return model.to(device, dtype).eval()
+
+    def limits_of(self, model: Any) -> Limits:
+        stated = model.max_positions()
+        source, target = stated if isinstance(stated, tuple) else (None, stated)
+        return Limits(source and int(source), target and int(target))
+
+    def _host(self) -> "ModelHost":
+        return ModelHost(as_dictionary(self._symbols))
+
+    def build_group(self, member: Member) -> Group:
+        return GenericGroup(member)
+
+
+class ModelHost(FairseqTask):
+    """fairseq builds a model from a task, of which it reads only these."""
+
+    def __init__(self, target: Dictionary, source: Dictionary | None = None, input_width: int | None = None) -> None:
+        super().__init__(Namespace())
+        self._target, self._source, self.input_width = target, source, input_width
+
+    @property
+    def target_dictionary(self) -> Dictionary:
+        return self._target
+
+    @property
+    def source_dictionary(self) -> Dictionary | None:
+        return self._source
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The member's settings have been read already."""

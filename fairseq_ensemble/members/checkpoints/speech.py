@@ -1,0 +1,82 @@
+"""Speech encoder-decoders that read a feature: ours, and stock ones such as `s2t_transformer`."""
+
+import copy
+from collections.abc import Hashable
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ...compat.speech_attention import report_attention
+from ...compat.speech_padding import mask_padding
+from ...data.checkpoints import MemberFile
+from ...data.feature_source import require_stored_feature
+from ...data.folder import DataFolder
+from ...data.vocabulary import as_dictionary
+from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
+from ...features.base import Signals
+from ...features.front_end import signals_of
+from ..location import Location
+from ..registry import register_member_kind
+from ..spec import MemberOptions, MemberSpec
+from .base import Checkpoint, ModelHost
+
+
+@lru_cache(maxsize=2)
+def _shared_signals(audio: Audio, sample_rate: int) -> Signals:
+    """Members take turns at each recording, so one STFT serves them all."""
+    return signals_of([audio], sample_rate)
+
+
+@register_member_kind("fairseq_speech")
+class SpeechCheckpoint(Checkpoint):
+    reads = "speech"
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self._folder = DataFolder(Path(options.data or ""), options.config_yaml)
+        self._by_subset: dict[str, MemberSpec] = {}
+        stored = self.file.settings and self.file.settings.feature
+        bins = self.file.model_config.get("input_feat_per_channel", 80)
+        self.feature = stored or FeatureConfig(
+            "fbank", self._folder.config.get("sample_rate", 16_000), bins, "data_config"
+        )
+        self.sample_rate = self.feature.sample_rate
+        self._front_end = FrontEnd([self.feature], None if stored else self._folder.stock_transform("_eval"))
+
+    @classmethod
+    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+        return file.is_speech
+
+    def for_subset(self, subset: str) -> MemberSpec:
+        """A stock member's transforms can depend on the subset."""
+        if self.file.settings is not None:
+            return self
+        if subset not in self._by_subset:
+            self._by_subset[subset] = own = copy.copy(self)
+            own._front_end = FrontEnd([self.feature], self._folder.stock_transform(subset))
+        return self._by_subset[subset]
+
+    @property
+    def input_key(self) -> Hashable:
+        return self.feature
+
+    def check_stored_features(self, matrix: Tensor, location: str) -> None:
+        require_stored_feature(matrix, location, self._folder.stored_feature, self.feature, self.name)
+
+    def prepare(self, source: Audio | Tensor) -> Tensor:
+        if isinstance(source, Audio):
+            signals = _shared_signals(source, self.sample_rate)
+            frames = count_frames(int(signals.lengths[0]), self.sample_rate)
+            source = FEATURES[self.feature.name](signals, self.feature.bins)[0, :frames]
+        return self._front_end.normalize(source, self.feature)
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        model = super().load(device, dtype)
+        mask_padding(model)
+        report_attention(model)
+        return model
+
+    def _host(self) -> ModelHost:
+        return ModelHost(as_dictionary(self._symbols), input_width=self.feature.width)

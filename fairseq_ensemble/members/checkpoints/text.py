@@ -1,0 +1,47 @@
+"""Translation models of any architecture."""
+
+from collections.abc import Hashable
+
+import torch
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+
+from ...data.checkpoints import MemberFile
+from ...data.vocabulary import EOS, PAD, as_dictionary
+from ..registry import register_member_kind
+from ..spec import MemberOptions, order_of
+from .base import Checkpoint, ModelHost
+
+
+@register_member_kind("fairseq_text")
+class TextCheckpoint(Checkpoint):
+    reads = "text"
+
+    @classmethod
+    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+        return not file.is_speech
+
+    def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
+        order = super().join(symbols, source_symbols)
+        assert source_symbols is not None
+        own = self.file.settings and self.file.settings.source_symbols
+        if own:
+            order_of(own, source_symbols, self.name, "source")
+        else:
+            self._require_size(source_symbols, "encoder")
+        self._source = as_dictionary(own or source_symbols)
+        self._source_key = hash(tuple(self._source.symbols))
+        return order
+
+    @property
+    def input_key(self) -> Hashable:
+        return self._source_key
+
+    def prepare(self, source: str) -> Tensor:
+        return torch.tensor([*map(self._source.index, source.split()), EOS])
+
+    def collate(self, prepared: list[Tensor]) -> Tensor:
+        return collate_tokens(prepared, PAD, left_pad=self.options.left_pad_source)
+
+    def _host(self) -> ModelHost:
+        return ModelHost(as_dictionary(self._symbols), self._source)

@@ -1,0 +1,51 @@
+"""From one entry of `--path` to the files that it names."""
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..data.checkpoints import MemberFile
+from ..data.tables import read_text
+from ..errors import EnsembleError
+from ..hub import HubModel
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
+
+
+class Location:
+    """Nothing is opened or fetched until a kind of member asks."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.path = Path(name)
+        match = None if name.endswith(".pt") or self.path.exists() else _HUB_NAME.fullmatch(name)
+        self.hub = HubModel(match[1], match[2]) if match else None
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """A model folder. For a hub name it is in the cache, and may not hold the weights yet."""
+        if self.hub is not None:
+            return self.hub.folder
+        return self.path if self.path.is_dir() else None
+
+    @property
+    def revision(self) -> str:
+        """The hub's commit, or nothing for local files."""
+        return "" if self.hub is None else self.hub.folder.name
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """A Hugging Face model's config.json. It is empty for anything else."""
+        if self.folder is None or not (path := self.folder / "config.json").is_file():
+            return {}
+        try:
+            return dict(json.loads(read_text(path)))
+        except (json.JSONDecodeError, TypeError) as error:
+            raise EnsembleError(f"{path} is not a model's config: {error}.") from None
+
+    @cached_property
+    def checkpoint(self) -> MemberFile | None:
+        """A fairseq checkpoint, which is what anything but a folder or a hub name must be."""
+        return None if self.hub is not None or self.path.is_dir() else MemberFile(self.path)

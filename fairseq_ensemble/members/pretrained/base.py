@@ -1,0 +1,140 @@
+"""What all Hugging Face models share: their config, their tokenizer and the loading of their weights."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from ...errors import EnsembleError
+from ...hub import weight_files
+from ..location import Location
+from ..spec import MemberOptions, MemberSpec
+from .tokens import PretrainedTokenizer
+
+# Used only in training, and left out of many published models.
+_OPTIONAL_WEIGHTS = ("masked_spec_embed",)
+_NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
+
+
+class Pretrained(MemberSpec):
+    auto_class: ClassVar[str]  # the transformers class that loads this kind
+    model_types: ClassVar[str]  # and the name of its table of architectures
+    tokenizer: PretrainedTokenizer
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        assert location.folder is not None
+        self._folder = location.folder
+        if location.hub is not None and options.trust_checkpoints:
+            location.hub.fetch_code()
+        self.config = self._open("AutoConfig")
+        self.config._attn_implementation = None  # a config can name a kernel to download and run
+        self.own_tokenizer = self._open("AutoTokenizer")
+        with self._explaining("generation settings"):
+            from transformers import GenerationConfig
+
+            if (self._folder / "generation_config.json").is_file():
+                self.generation = GenerationConfig.from_pretrained(self._folder)
+            else:
+                self.generation = GenerationConfig.from_dict(location.config)
+        self.tokenizer = self._build_tokenizer()
+
+    @classmethod
+    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+        if not location.config:
+            return False
+        from transformers.models.auto import modeling_auto
+
+        expected = getattr(modeling_auto, cls.model_types).get(location.config.get("model_type"))
+        is_native = expected is not None and cls._is_saved_as(expected, location.config.get("architectures"))
+        return is_native or cls.auto_class in location.config.get("auto_map", {})
+
+    @classmethod
+    def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
+        """One type of model can have several heads."""
+        return not architectures or expected in architectures
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        return PretrainedTokenizer(self.own_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.config.get_text_config(decoder=True).vocab_size
+
+    def setting(self, name: str) -> Any:
+        """A generation setting, which older models keep in their config."""
+        value = getattr(self.generation, name, None)
+        return self.location.config.get(name) if value is None else value
+
+    def stated_limit(self, *names: str) -> int | None:
+        """The first of these that the config or its decoder's states."""
+        configs = (self.config, self.config.get_text_config(decoder=True))
+        stated = (getattr(config, name, None) for name in names for config in configs)
+        return next((limit for limit in stated if limit and limit < _NO_LIMIT), None)
+
+    @cached_property
+    def _weights(self) -> list[Path]:
+        if self.location.hub is not None:
+            self.location.hub.fetch_weights()
+        names = weight_files(path.name for path in self._folder.iterdir())
+        if not names:
+            raise EnsembleError(f"{self.name} has no weights: neither model.safetensors nor pytorch_model.bin.")
+        return [self._folder / name for name in names]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in self._weights:
+            with path.open("rb") as file:
+                while block := file.read(2**24):
+                    digest.update(block)
+        return digest.hexdigest()[:32]
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        assert self._weights
+        model, report = self._open(self.auto_class, config=self.config, dtype=dtype, output_loading_info=True)
+        if missing := sorted(name for name in report["missing_keys"] if not name.endswith(_OPTIONAL_WEIGHTS)):
+            raise EnsembleError(
+                f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}, which would be random. "
+                "Give a model that has been trained for this task."
+            )
+        return model.to(device).eval().requires_grad_(False)
+
+    def _open(self, auto_class: str, **options: Any) -> Any:
+        parts = {"AutoConfig": "config", "AutoTokenizer": "tokenizer", "AutoFeatureExtractor": "feature extractor"}
+        with self._explaining(parts.get(auto_class, "weights")):
+            import transformers
+
+            return getattr(transformers, auto_class).from_pretrained(
+                self._folder, trust_remote_code=self.options.trust_checkpoints, **options
+            )
+
+    @contextmanager
+    def _explaining(self, part: str) -> Iterator[None]:
+        """transformers reports on each model that it loads, and fails in many ways on a damaged one."""
+        from transformers.utils import logging
+
+        verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise EnsembleError(
+                    f"{self.name} needs code of its own, which could run anything on this machine. If you trust its "
+                    "source, pass --trust-checkpoints."
+                ) from None
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise EnsembleError(f"Cannot load the {part} of {self.name}: {reason}") from error
+        finally:
+            logging.set_verbosity(verbosity)
+            if shows_bars:
+                logging.enable_progress_bar()

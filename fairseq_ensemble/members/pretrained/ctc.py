@@ -1,0 +1,64 @@
+"""Models with only a CTC head: wav2vec2, HuBERT, WavLM and whatever else `AutoModelForCTC` loads."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ...data.vocabulary import BLANK, PAD, SPECIAL_SYMBOLS
+from ...features import Audio
+from ..letters import spelled_with
+from ..location import Location
+from ..member import Group, Member
+from ..registry import register_member_kind
+from ..spec import MemberOptions
+from ..unpadded import CtcGroup
+from .base import Pretrained
+from .listening import extract
+from .tokens import PretrainedTokenizer
+
+
+class _CtcTokenizer(PretrainedTokenizer):
+    def __init__(self, own: Any, name: str, size: int) -> None:
+        self.word_break: str | None = getattr(own, "word_delimiter_token", None)
+        breaks = [] if self.word_break is None else [own.convert_tokens_to_ids(self.word_break)]
+        super().__init__(own, name, size, end=None, also_text=breaks)
+        written = self.symbols[len(SPECIAL_SYMBOLS) :]
+        self._letters = set(written) if all(len(symbol) == 1 for symbol in written) else None
+
+    def encode(self, text: str) -> Tensor:
+        return super().encode(text if self._letters is None else spelled_with(text, self._letters))
+
+    def _write(self, ids: list[int]) -> str:
+        return self._own.decode(ids, group_tokens=False)
+
+
+@register_member_kind("pretrained_ctc")
+class Ctc(Pretrained):
+    reads = "speech"
+    auto_class = "AutoModelForCTC"
+    model_types = "MODEL_FOR_CTC_MAPPING_NAMES"
+    has_decoder = False
+    has_ctc_head = True
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self.extractor = self._open("AutoFeatureExtractor")
+        self.sample_rate = self.extractor.sampling_rate
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        tokenizer = _CtcTokenizer(self.own_tokenizer, self.name, self.config.vocab_size)
+        self.word_break = tokenizer.word_break if tokenizer.word_break in tokenizer.symbols else None
+        return tokenizer
+
+    def prepare(self, source: Audio) -> Tensor:
+        return extract(self.extractor, source)
+
+    def build_group(self, member: Member) -> Group:
+        layout = self.tokenizer.layout(member.device)
+
+        def frames_of(source: Tensor) -> Tensor:
+            probs = layout.log_probs(member.model(source[None].to(member.model.dtype)).logits[0]).exp_()
+            probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
+            return probs
+
+        return CtcGroup(member, frames_of)

@@ -1,0 +1,48 @@
+"""What sequence-to-sequence models share, whether they read speech or text."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ...errors import EnsembleError
+from ..member import EncodedGroup, Group, Member
+from .base import Pretrained
+from .stepping import Prompted, Stepper
+
+
+class EncoderDecoder(Pretrained):
+    @abstractmethod
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup: ...
+
+    def build_group(self, member: Member) -> Group:
+        stepper = self.build_stepper(member)
+        return _Group(member, lambda inputs, lengths: self.encode(member, stepper, inputs, lengths))
+
+    def build_stepper(self, member: Member) -> Stepper:
+        single_bad_words = [word[0] for word in self.setting("bad_words_ids") or () if len(word) == 1]
+        suppressed = [*(self.setting("suppress_tokens") or ()), *single_bad_words]
+        first = self.setting("begin_suppress_tokens") or ()
+        return Stepper(member.model, self.tokenizer.layout(member.device), suppressed, first)
+
+    def stated_prompt(self) -> list[int]:
+        """The tokens that the decoder starts from."""
+        starts = [self.setting(name) for name in ("decoder_start_token_id", "bos_token_id")]
+        start, forced = next((own for own in starts if own is not None), None), self.setting("forced_bos_token_id")
+        if start is None:
+            raise EnsembleError(f"{self.name} does not say how its decoder starts: it has no decoder_start_token_id.")
+        return [start] if forced is None else [start, forced]
+
+
+def after_prompt(stepper: Stepper, prompt: list[int], states: Tensor, mask: Tensor | None = None) -> Prompted:
+    ids = torch.tensor(prompt, device=states.device).expand(len(states), -1)
+    return Prompted(stepper, ids, None, states, mask)
+
+
+class _Group(Group):
+    def __init__(self, member: Member, encode: Callable[[Tensor, Tensor], EncodedGroup]) -> None:
+        self.members, self._encode = [member], encode
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        return self._encode(inputs[0], lengths)

@@ -1,0 +1,118 @@
+"""Any transformers decoder, one token at a time with its cache."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..member import EncodedGroup, GroupDecoder
+from .tokens import Layout
+
+# A suppressed token loses this many nats. It then never wins, but a given text that holds one keeps a finite score.
+SUPPRESSION = 30.0
+
+
+@dataclass
+class Stepper:
+    """A loaded model, with what its generation settings forbid."""
+
+    model: Any
+    layout: Layout
+    suppressed: Sequence[int] = ()
+    suppressed_first: Sequence[int] = ()
+    # True if the model's attention lets a sentence's beams read one copy of the source's keys.
+    shares_source: bool = False
+    _penalties: dict[bool, Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def _cache_name(self) -> str:
+        """transformers renamed it."""
+        return "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
+
+    def run(self, ids: Tensor, cache: Any, states: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Any]:
+        """The logits after `ids` [rows, new tokens], and the cache. A language model has no encoder `states`."""
+        from transformers.modeling_outputs import BaseModelOutput
+
+        inputs: dict[str, Any] = {"input_ids": ids}
+        if states is not None:
+            inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
+        output = self.model(**inputs, **{self._cache_name: cache}, use_cache=True)
+        return output.logits[:, -1], output[self._cache_name]
+
+    def log_probs(self, logits: Tensor, is_first: bool) -> Tensor:
+        if is_first not in self._penalties:
+            forbidden = [*self.suppressed, *(self.suppressed_first if is_first else ())]
+            self._penalties[is_first] = logits.new_zeros(logits.size(1), dtype=torch.float32)
+            self._penalties[is_first][[index for index in forbidden if index < logits.size(1)]] = SUPPRESSION
+        return self.layout.log_probs(logits - self._penalties[is_first])
+
+
+class Prompted(EncodedGroup):
+    """One batch after its prompt. Every search starts from here, so the source's keys are computed once.
+
+    `prompt` is [sentences, length], and `cache` holds any earlier part of it. A language model has no `states`.
+    """
+
+    def __init__(
+        self, stepper: Stepper, prompt: Tensor, cache: Any, states: Tensor | None = None, mask: Tensor | None = None
+    ) -> None:
+        self.stepper, self.states, self.mask = stepper, states, mask
+        with torch.inference_mode():
+            logits, self.cache = stepper.run(prompt, cache, states, mask)
+            self.first_log_probs = stepper.log_probs(logits, is_first=True)
+
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        return _Decoder(self, beam)
+
+
+class _Decoder(GroupDecoder):
+    @torch.inference_mode()
+    def __init__(self, prompted: Prompted, beam: int) -> None:
+        self._stepper, self._states, self._mask = prompted.stepper, prompted.states, prompted.mask
+        sentences = torch.arange(len(prompted.first_log_probs), device=prompted.first_log_probs.device)
+        rows = sentences.repeat_interleave(beam)
+        self._first_log_probs = prompted.first_log_probs[rows]
+        if self._states is None:
+            self._cache = self._past = copy.deepcopy(prompted.cache)
+        else:
+            self._past, self._source = (
+                _fork(prompted.cache.self_attention_cache),
+                _fork(prompted.cache.cross_attention_cache),
+            )
+            self._cache = type(prompted.cache)(self._past, self._source)
+            if beam > 1 and not self._stepper.shares_source:
+                self._keep_sources(rows)
+        self._past.reorder_cache(rows)
+
+    @torch.inference_mode()
+    def step(self, tokens: Tensor) -> tuple[Tensor, None]:
+        if tokens.size(1) == 1:
+            return self._first_log_probs[None], None
+        ids = self._stepper.layout.ids[tokens[:, -1:]]
+        logits, _ = self._stepper.run(ids, self._cache, self._states, self._mask)
+        return self._stepper.log_probs(logits, is_first=False)[None], None
+
+    @torch.inference_mode()
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self._past.reorder_cache(rows)
+        if sentences is not None and self._states is not None:
+            self._keep_sources(sentences if self._stepper.shares_source else rows)
+
+    def _keep_sources(self, indices: Tensor) -> None:
+        assert self._states is not None
+        self._source.reorder_cache(indices)
+        # With its keys cached, a decoder reads only the shape of the encoder's states.
+        self._states = self._states[:1].expand(len(indices), -1, -1)
+        self._mask = None if self._mask is None else self._mask[indices]
+
+
+def _fork(cache: Any) -> Any:
+    """A cache that grows apart from the original. Its layers replace their tensors, and never write to them."""
+    fork = copy.copy(cache)
+    fork.layers = [copy.copy(layer) for layer in cache.layers]
+    return fork

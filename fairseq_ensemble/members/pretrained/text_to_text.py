@@ -1,0 +1,91 @@
+"""Text sequence-to-sequence models: T5, Marian, BART, mBART, M2M-100, NLLB and their like."""
+
+import torch
+from torch import Tensor
+
+from ...errors import EnsembleError
+from ..location import Location
+from ..member import EncodedGroup, Member
+from ..registry import register_member_kind
+from ..spec import Limits, MemberOptions
+from .encoder_decoder import EncoderDecoder, after_prompt
+from .stepping import Stepper
+
+# Their tokenizers mark the source with its language, and their decoders start from the target's.
+_LANGUAGE_TOKENIZERS = ("M2M100Tokenizer", "MBartTokenizer", "MBart50Tokenizer", "NllbTokenizer")
+_LONGEST_STATED = 1_000_000
+
+
+@register_member_kind("pretrained_text_to_text")
+class TextToText(EncoderDecoder):
+    reads = "text"
+    auto_class = "AutoModelForSeq2SeqLM"
+    model_types = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"
+    used_options = frozenset({"source_prefix"})
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self._prefix = self._task_prefix() if options.source_prefix is None else options.source_prefix
+        tokenizer_class = type(self.own_tokenizer).__name__.removesuffix("Fast")
+        if tokenizer_class in _LANGUAGE_TOKENIZERS:
+            source, target = self._language_token("source"), self._language_token("target")
+            self.own_tokenizer.src_lang, self.own_tokenizer.tgt_lang = source.strip("_"), target.strip("_")
+            language = self.own_tokenizer.convert_tokens_to_ids(target)
+            self.prompt = [language] if tokenizer_class == "MBartTokenizer" else [self.stated_prompt()[0], language]
+        else:
+            self.prompt = self.stated_prompt()
+        positions = self.stated_limit("max_position_embeddings")
+        trained = self.own_tokenizer.model_max_length
+        self.limits = Limits(
+            source=positions or (trained if trained < _LONGEST_STATED else None),
+            target=positions and positions - len(self.prompt),
+        )
+
+    @classmethod
+    def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
+        # The first T5s name a class that has since been renamed.
+        return super()._is_saved_as(expected, architectures) or architectures == ["T5WithLMHeadModel"]
+
+    def _languages(self) -> tuple[str, str]:
+        if not (self.options.source_lang and self.options.target_lang):
+            raise EnsembleError(f"{self.name} must be told its languages. Give --source-lang and --target-lang.")
+        return self.options.source_lang, self.options.target_lang
+
+    def _task_prefix(self) -> str:
+        """T5 is told its task in words, and a Marian of several target languages by a token."""
+        from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+        tasks = self.location.config.get("task_specific_params") or {}
+        if any(name.startswith("translation_") and "prefix" in task for name, task in tasks.items()):
+            source, target = self._languages()
+            if (task := tasks.get(f"translation_{source}_to_{target}")) is not None:
+                return task["prefix"]
+            if source not in LANGUAGES or target not in LANGUAGES:
+                raise EnsembleError(f"{self.name} needs its task in words for {source}-{target}. Give --source-prefix.")
+            return f"translate {LANGUAGES[source].title()} to {LANGUAGES[target].title()}: "
+        targets = [piece for piece in self.own_tokenizer.get_vocab() if piece.startswith(">>") and piece.endswith("<<")]
+        if self.config.model_type != "marian" or len(targets) < 2:
+            return ""
+        if (target := f">>{self.options.target_lang}<<") not in targets:
+            known = ", ".join(sorted(piece.strip("<>") for piece in targets))
+            raise EnsembleError(f"{self.name} writes several languages. Give one as --target-lang: {known}.")
+        return f"{target} "
+
+    def _language_token(self, side: str) -> str:
+        """mBART writes German as de_DE, M2M-100 as __de__ and NLLB as deu_Latn."""
+        code = self._languages()[side == "target"]
+        tokens = [piece for piece in self.own_tokenizer.all_special_tokens if not piece.startswith("<")]
+        matches = [piece for piece in tokens if code in (piece, piece.strip("_"), piece.partition("_")[0])]
+        if len(matches) != 1:
+            known = ", ".join(sorted(piece.strip("_") for piece in matches or tokens))
+            raise EnsembleError(f"{self.name} has no one language '{code}'. For --{side}-lang, choose from: {known}.")
+        return matches[0]
+
+    def prepare(self, source: str) -> Tensor:
+        return torch.tensor(self.own_tokenizer(self._prefix + source, verbose=False)["input_ids"])
+
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+        mask = (torch.arange(inputs.size(1), device=inputs.device) < lengths[:, None]).long()
+        padded = inputs.masked_fill(mask == 0, self.own_tokenizer.pad_token_id or 0)  # some count positions by it
+        states = member.model.get_encoder()(input_ids=padded, attention_mask=mask)[0]
+        return after_prompt(stepper, self.prompt, states, mask)

@@ -1,0 +1,83 @@
+"""A Hugging Face model's tokens in the search's layout: fairseq's four special tokens, then those that write text.
+
+Control tokens, such as Whisper's timestamps, have no place there. So models that differ only in those, as GPT-2 and
+the English Whispers do, share their tokens. Their probability goes to <pad>, which no search takes, and so every other
+token keeps the model's own score.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...data.vocabulary import BLANK, EOS, PAD, SPECIAL_SYMBOLS, UNK
+from ...errors import EnsembleError
+
+_CONTROL_TOKEN = re.compile(r"<\|.*\|>")
+
+
+class PretrainedTokenizer:
+    def __init__(
+        self, own: Any, name: str, size: int, end: int | list[int] | None, also_text: Collection[int] = ()
+    ) -> None:
+        """`own` is transformers' tokenizer, `size` the width of the model's output and `end` its end tokens."""
+        self._own = own
+        ends = [end] if isinstance(end, int) else end or []
+        special = {*own.all_special_ids, *ends} - set(also_text)
+        pieces = enumerate(own.convert_ids_to_tokens(list(range(min(size, len(own))))))
+        written = {
+            index: piece
+            for index, piece in pieces
+            if piece and index not in special and piece not in SPECIAL_SYMBOLS and not _CONTROL_TOKEN.fullmatch(piece)
+        }
+        if len(written) < 2:  # transformers makes an empty tokenizer where it finds no files
+            raise EnsembleError(f"{name} has no tokenizer files. Save its tokenizer in the same folder.")
+        self.symbols = [*SPECIAL_SYMBOLS, *(_without_spaces(piece) for piece in written.values())]
+        unknown = own.unk_token_id if own.unk_token_id not in (None, own.pad_token_id, *ends) else None
+        self._has_unknown, self._ends = unknown is not None, ends
+        filler = ends[0] if ends else 0
+        self._ids = [filler, filler, filler, filler if unknown is None else unknown, *written]
+        self._tokens = {index: token for token, index in enumerate(self._ids) if token > UNK}
+        self._size = size
+
+    def encode(self, text: str) -> Tensor:
+        ids = self._own(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
+        return torch.tensor([*(self._tokens.get(index, UNK) for index in ids), EOS])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(self._write([self._ids[token] for token in tokens if token > UNK]).split())
+
+    def _write(self, ids: list[int]) -> str:
+        return self._own.decode(ids)
+
+    def layout(self, device: torch.device) -> "Layout":
+        unwritten = torch.ones(self._size, dtype=torch.bool)
+        unwritten[[*self._tokens, *self._ends, *self._ids[UNK : UNK + self._has_unknown]]] = False
+        indices = (self._ids, self._ends, unwritten.nonzero()[:, 0].tolist())
+        ids, ends, controls = (torch.tensor(own, dtype=torch.long, device=device) for own in indices)
+        return Layout(ids, ends, controls, self._has_unknown)
+
+
+class Layout:
+    """Moves tokens and distributions between the model's order and the search's."""
+
+    def __init__(self, ids: Tensor, ends: Tensor, controls: Tensor, has_unknown: bool) -> None:
+        self.ids, self._ends, self._controls, self._has_unknown = ids, ends, controls, has_unknown
+
+    def log_probs(self, logits: Tensor) -> Tensor:
+        """From the model's logits [rows, its vocabulary]."""
+        own = logits.log_softmax(1, dtype=torch.float32)
+        log_probs = own.gather(1, self.ids.expand(len(own), -1))
+        log_probs[:, BLANK] = -torch.inf
+        log_probs[:, PAD] = own[:, self._controls].logsumexp(1)
+        log_probs[:, EOS] = own[:, self._ends].logsumexp(1)
+        if not self._has_unknown:
+            log_probs[:, UNK] = -torch.inf
+        return log_probs
+
+
+def _without_spaces(piece: str) -> str:
+    """fairseq prints tokens with spaces between, and splits them again."""
+    return re.sub(r"\s", lambda space: f"<U+{ord(space[0]):04X}>", piece)

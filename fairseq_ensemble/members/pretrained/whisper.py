@@ -1,0 +1,126 @@
+"""Whisper, English-only and multilingual."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import EnsembleError
+from ...features import Audio, count_frames
+from ..location import Location
+from ..member import EncodedGroup, Group, Member
+from ..registry import register_member_kind
+from ..spec import Limits, MemberOptions
+from .encoder_decoder import EncoderDecoder, after_prompt
+from .speech_to_text import SpeechToText
+from .stepping import Prompted, Stepper
+from .tokens import PretrainedTokenizer
+
+_ATTENTION = "fairseq_ensemble_shared_source"
+_SOURCE_BYTES_PER_BATCH = 2**30
+_LONGEST_PROMPT = 4
+
+
+class _WhisperTokenizer(PretrainedTokenizer):
+    def encode(self, text: str) -> Tensor:
+        return super().encode(text and f" {text}")  # its first word has a space too
+
+
+@register_member_kind("whisper")
+class Whisper(SpeechToText):
+    used_options = frozenset({"language"})
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self._languages: dict[str, int] = self.setting("lang_to_id") or {}
+        if self.setting("is_multilingual") is None and self._token("<|en|>") and self.vocabulary_size >= 51_865:
+            self._languages = self._languages_of_tokenizer()  # saved before the generation settings listed them
+        self._language = self._choose_language(options.language)
+        task = [self._token("<|transcribe|>")] if self._languages else []
+        self._after_language = [token for token in (*task, self._token("<|notimestamps|>")) if token is not None]
+        # Every recording costs a whole window, so the batch is bounded by the memory of its keys, at float32.
+        source_bytes = 8 * self.config.decoder_layers * self.config.max_source_positions * self.config.d_model
+        self.limits = Limits(
+            source=count_frames(self.extractor.n_samples, self.sample_rate),
+            target=self.config.max_target_positions - _LONGEST_PROMPT,
+            sentences=max(1, _SOURCE_BYTES_PER_BATCH // source_bytes),
+        )
+
+    @classmethod
+    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+        return location.config.get("model_type") == "whisper" and super().recognizes(location, options)
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        return _WhisperTokenizer(self.own_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
+
+    def _token(self, piece: str) -> int | None:
+        return self.own_tokenizer.get_added_vocab().get(piece)
+
+    def _languages_of_tokenizer(self) -> dict[str, int]:
+        from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+        added = self.own_tokenizer.get_added_vocab()
+        return {piece: added[piece] for code in LANGUAGES if (piece := f"<|{code}|>") in added}
+
+    def _choose_language(self, language: str | None) -> int | None:
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        if language is None:
+            return None
+        piece = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
+        if not self._languages and piece != "<|en|>":
+            raise EnsembleError(f"{self.name} knows only English, and --language is {language}.")
+        if self._languages and piece not in self._languages:
+            known = ", ".join(sorted(own.strip("<|>") for own in self._languages))
+            raise EnsembleError(f"{self.name} does not know the language '{language}'. It knows: {known}.")
+        return self._languages.get(piece)
+
+    @property
+    def input_key(self) -> Hashable:
+        return self.extractor.to_json_string()
+
+    def prepare(self, source: Audio) -> Tensor:
+        return super().prepare(source).T
+
+    def build_group(self, member: Member) -> Group:
+        return EncoderDecoder.build_group(self, member)  # every window has one length, so they batch exactly
+
+    def build_stepper(self, member: Member) -> Stepper:
+        _register_attention()
+        member.model.set_attn_implementation(_ATTENTION)
+        return replace(super().build_stepper(member), shares_source=True)
+
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+        def run_encoder(window: Tensor) -> Tensor:
+            return member.model.get_encoder()(window.T[None].to(member.model.dtype))[0]
+
+        states = torch.cat([member.memo.recall(self.name, window, run_encoder) for window in inputs])
+        if not self._languages or self._language is not None:
+            language = [] if self._language is None else [self._language]
+            return after_prompt(stepper, [self.prompt[0], *language, *self._after_language], states)
+        with torch.inference_mode():
+            logits, cache = stepper.run(lengths.new_full((len(states), 1), self.prompt[0]), None, states, None)
+        languages = lengths.new_tensor(list(self._languages.values()))
+        detected = languages[logits[:, languages].argmax(1, keepdim=True)]
+        rest = lengths.new_tensor(self._after_language).expand(len(states), -1)
+        return Prompted(stepper, torch.cat([detected, rest], dim=1), cache, states)
+
+
+def _register_attention() -> None:
+    """A window's keys take up to 500 MB. transformers would copy them for each beam, and read every copy each step."""
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+    from transformers.masking_utils import sdpa_mask
+
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Any:
+        rows, heads, _, width = query.shape
+        if rows == len(key):
+            return sdpa_attention_forward(module, query, key, value, *rest, **options)
+        beams = query.view(len(key), -1, heads, width).transpose(1, 2)
+        mixed = torch.nn.functional.scaled_dot_product_attention(beams, key, value, scale=options.get("scaling"))
+        return mixed.transpose(1, 2).reshape(rows, 1, heads, width), None
+
+    AttentionInterface.register(_ATTENTION, attend)
+    AttentionMaskInterface.register(_ATTENTION, sdpa_mask)

@@ -1,0 +1,71 @@
+"""Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..data.vocabulary import BLANK, EOS
+from .member import EncodedGroup, Group, GroupDecoder, Member
+
+
+class CtcGroup(Group):
+    """A model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
+
+    def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
+        self.members, self._frames_of = [member], frames_of
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        by_sentence = []
+        for source, length in zip(inputs[0], lengths.tolist(), strict=True):
+            frames = self.members[0].memo.recall(self.members[0].name, source[:length], self._frames_of)
+            # These models never write </s>, so one more frame holds it.
+            probs = torch.nn.functional.pad(frames, (0, 0, 0, 1))
+            probs[:, BLANK] += probs[:, BLANK + 1 : EOS + 1].sum(1)
+            probs[:, BLANK + 1 : EOS + 1] = 0
+            probs[-1, EOS] = 1
+            by_sentence.append(probs)
+        return _Frames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
+
+
+class _Frames(EncodedGroup):
+    def __init__(self, probs: Tensor, lengths: Tensor) -> None:
+        self._probs, self._lengths = probs, lengths
+
+    def ctc_probs(self) -> tuple[Tensor, Tensor]:
+        return self._probs[None], self._lengths
+
+
+class OneAtATime(Group):
+    """An encoder-decoder that is given batches of one."""
+
+    def __init__(self, group: Group) -> None:
+        self.members, self._group = group.members, group
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        rows = enumerate(lengths.tolist())
+        return _Encoded([self._group.encode([inputs[0][[row], :length]], lengths[[row]]) for row, length in rows])
+
+
+class _Encoded(EncodedGroup):
+    def __init__(self, by_sentence: list[EncodedGroup]) -> None:
+        self._by_sentence = by_sentence
+
+    def start(self, beam: int, attention: bool) -> GroupDecoder:
+        return _Decoder([encoded.start(beam, attention=False) for encoded in self._by_sentence], beam)
+
+
+class _Decoder(GroupDecoder):
+    def __init__(self, by_sentence: list[GroupDecoder], beam: int) -> None:
+        self._by_sentence, self._beam = by_sentence, beam
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, None]:
+        steps = zip(self._by_sentence, tokens.split(self._beam), strict=True)
+        return torch.cat([decoder.step(own)[0] for decoder, own in steps], dim=1), None
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        if sentences is not None:
+            self._by_sentence = [self._by_sentence[sentence] for sentence in sentences.tolist()]
+        for decoder, own in zip(self._by_sentence, rows.split(self._beam), strict=True):
+            decoder.reorder(own % self._beam, None)
