@@ -16,7 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="the folder to write")
     vocabulary = parser.add_mutually_exclusive_group()
     defaults = ", ".join(f"{kind} for {corpus}" for corpus, kind in _DEFAULT_VOCABULARIES.items())
-    vocabulary.add_argument("--vocab-type", choices=["word", "char", "unigram", "bpe"], help=f"default: {defaults}")
+    vocabulary.add_argument(
+        "--vocab-type",
+        choices=["word", "char", "unigram", "bpe", "none"],
+        help=f"default: {defaults}; pretrained members need none",
+    )
     vocabulary.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="use this model's vocabulary")
     parser.add_argument("--vocab-size", type=int, default=10_000, metavar="N", help="the most tokens (default: 10000)")
     parser.add_argument("--subsets", metavar="A,B", help="librispeech: only these (default: all that are there)")
@@ -46,8 +50,10 @@ def run(arguments: argparse.Namespace) -> None:
         kind = arguments.vocab_type or _DEFAULT_VOCABULARIES[arguments.corpus]
         return train_sentencepiece(corpus.training_texts(), kind, arguments.vocab_size)
 
-    tokens = prepare(corpus, arguments.data, build_vocabulary, arguments.jobs and max(1, arguments.jobs))
+    jobs = arguments.jobs and max(1, arguments.jobs)
+    tokens = prepare(corpus, arguments.data, None if arguments.vocab_type == "none" else build_vocabulary, jobs)
     for name, utterances in corpus.subsets.items():
         minutes, speakers = sum(u.frames for u in utterances) / 6000, len({u.speaker for u in utterances})
         print(f"{arguments.data / name}.tsv: {len(utterances)} utterances, {speakers} speakers, {minutes:.1f} minutes")
-    print(f"{arguments.data / 'dict.txt'}: {tokens} tokens")
+    if tokens:
+        print(f"{arguments.data / 'dict.txt'}: {tokens} tokens")

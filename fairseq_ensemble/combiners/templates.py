@@ -12,33 +12,37 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from .calibrated import Calibrated
-from .fit_data import FitData
+from .fit_data import DENSE_VOCABULARY, FitData
 from .options import require_at_least
 
 _DENSE_ELEMENTS = 20_000_000  # of the templates that are held dense at once while fitting
 _GATHERED_ELEMENTS = 2_000_000
 
 
-def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the templates of a few true tokens at a time, [members, tokens, vocabulary], with those tokens' counts.
+def _back_off(data: FitData) -> tuple[Tensor, Tensor]:
+    """All that an unseen token has: each member's usual probability on the true token, and the rest spread evenly."""
+    usual = data.samples.target_log_probs.exp().mean(1)[:, None]
+    return usual, (1 - usual) / max(data.vocabulary_size - 1, 1)
 
-    Each is shrunk towards a template with the member's usual probability on the true token and the rest spread evenly.
+
+def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the templates of the true tokens that were seen, a few at a time and in order, with their counts.
+
+    They are [members, tokens, vocabulary]. Each is shrunk towards its token's back-off.
     """
     size, members = data.vocabulary_size, data.members
-    usual = data.samples.target_log_probs.exp().mean(1)[:, None]
-    elsewhere = (1 - usual) / max(size - 1, 1)
-    for tokens in torch.arange(size).split(max(1, _DENSE_ELEMENTS // (members * size))):
+    usual, elsewhere = _back_off(data)
+    for tokens in data.samples.targets.unique().split(max(1, _DENSE_ELEMENTS // (members * size))):
         batch = data.samples[(data.samples.targets >= tokens[0]) & (data.samples.targets <= tokens[-1])]
-        rows, tail = batch.targets - tokens[0], batch.tail_log_probs.exp()
+        rows, tail = torch.searchsorted(tokens, batch.targets), batch.tail_log_probs.exp()
         counts = torch.bincount(rows, minlength=len(tokens)).float()
-        pseudo = torch.where(counts > 0, pseudo_count, 1.0)  # an unseen token has nothing but the back-off
 
-        level = torch.zeros(members, len(tokens)).index_add_(1, rows, tail) + pseudo * elsewhere
+        level = torch.zeros(members, len(tokens)).index_add_(1, rows, tail) + pseudo_count * elsewhere
         sums = level[:, :, None].repeat(1, 1, size)
         above_tail = batch.top_log_probs.exp() - tail[:, :, None]
         sums.view(members, -1).index_add_(1, (rows[:, None] * size + batch.top_tokens).flatten(), above_tail.flatten(1))
-        sums[:, tokens - tokens[0], tokens] += pseudo * (usual - elsewhere)
-        yield sums.div_((counts + pseudo)[:, None]), counts
+        sums[:, torch.arange(len(tokens)), tokens] += pseudo_count * (usual - elsewhere)
+        yield sums.div_((counts + pseudo_count)[:, None]), counts
 
 
 class TemplateRule(Calibrated):
@@ -63,40 +67,70 @@ class TemplateRule(Calibrated):
     def learn(self, data: FitData) -> None:
         size, precisions = data.vocabulary_size, self.learn_precisions(data)
         kept = min(self.config.top_k, size)
-        parts = []
-        for templates, _ in dense_templates(data, self.config.pseudo_count):
-            values, tokens = templates.topk(kept)
-            tail = (templates.sum(2) - values.sum(2)).clamp_min(0) / max(size - kept, 1)
-            parts.append((values, tokens.int(), tail, (templates.square_() @ precisions[:, :, None])[..., 0]))
-        values, tokens, tail, norms = (torch.cat(part, dim=1) for part in zip(*parts, strict=True))
+        usual, elsewhere = _back_off(data)
+        values = elsewhere[:, :, None].repeat(1, size, kept)
+        values[:, :, 0] = usual
+        tokens = ((torch.arange(size)[:, None] + torch.arange(kept)) % size).int().repeat(data.members, 1, 1)
+        tail = elsewhere.repeat(1, size) if kept < size else torch.zeros(data.members, size)
+        norms = (
+            elsewhere.square() * precisions.sum(1, keepdim=True) + (usual.square() - elsewhere.square()) * precisions
+        )
+        remaining = data.samples.targets.unique()
+        for templates, counts in dense_templates(data, self.config.pseudo_count):
+            seen, remaining = remaining[: len(counts)], remaining[len(counts) :]
+            top = templates.topk(kept)
+            values[:, seen], tokens[:, seen] = top.values, top.indices.int()
+            tail[:, seen] = (templates.sum(2) - top.values.sum(2)).clamp_min(0) / max(size - kept, 1)
+            norms[:, seen] = (templates.square_() @ precisions[:, :, None])[..., 0]
         self.remember(top_values=values, top_tokens=tokens, tail_means=tail, square_norms=norms, precisions=precisions)
+
+    def _entries(self) -> list[tuple[Tensor | slice, Tensor, Tensor]]:
+        """The kept entries in parts: which templates, and their tokens and values, both [members, templates, K].
+
+        In a large vocabulary most tokens were never seen, and only their first entry differs from the tail. Finding
+        them would make a GPU wait.
+        """
+        if self.top_values.device.type != "cpu" or self.top_values.size(1) <= DENSE_VOCABULARY:
+            return [(slice(None), self.top_tokens, self.top_values)]
+        parts: list[tuple[Tensor | slice, Tensor, Tensor]] = [
+            (slice(None), self.top_tokens[..., :1], self.top_values[..., :1])
+        ]
+        if len(seen := (self.top_values[..., 1:2] > self.tail_means[..., None]).any(2).any(0).nonzero()[:, 0]):
+            parts.append((seen, self.top_tokens[:, seen, 1:], self.top_values[:, seen, 1:]))
+        return parts
 
     def square_distances(self, probs: Tensor) -> Tensor:
         """Between each member's distribution and its row of each template: [members, rows, true token]."""
         scaled = probs * self.precisions[:, None]
-        above_tail = self.top_values - self.tail_means[:, :, None]
-        top_products = [
-            embedding_bag(tokens, own.T.contiguous(), per_sample_weights=weights, mode="sum").T
-            for own, tokens, weights in zip(scaled, self.top_tokens, above_tail, strict=True)
-        ]
-        products = torch.stack(top_products) + self.tail_means[:, None] * scaled.sum(2, keepdim=True)
+        products = self.tail_means[:, None] * scaled.sum(2, keepdim=True)
+        for templates, tokens, values in self._entries():
+            above_tail = values - self.tail_means[:, templates, None]
+            for total, own, indices, weights in zip(products, scaled, tokens, above_tail, strict=True):
+                total[:, templates] += embedding_bag(
+                    indices, own.T.contiguous(), per_sample_weights=weights, mode="sum"
+                ).T
         return ((scaled * probs).sum(2, keepdim=True) + self.square_norms[:, None] - 2 * products).clamp_min_(0)
 
     def overlaps(self, probs: Tensor) -> Tensor:
         """The sum of min(profile, template) over all members and entries: [rows, true token]."""
-        _, rows, size = probs.shape
-        ordered = probs.sort(2).values
-        tails = self.tail_means[:, None].expand(-1, rows, -1).contiguous()
+        size, ordered = probs.size(2), probs.sort(2).values
+        tails = self.tail_means[:, None].expand_as(probs).contiguous()
         below = torch.searchsorted(ordered, tails)
         prefix_sums = torch.nn.functional.pad(ordered.cumsum(2), (1, 0))
         total = (prefix_sums.gather(2, below) + (size - below) * tails).sum(0)  # as if the templates were all tail
-
-        for own, tokens, values, tail in zip(probs, self.top_tokens, self.top_values, self.tail_means, strict=True):
-            by_token, step = own.T.contiguous(), max(1, _GATHERED_ELEMENTS // (rows * tokens.size(1)))
-            for start in range(0, size, step):
-                part = slice(start, start + step)
-                # min(x, top) - min(x, tail) is clamp(x, tail, top) - tail
-                gathered = by_token.index_select(0, tokens[part].flatten()).view(*tokens[part].shape, rows)
-                clamped = gathered.clamp_(tail[part, None, None], values[part, :, None])
-                total[:, part] += (clamped.sum(1) - tokens.size(1) * tail[part, None]).T
+        for templates, tokens, values in self._entries():
+            for by_member in zip(probs, tokens, values, self.tail_means[:, templates], strict=True):
+                total[:, templates] += _overlaps_above_tail(*by_member)
         return total
+
+
+def _overlaps_above_tail(probs: Tensor, tokens: Tensor, values: Tensor, tail: Tensor) -> Tensor:
+    """For one member, min(x, top) - min(x, tail), which is clamp(x, tail, top) - tail: [rows, templates]."""
+    by_token, step = probs.T.contiguous(), max(1, _GATHERED_ELEMENTS // (len(probs) * tokens.size(1)))
+    sums = []
+    for own_tokens, top, own_tail in zip(tokens.split(step), values.split(step), tail.split(step), strict=True):
+        gathered = by_token.index_select(0, own_tokens.flatten()).view(*own_tokens.shape, len(probs))
+        sums.append(
+            gathered.clamp_(own_tail[:, None, None], top[:, :, None]).sum(1) - tokens.size(1) * own_tail[:, None]
+        )
+    return torch.cat(sums).T

@@ -23,7 +23,7 @@ class Corpus:
         if not any(texts):
             raise EnsembleError(
                 f"No subset named train... has text to build a vocabulary from (subsets: {', '.join(self.subsets)}). "
-                "Add one, or give --sentencepiece-model."
+                "Add one, or give --sentencepiece-model, or for pretrained members --vocab-type none."
             )
         return texts
 

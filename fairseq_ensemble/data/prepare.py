@@ -15,6 +15,13 @@ from .manifest import format_manifest
 from .vocabulary import SPECIAL_SYMBOLS
 
 _JOURNAL = ".lengths.jsonl"
+_TRAINING_CONFIG = {
+    "vocab_filename": "dict.txt",
+    "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": "sentencepiece.model"},
+    "input_channels": 1,
+    "input_feat_per_channel": 80,
+    "transforms": {"*": ["utterance_cmvn"]},
+}
 
 
 def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
@@ -47,24 +54,20 @@ def read_sentencepiece(path: Path) -> bytes:
         raise EnsembleError(f"{path} is missing, or is not a SentencePiece model.") from None
 
 
-def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes], jobs: int | None = None) -> int:
+def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None) -> int:
     """Check the audio, write the folder, and return the number of tokens. A stopped run resumes."""
     require_writable(folder / DEFAULT_CONFIG)
     corpus.measure(folder / _JOURNAL, jobs)
-    model = build_vocabulary()
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-    pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in SPECIAL_SYMBOLS]
-    config = {
-        FORMAT_KEY: FORMAT_VERSION,
-        "audio_root": str(corpus.audio_root.resolve()),
-        "vocab_filename": "dict.txt",
-        "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": "sentencepiece.model"},
-        "input_channels": 1,
-        "input_feat_per_channel": 80,
-        "transforms": {"*": ["utterance_cmvn"]},
-    }
     files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(own) for name, own in corpus.subsets.items()}
-    files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{piece} 1\n" for piece in pieces)}
+    config: dict[str, object] = {FORMAT_KEY: FORMAT_VERSION, "audio_root": str(corpus.audio_root.resolve())}
+    tokens = 0
+    if build_vocabulary is not None:
+        model = build_vocabulary()
+        processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in SPECIAL_SYMBOLS]
+        files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{piece} 1\n" for piece in pieces)}
+        config |= _TRAINING_CONFIG
+        tokens = len(SPECIAL_SYMBOLS) + len(pieces)
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
     write_files({folder / name: content for name, content in files.items()})
-    return len(SPECIAL_SYMBOLS) + len(pieces)
+    return tokens

@@ -31,6 +31,11 @@ class Rule:
         self.combine = ReplayedCombiner(self.combiner) if self.use_graphs else self.combiner
 
 
+def combiner_watch(combiner: Combiner) -> NanWatch:
+    name = type(combiner).__name__
+    return NanWatch([f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward."])
+
+
 class CombinedDecoder:
     """The state of one search over one batch."""
 
@@ -41,8 +46,7 @@ class CombinedDecoder:
         self._language_model = None
         if rule.language_model is not None:
             self._language_model = rule.language_model.encode([], encoded.sources.lengths).start(beam, attention=False)
-        name = type(rule.combiner).__name__
-        self._watch = NanWatch([f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward."])
+        self._watch = combiner_watch(rule.combiner)
         self._lm_watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
         rule.combiner.to(encoded.sources.lengths.device)
 

@@ -1,6 +1,7 @@
 """One rule's search: it sets the length limits, and picks the loop that suits the flags."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -18,6 +19,7 @@ from .fairseq_loop import LoopExtras, search_with_fairseq
 from .hypothesis import Hypotheses, Hypothesis
 from .options import SearchOptions
 from .reference import score_texts
+from .shared_greedy import SharedGreedySearch
 from .sources import Sources
 
 logger = logging.getLogger(__name__)
@@ -51,9 +53,28 @@ class EnsembleGenerator:
             results = [known or found for known, found in zip(results, searched, strict=True)]
         if not all(results):
             raise EnsembleError("The search ended with no output: the combiner or the flags rule out every token.")
-        lengths = [len(found[0].tokens) for found in results]
-        self.outputs_at_limit += sum(length > limit for length, limit in zip(lengths, limits.tolist(), strict=True))
+        self._count_cut_outputs([found[0].tokens for found in results], limits)
         return results
+
+    def _count_cut_outputs(self, outputs: list[Tensor], limits: Tensor) -> None:
+        self.outputs_at_limit += sum(len(own) > limit for own, limit in zip(outputs, limits.tolist(), strict=True))
+
+    @property
+    def can_share_steps(self) -> bool:
+        """Whether its search is plain greedy, over members that are slow enough for sharing to pay."""
+        options = self.options
+        steering = (options.strategies, options.no_repeat_ngram_size, options.unkpen, options.prefix_size)
+        is_plain = options.beam == options.temperature == 1 and not any(steering) and not self.rule.language_model
+        return is_plain and all(member.spec.has_decoder and not member.spec.follows_stock for member in self._members)
+
+    @staticmethod
+    def search_together(generators: Sequence["EnsembleGenerator"], encoded: Encoded) -> list[list[Tensor]]:
+        """Each generator's best tokens for each sentence. All must have one set of options, and `can_share_steps`."""
+        rules, limits = [own.rule for own in generators], [own._limits(encoded.sources) for own in generators]
+        outputs = SharedGreedySearch(encoded, rules, limits, generators[0].options.min_len).run()
+        for generator, own_outputs, own_limits in zip(generators, outputs, limits, strict=True):
+            generator._count_cut_outputs(own_outputs, own_limits)
+        return outputs
 
     def _run_loop(self, encoded: Encoded, limits: Tensor, prefixes: Tensor | None, extras: LoopExtras) -> Hypotheses:
         options, sources = self.options, encoded.sources

@@ -24,6 +24,7 @@ from .ranks import Ranks
 from .results import Decoded, System
 
 _DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
+_FEWEST_SYSTEMS_TO_SHARE = 6
 _ONLY_IN_FAIRSEQS_COMMANDS = {
     "score_reference": "From Python, call Ensemble.score.",
     "print_alignment": "Results here have no alignments.",
@@ -144,6 +145,23 @@ class Runner:
         texts = [self.medium.detokenize(n_best[0].tokens) for n_best in hypotheses]
         return BatchOutput(hypotheses, texts, self._now() - started)
 
+    def find_texts(
+        self, generators: Mapping[str, EnsembleGenerator], batch: Batch
+    ) -> tuple[dict[str, list[str]], dict[str, float]]:
+        """Each system's texts, and its seconds. Systems that shared their members' steps have none of their own."""
+        texts, seconds = {}, {}
+        sharing = {name: generator for name, generator in generators.items() if generator.can_share_steps}
+        if len(sharing) >= _FEWEST_SYSTEMS_TO_SHARE:
+            outputs = EnsembleGenerator.search_together(list(sharing.values()), batch.encoded)
+            texts = {name: list(map(self.medium.detokenize, own)) for name, own in zip(sharing, outputs, strict=True)}
+        for name, generator in generators.items():
+            if name not in texts:
+                found = self.find(generator, batch)
+                texts[name] = found.texts
+                # The encoders ran once for all, and each system is charged for its members' share.
+                seconds[name] = found.seconds + batch.encoding_seconds * len(generator.rule.members) / self.members
+        return {name: texts[name] for name in generators}, seconds
+
     def decode(
         self,
         dataset: Any,
@@ -156,7 +174,7 @@ class Runner:
         with self.searching(systems, **overrides) as generators:
             members = {member for generator in generators.values() for member in generator.rule.members}
             for batch in self.batches(dataset, title, alter, shared=True, members=members):
-                found = [self.find(generator, batch).texts for generator in generators.values()]
+                found = self.find_texts(generators, batch)[0].values()
                 by_row += [(row, texts) for row, *texts in zip(batch.rows, *found, strict=True)]
         by_row = sorted(self.ranks.gather(by_row))
         hypotheses = {name: [texts[column] for _, texts in by_row] for column, name in enumerate(systems)}

@@ -110,7 +110,7 @@ def test_zip_slices_and_stored_features(tmp_path, speech_data, stock_speech_memb
     stock = Ensemble.load(stock_speech_members, speech_data, max_len_b=5)
     scores = [result.score for result in stock.transcribe([CLIP, tmp_path / "a.npy", *slices])]
     assert scores == pytest.approx([scores[0]] * 4, abs=1e-4)
-    with pytest.raises(EnsembleError, match="holds 80 bins of fbank, but .*mel.pt reads 80 bins of mel"):
+    with pytest.raises(EnsembleError, match=r"holds 80 bins of fbank, but .*mel.pt reads 80 bins of mel"):
         Ensemble.load(MEMBERS[:1]).transcribe(slices[1])
     for bad in (f"{tmp_path}/all.zip:3:100", f"{tmp_path}/all.zip:99999999:100"):
         with pytest.raises(EnsembleError, match=r"all\.zip:\d+:100"):

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ...data.sampled_dataset import SampledDataset
-from ...decoding.generator import EnsembleGenerator
 from ...decoding.reference import force
 from ...files import append_note, read_notes
 from ..fitting import targets_in_style
@@ -68,9 +67,10 @@ def run_pass(
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
     with runner.searching(systems) as generators:
         for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
-            note = _decode(runner, generators, batch)
+            found, seconds = runner.find_texts(generators, batch)
+            note: dict[str, Any] = {"rows": batch.rows, "texts": found, "seconds": seconds}
             if follow_references:
-                alone = [note["texts"][name] for name, system in systems.items() if len(system.members or ()) == 1]
+                alone = [found[name] for name, system in systems.items() if len(system.members or ()) == 1]
                 outputs = {row: texts for row, *texts in zip(batch.rows, *alone, strict=True)}
                 note |= _count_right_members(runner, batch, targets_in_style(runner, dataset, batch, outputs))
             append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
@@ -78,16 +78,6 @@ def run_pass(
     for note in runner.ranks.gather(notes):
         result.add(note)
     return result
-
-
-def _decode(runner: Runner, generators: Mapping[str, EnsembleGenerator], batch: Batch) -> dict[str, Any]:
-    texts, seconds = {}, {}
-    for name, generator in generators.items():
-        found = runner.find(generator, batch)
-        texts[name] = found.texts
-        # The encoders ran once for all, and each system is charged for its members' share.
-        seconds[name] = found.seconds + batch.encoding_seconds * len(generator.rule.members) / runner.members
-    return {"rows": batch.rows, "texts": texts, "seconds": seconds}
 
 
 @torch.no_grad()

@@ -41,6 +41,9 @@ class PretrainedTokenizer:
         self._ids = [filler, filler, filler, filler if unknown is None else unknown, *written]
         self._tokens = {index: token for token, index in enumerate(self._ids) if token > UNK}
         self._size = size
+        # Whisper's settings ask for a clean-up that transformers declines for BPE, with a warning.
+        is_bpe = own.is_fast and type(own.backend_tokenizer.model).__name__ == "BPE"
+        self._cleans_up = False if is_bpe else None
 
     def encode(self, text: str) -> Tensor:
         ids = self._own(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
@@ -50,7 +53,7 @@ class PretrainedTokenizer:
         return " ".join(self._write([self._ids[token] for token in tokens if token > UNK]).split())
 
     def _write(self, ids: list[int]) -> str:
-        return self._own.decode(ids)
+        return self._own.decode(ids, clean_up_tokenization_spaces=self._cleans_up)
 
     def layout(self, device: torch.device) -> "Layout":
         unwritten = torch.ones(self._size, dtype=torch.bool)
