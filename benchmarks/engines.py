@@ -12,7 +12,6 @@ import logging
 import tempfile
 from argparse import Namespace
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,8 +28,11 @@ from fairseq_ensemble.data.vocabulary import as_dictionary
 from fairseq_ensemble.decoding.combined import Rule
 from fairseq_ensemble.decoding.generator import EnsembleGenerator
 from fairseq_ensemble.decoding.grouping import build_engine
+from fairseq_ensemble.decoding.options import SearchOptions
+from fairseq_ensemble.decoding.sources import Sources
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
-from fairseq_ensemble.members.member import Member
+from fairseq_ensemble.members import Location, Member, MemberOptions, MemberSpec
+from fairseq_ensemble.members.checkpoints.generic import GenericGroup
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 
@@ -57,28 +59,53 @@ def build_members(count: int, tokens: int, with_ctc: bool) -> tuple[list, object
     return models, dictionary
 
 
+class Prebuilt(MemberSpec):
+    """A model that is in memory already, and reads its features as they are given."""
+
+    reads, follows_stock, fingerprint, input_key = "speech", True, "", "features"
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__(Location("random"), MemberOptions())
+        self._model = model
+
+    @classmethod
+    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+        return False
+
+    def prepare(self, source: torch.Tensor) -> torch.Tensor:
+        return source
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> torch.nn.Module:
+        mask_padding(self._model)
+        return self._model
+
+    def build_group(self, member: Member) -> GenericGroup:
+        return GenericGroup(member)
+
+
 class Decoder:
     """One engine with its members."""
 
     def __init__(self, engine: str, count: int, tokens: int = 10_000, ctc_weight: float = 0.0) -> None:
         self._before, self._length = resident_megabytes(), 30 if tokens > 100 else 100
-        self._models, dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
-        self._generator = partial(SequenceGenerator, self._models, dictionary)
+        self._models, self._dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
+        self._engine = None
         if engine != "stock":
-            members = [Member(str(index), model, ctc_weight=ctc_weight) for index, model in enumerate(self._models)]
-            for model in self._models:
-                mask_padding(model)
+            members = [Member(spec, spec.load(DEVICE, DTYPE), ctc_weight) for spec in map(Prebuilt, self._models)]
             kind = "generic" if engine == "generic" else "stacked"
-            built = build_engine(members, range(count), kind, dictionary.eos(), graphs=engine == "graphs")
-            rule = Rule(build_combiner(), list(range(count)), use_graphs=engine == "graphs")
-            self._generator = partial(EnsembleGenerator, self._models, dictionary, built, rule, None)
+            self._engine = build_engine(members, range(count), kind, graphs=engine == "graphs")
+            self._rule = Rule(build_combiner(), list(range(count)), use_graphs=engine == "graphs")
         self.seconds(1, 2)  # warm-up
 
     def seconds(self, batch: int, beam: int) -> float:
-        generator = self._generator(beam_size=beam, min_len=self._length, max_len_b=self._length)
-        source = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE)
-        sample = {"net_input": {"src_tokens": source, "src_lengths": torch.full((batch,), FRAMES, device=DEVICE)}}
-        return seconds_of(lambda: generator.generate(self._models, sample))
+        source, lengths = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE), torch.full((batch,), FRAMES, device=DEVICE)
+        limits = {"min_len": self._length, "max_len_b": self._length}
+        if self._engine is None:
+            stock = SequenceGenerator(self._models, self._dictionary, beam_size=beam, **limits)
+            sample = {"net_input": {"src_tokens": source, "src_lengths": lengths}}
+            return seconds_of(lambda: stock.generate(self._models, sample))
+        ours = EnsembleGenerator(self._engine, self._rule, SearchOptions(beam=beam, **limits), self._dictionary)
+        return seconds_of(lambda: ours.search(ours.engine.encode(Sources(list(source), lengths, "speech"))))
 
     def megabytes(self) -> float:
         """The peak so far, members included."""

@@ -1,4 +1,8 @@
-"""Ensemble decoding for fairseq, with pluggable combiners and one acoustic feature per member.
+"""Ensemble decoding for fairseq and Hugging Face models, with pluggable combiners.
+
+Public, and kept from one release to the next: the names in `__all__` here and in `analysis`, `combiners`, `ensemble`,
+`ensemble.comparing`, `features`, `members` and `tasks`, and the modules `errors` and `testing`. Other modules can
+change, but those of a release stay importable under their names.
 
 Importing this package loads neither fairseq nor torch. If fairseq is already loaded, as under `--user-dir`, it
 registers the tasks and architectures.

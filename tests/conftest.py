@@ -1,4 +1,5 @@
 import copy
+import functools
 import gc
 import os
 import random
@@ -12,7 +13,10 @@ import pytest
 import soundfile
 import torch
 
-from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train
+from fairseq_ensemble import EnsembleError
+from fairseq_ensemble.hub import HubModel
+
+from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
 
 # The models here are so small that more threads only get in each other's way.
 torch.set_num_threads(1)
@@ -110,3 +114,35 @@ def own_speech_member(speech_data):
         "--sample-rate 8000 --speed-perturb 0.9,1.1 --criterion label_smoothed_cross_entropy_with_ctc",
         "--joint-ctc-weight 0.3",
     )
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A function from a name in tiny_models.py to that model's folder."""
+    import tiny_models
+
+    root = tmp_path_factory.mktemp("tiny")
+    return functools.cache(lambda name: tiny_models.save(name, root / name))
+
+
+@pytest.fixture(scope="session")
+def few_clips(tmp_path_factory):
+    """A folder that holds only manifests."""
+    folder = tmp_path_factory.mktemp("few-clips")
+    for subset, count in (("dev", 6), ("test", 4)):
+        write_table(folder / f"{subset}.tsv", ("id", "audio", "tgt_text"), *clip_rows(subset)[:count])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def downloaded():
+    """A function that returns a hub name once its model is in the cache, and otherwise skips the test."""
+
+    def fetch(name):
+        try:
+            HubModel(name).fetch_weights()
+        except EnsembleError as error:
+            pytest.skip(str(error))
+        return name
+
+    return fetch

@@ -24,6 +24,7 @@ MEMBERS = demo.MEMBERS
 SPEECH = ["--user-dir", USER_DIR, "--task", "ensemble_speech_to_text"]
 TINY = (*SPEECH, "--valid-subset dev --batch-size 6 --arch asr_transformer_tiny --encoder-layers 1")
 TRANSLATION = ["--user-dir", USER_DIR, "--task", "ensemble_translation"]
+TWO_RANKS = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 
 TRANSFORMER = (
     "--arch transformer --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 32 --decoder-embed-dim 32 "

@@ -30,6 +30,7 @@ class SharedGreedySearch:
         self._places = [self._tensor([members.index(member) for member in rule.members]) for rule in rules]
         self._limits = [own.tolist() for own in limits]
         self._watches = [combiner_watch(rule.combiner.to(self._device)) for rule in rules]
+        self._totals = torch.zeros(len(rules), len(encoded.sources), device=self._device)
         self._written: list[list[list[int]]] = [[[] for _ in encoded.sources.items] for _ in rules]
 
     @torch.no_grad()
@@ -85,7 +86,11 @@ class SharedGreedySearch:
             scores = self._rules[rule].combine(profile[self._places[rule][:, None], rows])
             self._watches[rule].look_at(scores[None])
             scores[:, [PAD, EOS] if step < self._min_len else PAD] = -math.inf
-            for (sentence, _), token in zip(places, scores.argmax(1).tolist(), strict=True):
+            # As `BeamSearch` chooses, so that ties fall the same way.
+            sentences = self._tensor([sentence for sentence, _ in places])
+            totals, tokens = scores.add_(self._totals[rule, sentences, None]).topk(2)
+            self._totals[rule, sentences] = totals[:, 0]
+            for (sentence, _), token in zip(places, tokens[:, 0].tolist(), strict=True):
                 self._written[rule][sentence].append(EOS if step >= self._limits[rule][sentence] else token)
 
     def _branches(self, sentence: int, by_row: dict[int, _Path], step: int) -> list[tuple[tuple[int, int], _Path]]:

@@ -1,5 +1,6 @@
 """From a lineup to models in memory, and the engine and rules over them."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -18,6 +19,8 @@ from ..members.memo import EncoderMemo
 from .lineup import Lineup
 from .options import EnsembleOptions
 
+logger = logging.getLogger(__name__)
+
 
 def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int) -> list[torch.device]:
     if names is None:
@@ -35,7 +38,7 @@ def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int
 
 
 def load_model(spec: MemberSpec, device: torch.device, options: EnsembleOptions) -> nn.Module:
-    model = spec.load(device, options.dtype).eval()
+    model = spec.load(device, options.dtype)
     if isinstance(model, BaseFairseqModel):
         model.prepare_for_inference_(Namespace(generation=options.search))
     return model
@@ -69,6 +72,8 @@ class LoadedMembers:
             raise EnsembleError(f"A system's members are distinct positions below {count}, not {list(members)}.")
         if search.lm_weight and self.language_model is None:
             raise EnsembleError("--lm-weight would have no effect without --lm-path. Give both, or neither.")
+        if self.lineup.options.lm_path and not search.lm_weight:
+            logger.warning("--lm-path has no effect while --lm-weight is 0.")
         combiner.check_member_count(len(members))
         language_model = self.language_model if search.lm_weight else None
         graphs = self.lineup.options.cuda_graphs

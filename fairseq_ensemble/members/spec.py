@@ -76,7 +76,8 @@ class MemberSpec(ABC):
         """The model's input for one `Source`, with time along the first dimension."""
 
     @abstractmethod
-    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module: ...
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        """The model, ready to decode: with dropout off."""
 
     @abstractmethod
     def build_group(self, member: Member) -> Group:

@@ -19,13 +19,16 @@ from ..members import Limits, Tokenizer
 
 
 class ModelHandle(BaseFairseqModel):
-    """A model that is not fairseq's. It was loaded at the right precision, which some of its layers must keep."""
+    """A model that is not fairseq's. It was loaded ready to decode, at a precision that its layers must keep."""
 
     def __init__(self, model: nn.Module, limits: Limits) -> None:
         super().__init__()
         self.model, self._limits = model, limits
 
     def half(self) -> "ModelHandle":
+        return self
+
+    def train(self, mode: bool = True) -> "ModelHandle":
         return self
 
     def prepare_for_inference_(self, cfg: object) -> None:

@@ -15,9 +15,8 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.checkpoints import read_checkpoint
 from fairseq_ensemble.members.remote import RemoteGroup
 
-from helpers import CLIPS, MEMBERS, SPEECH, generate, joined, ours, run_installed, words_of
+from helpers import CLIPS, MEMBERS, SPEECH, TWO_RANKS, generate, joined, ours, run_installed, words_of
 
-TWO_RANKS = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc")
 

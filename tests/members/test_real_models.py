@@ -1,0 +1,47 @@
+"""Published models on real speech and text. These run where the models can be downloaded."""
+
+import pytest
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.analysis.normalizers import build_normalizer
+
+from against_transformers import Reference, agreement, decode
+
+
+@pytest.fixture(scope="module")
+def recordings(real_data):
+    chapter = real_data / "librispeech" / "LibriSpeech" / "dev-other" / "116" / "288045"
+    return sorted(chapter.glob("*.flac"), key=lambda path: path.stat().st_size)[:2]
+
+
+@pytest.mark.parametrize("name", ["openai/whisper-tiny.en", "facebook/wav2vec2-base-960h"])
+def test_speech_models_equal_transformers(downloaded, recordings, name):
+    reference = Reference(downloaded(name))
+    ours = decode(Ensemble.load(name, beam=1), recordings, reference.is_ctc)
+    count, difference = agreement(ours, list(map(reference, recordings)))
+    assert count == 2 and difference < 1e-3
+
+
+def test_t5_equals_transformers(downloaded):
+    name, sentences = downloaded("google-t5/t5-small"), ["The house is small.", "Where is the station, please?"]
+    ours = decode(Ensemble.load(name, beam=1, source_lang="en", target_lang="de"), sentences, is_ctc=False)
+    count, difference = agreement(ours, list(map(Reference(name, "translate English to German: "), sentences)))
+    assert count == 2 and difference < 1e-3 and ours[0].text == "Das Haus ist klein."
+
+
+def test_multilingual_whisper_detects_german(downloaded, real_data):
+    clip = min((real_data / "common-voice" / "de" / "clips").iterdir())
+    detected, german, english = (
+        Ensemble.load(downloaded("openai/whisper-tiny"), beam=1, language=language)
+        .transcribe(clip, words=False)[0]
+        .text
+        for language in (None, "de", "en")
+    )
+    assert detected == german != english
+
+
+def test_the_english_normaliser(downloaded):
+    downloaded("openai/whisper-tiny.en")
+    normalize = build_normalizer("english")
+    assert normalize("Mr. Grey won\u2019t pay $5 for colour.") == "mister gray will not pay $5 for color"
+    assert normalize("MISTER GREY WON'T PAY FIVE DOLLARS FOR COLOUR") == "mister gray will not pay $5 for color"
