@@ -1,5 +1,6 @@
 """The one error that bad input raises."""
 
+import os
 import sys
 
 
@@ -20,3 +21,8 @@ def require_format(found: object, supported: int, what: str) -> None:
 def report(error: BaseException) -> None:
     """Print a user's error. One from a loader's worker arrives wrapped in that worker's traceback."""
     print(f"error: {str(error).rpartition('EnsembleError: ')[2].strip()}", file=sys.stderr)
+
+
+def drop_unread_output() -> None:
+    """After a reader such as `head` has left. Python would fail again, aloud, as it flushed at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

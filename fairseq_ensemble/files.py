@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -31,13 +32,13 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Files that belong together: none is replaced until all have been written."""
     with ExitStack() as pending:
         for path, content in contents.items():
-            _remove_abandoned_scratch(path)
+            remove_abandoned_scratch(path)
             pending.enter_context(replacing(path)).write_bytes(
-                content.encode() if isinstance(content, str) else content
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content
             )
 
 
-def _remove_abandoned_scratch(path: Path) -> None:
+def remove_abandoned_scratch(path: Path) -> None:
     """A killed run leaves its scratch file. Without /proc a live run's goes too, and that run then says so."""
     with suppress(OSError):
         for scratch in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.tmp"):
@@ -53,11 +54,13 @@ def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse a bad output path before the work that it would lose."""
     if path.resolve() in [given.resolve() for given in inputs]:
         raise EnsembleError(f"The output {path} is also an input, and would be overwritten. Give another name.")
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises in a folder that may not be entered)
         raise EnsembleError(f"Cannot write {path}: it is a folder. Give a file name.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise EnsembleError(f"Cannot write {path}: {folder} is not a writable folder.")
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))  # noqa: PTH110
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        raise EnsembleError(f"Cannot write {path}: {folder} is not a writable folder.") from None
 
 
 def append_note(journal: Path, note: dict[str, Any]) -> None:

@@ -34,6 +34,7 @@ HELP = {
     "cuda_graphs": "replay the stacked engine's steps as CUDA graphs (experimental)",
     "precision": "the members' arithmetic: float32 (default) or bfloat16",
     "normalizer": "applied to both sides before scoring and voting: none (default), basic or english",
+    "bleu_tokenizer": "sacreBLEU's, such as 13a, intl, zh or char (default: by the target language)",
     "language": "speech: the language, for members that need one (default: detected)",
     "source_prefix": "text: put before each source, as in 'summarize: ' (default: the member's own for the languages)",
     "beam_stop": "when beam search ends: stock, leading or exact (default: stock for fairseq members, else leading)",

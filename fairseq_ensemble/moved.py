@@ -8,6 +8,7 @@ from types import ModuleType
 _STACKED = ("decoder", "encoder", "graphs", "group", "heap", "kernels", "layers", "operations", "support", "weights")
 _NEW_NAMES = {
     "compat.lm_dictionary": "members.checkpoints.language_model",
+    "data.declared_size": "data.sound",
     "data.resampling": "training.resampling",
     "decoding.generic": "members.checkpoints.generic",
     "decoding.member": "members.member",

@@ -22,6 +22,7 @@ _AFTER_IMPORT = {
     "fairseq.data.data_utils": ["numpy_aliases"],
     "fairseq.data.token_block_dataset": ["numpy_aliases"],
     "fairseq.data.language_pair_dataset": ["numpy_aliases"],
+    "fairseq.models.distributed_fairseq_model": ["unused_parameters"],
     "fairseq.utils": ["clone_root", "late_registration"],
     "fairseq.distributed.utils": ["object_broadcast", "removed_jit"],
 }

@@ -12,7 +12,9 @@ def apply(utils: Any) -> None:
     @functools.wraps(stock_import)
     def import_user_module(args: Any) -> None:
         given = getattr(args, "user_dir", None)
-        if given and (package := Path(given) / "fairseq_ensemble").joinpath("tasks").is_dir():
+        package = Path(given or "") / "fairseq_ensemble"
+        # A plugin of the user's own may hold a copy of ours.
+        if given and (package / "tasks").is_dir() and not Path(given, "__init__.py").exists():
             args = argparse.Namespace(user_dir=str(package))
         stock_import(args)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_COPIES = [f"{layer}_{kind}" for layer in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")]
+COPIES = [f"{layer}_{kind}" for layer in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")]
 
 
 def apply(transformer_layer: Any) -> None:
@@ -10,7 +10,7 @@ def apply(transformer_layer: Any) -> None:
     stock_load = layer_class._load_from_state_dict
 
     def load_without_copies(layer: Any, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        for name in _COPIES:
+        for name in COPIES:
             state.pop(prefix + name, None)  # 0.12.2 makes them again
         stock_load(layer, state, prefix, *arguments)
 

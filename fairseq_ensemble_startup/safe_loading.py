@@ -13,7 +13,7 @@ from .patching import ModuleView
 TRUST_VARIABLE = "FAIRSEQ_ENSEMBLE_TRUST_CHECKPOINTS"
 
 
-class CheckpointError(Exception):
+class CheckpointError(pickle.UnpicklingError):
     """A checkpoint is damaged, or unsafe to open."""
 
 
@@ -32,17 +32,21 @@ def _plain_data_types() -> list[Any]:
     return allowed
 
 
-def read_checkpoint(file: Any, map_location: Any = "cpu", **_: object) -> Any:
-    """`torch.load` for a path or an open file. It runs pickled code only if the user has said to trust it."""
+def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
+    """`torch.load`. It runs pickled code only if the user has said so: to us, or in any way that torch offers."""
     import torch
 
     is_path = isinstance(file, str | os.PathLike)
     name = file if is_path else getattr(file, "name", "the checkpoint")
-    trusted = os.environ.get(TRUST_VARIABLE) == "1"
+    if os.environ.get(TRUST_VARIABLE) == "1":
+        options["weights_only"] = False
+    if is_path and zipfile.is_zipfile(file):
+        options.setdefault("mmap", True)
+    # Leaving the block removes what it names, so it must not name what the program had allowed itself.
+    already = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals(_plain_data_types()):
-            mmap = is_path and zipfile.is_zipfile(file)
-            state = torch.load(file, map_location=map_location, weights_only=not trusted, mmap=mmap)
+        with torch.serialization.safe_globals([own for own in _plain_data_types() if own not in already]):
+            return torch.load(file, map_location=map_location, **options)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise CheckpointError(f"Cannot open checkpoint {name}: {error.strerror}.") from None
     except MemoryError:
@@ -57,10 +61,14 @@ def read_checkpoint(file: Any, map_location: Any = "cpu", **_: object) -> Any:
         raise CheckpointError(
             f"{name} is empty, cut short or not a checkpoint. Check the path and the copy."
         ) from error
+
+
+def read_checkpoint(file: Any, map_location: Any = "cpu", **_: object) -> Any:
+    state = load(file, map_location)
     if not isinstance(state, dict) or "model" not in state:
-        raise CheckpointError(f"{name} is a torch file, but not a fairseq checkpoint: it has no 'model' entry.")
+        raise CheckpointError(f"{file} is a torch file, but not a fairseq checkpoint: it has no 'model' entry.")
     return state
 
 
 def apply(checkpoint_utils: Any) -> None:
-    checkpoint_utils.torch = ModuleView(checkpoint_utils.torch, load=read_checkpoint)
+    checkpoint_utils.torch = ModuleView(checkpoint_utils.torch, load=load)

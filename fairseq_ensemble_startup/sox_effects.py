@@ -1,5 +1,6 @@
-"""fairseq reads every audio file through `torchaudio.sox_effects`, which no longer exists."""
+"""fairseq reads every audio file through `torchaudio.sox_effects`, which torchaudio 2.9 removed."""
 
+import functools
 from typing import Any
 
 
@@ -26,4 +27,13 @@ def convert_waveform(
 
 
 def apply(audio_utils: Any) -> None:
-    audio_utils.convert_waveform = convert_waveform
+    stock = audio_utils.convert_waveform
+
+    @functools.wraps(stock)
+    def convert(*arguments: Any, **options: Any) -> tuple[Any, int]:
+        try:
+            return stock(*arguments, **options)
+        except (ImportError, OSError, RuntimeError):  # an older torchaudio has it only where libsox is installed
+            return convert_waveform(*arguments, **options)
+
+    audio_utils.convert_waveform = convert

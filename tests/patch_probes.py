@@ -90,6 +90,24 @@ def hydra_errors():
         return
 
 
+def unused_parameters():
+    from fairseq.models import distributed_fairseq_model
+    from fairseq.models.transformer import TransformerConfig
+    from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = TransformerEncoderLayerBase(TransformerConfig())
+
+        def forward(self):
+            return self.layer(torch.ones(3, 2, 512), None).sum()
+
+    parallel = distributed_fairseq_model.DistributedDataParallel(module=Encoder())  # in `object_broadcast`'s group
+    for _ in range(2):
+        parallel().backward()
+
+
 def works(probe):
     try:
         probe()

@@ -77,12 +77,11 @@ def test_a_batch_gives_what_each_recording_gives_alone(lengths):
         torch.testing.assert_close(batched, FRONT_END([recording])[0], atol=1e-2, rtol=0)
 
 
-def test_features_are_normalised_and_silence_is_finite():
+def test_features_are_normalised_and_silence_is_zero():
     speech, silence, one_frame = FRONT_END([noise(8000), Audio(torch.zeros(8000), 16_000), noise(400)])
     torch.testing.assert_close(speech.mean(0), torch.zeros(480), atol=1e-4, rtol=0)
     torch.testing.assert_close(speech.std(0, correction=0), torch.ones(480), atol=1e-4, rtol=0)
-    # Some BLAS builds round equal frames differently, and normalising magnifies that to about 1.
-    assert silence.abs().max() < 5 and one_frame.isfinite().all()
+    assert not silence.any() and not one_frame.any()
 
 
 def test_members_on_one_feature_share_its_columns():

@@ -18,6 +18,7 @@ PROBED = [
     "sox_effects",
     "numpy_aliases",
     "object_broadcast",
+    "unused_parameters",
     "late_registration",
     "hydra_errors",
 ]

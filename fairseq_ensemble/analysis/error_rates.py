@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import jiwer
 import numpy as np
 
+from .normalizers import composed
+
 
 @dataclass(frozen=True)
 class ErrorCounts:
@@ -24,7 +26,7 @@ def count_errors(references: Sequence[str], hypotheses: Sequence[str], character
     process = jiwer.process_characters if characters else jiwer.process_words
     counts = np.zeros((2, len(references)), dtype=np.int64)
     for index, (reference, hypothesis) in enumerate(zip(references, hypotheses, strict=True)):
-        found = process(" ".join(reference.split()), " ".join(hypothesis.split()))
+        found = process(" ".join(composed(reference).split()), " ".join(composed(hypothesis).split()))
         missed = found.substitutions + found.deletions
         counts[:, index] = missed + found.insertions, missed + found.hits
     return ErrorCounts(*counts)

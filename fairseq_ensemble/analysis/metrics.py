@@ -1,5 +1,6 @@
 """Corpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,15 @@ from typing import Any
 import numpy as np
 import sacrebleu
 
+from ..errors import EnsembleError
 from .error_rates import count_errors
+from .normalizers import composed
+
+BLEU_TOKENIZERS = ("13a", "char", "intl", "ja-mecab", "ko-mecab", "none", "zh")
+# Languages that are written without spaces. sacreBLEU's own choice for Japanese needs a package more.
+_TOKENIZER_OF = dict.fromkeys(("zh", "zho", "cmn", "yue", "chinese"), "zh") | dict.fromkeys(
+    ("ja", "jpn", "japanese", "th", "tha", "km", "khm", "lo", "lao", "my", "mya"), "char"
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,9 @@ def _from_sacrebleu(label: str, metric: Any) -> Metric:
     return Metric(
         label,
         lower_is_better=False,
-        statistics=lambda references, hypotheses: np.array(metric._extract_corpus_statistics(hypotheses, [references])),
+        statistics=lambda references, hypotheses: np.array(
+            metric._extract_corpus_statistics(list(map(composed, hypotheses)), [list(map(composed, references))])
+        ),
         from_totals=lambda totals: np.array([metric._compute_score_from_stats(row).score for row in totals.tolist()]),
     )
 
@@ -51,3 +62,16 @@ METRICS = {
     "bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(force=True)),
     "chrf": _from_sacrebleu("chrF", sacrebleu.CHRF()),
 }
+
+
+def choose_bleu_tokenizer(given: str | None, language: str | None) -> str:
+    if given not in (None, *BLEU_TOKENIZERS):
+        raise EnsembleError(f"Unknown --bleu-tokenizer '{given}'. Choose from: {', '.join(BLEU_TOKENIZERS)}.")
+    return given or _TOKENIZER_OF.get(re.split("[-_]", (language or "").lower())[0], "13a")
+
+
+def metrics_for(bleu_tokenizer: str) -> dict[str, Metric]:
+    try:
+        return METRICS | {"bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(force=True, tokenize=bleu_tokenizer))}
+    except RuntimeError as error:
+        raise EnsembleError(f"--bleu-tokenizer {bleu_tokenizer}: {' '.join(str(error).split())}") from None

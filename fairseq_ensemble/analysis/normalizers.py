@@ -1,6 +1,7 @@
 """`--normalizer`: what is done to both texts before they are compared. The rules are Whisper's, from transformers."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -15,8 +16,9 @@ Normalizer = Callable[[str], str]
 _SPELLINGS_MODEL, _SPELLINGS_FILE = "openai/whisper-tiny.en", "normalizer.json"
 
 
-def unchanged(text: str) -> str:
-    return text
+def composed(text: str) -> str:
+    """An accent is the same accent whether or not it is stored apart from its letter."""
+    return unicodedata.normalize("NFC", text)
 
 
 def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalizer:
@@ -24,14 +26,14 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
     if name not in NORMALIZERS:
         raise EnsembleError(f"Unknown normalizer '{name}'. Choose from: {', '.join(NORMALIZERS)}.")
     if name == "none":
-        return unchanged
+        return composed
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
     rules = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
 
     @lru_cache(maxsize=2**16)  # a comparison's systems mostly agree
     def normalize(text: str) -> str:
-        return " ".join(rules(text.replace("\u2019", "'")).split())
+        return " ".join(rules(composed(text).replace("\u2019", "'")).split())
 
     return normalize
 

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import signal
+import sys
 from pathlib import Path
 
 from ..errors import EnsembleError
@@ -25,8 +27,13 @@ def run(arguments: argparse.Namespace) -> None:
     from ..data.checkpoints import trusting
     from ..training.averaging import average_checkpoints
 
-    with trusting(arguments.trust_checkpoints):
-        average_checkpoints(paths, arguments.output, arguments.strip, arguments.joint_ctc_weight)
+    # A job that is told to stop then unwinds, which removes its half-written file.
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with trusting(arguments.trust_checkpoints):
+            average_checkpoints(paths, arguments.output, arguments.strip, arguments.joint_ctc_weight)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     print(f"Wrote {arguments.output} from {', '.join(path.name for path in paths)}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import EnsembleError
 from ..files import require_writable
 from ..flags import split_paths
-from .shared_flags import add_member_arguments, add_normalizer_argument, load_ensemble
+from .shared_flags import add_member_arguments, add_normalizer_argument, input_files, load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if len(split_paths(arguments.path)) > 1:
         raise EnsembleError("A round weighs one member: give --path only the latest.")
-    require_writable(arguments.output, inputs=[Path(arguments.path)])
+    require_writable(arguments.output, inputs=input_files(arguments))
     before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)
     decoded = load_ensemble(arguments).decode(arguments.train_subset)
     counts = decoded.errors("ensemble")

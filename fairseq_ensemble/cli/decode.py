@@ -4,8 +4,13 @@ import argparse
 from pathlib import Path
 
 from ..files import json_lines, require_writable, write_file
-from ..flags import split_paths
-from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
+from .shared_flags import (
+    add_combiner_arguments,
+    add_member_arguments,
+    add_normalizer_argument,
+    input_files,
+    load_ensemble,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..analysis import METRICS
-
-    require_writable(arguments.output, inputs=map(Path, split_paths(arguments.path)))
+    require_writable(arguments.output, inputs=input_files(arguments))
     ensemble = load_ensemble(arguments, distributed=True)
     decoded = ensemble.decode(arguments.gen_subset)
     if ensemble.runner.ranks.own:
@@ -31,7 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
         for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
     )
     write_file(arguments.output, json_lines(records))
-    metrics = [METRICS[name] for name in ensemble.runner.medium.metric_names] if any(decoded.references) else []
+    metrics = (
+        [ensemble.runner.lineup.metrics[name] for name in ensemble.runner.medium.metric_names]
+        if any(decoded.references)
+        else []
+    )
     scored = [list(map(decoded.normalize, own)) for own in (decoded.references, texts)]
     scores = (f", {metric.label} {metric.score(metric.statistics(*scored)):.2f}" for metric in metrics)
     print(f"{arguments.gen_subset}: {len(texts)} utterances{''.join(scores)}")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable
-from ..flags import HELP, split_paths
-from .shared_flags import add_fitting_arguments, add_member_arguments, load_ensemble
+from ..flags import HELP
+from .shared_flags import add_fitting_arguments, add_member_arguments, input_files, load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():
-        require_writable(output, inputs=map(Path, split_paths(arguments.path)))
+        require_writable(output, inputs=input_files(arguments))
 
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset

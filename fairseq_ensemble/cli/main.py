@@ -1,12 +1,13 @@
 """The entry point. Subcommands import torch and fairseq only when they run, so that `--help` is quick."""
 
 import argparse
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Sequence
 
-from ..errors import EnsembleError, report
+from ..errors import EnsembleError, drop_unread_output, report
 from . import average, boost, combiners, compare, decode, demo, fit, prepare, transcribe, translate, user_dir
 
 _SUBCOMMANDS = {
@@ -22,7 +23,7 @@ _SUBCOMMANDS = {
     "combiners": combiners,
     "user-dir": user_dir,
 }
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -41,11 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr)
     logging.getLogger("fairseq_ensemble").setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="(torch|fairseq)[.]")  # deprecations that users can do nothing about
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text
     try:
         arguments.run(arguments)
+        sys.stdout.flush()
     except EnsembleError as error:
         report(error)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        drop_unread_output()
+        return _PIPE_CLOSED
     return 0

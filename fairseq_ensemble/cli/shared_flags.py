@@ -1,9 +1,12 @@
 """The flags that say which members to load and how to run them, named as in `fairseq-generate`."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP, as_flag
+from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP, as_flag, split_paths
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
@@ -38,6 +41,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "member_devices": {"metavar": "A,B", "help": "spread the members over devices, as in cuda:0,cuda:1"},
     "fp16": {"action": "store_true", "help": "run the members at half precision"},
 }
+_DATA_FILES = ("*.tsv", "*.yaml", "dict*.txt", "spm*.txt", "*.model", "*.npz", "*.bin", "*.idx", "*.zip")
 _SHORT_FLAGS = {"source_lang": ["-s"], "target_lang": ["-t"]}
 _COMBINER_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options")
 
@@ -55,7 +59,8 @@ def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = ""
 
 def add_normalizer_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--normalizer", metavar="NAME", help=HELP["normalizer"])
-    _forward(parser, "normalizer")
+    parser.add_argument("--bleu-tokenizer", metavar="NAME", help=HELP["bleu_tokenizer"])
+    _forward(parser, "normalizer", "bleu_tokenizer")
 
 
 def _forward(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -81,6 +86,27 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="fit on a random sample of at most N tokens, which bounds memory (default: %(default)s)",
     )
+
+
+def input_files(arguments: argparse.Namespace) -> Iterator[Path]:
+    """What a run may read, and so must not write."""
+    given = vars(arguments)
+    own_combiners = [name.rpartition(":")[0] for name in (given.get("combiner") or "").split(",")]
+    for name in filter(
+        None, [*split_paths(arguments.path), arguments.lm_path, given.get("combiner_state"), *own_combiners]
+    ):
+        yield from Path(name).iterdir() if Path(name).is_dir() else [Path(name)]
+    languages = [f"*.{language}" for language in (arguments.source_lang, arguments.target_lang) if language]
+    for folder in map(Path, split_paths(arguments.data)):
+        for pattern in (*_DATA_FILES, *languages):
+            yield from (path for path in folder.glob(pattern) if path.suffix != ".tsv" or not _holds_results(path))
+
+
+def _holds_results(path: Path) -> bool:
+    """An earlier run's JSON lines, whatever they were named."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(1) == b"{"
+    return False
 
 
 def load_ensemble(arguments: argparse.Namespace, distributed: bool = False) -> "Ensemble":

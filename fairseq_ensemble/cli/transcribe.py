@@ -10,7 +10,26 @@ from ..errors import EnsembleError, report
 from . import demo
 from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
 
-_AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".m4a", ".aac"}
+_AUDIO_SUFFIXES = {
+    *(
+        ".wav",
+        ".w64",
+        ".rf64",
+        ".flac",
+        ".sph",
+        ".aif",
+        ".aiff",
+        ".aifc",
+        ".au",
+        ".caf",
+        ".mp3",
+        ".mp2",
+        ".ogg",
+        ".oga",
+    ),
+    *(".opus", ".m4a", ".m4b", ".aac", ".amr", ".wma", ".mka", ".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
+}
+_ONE_LINE = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         line = (
             json.dumps({"file": file, **asdict(result)}, ensure_ascii=False)
             if arguments.json
-            else f"{file}\t{result.text}"
+            else f"{file.translate(_ONE_LINE)}\t{result.text}"
         )
         print(line, flush=True)
     if failures:
@@ -51,7 +70,15 @@ def _audio_files(given: str) -> list[str]:
     if not Path(given).is_dir():
         return [given]
     # macOS leaves a hidden `._name.wav` beside each file that it copies.
-    found = [path for path in Path(given).rglob("[!.]*") if path.suffix.lower() in _AUDIO_SUFFIXES and path.is_file()]
+    files = sorted(path for path in Path(given).rglob("[!.]*") if path.is_file())
+    found = [path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES]
     if not found:
         raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
+    if skipped := [path for path in files if path.suffix.lower() not in _AUDIO_SUFFIXES]:
+        examples = {path.suffix.lower(): str(path) for path in reversed(skipped)}
+        print(
+            f"Skipped {len(skipped)} files that are not named as audio, such as "
+            f"{', '.join(sorted(examples.values()))}. Name a file to have it read.",
+            file=sys.stderr,
+        )
     return sorted(map(str, found))

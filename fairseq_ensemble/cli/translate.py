@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable, write_file
-from ..flags import split_paths
-from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+from .shared_flags import add_combiner_arguments, add_member_arguments, input_files, load_ensemble
 
 _LINES_AT_ONCE = 500  # they are batched by length, and printed when all are done
 
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
-        require_writable(arguments.output, inputs=map(Path, [*arguments.inputs, *split_paths(arguments.path)]))
+        require_writable(arguments.output, inputs=[*map(Path, arguments.inputs), *input_files(arguments)])
     is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
     lines = [] if is_typed else [line for name in arguments.inputs for line in _read(name)]
     ensemble = load_ensemble(arguments)
@@ -38,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         return ensemble.runner.medium.dataset_of([(origin, text) for origin, text in own if text])
 
     ensemble.runner.plan_batches(as_dataset(lines))  # a line that is too long is refused before any work starts
+    ensemble.runner.medium.warn_of_unknown_lines(lines)
     chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     kept = []
     for chunk in _typed_lines() if is_typed else chunks:

@@ -13,6 +13,7 @@ from ..errors import EnsembleError
 
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
+_TELLING_NATS = 2.0  # from a flatter profile, true log-scores could look like probabilities
 
 
 def as_profile(log_probs: Any) -> Tensor:
@@ -43,6 +44,7 @@ class Combiner(nn.Module):
 
     weights: Tensor | None
     fitted_shape: tuple[int, int] | None = None  # members and vocabulary size, if `fit` records them
+    _returns_logs = False  # known once it has been seen to
 
     def __init__(self, config: Any = None) -> None:
         super().__init__()
@@ -76,12 +78,31 @@ class Combiner(nn.Module):
                 + f"but the profile has {len(profile)} and {profile.size(2)}."
             )
         scores = super().__call__(profile)
+        if not isinstance(scores, Tensor):
+            raise EnsembleError(
+                f"{type(self).__name__}.forward must return a torch tensor of log-scores, not {type(scores).__name__}."
+            )
         if scores.shape != profile.shape[1:]:
             raise EnsembleError(
                 f"{type(self).__name__}.forward must return [rows, vocabulary] = {list(profile.shape[1:])}, "
                 f"not {list(scores.shape)}."
             )
+        if not (self._returns_logs or type(self).__module__.startswith(f"{__package__}.") or scores.is_meta):
+            self._require_logs(scores.detach().float(), profile)
         return scores.float().log_softmax(-1)
+
+    def _require_logs(self, scores: Tensor, profile: Tensor) -> None:
+        """Probabilities would be normalised into a nearly flat distribution, with no other sign of the mistake."""
+        if not (profile.amax(2) - profile.amin(2) > _TELLING_NATS).any():
+            return
+        is_share = scores.max() <= 1 + 1e-3
+        is_sum = scores.frac().any() and (scores.sum(1) - len(profile)).abs().max() < 1e-2
+        if scores.min() >= 0 and scores.max() > scores.min() and (is_share or is_sum):
+            raise EnsembleError(
+                f"{type(self).__name__}.forward returns probabilities. A combiner gets log-probabilities and must "
+                "return log-scores, which are then normalised: take the log of its result."
+            )
+        self._returns_logs = True
 
     def remember(self, **tensors: Tensor) -> None:
         """Keep what `fit` learned, as buffers, so that it is saved and follows the combiner between devices."""

@@ -41,6 +41,10 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
     fitted_on = asdict(provenance or Provenance())
+    # They serve only in messages, and the file may be shared.
+    fitted_on["member_names"] = [
+        Path(own).name if Path(own).is_absolute() else own for own in fitted_on["member_names"]
+    ]
     if not fitted_on["revisions"]:
         del fitted_on["revisions"]  # which leaves a file that the first release reads
     header = {

@@ -1,12 +1,13 @@
 """fairseq's commands show every error as a traceback. Show a user's mistake as its message alone."""
 
+import logging
 import sys
 from pathlib import Path
 from types import TracebackType
 
 from fairseq_ensemble_startup.safe_loading import CheckpointError
 
-from ..errors import EnsembleError, report
+from ..errors import EnsembleError, drop_unread_output, report
 
 
 def shorten_user_errors() -> None:
@@ -14,11 +15,14 @@ def shorten_user_errors() -> None:
     command = Path(sys.argv[0] if sys.argv else "")
     if not (command.name.startswith("fairseq-") or command.parent.name == "fairseq_cli"):
         return
+    logging.raiseExceptions = False  # fairseq logs to standard output, and each line after a closed pipe would fail
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         if isinstance(error, EnsembleError | CheckpointError):
             report(error)
+        elif isinstance(error, BrokenPipeError):
+            drop_unread_output()
         else:
             previous(kind, error, traceback)
 

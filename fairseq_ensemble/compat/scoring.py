@@ -23,6 +23,7 @@ class Scoring:
     dictionary: Dictionary
     normalize: Normalizer
     by_words: bool  # whether `--scoring bleu`, which counts tokens, must count words instead
+    bleu_tokenizer: str  # in place of fairseq's default
     references: deque[str] = field(default_factory=deque)  # in decoding order; while empty, fairseq's own serve
 
     def announce(self) -> None:
@@ -32,6 +33,8 @@ class Scoring:
         name = getattr(choice, "_name", choice)
         if dictionary is not self.dictionary or (name == "bleu" and not self.by_words):
             return _stock_build_scorer(choice, dictionary)
+        if name == "sacrebleu" and str(choice.sacrebleu_tokenizer) == "13a":
+            choice.sacrebleu_tokenizer = self.bleu_tokenizer
         scorer = _ErrorRateScorer(choice) if name == "wer" else _stock_build_scorer(choice, dictionary)
         add = _adding_words(scorer) if name == "bleu" else getattr(scorer, "add_string", None)
 

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import soundfile
 import torch
 from torch import Tensor
 
 from ..errors import EnsembleError
 from ..features import Audio, count_frames
-from .declared_size import declared_size
+from .sound import Mixer, Sound, open_sound, require_ordinary
 
-_MISCOUNTED_BYTES = 64  # some programs get their own header's size wrong
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
 
@@ -32,34 +30,45 @@ def file_of(location: str) -> Path:
     return Path(file_name_of(location))
 
 
-def read_audio(location: str) -> Audio | Tensor:
-    """A recording mixed to mono, or the [frames, bins] matrix of a `.npy` location."""
-    (content,) = stream_audio(location, block_seconds=None)
+def read_audio(location: str, highest_rate: int | None = None) -> Audio | Tensor:
+    """A recording mixed to mono, or the [frames, bins] matrix of a `.npy` location.
+
+    One above `highest_rate` is brought down to it as it is read, so that its own rate costs no memory.
+    """
+    (content,) = stream_audio(location, None, highest_rate)
     return content
 
 
-def stream_audio(location: str, block_seconds: int | None = 30) -> Iterator[Audio | Tensor]:
+def stream_audio(
+    location: str, block_seconds: int | None = 30, highest_rate: int | None = None
+) -> Iterator[Audio | Tensor]:
     """As `read_audio`, a block at a time."""
-    with _open(location) as file:
-        if _holds_features(file):
-            yield _read_features(file, location)
+    with _open(location) as opened:
+        if not isinstance(opened, Sound):
+            yield opened
             return
-        with soundfile.SoundFile(file) as sound:
-            size = block_seconds * sound.samplerate if block_seconds else -1
-            block = sound.read(size, dtype="float32", always_2d=True)
-            _require_a_frame(len(block), sound.samplerate, location)
-            while len(block):
-                yield _to_mono(block, sound.samplerate, location)
-                block = sound.read(size, dtype="float32", always_2d=True) if block_seconds else block[:0]
+        rate = min(opened.rate, highest_rate or opened.rate)
+        held: list[np.ndarray] = []
+        is_long_enough = False
+        for piece in opened.pieces(rate):
+            if block_seconds and sum(map(len, held)) >= block_seconds * rate:
+                yield Audio(torch.from_numpy(np.concatenate(held)), rate)
+                held, is_long_enough = [], True
+            held.append(piece)
+        if not is_long_enough:
+            _require_a_frame(sum(map(len, held)), rate, location)
+        yield Audio(torch.from_numpy(np.concatenate(held)), rate)
 
 
 def stream_recording(
-    source: Any, sample_rate: int | None, index: int, block_seconds: int | None = 30
+    source: Any, sample_rate: int | None, index: int, block_seconds: int | None = 30, highest_rate: int | None = None
 ) -> tuple[str, Iterator[Audio | Tensor]]:
     """The name and the blocks of a path, or of an array that is the `index`th input."""
     if isinstance(source, str | os.PathLike):
-        return os.fspath(source), stream_audio(os.fspath(source), block_seconds)
-    return f"array {index}", iter([read_array(source, sample_rate, f"array {index}")])
+        return os.fspath(source), stream_audio(os.fspath(source), block_seconds, highest_rate)
+    audio = read_array(source, sample_rate, f"array {index}")
+    rate = min(audio.sample_rate, highest_rate or audio.sample_rate)
+    return f"array {index}", iter([Audio(audio.at_rate(rate), rate)])
 
 
 def read_array(array: Any, sample_rate: int | None, name: str) -> Audio:
@@ -75,43 +84,39 @@ def read_array(array: Any, sample_rate: int | None, name: str) -> Audio:
         samples = samples / -float(np.iinfo(samples.dtype).min)
     samples = samples[:, None] if samples.ndim == 1 else samples.T if len(samples) < samples.shape[1] else samples
     _require_a_frame(len(samples), sample_rate, name)
-    return _to_mono(samples.astype(np.float32), sample_rate, name)
-
-
-def _to_mono(samples: np.ndarray, sample_rate: int, name: str) -> Audio:
-    if not np.isfinite(samples).all():
-        raise EnsembleError(f"{name} holds NaN or infinite samples. Export it again.")
-    return Audio(torch.from_numpy(samples).mean(dim=1), sample_rate)
+    require_ordinary(sample_rate, samples.shape[1], name)
+    return Audio(torch.from_numpy(Mixer(name)(samples.T.astype(np.float32))), sample_rate)
 
 
 def measure_frames(location: str) -> int:
-    """The true length in frames. It finds what `read_audio` would refuse, mostly without decoding the audio."""
-    with _open(location) as file:
-        if _holds_features(file):
-            return len(_read_features(file, location))
-        with soundfile.SoundFile(file) as sound:
-            _require_a_frame(sound.frames, sound.samplerate, location)
-            if sound.subtype in ("FLOAT", "DOUBLE"):
-                _to_mono(sound.read(dtype="float32", always_2d=True), sound.samplerate, location)
-            elif sound.format == "FLAC":
-                sound.seek(sound.frames - 1)  # fails if the file is cut short
-            return count_frames(sound.frames, sound.samplerate)
+    """The true length in frames. It finds what `read_audio` would refuse."""
+    with _open(location) as opened:
+        if not isinstance(opened, Sound):
+            return len(opened)
+        samples = opened.count_samples()
+        _require_a_frame(samples, opened.rate, location)
+        return count_frames(samples, opened.rate)
+
+
+def sample_rate_of(location: str) -> int | None:
+    """Stored features have none."""
+    with _open(location) as opened:
+        return opened.rate if isinstance(opened, Sound) else None
 
 
 @contextmanager
-def _open(location: str) -> Iterator[BinaryIO]:
+def _open(location: str) -> Iterator[Sound | Tensor]:
     try:
-        with file_of(location).open("rb") as file:
+        # Opened by its descriptor, so that its contents decide its format, and not its name.
+        with file_of(location).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
             content = _slice_of(file, location)
-            _require_whole(content, location)
-            yield content
+            if _holds_features(content):
+                yield _read_features(content, location)
+            else:
+                with open_sound(content, location) as sound:
+                    yield sound
     except OSError as error:
         raise EnsembleError(f"Cannot open {location}: {error.strerror}.") from None
-    except soundfile.LibsndfileError as error:
-        raise EnsembleError(
-            f"{location} is empty, cut short or in a format that cannot be read ({error.error_string.rstrip('.')}). "
-            "Convert it to WAV or FLAC."
-        ) from None
 
 
 def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
@@ -123,13 +128,6 @@ def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
         raise EnsembleError(f"{location} lies beyond the end of the archive ({size} bytes). Check the offset.")
     file.seek(offset)
     return io.BytesIO(file.read(length))
-
-
-def _require_whole(file: BinaryIO, location: str) -> None:
-    declared, size = declared_size(file), file.seek(0, io.SEEK_END)
-    file.seek(0)
-    if size + _MISCOUNTED_BYTES < declared:
-        raise EnsembleError(f"{location} is cut short: it has {size} of at least {declared} bytes. Copy it again.")
 
 
 def _holds_features(file: BinaryIO) -> bool:

@@ -87,6 +87,7 @@ class MemberFile:
         self.settings = MemberSettings.from_task_state(state.get("task_state"), str(path))
         self.model_config = stored_section(state, "model")
         self.task_config = stored_section(state, "task")
+        self.train_subset = str(stored_section(state, "dataset").get("train_subset") or "train")
         self.weight_shapes = {name: tuple(getattr(weight, "shape", ())) for name, weight in state["model"].items()}
         stored = (state.get("task_state") or {}).get("target_dictionary")  # wav2vec's task keeps it there
         self.stored_symbols: list[str] | None = stored and list(stored.symbols)

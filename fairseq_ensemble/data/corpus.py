@@ -1,5 +1,6 @@
 """A corpus as its reader finds it, and the measuring of its audio."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from ..files import append_note, read_notes
 from ..progress import track
 from .audio_files import file_of, measure_frames
 from .manifest import Utterance, blaming
+
+logger = logging.getLogger(__name__)
 
 _FILES_PER_NOTE = 500
 
@@ -26,6 +29,18 @@ class Corpus:
                 "Add one, or give --sentencepiece-model, or for pretrained members --vocab-type none."
             )
         return texts
+
+    def warn_of_weak_split(self) -> None:
+        training = {name: own for name, own in self.subsets.items() if name.startswith("train")}
+        if training and not any(name.startswith(("dev", "val")) for name in self.subsets):
+            logger.warning("There is no dev subset. Training validates on one, and combiners are fitted on one.")
+        heard = {utterance.speaker for own in training.values() for utterance in own} - {""}
+        for name in sorted(self.subsets.keys() - training.keys()):
+            if shared := sorted(heard & {utterance.speaker for utterance in self.subsets[name]}):
+                logger.warning(
+                    "%s shares %d of its speakers with training, such as %s. Its scores will flatter.",
+                    *(name, len(shared), shared[0]),
+                )
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:
         """Check every file and fill in its length. Unchanged files that `journal` records are skipped."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from ..features import Audio, FeatureConfig, FrontEnd, count_frames
+from ..features.audio import USUAL_RATE
 from .audio_files import read_audio
 from .feature_cache import FeatureCache
 from .manifest import Utterance, blaming
@@ -24,12 +25,12 @@ class FeatureSource:
         self._cache = FeatureCache(self.cache_folder, settings) if self.cache_folder else None
 
     def __call__(self, utterance: Utterance, speed: float = 1.0) -> Tensor:
+        def compute() -> Tensor:
+            rate = max(USUAL_RATE, *(config.sample_rate for config in self.front_end.columns))
+            return self.of_content(read_audio(utterance.audio, rate), utterance.audio, speed)
+
         with blaming(utterance.origin):
-            if self._cache is None:
-                return self.of_content(read_audio(utterance.audio), utterance.audio, speed)
-            return self._cache.get(
-                utterance.audio, speed, lambda: self.of_content(read_audio(utterance.audio), utterance.audio, speed)
-            )
+            return compute() if self._cache is None else self._cache.get(utterance.audio, speed, compute)
 
     def of_content(self, content: Audio | Tensor, location: str, speed: float = 1.0) -> Tensor:
         if isinstance(content, Audio):

@@ -1,6 +1,7 @@
 """A speech data folder: manifests beside fairseq's config.yaml."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGIST
 from fairseq.data.encoders import BPE_REGISTRY
 
 from ..errors import EnsembleError, require_format
-from .manifest import Utterance, read_manifest
-from .tables import read_text
+from ..features.audio import USUAL_RATE
+from .audio_files import sample_rate_of
+from .manifest import Utterance, audio_roots, locate_audio, read_manifest
+from .tables import read_table, read_text
 from .vocabulary import Vocabulary, read_symbols
 
 FORMAT_KEY = "fairseq_ensemble_format"
@@ -59,7 +62,7 @@ class DataFolder:
             if not path.is_file():
                 present = ", ".join(sorted(file.stem for file in self.root.glob("*.tsv"))) or "none"
                 raise EnsembleError(f"There is no manifest {path}. Subsets in that folder: {present}.")
-            utterances += read_manifest(path, str(self.config.get("audio_root") or ""), trusted_frames)
+            utterances += read_manifest(path, self._audio_root, trusted_frames)
         return utterances
 
     def vocabulary(self) -> Vocabulary:
@@ -75,6 +78,23 @@ class DataFolder:
             )
         beside = {key: str(self.root / str(value)) for key, value in bpe.items() if (self.root / str(value)).is_file()}
         return Vocabulary(symbols, None, bpe | beside, pre_tokenizer)
+
+    def stock_sample_rate(self, train_subset: str, decoded_subset: str) -> int:
+        """Stock fairseq computes features at each file's own rate and does not record it, so the audio must tell."""
+        if stated := self.config.get("sample_rate"):
+            return stated
+        return self._rate_of(train_subset) or min(USUAL_RATE, self._rate_of(decoded_subset) or USUAL_RATE)
+
+    def _rate_of(self, subset: str) -> int | None:
+        path = self.root / f"{subset.split(',')[0]}.tsv"
+        with suppress(EnsembleError, StopIteration):  # the training audio need not be here
+            _, row = next(read_table(path, ["audio"]))
+            return sample_rate_of(locate_audio(row["audio"], audio_roots(path, self._audio_root)))
+        return None
+
+    @property
+    def _audio_root(self) -> str:
+        return str(self.config.get("audio_root") or "")
 
     def stock_transform(self, subset: str) -> Callable[[np.ndarray], np.ndarray] | None:
         """The feature transforms that stock fairseq applies to a held-out subset."""

@@ -1,6 +1,7 @@
 """fairseq's speech manifests: one utterance a row."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from pathlib import Path
 from ..errors import EnsembleError
 from .audio_files import file_name_of, measure_frames
 from .tables import read_table
+
+HEADER = "id\taudio\tn_frames\ttgt_text\tspeaker\n"
+_UNWRITABLE = re.compile("[\t\n\r\udc80-\udcff]")
 
 
 @dataclass(slots=True)
@@ -38,7 +42,7 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
     To spare opening every file of a training set, an `n_frames` up to `trusted_frames` is taken as given, provided
     that the first row's is right. Some recipes count samples there.
     """
-    roots = list(dict.fromkeys([path.parent / audio_root, path.parent, Path(audio_root)]))
+    roots = audio_roots(path, audio_root)
     utterances: dict[str, Utterance] = {}
     for line, row in read_table(path, ["audio"]):
         origin = f"{path}, line {line}"
@@ -56,6 +60,10 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     return list(utterances.values())
+
+
+def audio_roots(manifest: Path, audio_root: str) -> list[Path]:
+    return list(dict.fromkeys([manifest.parent / audio_root, manifest.parent, Path(audio_root)]))
 
 
 def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
@@ -76,6 +84,13 @@ def locate_audio(location: str, roots: Sequence[Path]) -> str:
 
 
 def format_manifest(utterances: Iterable[Utterance]) -> str:
-    rows = [("id", "audio", "n_frames", "tgt_text", "speaker")]
-    rows += [(u.id, u.audio, str(u.frames), u.text or "", u.speaker) for u in utterances]
-    return "".join("\t".join(row) + "\n" for row in rows)
+    lines = [HEADER]
+    for utterance in utterances:
+        if _UNWRITABLE.search(utterance.audio):
+            raise EnsembleError(
+                f"{utterance.origin}: a manifest cannot hold the name {utterance.audio!r}, which has a tab, a newline "
+                "or bytes that are not UTF-8. Rename the file."
+            )
+        cells = (utterance.id, utterance.audio, str(utterance.frames), utterance.text or "", utterance.speaker)
+        lines.append("\t".join(cells) + "\n")
+    return "".join(lines)

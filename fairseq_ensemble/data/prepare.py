@@ -1,7 +1,8 @@
 """Write a data folder that both our speech task and stock fairseq's can read."""
 
 import io
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import sentencepiece
@@ -11,8 +12,10 @@ from ..errors import EnsembleError
 from ..files import require_writable, write_files
 from .corpus import Corpus
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
-from .manifest import format_manifest
+from .manifest import HEADER, format_manifest
 from .vocabulary import SPECIAL_SYMBOLS
+
+logger = logging.getLogger(__name__)
 
 _JOURNAL = ".lengths.jsonl"
 _TRAINING_CONFIG = {
@@ -57,6 +60,7 @@ def read_sentencepiece(path: Path) -> bytes:
 def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None) -> int:
     """Check the audio, write the folder, and return the number of tokens. A stopped run resumes."""
     require_writable(folder / DEFAULT_CONFIG)
+    corpus.warn_of_weak_split()
     corpus.measure(folder / _JOURNAL, jobs)
     files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(own) for name, own in corpus.subsets.items()}
     config: dict[str, object] = {FORMAT_KEY: FORMAT_VERSION, "audio_root": str(corpus.audio_root.resolve())}
@@ -69,5 +73,18 @@ def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes] 
         config |= _TRAINING_CONFIG
         tokens = len(SPECIAL_SYMBOLS) + len(pieces)
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
+    outdated = [path for path in _earlier_manifests(folder) if path.name not in files]
     write_files({folder / name: content for name, content in files.items()})
+    for path in outdated:
+        # Its rows may now be in the training set, and its paths are relative to another root.
+        logger.warning("%s is from an earlier prepare, and is now %s.", path, path.replace(f"{path}.old"))
     return tokens
+
+
+def _earlier_manifests(folder: Path) -> Iterator[Path]:
+    config = folder / DEFAULT_CONFIG
+    if config.is_file() and FORMAT_KEY.encode() in config.read_bytes():
+        for path in sorted(folder.glob("*.tsv")):
+            with path.open("rb") as file:
+                if file.read(len(HEADER)) == HEADER.encode():
+                    yield path

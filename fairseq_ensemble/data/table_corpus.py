@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from pathlib import Path
 
 from ..errors import EnsembleError
@@ -16,6 +17,10 @@ _COLUMNS = {
     "speaker": ("speaker", "speaker_id", "client_id"),
     "subset": ("subset", "split"),
 }
+_USUAL_SUBSETS = (
+    *("train", "training", "dev", "devel", "development", "val", "valid", "validation", "validated"),
+    *("invalidated", "test", "testing", "tst", "devtest", "eval", "evaluation"),
+)
 _HELD_OUT_SHARE = 0.1
 _FEWEST_SPEAKERS_TO_SPLIT_BY = 5
 
@@ -45,7 +50,22 @@ def read_table_corpus(path: Path) -> Corpus:
                 subsets.setdefault(cells["subset"].lower(), []).append(utterances[name])
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
+    _refuse_mistyped(subsets)
     return Corpus(root, subsets or _hold_out(list(utterances.values()), path))
+
+
+def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
+    """A name that is nearly a usual one, or nearly that of a larger subset, and differs by more than a number."""
+    for name, own in subsets.items():
+        stem = re.split(r"[\d._-]", name)[0]
+        larger = [other for other in subsets if len(subsets[other]) > len(own) and other.isalpha()]
+        if stem not in (*_USUAL_SUBSETS, *larger) and (
+            meant := get_close_matches(stem, [*_USUAL_SUBSETS, *larger], 1, 0.66)
+        ):
+            raise EnsembleError(
+                f"{own[0].origin}: the subset is '{name}', which looks like a slip for '{meant[0]}'. Correct it, or "
+                f"if it is meant, call it {meant[0]}-{name}."
+            )
 
 
 def _hold_out(utterances: list[Utterance], path: Path) -> dict[str, list[Utterance]]:

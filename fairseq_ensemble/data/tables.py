@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from ..errors import EnsembleError
 # LibriSpeech's 960 hours make a manifest of 70 MB.
 LARGEST_FILE = 4 * 2**30
 _LINES_SEARCHED_FOR_A_HEADER = 50
+_WRAPPED_CELL = re.compile(r'(?<![^\t\n])"[^"\t]*(?:""[^"\t]*)*"(?![^\t\r\n])')
+_NEEDS_WRAPPING = re.compile(r'[,;\n]|.""')
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}(:\d+:\d+)?$")
 
 
 def read_text(path: Path) -> str:
@@ -36,12 +40,15 @@ def read_table(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row with its line number. The header is the first line that names a key column, in any case.
 
-    Between tabs a quote is ordinary text, as in fairseq. With commas, semicolons or a quoted header, quotes work
-    as in any CSV file.
+    Between tabs a quote is ordinary text, as in fairseq, unless a spreadsheet put them all there. With commas,
+    semicolons or a quoted header, quotes work as in any CSV file.
     """
-    lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8", newline="")  # a StringIO is 4 times larger
+    text = read_text(path)
+    is_from_spreadsheet = _has_spreadsheet_quotes(text)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # a StringIO is 4 times larger
+    del text
     header_line, delimiter, is_quoted, header = _find_header(lines, path, key_columns, delimiters)
-    is_csv = is_quoted or delimiter != "\t"
+    is_csv = is_quoted or is_from_spreadsheet or delimiter != "\t"
     reader = csv.reader(
         lines,
         delimiter=delimiter,
@@ -56,6 +63,8 @@ def read_table(
             cells = [field.strip() for field in fields]
             if not any(cells):
                 continue
+            if last_line > line:
+                _refuse_merged_rows(cells, delimiter, header, key_columns, f"{path}, line {line}")
             if len(cells) < len(header) or any(cells[len(header) :]):
                 remedy = (
                     f"Put quotes around text that holds a '{delimiter}'"
@@ -69,6 +78,30 @@ def read_table(
     except csv.Error as error:
         remedy = " Check its quotes: one inside quoted text is written twice." * is_csv
         raise EnsembleError(f"{path}, line {last_line + 1}: {error}.{remedy}") from None
+
+
+def _has_spreadsheet_quotes(text: str) -> bool:
+    """Excel wraps each cell that holds a quote, a comma or a line break, and doubles the quotes inside."""
+    if '"' not in text:
+        return False
+    wrapped = _WRAPPED_CELL.findall(text)
+    if sum(cell.count('"') for cell in wrapped) != text.count('"') or not all(map(_NEEDS_WRAPPING.search, wrapped)):
+        return False
+    is_every_comma_wrapped = sum(cell.count(",") for cell in wrapped) == text.count(",")
+    return any('""' in cell for cell in wrapped) or (is_every_comma_wrapped and "\r\n" in text)
+
+
+def _refuse_merged_rows(
+    cells: list[str], delimiter: str, header: list[str], key_columns: Collection[str], origin: str
+) -> None:
+    """A quote that is never closed takes in the rows after it, up to the next stray one."""
+    key = next(column for column, name in enumerate(header) if name in key_columns)
+    for line in delimiter.join(cells).splitlines()[1:]:
+        if len(own := line.split(delimiter)) >= len(header) and _FILE_NAME.search(own[key].strip()):
+            raise EnsembleError(
+                f"{origin}: a quote opens here and takes in the row of {own[key].strip()}. Check its quotes: text that "
+                "holds one is wrapped in quotes, with the inner one written twice."
+            )
 
 
 def _find_header(

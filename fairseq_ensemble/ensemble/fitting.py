@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..analysis.error_rates import count_errors
-from ..analysis.normalizers import unchanged
+from ..analysis.normalizers import composed
 from ..combiners import FitData, ProfileBatch
 from ..data.corruption import Corrupter
 from ..data.sampled_dataset import SampledDataset
@@ -56,7 +56,7 @@ def collect_fit_data(
 
     @torch.no_grad()
     def collect(title: str, alter: InputFilter | None = None) -> ProfileBatch:
-        outputs, collected = {} if normalize is unchanged else decode_alone(), []
+        outputs, collected = {} if normalize is composed else decode_alone(), []
         for batch in runner.batches(dataset, title, alter):
             steps, utterances = [], torch.tensor(batch.rows)
             for step in force(batch.encoded.start(), targets_in_style(runner, dataset, batch, outputs)):
@@ -78,7 +78,7 @@ def collect_fit_data(
 def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mapping[int, Sequence[str]]) -> list[Tensor]:
     """The references' tokens. Under a normaliser they take the style of the members' `outputs` for each row."""
     medium, normalize = runner.medium, runner.lineup.normalize
-    if normalize is unchanged or not medium.can_encode_output:
+    if normalize is composed or not medium.can_encode_output:
         return batch.references
     texts = [restyle(medium.reference(dataset, row)[1], outputs[row], normalize, turn=row) for row in batch.rows]
     styled = zip(map(medium.tokenizer.encode, texts), batch.references, strict=True)

@@ -28,10 +28,13 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
     if not isinstance(medium, Speech):
         if others := [source for source in sources if not isinstance(source, str)]:
             raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
-        return medium.dataset_of([(f"Sentence {number}", text) for number, text in enumerate(sources, 1)])
+        sentences = [(f"Sentence {number}", text) for number, text in enumerate(sources, 1)]
+        dataset = medium.dataset_of(sentences)
+        medium.warn_of_unknown_lines(sentences)
+        return dataset
     named = []
     for index, source in enumerate(sources):
-        name, (content,) = stream_recording(source, sample_rate, index, block_seconds=None)
+        name, (content,) = stream_recording(source, sample_rate, index, None, medium.highest_rate)
         named.append((name, medium.checked(content, name)))
     return medium.dataset_of(named)
 

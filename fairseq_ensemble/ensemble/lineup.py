@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fairseq.data import Dictionary
 
+from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
 from ..combiners.state import Provenance
 from ..data.checkpoints import fingerprint_symbols
@@ -40,6 +41,9 @@ class Lineup:
         self._require_readers_of_options()
         self.ctc_weights = self._choose_ctc_weights()
         folders = [spec.location.folder for spec in self.specs if spec.location.folder is not None]
+        language = options.target_lang or options.language or self.medium.language
+        self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
+        self.metrics = metrics_for(self.bleu_tokenizer)
         self.normalize = build_normalizer(options.normalizer, folders)
         self.combiner = choose_combiner(self)
 
@@ -67,8 +71,9 @@ class Lineup:
         return spec
 
     def _require_readers_of_options(self) -> None:
-        for name in ("language", "source_prefix"):
-            if getattr(self.options, name) is not None and not any(name in spec.used_options for spec in self.specs):
+        used = {name for spec in self.specs for name in spec.used_options}
+        for name in {"source_prefix", *([] if self.medium.hidden_tokens else ["language"])} - used:
+            if getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
 
     def _choose_ctc_weights(self) -> list[float]:

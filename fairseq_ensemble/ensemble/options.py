@@ -36,6 +36,7 @@ class EnsembleOptions:
     joint_ctc_weight: float | None = None
     lm_path: str | os.PathLike[str] | None = None
     normalizer: str = "none"
+    bleu_tokenizer: str | None = None
     seed: int | None = None
 
     engine: str = "auto"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..analysis.error_rates import ErrorCounts, count_errors
-from ..analysis.normalizers import Normalizer, unchanged
+from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
 
 
@@ -39,7 +39,7 @@ class Decoded:
     ids: list[str]
     references: list[str]
     hypotheses: dict[str, list[str]]
-    normalize: Normalizer = field(default=unchanged, compare=False, repr=False)
+    normalize: Normalizer = field(default=composed, compare=False, repr=False)
 
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:
         """Under the ensemble's normaliser."""

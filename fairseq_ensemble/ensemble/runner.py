@@ -135,7 +135,10 @@ class Runner:
     def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, EnsembleGenerator]]:
         """The generators for one pass, which ends with one warning for all the outputs that were cut."""
         generators = self.generators(systems, **overrides)
-        yield generators
+        with torch.random.fork_rng(enabled=(seed := self.lineup.options.seed) is not None):
+            if seed is not None:
+                torch.manual_seed(seed)
+            yield generators
         warn_of_cut_outputs(sum(generator.outputs_at_limit for generator in generators.values()))
 
     def find(self, generator: EnsembleGenerator, batch: Batch) -> BatchOutput:

@@ -63,7 +63,7 @@ class Transcriber:
         yield from self._decode_waiting(read)
 
     def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Audio | Tensor]]:
-        name, blocks = stream_recording(source, sample_rate, index)
+        name, blocks = stream_recording(source, sample_rate, index, highest_rate=self._medium.highest_rate)
         first = next(blocks)
         if not isinstance(first, Audio):  # stored features have no pauses to find
             if len(first) > self._runner.limits[0]:

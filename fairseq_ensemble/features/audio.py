@@ -1,13 +1,18 @@
 """A recording in memory."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
 
+import soxr
 import torch
 from torch import Tensor
 
 from ..errors import EnsembleError
+
+USUAL_RATE = 16_000
+_SILENT_RANGE = 2.5 / 32_768
 
 
 def import_torchaudio() -> ModuleType:
@@ -35,7 +40,19 @@ class Audio:
     def at_rate(self, sample_rate: int) -> Tensor:
         if sample_rate == self.sample_rate:
             return self.samples
-        return _resampler(self.sample_rate, sample_rate)(self.samples)
+        # Members of other rates were trained on 16 kHz files through this filter. It grows with an awkward ratio.
+        if self.sample_rate == USUAL_RATE and math.gcd(USUAL_RATE, sample_rate) >= 25:
+            return _resampler(USUAL_RATE, sample_rate)(self.samples)
+        return torch.from_numpy(soxr.resample(self.samples.cpu().numpy(), self.sample_rate, sample_rate)).to(
+            self.samples
+        )
+
+    @property
+    def is_silent(self) -> bool:
+        """Constant, but for the last bit of 16-bit audio, and the ringing that resampling leaves at the ends."""
+        edge = min(self.sample_rate // 40, len(self.samples) // 4)
+        lowest, highest = self.samples[edge : len(self.samples) - edge].aminmax()
+        return bool(highest - lowest <= _SILENT_RANGE)
 
     def at_speed(self, factor: float) -> "Audio":
         """Played faster or slower, which moves pitch and formants too."""

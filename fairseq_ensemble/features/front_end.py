@@ -19,6 +19,8 @@ FEATURES: dict[str, Callable[[Signals, int], Tensor]] = {
     feature.__name__: feature for feature in (mel, mfcc, gammatone, cqt, group_delay, fbank)
 }
 
+_ROUNDING = 1e-6  # a bin that varies by less than this share of the largest value is constant
+
 
 def extract(name: str, waveforms: Tensor, sample_rate: int = 16_000, bins: int = 80) -> Tensor:
     """One feature before normalisation: [batch, samples] to [batch, frames, bins]."""
@@ -71,7 +73,8 @@ class FrontEnd:
             matrix = matrix[:, list(config.subspace)]
         if config.normalization == "utterance":
             variance, mean = torch.var_mean(matrix, dim=0, correction=0)
-            return (matrix - mean) * variance.clamp_min(1e-10).rsqrt()
+            varies = variance.sqrt() > _ROUNDING * matrix.abs().max()
+            return (matrix - mean) * variance.clamp_min(1e-10).rsqrt() * varies
         if self._transform is None:
             return matrix
         return torch.as_tensor(self._transform(matrix.cpu().numpy())).to(matrix)

@@ -35,6 +35,7 @@ class MemberOptions:
 
     data: str | None = None
     config_yaml: str = DEFAULT_CONFIG
+    gen_subset: str = "test"
     language: str | None = None
     source_lang: str | None = None
     target_lang: str | None = None
@@ -87,6 +88,10 @@ class MemberSpec(ABC):
     def input_key(self) -> Hashable:
         """Members with equal keys share one call of `prepare`."""
         return id(self)
+
+    def knows(self, source: str) -> bool:
+        """False for a sentence in which it knows no token, of which the user is warned."""
+        return True
 
     def limits_of(self, model: Any) -> Limits:
         """For a kind that knows its limits only once the model is built."""

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 
 from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
 
-from ..analysis.normalizers import unchanged
+from ..analysis.normalizers import composed
 from ..combiners.building import describe
 from ..compat.model_loading import LoadsItsMembers
 from ..compat.scoring import Scoring
@@ -34,7 +34,7 @@ from ..members.checkpoints.base import Checkpoint
 from ..members.checkpoints.generic import LanguageModelGroup
 from ..training.resampling import Boosting, draw_rows
 from .adapters import CommandGenerator, ModelHandle, PieceCodec
-from .config import TrustCheckpoints, given_value
+from .config import TrustCheckpoints, given_value, refuse_decoding_flags, refuse_idle_flags
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +91,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
 
     def resampled_rows(self, split: str, ids: Iterable[str]) -> np.ndarray | None:
         """The rows that the member in training sees, with repeats, or None for each row once."""
+        if split == self.cfg.train_subset:
+            refuse_decoding_flags(self.cfg)
         if split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
             return None
         ids = list(ids)
@@ -123,6 +125,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             model.eval()
         options = dict(extra_gen_cls_kwargs or {})
         given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
+        refuse_idle_flags(self.cfg, args)
         search = SearchOptions.of(args, beam_stop=self.cfg.beam_stop)
         search = replace(search, lm_weight=search.lm_weight or lm_weight or 0.0)
         lineup.medium.check_search(search)
@@ -134,8 +137,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         if given_lm is not None and not isinstance(given_lm, ModelHandle):
             loaded.language_model = LanguageModelGroup(given_lm)
         logger.info("combiner: %s, over %d members", describe(lineup.combiner), len(models))
-        by_words = lineup.normalize is not unchanged or not isinstance(lineup.medium.tokenizer, Vocabulary)
-        self._scoring = Scoring(self.target_dictionary, lineup.normalize, by_words)
+        by_words = lineup.normalize is not composed or not isinstance(lineup.medium.tokenizer, Vocabulary)
+        self._scoring = Scoring(self.target_dictionary, lineup.normalize, by_words, lineup.bleu_tokenizer)
         self._scoring.announce()
         generator = EnsembleGenerator(
             loaded.engine, loaded.rule(lineup.combiner, None, search), search, lineup.dictionary

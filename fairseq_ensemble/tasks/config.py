@@ -6,11 +6,25 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass.configs import GenerationConfig
 from omegaconf import II
 
 from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
 
-from ..flags import HELP, flag
+from ..errors import EnsembleError
+from ..flags import HELP, as_flag, flag
+
+_TRAINING_DEFAULTS = {"bagging": False, "boosting_weights": None, "feature": "mel", "feature_bins": 80}
+_TRAINING_DEFAULTS |= {"subspace_bins": 0, "sample_rate": 16_000, "speed_perturb": "1.0", "spec_augment": "ss"}
+_DECODING_FLAGS = (
+    *("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "cuda_graphs", "precision"),
+    *("normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
+)
+_UNREAD_GENERATION_FLAGS = (
+    *("eos_token", "decoding_format", "print_step", "retain_iter_history", "iter_decode_eos_penalty"),
+    *("iter_decode_max_iter", "iter_decode_force_max_iter", "iter_decode_with_beam"),
+    "iter_decode_with_external_reranker",
+)
 
 
 @dataclass
@@ -24,6 +38,7 @@ class EnsembleConfig(FairseqDataclass):
     cuda_graphs: bool = flag(False, HELP["cuda_graphs"])
     precision: Optional[str] = flag(None, HELP["precision"])
     normalizer: str = flag("none", HELP["normalizer"])
+    bleu_tokenizer: Optional[str] = flag(None, HELP["bleu_tokenizer"])
     beam_stop: Optional[str] = flag(None, HELP["beam_stop"])
     bagging: bool = flag(False, "training: train on a sample drawn with replacement, which depends on --seed")
     boosting_weights: Optional[str] = flag(None, "training: draw that sample by what `fairseq-ensemble boost` wrote")
@@ -45,6 +60,22 @@ def given_value(cfg: Any, name: str) -> Any:
     """None if the config lacks it. One built by hand has no other groups of flags to borrow from."""
     value = getattr(cfg, name, None)
     return None if isinstance(value, str) and value.startswith("${") else value
+
+
+def refuse_idle_flags(cfg: Any, generation: Any) -> None:
+    """Flags that fairseq's decoding commands parse, and that would do nothing."""
+    for name, default in _TRAINING_DEFAULTS.items():
+        if given_value(cfg, name) not in (None, default):
+            raise EnsembleError(f"{as_flag(name)} is for training, and would have no effect on decoding. Leave it out.")
+    for name in _UNREAD_GENERATION_FLAGS:
+        if given_value(generation, name) not in (None, getattr(GenerationConfig, name, None)):
+            raise EnsembleError(f"{as_flag(name)} would have no effect on an ensemble's search. Leave it out.")
+
+
+def refuse_decoding_flags(cfg: Any) -> None:
+    for name in _DECODING_FLAGS:
+        if given_value(cfg, name) not in (None, getattr(EnsembleConfig, name, None)):
+            raise EnsembleError(f"{as_flag(name)} is for decoding, and would have no effect on training. Leave it out.")
 
 
 class TrustCheckpoints(argparse.Action):

@@ -79,4 +79,6 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
         texts = [own if isinstance(own, str) else self.src_dict.string(own) for own in src_tokens]
         named = [(f"Line {number}", text) for number, text in enumerate(texts, self._lines_read + 1)]
         self._lines_read += len(texts)  # fairseq-interactive gives a few lines at a time
-        return self.lineup.medium.dataset_of(named, constraints)
+        dataset = self.lineup.medium.dataset_of(named, constraints)
+        self.lineup.medium.warn_of_unknown_lines(named)
+        return dataset

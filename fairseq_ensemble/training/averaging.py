@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.checkpoints import SETTINGS_KEY, MemberFile, read_checkpoint
 from ..errors import EnsembleError
-from ..files import replacing
+from ..files import remove_abandoned_scratch, replacing
 
 # Settings that name the training machine's files. Decoding does not read them.
 _LOCAL_PATHS = {"data", "save_dir", "feature_cache", "user_dir", "tensorboard_logdir", "log_file", "boosting_weights"}
@@ -49,6 +49,7 @@ def average_checkpoints(
             "optimizer_history": state["optimizer_history"][-1:],
             "extra_state": {"train_iterator": None},
         }
+    remove_abandoned_scratch(output)
     with replacing(output) as scratch, scratch.open("wb") as file:
         torch.save(state, file)
 

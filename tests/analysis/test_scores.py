@@ -1,3 +1,5 @@
+import unicodedata
+
 import jiwer
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ from hypothesis import strategies as st
 from fairseq_ensemble.analysis import METRICS, count_errors, paired_bootstrap
 from fairseq_ensemble.analysis.marking import mark_words
 from fairseq_ensemble.analysis.rover import rover
+from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
+
+from helpers import TRANSLATION, generate, ours, write_table
 
 REFERENCES = ["the cat sat on the mat today", "a b c", "it is a fine day, is it not?"]
 HYPOTHESES = ["the cat sat on a mat today", "", "it is a fine day, is it?"]
@@ -78,3 +83,23 @@ def test_marked_words():
     assert [word for word, verdict in marked if verdict != "delete"] == ["a", "x", "c", "e", "f"]
     assert marked[:3] == [("a", "equal"), ("x", "substitute"), ("c", "equal")]
     assert mark_words("a b", "a") == [("a", "equal"), ("b", "delete")]
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_decomposed_accents_score_as_composed_ones(name):
+    metric, text = METRICS[name], "déjà vu à la crème brûlée"
+    assert (metric.statistics([text], [unicodedata.normalize("NFD", text)]) == metric.statistics([text], [text])).all()
+
+
+@pytest.mark.parametrize(("flags", "tokenizer"), [("", "zh"), ("--bleu-tokenizer 13a", "13a")])
+def test_bleu_is_tokenised_by_the_target_language(tiny, tmp_path, monkeypatch, flags, tokenizer):
+    reference, heard = "今天天气很好我们去公园散步吧", "今天天气很好我们去公园跑步吧"
+    write_table(tmp_path / "test.tsv", ("src_text", "tgt_text"), ("Yes.", reference))
+    monkeypatch.setattr(PretrainedTokenizer, "decode", lambda *_: heard)
+    expected = sacrebleu.corpus_bleu([heard], [[reference]], tokenize=tokenizer).score
+    flags = f"{flags} -s en -t zh --max-len-b 2"
+    assert f"BLEU {expected:.2f}" in ours("decode", tmp_path, "--path", tiny("t5"), flags, "--output", tmp_path / "out")
+    assert (
+        f"BLEU = {expected:.2f}" in generate(tmp_path, [tiny("t5")], *TRANSLATION, flags, "--scoring sacrebleu").summary
+    )
+    assert (expected > 50) == (tokenizer == "zh")

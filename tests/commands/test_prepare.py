@@ -1,3 +1,4 @@
+import csv
 import errno
 from pathlib import Path
 from unittest import mock
@@ -5,12 +6,15 @@ from unittest import mock
 import pytest
 import sentencepiece
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.data import corpus
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.table_corpus import read_table_corpus
+from fairseq_ensemble.data.tables import read_table
 
 from helpers import clip_rows, ours, write_table
 
@@ -44,6 +48,7 @@ def test_a_table_is_split_by_speaker(table, tmp_path):
         f'Recordings;;\r\n"Split";"File name";"Transcript";\r\nTrain;{CLIP};"Oui, ""déjà"";\nbon";\r\n;;;\r\n',
         f'text, audio, subset\n"Oui, ""déjà""; bon", {CLIP}, train',
         f'audio\ttext\tsubset\n{CLIP}\tOui, "déjà"; bon\ttrain\n',
+        f'audio\ttext\tsubset\r\n{CLIP}\t"Oui, ""déjà""; bon"\ttrain\r\n',
     ],
 )
 def test_commas_semicolons_and_quotes(tmp_path, content):
@@ -56,6 +61,15 @@ def test_commas_semicolons_and_quotes(tmp_path, content):
     [
         (f"audio,text\n{CLIP},one, two\n", "line 2: 3 fields.*quotes"),
         (f'audio,text\n{CLIP},"one\n{CLIP},two\n', "line 2: .*quotes"),
+        (
+            f'audio,text\n{CLIP},"one\nb.wav,two\nc.wav,three"\n',
+            "line 2: a quote opens here and takes in the row of b.wav",
+        ),
+        (
+            f"audio,text,split\n{CLIP},one,train\n{ROWS[1][1]},two,tset\n",
+            "line 3: .*'tset', which looks like a slip for 'test'",
+        ),
+        (f"audio,text,split\n{CLIP},one,trainn\n", "slip for 'train'"),
         (f"audio,words\n{CLIP},one\n", "no transcript column"),
         (f"audio,text\n{CLIP},one\n{CLIP},two\n", "line 3: the id .* is already used"),
         (f"audio,text,split\n{CLIP},one,../x\n", "plain name"),
@@ -120,3 +134,39 @@ def test_a_full_disk_leaves_the_earlier_folder_whole(table, tmp_path, capsys):
     with mock.patch.object(Path, "write_bytes", filling_up):
         assert main(["prepare", "table", str(table), str(tmp_path / "data"), "--vocab-type", "word"]) == 1
     assert "config.yaml: No space left" in capsys.readouterr().err and contents(tmp_path / "data") == earlier
+
+
+CELLS = st.lists(st.text("ab é中,;\"'", min_size=1, max_size=8).map(str.strip).filter(bool), min_size=1, max_size=5)
+
+
+@given(CELLS, st.sampled_from("\t,;"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_a_table_as_a_spreadsheet_saves_it_gives_its_cells(tmp_path_factory, texts, delimiter, encoding):
+    path, rows = tmp_path_factory.getbasetemp() / "saved.csv", [(f"{i}.wav", text) for i, text in enumerate(texts)]
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("Audio", "Text"), *rows])
+    assert [(row["audio"], row["text"]) for _, row in read_table(path, ["audio"], "\t,;")] == rows
+
+
+@pytest.mark.parametrize("texts", [['"Yes."', "no"], ['"Yes, sir."', "no, sir"], ['"Well', 'no"'], ['"a" or "b"']])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_typed_quotes_between_tabs_stay(tmp_path, texts, ending):
+    (tmp_path / "a.tsv").write_bytes(ending.join(["audio\ttext", *(f"a.wav\t{text}" for text in texts)]).encode())
+    assert [row["text"] for _, row in read_table(tmp_path / "a.tsv", ["audio"])] == texts
+
+
+def test_a_weak_split_is_remarked_and_an_earlier_manifest_is_set_aside(table, tmp_path, caplog):
+    ours("prepare table", table, tmp_path / "data")
+    assert not caplog.records
+    own = write_table(tmp_path / "data" / "mine.tsv", ("audio",), (CLIP,))
+    rows = [(audio, text, "ann", split) for (_, audio, text), split in zip(ROWS, ("train", "test2"), strict=False)]
+    ours("prepare table", write_table(table, ("audio", "text", "speaker", "split"), *rows), tmp_path / "data")
+    assert "no dev subset" in caplog.text and "test2 shares 1 of its speakers with training, such as ann" in caplog.text
+    names = sorted(path.name for path in own.parent.glob("*.tsv*"))
+    assert names == ["dev.tsv.old", "mine.tsv", "test.tsv.old", "test2.tsv", "train.tsv"]
+
+
+def test_a_name_that_a_manifest_cannot_hold_is_refused(tmp_path, capsys):
+    (tmp_path / "a\tb.ogg").symlink_to(CLIP)
+    (tmp_path / "table.csv").write_text("audio,text,split\na\tb.ogg,one,train\n")
+    assert main(["prepare", "table", str(tmp_path / "table.csv"), str(tmp_path / "data")]) == 1
+    assert "line 2: a manifest cannot hold the name 'a\\tb.ogg'" in capsys.readouterr().err

@@ -15,7 +15,7 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.checkpoints import read_checkpoint
 from fairseq_ensemble.members.remote import RemoteGroup
 
-from helpers import CLIPS, MEMBERS, SPEECH, TWO_RANKS, generate, joined, ours, run_installed, words_of
+from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, joined, ours, run_installed, words_of
 
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc")
@@ -29,7 +29,7 @@ def loopback_only(monkeypatch):
 def test_training_is_killed_and_resumes(speech_data, tmp_path):
     command = (
         *(TWO_RANKS, "--no-python", BIN / "fairseq-train", speech_data, *SPEECH, "--save-dir", tmp_path),
-        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --arch asr_transformer_tiny --encoder-layers 1",
+        "--cpu --distributed-backend gloo --arch asr_transformer_tiny --encoder-layers 1",
         "--optimizer adam --batch-size 2 --valid-subset dev --num-workers 0 --no-epoch-checkpoints",
     )
     last = tmp_path / "checkpoint_last.pt"
@@ -46,6 +46,15 @@ def test_training_is_killed_and_resumes(speech_data, tmp_path):
     assert resumed.returncode == 0, resumed.stderr
     assert "training on 2 devices" in resumed.stdout
     assert [run["num_updates"] for run in read_checkpoint(last)["optimizer_history"]] == [reached, reached + 3]
+
+
+def test_a_stock_transformer_trains_on_two_ranks(text_data, tmp_path):
+    done = run_installed(
+        *("torchrun", TWO_RANKS, "--no-python", BIN / "fairseq-train", text_data, TRANSFORMER, "--save-dir", tmp_path),
+        "--cpu --distributed-backend gloo --optimizer adam --batch-size 8 --num-workers 0 --max-update 3",
+    )
+    assert done.returncode == 0, done.stderr
+    assert read_checkpoint(tmp_path / "checkpoint_last.pt")["optimizer_history"][-1]["num_updates"] == 3
 
 
 def test_two_ranks_decode_as_one(tmp_path):
@@ -88,8 +97,9 @@ def test_members_on_other_devices_give_the_same_result():
     expected, engine = ensemble.decode("dev"), ensemble.runner.engine
     engine.groups = [RemoteGroup(group, torch.device("cpu")) for group in engine.groups]
     assert ensemble.decode("dev") == expected
-    with pytest.raises(EnsembleError, match="cannot use 'cuda:99'"):
-        Ensemble.load(MEMBERS, member_devices="cpu,cuda:99")
+    for name in ("cuda:99", "mps", "meta"):
+        with pytest.raises(EnsembleError, match=f"cannot use '{name}'"):
+            Ensemble.load(MEMBERS[:2], member_devices=f"cpu,{name}")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,7 +1,9 @@
 """`transcribe`, and the Python calls behind it."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +11,10 @@ import soundfile
 import torch
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.ensemble.words import rate_words
 
-from helpers import MEMBERS, TRANSLATION, clip_rows, generate, ours
+from helpers import MEMBERS, TRANSLATION, clip_rows, generate, ours, run_installed
 
 _, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
 
@@ -60,12 +61,35 @@ def test_pieces_are_gathered_into_words():
 
 
 def test_a_long_recording_is_split_at_its_pauses(ensemble, tmp_path):
-    clips = [np.pad(soundfile.read(path)[0], 2000, mode="wrap") for path in AUDIO]
-    soundfile.write(tmp_path / "long.flac", np.concatenate(clips), 16_000)
-    assert soundfile.info(tmp_path / "long.flac").duration > 61
-    heard = ours("transcribe", tmp_path / "long.flac").split("\t")[1]
-    one_by_one = " ".join(result.text for result in ensemble.transcribe(AUDIO))
-    assert count_errors([" ".join(TEXTS)], [heard]).rate < count_errors([" ".join(TEXTS)], [one_by_one]).rate + 0.2
+    """No two of these clips fit in one piece, so the only right cuts are the pauses between them."""
+    clips = [samples for path in AUDIO if 3.3 < len(samples := soundfile.read(path)[0]) / 16_000 < 4.7]
+    pause = np.zeros(3200)
+    soundfile.write(
+        tmp_path / "long.wav", np.concatenate([part for clip in clips for part in (pause, clip)]), 16_000, "FLOAT"
+    )
+    pieces = [np.concatenate([pause[:1600], clip, pause[:1600]]) for clip in clips]
+    (heard,) = ensemble.transcribe(tmp_path / "long.wav", max_seconds=5.2)
+    assert len(clips) > 5 and heard.text == " ".join(result.text for result in ensemble.transcribe(pieces, 16_000))
+
+
+def test_a_folder_lists_what_it_skips_and_odd_names_keep_one_line(tmp_path):
+    samples = soundfile.read(AUDIO[0])
+    for name in ("a.caf", "b.w64", "c.htk"):
+        soundfile.write(tmp_path / name, *samples)
+    for name in ("tab\there.ogg", "two\nlines.ogg", os.fsdecode(b"\xe9t\xe9.ogg")):
+        shutil.copy(AUDIO[0], tmp_path / name)
+    done = run_installed("fairseq-ensemble", "transcribe --path", MEMBERS[0], tmp_path)
+    names, texts = zip(*(line.split("\t") for line in done.stdout.splitlines()), strict=True)
+    assert [Path(name).name for name in names] == [
+        "a.caf",
+        "b.w64",
+        r"tab\there.ogg",
+        r"two\nlines.ogg",
+        r"\udce9t\udce9.ogg",
+    ]
+    assert (
+        len(set(texts)) == 1 and f"Skipped 1 files that are not named as audio, such as {tmp_path}/c.htk" in done.stderr
+    )
 
 
 def test_arrays_equal_files(ensemble):

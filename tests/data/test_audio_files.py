@@ -1,13 +1,18 @@
+import tracemalloc
 import zipfile
+from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
 import torch
-from scipy.signal import resample_poly
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import correlate, resample_poly
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.data.audio_files import measure_frames, read_audio
+from fairseq_ensemble.data.audio_files import measure_frames, read_array, read_audio
 from fairseq_ensemble.data.pauses import split_at_pauses
 from fairseq_ensemble.features import FEATURES, Audio, FeatureConfig, FrontEnd, extract
 
@@ -53,6 +58,12 @@ def write_broken(kind, folder):
     path = folder / ("bad.flac" if "flac" in kind else "bad.wav")
     if kind in ("empty", "text"):
         path.write_text("" if kind == "empty" else "not audio")
+    elif kind == "raw":
+        path = folder / "bad.raw"
+        soundfile.write(path, SAMPLES, 16_000, "PCM_16")
+    elif kind == "cut m4a":
+        path = Path(encode(folder / "bad.m4a", SAMPLES, 16_000, "aac", movflags="faststart"))
+        path.write_bytes(path.read_bytes()[:9000])
     elif kind != "missing":
         samples = {"short": SAMPLES[:300], "nan": np.append(SAMPLES, np.nan)}.get(kind, SAMPLES)
         soundfile.write(path, samples, 16_000, "FLOAT" if kind == "nan" else None)
@@ -70,6 +81,8 @@ def write_broken(kind, folder):
         ("text", "cannot be read"),
         ("short", "shorter than one 25 ms frame"),
         ("nan", "NaN"),
+        ("raw", "no header"),
+        ("cut m4a", "cut short"),
         ("cut wav", "cut short"),
         ("cut flac", "cut short"),
     ],
@@ -84,7 +97,7 @@ def test_bad_audio_is_named(tmp_path, read, kind, message):
 def test_a_cut_file_is_not_read_as_a_shorter_one(tmp_path, kind, share):
     path, (container, _, coding) = tmp_path / "clip", kind.partition(" ")
     soundfile.write(path, np.tile(SAMPLES, 3), 16_000, coding or None, format=container)
-    assert len(read_audio(str(path)).samples) == 3 * len(SAMPLES)
+    assert len(read_audio(str(path), 16_000).samples) == 3 * len(SAMPLES)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(EnsembleError, match="clip is cut short: it has"):
         measure_frames(str(path))
@@ -96,9 +109,140 @@ def test_bad_audio_in_a_manifest_stops_the_run_before_decoding(tmp_path):
         generate(tmp_path, MEMBERS[:1], *SPEECH)
 
 
-def test_silence_ends_at_once(ensemble):
-    (result,) = ensemble.transcribe(np.zeros(48_000), sample_rate=16_000)
-    assert np.isfinite(result.score) and len(result.text.split()) < 20
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+@pytest.mark.parametrize("level", [0, 0.3, np.random.default_rng(0).integers(-1, 2, 44_100) / 32_768])
+def test_silence_and_a_constant_give_no_words(ensemble, tmp_path, rate, level):
+    soundfile.write(tmp_path / "flat.wav", (np.zeros(44_100) + level)[:rate], rate)
+    silent, speech = ensemble.transcribe([tmp_path / "flat.wav", CLIP])
+    assert (silent.text, silent.words) == ("", ()) and speech.text == ensemble.transcribe(CLIP)[0].text
+
+
+def test_very_quiet_speech_is_not_silence(ensemble):
+    assert ensemble.transcribe(SAMPLES / 1000, 16_000)[0].text == ensemble.transcribe(CLIP)[0].text
+
+
+def test_opposed_channels_give_the_louder_and_others_their_mean(tmp_path):
+    for other, expected in ((-0.9 * SAMPLES, SAMPLES), (0 * SAMPLES, SAMPLES / 2)):
+        soundfile.write(tmp_path / "a.wav", np.stack([other, SAMPLES], axis=1), 16_000, "FLOAT")
+        assert np.array_equal(read_audio(str(tmp_path / "a.wav")).samples, expected)
+        assert np.array_equal(read_array(np.stack([other, SAMPLES]), 16_000, "").samples, expected)
+
+
+def encode(path, samples, rate, codec, channels=1, with_picture=False, **options):
+    """By FFmpeg, which writes what libsndfile cannot."""
+    with av.open(path, "w", options=options) as container:
+        if with_picture:
+            picture = container.add_stream("mpeg4", rate=1, width=16, height=16)
+        stream = container.add_stream(codec, rate=rate, layout="mono" if channels == 1 else "stereo")
+        resampled = np.tile(resample_poly(samples, rate, 16_000).astype(np.float32), (channels, 1))
+        frame = av.AudioFrame.from_ndarray(resampled, format="fltp", layout=stream.layout.name)
+        frame.rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+        if with_picture:
+            container.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+    return str(path)
+
+
+def likeness(audio, samples):
+    """The best correlation at any delay, since lossy encoders add one."""
+    own = audio.at_rate(16_000).numpy()
+    return correlate(own, samples).max() / np.linalg.norm(own) / np.linalg.norm(samples)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "codec", "options"),
+    [
+        ("phone.m4a", 44_100, "aac", {}),
+        ("talk.mp4", 48_000, "aac", {"channels": 2, "with_picture": True}),
+        ("meeting.webm", 48_000, "libopus", {}),
+    ],
+)
+def test_what_phones_and_meeting_tools_save(tmp_path, name, rate, codec, options):
+    path = encode(tmp_path / name, SAMPLES, rate, codec, **options)
+    assert likeness(read_audio(path), SAMPLES) > 0.98
+    assert measure_frames(path) == pytest.approx(len(SAMPLES) / 160, abs=8)
+
+
+@pytest.mark.parametrize("coding", ["GSM610", "G721_32", "IMA_ADPCM", "ULAW"])
+def test_telephone_codecs(tmp_path, coding):
+    narrow = resample_poly(SAMPLES, 1, 2)
+    soundfile.write(tmp_path / "call.wav", narrow, 8000, coding)
+    assert likeness(read_audio(str(tmp_path / "call.wav")), resample_poly(narrow, 2, 1)) > 0.95
+
+
+def test_mp3s_without_a_true_length_are_read_whole(tmp_path):
+    uneven = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 16_000), np.zeros(48_000), SAMPLES])
+    for samples in (uneven, uneven[::-1]):  # a guess from the first frames is too short, and then too long
+        soundfile.write(tmp_path / "a.mp3", samples, 16_000, bitrate_mode="VARIABLE", compression_level=0)
+        whole = (tmp_path / "a.mp3").read_bytes()
+        other_rate = Path(encode(tmp_path / "b.mp3", samples, 44_100, "mp3", channels=2)).read_bytes()
+        for content, copies in ((whole.replace(b"Xing", b"\0" * 4), 1), (whole * 2, 2), (whole + other_rate, 2)):
+            (tmp_path / "c.mp3").write_bytes(content)
+            assert len(read_audio(str(tmp_path / "c.mp3")).samples) == pytest.approx(copies * len(samples), abs=3000)
+            assert measure_frames(str(tmp_path / "c.mp3")) == pytest.approx(copies * len(samples) / 160, abs=20)
+
+
+@pytest.mark.parametrize(
+    ("name", "unstate"),
+    [
+        ("a.flac", lambda raw: raw[:22] + bytes(4) + raw[26:]),
+        ("a.wav", lambda raw: raw[:4] + b"\xff" * 4 + raw[8:40] + b"\xff" * 4 + raw[44:]),
+    ],
+)
+def test_a_file_that_was_written_to_a_pipe(tmp_path, name, unstate):
+    path = tmp_path / name
+    soundfile.write(path, SAMPLES, 16_000)
+    expected = read_audio(str(path)).samples, measure_frames(str(path))
+    assert np.array_equal(expected[0], soundfile.read(path, dtype="float32")[0])
+    path.write_bytes(unstate(path.read_bytes()))
+    assert torch.equal(read_audio(str(path)).samples, expected[0]) and measure_frames(str(path)) == expected[1]
+
+
+@given(
+    st.integers(4000, 96_000),
+    st.integers(1, 10),
+    st.sampled_from(["WAV PCM_16", "WAV FLOAT", "W64 PCM_24", "AIFF PCM_16", "CAF PCM_32", "AU ULAW", "FLAC PCM_16"]),
+)
+def test_a_tone_survives_any_rate_channels_and_codec(tmp_path_factory, rate, channels, kind):
+    def tone(own_rate):
+        return 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(1.2 * own_rate)) / own_rate)
+
+    path, (container, coding) = tmp_path_factory.getbasetemp() / "tone", kind.split()
+    channels = min(channels, 8) if container == "FLAC" else channels
+    soundfile.write(path, np.tile(tone(rate)[:, None], channels), rate, coding, format=container)
+    heard = read_audio(str(path), 16_000).at_rate(16_000).numpy()
+    assert abs(len(heard) - 19_200) <= 4 and abs(measure_frames(str(path)) - 118) <= 1
+    assert np.abs(heard[400:18_800] - tone(16_000)[400:18_800]).max() < (0.02 if coding == "ULAW" else 1e-3)
+
+
+def test_a_high_rate_costs_no_more_memory(tmp_path):
+    peaks = []
+    for rate in (16_000, 47_999):
+        soundfile.write(tmp_path / "a.wav", np.zeros(29 * rate), rate)
+        tracemalloc.start()
+        read_audio(str(tmp_path / "a.wav"), 16_000)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize(("rate", "channels", "message"), [(500, 1, "500 samples a second"), (8000, 65, "65 channels")])
+def test_rates_and_channels_beyond_the_limits(tmp_path, rate, channels, message):
+    soundfile.write(tmp_path / "a.wav", np.zeros((rate, channels)), rate)
+    for read in (
+        lambda: read_audio(str(tmp_path / "a.wav")),
+        lambda: read_array(np.zeros((rate, channels)), rate, "a"),
+    ):
+        with pytest.raises(EnsembleError, match=message):
+            read()
+
+
+def test_a_playlist_does_not_open_other_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("other.wav", SAMPLES, 16_000)
+    Path("list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
+    with pytest.raises(EnsembleError, match="cannot be read"):
+        read_audio("list.wav")
 
 
 def test_zip_slices_and_stored_features(tmp_path, speech_data, stock_speech_members):

@@ -1,11 +1,28 @@
 """`average` must give what stock fairseq gives, through every search flag."""
 
 import itertools
+import shutil
 
 import pytest
+import soundfile
+import torch
+from scipy.signal import resample_poly
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.data.checkpoints import read_checkpoint
 
 from cmudict_data import SOURCE, TARGET, read_pronunciations, write_corpus
-from helpers import SPEECH, TEXT_ARCHITECTURES, TRANSLATION, fairseq, generate, interactive, train
+from helpers import (
+    SPEECH,
+    TEXT_ARCHITECTURES,
+    TRANSLATION,
+    clip_rows,
+    fairseq,
+    generate,
+    interactive,
+    train,
+    write_table,
+)
 
 SEARCHES = [
     "--beam 1",
@@ -112,3 +129,27 @@ def test_a_checkpoint_from_an_older_fairseq(real_data):
     paths, flags = [folder / "checkpoint_best.pt"], "--beam 2 --max-len-b 15 --batch-size 4"
     stock = generate(folder / "data-bin", paths, flags, "--distributed-world-size 1000")
     generate(folder / "data-bin", paths, flags, *TRANSLATION, "--num-shards 1000").assert_equals(stock)
+
+
+def test_a_stock_member_of_8_khz_audio_is_fed_8_khz(speech_data, stock_speech_members, tmp_path):
+    for name in ("dict.txt", "sentencepiece.model", "config.yaml"):
+        shutil.copy(speech_data / name, tmp_path)
+    rows = []
+    for name, audio, text in clip_rows()[:3]:
+        samples = resample_poly(soundfile.read(audio)[0], 1, 2)
+        soundfile.write(tmp_path / f"{name}.wav", samples, 8000)
+        rows.append((name, tmp_path / f"{name}.wav", len(samples) // 80, text))
+    for subset in ("train", "test"):
+        write_table(tmp_path / f"{subset}.tsv", ("id", "audio", "n_frames", "tgt_text"), *rows)
+    stock = generate(tmp_path, stock_speech_members[:1], "--task speech_to_text --batch-size 1 --max-len-b 5")
+    generate(tmp_path, stock_speech_members[:1], *SPEECH, "--max-len-b 5").assert_equals(stock)
+
+
+def test_a_language_model_whose_dictionary_is_gone_is_remarked(
+    text_data, text_members, language_model, tmp_path, caplog
+):
+    state = read_checkpoint(language_model)
+    state["cfg"]["task"]["data"] = str(tmp_path)
+    torch.save(state, tmp_path / "lm.pt")
+    Ensemble.load(text_members["lstm"], text_data, lm_path=tmp_path / "lm.pt", lm_weight=0.1)
+    assert "Cannot check that the language model" in caplog.text

@@ -1,12 +1,17 @@
 """The systems in a comparison, and their names."""
 
+import copy
+import inspect
 import re
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from ...analysis.comparison import AVERAGE
 from ...combiners import Combiner, build_combiner, combiner_names
+from ...combiners.registry import name_of
 from ...errors import EnsembleError
 
 _SPEC = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*")
@@ -18,26 +23,55 @@ class Candidate:
 
     name: str
     options: str | None = None
+    given: Combiner | None = field(default=None, repr=False)  # one that a program built
+    number: int = 0  # which tells those apart
 
     @property
     def label(self) -> str:
-        return f"{self.name}[{self.options}]" if self.options else self.name
+        label = f"{self.name}[{self.options}]" if self.options else self.name
+        return label if self.given is None else f"{label}#{self.number}"
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it needs no fitting here."""
+        built = self.build()
+        return built.runs_unfitted() or (self.given is not None and built.has_state)
 
     def build(self) -> Combiner:
-        return build_combiner(self.name, options=self.options)
+        return build_combiner(self.name, options=self.options) if self.given is None else copy.deepcopy(self.given)
+
+    def fingerprint(self) -> tuple[object, ...]:
+        """It changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
+        built, code = self.build(), []
+        for ancestor in type(built).__mro__[: type(built).__mro__.index(Combiner)]:
+            with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
+                code.append(Path(inspect.getfile(ancestor.__dict__.get("forward", ancestor))).read_bytes())
+                continue
+            code.append(uuid.uuid4().bytes)
+        return self.label, code, {name: tensor.tolist() for name, tensor in built.state_dict().items()}
 
 
-def parse_candidates(specs: str | Sequence[str] | None) -> list[Candidate]:
+def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) -> list[Candidate]:
     """The average, which is a baseline, and then the named combiners or all of them."""
-    if isinstance(specs, str):
-        specs = re.split(r",(?![^\[]*\])", specs)
+    if isinstance(specs, str | Combiner):
+        specs = re.split(r",(?![^\[]*\])", specs) if isinstance(specs, str) else [specs]
     candidates = [Candidate(AVERAGE)]
     for spec in combiner_names() if specs is None else specs:
-        match = _SPEC.fullmatch(spec)
+        if isinstance(spec, Combiner):
+            candidates.append(Candidate(name_of(type(spec)), _options_of(spec), spec, number=len(candidates)))
+            continue
+        match = _SPEC.fullmatch(spec) if isinstance(spec, str) else None
         if match is None:
-            raise EnsembleError(f"Cannot read the combiner '{spec}'. Write name or name[key=value,key=value].")
+            raise EnsembleError(
+                f"Cannot read the combiner {spec!r}. Give name, name[key=value,key=value] or a built one."
+            )
         candidates.append(Candidate(match[1], match[2] or None))
     return list(dict.fromkeys(candidates))
+
+
+def _options_of(combiner: Combiner) -> str | None:
+    changed = [own.name for own in fields(combiner.config) if getattr(combiner.config, own.name) != own.default]
+    return ",".join(f"{name}={getattr(combiner.config, name)}" for name in changed) or None
 
 
 def name_members(paths: Sequence[str], taken: Sequence[str]) -> list[str]:

@@ -11,8 +11,9 @@ import torch
 from ...analysis.comparison import AVERAGE, Selection
 from ...analysis.error_rates import count_errors
 from ...analysis.metrics import Metric
-from ...combiners import Combiner, FitData, build_combiner, save_combiner
+from ...combiners import Combiner, FitData, save_combiner
 from ...combiners.building import build_fittable
+from ...combiners.state import StateFile
 from ...errors import EnsembleError
 from ...files import file_stem
 from ...progress import track
@@ -83,10 +84,12 @@ class FitSet:
         if not path.is_file():
             samples = self._data.samples[~torch.isin(self._data.samples.utterances, torch.from_numpy(held_out))]
             rows = samples.utterances.unique().tolist()
-            combiner = build_fittable(candidate.name, candidate.options)
+            combiner = build_fittable(candidate.build())
             combiner.fit(replace(self._data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
             save_combiner(combiner, path)
-        return build_combiner(candidate.name, state=path)
+        restored = candidate.build()
+        StateFile.read(path).load_into(restored)
+        return restored
 
     def _error_rates(self, rows: list[int]) -> list[float]:
         references = [self._references[row] for row in rows]

@@ -68,7 +68,7 @@ def run_pass(
     with runner.searching(systems) as generators:
         for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
             found, seconds = runner.find_texts(generators, batch)
-            note: dict[str, Any] = {"rows": batch.rows, "texts": found, "seconds": seconds}
+            note = {"rows": batch.rows, "texts": found, "seconds": seconds}
             if follow_references:
                 alone = [found[name] for name, system in systems.items() if len(system.members or ()) == 1]
                 outputs = {row: texts for row, *texts in zip(batch.rows, *alone, strict=True)}

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
-from ...analysis.metrics import METRICS
 from ...analysis.report import report_files
 from ...analysis.significance import paired_bootstrap
+from ...combiners import Combiner
 from ...combiners.state import serialize
 from ...errors import EnsembleError
 from ...files import file_stem, require_writable, write_files
@@ -19,6 +19,7 @@ from ...flags import DEFAULT_MAX_FIT_TOKENS, as_flag
 from ..results import System
 from ..runner import Runner
 from .candidates import Candidate, name_members, parse_candidates
+from .earlier_report import files_of_earlier_report
 from .fit_set import FitSet
 from .passes import digest, run_pass
 from .scored_subset import ScoredSubset
@@ -30,7 +31,7 @@ _PROGRESS_FOLDER = ".progress"
 
 @dataclass
 class CompareOptions:
-    combiners: str | Sequence[str] | None = None  # `name` or `name[key=value]`; by default all
+    combiners: str | Sequence[str | Combiner] | None = None  # `name`, `name[key=value]` or built; by default all
     metric: str | None = None  # the one that decides; by default wer for speech and bleu for translation
     select_members: bool = True
     max_fit_tokens: int = DEFAULT_MAX_FIT_TOKENS
@@ -48,23 +49,28 @@ def compare(
     """`flags` are the ones that the members were loaded with, which the recommended command repeats."""
     lineup, medium = runner.lineup, runner.medium
     metric_name = options.metric or medium.metric_names[0]
-    if metric_name not in METRICS:
-        raise EnsembleError(f"Unknown metric '{metric_name}'. Choose from: {', '.join(METRICS)}.")
-    metric_names, metric = list(dict.fromkeys([*medium.metric_names, metric_name])), METRICS[metric_name]
+    if metric_name not in lineup.metrics:
+        raise EnsembleError(f"Unknown metric '{metric_name}'. Choose from: {', '.join(lineup.metrics)}.")
+    metrics = {name: lineup.metrics[name] for name in (*medium.metric_names, metric_name)}
+    metric = metrics[metric_name]
     candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
     built = {label: candidate.build() for label, candidate in candidates.items()}
     notes = [options.note] if options.note else []
+    if "bleu" in metrics and lineup.bleu_tokenizer != "13a":
+        notes.append(f"BLEU uses sacreBLEU's {lineup.bleu_tokenizer} tokeniser.")
     notes += _check_inputs(runner, fit_subset, tests, output)
     paths = [member.name for member in runner.engine.members]
     names = name_members(paths, taken=[*candidates, ROVER, ORACLE])
     data = [(medium.describe_data(runner.dataset(subset)), subset) for subset in (fit_subset, *tests)]
-    settings = digest(lineup.provenance(fit_subset), sorted(flags.items()), options.max_fit_tokens, data)
+    language_model = lineup.language_model and lineup.language_model.fingerprint
+    scorers = lineup.provenance(fit_subset), language_model, [own.fingerprint() for own in candidates.values()]
+    settings = digest(scorers, sorted(flags.items()), options.max_fit_tokens, data)
     progress = output / _PROGRESS_FOLDER / settings
     if progress.is_dir():
         logger.info("resuming the stopped run in %s", output)
 
     members = {name: System(members=[position]) for position, name in enumerate(names)}
-    unfitted = {label: System(combiner) for label, combiner in built.items() if combiner.runs_unfitted()}
+    unfitted = {label: System(combiner) for label, combiner in built.items() if candidates[label].is_ready}
     fit_set = FitSet(runner, fit_subset, names, metric, progress, options.max_fit_tokens)
     logger.info("decoding %s with %d members and %d rules", fit_subset, len(members), len(unfitted))
     fit_set.decode(members | unfitted)
@@ -75,7 +81,8 @@ def compare(
     choices = [*unfitted, *members, *fitted]
     chosen = metric.best({system: fit_set.scores[system] for system in choices})
     leads = paired_bootstrap(metric, fit_set.statistics, [(system, AVERAGE) for system in choices if system != AVERAGE])
-    states = {label: output / "states" / f"{file_stem(label)}.safetensors" for label in fitted}
+    saved = fitted | {label: built[label] for label in unfitted if candidates[label].given and built[label].has_state}
+    states = {label: output / "states" / f"{file_stem(label)}.safetensors" for label in saved}
     used_paths = [paths[names.index(chosen)]] if chosen in members else paths
     command = _command(runner, used_paths, candidates.get(chosen), states.get(chosen), tests[0], metric_name, flags)
     state_file = str(states[chosen]) if chosen in states else None
@@ -104,17 +111,19 @@ def compare(
         ordered = {system: systems[system] for system in kinds if system in systems}
         decoded = run_pass(runner, subset, ordered, progress, follow_references=True)
         ids, references = runner.references(runner.dataset(subset))
-        scored.append(ScoredSubset(subset, ids, references, decoded, ranked, metric_names, lineup.normalize))
+        scored.append(ScoredSubset(subset, ids, references, decoded, ranked, metrics, lineup.normalize))
         comparison.tests.append(scored[-1].results(kinds, metric_name, comparison.featured))
 
     if runner.ranks.own == 0:
         files = {output / name: content for name, content in report_files(comparison).items()}
-        files |= {
-            states[label]: serialize(combiner, lineup.provenance(fit_subset)) for label, combiner in fitted.items()
-        }
+        for label, combiner in saved.items():
+            files[states[label]] = serialize(combiner, lineup.provenance(fit_subset) if label in fitted else None)
         for own in scored:
             files |= {output / "hypotheses" / name: content for name, content in own.hypothesis_files().items()}
+        outdated = files_of_earlier_report(output) - files.keys()
         write_files(files)
+        for path in outdated:
+            path.unlink(missing_ok=True)
         shutil.rmtree(output / _PROGRESS_FOLDER, ignore_errors=True)
     return comparison
 

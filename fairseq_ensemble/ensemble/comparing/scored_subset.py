@@ -8,7 +8,7 @@ import numpy as np
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Example, Kind, Row, SubsetResults
 from ...analysis.diversity import measure_diversity
 from ...analysis.marking import mark_words
-from ...analysis.metrics import METRICS
+from ...analysis.metrics import METRICS, Metric
 from ...analysis.normalizers import Normalizer
 from ...analysis.report.tables import as_csv
 from ...analysis.rover import rover
@@ -26,7 +26,7 @@ class ScoredSubset:
     references: list[str]
     decoded: Pass
     members: Sequence[str]  # best first, by the fitting set
-    metric_names: Sequence[str]
+    metrics: Mapping[str, Metric]
     normalize: Normalizer
 
     def __post_init__(self) -> None:
@@ -39,12 +39,12 @@ class ScoredSubset:
         for texts in (self.texts, self._scored):
             texts[ORACLE] = [texts[self.members[member]][row] for row, member in enumerate(closest)]
         self._statistics = {
-            metric: {system: METRICS[metric].statistics(self._truth, texts) for system, texts in self._scored.items()}
-            for metric in self.metric_names
+            name: {system: metric.statistics(self._truth, texts) for system, texts in self._scored.items()}
+            for name, metric in self.metrics.items()
         }
 
     def results(self, kinds: Mapping[str, Kind], metric_name: str, featured: str) -> SubsetResults:
-        metric, statistics = METRICS[metric_name], self._statistics[metric_name]
+        metric, statistics = self.metrics[metric_name], self._statistics[metric_name]
         best = metric.best({name: metric.score(statistics[name]) for name in self.members})
         tested = [system for system, kind in kinds.items() if kind != "selection" and system != ORACLE]
         pairs = [(system, baseline) for baseline in (best, AVERAGE) for system in tested if system != baseline]
@@ -53,7 +53,7 @@ class ScoredSubset:
             Row(
                 system,
                 kind,
-                {name: METRICS[name].score(self._statistics[name][system]) for name in self.metric_names},
+                {name: own.score(self._statistics[name][system]) for name, own in self.metrics.items()},
                 self.decoded.seconds.get(system),
                 differences.get((system, best)),
                 differences.get((system, AVERAGE)),

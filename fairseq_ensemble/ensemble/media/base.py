@@ -1,5 +1,6 @@
 """The data side of an ensemble: its subsets, its batches, its references and its text."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,6 +18,8 @@ from ...flags import split_paths
 from ...members import MemberSpec, Tokenizer
 from ..options import EnsembleOptions
 
+logger = logging.getLogger(__name__)
+
 
 class Medium(ABC):
     reads: ClassVar[str] = "text"
@@ -26,6 +29,7 @@ class Medium(ABC):
     longest_source: ClassVar[int] = 1024  # unless --max-source-positions is given
 
     source_symbols: list[str] | None = None
+    language: str | None = None  # of the output, where the data says
 
     def __init__(self, specs: Sequence[MemberSpec], options: EnsembleOptions) -> None:
         self.specs, self.options = specs, options
@@ -95,6 +99,11 @@ class Medium(ABC):
         if size and targets is None:
             raise EnsembleError("--prefix-size takes its tokens from references, and this input has none.")
         return targets[:, :size] if size and targets is not None else None
+
+    def warn_of_unknown_lines(self, named: Sequence[tuple[str, Any]]) -> None:
+        for name, text in named:
+            if text.strip() and (blind := next((spec for spec in self.specs if not spec.knows(text)), None)):
+                logger.warning("%s has no token that %s knows. Check its language and tokenisation.", name, blind.name)
 
     def _member_that_refuses(self, length: int) -> MemberSpec | None:
         return next((spec for spec in self.specs if length > (spec.limits.source or length)), None)

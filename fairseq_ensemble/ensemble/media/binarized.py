@@ -25,6 +25,7 @@ class BinarizedText(Medium):
         folder = self.root if self.options.data else None
         self.languages = find_languages(self.root, self.options.source_lang, self.options.target_lang, files)
         self.source_symbols, symbols = find_symbols(folder, self.languages, files)
+        self.language = self.languages[1]
         self.source_dictionary = as_dictionary(self.source_symbols)
         return Vocabulary(symbols)
 

@@ -10,9 +10,11 @@ from ...data.audio_files import file_of, read_audio
 from ...data.folder import DataFolder
 from ...data.manifest import Utterance, blaming
 from ...data.recording_dataset import RecordingDataset, pack, unpack
+from ...decoding.options import SearchOptions
 from ...decoding.sources import Sources
 from ...errors import EnsembleError
 from ...features import Audio, count_frames
+from ...features.audio import USUAL_RATE
 from ...members import Tokenizer
 from .base import Medium
 
@@ -35,6 +37,11 @@ class Speech(Medium):
     @cached_property
     def hidden_tokens(self) -> set[int]:
         return {index for index, symbol in enumerate(self.tokenizer.symbols) if symbol.startswith("<lang:")}
+
+    @property
+    def highest_rate(self) -> int:
+        """No member hears more, so recordings are brought down to it as they are read."""
+        return max(USUAL_RATE, *(spec.sample_rate for spec in self.specs))
 
     def _choose_tokenizer(self) -> Tokenizer:
         stock = [spec for spec in self.specs if spec.tokenizer is None]
@@ -64,7 +71,7 @@ class Speech(Medium):
 
     def _read(self, utterance: Utterance) -> Tensor:
         with blaming(utterance.origin):
-            return pack(self.checked(read_audio(utterance.audio), utterance.audio))
+            return pack(self.checked(read_audio(utterance.audio, self.highest_rate), utterance.audio))
 
     def checked(self, content: Audio | Tensor, location: str) -> Audio | Tensor:
         """Refuse stored features that some member cannot read."""
@@ -76,7 +83,24 @@ class Speech(Medium):
     def sources(self, sample: dict[str, Any]) -> Sources:
         items = [unpack(row) for row in sample["net_input"]["src_tokens"]]
         subset = sample.get("subset") or self.options.gen_subset
-        return Sources(items, sample["net_input"]["src_lengths"], "speech", subset)
+        silent = [row for row, item in enumerate(items) if _is_silent(item)]
+        return Sources(items, sample["net_input"]["src_lengths"], "speech", subset, empty=silent)
+
+    def check_search(self, search: SearchOptions) -> None:
+        super().check_search(search)
+        if self.has_language_tags and not (search.prefix_size or search.score_reference or self.options.language):
+            raise EnsembleError(
+                f"{self.folder.config_path} sets prepend_tgt_lang_tag, so each output must start from its language. "
+                "Give --prefix-size 1 to take it from the manifest, or --language."
+            )
+
+    def prefixes(self, targets: Tensor | None, size: int, sources: Sources) -> Tensor | None:
+        if not (self.hidden_tokens and self.options.language):
+            return super().prefixes(targets, size, sources)
+        tags = {self.tokenizer.symbols[token][len("<lang:") : -1]: token for token in sorted(self.hidden_tokens)}
+        if self.options.language not in tags or size > 1:
+            raise EnsembleError(f"--language takes the place of --prefix-size, and is one of: {', '.join(tags)}.")
+        return sources.lengths.new_full((len(sources), 1), tags[self.options.language])
 
     def reference(self, dataset: Any, row: int) -> tuple[str, str]:
         return dataset.utterances[row].id, dataset.utterances[row].text or ""
@@ -94,6 +118,10 @@ class Speech(Medium):
             f"{spec.name} hears at most {(spec.limits.source or 0) / 100:.0f} s. Split or remove it, or use "
             "`fairseq-ensemble transcribe`, which splits at pauses."
         )
+
+
+def _is_silent(content: Audio | Tensor) -> bool:
+    return content.is_silent if isinstance(content, Audio) else len(content) > 1 and bool((content == content[0]).all())
 
 
 def frames_in(content: Audio | Tensor) -> int:

@@ -1,5 +1,6 @@
 """fairseq's language models, for `--lm-path`. They hold no dictionary, and are built over the ensemble's."""
 
+import logging
 from pathlib import Path
 
 import torch
@@ -14,6 +15,8 @@ from ..spec import MemberOptions, Source
 from .base import Checkpoint, ModelHost
 from .generic import LanguageModelGroup
 
+logger = logging.getLogger(__name__)
+
 
 @register_member_kind("fairseq_language_model")
 class LanguageModelCheckpoint(Checkpoint):
@@ -26,7 +29,14 @@ class LanguageModelCheckpoint(Checkpoint):
     def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
         super().join(symbols, source_symbols)
         trained_with = Path(str(self.file.task_config.get("data"))) / "dict.txt"
-        if trained_with.is_file() and read_symbols(trained_with) != symbols:
+        if not trained_with.is_file():
+            logger.warning(
+                "Cannot check that the language model %s has the members' dictionary: only their sizes agree, and %s "
+                "is not there.",
+                self.name,
+                trained_with,
+            )
+        elif read_symbols(trained_with) != symbols:
             raise EnsembleError(
                 f"The language model {self.name} was trained with {trained_with}, which is not the members' "
                 "dictionary. Binarise its text with --srcdict set to their dictionary."

@@ -40,7 +40,7 @@ class SpeechCheckpoint(Checkpoint):
         stored = self.file.settings and self.file.settings.feature
         bins = self.file.model_config.get("input_feat_per_channel", 80)
         self.feature = stored or FeatureConfig(
-            "fbank", self._folder.config.get("sample_rate", 16_000), bins, "data_config"
+            "fbank", self._folder.stock_sample_rate(self.file.train_subset, options.gen_subset), bins, "data_config"
         )
         self.sample_rate = self.feature.sample_rate
         self._front_end = FrontEnd([self.feature], None if stored else self._folder.stock_transform("_eval"))

@@ -84,6 +84,11 @@ class TextToText(EncoderDecoder):
     def prepare(self, source: str) -> Tensor:
         return torch.tensor(self.own_tokenizer(self._prefix + source, verbose=False)["input_ids"])
 
+    def knows(self, source: str) -> bool:
+        ids = self.own_tokenizer(source, verbose=False)["input_ids"]
+        known = self.own_tokenizer.convert_ids_to_tokens(ids, skip_special_tokens=True)
+        return self.own_tokenizer.unk_token_id not in ids or any(map(str.isalnum, "".join(known)))
+
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         mask = (torch.arange(inputs.size(1), device=inputs.device) < lengths[:, None]).long()
         padded = inputs.masked_fill(mask == 0, self.own_tokenizer.pad_token_id or 0)  # some count positions by it
