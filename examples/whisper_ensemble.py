@@ -20,10 +20,10 @@ WINDOW_FRAMES = 2998  # 30 s
 
 
 def prepare_for_whisper(corpus: Path, folder: Path) -> Path:
-    """dev-other and test-other, less the few utterances that are longer than Whisper's window."""
+    """test-other and every third utterance of dev-other, less the few that are longer than Whisper's window."""
     command("prepare", "librispeech", corpus, folder, "--subsets", "dev-other,test-other", "--vocab-type", "none")
-    for subset in ("dev-other", "test-other"):
-        utterances = DataFolder(folder).utterances(subset)
+    for subset, stride in (("dev-other", 3), ("test-other", 1)):
+        utterances = DataFolder(folder).utterances(subset)[::stride]
         kept = [utterance for utterance in utterances if utterance.frames <= WINDOW_FRAMES]
         (folder / f"{subset}.tsv").write_text(format_manifest(kept))
         print(f"{subset}: {len(kept)} of {len(utterances)} utterances fit in 30 s")

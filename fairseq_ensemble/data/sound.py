@@ -128,14 +128,19 @@ class Sound:
         if kind == "mp3":  # without a Xing frame its length is a guess from its size
             seconds = stated * self._stream.time_base
             return duration < stated and 8 * size < 0.99 * seconds * (self._stream.bit_rate or 0)
-        if kind == "ogg":  # after the last packet comes the start of a page, which is not flagged as the stream's last
+        if kind == "ogg":  # a page that starts after the last packet must be whole, and flagged as the stream's last
             self._file.seek(max(last.pos + 1, size - _LONGEST_OGG_PAGE))
             _, found, page = self._file.read().rpartition(b"OggS\0")
-            return bool(found and page and not page[0] & 4)
+            return bool(found) and not _is_whole_last_page(page)
         self._file.seek(0)
         if (head := self._file.read(8)).startswith(b"RIFF"):
             return size + _MISCOUNTED_BYTES < int.from_bytes(head[4:], "little") < _UNKNOWN_SIZE
         return last.is_corrupt and duration < stated
+
+
+def _is_whole_last_page(page: bytes) -> bool:
+    """From the byte after its signature: flags, then at 21 the number of segments, then their sizes."""
+    return len(page) > 21 and bool(page[0] & 4) and len(page) >= 22 + page[21] + sum(page[22 : 22 + page[21]])
 
 
 def _as_arrays(frames: Iterable[Any], size: int) -> Iterator[np.ndarray]:

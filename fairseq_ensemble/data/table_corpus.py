@@ -59,12 +59,12 @@ def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
     for name, own in subsets.items():
         stem = re.split(r"[\d._-]", name)[0]
         larger = [other for other in subsets if len(subsets[other]) > len(own) and other.isalpha()]
-        if stem not in (*_USUAL_SUBSETS, *larger) and (
-            meant := get_close_matches(stem, [*_USUAL_SUBSETS, *larger], 1, 0.66)
-        ):
+        known = [*_USUAL_SUBSETS, *larger]
+        if stem not in known and (close := get_close_matches(stem, known, cutoff=0.66)):
+            meant = min(close, key=known.index)
             raise EnsembleError(
-                f"{own[0].origin}: the subset is '{name}', which looks like a slip for '{meant[0]}'. Correct it, or "
-                f"if it is meant, call it {meant[0]}-{name}."
+                f"{own[0].origin}: the subset is '{name}', which looks like a slip for '{meant}'. Correct it, or "
+                f"if it is meant, call it {meant}-{name}."
             )
 
 

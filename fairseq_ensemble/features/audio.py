@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import EnsembleError
 
 USUAL_RATE = 16_000
-_SILENT_RANGE = 2.5 / 32_768
+_SILENT_RANGE = 5 / 32_768  # dither spans 2 steps of 16-bit audio, and resampling can double that
 
 
 def import_torchaudio() -> ModuleType:

@@ -160,7 +160,8 @@ def test_speech_without_the_right_tag_is_refused_as_in_stock(speech_data, tmp_pa
     for path in data.glob("*.tsv"):
         header, *rows = path.read_text().splitlines()
         path.write_text(f"{header}\ttgt_lang\n" + "".join(f"{row}\tde\n" for row in rows))
-    member = train(data, tmp_path / "run", 2, "--task speech_to_text --valid-subset dev --batch-size 4", STOCK_SPEECH)
+    flags = "--valid-subset dev --batch-size 4 --criterion label_smoothed_cross_entropy --ignore-prefix-size 1"
+    member = train(data, tmp_path / "run", 2, "--task speech_to_text", flags, STOCK_SPEECH)
     with pytest.raises(EnsembleError, match=r"sets prepend_tgt_lang_tag.*--prefix-size 1"):
         generate(data, [member], *SPEECH)
     stock = generate(data, [member], "--task speech_to_text --prefix-size 1 --max-len-b 4 --batch-size 1")

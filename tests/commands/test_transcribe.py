@@ -12,6 +12,8 @@ import torch
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import main
+from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.data.pauses import split_at_pauses
 from fairseq_ensemble.ensemble.words import rate_words
 
 from helpers import MEMBERS, TRANSLATION, clip_rows, generate, ours, run_installed
@@ -67,9 +69,12 @@ def test_a_long_recording_is_split_at_its_pauses(ensemble, tmp_path):
     soundfile.write(
         tmp_path / "long.wav", np.concatenate([part for clip in clips for part in (pause, clip)]), 16_000, "FLOAT"
     )
-    pieces = [np.concatenate([pause[:1600], clip, pause[:1600]]) for clip in clips]
+    pieces = [piece.samples.numpy() for piece in split_at_pauses(read_audio(str(tmp_path / "long.wav")), [], 5.2, 5.2)]
+    assert len(clips) > 5
+    for piece, clip in zip(pieces, clips, strict=True):
+        assert np.array_equal(np.trim_zeros(piece), np.trim_zeros(clip).astype(np.float32))
     (heard,) = ensemble.transcribe(tmp_path / "long.wav", max_seconds=5.2)
-    assert len(clips) > 5 and heard.text == " ".join(result.text for result in ensemble.transcribe(pieces, 16_000))
+    assert heard.text == " ".join(result.text for result in ensemble.transcribe(pieces, 16_000))
 
 
 def test_a_folder_lists_what_it_skips_and_odd_names_keep_one_line(tmp_path):

@@ -14,7 +14,7 @@ from scipy.signal import correlate, resample_poly
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.audio_files import measure_frames, read_array, read_audio
 from fairseq_ensemble.data.pauses import split_at_pauses
-from fairseq_ensemble.features import FEATURES, Audio, FeatureConfig, FrontEnd, extract
+from fairseq_ensemble.features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames, extract
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
 
@@ -211,7 +211,7 @@ def test_a_tone_survives_any_rate_channels_and_codec(tmp_path_factory, rate, cha
     channels = min(channels, 8) if container == "FLAC" else channels
     soundfile.write(path, np.tile(tone(rate)[:, None], channels), rate, coding, format=container)
     heard = read_audio(str(path), 16_000).at_rate(16_000).numpy()
-    assert abs(len(heard) - 19_200) <= 4 and abs(measure_frames(str(path)) - 118) <= 1
+    assert abs(len(heard) - 19_200) <= 4 and measure_frames(str(path)) == count_frames(len(tone(rate)), rate)
     assert np.abs(heard[400:18_800] - tone(16_000)[400:18_800]).max() < (0.02 if coding == "ULAW" else 1e-3)
 
 

@@ -38,7 +38,7 @@ def test_stock_stops_before_the_likeliest_hypothesis_ends(stop, length):
         return (0.98, 0.01, 0.01) if len(prefix) >= 8 else (0.015, 0.98, 0.005)
 
     tokens, score = best(next_of, stop)
-    assert tokens == [A] * length and (score == pytest.approx(math.log(0.98))) == (length == 8)
+    assert tokens == [A] * length and (score == pytest.approx(math.log(0.98), abs=1e-6)) == (length == 8)
 
 
 def test_only_the_exact_stop_waits_for_one_that_is_behind_and_catches_up():

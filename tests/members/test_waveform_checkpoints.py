@@ -8,6 +8,7 @@ import pytest
 import soundfile
 import torch
 from fairseq.data import Dictionary
+from fairseq.models import build_model
 from fairseq.models.wav2vec.wav2vec2_asr import Wav2Vec2CtcConfig, Wav2VecCtc
 from omegaconf import OmegaConf
 
@@ -76,7 +77,8 @@ def test_use_audio_input_decodes_as_in_stock(speech_data, tmp_path):
     data = shutil.copytree(speech_data, tmp_path / "data", ignore=shutil.ignore_patterns("feature-cache"))
     config = (data / "config.yaml").read_text().partition("transforms:")[0]
     (data / "config.yaml").write_text(f"{config}vocab_filename: dict.txt\nuse_audio_input: true\n")
-    save(tmp_path / "w2v.pt", torch.nn.Identity(), as_plain(fairseq_wav2vec()), args=None)
+    settings = fairseq_wav2vec()
+    save(tmp_path / "w2v.pt", build_model(settings.model, None), as_plain(settings), args=None)
     member = train(
         *(data, tmp_path / "run", 2, "--task speech_to_text --valid-subset dev --batch-size 2 --arch xm_transformer"),
         *("--w2v-path", tmp_path / "w2v.pt", "--adaptor-proj --adaptor-n-layers 1 --decoder-layers 1"),

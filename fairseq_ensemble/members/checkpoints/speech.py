@@ -14,6 +14,7 @@ from ...data.checkpoints import MemberFile
 from ...data.feature_source import require_stored_feature
 from ...data.folder import DataFolder
 from ...data.vocabulary import as_dictionary
+from ...errors import EnsembleError
 from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
 from ...features.base import Signals
 from ...features.front_end import signals_of
@@ -35,6 +36,8 @@ class SpeechCheckpoint(Checkpoint):
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
         super().__init__(location, options)
+        if self.tokenizer is None and not options.data:
+            raise EnsembleError(f"{self.name} holds no dictionary. Give the folder it was trained from as --data.")
         self._folder = DataFolder(Path(options.data or ""), options.config_yaml)
         self._by_subset: dict[str, MemberSpec] = {}
         stored = self.file.settings and self.file.settings.feature
