@@ -24,7 +24,7 @@ from fairseq_ensemble import Ensemble, build_combiner
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.compat.speech_padding import mask_padding
 from fairseq_ensemble.data.audio_files import read_audio
-from fairseq_ensemble.data.vocabulary import as_dictionary
+from fairseq_ensemble.data.vocabulary import Vocabulary, as_dictionary
 from fairseq_ensemble.decoding.combined import Rule
 from fairseq_ensemble.decoding.generator import EnsembleGenerator
 from fairseq_ensemble.decoding.grouping import build_engine
@@ -33,6 +33,7 @@ from fairseq_ensemble.decoding.sources import Sources
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 from fairseq_ensemble.members import Location, Member, MemberOptions, MemberSpec
 from fairseq_ensemble.members.checkpoints.generic import GenericGroup
+from fairseq_ensemble.members.lexicon import Lexicon
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 
@@ -91,7 +92,10 @@ class Decoder:
         self._models, self._dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
         self._engine = None
         if engine != "stock":
-            members = [Member(spec, spec.load(DEVICE, DTYPE), ctc_weight) for spec in map(Prebuilt, self._models)]
+            lexicon = Lexicon(Vocabulary(self._dictionary.symbols), "members")
+            members = [
+                Member(spec, spec.load(DEVICE, DTYPE), lexicon, ctc_weight) for spec in map(Prebuilt, self._models)
+            ]
             kind = "generic" if engine == "generic" else "stacked"
             self._engine = build_engine(members, range(count), kind, graphs=engine == "graphs")
             self._rule = Rule(build_combiner(), list(range(count)), use_graphs=engine == "graphs")
@@ -104,7 +108,7 @@ class Decoder:
             stock = SequenceGenerator(self._models, self._dictionary, beam_size=beam, **limits)
             sample = {"net_input": {"src_tokens": source, "src_lengths": lengths}}
             return seconds_of(lambda: stock.generate(self._models, sample))
-        ours = EnsembleGenerator(self._engine, self._rule, SearchOptions(beam=beam, **limits), self._dictionary)
+        ours = EnsembleGenerator(self._engine, self._rule, SearchOptions(beam=beam, **limits))
         return seconds_of(lambda: ours.search(ours.engine.encode(Sources(list(source), lengths, "speech"))))
 
     def megabytes(self) -> float:

@@ -46,8 +46,8 @@ def main() -> None:
     words += ["--arch", arguments.arch, "--save-dir", str(run), f"--max-update={arguments.updates}"]
     job = Job(run, words, arguments.updates)
     train([job])
-    # Greedily: fairseq's search stops once `beam` hypotheses have ended, even if a far likelier one is still growing.
-    decoding = ("--gen-subset", "train", "--beam", 1, "--output", run / "decoded.jsonl")
+    # fairseq's own search stops once `beam` hypotheses have ended, even if a far likelier one is still growing.
+    decoding = ("--gen-subset", "train", "--beam-stop", "exact", "--output", run / "decoded.jsonl")
     command("decode", run, "--path", job.checkpoint, *decoding)
 
 

@@ -38,9 +38,8 @@ def main() -> None:
     arguments = parser.parse_args()
     data = prepare_for_whisper(arguments.corpus, arguments.run / "data")
     shared = (data, "--path", arguments.path, "--gen-subset", "test-other", "--normalizer", "english", "--beam", "1")
-    command(
-        "compare", *shared, "--fit-subset", "dev-other", "--no-member-selection", "--output", arguments.run / "report"
-    )
+    only_combiners = ("--no-member-selection", "--selectors", "none")
+    command("compare", *shared, "--fit-subset", "dev-other", *only_combiners, "--output", arguments.run / "report")
     plugin = ("--user-dir", fairseq_ensemble.__path__[0], "--task", "ensemble_speech_to_text")
     generate = [tool("fairseq-generate"), *shared, *plugin, "--scoring", "wer", "--quiet"]
     subprocess.run([*generate, "--combiner", "geometric"], check=True)

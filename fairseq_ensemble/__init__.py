@@ -1,8 +1,8 @@
 """Ensemble decoding for fairseq and Hugging Face models, with pluggable combiners.
 
 Public, and kept from one release to the next: the names in `__all__` here and in `analysis`, `combiners`, `ensemble`,
-`ensemble.comparing`, `features`, `members` and `tasks`, and the modules `errors` and `testing`. Other modules can
-change, but those of a release stay importable under their names.
+`ensemble.comparing`, `features`, `members`, `selection` and `tasks`, and the modules `errors`, `testing` and
+`selection.testing`. Other modules can change, but those of a release stay importable under their names.
 
 Importing this package loads neither fairseq nor torch. If fairseq is already loaded, as under `--user-dir`, it
 registers the tasks and architectures.
@@ -20,19 +20,23 @@ if TYPE_CHECKING:
     from .combiners import Combiner, FitData, build_combiner, register_combiner, save_combiner
     from .ensemble import Ensemble, System
     from .errors import EnsembleError
+    from .selection import Selector, register_selector
 
 __all__ = [
     "Combiner",
     "Ensemble",
     "EnsembleError",
     "FitData",
+    "Selector",
     "System",
     "build_combiner",
     "register_combiner",
+    "register_selector",
     "save_combiner",
 ]
 
 _HOMES = {"Ensemble": "ensemble", "System": "ensemble", "EnsembleError": "errors"}
+_HOMES |= {"Selector": "selection", "register_selector": "selection"}
 
 
 def __getattr__(name: str) -> Any:

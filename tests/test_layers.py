@@ -11,8 +11,9 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "hub", "moved", "progress"},
+    {"errors", "files", "flags", "hub", "moved", "progress", "registry"},
     {"combiners", "features", "analysis"},
+    {"selection"},
     {"data", "models", "testing"},
     {"compat"},
     {"members"},

@@ -12,7 +12,7 @@ AVERAGE = "average"
 ROVER = "ROVER"
 ORACLE = "oracle"
 
-Kind = Literal["member", "combiner", "fitted", "baseline", "selection"]
+Kind = Literal["member", "combiner", "fitted", "selector", "baseline", "selection"]
 
 
 @dataclass

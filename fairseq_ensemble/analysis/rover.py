@@ -1,23 +1,31 @@
 """ROVER (Fiscus, 1997): align finished transcripts word by word, and vote in each slot."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-_Slot = list[str | None]  # each transcript's word there, or None
+
+@dataclass(frozen=True)
+class _Word:
+    key: str
+    written: str = field(compare=False)
 
 
-def rover(transcripts: Sequence[str]) -> str:
-    """A tied vote goes to the earliest transcript, so give the best first."""
+_Slot = list[_Word | None]  # each transcript's word there, or None
+
+
+def rover(transcripts: Sequence[str], key: Callable[[str], str] = str) -> str:
+    """A tied vote goes to the earliest transcript, so give the best first. Words with one `key` vote together."""
     if len(set(transcripts)) == 1:
         return transcripts[0]
     slots: list[_Slot] = []
     for seen, transcript in enumerate(transcripts):
-        slots = _merge(slots, transcript.split(), seen)
+        slots = _merge(slots, [_Word(key(word), word) for word in transcript.split()], seen)
     winners = (Counter(slot).most_common(1)[0][0] for slot in slots)
-    return " ".join(word for word in winners if word is not None)
+    return " ".join(word.written for word in winners if word is not None)
 
 
-def _merge(slots: list[_Slot], words: list[str], seen: int) -> list[_Slot]:
+def _merge(slots: list[_Slot], words: list[_Word], seen: int) -> list[_Slot]:
     """Add one transcript along the cheapest alignment. A word is free in a slot that already holds it."""
     cost = [list(range(len(words) + 1))]
     for slot in slots:

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gen-subset", default="test", help="test sets, with commas between (default: test)")
     parser.add_argument("--output", required=True, type=Path, help="the report's folder; a stopped run resumes there")
     parser.add_argument("--combiners", metavar="A,B[K=V]", help="compare only these, with options in brackets")
+    parser.add_argument("--selectors", metavar="A,B[K=V]", help="or none (default: all, unless --combiners is given)")
     parser.add_argument("--metric", help="wer, cer, bleu or chrf decides (default: wer, or bleu for translation)")
     parser.add_argument("--no-member-selection", action="store_true", help="skip leave-one-out and forward selection")
     add_member_arguments(parser)
@@ -25,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         list(dict.fromkeys(arguments.gen_subset.split(","))),
         arguments.output,
         combiners=arguments.combiners,
+        selectors=arguments.selectors,
         metric=arguments.metric,
         select_members=not arguments.no_member_selection,
         max_fit_tokens=arguments.max_fit_tokens,

@@ -29,10 +29,12 @@ def run(arguments: argparse.Namespace) -> None:
     if ensemble.runner.ranks.own:
         return
     texts = decoded.hypotheses["ensemble"]
-    records = (
+    records: list[dict[str, object]] = [
         {"id": name, "reference": reference, "text": text}
         for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
-    )
+    ]
+    for record, nbest in zip(records, decoded.nbest.get("ensemble", ()), strict=False):
+        record["nbest"] = [own.as_record() for own in nbest]
     write_file(arguments.output, json_lines(records))
     metrics = (
         [ensemble.runner.lineup.metrics[name] for name in ensemble.runner.medium.metric_names]

@@ -1,4 +1,4 @@
-"""Fit combiners on held-out data, and write their state files."""
+"""Fit combiners, or a selector, on held-out data, and write their state files."""
 
 import argparse
 import re
@@ -7,21 +7,51 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import require_writable
-from ..flags import HELP
+from ..flags import HELP, as_flag
 from .shared_flags import add_fitting_arguments, add_member_arguments, input_files, load_ensemble
+
+_FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner_state")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_fitting_arguments(parser)
-    parser.add_argument(
-        "--combiner", required=True, help="a name or module:Class; several, with commas, share one pass"
-    )
+    parser.add_argument("--combiner", help="a name or module:Class; several, with commas, share one pass")
     parser.add_argument("--combiner-options", metavar="K=V,K=V", help=HELP["combiner_options"])
+    group = parser.add_argument_group("fitting a selector, on the hypotheses that the combiner finds")
+    for name in _FOR_A_SELECTOR:
+        group.add_argument(as_flag(name), metavar=name.split("_")[-1].upper(), help=HELP[name])
     parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
     add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.selector:
+        _fit_selector(arguments)
+    elif idle := [name for name in _FOR_A_SELECTOR if getattr(arguments, name)]:
+        raise EnsembleError(f"{as_flag(idle[0])} would have no effect on fitting without --selector.")
+    elif arguments.combiner:
+        _fit_combiners(arguments)
+    else:
+        raise EnsembleError("Say what to fit: --combiner NAME, or --selector NAME.")
+
+
+def _fit_selector(arguments: argparse.Namespace) -> None:
+    require_writable(arguments.output, inputs=input_files(arguments))
+    names = ("combiner", "combiner_options", *_FOR_A_SELECTOR)
+    ensemble = load_ensemble(arguments, **{name: getattr(arguments, name) for name in names})
+    subset = arguments.fit_subset or ensemble.default_fit_subset
+    ensemble.fit_selector(
+        subset, arguments.selector, arguments.selector_options, arguments.output, arguments.max_fit_tokens
+    )
+    flags = [
+        *(["--selector", arguments.selector] if ":" in arguments.selector else []),
+        "--selector-state",
+        str(arguments.output),
+    ]
+    print(f"Fitted {arguments.selector}. Decode with the same combiner and search, and: {shlex.join(flags)}")
+
+
+def _fit_combiners(arguments: argparse.Namespace) -> None:
     from ..combiners.building import build_fittable, describe
 
     names = list(dict.fromkeys(arguments.combiner.split(",")))

@@ -1,6 +1,7 @@
 """The flags that say which members to load and how to run them, named as in `fairseq-generate`."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "no_repeat_ngram_size": {"type": int, "metavar": "N", "help": "forbid repeated N-grams"},
     "lm_path": {"metavar": "MODEL", "help": "a language model for shallow fusion, named as a member is"},
     "lm_weight": {"type": float, "metavar": "W", "help": "its weight"},
+    "word_bonus": {"type": float, "metavar": "NATS", "help": HELP["word_bonus"]},
+    "candidates": {"type": int, "metavar": "K", "help": HELP["candidates"]},
+    "member_tokenizers": {"metavar": "A:B", "help": HELP["member_tokenizers"]},
     "lenpen": {"type": float, "help": "length penalty (default: 1)"},
     "max_len_a": {"type": float, "metavar": "A", "help": "outputs stop at A * input length + B tokens"},
     "max_len_b": {"type": int, "metavar": "B", "help": "see --max-len-a"},
@@ -43,7 +47,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 _DATA_FILES = ("*.tsv", "*.yaml", "dict*.txt", "spm*.txt", "*.model", "*.npz", "*.bin", "*.idx", "*.zip")
 _SHORT_FLAGS = {"source_lang": ["-s"], "target_lang": ["-t"]}
-_COMBINER_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options")
+_COMBINER_FLAGS: tuple[str, ...] = ("combiner", "combiner_weights", "combiner_state", "combiner_options")
+_COMBINER_FLAGS += ("selector", "selector_state", "selector_options")
 
 
 def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = "") -> None:
@@ -57,10 +62,13 @@ def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = ""
     _forward(parser, *_FLAGS)
 
 
-def add_normalizer_argument(parser: argparse.ArgumentParser) -> None:
+def add_normalizer_argument(parser: argparse.ArgumentParser, scores: bool = True) -> None:
+    """Where nothing is scored, the normaliser still merges the beam's hypotheses and serves the selectors."""
     parser.add_argument("--normalizer", metavar="NAME", help=HELP["normalizer"])
-    parser.add_argument("--bleu-tokenizer", metavar="NAME", help=HELP["bleu_tokenizer"])
-    _forward(parser, "normalizer", "bleu_tokenizer")
+    _forward(parser, "normalizer")
+    if scores:
+        parser.add_argument("--bleu-tokenizer", metavar="NAME", help=HELP["bleu_tokenizer"])
+        _forward(parser, "bleu_tokenizer")
 
 
 def _forward(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -69,10 +77,11 @@ def _forward(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def add_combiner_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("combiner")
+    group = parser.add_argument_group("combiner and selector")
+    group.add_argument("--nbest", type=int, metavar="N", help="give the N best texts with each member's score, in JSON")
     for name in _COMBINER_FLAGS:
         group.add_argument(as_flag(name), metavar=name.split("_")[-1].upper(), help=HELP[name])
-    _forward(parser, *_COMBINER_FLAGS)
+    _forward(parser, "nbest", *_COMBINER_FLAGS)
 
 
 def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,12 +100,14 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
 def input_files(arguments: argparse.Namespace) -> Iterator[Path]:
     """What a run may read, and so must not write."""
     given = vars(arguments)
-    own_combiners = [name.rpartition(":")[0] for name in (given.get("combiner") or "").split(",")]
-    for name in filter(
-        None, [*split_paths(arguments.path), arguments.lm_path, given.get("combiner_state"), *own_combiners]
-    ):
+    named = [*split_paths(arguments.path), arguments.lm_path, *re.split("[:,]", arguments.member_tokenizers or "")]
+    for noun in ("combiner", "selector"):
+        named += [given.get(f"{noun}_state"), *(own.rpartition(":")[0] for own in (given.get(noun) or "").split(","))]
+    for name in filter(None, named):
         yield from Path(name).iterdir() if Path(name).is_dir() else [Path(name)]
-    languages = [f"*.{language}" for language in (arguments.source_lang, arguments.target_lang) if language]
+    languages = [
+        f"*.{language}" for language in (*split_paths(arguments.source_lang), arguments.target_lang) if language
+    ]
     for folder in map(Path, split_paths(arguments.data)):
         for pattern in (*_DATA_FILES, *languages):
             yield from (path for path in folder.glob(pattern) if path.suffix != ".tsv" or not _holds_results(path))
@@ -109,8 +120,8 @@ def _holds_results(path: Path) -> bool:
     return False
 
 
-def load_ensemble(arguments: argparse.Namespace, distributed: bool = False) -> "Ensemble":
+def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **extra: Any) -> "Ensemble":
     from ..ensemble import Ensemble
 
     given = {name: value for name in arguments.forwarded if (value := getattr(arguments, name)) is not None}
-    return Ensemble.load(arguments.path, arguments.data, distributed=distributed, **given)
+    return Ensemble.load(arguments.path, arguments.data, distributed=distributed, **given | extra)

@@ -8,26 +8,12 @@ from pathlib import Path
 
 from ..errors import EnsembleError, report
 from . import demo
-from .shared_flags import add_combiner_arguments, add_member_arguments, load_ensemble
+from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
 
 _AUDIO_SUFFIXES = {
-    *(
-        ".wav",
-        ".w64",
-        ".rf64",
-        ".flac",
-        ".sph",
-        ".aif",
-        ".aiff",
-        ".aifc",
-        ".au",
-        ".caf",
-        ".mp3",
-        ".mp2",
-        ".ogg",
-        ".oga",
-    ),
-    *(".opus", ".m4a", ".m4b", ".aac", ".amr", ".wma", ".mka", ".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
+    *(".wav", ".w64", ".rf64", ".flac", ".sph", ".aif", ".aiff", ".aifc", ".au", ".caf"),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".amr", ".wma", ".mka"),
+    *(".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
 }
 _ONE_LINE = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
@@ -39,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-seconds", type=float, metavar="S", help="split longer recordings at pauses (default: the members' limit)"
     )
     parser.add_argument("--data", help="the data folder, which only stock members need")
+    add_normalizer_argument(parser, scores=False)
     add_combiner_arguments(parser)
     add_member_arguments(parser, path_default="the demo's members")
 
@@ -54,14 +41,15 @@ def run(arguments: argparse.Namespace) -> None:
         failures.append(error)
         report(error)
 
-    ensemble = load_ensemble(arguments)
-    for file, result in ensemble.stream(files, words=arguments.json, max_seconds=arguments.max_seconds, on_error=skip):
-        line = (
-            json.dumps({"file": file, **asdict(result)}, ensure_ascii=False)
-            if arguments.json
-            else f"{file.translate(_ONE_LINE)}\t{result.text}"
+    ensemble, as_json = load_ensemble(arguments), arguments.json or bool(arguments.nbest)
+    for file, result in ensemble.stream(files, words=as_json, max_seconds=arguments.max_seconds, on_error=skip):
+        record = {"file": file, **asdict(result), "nbest": [own.as_record() for own in result.nbest]}
+        if not arguments.nbest:
+            del record["nbest"]
+        print(
+            json.dumps(record, ensure_ascii=False) if as_json else f"{file.translate(_ONE_LINE)}\t{result.text}",
+            flush=True,
         )
-        print(line, flush=True)
     if failures:
         raise EnsembleError(f"{len(failures)} of {len(files)} files could not be read.")
 

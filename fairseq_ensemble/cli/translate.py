@@ -4,10 +4,20 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..errors import EnsembleError
-from ..files import require_writable, write_file
-from .shared_flags import add_combiner_arguments, add_member_arguments, input_files, load_ensemble
+from ..files import json_lines, require_writable, write_file
+from .shared_flags import (
+    add_combiner_arguments,
+    add_member_arguments,
+    add_normalizer_argument,
+    input_files,
+    load_ensemble,
+)
+
+if TYPE_CHECKING:
+    from ..ensemble import Result
 
 _LINES_AT_ONCE = 500  # they are batched by length, and printed when all are done
 
@@ -17,7 +27,8 @@ Line = tuple[str, str]  # where it is, and its text
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="*", default=["-"], metavar="FILE", help="default: - for standard input")
     parser.add_argument("--output", type=Path, help="write this file when all is done, and print nothing")
-    parser.add_argument("--data", help="the data folder, which only stock members need")
+    parser.add_argument("--data", help="the data folder, which only stock members need; or one for each member")
+    add_normalizer_argument(parser, scores=False)
     add_combiner_arguments(parser)
     add_member_arguments(parser)
 
@@ -31,18 +42,22 @@ def run(arguments: argparse.Namespace) -> None:
     if ensemble.runner.medium.reads != "text":
         raise EnsembleError("These members read speech: use transcribe.")
 
-    from ..ensemble import System, inputs
+    from ..ensemble import inputs
 
     def as_dataset(own: list[Line]) -> object:
-        return ensemble.runner.medium.dataset_of([(origin, text) for origin, text in own if text])
+        return ensemble.runner.medium.dataset_of([(origin, text) for origin, text in own if text.strip()])
 
     ensemble.runner.plan_batches(as_dataset(lines))  # a line that is too long is refused before any work starts
     ensemble.runner.medium.warn_of_unknown_lines(lines)
     chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     kept = []
     for chunk in _typed_lines() if is_typed else chunks:
-        results = iter(inputs.decode(ensemble.runner, System(ensemble.combiner), as_dataset(chunk), words=False))
-        translated = "".join(f"{next(results).text}\n" if text else "\n" for _, text in chunk)
+        results = iter(inputs.decode(ensemble.runner, ensemble.system, as_dataset(chunk), words=False))
+        found = [next(results) if text.strip() else None for _, text in chunk]
+        if arguments.nbest:
+            translated = json_lines(map(_as_record, found))
+        else:
+            translated = "".join(f"{result.text if result else ''}\n" for result in found)
         if arguments.output:
             kept.append(translated)
         else:
@@ -51,13 +66,17 @@ def run(arguments: argparse.Namespace) -> None:
         write_file(arguments.output, "".join(kept))
 
 
+def _as_record(result: "Result | None") -> dict[str, Any]:
+    return {"text": result.text if result else "", "nbest": [own.as_record() for own in result.nbest] if result else []}
+
+
 def _read(name: str) -> list[Line]:
     from ..data.tables import as_text, read_text, split_lines
 
     where = "Standard input" if name == "-" else name
     text = as_text(sys.stdin.buffer.read(), where) if name == "-" else read_text(Path(name))
-    return [(f"{where}, line {number}", line) for number, line in enumerate(split_lines(text), 1)]
+    return [(f"{where}, line {number}", line) for number, line in enumerate(split_lines(text, keeps_tabs=True), 1)]
 
 
 def _typed_lines() -> Iterator[list[Line]]:
-    return ([(f"Line {number}", line.strip())] for number, line in enumerate(sys.stdin, 1))
+    return ([(f"Line {number}", line.rstrip("\n"))] for number, line in enumerate(sys.stdin, 1))

@@ -8,7 +8,6 @@ from dataclasses import MISSING, fields
 from typing import Any, Literal
 
 from ..errors import EnsembleError
-from .base import Combiner
 from .registry import name_of
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -34,20 +33,20 @@ def split_options(options: str | Mapping[str, Any] | None) -> dict[str, Any]:
     return pairs
 
 
-def build_config(cls: type[Combiner], options: str | Mapping[str, Any] | None) -> Any:
-    """The combiner's `Config`, with each option checked against its field."""
+def build_config(cls: Any, options: str | Mapping[str, Any] | None, noun: str = "combiner") -> Any:
+    """A combiner's or a selector's `Config`, with each option checked against its field."""
     hints = typing.get_type_hints(cls.Config)
     values = split_options(options)
     if unknown := [key for key in values if key not in hints]:
         valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
-        raise EnsembleError(f"The combiner {name_of(cls)} has no option '{unknown[0]}'. {valid}")
+        raise EnsembleError(f"The {noun} {name_of(cls)} has no option '{unknown[0]}'. {valid}")
     for field in fields(cls.Config):
         if field.name not in values and field.default is field.default_factory is MISSING:
-            raise EnsembleError(f"The combiner {name_of(cls)} needs the option '{field.name}'.")
+            raise EnsembleError(f"The {noun} {name_of(cls)} needs the option '{field.name}'.")
     return cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
 
 
-def describe_options(cls: type[Combiner]) -> str:
+def describe_options(cls: Any) -> str:
     """Each option with its default, which comes first where there is a choice."""
     hints = typing.get_type_hints(cls.Config)
     described = []

@@ -31,6 +31,35 @@ class Provenance:
     subset: str = ""
     revisions: list[str] = field(default_factory=list)  # each member's commit on the hub, if any came from there
 
+    def as_stored(self) -> dict[str, Any]:
+        # The names serve only in messages, and the file may be shared.
+        names = [Path(own).name if Path(own).is_absolute() else own for own in self.member_names]
+        stored = asdict(self) | {"member_names": names}
+        if not self.revisions:
+            del stored["revisions"]  # which leaves a file that the first release reads
+        return stored
+
+    def require_same(self, present: "Provenance", path: Path) -> None:
+        """Refuse other members than these, for the state in `path`."""
+        if not self.members:
+            return
+        names = ":".join(map(str, self.member_names))
+        if self.members != present.members and sorted(self.members) == sorted(present.members):
+            order = ":".join(present.member_names[present.members.index(member)] for member in self.members)
+            raise EnsembleError(f"{path} was fitted on these members in another order. Use --path {order}")
+        if len(self.members) != len(present.members):
+            raise EnsembleError(
+                f"{path} was fitted on {len(self.members)} members ({names}), not {len(present.members)}. Refit it."
+            )
+        for position, name in enumerate(present.member_names):
+            if present.members[position] != self.members[position]:
+                revision = self.revisions[position] if self.revisions else ""
+                pinned = f"{self.member_names[position].partition('@')[0]}@{revision}"
+                remedy = f"Refit it, or give {pinned}." if revision else "Refit it."
+                raise EnsembleError(f"{path} was fitted on other members ({names}): {name} differs. {remedy}")
+        if self.dictionary != present.dictionary:
+            raise EnsembleError(f"{path} was fitted with another dictionary. Refit it.")
+
 
 def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
     write_file(Path(path), serialize(combiner, provenance))
@@ -40,13 +69,7 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
-    fitted_on = asdict(provenance or Provenance())
-    # They serve only in messages, and the file may be shared.
-    fitted_on["member_names"] = [
-        Path(own).name if Path(own).is_absolute() else own for own in fitted_on["member_names"]
-    ]
-    if not fitted_on["revisions"]:
-        del fitted_on["revisions"]  # which leaves a file that the first release reads
+    fitted_on = (provenance or Provenance()).as_stored()
     header = {
         "format": FORMAT_VERSION if "revisions" in fitted_on else 1,
         "combiner": name_of(type(combiner)),
@@ -98,26 +121,7 @@ class StateFile:
 
     def require_members(self, present: Provenance) -> None:
         """Refuse an ensemble other than the one that the combiner was fitted on."""
-        fitted = self.provenance
-        if not fitted.members:
-            return
-        names = ":".join(map(str, fitted.member_names))
-        if fitted.members != present.members and sorted(fitted.members) == sorted(present.members):
-            order = ":".join(present.member_names[present.members.index(member)] for member in fitted.members)
-            raise EnsembleError(f"{self.path} was fitted on these members in another order. Use --path {order}")
-        if len(fitted.members) != len(present.members):
-            raise EnsembleError(
-                f"{self.path} was fitted on {len(fitted.members)} members ({names}), "
-                f"not {len(present.members)}. Refit it."
-            )
-        for position, name in enumerate(present.member_names):
-            if present.members[position] != fitted.members[position]:
-                revision = fitted.revisions[position] if fitted.revisions else ""
-                pinned = f"{fitted.member_names[position].partition('@')[0]}@{revision}"
-                remedy = f"Refit it, or give {pinned}." if revision else "Refit it."
-                raise EnsembleError(f"{self.path} was fitted on other members ({names}): {name} differs. {remedy}")
-        if fitted.dictionary != present.dictionary:
-            raise EnsembleError(f"{self.path} was fitted with another dictionary. Refit it.")
+        self.provenance.require_same(present, self.path)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

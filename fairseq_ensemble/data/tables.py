@@ -122,7 +122,8 @@ def _find_header(
     )
 
 
-def split_lines(text: str) -> list[str]:
+def split_lines(text: str, keeps_tabs: bool = False) -> list[str]:
     """Only a newline ends a line, as for `wc -l`, so that parallel files stay in step. Spaces are evened out."""
     lines = text.split("\n" if "\n" in text else "\r")
-    return [" ".join(line.split()) for line in (lines if lines[-1].strip() else lines[:-1])]
+    by_line = (line.split("\t") if keeps_tabs else [line] for line in (lines if lines[-1].strip() else lines[:-1]))
+    return ["\t".join(" ".join(part.split()) for part in parts) for parts in by_line]

@@ -14,9 +14,11 @@ from torch import Tensor
 from ..data.vocabulary import EOS, PAD, UNK
 from .combined import CombinedDecoder
 from .hypothesis import Hypotheses, Hypothesis
+from .merging import Merger
 from .options import SearchOptions
 
 GPU_STEPS_PER_READ = 4
+_CANDIDATES_PER_ROW_TO_MERGE = 4
 # An end that the length limit forces must keep a probability that sampling can draw.
 _FORCED_END_FLOOR = -80.0
 
@@ -44,6 +46,7 @@ class BeamSearch:
 
     `stop` says when a sentence is finished. "stock": once `beam` hypotheses have ended. "leading": once, besides,
     no live one is ahead of the best that ended. "exact": once none could overtake it before the limit.
+    With a `margin`, a candidate that many nats behind the best of its step is dropped.
     """
 
     def __init__(
@@ -54,7 +57,10 @@ class BeamSearch:
         steps_per_read: int,
         stop: str = "stock",
         forced: Tensor | None = None,
+        merger: Merger | None = None,
+        margin: float | None = None,
     ) -> None:
+        self._merger, self._margin = merger, margin
         self._options, self._decoder, self._steps_per_read = options, decoder, steps_per_read
         self._beam = options.beam
         self._stop = stop if options.beam > 1 else "stock"  # beam 1 is greedy
@@ -65,6 +71,7 @@ class BeamSearch:
         self._row_limits = limits.repeat_interleave(self._beam)
         self._live = list(range(len(limits)))
         self._found: Hypotheses = [[] for _ in self._live]
+        self._endings = [0] * len(limits)  # with those that were merged
 
     def run(self) -> Hypotheses:
         prefixes = torch.full_like(self._row_limits, EOS)[:, None]
@@ -73,6 +80,11 @@ class BeamSearch:
         unread: list[_Step] = []
         for step in range(max(self._limits) + 1):
             scores, parents, tokens = self._candidates(step, prefixes, totals[:, -1:])
+            if self._merger is not None:
+                scores, parents, tokens = self._merger.merge(scores, parents, tokens)
+            if self._margin is not None:
+                is_hopeless = scores < scores[:, :1] - self._margin
+                scores, tokens = scores.masked_fill(is_hopeless, -math.inf), tokens.masked_fill(is_hopeless, PAD)
             ends = (tokens == EOS) & (scores > -math.inf)
             continuing = ends.byte().argsort(dim=1, stable=True)[:, : self._beam]
             best = slice(self._beam)
@@ -89,6 +101,8 @@ class BeamSearch:
                     scores, parents, tokens = (own[unfinished] for own in (scores, parents, tokens))
                     self._row_limits = self._row_limits[parents.flatten()]
                     self._forced = self._forced[parents.flatten()]
+            if self._merger is not None:
+                self._merger.advance(scores, parents, tokens)
             rows = parents.flatten()
             prefixes = torch.cat([prefixes[rows], tokens.view(-1, 1)], dim=1)
             totals = torch.cat([totals[rows], scores.view(-1, 1)], dim=1)
@@ -96,7 +110,7 @@ class BeamSearch:
         return [sorted(found, key=lambda hypothesis: -hypothesis.score)[: self._beam] for found in self._found]
 
     def _candidates(self, step: int, prefixes: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The best 2 * beam continuations of each sentence, so that `beam` remain if every beam also ends."""
+        """Enough of each sentence's best continuations that `beam` remain if every beam also ends."""
         log_probs = self._decoder.step(prefixes).nan_to_num_(nan=-math.inf, neginf=-math.inf)
         log_probs[:, PAD] = -math.inf
         if self._options.unkpen:
@@ -113,7 +127,8 @@ class BeamSearch:
         if step >= min(self._limits):
             force_endings(log_probs, self._row_limits <= step)
         size = log_probs.size(1)
-        scores, indices = log_probs.add_(totals).view(-1, self._beam * size).topk(2 * self._beam)
+        count = min(2 if self._merger is None else _CANDIDATES_PER_ROW_TO_MERGE, size) * self._beam
+        scores, indices = log_probs.add_(totals).view(-1, self._beam * size).topk(count)
         first_rows = torch.arange(0, len(prefixes), self._beam, device=prefixes.device)[:, None]
         return scores, first_rows + indices // size, indices % size
 
@@ -126,18 +141,26 @@ class BeamSearch:
                 found = self._found[self._live[place]]
                 if place in unfinished and (len(found) < self._beam or self._stop != "stock"):
                     found.append(hypothesis)
+                    self._endings[self._live[place]] += 1
+                    self._drop_repeats(found)
             best_live, length = step.best_live.tolist(), step.prefixes.size(1)
             unfinished = {at: own for at, own in unfinished.items() if self._goes_on(own, length, best_live[at])}
         self._live = list(unfinished.values())
         return list(unfinished)
+
+    def _drop_repeats(self, found: list[Hypothesis]) -> None:
+        if self._merger is not None:
+            best = {self._merger.final_key(own.tokens): own for own in sorted(found, key=lambda own: own.score)}
+            found[:] = best.values()
 
     def _goes_on(self, sentence: int, length: int, best_live: float) -> bool:
         """`length` and `best_live` are the tokens and the best total of the hypotheses that have not ended."""
         found, limit = self._found[sentence], self._limits[sentence]
         if length > limit or best_live == -math.inf:
             return False
-        if len(found) < self._beam or self._stop == "stock":
-            return len(found) < self._beam
+        is_short = self._endings[sentence] < self._beam or len(found) < min(self._options.nbest or 1, self._beam)
+        if is_short or self._stop == "stock":
+            return is_short
         # At best its remaining tokens cost nothing.
         endings = (length + 1, limit + 1) if self._stop == "exact" else (length + 1,)
         hope = max(best_live / self._options.normalizer_of(ending) for ending in endings)

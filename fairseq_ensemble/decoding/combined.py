@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ..combiners import Combiner
-from ..combiners.base import LOG_ZERO
 from ..errors import EnsembleError
 from ..members import Group
 from .engine import Encoded
 from .faults import NanWatch
+from .following.follower import DEFAULT_CANDIDATES
+from .fusion import Fusion, WordBonus
 from .replay import ReplayedCombiner
 
 
@@ -24,8 +25,11 @@ class Rule:
     language_model: Group | None = None
     lm_weight: float = 0.0
     use_graphs: bool = False
+    candidates: int = DEFAULT_CANDIDATES
+    word_bonus: float = 0.0
 
     def __post_init__(self) -> None:
+        self.all_members, self.given_weights = list(self.members), self.combiner.weights
         self.combiner, active = self.combiner.without_idle_members(len(self.members))
         self.members = [self.members[index] for index in active]
         self.combine = ReplayedCombiner(self.combiner) if self.use_graphs else self.combiner
@@ -42,12 +46,12 @@ class CombinedDecoder:
     def __init__(self, encoded: Encoded, rule: Rule, beam: int, attention: bool = False) -> None:
         self._rule = rule
         self._wants_attention = attention
-        self._members = encoded.select(rule.members).start(beam, attention)
-        self._language_model = None
-        if rule.language_model is not None:
-            self._language_model = rule.language_model.encode([], encoded.sources.lengths).start(beam, attention=False)
+        self._members = encoded.select(rule.members).start(beam, attention, rule.candidates)
+        lexicon, lengths = self._members.lexicon, encoded.sources.lengths
+        model = rule.language_model
+        self._fusion = None if model is None else Fusion(model, lexicon, lengths, beam, rule.candidates)
+        self._bonus = WordBonus(lexicon, rule.word_bonus, lengths.device) if rule.word_bonus else None
         self._watch = combiner_watch(rule.combiner)
-        self._lm_watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
         rule.combiner.to(encoded.sources.lengths.device)
 
     def step(self, tokens: Tensor) -> Tensor:
@@ -62,11 +66,9 @@ class CombinedDecoder:
             log_probs = combine((self.profile / temperature).log_softmax(-1))
         self._watch.look_at(log_probs[None])
         self.members_only = log_probs
-        if self._language_model is None:
-            return log_probs
-        lm_log_probs = self._language_model.step(tokens)[0]
-        self._lm_watch.look_at(lm_log_probs)
-        return log_probs + self._rule.lm_weight * lm_log_probs[0].clamp_min(LOG_ZERO)
+        if self._fusion is not None:
+            log_probs = log_probs + self._rule.lm_weight * self._fusion.step(tokens, log_probs)
+        return log_probs if self._bonus is None else log_probs + self._bonus(tokens)
 
     def attention(self) -> Tensor | None:
         """The last step's attention [rows, source], averaged over the members that have any."""
@@ -80,11 +82,12 @@ class CombinedDecoder:
 
     def reorder(self, rows: Tensor) -> None:
         sentences = self._members.reorder(rows)
-        if self._language_model is not None:
-            self._language_model.reorder(rows, sentences)
+        if self._fusion is not None:
+            self._fusion.reorder(rows, sentences)
 
     def finish(self) -> None:
         """Refuse the search's results if they came from scores that were not numbers."""
         self._members.finish()
         self._watch.check()
-        self._lm_watch.check()
+        if self._fusion is not None:
+            self._fusion.finish()

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..data.vocabulary import BLANK
 
 # A token that CTC rules out keeps this probability, so that forced prefixes and constraints can still pass.
-_FLOOR = 1e-30
+FLOOR = 1e-30
 
 
 class CtcPrefixScorer:
@@ -49,8 +49,8 @@ class CtcPrefixScorer:
         scores.scatter_(-1, self._last[None, :, :, None].expand_as(repeat), repeat)
         scores[..., BLANK] = 0
         scores[..., self._eos] += exhausted[..., 0]
-        scores /= scores.sum(-1, keepdim=True).clamp_min(_FLOOR)
-        return scores.clamp_min_(_FLOOR).log_().flatten(1, 2)
+        scores /= scores.sum(-1, keepdim=True).clamp_min(FLOOR)
+        return scores.clamp_min_(FLOOR).log_().flatten(1, 2)
 
     def extend(self, tokens: Tensor) -> None:
         """Append one token to each row."""
@@ -108,4 +108,4 @@ def _exp(log_values: Tensor) -> Tensor:
 
 
 def _log(probs: Tensor) -> Tensor:
-    return probs.clamp_min(_FLOOR).double().log()
+    return probs.clamp_min(FLOOR).double().log()

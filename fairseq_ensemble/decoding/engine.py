@@ -9,9 +9,14 @@ from torch import Tensor
 from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
 from ..members import EncodedGroup, Group, GroupDecoder, Member
+from ..members.lexicon import Lexicon
+from ..members.spec import leader_among
 from .alignment import spread_over_source
 from .ctc import CtcPrefixScorer
-from .faults import NanWatch
+from .faults import NanWatch, nan_complaint
+from .following.building import build_reader
+from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
+from .following.reader import Reader
 from .sources import Sources
 
 # (member index, its input, lengths) -> the input that it is given
@@ -26,6 +31,14 @@ class EncodedPart:
     members: list[Member]
     positions: list[int]
     ctc: tuple[Tensor, Tensor] | None  # the heads' probabilities and lengths, if these members decode with CTC
+
+    def some(self, members: slice, positions: list[int]) -> "EncodedPart":
+        ctc = self.ctc and (self.ctc[0][members], self.ctc[1])
+        return EncodedPart(self.encoded.part(members), self.members[members], positions, ctc)
+
+
+def leader_of(members: Sequence[Member]) -> int:
+    return leader_among([member.spec for member in members])
 
 
 class Engine:
@@ -67,14 +80,26 @@ class Encoded:
         parts = []
         for part in self.parts:
             for run in _runs([position in members for position in part.positions]):
-                positions = [members.index(position) for position in part.positions[run]]
-                ctc = part.ctc and (part.ctc[0][run], part.ctc[1])
-                parts.append(EncodedPart(part.encoded.part(run), part.members[run], positions, ctc))
+                parts.append(part.some(run, [members.index(position) for position in part.positions[run]]))
         return Encoded(parts, self.sources)
 
+    @property
+    def members(self) -> list[Member]:
+        """In the profile's order."""
+        by_position = {
+            at: member for part in self.parts for at, member in zip(part.positions, part.members, strict=True)
+        }
+        return [by_position[position] for position in sorted(by_position)]
+
     @torch.no_grad()
-    def start(self, beam: int = 1, attention: bool = False) -> "ProfileDecoder":
-        return ProfileDecoder(self, beam, attention)
+    def reader(self, position: int, leader: Lexicon) -> Reader:
+        """One member, as it scores text that is written in the `leader`'s way."""
+        (part,) = self.select([position]).parts
+        return build_reader(part.members[0], part.encoded, part.ctc, leader, self.sources.lengths)
+
+    @torch.no_grad()
+    def start(self, beam: int = 1, attention: bool = False, candidates: int | None = None) -> "ProfileDecoder":
+        return ProfileDecoder(self, beam, attention, candidates or DEFAULT_CANDIDATES)
 
 
 class _PartDecoder(GroupDecoder):
@@ -109,21 +134,22 @@ class _PartDecoder(GroupDecoder):
 class ProfileDecoder:
     """Gives the decision profile at each step of one search."""
 
-    def __init__(self, encoded: Encoded, beam: int, attention: bool) -> None:
-        self._parts, self._beam = encoded.parts, beam
-        self._rows = beam * len(encoded.sources)
+    def __init__(self, encoded: Encoded, beam: int, attention: bool, candidates: int) -> None:
+        members, sentences = encoded.members, len(encoded.sources)
+        leader = leader_of(members)
+        self.lexicon = lexicon = members[leader].lexicon
+        self._parts = [part for part in encoded.parts if part.members[0].lexicon is lexicon]
+        self._beam, self._candidates, self._rows = beam, candidates, beam * sentences
         self._source_width = int(encoded.sources.lengths.max()) if attention else 0
-        self._decoders = [_PartDecoder(part, beam, attention) for part in encoded.parts]
-        positions = [position for part in encoded.parts for position in part.positions]
+        self._decoders = [_PartDecoder(part, beam, attention) for part in self._parts]
+        positions = [position for part in self._parts for position in part.positions]
+        self._leader = positions.index(leader)
+        following = [position for position in range(len(members)) if position not in positions]
+        self._followers = [Follower(encoded.reader(at, lexicon), lexicon.pieces, sentences, beam) for at in following]
+        self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
+        positions += following
         in_order = positions == sorted(positions)
         self._order = None if in_order else encoded.sources.lengths.new_tensor(positions).argsort()
-        self._watch = NanWatch(
-            [
-                f"{member.name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
-                for part in encoded.parts
-                for member in part.members
-            ]
-        )
         self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
 
     @torch.no_grad()
@@ -138,6 +164,11 @@ class ProfileDecoder:
             outputs.append(log_probs)
         profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
         self._watch.look_at(profile)
+        if self._followers:
+            leader = profile[self._leader]
+            candidates = Candidates.best_of(leader, self._candidates)
+            rows = [as_profile_row(own.score(tokens, candidates), candidates, leader) for own in self._followers]
+            profile = torch.stack([*profile, *rows])
         return profile if self._order is None else profile[self._order]
 
     def reorder(self, rows: Tensor) -> Tensor | None:
@@ -148,6 +179,8 @@ class ProfileDecoder:
         self._rows = len(rows)
         for decoder in self._decoders:
             decoder.reorder(rows, sentences)
+        for follower in self._followers:
+            follower.reorder(rows)
         return sentences
 
     def finish(self) -> None:

@@ -8,6 +8,10 @@ from ..data.vocabulary import EOS
 from ..errors import EnsembleError
 
 
+def nan_complaint(name: str) -> str:
+    return f"{name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
+
+
 class NanWatch:
     """A softmax spreads one NaN over its row, so one column is enough. A GPU is not made to wait until `check`."""
 

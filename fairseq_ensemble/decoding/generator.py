@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from fairseq.data import Dictionary
 from torch import Tensor
 
+from ..analysis.normalizers import Normalizer, composed
 from ..data.vocabulary import EOS
 from ..errors import EnsembleError
 from .alignment import align
 from .beam_search import GPU_STEPS_PER_READ, BeamSearch
 from .best_path import agreed_best_paths
 from .combined import CombinedDecoder, Rule
-from .engine import Encoded, Engine
+from .engine import Encoded, Engine, leader_of
 from .fairseq_loop import LoopExtras, search_with_fairseq
+from .following.follower import LANGUAGE_MODEL_MARGIN_NATS
 from .hypothesis import Hypotheses, Hypothesis
+from .merging import Merger, words_only
 from .options import SearchOptions
 from .reference import score_texts
 from .shared_greedy import SharedGreedySearch
@@ -30,15 +32,27 @@ _DEFAULT_SLOPES = {"speech": 0.3, "text": 3.0}
 
 
 class EnsembleGenerator:
-    def __init__(self, engine: Engine, rule: Rule, options: SearchOptions, dictionary: Dictionary) -> None:
-        self.engine, self.rule, self._dictionary = engine, rule, dictionary
+    """Its hypotheses are in the tokens of `lexicon`, which are its leader's."""
+
+    def __init__(self, engine: Engine, rule: Rule, options: SearchOptions, normalize: Normalizer = composed) -> None:
+        self.engine, self.rule, self.normalize = engine, rule, normalize
         self._members = [engine.members[position] for position in rule.members]
-        follows_stock = all(member.spec.follows_stock for member in self._members)
-        self.options = replace(options, beam=min(options.beam, len(dictionary) - 1))  # <pad> is never taken
-        self._stop = options.beam_stop or ("stock" if follows_stock else "leading")
+        self.lexicon = self._members[leader_of(self._members)].lexicon
+        self._dictionary = self.lexicon.dictionary
         scorers = [*self._members, *(rule.language_model.members if rule.language_model else ())]
-        self._most_tokens = min(member.limits.target or 10**6 for member in scorers) - 1
+        self._followers = [member for member in scorers if member.lexicon is not self.lexicon]
+        for follower in self._followers:
+            follower.lexicon.require_tokenizer()
+        follows_stock = all(member.spec.follows_stock for member in self._members) and not self._followers
+        self.options = replace(options, beam=min(options.beam, len(self._dictionary) - 1))  # <pad> is never taken
+        self._stop = options.beam_stop or ("stock" if follows_stock else "leading")
+        self.most_tokens = min(own.limits.target or 10**6 for own in scorers if own.lexicon is self.lexicon) - 1
         self.outputs_at_limit = 0
+
+    @property
+    def needed_members(self) -> list[int]:
+        """The positions of those whose encoders must run."""
+        return self.rule.members
 
     @torch.no_grad()
     def search(self, encoded: Encoded, prefixes: Tensor | None = None, extras: LoopExtras | None = None) -> Hypotheses:
@@ -64,8 +78,14 @@ class EnsembleGenerator:
         """Whether its search is plain greedy, over members that are slow enough for sharing to pay."""
         options = self.options
         steering = (options.strategies, options.no_repeat_ngram_size, options.unkpen, options.prefix_size)
-        is_plain = options.beam == options.temperature == 1 and not any(steering) and not self.rule.language_model
-        return is_plain and all(member.spec.has_decoder and not member.spec.follows_stock for member in self._members)
+        is_plain = options.beam == options.temperature == 1 and not any(steering) and self._is_members_only
+        is_slow = all(member.spec.has_decoder and not member.spec.follows_stock for member in self._members)
+        has_one_lexicon = all(member.lexicon is self.lexicon for member in self.engine.members)
+        return is_plain and is_slow and has_one_lexicon
+
+    @property
+    def _is_members_only(self) -> bool:
+        return not (self.rule.language_model or self.rule.word_bonus or self._followers)
 
     @staticmethod
     def search_together(generators: Sequence["EnsembleGenerator"], encoded: Encoded) -> list[list[Tensor]]:
@@ -83,13 +103,25 @@ class EnsembleGenerator:
             results = search_with_fairseq(decoder, sources, limits, options, self._dictionary, prefixes, extras)
         else:
             steps_per_read = GPU_STEPS_PER_READ if limits.is_cuda else 1
-            results = BeamSearch(options, decoder, limits, steps_per_read, self._stop, prefixes).run()
+            merger = self._merger(len(sources))
+            is_dear = any(member.spec.reads == "nothing" for member in self._followers)
+            margin = LANGUAGE_MODEL_MARGIN_NATS if is_dear else None
+            results = BeamSearch(options, decoder, limits, steps_per_read, self._stop, prefixes, merger, margin).run()
         decoder.finish()
         if options.print_alignment:
             for row, n_best in enumerate(results):
                 for hypothesis in n_best:
                     hypothesis.alignment = align(hypothesis, sources, row, options.print_alignment)
         return results
+
+    def _merger(self, sentences: int) -> Merger | None:
+        """Case and punctuation tell hypotheses apart unless the normaliser or a follower is blind to them."""
+        is_blind = self.normalize is not composed or any(not own.lexicon.is_cased for own in self._followers)
+        if self.options.beam == 1 or self._stop == "stock" or not (is_blind or self._followers):
+            return None
+        key_of = words_only if is_blind else lambda text: " ".join(text.split())
+        final_key_of = key_of if self.normalize is composed else self.normalize
+        return Merger(self.lexicon.pieces, sentences * self.options.beam, key_of, final_key_of)
 
     def _needs_fairseqs_loop(self, prefixes: Tensor | None) -> bool:
         options = self.options
@@ -105,7 +137,7 @@ class EnsembleGenerator:
         options = self.options
         results: Hypotheses = [[] for _ in encoded.sources.items]
         steering = (options.strategies, options.no_repeat_ngram_size, options.unkpen, options.print_alignment)
-        is_greedy = options.beam == 1 and options.min_len <= 1 and not any(steering) and not self.rule.language_model
+        is_greedy = options.beam == 1 and options.min_len <= 1 and not any(steering) and self._is_members_only
         if not is_greedy or any(member.spec.has_decoder for member in self._members):
             return results
         paths = agreed_best_paths(encoded.select(self.rule.members))
@@ -131,7 +163,7 @@ class EnsembleGenerator:
             limits = (_DEFAULT_SLOPES[sources.kind] * lengths).clamp_min(constant)
         else:
             limits = slope * lengths + constant
-        return limits.long().clamp(self.options.min_len, self._most_tokens)
+        return limits.long().clamp(self.options.min_len, self.most_tokens)
 
 
 def warn_of_cut_outputs(count: int) -> None:

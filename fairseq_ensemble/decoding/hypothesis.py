@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ..selection import ScoredText
+
 
 @dataclass
 class Hypothesis:
@@ -13,6 +15,7 @@ class Hypothesis:
     token_scores: Tensor
     attention: Tensor | None = None  # [source, tokens]
     alignment: Any = None  # as fairseq prints it
+    scored: ScoredText | None = None  # with each member's score, if that was asked for
 
 
 Hypotheses = list[list[Hypothesis]]  # for each sentence, the best first

@@ -1,5 +1,6 @@
 """The search's settings, named as `fairseq-generate`'s flags are, and checked once."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,7 +14,8 @@ BEAM_STOPS = ("stock", "leading", "exact")
 class SearchOptions:
     beam: int = 5
     beam_stop: str | None = None  # one of BEAM_STOPS; by default as suits the members
-    nbest: int = 1
+    nbest: int | None = None  # None asks for no list
+    candidates: int | None = None
     max_len_a: float = 0.0
     max_len_b: int = 200
     min_len: int = 1
@@ -23,6 +25,7 @@ class SearchOptions:
     unkpen: float = 0.0
     temperature: float = 1.0
     lm_weight: float = 0.0
+    word_bonus: float = 0.0
     prefix_size: int = 0
     no_repeat_ngram_size: int = 0
     sampling: bool = False
@@ -46,10 +49,13 @@ class SearchOptions:
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
-        least = {"beam": 1, "nbest": 1, "max_len_a": 0, "max_len_b": 0, "prefix_size": 0, "no_repeat_ngram_size": 0}
+        least = dict.fromkeys(("beam", "nbest", "candidates"), 1)
+        least |= dict.fromkeys(("max_len_a", "max_len_b", "prefix_size", "no_repeat_ngram_size"), 0)
         for name, bound in least.items():
-            if not getattr(self, name) >= bound:
+            if getattr(self, name) is not None and not getattr(self, name) >= bound:
                 raise EnsembleError(f"{as_flag(name)} must be at least {bound}, not {getattr(self, name)}.")
+        if not math.isfinite(self.lm_weight + self.word_bonus):
+            raise EnsembleError("--lm-weight and --word-bonus must be finite numbers.")
         if not self.temperature > 0:
             raise EnsembleError(f"--temperature must be above 0, not {self.temperature}.")
         if self.beam_stop not in (None, *BEAM_STOPS):

@@ -1,7 +1,8 @@
 """Teacher forcing: what the members, or a rule, make of given texts. Stock fairseq's scorer can only average."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,3 +81,32 @@ def score_references(encoded: Encoded, rule: Rule, texts: Sequence[Tensor], alig
         if alignment is not None:
             hypotheses[-1].alignment = align(hypotheses[-1], encoded.sources, row, alignment)
     return hypotheses
+
+
+@torch.no_grad()
+def score_together(start: Callable[[int], Any], texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    """Walk along several texts for each sentence at once. `start` makes a decoder of a given beam.
+
+    Returns each text's token scores: [tokens] from a rule, and [members, tokens] from a profile.
+    """
+    width = max(map(len, texts))
+    if not width:
+        return [[] for _ in texts]
+    filler = next(own[0] for own in texts if own).new_tensor([EOS])
+    rows = [text for own in texts for text in [*own, *[filler] * (width - len(own))]]
+    padded = torch.nn.functional.pad(pad_sequence(rows, batch_first=True, padding_value=EOS), (1, 0), value=EOS)
+    longest = padded.new_tensor([len(text) for text in rows]).view(-1, width).amax(1).repeat_interleave(width)
+    decoder, live, table = start(width), torch.arange(len(rows), device=padded.device), None
+    for length in range(1, padded.size(1)):
+        if len(going_on := (longest[live] >= length).nonzero()[:, 0]) < len(live):
+            decoder.reorder(going_on)
+            live = live[going_on]
+        log_probs = decoder.step(padded[live, :length])
+        table = log_probs.new_zeros(*log_probs.shape[:-2], *padded[:, 1:].shape) if table is None else table
+        table[..., live, length - 1] = log_probs[..., torch.arange(len(live), device=live.device), padded[live, length]]
+    decoder.finish()
+    assert table is not None
+    return [
+        [table[..., width * sentence + place, : len(text)] for place, text in enumerate(own)]
+        for sentence, own in enumerate(texts)
+    ]

@@ -17,19 +17,25 @@ class Sources:
     subset: str = ""
     tokens: Tensor | None = None  # binarised text, padded as the members read it
     empty: Sequence[int] = ()  # the items that hold nothing, and so get no words
+    are_joined: bool = False  # each item is a text for each member, with tabs between
 
     def __len__(self) -> int:
         return len(self.items)
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
         """Each member's padded input and its lengths. Members that read alike share one."""
-        readers = {spec.input_key: spec.for_subset(self.subset) for spec in specs}
+        readers = {_key(spec): spec.for_subset(self.subset) for spec in specs}
         prepared: dict[Hashable, list[Tensor]] = {key: [] for key in readers}
         for item in self.items:
             for key, reader in readers.items():
-                prepared[key].append(reader.prepare(item))
+                own = str(item).split("\t")[reader.source_index] if self.are_joined else item
+                prepared[key].append(reader.prepare(own))
         batches = {
             key: (readers[key].collate(own).to(self.lengths.device), self.lengths.new_tensor(list(map(len, own))))
             for key, own in prepared.items()
         }
-        return [batches[spec.input_key] for spec in specs]
+        return [batches[_key(spec)] for spec in specs]
+
+
+def _key(spec: MemberSpec) -> Hashable:
+    return spec.input_key, spec.source_index

@@ -4,7 +4,8 @@ from ..compat.root_logger import import_fairseq_quietly
 
 import_fairseq_quietly()
 
+from ..selection import ScoredText
 from .ensemble import Ensemble
 from .results import Decoded, Result, System, Word
 
-__all__ = ["Decoded", "Ensemble", "Result", "System", "Word"]
+__all__ = ["Decoded", "Ensemble", "Result", "ScoredText", "System", "Word"]

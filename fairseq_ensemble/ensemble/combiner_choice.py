@@ -1,4 +1,4 @@
-"""The combiner that the flags ask for, checked against its members before anything is decoded."""
+"""The combiner and the selector that the flags ask for, checked against the members before anything is decoded."""
 
 import logging
 import shlex
@@ -9,6 +9,8 @@ from ..combiners import Combiner, build_combiner
 from ..combiners.state import StateFile
 from ..errors import EnsembleError
 from ..flags import as_flag
+from ..selection import Selector, build_selector
+from ..selection.building import SelectorFile
 from .options import EnsembleOptions
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _FLAGS_THAT_FITTING_SHARES = (
     *("combiner_options", "joint_ctc_weight", "normalizer", "precision", "config_yaml", "language"),
-    *("source_lang", "target_lang", "source_prefix"),
+    *("source_lang", "target_lang", "source_prefix", "member_tokenizers"),
 )
 
 
@@ -58,9 +60,25 @@ def choose_combiner(lineup: "Lineup") -> Combiner:
     return combiner
 
 
-def check_state(state: StateFile, lineup: "Lineup") -> None:
+def choose_selector(lineup: "Lineup") -> Selector | None:
+    options = lineup.options
+    if isinstance(options.selector, Selector):
+        if options.selector_options or options.selector_state:
+            raise EnsembleError("A built selector would ignore options and state. Give its name instead.")
+        return options.selector
+    if not (options.selector or options.selector_options or options.selector_state):
+        return None
+    state = SelectorFile.read(Path(options.selector_state)) if options.selector_state else None
+    selector = build_selector(options.selector, options=options.selector_options, state=state)
+    if state is not None:
+        check_state(state, lineup)
+    selector.check_member_count(len(lineup.specs))
+    return selector
+
+
+def check_state(state: StateFile | SelectorFile, lineup: "Lineup") -> None:
     present, fitted = lineup.provenance(lineup.options.gen_subset), state.provenance
-    state.require_members(present)
+    fitted.require_same(present, state.path)
     if fitted.members and fitted.joint_ctc_weights != present.joint_ctc_weights:
         logger.warning(
             "%s was fitted with joint CTC weights %s, and is used with %s. Refit it for the best results.",

@@ -11,8 +11,9 @@ from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS
+from ..selection import Selector, build_selector, save_selector
 from . import inputs
-from .fitting import collect_fit_data
+from .fitting import collect_fit_data, collect_pools
 from .lineup import Lineup
 from .loading import LoadedMembers, choose_devices
 from .options import EnsembleOptions
@@ -33,13 +34,14 @@ class Ensemble:
     def __init__(self, runner: Runner, flags: Mapping[str, Any]) -> None:
         self.runner = runner
         self.combiner: Combiner = runner.lineup.combiner
+        self.selector: Selector | None = runner.lineup.selector
         self._flags = flags
 
     @classmethod
     def load(
         cls,
         paths: PathLike | Sequence[PathLike],
-        data: PathLike | None = None,
+        data: PathLike | Sequence[PathLike] | None = None,
         *,
         combiner: str | Combiner | None = None,
         cpu: bool = False,
@@ -64,6 +66,10 @@ class Ensemble:
         ranks = Ranks.join() if distributed else Ranks()
         devices = choose_devices(member_devices, cpu, ranks.local)
         return cls(Runner(LoadedMembers.load(Lineup(options), devices), ranks), flags)
+
+    @property
+    def system(self) -> System:
+        return System(self.combiner, selector=self.selector)
 
     @property
     def tokens(self) -> list[str]:
@@ -93,20 +99,19 @@ class Ensemble:
         pass that rates each word. With `on_error`, an unreadable recording is reported to it and left out.
         """
         self._require_input("speech")
-        return Transcriber(self.runner, System(self.combiner), words, max_seconds).run(
-            recordings, sample_rate, on_error
-        )
+        return Transcriber(self.runner, self.system, words, max_seconds).run(recordings, sample_rate, on_error)
 
-    def translate(self, sentences: str | Sequence[str], *, words: bool = True) -> list[Result]:
-        """Decode sentences: plain for pretrained members, and for fairseq's tokenised as their training text was."""
+    def translate(self, sentences: str | Sequence[str | tuple[str, ...]], *, words: bool = True) -> list[Result]:
+        """Decode sentences: plain for pretrained members, and for fairseq's tokenised as their training text was.
+
+        Where each member has its own data folder, a sentence is a tuple of their sources.
+        """
         self._require_input("text")
-        return inputs.decode(self.runner, System(self.combiner), self._dataset(sentences, None), words)
+        return inputs.decode(self.runner, self.system, self._dataset(sentences, None), words)
 
     def score(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Result]:
         """The combiner's score for a given text of each recording or sentence, as with `--score-reference`."""
-        return inputs.score(
-            self.runner, System(self.combiner), self._dataset(sources, sample_rate), inputs.as_list(texts)
-        )
+        return inputs.score(self.runner, self.system, self._dataset(sources, sample_rate), inputs.as_list(texts))
 
     def profiles(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Tensor]:
         """The decision profiles along each given text: log-probabilities, [members, tokens + 1, vocabulary]."""
@@ -117,7 +122,7 @@ class Ensemble:
 
         The default system is this ensemble, named "ensemble". `search` overrides generation flags, as in `beam=1`.
         """
-        systems = systems or {"ensemble": System(self.combiner)}
+        systems = systems or {"ensemble": self.system}
         return self.runner.decode(self.runner.dataset(subset), systems, f"Decoding {subset}", **search)
 
     def fit_data(self, subset: str, max_tokens: int = DEFAULT_MAX_FIT_TOKENS) -> FitData:
@@ -139,6 +144,24 @@ class Ensemble:
         if output is not None:
             self.save(fitted, output, subset)
         self.combiner = fitted
+        return fitted
+
+    def fit_selector(
+        self,
+        subset: str,
+        selector: str | Selector = "rescore",
+        options: str | Mapping[str, Any] | None = None,
+        output: PathLike | None = None,
+        max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
+    ) -> Selector:
+        """As `fit`, for a selector. It learns from what this ensemble's combiner and search find."""
+        fitted: Any = build_selector(selector, options=options) if isinstance(selector, str) else selector
+        if not fitted.can_fit():
+            raise EnsembleError(f"The selector {selector} has nothing to fit. Give it straight to --selector.")
+        fitted.fit(*collect_pools(self.runner, subset, System(self.combiner, selector=fitted), max_tokens))
+        if output is not None:
+            save_selector(fitted, output, self.runner.lineup.provenance(subset))
+        self.selector = fitted
         return fitted
 
     def save(self, combiner: Combiner, path: PathLike, subset: str) -> None:

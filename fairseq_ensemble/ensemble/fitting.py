@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from ..data.vocabulary import UNK
 from ..decoding.engine import InputFilter
 from ..decoding.reference import force
 from ..errors import EnsembleError
+from ..selection import Pool
 from .results import System
 from .runner import Batch, Runner
+from .selecting import SelectingGenerator
 from .styling import restyle
 
 logger = logging.getLogger(__name__)
@@ -29,12 +32,7 @@ def collect_fit_data(
     runner: Runner, subset: str, max_tokens: int, alone: Sequence[Sequence[str]] | None = None
 ) -> FitData:
     """`alone` is each member's own output for every row, if that is known already."""
-    if max_tokens < 1:
-        raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
-    whole = runner.dataset(subset)
-    ids, references = runner.references(whole)
-    if not any(references):
-        raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
+    whole, references = _with_references(runner, subset, max_tokens)
     rows = _draw_utterances(whole, subset, max_tokens)
     dataset, normalize = SampledDataset(whole, rows), runner.lineup.normalize
 
@@ -59,7 +57,7 @@ def collect_fit_data(
         outputs, collected = {} if normalize is composed else decode_alone(), []
         for batch in runner.batches(dataset, title, alter):
             steps, utterances = [], torch.tensor(batch.rows)
-            for step in force(batch.encoded.start(), targets_in_style(runner, dataset, batch, outputs)):
+            for step in force(runner.start_profile(batch), targets_in_style(runner, dataset, batch, outputs)):
                 own = ProfileBatch.from_profile(step.log_probs, step.tokens, utterances[step.sentences.cpu()])
                 # No member can be right about a word outside the vocabulary, and the best response is to be vague.
                 steps.append(own[own.targets != UNK])
@@ -72,7 +70,9 @@ def collect_fit_data(
 
     with runner.loaded.memo.remembering():
         samples = collect(f"Running the members on {subset}")
-    return FitData(samples, ids, runner.medium.reads == "text", measure_error_rates, run_corrupted)
+    return FitData(
+        samples, runner.references(whole)[0], runner.medium.reads == "text", measure_error_rates, run_corrupted
+    )
 
 
 def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mapping[int, Sequence[str]]) -> list[Tensor]:
@@ -80,9 +80,34 @@ def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mappin
     medium, normalize = runner.medium, runner.lineup.normalize
     if normalize is composed or not medium.can_encode_output:
         return batch.references
-    texts = [restyle(medium.reference(dataset, row)[1], outputs[row], normalize, turn=row) for row in batch.rows]
+    leading = [member.lexicon is runner.lineup.token_sets.leading for member in runner.engine.members]
+    models = {row: list(compress(outputs[row], leading)) for row in batch.rows}
+    texts = [restyle(medium.reference(dataset, row)[1], models[row], normalize, turn=row) for row in batch.rows]
     styled = zip(map(medium.tokenizer.encode, texts), batch.references, strict=True)
     return [own.to(runner.device) if len(own) <= runner.limits[1] else given for own, given in styled]
+
+
+def collect_pools(runner: Runner, subset: str, system: System, max_tokens: int) -> tuple[list[Pool], list[str]]:
+    """What a selector learns from: the pool that it would choose from for each utterance, and the true text."""
+    whole, references = _with_references(runner, subset, max_tokens)
+    pools: dict[int, Pool] = {}
+    with runner.searching({"": system}) as generators:
+        generator = generators[""]
+        assert isinstance(generator, SelectingGenerator)
+        for batch in runner.batches(
+            SampledDataset(whole, _draw_utterances(whole, subset, max_tokens)), f"Decoding {subset}"
+        ):
+            pools |= zip(batch.rows, generator.pools(batch.encoded, runner.prefixes(generator, batch))[1], strict=True)
+    return [pools[row] for row in sorted(pools)], [references[row] for row in sorted(pools)]
+
+
+def _with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any, list[str]]:
+    if max_tokens < 1:
+        raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
+    dataset = runner.dataset(subset)
+    if not any(references := runner.references(dataset)[1]):
+        raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
+    return dataset, references
 
 
 def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:

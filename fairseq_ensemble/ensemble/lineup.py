@@ -3,8 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
 
 from fairseq.data import Dictionary
 
@@ -12,13 +10,14 @@ from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
 from ..combiners.state import Provenance
 from ..data.checkpoints import fingerprint_symbols
-from ..data.vocabulary import as_dictionary
 from ..errors import EnsembleError
 from ..flags import as_flag
 from ..members import MemberSpec, open_member
-from .combiner_choice import choose_combiner
+from ..members.spec import leader_among
+from .combiner_choice import choose_combiner, choose_selector
 from .media import medium_for
 from .options import EnsembleOptions
+from .token_sets import TokenSets
 
 logger = logging.getLogger(__name__)
 
@@ -30,26 +29,27 @@ class Lineup:
         """`reads` is speech or text. By default it is whichever the first member reads."""
         self.options = options
         names = [name.replace(".pt", f"{options.checkpoint_suffix}.pt") for name in options.paths]
-        self.specs = [open_member(name, options.for_members()) for name in names]
+        self.specs = [open_member(name, options.for_member(position)) for position, name in enumerate(names)]
         _require_readers(self.specs, reads or self.specs[0].reads)
         options.require_suitable_for(self.specs[0].reads)
         self.medium = medium_for(self.specs, options)
         self.symbols = self.medium.tokenizer.symbols
-        self.orders = [spec.join(self.symbols, self.medium.source_symbols) for spec in self.specs]
         self.language_model = self._open_language_model()
-        self.language_model_order = self.language_model.join(self.symbols, None) if self.language_model else None
+        language = options.target_lang or options.language or self.medium.language
+        scorers = [*self.specs, *filter(None, [self.language_model])]
+        self.token_sets = TokenSets(scorers, leader_among(self.specs), self.medium, language)
         self._require_readers_of_options()
         self.ctc_weights = self._choose_ctc_weights()
         folders = [spec.location.folder for spec in self.specs if spec.location.folder is not None]
-        language = options.target_lang or options.language or self.medium.language
         self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
         self.metrics = metrics_for(self.bleu_tokenizer)
         self.normalize = build_normalizer(options.normalizer, folders)
         self.combiner = choose_combiner(self)
+        self.selector = choose_selector(self)
 
-    @cached_property
+    @property
     def dictionary(self) -> Dictionary:
-        return as_dictionary(self.symbols)
+        return self.token_sets.leading.dictionary
 
     def provenance(self, subset: str) -> Provenance:
         revisions = [spec.location.revision for spec in self.specs]
@@ -58,14 +58,14 @@ class Lineup:
             member_names=[spec.name for spec in self.specs],
             dictionary=fingerprint_symbols(self.symbols),
             joint_ctc_weights=self.ctc_weights,
-            subset=f"{Path(self.options.data or '').resolve().name}/{subset}",
+            subset=f"{self.medium.root.resolve().name}/{subset}",
             revisions=revisions if any(revisions) else [],
         )
 
     def _open_language_model(self) -> MemberSpec | None:
         if not self.options.lm_path:
             return None
-        spec = open_member(os.fspath(self.options.lm_path), self.options.for_members())
+        spec = open_member(os.fspath(self.options.lm_path), self.options.for_member(0))
         if spec.reads != "nothing":
             raise EnsembleError(f"--lm-path is for a language model, and {spec.name} reads {spec.reads}.")
         return spec

@@ -3,14 +3,17 @@
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from fairseq.models import BaseFairseqModel
 from torch import nn
 
-from ..combiners import Combiner
+from ..combiners import Combiner, build_combiner
 from ..decoding.combined import Rule
 from ..decoding.engine import Engine
+from ..decoding.following.follower import DEFAULT_CANDIDATES
+from ..decoding.generator import EnsembleGenerator
 from ..decoding.grouping import build_engine, build_group
 from ..decoding.options import SearchOptions
 from ..errors import EnsembleError
@@ -18,6 +21,8 @@ from ..members import Group, Member, MemberSpec
 from ..members.memo import EncoderMemo
 from .lineup import Lineup
 from .options import EnsembleOptions
+from .results import System
+from .selecting import ScoringGenerator, SelectingGenerator
 
 logger = logging.getLogger(__name__)
 
@@ -51,15 +56,18 @@ class LoadedMembers:
 
     def __init__(self, lineup: Lineup, models: Sequence[nn.Module], used: Sequence[int] | None = None) -> None:
         self.lineup, self.memo, options = lineup, EncoderMemo(), lineup.options
-        described = zip(lineup.specs, models, lineup.ctc_weights, lineup.orders, strict=True)
-        members = [Member(spec, model, weight, order, self.memo) for spec, model, weight, order in described]
+        lexicons, orders = lineup.token_sets.lexicons, lineup.token_sets.orders
+        members = [
+            Member(spec, models[at], lexicons[at], lineup.ctc_weights[at], orders[at], self.memo)
+            for at, spec in enumerate(lineup.specs)
+        ]
         self.device = members[0].device
         used = range(len(members)) if used is None else used
         self.engine: Engine = build_engine(members, used, options.engine, options.cuda_graphs)
         self.language_model: Group | None = None
         if (spec := lineup.language_model) is not None:
             model = load_model(spec, self.device, options)
-            self.language_model = build_group(Member(spec, model, target_order=lineup.language_model_order))
+            self.language_model = build_group(Member(spec, model, lexicons[-1], target_order=orders[-1]))
 
     @classmethod
     def load(cls, lineup: Lineup, devices: Sequence[torch.device]) -> "LoadedMembers":
@@ -79,4 +87,26 @@ class LoadedMembers:
         combiner.check_member_count(len(members))
         language_model = self.language_model if search.lm_weight else None
         graphs = self.lineup.options.cuda_graphs
-        return Rule(combiner, list(members), search.temperature, language_model, search.lm_weight, graphs)
+        if search.candidates and not self.lineup.token_sets.has_followers:
+            raise EnsembleError("--candidates would have no effect: all the members have the same tokens.")
+        return Rule(
+            combiner,
+            list(members),
+            search.temperature,
+            language_model,
+            search.lm_weight,
+            graphs,
+            candidates=search.candidates or DEFAULT_CANDIDATES,
+            word_bonus=search.word_bonus,
+        )
+
+    def generator(self, system: System, search: SearchOptions, scores_members: bool = False) -> EnsembleGenerator:
+        """With `scores_members` or a selector, its hypotheses have each member's score."""
+        rule, detokenize = self.rule(system.combiner, system.members, search), self.lineup.medium.detokenize
+        generator = EnsembleGenerator(self.engine, rule, search, self.lineup.normalize)
+        if system.selector is None:
+            return ScoringGenerator(generator, detokenize) if scores_members else generator
+        plain = replace(search, nbest=None)
+        lone_rules = [Rule(build_combiner(), [member], search.temperature) for member in rule.all_members]
+        alone = [EnsembleGenerator(self.engine, own, plain, self.lineup.normalize) for own in lone_rules]
+        return SelectingGenerator(generator, detokenize, system.selector, alone)

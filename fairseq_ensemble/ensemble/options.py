@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ..decoding.options import SearchOptions
 from ..errors import EnsembleError
 from ..flags import as_flag, split_paths
 from ..members import MemberOptions
+from ..selection import Selector
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _ONLY_FOR = {
@@ -33,6 +35,10 @@ class EnsembleOptions:
     combiner_weights: str | Sequence[float] | None = None
     combiner_state: str | os.PathLike[str] | None = None
     combiner_options: str | Mapping[str, Any] | None = None
+    selector: str | Selector | None = None
+    selector_state: str | os.PathLike[str] | None = None
+    selector_options: str | Mapping[str, Any] | None = None
+    member_tokenizers: str | Sequence[str | os.PathLike[str]] | None = None
     joint_ctc_weight: float | None = None
     lm_path: str | os.PathLike[str] | None = None
     normalizer: str = "none"
@@ -66,7 +72,7 @@ class EnsembleOptions:
     @classmethod
     def from_flags(cls, paths: Any, data: Any, flags: Mapping[str, Any]) -> "EnsembleOptions":
         own, search = _split_flags(flags, {field.name for field in fields(cls)} - {"paths", "data", "search"})
-        return cls(split_paths(paths), data and os.fspath(data), SearchOptions(**search), **own)
+        return cls(split_paths(paths), os.pathsep.join(split_paths(data)) or None, SearchOptions(**search), **own)
 
     def __post_init__(self) -> None:
         if not self.paths or not all(self.paths):
@@ -85,9 +91,23 @@ class EnsembleOptions:
     def dtype(self) -> torch.dtype:
         return torch.float16 if self.fp16 else PRECISIONS[self.precision or "float32"]
 
-    def for_members(self) -> MemberOptions:
+    @property
+    def folders(self) -> list[str]:
+        """DATA is one folder, whose name may hold a colon, or a folder for each member."""
+        return [self.data] if self.data and Path(self.data).is_dir() else split_paths(self.data)
+
+    def for_member(self, position: int) -> MemberOptions:
         shared = {field.name for field in fields(MemberOptions)} & {field.name for field in fields(self)}
-        return MemberOptions(**{name: getattr(self, name) for name in shared})
+        given = {name: getattr(self, name) for name in shared}
+        for name, each in (("data", self.folders), ("source_lang", split_paths(self.source_lang))):
+            if len(each) > 1 and not len(each) == len(self.paths) == len(self.folders):
+                raise EnsembleError(
+                    f"{'DATA' if name == 'data' else '--source-lang'} names {len(each)} "
+                    f"{'folders' if name == 'data' else 'languages'}, for {len(self.paths)} members. Give one for all, "
+                    "or one for each member with a folder for each."
+                )
+            given[name] = each[position] if len(each) > 1 else given[name]
+        return MemberOptions(**given)
 
     def require_suitable_for(self, reads: str) -> None:
         for name in _ONLY_FOR["text" if reads == "speech" else "speech"]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
+from ..selection import ScoredText, Selector
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class System:
 
     combiner: Combiner = field(default_factory=build_combiner)
     members: Sequence[int] | None = None
+    selector: Selector | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Result:
     text: str
     score: float  # the length-normalised natural log-probability
     words: tuple[Word, ...] = ()
+    nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Decoded:
     references: list[str]
     hypotheses: dict[str, list[str]]
     normalize: Normalizer = field(default=composed, compare=False, repr=False)
+    nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
 
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:
         """Under the ensemble's normaliser."""

@@ -11,13 +11,14 @@ from fairseq.data.data_utils import numpy_seed
 from torch import Tensor
 
 from ..decoding.combined import Rule
-from ..decoding.engine import Encoded, InputFilter
+from ..decoding.engine import Encoded, InputFilter, ProfileDecoder
 from ..decoding.generator import EnsembleGenerator, warn_of_cut_outputs
 from ..decoding.hypothesis import Hypotheses
 from ..decoding.reference import unpad
 from ..errors import EnsembleError
 from ..flags import as_flag
 from ..progress import track
+from ..selection import ScoredText
 from .loading import LoadedMembers
 from .options import search_overrides
 from .ranks import Ranks
@@ -52,6 +53,7 @@ class BatchOutput:
     hypotheses: Hypotheses
     texts: list[str]  # of the best
     seconds: float
+    nbest: list[tuple[ScoredText, ...]]  # empty ones, unless they were asked for
 
 
 class Runner:
@@ -64,10 +66,11 @@ class Runner:
         self._max_tokens = options.max_tokens or (None if options.batch_size else _DEFAULT_MAX_TOKENS)
         self._batch_size = options.batch_size or self.medium.most_sentences
         own = [member.limits for member in self.engine.members]
+        leading = [member.limits for member in self.engine.members if member.lexicon is self.lineup.token_sets.leading]
         longest = options.max_source_positions or self.medium.longest_source
         stated = (
             min(filter(None, [longest, *(limits.source for limits in own)])),
-            min(filter(None, [options.max_target_positions, *(limits.target for limits in own)])),
+            min(filter(None, [options.max_target_positions, *(limits.target for limits in leading)])),
         )
         self.limits = self.medium.limits_in_batches(stated, self._max_tokens)
 
@@ -117,6 +120,10 @@ class Runner:
             encoded = self.engine.encode(sources, alter, members)
             yield Batch(sample["id"].tolist(), targets, encoded, self._now() - started)
 
+    def start_profile(self, batch: Batch) -> ProfileDecoder:
+        """All the members, for one text of each row."""
+        return batch.encoded.start(candidates=self.search.candidates)
+
     def rule(self, system: System) -> Rule:
         return self.loaded.rule(system.combiner, system.members, self.search)
 
@@ -126,10 +133,9 @@ class Runner:
             if getattr(search, name):
                 raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
         self.medium.check_search(search)
-        rules = {name: self.loaded.rule(system.combiner, system.members, search) for name, system in systems.items()}
-        return {
-            name: EnsembleGenerator(self.engine, rule, search, self.lineup.dictionary) for name, rule in rules.items()
-        }
+        if (search.nbest or 0) > search.beam:
+            raise EnsembleError(f"--nbest {search.nbest} needs a --beam at least as wide, and that is {search.beam}.")
+        return {name: self.loaded.generator(system, search, bool(search.nbest)) for name, system in systems.items()}
 
     @contextmanager
     def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, EnsembleGenerator]]:
@@ -143,10 +149,18 @@ class Runner:
 
     def find(self, generator: EnsembleGenerator, batch: Batch) -> BatchOutput:
         started = self._now()
+        hypotheses = generator.search(batch.encoded, self.prefixes(generator, batch))
+        texts = [self.medium.detokenize(n_best[0].tokens, generator.lexicon) for n_best in hypotheses]
+        listed = [
+            tuple(own.scored for own in n_best[: generator.options.nbest or 0] if own.scored) for n_best in hypotheses
+        ]
+        return BatchOutput(hypotheses, texts, self._now() - started, listed)
+
+    def prefixes(self, generator: EnsembleGenerator, batch: Batch) -> Tensor | None:
         prefixes = self.medium.prefixes(batch.targets, generator.options.prefix_size, batch.encoded.sources)
-        hypotheses = generator.search(batch.encoded, prefixes)
-        texts = [self.medium.detokenize(n_best[0].tokens) for n_best in hypotheses]
-        return BatchOutput(hypotheses, texts, self._now() - started)
+        if prefixes is not None:
+            self.lineup.token_sets.require_leading(generator.lexicon, "A forced start")
+        return prefixes
 
     def find_texts(
         self, generators: Mapping[str, EnsembleGenerator], batch: Batch
@@ -162,7 +176,7 @@ class Runner:
                 found = self.find(generator, batch)
                 texts[name] = found.texts
                 # The encoders ran once for all, and each system is charged for its members' share.
-                seconds[name] = found.seconds + batch.encoding_seconds * len(generator.rule.members) / self.members
+                seconds[name] = found.seconds + batch.encoding_seconds * len(generator.needed_members) / self.members
         return {name: texts[name] for name in generators}, seconds
 
     def decode(
@@ -173,15 +187,21 @@ class Runner:
         alter: InputFilter | None = None,
         **overrides: Any,
     ) -> Decoded:
-        by_row: list[tuple[int, list[str]]] = []
+        by_row: list[tuple[int, list[tuple[str, tuple[ScoredText, ...]]]]] = []
         with self.searching(systems, **overrides) as generators:
-            members = {member for generator in generators.values() for member in generator.rule.members}
+            members = {member for generator in generators.values() for member in generator.needed_members}
+            lists_nbest = any(generator.options.nbest for generator in generators.values())
             for batch in self.batches(dataset, title, alter, shared=True, members=members):
-                found = self.find_texts(generators, batch)[0].values()
-                by_row += [(row, texts) for row, *texts in zip(batch.rows, *found, strict=True)]
-        by_row = sorted(self.ranks.gather(by_row))
-        hypotheses = {name: [texts[column] for _, texts in by_row] for column, name in enumerate(systems)}
-        return Decoded(*self.references(dataset), hypotheses, self.lineup.normalize)
+                if lists_nbest:
+                    outputs = [self.find(generator, batch) for generator in generators.values()]
+                    found = [list(zip(own.texts, own.nbest, strict=True)) for own in outputs]
+                else:
+                    found = [[(text, ()) for text in own] for own in self.find_texts(generators, batch)[0].values()]
+                by_row += [(row, own) for row, *own in zip(batch.rows, *found, strict=True)]
+        ordered = [own for _, own in sorted(self.ranks.gather(by_row), key=lambda item: item[0])]
+        hypotheses = {name: [own[column][0] for own in ordered] for column, name in enumerate(systems)}
+        nbest = {name: [own[column][1] for own in ordered] for column, name in enumerate(systems) if lists_nbest}
+        return Decoded(*self.references(dataset), hypotheses, self.lineup.normalize, nbest)
 
     def _now(self) -> float:
         if self.device.type == "cuda":

@@ -1,5 +1,6 @@
 """Transcribing any number of recordings of any length, a few minutes of audio at a time."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ..data.audio_files import stream_recording
 from ..data.pauses import split_at_pauses
 from ..errors import EnsembleError
 from ..features import Audio
+from ..selection import ScoredText
 from . import inputs
 from .media.speech import Speech, frames_in
 from .results import Result, System
@@ -85,4 +87,22 @@ class Transcriber:
             recording = read.popleft()
             text = " ".join(piece.text for piece in recording.pieces if piece.text)
             words = tuple(word for piece in recording.pieces for word in piece.words)
-            yield recording.source, Result(text, fmean(piece.score for piece in recording.pieces), words)
+            score, nbest = fmean(piece.score for piece in recording.pieces), self._nbest(recording.pieces)
+            yield recording.source, Result(text, score, words, nbest)
+
+    def _nbest(self, pieces: list[Result]) -> tuple[ScoredText, ...]:
+        """The best ways to take one hypothesis from each piece. The first takes each one's first."""
+        ways = list(pieces[0].nbest)
+        for count, piece in enumerate(pieces[1:] if ways else (), 1):
+            first, *others = (_followed_by(way, count, own) for way in ways for own in piece.nbest)
+            ways = [first, *sorted(others, key=lambda way: -way.score)][: self._runner.search.nbest]
+        return tuple(ways)
+
+
+def _followed_by(earlier: ScoredText, pieces: int, last: ScoredText) -> ScoredText:
+    return ScoredText(
+        f"{earlier.text} {last.text}".strip(),
+        (pieces * earlier.score + last.score) / (pieces + 1),
+        tuple(map(operator.add, earlier.member_scores, last.member_scores)),
+        None if earlier.lm_score is None or last.lm_score is None else earlier.lm_score + last.lm_score,
+    )

@@ -8,12 +8,13 @@ from ..data.vocabulary import Tokenizer
 from . import checkpoints, pretrained  # noqa: F401 (importing a kind registers it)
 from .letters import Letters
 from .location import Location
-from .member import EncodedGroup, Group, GroupDecoder, Member
+from .member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member
 from .registry import open_member, register_member_kind
 from .spec import Limits, MemberOptions, MemberSpec, Source
 from .unpadded import CtcGroup
 
 __all__ = [
+    "BranchDecoder",
     "CtcGroup",
     "EncodedGroup",
     "Group",

@@ -1,13 +1,16 @@
 """A loaded member, and the interface of whatever runs members."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from .lexicon import Lexicon
 from .memo import EncoderMemo
 
 if TYPE_CHECKING:
@@ -18,8 +21,9 @@ if TYPE_CHECKING:
 class Member:
     spec: "MemberSpec"
     model: Any  # what the spec loaded
+    lexicon: Lexicon  # shared by the members that have the same tokens
     ctc_weight: float = 0.0
-    target_order: Tensor | None = None  # the member's own index of each of the ensemble's tokens, where they differ
+    target_order: Tensor | None = None  # the member's own index of each of the lexicon's tokens, where they differ
     memo: EncoderMemo = field(default_factory=EncoderMemo)
 
     @property
@@ -32,7 +36,7 @@ class Member:
 
     @cached_property
     def word_break(self) -> int | None:
-        """The ensemble's index of the spec's `word_break`."""
+        """The lexicon's index of the spec's `word_break`."""
         if self.spec.word_break is None or self.spec.tokenizer is None:
             return None
         own = self.spec.tokenizer.symbols.index(self.spec.word_break)
@@ -56,6 +60,28 @@ class GroupDecoder(ABC):
         """Continue from these rows. `sentences` lists the ones that remain, or is None if all do."""
 
 
+class BranchDecoder(ABC):
+    """One member's decoder, for prefixes that branch and differ in length. It keeps no state."""
+
+    @abstractmethod
+    def step(
+        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """For each prefix: its sentence, its last token, and the memories of those before. The first has none.
+
+        Returns log-probabilities [prefixes, vocabulary], and each last token's memory: its keys and values,
+        [positions, layers, 2, heads, head width].
+        """
+
+
+def join_pasts(pasts: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
+    """Padded on the left: [layers, 2, prefixes, heads, positions, head width], and which positions are real."""
+    joined = [torch.cat(past) for past in pasts]
+    cache = pad_sequence(joined, batch_first=True, padding_side="left").permute(2, 3, 0, 4, 1, 5)
+    lengths = torch.tensor(list(map(len, joined)), device=cache.device)
+    return cache, torch.arange(cache.size(4), 0, -1, device=cache.device) <= lengths[:, None]
+
+
 class EncodedGroup:
     """A group's encoder output for one batch. Any number of decoders can start from it."""
 
@@ -67,6 +93,10 @@ class EncodedGroup:
         """The CTC heads' probabilities [members, batch, frames, vocabulary], and the frames of each sentence.
         Only members with a CTC head are asked."""
         raise NotImplementedError
+
+    def branches(self) -> BranchDecoder | None:
+        """A quick way for a lone member to follow. Without it, `start` serves, from the first token each time."""
+        return None
 
     def part(self, members: slice) -> "EncodedGroup":
         """The same output for some adjacent members of the group."""

@@ -2,7 +2,7 @@
 
 from torch import Tensor, device
 
-from .member import EncodedGroup, Group, GroupDecoder
+from .member import BranchDecoder, EncodedGroup, Group, GroupDecoder
 
 
 class RemoteGroup(Group):
@@ -26,6 +26,9 @@ class _Encoded(EncodedGroup):
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         probs, lengths = self._encoded.ctc_probs()
         return probs.to(self._home), lengths.to(self._home)
+
+    def branches(self) -> BranchDecoder | None:
+        return self._encoded.branches()
 
     def part(self, members: slice) -> EncodedGroup:
         return _Encoded(self._encoded.part(members), self._own, self._home)

@@ -1,7 +1,7 @@
 """What is known of a member before its weights load. Each kind of member is one subclass of `MemberSpec`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -53,6 +53,7 @@ class MemberSpec(ABC):
     tokenizer: Tokenizer | None = None  # None: it holds no dictionary, and takes the data folder's
     limits = Limits()
     sample_rate = 16_000
+    source_index = 0  # which source it reads, where DATA names several
     has_decoder = True
     has_ctc_head = False
     stored_ctc_weight = 0.0
@@ -108,12 +109,17 @@ class MemberSpec(ABC):
         raise EnsembleError(f"{location} holds stored features, but {self.name} reads audio. Give the recording.")
 
     def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
-        """Meet the ensemble's tokens, and its binarised text's if it has any.
+        """Meet the tokens that it is to write, and those of its binarised source if it has one.
 
-        Returns the member's index of each of `symbols`, or None where they agree. Refuses other tokens.
+        Returns the member's index of each of `symbols`, or None where they agree.
         """
         assert self.tokenizer is not None
         return order_of(self.tokenizer.symbols, symbols, self.name, "target")
+
+
+def leader_among(specs: Sequence[MemberSpec]) -> int:
+    """The position of the member in whose tokens the search runs."""
+    return next((position for position, spec in enumerate(specs) if spec.has_decoder), 0)
 
 
 def order_of(own: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:
@@ -122,8 +128,8 @@ def order_of(own: list[str], symbols: list[str], name: str, side: str) -> Tensor
     if sorted(own) != sorted(symbols):
         differing = ", ".join(map(repr, sorted(set(own) ^ set(symbols))[:5]))
         raise EnsembleError(
-            f"{name} has another {side} dictionary than the ensemble: {len(own)} tokens against "
-            f"{len(symbols)}, and only one has {differing}. Members must share one set of tokens."
+            f"{name} has another {side} dictionary than its data: {len(own)} tokens against {len(symbols)}, and only "
+            f"one has {differing}. Give each member the folder that it was trained from, as in DATA=a:b."
         )
     positions = {symbol: index for index, symbol in enumerate(own)}
     return torch.tensor([positions[symbol] for symbol in symbols])

@@ -13,7 +13,8 @@ from ..decoding.fairseq_loop import LoopExtras
 from ..decoding.generator import EnsembleGenerator, warn_of_cut_outputs
 from ..decoding.hypothesis import Hypothesis
 from ..decoding.reference import score_references, unpad
-from ..ensemble.media import Medium
+from ..ensemble.lineup import Lineup
+from ..ensemble.selecting import in_tokens_of
 from ..errors import EnsembleError
 from ..members import Limits, Tokenizer
 
@@ -44,11 +45,11 @@ class CommandGenerator:
     eos = EOS
 
     def __init__(
-        self, generator: EnsembleGenerator, medium: Medium, allowed_tokens: Any, options: dict[str, Any]
+        self, generator: EnsembleGenerator, lineup: Lineup, allowed_tokens: Any, options: dict[str, Any]
     ) -> None:
-        self._generator, self._medium = generator, medium
+        self._generator, self._medium, self._token_sets = generator, lineup.medium, lineup.token_sets
         self._allowed_tokens, self._options = allowed_tokens, options
-        self.symbols_to_strip_from_output = {EOS, *medium.hidden_tokens}
+        self.symbols_to_strip_from_output = {EOS, *lineup.medium.hidden_tokens}
 
     @torch.no_grad()
     def generate(self, models: object, sample: dict[str, Any], **options: Any) -> list[list[dict[str, Any]]]:
@@ -57,17 +58,22 @@ class CommandGenerator:
             raise EnsembleError("--score-reference needs reference texts, and this input has none.")
         encoded = generator.engine.encode(self._medium.sources(sample))
         if search.score_reference and targets is not None:
+            self._token_sets.require_leading(generator.lexicon, "The reference")
             found = [[own] for own in score_references(encoded, generator.rule, unpad(targets), search.print_alignment)]
         else:
             prefixes = options.pop("prefix_tokens", None)
             if prefixes is None:
                 prefixes = self._medium.prefixes(targets, search.prefix_size, encoded.sources)
+            if prefixes is not None or search.constraints:
+                self._token_sets.require_leading(generator.lexicon, "What the flags force")
             given = {name: value for name, value in options.items() if value is not None}
             cut_before = generator.outputs_at_limit
             extras = LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
             found = generator.search(encoded, prefixes, extras)
             if generator.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
                 warn_of_cut_outputs(generator.outputs_at_limit)
+        for hypothesis in (own for n_best in found for own in n_best):  # fairseq prints them by one dictionary
+            hypothesis.tokens = in_tokens_of(self._token_sets.leading, hypothesis.tokens, generator.lexicon)
         return [[_as_dict(hypothesis) for hypothesis in n_best] for n_best in found]
 
 

@@ -22,11 +22,11 @@ from ..compat.model_loading import LoadsItsMembers
 from ..compat.scoring import Scoring
 from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
-from ..decoding.generator import EnsembleGenerator
 from ..decoding.options import SearchOptions
 from ..ensemble.lineup import Lineup
 from ..ensemble.loading import LoadedMembers
 from ..ensemble.options import EnsembleOptions
+from ..ensemble.results import System
 from ..errors import EnsembleError
 from ..flags import HELP, split_paths
 from ..members import Limits
@@ -37,6 +37,8 @@ from .adapters import CommandGenerator, ModelHandle, PieceCodec
 from .config import TrustCheckpoints, given_value, refuse_decoding_flags, refuse_idle_flags
 
 logger = logging.getLogger(__name__)
+
+_OUR_SEARCH_FLAGS = ("beam_stop", "candidates", "word_bonus")
 
 
 class EnsembleTask(LoadsItsMembers, FairseqTask):
@@ -126,25 +128,26 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         options = dict(extra_gen_cls_kwargs or {})
         given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
         refuse_idle_flags(self.cfg, args)
-        search = SearchOptions.of(args, beam_stop=self.cfg.beam_stop)
+        search = SearchOptions.of(args, **{name: given_value(self.cfg, name) for name in _OUR_SEARCH_FLAGS})
         search = replace(search, lm_weight=search.lm_weight or lm_weight or 0.0)
         lineup.medium.check_search(search)
         if getattr(args, "replace_unk", None) and lineup.medium.source_symbols is None:
             raise EnsembleError("--replace-unk has a meaning only for binarised text.")
 
         bare = [model.model if isinstance(model, ModelHandle) else model for model in models]
-        loaded = LoadedMembers(lineup, bare, used=lineup.combiner.without_idle_members(len(models))[1])
+        used = None if lineup.selector else lineup.combiner.without_idle_members(len(models))[1]
+        loaded = LoadedMembers(lineup, bare, used)
         if given_lm is not None and not isinstance(given_lm, ModelHandle):
             loaded.language_model = LanguageModelGroup(given_lm)
         logger.info("combiner: %s, over %d members", describe(lineup.combiner), len(models))
         by_words = lineup.normalize is not composed or not isinstance(lineup.medium.tokenizer, Vocabulary)
         self._scoring = Scoring(self.target_dictionary, lineup.normalize, by_words, lineup.bleu_tokenizer)
         self._scoring.announce()
-        generator = EnsembleGenerator(
-            loaded.engine, loaded.rule(lineup.combiner, None, search), search, lineup.dictionary
-        )
+        if lineup.selector and search.score_reference:
+            raise EnsembleError("--score-reference leaves a selector nothing to choose from. Leave one out.")
+        generator = loaded.generator(System(lineup.combiner, selector=lineup.selector), search)
         allowed_tokens = prefix_allowed_tokens_fn or getattr(args, "prefix_allowed_tokens_fn", None)
-        return CommandGenerator(generator, lineup.medium, allowed_tokens, options)
+        return CommandGenerator(generator, lineup, allowed_tokens, options)
 
     def load_members_dataset(self, lineup: Lineup, split: str) -> None:
         self.datasets[split] = self._decoded_dataset = lineup.medium.dataset(split)
@@ -165,7 +168,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         if self.lineup is None or isinstance(self.lineup.medium.tokenizer, Vocabulary):
             return self.build_subword_codec(args)
         if given_value(args, "_name"):
-            raise EnsembleError(f"{self.lineup.specs[0].name} has a tokenizer of its own. Leave out --bpe.")
+            raise EnsembleError(f"{self.lineup.medium.leader.name} has a tokenizer of its own. Leave out --bpe.")
         return PieceCodec(self.lineup.medium.tokenizer)
 
     def build_subword_codec(self, args: Any) -> Any:

@@ -19,6 +19,7 @@ _TRAINING_DEFAULTS |= {"subspace_bins": 0, "sample_rate": 16_000, "speed_perturb
 _DECODING_FLAGS = (
     *("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "cuda_graphs", "precision"),
     *("normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
+    *("selector", "selector_state", "selector_options", "candidates", "member_tokenizers", "word_bonus"),
 )
 _UNREAD_GENERATION_FLAGS = (
     *("eos_token", "decoding_format", "print_step", "retain_iter_history", "iter_decode_eos_penalty"),
@@ -33,6 +34,12 @@ class EnsembleConfig(FairseqDataclass):
     combiner_weights: Optional[str] = flag(None, HELP["combiner_weights"])
     combiner_state: Optional[str] = flag(None, HELP["combiner_state"])
     combiner_options: Optional[str] = flag(None, HELP["combiner_options"])
+    selector: Optional[str] = flag(None, HELP["selector"])
+    selector_state: Optional[str] = flag(None, HELP["selector_state"])
+    selector_options: Optional[str] = flag(None, HELP["selector_options"])
+    candidates: Optional[int] = flag(None, HELP["candidates"])
+    member_tokenizers: Optional[str] = flag(None, HELP["member_tokenizers"])
+    word_bonus: Optional[float] = flag(None, HELP["word_bonus"])
     joint_ctc_weight: Optional[float] = flag(None, HELP["joint_ctc_weight"])
     engine: str = flag("auto", HELP["engine"])
     cuda_graphs: bool = flag(False, HELP["cuda_graphs"])

@@ -42,30 +42,41 @@ class Candidate:
 
     def fingerprint(self) -> tuple[object, ...]:
         """It changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
-        built, code = self.build(), []
-        for ancestor in type(built).__mro__[: type(built).__mro__.index(Combiner)]:
-            with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
-                code.append(Path(inspect.getfile(ancestor.__dict__.get("forward", ancestor))).read_bytes())
-                continue
-            code.append(uuid.uuid4().bytes)
-        return self.label, code, {name: tensor.tolist() for name, tensor in built.state_dict().items()}
+        built = self.build()
+        state = {name: tensor.tolist() for name, tensor in built.state_dict().items()}
+        return self.label, code_of(type(built), Combiner, "forward"), state
+
+
+def code_of(cls: type, base: type, method: str) -> list[bytes]:
+    code = []
+    for ancestor in cls.__mro__[: cls.__mro__.index(base)]:
+        with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
+            code.append(Path(inspect.getfile(ancestor.__dict__.get(method, ancestor))).read_bytes())
+            continue
+        code.append(uuid.uuid4().bytes)
+    return code
+
+
+def split_specs(specs: str | Sequence[str], noun: str) -> list[tuple[str, str | None]]:
+    """The name and the options of each `name[key=value,key=value]`."""
+    split = []
+    for spec in re.split(r",(?![^\[]*\])", specs) if isinstance(specs, str) else specs:
+        if not (match := isinstance(spec, str) and _SPEC.fullmatch(spec)):
+            raise EnsembleError(f"Cannot read the {noun} {spec!r}. Give name, or name[key=value,key=value].")
+        split.append((match[1], match[2] or None))
+    return split
 
 
 def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) -> list[Candidate]:
     """The average, which is a baseline, and then the named combiners or all of them."""
-    if isinstance(specs, str | Combiner):
-        specs = re.split(r",(?![^\[]*\])", specs) if isinstance(specs, str) else [specs]
     candidates = [Candidate(AVERAGE)]
-    for spec in combiner_names() if specs is None else specs:
+    for spec in combiner_names() if specs is None else [specs] if isinstance(specs, str | Combiner) else specs:
         if isinstance(spec, Combiner):
             candidates.append(Candidate(name_of(type(spec)), _options_of(spec), spec, number=len(candidates)))
-            continue
-        match = _SPEC.fullmatch(spec) if isinstance(spec, str) else None
-        if match is None:
-            raise EnsembleError(
-                f"Cannot read the combiner {spec!r}. Give name, name[key=value,key=value] or a built one."
-            )
-        candidates.append(Candidate(match[1], match[2] or None))
+        else:
+            candidates += [
+                Candidate(*own) for own in split_specs(spec if isinstance(spec, str) else [spec], "combiner")
+            ]
     return list(dict.fromkeys(candidates))
 
 

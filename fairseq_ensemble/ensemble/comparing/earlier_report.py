@@ -14,7 +14,7 @@ def files_of_earlier_report(output: Path) -> set[Path]:
         systems = [file_stem(row["system"]) for test in tests for row in test["rows"] if row["kind"] != "member"]
     except (OSError, ValueError, LookupError, TypeError):
         return set()
-    files = {output / "states" / f"{system}.safetensors" for system in systems}
+    files = {output / "states" / f"{system}.{suffix}" for system in systems for suffix in ("safetensors", "json")}
     for subset in subsets:
         files |= {output / "hypotheses" / f"{subset}.{suffix}" for suffix in ("jsonl", "csv")}
         for suffix in ("pdf", "svg"):

@@ -17,11 +17,13 @@ from ...combiners.state import StateFile
 from ...errors import EnsembleError
 from ...files import file_stem
 from ...progress import track
+from ...selection import Selector
 from ..fitting import collect_fit_data
 from ..results import System
 from ..runner import Runner
 from .candidates import Candidate
-from .passes import digest, run_pass
+from .passes import digest, run_pass, run_pooling
+from .pools import SelectorCandidates
 
 FOLDS = 3
 
@@ -34,6 +36,7 @@ class FitSet:
         self._progress, self._max_tokens = progress, max_tokens
         self._normalize = runner.lineup.normalize
         self._references = list(map(self._normalize, runner.references(runner.dataset(subset))[1]))
+        self._folds = np.random.default_rng(0).permutation(len(self._references)) % FOLDS
         self._hypotheses: dict[str, list[str]] = {}
         self.statistics: dict[str, np.ndarray] = {}
         self.notes: list[str] = []
@@ -56,8 +59,7 @@ class FitSet:
 
         The members must have been decoded first. A rule that cannot be fitted is left out, with a note.
         """
-        folds = np.random.default_rng(0).permutation(len(self._references)) % FOLDS
-        held_out = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+        held_out = [np.flatnonzero(self._folds == fold) for fold in np.unique(self._folds)]
         fitted: dict[str, list[Combiner]] = {}
         for candidate in track(candidates, "Fitting"):
             try:
@@ -73,6 +75,18 @@ class FitSet:
                 texts[label] |= by_row
         self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
         return {label: by_fold[-1] for label, by_fold in fitted.items()}
+
+    def cross_validate_selectors(
+        self, selectors: SelectorCandidates, combiner: Combiner, label: str
+    ) -> dict[str, Selector]:
+        """The same for selectors, which choose from what this combiner finds."""
+        if not selectors.specs:
+            return {}
+        pools, _ = run_pooling(self._runner, self._subset, combiner, label, self._progress)
+        references = self._runner.references(self._runner.dataset(self._subset))[1]
+        choices, fitted = selectors.cross_validate(pools, references, self._folds)
+        self._record(choices)
+        return fitted
 
     @cached_property
     def _data(self) -> FitData:

@@ -1,6 +1,7 @@
 """One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,12 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...combiners import Combiner
 from ...data.sampled_dataset import SampledDataset
 from ...decoding.reference import force
 from ...files import append_note, read_notes
+from ...selection import Pool, Selector
 from ..fitting import targets_in_style
 from ..results import System
 from ..runner import Batch, Runner
+from ..selecting import SelectingGenerator
+from .pools import as_note, from_notes
 
 
 @dataclass
@@ -55,9 +60,7 @@ def run_pass(
     described = [(name, system.members) for name, system in systems.items()]
     stem = digest(subset, described, rows.tolist(), follow_references)
     result, done = Pass({name: {} for name in systems}), set()
-    # One rank reads the journals for all, so that all agree on what is left. Each then writes its own.
-    journals = sorted(progress.glob(f"{stem}-*.jsonl")) if runner.ranks.own == 0 else []
-    for note in runner.ranks.gather([note for journal in journals for note in read_notes(journal)]):
+    for note in _earlier_notes(runner, progress, stem):
         result.add(note)
         done.update(note["rows"])
     remaining = np.setdiff1d(rows, list(done))
@@ -80,11 +83,40 @@ def run_pass(
     return result
 
 
+def run_pooling(
+    runner: Runner, subset: str, combiner: Combiner, label: str, progress: Path
+) -> tuple[list[Pool], float]:
+    """The pool of each row under the combiner of that label, and the seconds that they took."""
+    dataset, stem = runner.dataset(subset), digest(subset, "pools", label)
+    earlier = _earlier_notes(runner, progress, stem)
+    notes: list[dict[str, Any]] = []
+    remaining = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
+    with runner.searching({"": System(combiner, selector=Selector())}) as generators:
+        generator = generators[""]
+        assert isinstance(generator, SelectingGenerator)
+        for batch in runner.batches(SampledDataset(dataset, remaining), f"Pooling {subset}", shared=True):
+            started = time.perf_counter() - batch.encoding_seconds
+            pools = generator.pools(batch.encoded, runner.prefixes(generator, batch))[1]
+            notes.append(
+                {"rows": batch.rows, "pools": list(map(as_note, pools)), "seconds": time.perf_counter() - started}
+            )
+            append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", notes[-1])
+    notes = [*earlier, *runner.ranks.gather(notes)]
+    by_row = {row: pool for note in notes for row, pool in zip(note["rows"], note["pools"], strict=True)}
+    return from_notes(by_row, generator, runner), sum(note["seconds"] for note in notes)
+
+
+def _earlier_notes(runner: Runner, progress: Path, stem: str) -> list[dict[str, Any]]:
+    """One rank reads the journals for all, so that all agree on what is left. Each then writes its own."""
+    journals = sorted(progress.glob(f"{stem}-*.jsonl")) if runner.ranks.own == 0 else []
+    return runner.ranks.gather([note for journal in journals for note in read_notes(journal)])
+
+
 @torch.no_grad()
 def _count_right_members(runner: Runner, batch: Batch, targets: list[Tensor]) -> dict[str, Counter[str]]:
     patterns: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    for step in force(batch.encoded.start(), targets):
+    for step in force(runner.start_profile(batch), targets):
         is_right = step.log_probs.argmax(2) == step.tokens
         patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
         tokens.update(runner.lineup.symbols[token] for token in step.tokens.tolist())

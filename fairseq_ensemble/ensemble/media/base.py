@@ -14,8 +14,9 @@ from ...data.vocabulary import Vocabulary
 from ...decoding.options import SearchOptions
 from ...decoding.sources import Sources
 from ...errors import EnsembleError
-from ...flags import split_paths
 from ...members import MemberSpec, Tokenizer
+from ...members.lexicon import Lexicon
+from ...members.spec import leader_among
 from ..options import EnsembleOptions
 
 logger = logging.getLogger(__name__)
@@ -33,16 +34,26 @@ class Medium(ABC):
 
     def __init__(self, specs: Sequence[MemberSpec], options: EnsembleOptions) -> None:
         self.specs, self.options = specs, options
-        if len(folders := split_paths(options.data)) > 1 and not Path(str(options.data)).is_dir():
-            raise EnsembleError(f"DATA names {len(folders)} folders, and decoding reads one. Give {folders[0]} alone.")
+        self.leader = specs[leader_among(specs)]
         self.root = Path(options.data or "")
         self.tokenizer = self._choose_tokenizer()
         if options.post_process and not isinstance(self.tokenizer, Vocabulary):
-            raise EnsembleError(f"{specs[0].name} joins its own subwords. Leave out --post-process.")
+            raise EnsembleError(f"{self.leader.name} joins its own subwords. Leave out --post-process.")
 
     @abstractmethod
     def _choose_tokenizer(self) -> Tokenizer:
         """The ensemble's tokens, in which the search runs."""
+
+    def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
+        """For a member that holds no dictionary."""
+        return self.tokenizer
+
+    def source_symbols_for(self, spec: MemberSpec) -> list[str] | None:
+        return self.source_symbols
+
+    def source_of(self, text: str, spec: MemberSpec) -> str:
+        """The part of an input that this member reads."""
+        return text
 
     @abstractmethod
     def dataset(self, subset: str) -> FairseqDataset: ...
@@ -72,7 +83,15 @@ class Medium(ABC):
         """Tokens that are left out of the printed text."""
         return set()
 
-    def detokenize(self, tokens: Tensor) -> str:
+    def detokenize(self, tokens: Tensor, lexicon: Lexicon | None = None) -> str:
+        """`lexicon` is that of the tokens, where they may be another member's than the leader's."""
+        if lexicon is None or lexicon.symbols is self.tokenizer.symbols:
+            return self._detokenize(tokens)
+        if isinstance(lexicon.tokenizer, Vocabulary):  # --post-process is for the leader's subwords
+            return lexicon.text_of(tokens.tolist())
+        return lexicon.tokenizer.decode(tokens.tolist())
+
+    def _detokenize(self, tokens: Tensor) -> str:
         return self.tokenizer.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
 
     @property
@@ -102,7 +121,8 @@ class Medium(ABC):
 
     def warn_of_unknown_lines(self, named: Sequence[tuple[str, Any]]) -> None:
         for name, text in named:
-            if text.strip() and (blind := next((spec for spec in self.specs if not spec.knows(text)), None)):
+            strangers = (spec for spec in self.specs if not spec.knows(self.source_of(text, spec)))
+            if text.strip() and (blind := next(strangers, None)):
                 logger.warning("%s has no token that %s knows. Check its language and tokenisation.", name, blind.name)
 
     def _member_that_refuses(self, length: int) -> MemberSpec | None:

@@ -10,6 +10,7 @@ from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
 from ...data.checkpoints import MemberFile
+from ...data.sentences import Sentence
 from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ...decoding.options import SearchOptions
 from ...decoding.sources import Sources
@@ -52,6 +53,19 @@ class BinarizedText(Medium):
         except FileNotFoundError:
             raise EnsembleError(f"{self.root} has no binarised subset '{subset}' for {source}-{target}.") from None
 
+    def sentences(self, subset: str) -> list[Sentence]:
+        """As tokens with spaces between."""
+        pairs, target_dictionary = self.dataset(subset), self.tokenizer.dictionary
+        return [
+            Sentence(
+                str(row),
+                self.source_dictionary.string(pairs.src[row]),
+                None if pairs.tgt is None else target_dictionary.string(pairs.tgt[row], escape_unk=True),
+                f"{self.root}, sentence {row + 1} of {subset}",
+            )
+            for row in range(len(pairs))
+        ]
+
     def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> LanguagePairDataset:
         sources = [torch.tensor([*map(self.source_dictionary.index, text.split()), EOS]) for _, text in named]
         return _NamedPairs(
@@ -78,8 +92,8 @@ class BinarizedText(Medium):
     def describe_data(self, dataset: Any) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 
-    def detokenize(self, tokens: Tensor) -> str:
-        return data_utils.post_process(super().detokenize(tokens), self.options.post_process)
+    def _detokenize(self, tokens: Tensor) -> str:
+        return data_utils.post_process(super()._detokenize(tokens), self.options.post_process)
 
     def limits_in_batches(self, limits: tuple[int, int], max_tokens: int | None) -> tuple[int, int]:
         """A pair counts as its longer side."""

@@ -21,11 +21,14 @@ class PlainText(Medium):
             raise EnsembleError(
                 "--truncate-source and --dataset-impl are for binarised text. These members read plain."
             )
-        assert self.specs[0].tokenizer is not None
-        return self.specs[0].tokenizer
+        assert self.leader.tokenizer is not None
+        return self.leader.tokenizer
+
+    def sentences(self, subset: str) -> list[Sentence]:
+        return read_sentences(self.root, subset, self.options.source_lang, self.options.target_lang)
 
     def dataset(self, subset: str) -> SentenceDataset:
-        return self._dataset(read_sentences(self.root, subset, self.options.source_lang, self.options.target_lang))
+        return self._dataset(self.sentences(subset))
 
     def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> SentenceDataset:
         return self._dataset([Sentence(name, " ".join(text.split()), origin=name) for name, text in named], constraints)
@@ -35,12 +38,12 @@ class PlainText(Medium):
         for sentence in sentences:
             if (length := max(len(sentence.source), len(sentence.text or ""))) > longest:
                 raise EnsembleError(f"{sentence.origin} has {length} characters, and the limit is {longest}. Split it.")
-        sizes = [max(len(spec.prepare(sentence.source)) for spec in self.specs) for sentence in sentences]
+        sizes = [max(len(spec.prepare(self.source_of(own.source, spec))) for spec in self.specs) for own in sentences]
         return SentenceDataset(sentences, sizes, self.tokenizer.encode, constraints)
 
     def sources(self, sample: dict[str, Any]) -> Sources:
         items = [unpack_text(row) for row in sample["net_input"]["src_tokens"]]
-        empty = [row for row, text in enumerate(items) if not text]
+        empty = [row for row, text in enumerate(items) if not text.strip()]
         return Sources(items, sample["net_input"]["src_lengths"], "text", empty=empty)
 
     def reference(self, dataset: Any, row: int) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from ...decoding.sources import Sources
 from ...errors import EnsembleError
 from ...features import Audio, count_frames
 from ...features.audio import USUAL_RATE
-from ...members import Tokenizer
+from ...members import MemberSpec, Tokenizer
 from .base import Medium
 
 
@@ -47,7 +47,13 @@ class Speech(Medium):
         stock = [spec for spec in self.specs if spec.tokenizer is None]
         if stock and not self.options.data:
             raise EnsembleError(f"{stock[0].name} holds no dictionary. Give the folder it was trained from as --data.")
-        return self.folder.vocabulary() if stock or self.specs[0].tokenizer is None else self.specs[0].tokenizer
+        own = self.leader.tokenizer
+        if own is None or (stock and set(self.folder.vocabulary().symbols) == set(own.symbols)):
+            return self.folder.vocabulary()
+        return own
+
+    def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
+        return self.tokenizer if spec.reads == "nothing" else self.folder.vocabulary()
 
     def dataset(self, subset: str) -> RecordingDataset:
         return self.dataset_of_files(self.folder.utterances(subset), subset)

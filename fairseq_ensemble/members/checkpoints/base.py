@@ -47,18 +47,17 @@ class Checkpoint(MemberSpec):
 
     def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
         self._symbols = symbols
-        if self.tokenizer is not None:
-            return super().join(symbols, source_symbols)
         self._require_size(symbols, "decoder")
-        return None
+        return None if self.tokenizer is None else super().join(symbols, source_symbols)
 
     def _require_size(self, symbols: list[str], side: str) -> None:
-        """A stock checkpoint holds no dictionary, so only the size can be checked."""
+        """Of a stock checkpoint's dictionary, only the size can be checked."""
         rows = self.file.embedding_rows.get(side, len(symbols))
         if rows != len(symbols):
             raise EnsembleError(
                 f"{self.name} has {rows} {'target' if side == 'decoder' else 'source'} tokens, but the ensemble's "
-                f"dictionary has {len(symbols)}. Members must share one dictionary."
+                f"dictionary has {len(symbols)}. Give its own: as a folder for each member in DATA=a:b, which is for "
+                "text, or in --member-tokenizers."
             )
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:

@@ -1,4 +1,4 @@
-"""fairseq's language models, for `--lm-path`. They hold no dictionary, and are built over the ensemble's."""
+"""fairseq's language models, for `--lm-path`. They hold no dictionary, but name the folder that did."""
 
 import logging
 from pathlib import Path
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ...data.checkpoints import MemberFile
-from ...data.vocabulary import as_dictionary, read_symbols
-from ...errors import EnsembleError
+from ...data.vocabulary import Vocabulary, as_dictionary, read_symbols
+from ..location import Location
 from ..member import Group, Member
 from ..registry import register_member_kind
 from ..spec import MemberOptions, Source
@@ -26,22 +26,22 @@ class LanguageModelCheckpoint(Checkpoint):
     def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
         return all(name.startswith("decoder.") for name in file.weight_shapes)
 
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self._trained_with = Path(str(self.file.task_config.get("data"))) / "dict.txt"
+        if self._trained_with.is_file():
+            self.tokenizer = Vocabulary(read_symbols(self._trained_with))
+
     def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
-        super().join(symbols, source_symbols)
-        trained_with = Path(str(self.file.task_config.get("data"))) / "dict.txt"
-        if not trained_with.is_file():
+        order = super().join(symbols, source_symbols)
+        if self.tokenizer is None:
             logger.warning(
                 "Cannot check that the language model %s has the members' dictionary: only their sizes agree, and %s "
-                "is not there.",
+                "is not there. If it has another, give that in --member-tokenizers.",
                 self.name,
-                trained_with,
+                self._trained_with,
             )
-        elif read_symbols(trained_with) != symbols:
-            raise EnsembleError(
-                f"The language model {self.name} was trained with {trained_with}, which is not the members' "
-                "dictionary. Binarise its text with --srcdict set to their dictionary."
-            )
-        return None
+        return order
 
     def prepare(self, source: Source) -> Tensor:
         return torch.empty(0)

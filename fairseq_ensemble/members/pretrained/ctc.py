@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...data.vocabulary import BLANK, PAD, SPECIAL_SYMBOLS
 from ...features import Audio
-from ..letters import spelled_with
+from ..letters import Letters
 from ..location import Location
 from ..member import Group, Member
 from ..registry import register_member_kind
@@ -22,11 +22,11 @@ class _CtcTokenizer(PretrainedTokenizer):
         self.word_break: str | None = getattr(own, "word_delimiter_token", None)
         breaks = [] if self.word_break is None else [own.convert_tokens_to_ids(self.word_break)]
         super().__init__(own, name, size, end=None, also_text=breaks)
-        written = self.symbols[len(SPECIAL_SYMBOLS) :]
-        self._letters = set(written) if all(len(symbol) == 1 for symbol in written) else None
+        is_letters = all(len(symbol) == 1 for symbol in self.symbols[len(SPECIAL_SYMBOLS) :])
+        self._letters = Letters(self.symbols) if is_letters and self.word_break == Letters.WORD_BREAK else None
 
     def encode(self, text: str) -> Tensor:
-        return super().encode(text if self._letters is None else spelled_with(text, self._letters))
+        return super().encode(text) if self._letters is None else self._letters.encode(text)
 
     def _write(self, ids: list[int]) -> str:
         return self._own.decode(ids, group_tokens=False)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..member import EncodedGroup, GroupDecoder
+from ..member import BranchDecoder, EncodedGroup, GroupDecoder
+from .branches import PretrainedBranches, can_branch
 from .tokens import Layout
 
 # A suppressed token loses this many nats. It then never wins, but a given text that holds one keeps a finite score.
@@ -34,14 +35,16 @@ class Stepper:
         """transformers renamed it."""
         return "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
 
-    def run(self, ids: Tensor, cache: Any, states: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Any]:
+    def run(
+        self, ids: Tensor, cache: Any, states: Tensor | None, mask: Tensor | None, **extra: Tensor
+    ) -> tuple[Tensor, Any]:
         """The logits after `ids` [rows, new tokens], and the cache. A language model has no encoder `states`."""
         from transformers.modeling_outputs import BaseModelOutput
 
         inputs: dict[str, Any] = {"input_ids": ids}
         if states is not None:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
-        output = self.model(**inputs, **{self._cache_name: cache}, use_cache=True)
+        output = self.model(**inputs, **extra, **{self._cache_name: cache}, use_cache=True)
         return output.logits[:, -1], output[self._cache_name]
 
     def log_probs(self, logits: Tensor, is_first: bool) -> Tensor:
@@ -68,6 +71,9 @@ class Prompted(EncodedGroup):
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _Decoder(self, beam)
+
+    def branches(self) -> BranchDecoder | None:
+        return PretrainedBranches(self) if can_branch(self.cache) else None
 
 
 class _Decoder(GroupDecoder):

@@ -81,7 +81,7 @@ def run_step(
         assert layer.cross_attention is not None
         record = attended if layer is weights.decoder_layers[-1] else None
         to_past = partial(_attend_to_past, layer, cache, slots, state.ancestry, steps * beam)
-        to_source = partial(_attend_to_source, layer, source, state.source_mask, record)
+        to_source = partial(attend_to_source, layer, source, state.source_mask, record)
         x = layer.residual(x, layer.attention_norm, to_past)
         x = layer.residual(x, layer.cross_attention.norm, to_source)
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
@@ -99,7 +99,7 @@ def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor
     return layer.attention_output(attend(fused, cache, ancestry, used))
 
 
-def _attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
+def attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
     assert layer.cross_attention is not None
     query = layer.cross_attention.query(x)
     if record is not None:

@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
+from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
+from .branches import StackedBranches
 from .decoder import StackedDecoder, project_source
 from .encoder import as_attention_mask, embed, run_layers
 from .graphs import Buckets, ReplayedDecoder
@@ -82,6 +83,10 @@ class _Encoded(EncodedGroup):
         if self._group.use_graphs and not attention:
             return ReplayedDecoder(self._group.part(self._members), source, mask, beam)
         return StackedDecoder(self._weights, source, mask, beam, attention)
+
+    def branches(self) -> BranchDecoder:
+        mask = as_attention_mask(self._padding, self._states.dtype)
+        return StackedBranches(self._weights, project_source(self._weights, self._states), mask)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         assert self._weights.ctc_head is not None

@@ -60,6 +60,8 @@ def shape_of(member: Member) -> Hashable:
         model.decoder.embed_scale,
         halvings(model),
         member.spec.sample_rate,  # the number of frames depends on it
+        member.spec.source_index,
+        member.lexicon,
     )
 
 

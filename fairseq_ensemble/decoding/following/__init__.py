@@ -1,0 +1,1 @@
+"""Members with other tokens than the search's, which score its candidates as text. docs/followers.md has the method."""

@@ -1,0 +1,92 @@
+"""A CTC head's prefix scores for text. Each token of each candidate costs one pass over the frames."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+import numpy as np
+from torch import Tensor
+
+from ...combiners.base import LOG_ZERO
+from ...data.vocabulary import BLANK, EOS
+from ...members.lexicon import Lexicon
+from ..ctc import FLOOR
+from .ctc_kernels import advance, ending_score, opening_scores
+from .scorer import Query, WordScorer
+
+
+class _Frames:
+    """One utterance's probabilities, [vocabulary, frames]."""
+
+    def __init__(self, probs: Tensor) -> None:
+        emissions = probs.T.float().cpu().clamp_min(FLOOR).contiguous()
+        self.emissions, self.log_emissions = emissions.numpy(), emissions.log().numpy()
+        self.log_endings = probs[:, EOS].double().log().cpu().numpy()
+
+
+@dataclass(eq=False)
+class _Prefix:
+    frames: _Frames
+    forward: np.ndarray
+    last: int
+    is_first: bool = False
+    extensions: "WeakValueDictionary[str, _Prefix]" = field(default_factory=WeakValueDictionary)
+    scores: dict[str | None, float] = field(default_factory=dict)  # by beginning
+
+
+class CtcScorer(WordScorer):
+    def __init__(self, probs: Tensor, lengths: Tensor, lexicon: Lexicon, word_break: int | None) -> None:
+        """`probs` is [sentences, frames, vocabulary]. A `word_break` after the last word counts as the end."""
+        self._frames = [_Frames(own[:length]) for own, length in zip(probs, lengths.tolist(), strict=True)]
+        self._lexicon, self._word_break = lexicon, word_break
+
+    def start(self, sentence: int) -> _Prefix:
+        frames = self._frames[sentence]
+        blanks = np.concatenate([[0], frames.log_emissions[BLANK].cumsum(dtype=np.float64)])
+        return _Prefix(frames, np.stack([np.full_like(blanks, -np.inf), blanks]), BLANK, is_first=True)
+
+    def extend(self, state: _Prefix, word: str) -> _Prefix:
+        if (extended := state.extensions.get(word)) is None:
+            tokens = self._lexicon.word_tokens(word, state.is_first)
+            forward = advance(state.forward, state.last, state.frames.log_emissions, np.array(tokens))
+            extended = state.extensions[word] = _Prefix(state.frames, forward, tokens[-1])
+        return extended
+
+    def skip(self, state: _Prefix) -> _Prefix:
+        """The word may take any number of frames, and they cost nothing."""
+        reached = np.maximum.accumulate(np.logaddexp(*state.forward))
+        return _Prefix(state.frames, np.stack([np.full_like(reached, -np.inf), reached]), BLANK)
+
+    def score(self, queries: Sequence[Query]) -> list[float]:
+        unknown: dict[_Prefix, set[str]] = defaultdict(set)
+        for state, beginning, _ in queries:
+            if beginning is None and None not in state.scores:
+                ending = ending_score(state.forward, state.frames.log_endings)
+                state.scores[None] = float(np.logaddexp(ending, self._closing_break(state)))
+            elif beginning is not None and beginning not in state.scores:
+                unknown[state].add(beginning)
+        for state, beginnings in unknown.items():
+            self._score_beginnings(state, list(beginnings))
+        return [max(state.scores[beginning], LOG_ZERO) for state, beginning, _ in queries]
+
+    def end_step(self) -> None:
+        """A state goes when nothing uses it."""
+
+    def _score_beginnings(self, state: _Prefix, beginnings: list[str]) -> None:
+        packed: list[int] = []
+        for index, beginning in enumerate(beginnings):
+            for path, start, stop in self._lexicon.openings(beginning, state.is_first):
+                packed += index, start, stop, len(path), *path
+        emissions, order = state.frames.emissions, self._lexicon.sorted_tokens
+        scores = opening_scores(state.forward, state.last, emissions, order, np.array(packed, int), len(beginnings))
+        state.scores |= zip(beginnings, scores.tolist(), strict=True)
+        if "" in beginnings:  # a break that closes the text begins no word
+            state.scores[""] += math.log(max(-math.expm1(min(0, self._closing_break(state) - state.scores[""])), FLOOR))
+
+    def _closing_break(self, state: _Prefix) -> float:
+        if self._word_break is None:
+            return -math.inf
+        broken = advance(state.forward, state.last, state.frames.log_emissions, np.array([self._word_break]))
+        return ending_score(broken, state.frames.log_endings)

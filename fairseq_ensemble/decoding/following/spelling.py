@@ -1,0 +1,99 @@
+"""From the leader's way of writing a word to the follower's."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...data.vocabulary import UNK
+from ...members.lexicon import Lexicon
+from .spoken_forms import ABBREVIATIONS, spoken_forms
+
+# A number can be said in ways that we do not list, and its first digits do not tell how. So it may also be passed
+# over. That has a price, or any digit would excuse any stretch of audio.
+UNHEARD_NUMBER_NATS = 8.0
+
+_EDGES = re.compile(r"^[\W_]+|[\W_]+$")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_CACHED_WORDS = 2**16
+
+
+class Spelling(NamedTuple):
+    words: tuple[str, ...] | None  # None: the follower cannot write it
+    cost: float = 0.0
+
+
+class Speller:
+    def __init__(self, leader: Lexicon, follower: Lexicon) -> None:
+        follower.require_tokenizer()
+        self._follower = follower
+        self._language = re.split("[-_]", (leader.language or "en").lower())[0].replace("english", "en")
+        self._guesses_case = follower.is_cased and not leader.is_cased
+        self._guesses_stops = follower.can_write(".") and not leader.can_write(".")
+        self.spell = lru_cache(_CACHED_WORDS)(self._spell)
+        self.has_opinion = lru_cache(_CACHED_WORDS)(self._has_opinion)
+
+    def _has_opinion(self, added: str) -> bool:
+        """Whether this part of a word changes what the follower would write."""
+        return any(character.isdigit() or self._letter(character) for character in added.replace("'", " ").strip())
+
+    def _spell(self, word: str, is_first: bool, is_whole: bool, is_last: bool) -> tuple[Spelling, ...]:
+        """The ways in which the follower might write what stands between two of the leader's spaces."""
+        word = unicodedata.normalize("NFC", word)
+        has_number = any(character.isdigit() and not self._follower.can_write(character) for character in word)
+        forms = spoken_forms(word.lower(), self._language) if has_number else self._forms(word, is_first, is_whole)
+        if is_last and self._guesses_stops:
+            forms += [f"{form}." for form in forms]
+        spelled = dict.fromkeys(words for form in forms for words in self._in_alphabet(form, is_whole))
+        spellings = [Spelling(words) for words in spelled if self._has_tokens(words if is_whole else words[:-1])]
+        if has_number:
+            return (*spellings, Spelling(None, UNHEARD_NUMBER_NATS if forms else 0.0))
+        return tuple(spellings) or (Spelling(None),)
+
+    def _forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
+        forms, bare = [word], (_EDGES.sub("", word) or word).lower()
+        if self._guesses_case:
+            forms = [word.capitalize(), word.lower()] if is_first else [word.lower(), word.capitalize()]
+        if self._language != "en":
+            return forms
+        if not self._follower.can_write("."):
+            return [*ABBREVIATIONS.get(bare, ()), *forms]
+        if self._guesses_stops and len(bare) > 2:
+            for short, (said, *_) in ABBREVIATIONS.items():
+                if short.isalpha() and (said == bare if is_whole else said.startswith(bare)):
+                    forms.append(f"{short.capitalize()}.")
+        return forms
+
+    def _in_alphabet(self, form: str, is_whole: bool) -> list[tuple[str, ...]]:
+        """Punctuation that the follower lacks may join or part the letters around it, as a hyphen does."""
+        letters = [self._letter(character) for character in form]
+        if any(not own and character.isalnum() for own, character in zip(letters, form, strict=True)):
+            return []
+        parted = "".join(own or " " for own in letters)
+        joined = "".join(own or (" " if character == " " else "") for own, character in zip(letters, form, strict=True))
+        spellings = [tuple(text.split()) for text in (parted, joined)]
+        # An apostrophe at a word's edge is more often a quotation mark.
+        unquoted = [tuple(filter(None, (word.strip("'") for word in words))) for words in spellings]
+        keeps_quotes = self._follower.can_write('"')
+        return spellings if keeps_quotes else [*unquoted, *(spellings if is_whole and unquoted[0] else ())]
+
+    def _letter(self, character: str) -> str:
+        """The follower's nearest letters, or nothing."""
+        if character.isspace():
+            return ""
+        plain = character.translate(_TYPOGRAPHY)
+        unaccented = "".join(own for own in unicodedata.normalize("NFKD", plain) if not unicodedata.combining(own))
+        forms = (form for own in (character, plain, unaccented) for form in (own, own.upper(), own.casefold()))
+        return next((form for form in forms if self._follower.can_write(form)), "").strip()
+
+    def _has_tokens(self, words: tuple[str, ...]) -> bool:
+        by_word = (self._follower.word_tokens(word, False) for word in words)
+        return all(tokens and UNK not in tokens for tokens in by_word)
+
+    def respell(self, text: str) -> str:
+        """A whole text, in its likeliest spelling, less the words that the follower cannot write."""
+        spellings = (self.spell(word, index == 0, True, False)[0] for index, word in enumerate(text.split()))
+        return " ".join(word for spelling in spellings for word in spelling.words or ())
+
+
+speller_between = lru_cache(maxsize=16)(Speller)

@@ -1,0 +1,59 @@
+"""What is added to the combiner's scores: a language model's, and a bonus for each word."""
+
+import torch
+from torch import Tensor
+
+from ..combiners.base import LOG_ZERO
+from ..members import Group, GroupDecoder
+from ..members.lexicon import Lexicon
+from .faults import NanWatch
+from .following.building import build_reader
+from .following.follower import Follower, FollowingLanguageModel
+from .following.reader import Reader
+
+
+def reader_of_language_model(group: Group, leader: Lexicon, lengths: Tensor) -> Reader | None:
+    """None if it has the leader's tokens."""
+    if not group.members or group.members[0].lexicon is leader:
+        return None
+    return build_reader(group.members[0], group.encode([], lengths), None, leader, lengths)
+
+
+class Fusion:
+    """A language model in one search. `lengths` has a row for each sentence."""
+
+    def __init__(self, group: Group, leader: Lexicon, lengths: Tensor, beam: int, candidates: int) -> None:
+        self._model: GroupDecoder | FollowingLanguageModel
+        if (reader := reader_of_language_model(group, leader, lengths)) is None:
+            self._model = group.encode([], lengths).start(beam, attention=False)
+        else:
+            self._model = FollowingLanguageModel(Follower(reader, leader.pieces, len(lengths), beam), candidates)
+        self._watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
+
+    def step(self, tokens: Tensor, combined: Tensor) -> Tensor:
+        """Its scores [rows, vocabulary]. With other tokens, it scores the best of `combined`."""
+        if isinstance(self._model, FollowingLanguageModel):
+            return self._model.step(tokens, combined)
+        log_probs = self._model.step(tokens)[0]
+        self._watch.look_at(log_probs)
+        return log_probs[0].clamp_min(LOG_ZERO)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        if isinstance(self._model, FollowingLanguageModel):
+            self._model.reorder(rows)
+        else:
+            self._model.reorder(rows, sentences)
+
+    def finish(self) -> None:
+        self._watch.check()
+
+
+class WordBonus:
+    """It is paid at the space that starts or ends a word. A second space in a row earns nothing."""
+
+    def __init__(self, lexicon: Lexicon, nats: float, device: torch.device) -> None:
+        self._bonus = torch.tensor([nats * (b" " in piece) for piece in lexicon.pieces], device=device)
+        self._is_space = torch.tensor([piece.isspace() for piece in lexicon.pieces], device=device)
+
+    def __call__(self, prefixes: Tensor) -> Tensor:
+        return self._bonus * ~self._is_space[prefixes[:, -1:]]

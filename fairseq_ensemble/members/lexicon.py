@@ -1,0 +1,119 @@
+"""One set of tokens, seen as text. Members that share a lexicon are combined token by token."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from fairseq.data import Dictionary
+
+from ..data.vocabulary import UNK, Tokenizer, Vocabulary, as_dictionary
+from ..errors import EnsembleError
+from .letters import Letters
+from .pieces import are_letters, marks_subwords, pieces_of
+
+_READABLE_BPE = (None, "sentencepiece", "subword_nmt", "fastbpe", "characters")
+_CACHED_WORDS = 2**16
+
+
+class Opening(NamedTuple):
+    """One way to begin a word: these tokens, and then any of `Lexicon.sorted_tokens[start:stop]`."""
+
+    path: tuple[int, ...]
+    start: int
+    stop: int
+
+
+class Lexicon:
+    """Nothing is worked out until a member with other tokens needs it. `name` is a member that has these."""
+
+    def __init__(self, tokenizer: Tokenizer, name: str, language: str | None = None) -> None:
+        self.tokenizer, self.name, self.language = tokenizer, name, language
+        self.symbols = tokenizer.symbols
+        self.word_tokens = lru_cache(_CACHED_WORDS)(self._word_tokens)
+        self.openings = lru_cache(_CACHED_WORDS)(self._openings)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return as_dictionary(self.symbols)
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        if isinstance(self.tokenizer, Vocabulary) and self.tokenizer.bpe.get("bpe") not in _READABLE_BPE:
+            raise EnsembleError(
+                f"{self.name} has {self.tokenizer.bpe['bpe']} tokens, which cannot be read as text one by one. It can "
+                "only join members with the same dictionary."
+            )
+        return pieces_of(self.symbols)
+
+    def text_of(self, tokens: Iterable[int]) -> str:
+        return " ".join(b"".join(self.pieces[token] for token in tokens).decode(errors="ignore").split())
+
+    @cached_property
+    def _encoder(self) -> Tokenizer:
+        own = self.tokenizer
+        if not isinstance(own, Vocabulary) or own.sentencepiece_model is not None or own.bpe.get("bpe"):
+            return own
+        if marks_subwords(self.symbols):
+            raise EnsembleError(
+                f"{self.name} has other tokens than the rest, so it must split their text into its own subwords, and "
+                "it holds no tokenizer. Give its SentencePiece model or BPE codes in --member-tokenizers."
+            )
+        return Letters(self.symbols) if are_letters(self.symbols) else own
+
+    def require_tokenizer(self) -> None:
+        assert self.pieces and self.encode("") is not None
+
+    def encode(self, text: str) -> list[int]:
+        """Without </s>."""
+        return self._encoder.encode(text).tolist()[:-1]
+
+    @cached_property
+    def _characters(self) -> frozenset[str] | None:
+        """None if it can write any bytes."""
+        if len({piece for piece in self.pieces if len(piece) == 1 and piece[0] >= 0x80}) > 64:
+            return None
+        return frozenset(b" ".join(self.pieces).decode(errors="ignore"))
+
+    def can_write(self, text: str) -> bool:
+        return self._characters is None or self._characters.issuperset(text)
+
+    @cached_property
+    def is_cased(self) -> bool:
+        characters = self._characters
+        return characters is None or (any(map(str.isupper, characters)) and any(map(str.islower, characters)))
+
+    @cached_property
+    def sorted_tokens(self) -> np.ndarray:
+        """By their pieces, so that the tokens which start alike are neighbours."""
+        return np.array(sorted(range(len(self.pieces)), key=self.pieces.__getitem__))
+
+    @cached_property
+    def _sorted_pieces(self) -> list[bytes]:
+        return sorted(self.pieces)
+
+    @cached_property
+    def _word_start(self) -> bytes:
+        return b" " if any(piece.startswith(b" ") for piece in self.pieces) else b""
+
+    def _word_tokens(self, word: str, is_first: bool) -> tuple[int, ...]:
+        alone = self.encode(word)
+        return tuple(alone if is_first else self.encode(f"{word} {word}")[len(alone) :])
+
+    def _openings(self, beginning: str, is_first: bool) -> tuple[Opening, ...]:
+        """The ways to start a word with `beginning`. Its own last tokens may give way to longer ones."""
+        tokens = self.word_tokens(beginning, is_first) if beginning else ()
+        starts_bare = is_first and not (tokens and self.pieces[tokens[0]].startswith(b" "))
+        remaining = (b"" if starts_bare else self._word_start) + beginning.encode()
+        openings = []
+        for length in range(len(tokens) + 1):
+            start = bisect_left(self._sorted_pieces, remaining or b"\0")
+            stop = bisect_left(self._sorted_pieces, remaining + b"\xff\xff")
+            if start < stop:
+                openings.append(Opening(tokens[:length], start, stop))
+            piece = self.pieces[tokens[length] if length < len(tokens) else UNK]
+            if not piece or piece == remaining or not remaining.startswith(piece):
+                break
+            remaining = remaining[len(piece) :]
+        return tuple(openings)

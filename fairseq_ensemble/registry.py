@@ -1,0 +1,94 @@
+"""Classes by name: ours, other packages' (through an entry point), and a user's `module:Class`."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from .errors import EnsembleError
+
+Base = TypeVar("Base")
+Registered = TypeVar("Registered", bound=type)
+
+
+def name_of(cls: type) -> str:
+    """The registered name, or `module:Class`."""
+    return vars(cls).get("name") or f"{cls.__module__}:{cls.__qualname__}"
+
+
+class Registry(Generic[Base]):
+    """The subclasses of `base`. Messages call one a `noun`."""
+
+    def __init__(self, base: type[Base], noun: str, entry_point_group: str) -> None:
+        self._base, self._noun, self._group = base, noun, entry_point_group
+        self.classes: dict[str, Any] = {}
+
+    def register(self, name: str) -> Callable[[Registered], Registered]:
+        def register(cls: Any) -> Any:
+            self._require_subclass(cls, name)
+            if self.classes.setdefault(name, cls) is not cls:
+                raise EnsembleError(f"The name '{name}' is taken by {self.classes[name].__module__}. Choose another.")
+            cls.name = name
+            return cls
+
+        return register
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.classes, *sorted(entry_points(group=self._group).names)]))
+
+    def find(self, name: str) -> type[Base]:
+        """Look up a registered name, `module:Class` or `file.py:Class`."""
+        if name in self.classes:
+            return self.classes[name]
+        for entry in entry_points(group=self._group, name=name):
+            return self.register(name)(self._import_class(entry.value))
+        if ":" in name:
+            return self._import_class(name)
+        raise EnsembleError(
+            f"Unknown {self._noun} '{name}'. Choose from: {', '.join(self.names())}; or give your own as module:Class."
+        )
+
+    def _import_class(self, location: str) -> Any:
+        source, _, class_name = location.rpartition(":")
+        try:
+            module = _import_source(source)
+        except (ImportError, OSError, ValueError, TypeError) as error:
+            raise EnsembleError(f"Cannot import the {self._noun} {location}: {error}") from None
+        self._require_subclass(getattr(module, class_name, None), location)
+        return getattr(module, class_name)
+
+    def _require_subclass(self, cls: object, name: str) -> None:
+        if not (isinstance(cls, type) and issubclass(cls, self._base)):
+            base = f"fairseq_ensemble.{self._base.__name__}"
+            raise EnsembleError(f"'{name}' must name a subclass of {base}, but it is {cls!r}.")
+
+
+def _import_source(source: str) -> ModuleType:
+    if source.endswith(".py"):
+        return _import_file(Path(source).resolve())
+    try:
+        return importlib.import_module(source)
+    except ModuleNotFoundError:
+        # Console scripts, unlike `python`, do not search the working directory.
+        nearby = Path(*source.split(".")).with_suffix(".py")
+        if not nearby.is_file():
+            raise
+        return _import_file(nearby.resolve())
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    loaded = sys.modules.get(path.stem)
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+        return loaded
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None and spec.loader is not None  # true of every .py path
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    return module

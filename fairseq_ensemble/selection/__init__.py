@@ -1,0 +1,15 @@
+"""Selectors choose among finished hypotheses. Nothing here imports fairseq. docs/selectors.md describes each."""
+
+from . import mbr, rescore, rover  # noqa: F401 (importing a selector registers it)
+from .base import Pool, ScoredText, Selector
+from .building import build_selector, register_selector, save_selector, selector_names
+
+__all__ = [
+    "Pool",
+    "ScoredText",
+    "Selector",
+    "build_selector",
+    "register_selector",
+    "save_selector",
+    "selector_names",
+]

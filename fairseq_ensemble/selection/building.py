@@ -1,0 +1,88 @@
+"""Selectors by name, and their fitted state as one JSON file. docs/formats.md describes it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..combiners.options import build_config, split_options
+from ..combiners.state import Provenance
+from ..errors import EnsembleError, require_format
+from ..files import write_file
+from ..registry import Registry, name_of
+from .base import Selector
+
+FORMAT_VERSION = 1
+
+_SELECTORS = Registry(Selector, "selector", "fairseq_ensemble.selectors")
+register_selector, selector_names = _SELECTORS.register, _SELECTORS.names
+
+
+@dataclass(frozen=True)
+class SelectorFile:
+    path: Path
+    selector: str
+    options: dict[str, Any]
+    state: dict[str, Any]
+    provenance: Provenance
+
+    @classmethod
+    def read(cls, path: Path) -> "SelectorFile":
+        if not path.is_file():
+            raise EnsembleError(f"There is no state file {path}. `fairseq-ensemble fit --selector` writes one.")
+        try:
+            stored = json.loads(path.read_bytes())
+            require_format(stored["format"], FORMAT_VERSION, str(path))
+            provenance = Provenance(**stored["provenance"])
+            return cls(path, str(stored["selector"]), dict(stored["options"]), dict(stored["state"]), provenance)
+        except EnsembleError:
+            raise
+        except (OSError, LookupError, TypeError, ValueError):
+            raise EnsembleError(f"{path} is cut short, or is not from `fairseq-ensemble fit --selector`.") from None
+
+
+def build_selector(
+    name: str | None = None,
+    *,
+    options: str | Mapping[str, Any] | None = None,
+    state: str | PathLike[str] | SelectorFile | None = None,
+) -> Selector:
+    """Build a selector from the values of `--selector`, `--selector-options` and `--selector-state`."""
+    if state is None:
+        if name is None:
+            raise EnsembleError("--selector-options would have no effect without --selector.")
+        cls = _SELECTORS.find(name)
+        config = build_config(cls, options, "selector")
+        return cls(config) if fields(config) else cls()
+    file = state if isinstance(state, SelectorFile) else SelectorFile.read(Path(state))
+    if name is None and file.selector not in selector_names():  # importing a module runs it, so a file may not ask to
+        raise EnsembleError(f"{file.path} holds the selector '{file.selector}'. Name its class with --selector.")
+    if name_of(_SELECTORS.find(name or file.selector)) != file.selector or split_options(options):
+        raise EnsembleError(
+            f"{file.path} was fitted for {file.selector}. Leave out the other --selector flags, or refit."
+        )
+    selector = build_selector(name or file.selector, options=file.options)
+    selector.state = file.state
+    return selector
+
+
+def serialize_selector(selector: Selector, provenance: Provenance | None = None) -> str:
+    stored = {
+        "format": FORMAT_VERSION,
+        "selector": name_of(type(selector)),
+        "options": asdict(selector.config),
+        "state": selector.state,
+        "provenance": (provenance or Provenance()).as_stored(),
+    }
+    try:
+        return json.dumps(stored, indent=2) + "\n"
+    except TypeError as error:
+        raise EnsembleError(
+            f"The state of {type(selector).__name__} must be plain lists and numbers: {error}"
+        ) from None
+
+
+def save_selector(selector: Selector, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
+    write_file(Path(path), serialize_selector(selector, provenance))

@@ -1,0 +1,79 @@
+"""Rescoring: the members' scores of whole texts, weighted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..combiners.options import parse_weights
+from ..errors import EnsembleError
+from .base import Pool, Selector
+from .building import register_selector
+
+_PULL_TO_START = 0.5  # in errors; it keeps the weights finite where a few utterances would decide them
+
+
+@register_selector("rescore")
+class Rescore(Selector):
+    """The text with the best weighted sum of the members' scores, the language model's, and a bonus for each word."""
+
+    @dataclass
+    class Config:
+        weights: str | None = None  # with colons between; by default the combiner's
+
+    def __init__(self, config: Config | None = None) -> None:
+        super().__init__(config)
+        given = self.config.weights
+        self._given = None if given is None else parse_weights(str(given).replace(":", ","))
+
+    def check_member_count(self, members: int) -> None:
+        weights = self.state.get("member_weights", self._given)
+        if weights is not None and not (isinstance(weights, list) and len(weights) == members):
+            raise EnsembleError(f"rescore needs one weight for each of {members} members, and has {weights}.")
+
+    def choose(self, pool: Pool) -> str:
+        return pool.hypotheses[int((_features(pool) @ self._weights(pool)).argmax())].text
+
+    def _weights(self, pool: Pool) -> np.ndarray:
+        if not self.state:
+            return np.array([*(self._given or pool.member_weights), pool.lm_weight, pool.word_bonus])
+        try:
+            weights = np.array(
+                [*self.state["member_weights"], self.state["lm_weight"], self.state["word_bonus"]], float
+            )
+        except (KeyError, TypeError, ValueError):
+            raise EnsembleError("rescore's state needs numbers for member_weights, lm_weight and word_bonus.") from None
+        if weights[-2] and pool.hypotheses[0].lm_score is None:
+            raise EnsembleError("rescore was fitted with a language model. Give the same --lm-path, or refit.")
+        return weights
+
+    def fit(self, pools: Sequence[Pool], references: Sequence[str]) -> None:
+        """The count of errors is flat almost everywhere, so this lowers their expectation under a softmax."""
+        from scipy.optimize import minimize
+        from scipy.special import softmax
+
+        self.state = {}
+        start = self._weights(pools[0])
+        cases = [(_features(pool), pool.losses(text)) for pool, text in zip(pools, references, strict=True)]
+
+        def expected_errors(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            total, gradient = _PULL_TO_START * np.square(weights - start).sum(), 2 * _PULL_TO_START * (weights - start)
+            for features, losses in cases:
+                shares = softmax(features @ weights)
+                total += (risk := shares @ losses)
+                gradient += (shares * (losses - risk)) @ features
+            return total, gradient
+
+        def errors(weights: np.ndarray) -> float:
+            return sum(losses[(features @ weights).argmax()] for features, losses in cases)
+
+        bounds = [*[(0, None)] * (len(start) - 1), (None, None)]
+        # A weight far too high saturates the softmax, and gets no gradient. So it also starts from a softer place.
+        found = [minimize(expected_errors, scale * start, jac=True, bounds=bounds).x for scale in (1, 0.1)]
+        *members, lm_weight, word_bonus = min([*found, start], key=errors).tolist()
+        self.state = {"member_weights": members, "lm_weight": lm_weight, "word_bonus": word_bonus}
+
+
+def _features(pool: Pool) -> np.ndarray:
+    extras = [(own.lm_score or 0.0, len(own.text.split())) for own in pool.hypotheses]
+    return np.hstack([pool.member_scores, extras])
