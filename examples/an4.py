@@ -45,7 +45,7 @@ def main() -> None:
     members = [run / "members" / f"{feature}.pt" for feature in FEATURES]
     for job, member in zip(jobs, members, strict=True):
         command("average", job.checkpoint, "--strip", "--joint-ctc-weight", share, "--output", member)
-    command("compare", data, "--path", ":".join(map(str, members)), "--output", run / "report")
+    command("compare", data, "--path", ":".join(map(str, members)), "--selectors", "none", "--output", run / "report")
 
 
 if __name__ == "__main__":

@@ -20,20 +20,21 @@ CTC, LANGUAGE_MODEL = "facebook/wav2vec2-base-960h", "openai-community/gpt2"
 FUSIONS = [(0.3, 1.0), (0.5, 1.5), (0.7, 3.0)]  # --lm-weight and --word-bonus
 
 
-def load_pair(leader: str, data: Path) -> Ensemble:
-    return Ensemble.load([leader, CTC], data, combiner="geometric", combiner_weights=[0.85, 0.15], normalizer="english")
+def load_pair(leader: str, data: Path, beam: int) -> Ensemble:
+    rule = {"combiner": "geometric", "combiner_weights": [0.85, 0.15]}
+    return Ensemble.load([leader, CTC], data, normalizer="english", beam=beam, **rule)
 
 
-def whisper(leader: str, data: Path) -> None:
-    ensemble = load_pair(leader, data)
+def whisper(leader: str, data: Path, beam: int) -> None:
+    ensemble = load_pair(leader, data, beam)
     systems = {leader: System(members=[0]), CTC: System(members=[1]), "geometric": ensemble.system}
     decoded = ensemble.decode("test-other", systems)
     print_scores(decoded.references, decoded.hypotheses, [leader, CTC], normalize=decoded.normalize)
 
 
-def selectors(leader: str, data: Path) -> None:
+def selectors(leader: str, data: Path, beam: int) -> None:
     """A pool holds the search's best text and each member's own, so one pass scores them all."""
-    ensemble = load_pair(leader, data)
+    ensemble = load_pair(leader, data, beam)
     pooling = System(ensemble.combiner, selector=Selector())
     chosen = {name: build_selector(name) for name in ("rescore", "mbr", "rover")}
     for subset in ("dev-other", "test-other"):
@@ -57,8 +58,8 @@ def closest(pool: Pool, reference: str) -> str:
     return pool.hypotheses[pool.losses(reference).argmin()].text
 
 
-def language_model(_: str, data: Path) -> None:
-    flags = {"normalizer": "english", "lenpen": 0, "max_tokens": 40_000}
+def language_model(_: str, data: Path, beam: int) -> None:
+    flags = {"normalizer": "english", "beam": beam, "lenpen": 0, "max_tokens": 40_000}
     ensemble, rates = Ensemble.load(CTC, data, lm_path=LANGUAGE_MODEL, **flags), {}
     for weight, bonus in FUSIONS:
         rates[weight, bonus] = ensemble.decode("dev-other", lm_weight=weight, word_bonus=bonus).errors("ensemble").rate
@@ -77,8 +78,10 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder to work in")
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("--leader", default="openai/whisper-base.en")
+    parser.add_argument("--beam", type=int, default=5)
     arguments = parser.parse_args()
-    experiments[arguments.experiment](arguments.leader, prepare_for_whisper(arguments.corpus, arguments.run / "data"))
+    data = prepare_for_whisper(arguments.corpus, arguments.run / "data")
+    experiments[arguments.experiment](arguments.leader, data, arguments.beam)
 
 
 if __name__ == "__main__":

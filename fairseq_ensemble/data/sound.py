@@ -1,12 +1,13 @@
 """The sound of an audio or video file, decoded by PyAV and mixed to mono."""
 
 import io
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain, groupby
 from typing import Any, BinaryIO
 
 import av
+import av.filter
 import numpy as np
 import soxr
 
@@ -73,6 +74,7 @@ class Sound:
         self._container, self._file, self._name = container, file, name
         self._stream = container.streams.audio[0]
         self._codec = self._stream.codec_context
+        self._codec.thread_count = 1
         self.rate: int = self._codec.sample_rate
         require_ordinary(self.rate, self._codec.channels, name)
         if self._codec.codec_tag == _G721_TAG:  # FFmpeg would take its bits in the wrong order, and give noise
@@ -143,9 +145,16 @@ def _is_whole_last_page(page: bytes) -> bool:
     return len(page) > 21 and bool(page[0] & 4) and len(page) >= 22 + page[21] + sum(page[22 : 22 + page[21]])
 
 
-def _as_arrays(frames: Iterable[Any], size: int) -> Iterator[np.ndarray]:
+def _as_arrays(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
     """Floats, [channels, size]. They are taken interleaved, because PyAV misreads eight or more planes."""
-    converter = av.AudioResampler("flt", frame_size=size)
-    for frame in chain(frames, [None]):
-        for converted in converter.resample(frame):
-            yield converted.to_ndarray().reshape(converted.samples, -1).T
+    first, graph = next(frames), av.filter.Graph()
+    graph.threads = 1  # a forked loader would wait for ever, as it freed a graph whose threads were its parent's
+    source = graph.add_abuffer(sample_rate=first.rate, format=first.format.name, layout=first.layout.name)
+    graph.link_nodes(source, graph.add("aformat", sample_fmts="flt"), graph.add("abuffersink")).configure()
+    graph.set_audio_frame_size(size)
+    for frame in chain([first], frames, [None]):
+        graph.push(frame)
+        with suppress(av.BlockingIOError, av.EOFError):  # it has no whole piece left
+            while True:
+                converted: Any = graph.pull()
+                yield converted.to_ndarray().reshape(converted.samples, -1).T

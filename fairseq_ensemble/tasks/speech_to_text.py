@@ -130,6 +130,12 @@ class EnsembleSpeechTask(EnsembleTask):
         tagged = self.folder.has_language_tags
         self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)
 
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+        if self.lineup is not None:  # fairseq-validate, whose batches hold recordings
+            ((features, lengths),) = self.lineup.medium.sources(sample).prepare(self.lineup.specs)
+            sample["net_input"] |= {"src_tokens": features.to(next(model.parameters())), "src_lengths": lengths}
+        return super().valid_step(sample, model, criterion)
+
     def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
         # An utterance longer than a batch would fail an assertion in fairseq, which names no row.
         if options.get("max_positions") and options.get("max_tokens"):

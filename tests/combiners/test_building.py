@@ -68,7 +68,7 @@ def test_a_state_file_names_its_combiner_and_options(state):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "format version 2"), ({"combiner": "this:Module"}, "not registered")]
+    ("change", "message"), [({"format": 3}, "format version 3"), ({"combiner": "this:Module"}, "not registered")]
 )
 def test_a_state_file_from_elsewhere_is_refused(state, tmp_path, change, message):
     with safetensors.safe_open(state, "pt") as file:

@@ -139,7 +139,7 @@ def test_messages_name_the_flag_and_the_line(text_data, text_members, stock_spee
         with pytest.raises(EnsembleError, match=r"holds no dictionar.* as --data"):
             Ensemble.load(member)
     with pytest.raises(EnsembleError, match=r"Cannot find the dictionaries .*dict\.src\.txt"):
-        Ensemble.load(text_members["lstm"], tmp_path)
+        Ensemble.load(text_members["lstm"], tmp_path, source_lang="src", target_lang="tgt")
     with pytest.raises(EnsembleError, match="Line 3 has 2001 source"):
         interactive(text_data, [text_members["post_norm"]], ["a", "b", "c " * 2000], tmp_path, *TRANSLATION)
 

@@ -46,7 +46,7 @@ def as_flags(options):
 def subcommand(*arguments):
     with redirect_stderr(io.StringIO()) as errors:
         try:
-            return ours(*arguments, "--path", [joined(MEMBERS[:2])])
+            return ours(*arguments, "--path", [joined(MEMBERS[:1])])
         except (AssertionError, SystemExit):
             raise EnsembleError(errors.getvalue()) from None
 
@@ -57,18 +57,21 @@ def decode_command(data, options):
 
 
 WAYS_IN = {
-    "fairseq-generate": lambda data, own: generate(data, MEMBERS[:2], *SPEECH, as_flags(own)),
-    "fairseq-interactive": lambda data, own: interactive(data, MEMBERS[:2], AUDIO, data, *SPEECH, as_flags(own)),
+    "fairseq-generate": lambda data, own: generate(data, MEMBERS[:1], *SPEECH, as_flags(own)),
+    "fairseq-interactive": lambda data, own: interactive(data, MEMBERS[:1], AUDIO, data, *SPEECH, as_flags(own)),
     "decode": decode_command,
     "transcribe": lambda data, own: subcommand("transcribe --json", *AUDIO, as_flags(own)),
-    "Ensemble.decode": lambda data, own: Ensemble.load(MEMBERS[:2], data, **own).decode("test"),
-    "Ensemble.transcribe": lambda data, own: Ensemble.load(MEMBERS[:2], **own).transcribe(AUDIO),
+    "Ensemble.decode": lambda data, own: Ensemble.load(MEMBERS[:1], data, **own).decode("test"),
+    "Ensemble.transcribe": lambda data, own: Ensemble.load(MEMBERS[:1], **own).transcribe(AUDIO),
 }
 WITH_REFERENCES = {"fairseq-generate", "decode", "Ensemble.decode"}
 # Each option, and the ways in where it must act. The others must refuse it.
 OPTIONS = [
     ({"nbest": 2}, WAYS_IN),
     ({"max_len_b": 2}, WAYS_IN),
+    ({"word_bonus": -9}, WAYS_IN),
+    ({"candidates": 3}, ()),
+    ({"selector_options": "weights=1"}, ()),
     ({"prefix_size": 1}, WITH_REFERENCES),
     ({"bagging": True}, ()),
     ({"feature": "cqt"}, ()),

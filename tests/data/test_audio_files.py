@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -6,6 +7,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -128,6 +130,13 @@ def test_opposed_channels_give_the_louder_and_others_their_mean(tmp_path):
         assert np.array_equal(read_array(np.stack([other, SAMPLES]), 16_000, "").samples, expected)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def free_the_encoders():
+    """Their threads would hang a later test's forked process."""
+    yield
+    gc.collect()
+
+
 def encode(path, samples, rate, codec, channels=1, with_picture=False, **options):
     """By FFmpeg, which writes what libsndfile cannot."""
     with av.open(path, "w", options=options) as container:
@@ -208,11 +217,27 @@ def test_a_tone_survives_any_rate_channels_and_codec(tmp_path_factory, rate, cha
         return 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(1.2 * own_rate)) / own_rate)
 
     path, (container, coding) = tmp_path_factory.getbasetemp() / "tone", kind.split()
-    channels = min(channels, 8) if container == "FLAC" else channels
+    if container == "FLAC":  # its own limits
+        rate, channels = min(rate, 65_535), min(channels, 8)
     soundfile.write(path, np.tile(tone(rate)[:, None], channels), rate, coding, format=container)
     heard = read_audio(str(path), 16_000).at_rate(16_000).numpy()
     assert abs(len(heard) - 19_200) <= 4 and measure_frames(str(path)) == count_frames(len(tone(rate)), rate)
-    assert np.abs(heard[400:18_800] - tone(16_000)[400:18_800]).max() < (0.02 if coding == "ULAW" else 1e-3)
+    # µ-law's own noise is in the file, so libsndfile's reading of that is the truth.
+    truth = (
+        soxr.resample(soundfile.read(path, always_2d=True)[0][:, 0], rate, 16_000) if coding == "ULAW" else tone(16_000)
+    )
+    assert np.abs(heard[400:18_800] - truth[400:18_800]).max() < 1e-3
+
+
+def test_reading_leaves_no_threads_for_a_forked_loader_to_wait_on():
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(list(Path("/proc/self/task").glob("*")))
+        read_audio(str(CLIP))
+        assert len(list(Path("/proc/self/task").glob("*"))) <= before
+    finally:
+        gc.enable()
 
 
 def test_a_high_rate_costs_no_more_memory(tmp_path):

@@ -10,7 +10,17 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.checkpoints import MemberFile, read_checkpoint
 from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
 
-from helpers import CLIPS, MEMBERS, SPEECH, TEXT_ARCHITECTURES, TRANSLATION, clip_rows, generate, run_installed, train
+from helpers import (
+    CLIPS,
+    MEMBERS,
+    SPEECH,
+    TEXT_ARCHITECTURES,
+    TRANSLATION,
+    clip_rows,
+    generate,
+    run_installed,
+    train,
+)
 
 
 def edited(source, destination, edit):
@@ -74,11 +84,14 @@ def test_stock_checkpoints_of_either_fairseq_load(text_data, text_members, tmp_p
     assert original == other and MemberFile(paths[0]).fingerprint == MemberFile(paths[1]).fingerprint
 
 
-def test_other_tokens_are_refused_by_member(
-    own_speech_member, stock_speech_members, text_members, speech_data, tmp_path
-):
-    with pytest.raises(EnsembleError, match=f"{own_speech_member} has another target dictionary"):
-        generate(CLIPS, [MEMBERS[0], own_speech_member], *SPEECH)
+def test_a_stock_member_follows_by_the_dictionary_of_its_own_config(stock_speech_members, speech_data):
+    paths, flags = [MEMBERS[0], stock_speech_members[0]], {"beam": 1, "nbest": 1}
+    by_data = Ensemble.load(paths, speech_data, **flags).transcribe(clip_rows()[0][1])
+    by_flag = Ensemble.load(paths, speech_data, member_tokenizers=["", speech_data / "config.yaml"], **flags)
+    assert by_flag.transcribe(clip_rows()[0][1]) == by_data and by_flag.runner.lineup.token_sets.has_followers
+
+
+def test_what_cannot_be_a_member_is_refused_by_name(stock_speech_members, text_members, speech_data, tmp_path):
     shutil.copytree(speech_data, tmp_path, dirs_exist_ok=True)
     (tmp_path / "dict.txt").write_text("a 1\n")
     with pytest.raises(

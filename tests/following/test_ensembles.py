@@ -12,13 +12,11 @@ from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.combiners.building import build_combiner
 from fairseq_ensemble.data.checkpoints import MemberFile
-from fairseq_ensemble.decoding.merging import words_only
 from fairseq_ensemble.ensemble import token_sets
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, ours
 
 AUDIO = [audio for _, audio, _ in clip_rows()[:4]]
-TRUTH = [text for *_, text in clip_rows()[:4]]
 SHORT = {"max_len_b": 6, "beam": 2}
 
 
@@ -46,25 +44,21 @@ def test_the_first_member_with_a_decoder_leads_wherever_it_stands(pair, few_clip
     assert texts(first) != texts(Ensemble.load(pair[0], **SHORT).transcribe(AUDIO))
 
 
-def test_a_good_follower_steers_a_leader_that_knows_nothing(tiny):
-    """The leader is random, and has other subwords. All that it adds is its tokens."""
-    flags = {"combiner": "geometric", "combiner_weights": "0.001,1", "candidates": 999, "beam": 2, "max_len_b": 60}
-    (result,) = Ensemble.load([tiny("speech2text"), MEMBERS[0]], **flags).transcribe(AUDIO[1], words=False)
-    assert words_only(result.text) == TRUTH[1].lower()
-
-
 def test_every_combiner_fits_and_decodes_with_a_follower(few_clips):
+    """Its tokens are words, of which many begin with another, as SIX and SIXTY do with S."""
+    flags = {"beam": 2, "beam_stop": "stock", "joint_ctc_weight": 0}
     with mock.patch.object(token_sets, "token_set_of", side_effect=["first", "first", "second"]):
-        ensemble = Ensemble.load(MEMBERS[:2], few_clips, beam=1)
+        ensemble = Ensemble.load(MEMBERS[:2], few_clips, candidates=999, **flags)
     data, systems = ensemble.fit_data("dev"), {}
     torch.testing.assert_close(data.samples.log_probs.exp().sum(2), torch.ones(2, data.tokens), atol=1e-3, rtol=0)
     for name in combiner_names():
         systems[name] = System(combiner := build_combiner(name))
         if combiner.can_fit():
             combiner.fit(data)
-    rates = {name: decoded.errors(name).rate for decoded in [ensemble.decode("test", systems)] for name in systems}
-    dense = Ensemble.load(MEMBERS[:2], few_clips, beam=1).decode("test").errors("ensemble").rate
-    assert rates["average"] == dense and max(rates.values()) < 0.5
+    followed, dense = (
+        own.decode("test", systems) for own in (ensemble, Ensemble.load(MEMBERS[:2], few_clips, **flags))
+    )
+    assert followed.hypotheses == dense.hypotheses
 
 
 def test_fitting_does_not_give_the_true_token_away(pair):

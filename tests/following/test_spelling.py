@@ -86,6 +86,13 @@ def test_a_row_keeps_the_leaders_odds_wherever_the_follower_has_no_opinion(whisp
     assert right > 0.999 and max(wrong, ending) < 1e-6
 
 
+def test_a_word_counts_for_the_longest_candidate_that_it_starts_with(whisper):
+    short, long = next((own[:-1], own) for own in whisper.pieces if own.isalpha() and len(own) == 2)
+    odds = {short: 0.9, long: 0.1}
+    assert row_after(having_heard(f"A{long.decode()}S", whisper), whisper, "A", odds)[1] > 0.999
+    assert row_after(having_heard(f"A{short.decode()}", whisper), whisper, "A", odds)[0] > 0.999
+
+
 def test_punctuation_is_no_escape_from_a_follower_that_disagrees(whisper):
     right, wrong, comma = row_after(
         having_heard("CAFE", whisper), whisper, "Caf", {b"e": 0.001, b"x": 0.9, b",": 0.099}

@@ -55,8 +55,8 @@ def test_fit_then_decode_by_both_commands(few_clips, tmp_path):
 
 def test_compare_ranks_selectors_over_different_tokens_and_its_command_repeats_its_score(tiny, few_clips, tmp_path):
     """The leader is random, so only rescoring finds the follower's text, and on dev that ties with the follower."""
-    paths = [tiny("whisper"), MEMBERS[0], MEMBERS[1]]
-    ensemble = Ensemble.load(paths, few_clips, beam=1, max_len_b=30, normalizer="basic", engine="auto")
+    paths = [tiny("whisper"), MEMBERS[0]]
+    ensemble = Ensemble.load(paths, few_clips, beam=1, max_len_b=30, normalizer="basic")
     options = {"combiners": "average", "selectors": "rescore,mbr[temperature=2]", "select_members": False}
     comparison = ensemble.compare("dev", "test", tmp_path, **options)
     (test,) = comparison.tests

@@ -1,7 +1,7 @@
 """A follower's score for any prefix of the leader's text. It takes words as they end, and the last one as it stands."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -38,10 +38,24 @@ class Prefix(NamedTuple):
     rest: bytes  # the leader's text after them, which can stop inside a character
 
 
+class Meaning(NamedTuple):
+    """Equal for prefixes that the follower cannot tell apart."""
+
+    words: Words
+    ending: Ending
+    spellings: tuple[Spelling, ...]  # of the last word
+
+    @property
+    def beginning(self) -> str | None:
+        """The letters after `words`, if any text that starts with them has this meaning."""
+        is_plain = self.ending in (Ending.OPEN, Ending.SPACE) and self.spellings[-1].words is not None
+        return " ".join(self.spellings[0].words or ()) if is_plain else None
+
+
 class Reading(NamedTuple):
     prefix: Prefix
     total: float  # the log-probability of all of it
-    meaning: Hashable  # equal for prefixes that the follower cannot tell apart
+    meaning: Meaning
 
 
 class Reader:
@@ -78,16 +92,16 @@ class Reader:
                 self.scorer.end_step()
 
         meanings = [
-            (words, ending, self._spellings(words, last.decode(errors="ignore"), ending))
+            Meaning(words, ending, self._spellings(words, last.decode(errors="ignore"), ending))
             for words, last, (_, ending) in zip(settled, lasts, asked, strict=True)
         ]
         queries = {meaning: self._queries(*meaning) for meaning in dict.fromkeys(meanings)}
         totals = {
-            meaning: float(np.logaddexp.reduce(scores)) if meaning[1] is Ending.WORD else max(scores)
+            meaning: float(np.logaddexp.reduce(scores)) if meaning.ending is Ending.WORD else max(scores)
             for meaning, scores in zip(queries, self._score(list(queries.values())), strict=True)
         }
         return [
-            Reading(Prefix(meaning[0], last), totals[meaning], meaning)
+            Reading(Prefix(meaning.words, last), totals[meaning], meaning)
             for meaning, last in zip(meanings, lasts, strict=True)
         ]
 

@@ -23,6 +23,9 @@ class Spelling(NamedTuple):
     cost: float = 0.0
 
 
+UNWRITABLE = (Spelling(None),)
+
+
 class Speller:
     def __init__(self, leader: Lexicon, follower: Lexicon) -> None:
         follower.require_tokenizer()
@@ -45,10 +48,10 @@ class Speller:
         if is_last and self._guesses_stops:
             forms += [f"{form}." for form in forms]
         spelled = dict.fromkeys(words for form in forms for words in self._in_alphabet(form, is_whole))
-        spellings = [Spelling(words) for words in spelled if self._has_tokens(words if is_whole else words[:-1])]
+        spellings = [Spelling(words) for words in spelled if self._has_tokens(words, is_whole)]
         if has_number:
             return (*spellings, Spelling(None, UNHEARD_NUMBER_NATS if forms else 0.0))
-        return tuple(spellings) or (Spelling(None),)
+        return tuple(spellings) or UNWRITABLE
 
     def _forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
         forms, bare = [word], (_EDGES.sub("", word) or word).lower()
@@ -86,8 +89,10 @@ class Speller:
         forms = (form for own in (character, plain, unaccented) for form in (own, own.upper(), own.casefold()))
         return next((form for form in forms if self._follower.can_write(form)), "").strip()
 
-    def _has_tokens(self, words: tuple[str, ...]) -> bool:
-        by_word = (self._follower.word_tokens(word, False) for word in words)
+    def _has_tokens(self, words: tuple[str, ...], is_whole: bool) -> bool:
+        if words and not is_whole and not self._follower.openings(words[-1], False):
+            return False
+        by_word = (self._follower.word_tokens(word, False) for word in (words if is_whole else words[:-1]))
         return all(tokens and UNK not in tokens for tokens in by_word)
 
     def respell(self, text: str) -> str:
