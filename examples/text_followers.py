@@ -52,7 +52,9 @@ def prepare(pronunciations: dict[str, str], folder: Path, rows: int, **vocabular
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "pieces.model"))
     for split, own in words.items():
         (folder / f"{split}.phonemes").write_text("".join(f"{pronunciations[word]}\n" for word in own))
-        (folder / f"{split}.text").write_text("".join(" ".join(word) + "\n" for word in pieces.encode(own, str)))
+        (folder / f"{split}.text").write_text(
+            "".join(" ".join(word) + "\n" for word in pieces.encode(own, out_type=str))
+        )
     splits = [f"--{split}pref={folder / split}" for split in words]
     command = [tool("fairseq-preprocess"), "-s", "phonemes", "-t", "text", *splits, f"--destdir={folder / 'data'}"]
     subprocess.run(command, check=True, capture_output=True)

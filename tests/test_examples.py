@@ -4,6 +4,7 @@ import importlib
 import itertools
 import json
 import multiprocessing
+import random
 import re
 import runpy
 import shutil
@@ -25,8 +26,9 @@ import cmudict
 import librispeech
 import mismatch_experiment
 import overfit
+import text_followers
 import training_jobs
-from helpers import MEMBERS, ROOT, clip_rows, words_of, write_table
+from helpers import MEMBERS, ROOT, clip_rows, fairseq, words_of, write_table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks the test process")
 
@@ -97,6 +99,18 @@ def test_an4_corruption(tmp_path, capsys):
 def test_an4_diversity(run_example, small_an4, tmp_path):
     printed = run_example(an4_diversity, small_an4, tmp_path, "--updates 2", SEEDS=(1, 2))
     assert re.findall(r"^\| (\w+) \|", printed, re.MULTILINE) == ["seed", "feature", "bagging", "subspace"]
+
+
+def test_spelling_with_characters_and_subwords(run_example, tmp_path, monkeypatch):
+    choose = random.Random(0)
+    words = {"".join(choose.choices("abcdef", k=4)) for _ in range(200)}
+    (tmp_path / "words.dict").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in sorted(words)))
+    monkeypatch.setattr(
+        text_followers, "subprocess", SimpleNamespace(run=lambda own, **_: fairseq("preprocess", own[1:]))
+    )
+    monkeypatch.setitem(text_followers.VOCABULARIES["subwords"], "vocab_size", 20)
+    printed = run_example(text_followers, "spelling", tmp_path / "words.dict", tmp_path, "--rows 3 --updates 2")
+    assert re.findall(r"Led by (\w+)", printed) == ["characters", "subwords"] and printed.count("| rescore |") == 2
 
 
 def test_librispeech(run_example, tmp_path):

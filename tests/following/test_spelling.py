@@ -56,7 +56,8 @@ def test_the_same_words_cost_nothing_and_other_words_do(whisper, written, heard)
 
 
 def test_a_number_said_in_an_unlisted_way_has_a_fixed_price(whisper):
-    ((score,),) = having_heard("A DOZEN EGGS", whisper).score_texts([["12 eggs"]])
+    ((score, with_wrong_letters),) = having_heard("A DOZEN EGGS", whisper).score_texts([["12 eggs", "Six.12 eggs"]])
+    assert with_wrong_letters < score - 30
     assert score == pytest.approx(-UNHEARD_NUMBER_NATS, abs=0.01)
 
 
@@ -84,13 +85,6 @@ def test_a_row_keeps_the_leaders_odds_wherever_the_follower_has_no_opinion(whisp
     assert row_after(reader, whisper, "Caf", {b"\xc3": 0.9, b"-": 0.1}) == pytest.approx([0.9, 0.1], abs=1e-3)
     right, wrong, ending = row_after(reader, whisper, "Caf", {b"e": 0.01, b"x": 0.5, b"": 0.49})
     assert right > 0.999 and max(wrong, ending) < 1e-6
-
-
-def test_a_word_counts_for_the_longest_candidate_that_it_starts_with(whisper):
-    short, long = next((own[:-1], own) for own in whisper.pieces if own.isalpha() and len(own) == 2)
-    odds = {short: 0.9, long: 0.1}
-    assert row_after(having_heard(f"A{long.decode()}S", whisper), whisper, "A", odds)[1] > 0.999
-    assert row_after(having_heard(f"A{short.decode()}", whisper), whisper, "A", odds)[0] > 0.999
 
 
 def test_punctuation_is_no_escape_from_a_follower_that_disagrees(whisper):
@@ -128,4 +122,7 @@ def test_a_cased_follower_is_offered_what_a_leader_in_capitals_cannot_say(whispe
 
 def test_a_word_outside_a_followers_dictionary_is_passed_over(whisper):
     speller = Speller(whisper, Lexicon(Vocabulary([*SPECIAL_SYMBOLS, "on", "no"]), "words"))
-    assert [speller.spell(word, False, True, False)[0].words for word in ("No!", "noon")] == [("no",), None]
+    assert [speller.spell(word, False, True, False)[0][:2] for word in ("No!", "noon")] == [
+        (("no",), False),
+        ((), True),
+    ]

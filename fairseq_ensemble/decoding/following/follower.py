@@ -1,15 +1,15 @@
 """A follower in one search: its opinion of the leader's best candidates, spread over the leader's vocabulary."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...data.vocabulary import EOS, PAD
-from .reader import Ending, Meaning, Prefix, Reader
+from .reader import Ending, Prefix, Reader
 from .spelling import UNWRITABLE
 
 DEFAULT_CANDIDATES = 12
@@ -18,8 +18,6 @@ _MARGIN_NATS = 12.0
 # A language model is the dearest follower and the weakest. The search also drops hypotheses this far behind.
 LANGUAGE_MODEL_MARGIN_NATS = 8.0
 _LEAST_TAIL_MASS = 1e-10
-# The leader may split a word sooner than its longest token that fits, so a shorter token keeps a little.
-_LEAST_OWN_SHARE = 1e-4
 
 
 @dataclass
@@ -45,14 +43,6 @@ class Opinions:
     steps: Tensor  # the log-probability of each candidate's text, given the prefix's
     is_heard: Tensor  # false for a candidate that was not scored, or that changes nothing for the follower
     twins: Tensor  # the first candidate of the row that means the same to the follower
-    shorter: Tensor  # for such a first, the longest other that it begins with, as "there" does with "the"; or else K
-
-    def without_overlaps(self) -> "Opinions":
-        """A text that starts with "there" also starts with "the". It counts for the longer candidate only."""
-        padded = torch.nn.functional.pad(self.steps, (0, 1))
-        shares = (self.steps - padded.gather(1, self.shorter)).clamp_max(0).exp()
-        left = 1 - torch.zeros_like(padded).scatter_add_(1, self.shorter, shares).gather(1, self.twins)
-        return replace(self, steps=self.steps + left.clamp_min(_LEAST_OWN_SHARE).log())
 
     def expected_step(self, leader_log_probs: Tensor) -> tuple[Tensor, Tensor]:
         """The follower's mean probability of the heard candidates under the leader's, and the leader's for them all."""
@@ -71,6 +61,7 @@ class Follower:
 
     def __init__(self, reader: Reader, pieces: Sequence[bytes], sentences: int, beam: int) -> None:
         self._reader, self._pieces = reader, pieces
+        self._has_only_words = all(piece.startswith(b" ") for piece in pieces if piece)
         self._rows = [row for sentence in range(sentences) for row in [_Row(reader.start(sentence), 0.0)] * beam]
         self._scored: list[dict[int, _Row]] = [{} for _ in self._rows]
 
@@ -88,16 +79,15 @@ class Follower:
         extended = self._extend([(self._rows[row], tokens[row][column]) for row, column in places])
         steps, twins = [[0.0] * len(own) for own in tokens], [list(range(len(own))) for own in tokens]
         is_heard = [[False] * len(own) for own in tokens]
-        firsts: list[dict[Meaning, int]] = [{} for _ in tokens]
+        firsts: dict[Hashable, int] = {}
         self._scored = [{} for _ in self._rows]
         for (row, column), (following, meaning) in zip(places, extended, strict=True):
             self._scored[row][tokens[row][column]] = following
             if meaning is not None:
                 steps[row][column], is_heard[row][column] = following.total - self._rows[row].total, True
-                twins[row][column] = firsts[row].setdefault(meaning, column)
+                twins[row][column] = firsts.setdefault((row, meaning), column)
         self._reader.scorer.end_step()
-        shorter = [_shorter_candidates(own, len(tokens[0])) for own in firsts]
-        return Opinions(torch.tensor(steps, dtype=torch.float64), *map(torch.tensor, (is_heard, twins, shorter)))
+        return Opinions(torch.tensor(steps, dtype=torch.float64), torch.tensor(is_heard), torch.tensor(twins))
 
     def reorder(self, rows: Tensor) -> None:
         order = rows.tolist()
@@ -111,12 +101,12 @@ class Follower:
             self._scored[row][tokens[row]] = following
         self._rows = [scored[token] for scored, token in zip(self._scored, tokens, strict=True)]
 
-    def _extend(self, steps: list[tuple[_Row, int]]) -> list[tuple[_Row, Meaning | None]]:
+    def _extend(self, steps: list[tuple[_Row, int]]) -> list[tuple[_Row, Hashable]]:
         """Each row after its token, and what that means to the follower: None if it has no opinion."""
         longer = [Prefix(row.prefix.words, row.prefix.rest + self._pieces[token]) for row, token in steps]
         endings = [self._ending(row.prefix, token) for row, token in steps]
         readings = iter(self._reader.read([(own, end) for own, end in zip(longer, endings, strict=True) if end]))
-        extended: list[tuple[_Row, Meaning | None]] = []
+        extended: list[tuple[_Row, Hashable]] = []
         for (row, _), prefix, ending in zip(steps, longer, endings, strict=True):
             prefix, total, meaning = next(readings) if ending else (prefix, row.total, None)
             extended.append((_Row(prefix, total), meaning))
@@ -130,26 +120,14 @@ class Follower:
         if piece.isspace():
             return Ending.SPACE if prefix.rest.strip() else None
         written = len(prefix.rest.decode(errors="ignore"))
-        text, speller, is_whole = (
-            (prefix.rest + piece).decode(errors="ignore"),
-            self._reader.speller,
-            piece[-1:].isspace(),
-        )
+        text, speller = (prefix.rest + piece).decode(errors="ignore"), self._reader.speller
+        is_whole = piece[-1:].isspace() or self._has_only_words
         if (
             not speller.has_opinion(text[written:])
             or speller.spell(text.split()[-1], False, is_whole, False) == UNWRITABLE
         ):
             return None
         return Ending.WORD if is_whole else Ending.OPEN
-
-
-def _shorter_candidates(firsts: dict[Meaning, int], count: int) -> list[int]:
-    columns = {(own.words, text): column for own, column in firsts.items() if (text := own.beginning) is not None}
-    shorter = [count] * count
-    for (words, text), column in columns.items():
-        beginnings = (columns.get((words, text[:length])) for length in reversed(range(len(text))))
-        shorter[column] = next((own for own in beginnings if own is not None), count)
-    return shorter
 
 
 def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -> Tensor:
@@ -160,7 +138,6 @@ def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -
     """
     own, is_heard = candidates.log_probs, opinions.is_heard
     of_twins = torch.zeros_like(own).scatter_add_(1, opinions.twins, own.exp()).gather(1, opinions.twins).log()
-    opinions = opinions.without_overlaps()
     heard = (opinions.steps + own - of_twins).masked_fill(~is_heard, -math.inf)
     expected, heard_mass = opinions.expected_step(own)
     scores = torch.where(is_heard, heard, own + expected - heard_mass)

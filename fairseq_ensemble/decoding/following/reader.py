@@ -1,7 +1,7 @@
 """A follower's score for any prefix of the leader's text. It takes words as they end, and the last one as it stands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -38,24 +38,10 @@ class Prefix(NamedTuple):
     rest: bytes  # the leader's text after them, which can stop inside a character
 
 
-class Meaning(NamedTuple):
-    """Equal for prefixes that the follower cannot tell apart."""
-
-    words: Words
-    ending: Ending
-    spellings: tuple[Spelling, ...]  # of the last word
-
-    @property
-    def beginning(self) -> str | None:
-        """The letters after `words`, if any text that starts with them has this meaning."""
-        is_plain = self.ending in (Ending.OPEN, Ending.SPACE) and self.spellings[-1].words is not None
-        return " ".join(self.spellings[0].words or ()) if is_plain else None
-
-
 class Reading(NamedTuple):
     prefix: Prefix
     total: float  # the log-probability of all of it
-    meaning: Meaning
+    meaning: Hashable  # equal for prefixes that the follower cannot tell apart
 
 
 class Reader:
@@ -92,16 +78,16 @@ class Reader:
                 self.scorer.end_step()
 
         meanings = [
-            Meaning(words, ending, self._spellings(words, last.decode(errors="ignore"), ending))
+            (words, ending, self._spellings(words, last.decode(errors="ignore"), ending))
             for words, last, (_, ending) in zip(settled, lasts, asked, strict=True)
         ]
         queries = {meaning: self._queries(*meaning) for meaning in dict.fromkeys(meanings)}
         totals = {
-            meaning: float(np.logaddexp.reduce(scores)) if meaning.ending is Ending.WORD else max(scores)
+            meaning: float(np.logaddexp.reduce(scores)) if meaning[1] is Ending.WORD else max(scores)
             for meaning, scores in zip(queries, self._score(list(queries.values())), strict=True)
         }
         return [
-            Reading(Prefix(meaning.words, last), totals[meaning], meaning)
+            Reading(Prefix(meaning[0], last), totals[meaning], meaning)
             for meaning, last in zip(meanings, lasts, strict=True)
         ]
 
@@ -114,8 +100,11 @@ class Reader:
         if ending is Ending.WORD:
             return [(Query(words.state, ""), words.cost), (Query(words.state, None), words.cost)]
         if ending is Ending.TEXT:
-            return [(Query(self._after(words.state, own.words), None), words.cost + own.cost) for own in spellings]
-        beginnings = [own.words or ("",) for own in spellings]
+            return [
+                (Query(self._after(words.state, own.words, own.skips), None), words.cost + own.cost)
+                for own in spellings
+            ]
+        beginnings = [(*own.words, "") if own.skips or not own.words else own.words for own in spellings]
         return [
             (Query(self._after(words.state, beginning[:-1]), beginning[-1]), words.cost + own.cost)
             for own, beginning in zip(spellings, beginnings, strict=True)
@@ -131,15 +120,15 @@ class Reader:
         ]
         for (words, word), own, scores in zip(new, choices, self._score(queries), strict=True):
             best = own[scores.index(max(scores)) if scores else 0]
-            is_first = words.is_first and best.words == ()
-            words.extensions[word] = Words(self._after(words.state, best.words), words.cost + best.cost, is_first)
+            is_first = words.is_first and not (best.words or best.skips)
+            words.extensions[word] = Words(
+                self._after(words.state, best.words, best.skips), words.cost + best.cost, is_first
+            )
 
-    def _after(self, state: Any, words: tuple[str, ...] | None) -> Any:
-        if words is None:
-            return self.scorer.skip(state)
+    def _after(self, state: Any, words: tuple[str, ...], skips: bool = False) -> Any:
         for word in words:
             state = self.scorer.extend(state, word)
-        return state
+        return self.scorer.skip(state) if skips else state
 
     def _score(self, queries: list[list[tuple[Query, float]]]) -> list[list[float]]:
         """The first of each list is usually the best, so the others need only be worked out if they beat it."""

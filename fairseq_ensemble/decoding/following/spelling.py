@@ -19,11 +19,12 @@ _CACHED_WORDS = 2**16
 
 
 class Spelling(NamedTuple):
-    words: tuple[str, ...] | None  # None: the follower cannot write it
+    words: tuple[str, ...]
+    skips: bool = False  # after them comes something that the follower cannot write
     cost: float = 0.0
 
 
-UNWRITABLE = (Spelling(None),)
+UNWRITABLE = (Spelling((), skips=True),)
 
 
 class Speller:
@@ -50,7 +51,9 @@ class Speller:
         spelled = dict.fromkeys(words for form in forms for words in self._in_alphabet(form, is_whole))
         spellings = [Spelling(words) for words in spelled if self._has_tokens(words, is_whole)]
         if has_number:
-            return (*spellings, Spelling(None, UNHEARD_NUMBER_NATS if forms else 0.0))
+            # The letters before it still count, or a digit would excuse them too.
+            before = (own for own in self._in_alphabet(re.split(r"\d", word)[0], True) if self._has_tokens(own, True))
+            return (*spellings, Spelling(next(before, ()), True, UNHEARD_NUMBER_NATS if forms else 0.0))
         return tuple(spellings) or UNWRITABLE
 
     def _forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
@@ -98,7 +101,7 @@ class Speller:
     def respell(self, text: str) -> str:
         """A whole text, in its likeliest spelling, less the words that the follower cannot write."""
         spellings = (self.spell(word, index == 0, True, False)[0] for index, word in enumerate(text.split()))
-        return " ".join(word for spelling in spellings for word in spelling.words or ())
+        return " ".join(word for spelling in spellings for word in spelling.words)
 
 
 speller_between = lru_cache(maxsize=16)(Speller)
