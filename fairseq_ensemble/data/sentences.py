@@ -32,10 +32,11 @@ def read_sentences(folder: Path, subset: str, source_lang: str | None, target_la
     if stem is not None:
         sentences = _read_parallel(folder / f"{stem}.{source_lang}", folder / f"{stem}.{target_lang}")
     elif table.is_file():
-        sentences = [
-            Sentence(row.get("id") or str(index), row["src_text"], row.get("tgt_text"), f"{table}, line {line}")
-            for index, (line, row) in enumerate(read_table(table, ["src_text"]))
-        ]
+        sentences = []
+        for index, (line, row) in enumerate(read_table(table, ["src_text"])):
+            source, text = " ".join(row["src_text"].split()), row.get("tgt_text")
+            text = text and " ".join(text.split())
+            sentences.append(Sentence(row.get("id") or str(index), source, text, f"{table}, line {line}"))
     else:
         raise EnsembleError(
             f"{folder} has no plain text for the subset '{subset}'. Pretrained members read {table.name} with the "

@@ -32,7 +32,9 @@ class Rescore(Selector):
             raise EnsembleError(f"rescore needs one weight for each of {members} members, and has {weights}.")
 
     def choose(self, pool: Pool) -> str:
-        return pool.hypotheses[int((_features(pool) @ self._weights(pool)).argmax())].text
+        if not np.isfinite(weights := self._weights(pool)).all():
+            raise EnsembleError(f"rescore's weights must be finite numbers, not {weights.tolist()}.")
+        return pool.hypotheses[int((_features(pool) @ weights).argmax())].text
 
     def _weights(self, pool: Pool) -> np.ndarray:
         if not self.state:

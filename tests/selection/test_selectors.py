@@ -68,6 +68,8 @@ def test_what_is_wrong_is_named(tmp_path):
         build_selector("mbr", options="k=1")
     with pytest.raises(EnsembleError, match=r"Mine\.choose must return a text, not int"):
         type("Mine", (Selector,), {"choose": lambda *_: 0})()(pool_of({"a": (0, 0)}))
+    with pytest.raises(EnsembleError, match="must be finite"):
+        build_selector("rescore", options="weights=nan:1")(pool_of({"a": (0, 0)}))
     save_selector(ready_selector("rescore"), path := tmp_path / "state.json")
     with pytest.raises(EnsembleError, match="one weight for each of 2 members"):
         build_selector(state=path)(pool_of({"a": (0, 0)}))
