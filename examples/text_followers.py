@@ -87,10 +87,10 @@ def main() -> None:
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")
-    parser.add_argument("--rows", type=int, help="of the test set, evenly spread (default: 100 for t5, else 1,000)")
+    parser.add_argument("--rows", type=int, help="of the test set, evenly spread (default: 100 for t5, else 500)")
     parser.add_argument("--updates", type=int, default=1500, help="of each trained member (default: %(default)s)")
     arguments = parser.parse_args()
-    rows = arguments.rows or (100 if arguments.experiment == "t5" else 1000)
+    rows = arguments.rows or (100 if arguments.experiment == "t5" else 500)
     experiments[arguments.experiment](arguments.corpus, arguments.run, rows, arguments.updates)
 
 

@@ -35,6 +35,7 @@ class Speller:
         self._guesses_case = follower.is_cased and not leader.is_cased
         self._guesses_stops = follower.can_write(".") and not leader.can_write(".")
         self.spell = lru_cache(_CACHED_WORDS)(self._spell)
+        self._letter = lru_cache(_CACHED_WORDS)(self._nearest_letters)
         self.has_opinion = lru_cache(_CACHED_WORDS)(self._has_opinion)
 
     def _has_opinion(self, added: str) -> bool:
@@ -83,8 +84,8 @@ class Speller:
         keeps_quotes = self._follower.can_write('"')
         return spellings if keeps_quotes else [*unquoted, *(spellings if is_whole and unquoted[0] else ())]
 
-    def _letter(self, character: str) -> str:
-        """The follower's nearest letters, or nothing."""
+    def _nearest_letters(self, character: str) -> str:
+        """Nothing if the follower has none."""
         if character.isspace():
             return ""
         plain = character.translate(_TYPOGRAPHY)
