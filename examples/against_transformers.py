@@ -87,6 +87,7 @@ def main() -> None:
     parser.add_argument("inputs", type=Path, help="a folder of FLAC files, or English text to translate into German")
     parser.add_argument("--count", type=int, default=100)
     arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()  # it warns of the length limit for each input
     if arguments.inputs.is_dir():
         files = sorted(arguments.inputs.rglob("*.flac"))
         sources, flags = [file for file in files if soundfile.info(file).duration < 30][: arguments.count], {}

@@ -17,7 +17,7 @@ from score_table import print_scores
 from whisper_ensemble import prepare_for_whisper
 
 CTC, LANGUAGE_MODEL = "facebook/wav2vec2-base-960h", "openai-community/gpt2"
-FUSIONS = [(0.3, 1.0), (0.5, 1.5)]  # --lm-weight and --word-bonus
+FUSIONS = [(0.3, 1.0), (0.5, 1.5), (0.7, 3.0)]  # --lm-weight and --word-bonus
 
 
 def load_pair(leader: str, data: Path, beam: int) -> Ensemble:
