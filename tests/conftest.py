@@ -25,6 +25,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """After torch.export, autograd starts threads, and a forked process can no longer train."""
+    items.sort(key=lambda item: item.path.name == "test_own_kind.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def frozen_imports():
     """fairseq's config handling makes many objects, and each collection would walk all that torch has imported."""
