@@ -32,7 +32,7 @@ def collect_fit_data(
     runner: Runner, subset: str, max_tokens: int, alone: Sequence[Sequence[str]] | None = None
 ) -> FitData:
     """`alone` is each member's own output for every row, if that is known already."""
-    whole, references = _with_references(runner, subset, max_tokens)
+    whole, ids, references = _with_references(runner, subset, max_tokens)
     rows = _draw_utterances(whole, subset, max_tokens)
     dataset, normalize = SampledDataset(whole, rows), runner.lineup.normalize
 
@@ -70,9 +70,7 @@ def collect_fit_data(
 
     with runner.loaded.memo.remembering():
         samples = collect(f"Running the members on {subset}")
-    return FitData(
-        samples, runner.references(whole)[0], runner.medium.reads == "text", measure_error_rates, run_corrupted
-    )
+    return FitData(samples, ids, runner.medium.reads == "text", measure_error_rates, run_corrupted)
 
 
 def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mapping[int, Sequence[str]]) -> list[Tensor]:
@@ -89,7 +87,7 @@ def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mappin
 
 def collect_pools(runner: Runner, subset: str, system: System, max_tokens: int) -> tuple[list[Pool], list[str]]:
     """What a selector learns from: the pool that it would choose from for each utterance, and the true text."""
-    whole, references = _with_references(runner, subset, max_tokens)
+    whole, _, references = _with_references(runner, subset, max_tokens)
     pools: dict[int, Pool] = {}
     with runner.searching({"": system}) as generators:
         generator = generators[""]
@@ -101,13 +99,14 @@ def collect_pools(runner: Runner, subset: str, system: System, max_tokens: int) 
     return [pools[row] for row in sorted(pools)], [references[row] for row in sorted(pools)]
 
 
-def _with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any, list[str]]:
+def _with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any, list[str], list[str]]:
     if max_tokens < 1:
         raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
     dataset = runner.dataset(subset)
-    if not any(references := runner.references(dataset)[1]):
+    ids, references = runner.references(dataset)
+    if not any(references):
         raise EnsembleError(f"The subset '{subset}' has no reference texts, which fitting needs.")
-    return dataset, references
+    return dataset, ids, references
 
 
 def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..decoding.reference import TextScores, force, score_texts
 from ..errors import EnsembleError
 from ..members.lexicon import Lexicon
 from .media import JoinedText, Speech
+from .media.joined_text import join_sources
 from .results import Result, System
 from .runner import Batch, Runner
 from .words import rate_words
@@ -30,7 +31,7 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
     medium = runner.medium
     if not isinstance(medium, Speech):
         if isinstance(medium, JoinedText):
-            sources = [_joined(source) if isinstance(source, tuple) else source for source in sources]
+            sources = [join_sources(source) if isinstance(source, tuple) else source for source in sources]
         if others := [source for source in sources if not isinstance(source, str)]:
             raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
         sentences = [(f"Sentence {number}", text) for number, text in enumerate(sources, 1)]
@@ -42,10 +43,6 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
         name, (content,) = stream_recording(source, sample_rate, index, None, medium.highest_rate)
         named.append((name, medium.checked(content, name)))
     return medium.dataset_of(named)
-
-
-def _joined(sources: tuple[str, ...]) -> str:
-    return "\t".join(" ".join(text.split()) for text in sources)
 
 
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:

@@ -4,8 +4,6 @@ import logging
 import os
 from collections.abc import Sequence
 
-from fairseq.data import Dictionary
-
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
 from ..combiners.state import Provenance
@@ -46,10 +44,6 @@ class Lineup:
         self.normalize = build_normalizer(options.normalizer, folders)
         self.combiner = choose_combiner(self)
         self.selector = choose_selector(self)
-
-    @property
-    def dictionary(self) -> Dictionary:
-        return self.token_sets.leading.dictionary
 
     def provenance(self, subset: str) -> Provenance:
         revisions = [spec.location.revision for spec in self.specs]

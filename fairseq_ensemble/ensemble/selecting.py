@@ -16,6 +16,7 @@ from ..decoding.merging import words_only
 from ..decoding.reference import score_together
 from ..decoding.whole_texts import language_model_scores, member_scores
 from ..errors import EnsembleError
+from ..flags import as_flag
 from ..members.lexicon import Lexicon
 from ..selection import Pool, ScoredText, Selector
 from .styling import restyle
@@ -78,7 +79,7 @@ class SelectingGenerator(ScoringGenerator):
     ) -> None:
         super().__init__(search, detokenize)
         if flag := next((name for name in ("constraints", "print_alignment") if getattr(self.options, name)), None):
-            raise EnsembleError(f"A selector's choice would not keep to --{flag.replace('_', '-')}. Leave one out.")
+            raise EnsembleError(f"A selector's choice would not keep to {as_flag(flag)}. Leave one out.")
         selector.check_member_count(len(self.rule.all_members))
         if any(own.lexicon is not self.lexicon for own in alone):
             self.lexicon.require_tokenizer()

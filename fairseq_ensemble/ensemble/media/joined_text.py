@@ -1,6 +1,6 @@
 """`DATA=a:b`: each text member reads the source of its own folder. The folders are joined line by line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,10 @@ from ...members.spec import leader_among
 from ..options import EnsembleOptions
 from .binarized import BinarizedText
 from .plain_text import PlainText
+
+
+def join_sources(sources: Iterable[str]) -> str:
+    return "\t".join(" ".join(text.split()) for text in sources)
 
 
 class JoinedText(PlainText):
@@ -54,7 +58,7 @@ class JoinedText(PlainText):
             )
             raise EnsembleError(f"The folders of DATA are joined line by line, but '{subset}' has {counts}.")
         leader = self._media.index(self._leading)
-        sources = ("\t".join(" ".join(own.source.split()) for own in line) for line in zip(*by_member, strict=True))
+        sources = (join_sources(own.source for own in line) for line in zip(*by_member, strict=True))
         return self._dataset([replace(own, source=text) for own, text in zip(by_member[leader], sources, strict=True)])
 
     def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> SentenceDataset:
@@ -65,7 +69,7 @@ class JoinedText(PlainText):
                     f"{name} has {len(parts)} parts. With a folder for each member, a line holds each one's source, "
                     f"with tabs between: {len(self.specs)} parts."
                 )
-            sentences.append(Sentence(name, "\t".join(" ".join(part.split()) for part in parts), origin=name))
+            sentences.append(Sentence(name, join_sources(parts), origin=name))
         return self._dataset(sentences, constraints)
 
     def source_of(self, text: str, spec: MemberSpec) -> str:
