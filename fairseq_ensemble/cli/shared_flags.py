@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _FLAGS: dict[str, dict[str, Any]] = {
     "joint_ctc_weight": {"type": float, "metavar": "W", "help": HELP["joint_ctc_weight"]},
     "precision": {"help": HELP["precision"]},
+    "padding_stride": {"type": int, "metavar": "N", "help": HELP["padding_stride"]},
     "language": {"metavar": "LANG", "help": HELP["language"]},
     "engine": {"help": HELP["engine"]},
     "cuda_graphs": {"action": "store_true", "help": HELP["cuda_graphs"]},

@@ -8,6 +8,7 @@ from ..members import Group, Member
 from ..members.remote import RemoteGroup
 from ..members.reordered import ReorderedGroup
 from ..members.stacked import StackedGroup, shape_of, why_unstackable
+from ..members.stacked.unbuilt import Unbuilt
 from .engine import Engine
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, grap
             groups.append(build_group(member))
     for alike in by_shape.values():
         logger.info("stacked engine: %s", ", ".join(member.name for member in alike))
-        groups.append(StackedGroup(alike, graphs))
+        groups.append(_stack(alike, graphs))
     groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
     home = members[0].device
     for index, group in enumerate(groups):
@@ -47,5 +48,16 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, grap
 
 def build_group(member: Member) -> Group:
     """What runs one member alone, in the ensemble's order of tokens."""
-    group = member.spec.build_group(member)
-    return group if member.target_order is None else ReorderedGroup(group, member.target_order)
+    if isinstance(member.model, Unbuilt):
+        return _stack([member], graphs=False)
+    return _in_order(member.spec.build_group(member))
+
+
+def _stack(members: Sequence[Member], graphs: bool) -> Group:
+    model = members[0].model
+    return _in_order(model.stack(members, graphs) if isinstance(model, Unbuilt) else StackedGroup(members, graphs))
+
+
+def _in_order(group: Group) -> Group:
+    order = group.members[0].target_order
+    return group if order is None else ReorderedGroup(group, order)

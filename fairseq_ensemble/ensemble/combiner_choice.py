@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _FLAGS_THAT_FITTING_SHARES = (
     *("combiner_options", "joint_ctc_weight", "normalizer", "precision", "config_yaml", "language"),
-    *("source_lang", "target_lang", "source_prefix", "member_tokenizers"),
+    *("source_lang", "target_lang", "source_prefix", "member_tokenizers", "padding_stride"),
 )
 
 

@@ -64,7 +64,9 @@ class Ensemble:
         flags |= {"trust_checkpoints": trust_checkpoints}
         options = EnsembleOptions.from_flags(paths, data, flags | {"combiner": combiner})
         ranks = Ranks.join() if distributed else Ranks()
-        devices = choose_devices(member_devices, cpu, ranks.local)
+        devices = choose_devices(
+            member_devices, cpu or (options.precision == "int8" and not member_devices), ranks.local
+        )
         return cls(Runner(LoadedMembers.load(Lineup(options), devices), ranks), flags)
 
     @property

@@ -66,7 +66,7 @@ class Lineup:
 
     def _require_readers_of_options(self) -> None:
         used = {name for spec in self.specs for name in spec.used_options}
-        for name in {"source_prefix", *([] if self.medium.hidden_tokens else ["language"])} - used:
+        for name in {"source_prefix", "padding_stride", *([] if self.medium.hidden_tokens else ["language"])} - used:
             if getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
 

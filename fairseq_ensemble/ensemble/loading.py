@@ -19,12 +19,15 @@ from ..decoding.options import SearchOptions
 from ..errors import EnsembleError
 from ..members import Group, Member, MemberSpec
 from ..members.memo import EncoderMemo
+from ..processor import has_bfloat16
 from .lineup import Lineup
 from .options import EnsembleOptions
 from .results import System
 from .selecting import ScoringGenerator, SelectingGenerator
 
 logger = logging.getLogger(__name__)
+
+_EMULATED = "this processor has no instructions for it, so it saves memory but is slower than float32 or int8"
 
 
 def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int) -> list[torch.device]:
@@ -44,8 +47,22 @@ def choose_devices(names: str | Sequence[str] | None, cpu: bool, local_rank: int
     return devices
 
 
-def load_model(spec: MemberSpec, device: torch.device, options: EnsembleOptions) -> nn.Module:
+def load_at_precision(spec: MemberSpec, device: torch.device, options: EnsembleOptions) -> nn.Module:
+    """A member is quantised before the next loads, so that only one is ever in float32."""
+    _require_cpu_for_int8(device, options)
     model = spec.load(device, options.dtype)
+    if options.precision == "int8":
+        spec.quantize(model)
+    return model
+
+
+def _require_cpu_for_int8(device: torch.device, options: EnsembleOptions) -> None:
+    if options.precision == "int8" and device.type != "cpu":
+        raise EnsembleError("--precision int8 is for the CPU. Add --cpu, or on a GPU give --fp16 in its place.")
+
+
+def load_model(spec: MemberSpec, device: torch.device, options: EnsembleOptions) -> nn.Module:
+    model = load_at_precision(spec, device, options)
     if isinstance(model, BaseFairseqModel):
         model.prepare_for_inference_(Namespace(generation=options.search))
     return model
@@ -62,6 +79,9 @@ class LoadedMembers:
             for at, spec in enumerate(lineup.specs)
         ]
         self.device = members[0].device
+        _require_cpu_for_int8(self.device, options)  # fairseq's commands move the members after they load
+        if options.precision == "bfloat16" and self.device.type == "cpu":
+            logger.info("bfloat16: %s", "with this processor's instructions for it" if has_bfloat16() else _EMULATED)
         used = range(len(members)) if used is None else used
         self.engine: Engine = build_engine(members, used, options.engine, options.cuda_graphs)
         self.language_model: Group | None = None

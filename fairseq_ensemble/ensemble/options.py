@@ -18,7 +18,7 @@ from ..flags import as_flag, split_paths
 from ..members import MemberOptions
 from ..selection import Selector
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.float32}  # of the activations
 _ONLY_FOR = {
     "speech": ("config_yaml", "language"),
     "text": ("source_lang", "target_lang", "source_prefix", "dataset_impl", "left_pad_source", "truncate_source"),
@@ -61,6 +61,7 @@ class EnsembleOptions:
 
     config_yaml: str = DEFAULT_CONFIG
     language: str | None = None
+    padding_stride: int | None = None
 
     source_lang: str | None = None
     target_lang: str | None = None
@@ -83,7 +84,7 @@ class EnsembleOptions:
             raise EnsembleError(f"Unknown precision '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
         if self.precision and self.fp16:
             raise EnsembleError(f"--fp16 and --precision {self.precision} contradict each other. Give one.")
-        for name in ("max_tokens", "batch_size", "max_source_positions", "max_target_positions"):
+        for name in ("max_tokens", "batch_size", "max_source_positions", "max_target_positions", "padding_stride"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise EnsembleError(f"{as_flag(name)} must be at least 1, not {value}.")
 

@@ -15,6 +15,7 @@ from ..errors import EnsembleError
 from ..features import Audio
 from .location import Location
 from .member import Group, Member
+from .stacked.int8_modules import quantize_linear_layers
 
 # A recording, the [frames, bins] matrix of a `.npy` row, or a sentence.
 Source = Audio | Tensor | str
@@ -43,6 +44,9 @@ class MemberOptions:
     left_pad_source: bool = True
     trust_checkpoints: bool = False
     model_overrides: Mapping[str, Any] = field(default_factory=dict)
+    engine: str = "auto"
+    precision: str | None = None
+    padding_stride: int | None = None
 
 
 class MemberSpec(ABC):
@@ -58,7 +62,7 @@ class MemberSpec(ABC):
     has_ctc_head = False
     stored_ctc_weight = 0.0
     word_break: str | None = None  # the symbol that a CTC model may put after its last word
-    used_options: frozenset[str] = frozenset()  # of `language` and `source_prefix`, which are refused if none uses them
+    used_options: frozenset[str] = frozenset()  # of the options that are refused if no member uses them
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
         self.location, self.options = location, options
@@ -84,6 +88,15 @@ class MemberSpec(ABC):
     @abstractmethod
     def build_group(self, member: Member) -> Group:
         """What runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
+
+    def quantize(self, model: nn.Module) -> None:
+        """For --precision int8: change what `load` gave in float32."""
+        quantize_linear_layers(model)
+
+    @property
+    def why_not_native(self) -> str | None:
+        """For the log, where a kind knows before loading that the stacked engine cannot run it."""
+        return None
 
     @property
     def input_key(self) -> Hashable:

@@ -24,7 +24,7 @@ from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
 from ..decoding.options import SearchOptions
 from ..ensemble.lineup import Lineup
-from ..ensemble.loading import LoadedMembers
+from ..ensemble.loading import LoadedMembers, load_at_precision
 from ..ensemble.options import EnsembleOptions
 from ..ensemble.results import System
 from ..errors import EnsembleError
@@ -87,7 +87,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         models = []
         for spec in specs:
             spec.options = replace(spec.options, model_overrides=overrides)
-            model = spec.load(torch.device("cpu"), options.dtype)
+            model = load_at_precision(spec, torch.device("cpu"), options)
             models.append(model if isinstance(model, BaseFairseqModel) else ModelHandle(model, spec.limits_of(model)))
         return models, checkpoints[-1].stored_config if checkpoints else OmegaConf.create({"task": None})
 

@@ -20,6 +20,7 @@ _DECODING_FLAGS = (
     *("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "cuda_graphs", "precision"),
     *("normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
     *("selector", "selector_state", "selector_options", "candidates", "member_tokenizers", "word_bonus"),
+    "padding_stride",
 )
 _UNREAD_GENERATION_FLAGS = (
     *("eos_token", "decoding_format", "print_step", "retain_iter_history", "iter_decode_eos_penalty"),

@@ -36,6 +36,7 @@ class EnsembleSpeechConfig(EnsembleConfig):
     max_source_positions: int = flag(6000, "the most frames in an utterance, at 100 a second")
     max_target_positions: int = flag(1024, "the most tokens in a transcript")
     language: Optional[str] = flag(None, HELP["language"])
+    padding_stride: Optional[int] = flag(None, HELP["padding_stride"])
     feature: str = flag("mel", f"training: the member's input, one of {', '.join(FEATURES)}")
     feature_bins: int = flag(80, "training: the width of that feature")
     subspace_bins: int = flag(0, "training: read only this many of those bins, chosen at random by --seed")

@@ -136,7 +136,7 @@ def drop_head(folder):
         (lambda folder: (folder / "model.safetensors").write_bytes(b"\x10\0\0"), "Cannot load the weights"),
         (lambda folder: (folder / "vocab.json").unlink(), "tokenizer"),
         (lambda folder: edit_config(folder, architectures=["Wav2Vec2ForPreTraining"]), "cannot be a member"),
-        (drop_head, "lacks 2 of its weights, such as lm_head"),
+        (drop_head, "lacks some of its weights, such as lm_head"),
     ],
 )
 def test_a_damaged_folder_is_named(tiny, tmp_path, damage, message):
@@ -161,4 +161,5 @@ def test_a_models_own_code_runs_only_when_trusted(tiny, tmp_path, monkeypatch):
         Ensemble.load(folder)
     assert not mark.exists()
     trusted = Ensemble.load(folder, trust_checkpoints=True, beam=1)
-    assert trusted.transcribe(AUDIO[0]) == load(tiny, "wav2vec2", beam=1).transcribe(AUDIO[0]) and mark.exists()
+    assert trusted.transcribe(AUDIO[0]) == load(tiny, "wav2vec2", beam=1, engine="generic").transcribe(AUDIO[0])
+    assert mark.exists()

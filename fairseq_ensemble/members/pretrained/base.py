@@ -14,6 +14,10 @@ from ...errors import EnsembleError
 from ...hub import weight_files
 from ..location import Location
 from ..spec import MemberOptions, MemberSpec
+from ..stacked.int8_modules import quantize_linear_layers
+from .head import PretrainedHead
+from .native.model import StoredModel
+from .native.stored import StoredWeights, missing_weight
 from .tokens import PretrainedTokenizer
 
 # Used only in training, and left out of many published models.
@@ -24,6 +28,7 @@ _NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
 class Pretrained(MemberSpec):
     auto_class: ClassVar[str]  # the transformers class that loads this kind
     model_types: ClassVar[str]  # and the name of its table of architectures
+    native: ClassVar[type[StoredModel] | None] = None  # runs some of this kind on the stacked engine
     tokenizer: PretrainedTokenizer
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
@@ -77,6 +82,25 @@ class Pretrained(MemberSpec):
         stated = (getattr(config, name, None) for name in names for config in configs)
         return next((limit for limit in stated if limit and limit < _NO_LIMIT), None)
 
+    def suppressed_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Always, and as the first token."""
+        return (), ()
+
+    def build_head(self, device: torch.device) -> PretrainedHead:
+        return PretrainedHead(self.tokenizer.layout(device), *self.suppressed_tokens())
+
+    @property
+    def why_not_native(self) -> str | None:
+        if self.options.engine == "generic":
+            return "--engine generic was given"
+        if self.native is None or self.config.model_type not in self.native.model_types:
+            return f"its architecture is {self.config.model_type}"
+        if own := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
+            return f"its config has {own}"
+        if self._weights[0].suffix != ".safetensors":
+            return "its weights are not in safetensors"
+        return self.native.why_unsupported(self.config)
+
     @cached_property
     def _weights(self) -> list[Path]:
         if self.location.hub is not None:
@@ -97,13 +121,16 @@ class Pretrained(MemberSpec):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         assert self._weights
+        if self.native is not None and self.why_not_native is None:
+            return self.native(self, StoredWeights(self.name, self._weights), device, dtype)
         model, report = self._open(self.auto_class, config=self.config, dtype=dtype, output_loading_info=True)
         if missing := sorted(name for name in report["missing_keys"] if not name.endswith(_OPTIONAL_WEIGHTS)):
-            raise EnsembleError(
-                f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}, which would be random. "
-                "Give a model that has been trained for this task."
-            )
+            raise missing_weight(self.name, missing[0])
         return model.to(device).eval().requires_grad_(False)
+
+    def quantize(self, model: nn.Module) -> None:
+        is_cached = self._weights[0].suffix == ".safetensors" and not isinstance(model, StoredModel)
+        quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_cached else None)
 
     def _open(self, auto_class: str, **options: Any) -> Any:
         parts = {"AutoConfig": "config", "AutoTokenizer": "tokenizer", "AutoFeatureExtractor": "feature extractor"}

@@ -50,7 +50,8 @@ class PretrainedBranches(BranchDecoder):
         return torch.stack([log_probs for log_probs, _ in ordered]), [memory for _, memory in ordered]
 
     def _run(self, sentences: list[int], tokens: list[int], pasts: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
-        prompted, ids = self._prompted, self._stepper.layout.ids[tokens][:, None]
+        prompted = self._prompted
+        ids = self._stepper.head.model_ids(torch.tensor(tokens, device=prompted.first_log_probs.device))[:, None]
         past, is_real = join_pasts(pasts)
         cache = _cache_of(past)
         if prompted.states is None:
@@ -65,7 +66,7 @@ class PretrainedBranches(BranchDecoder):
             states = prompted.states[:1].expand(len(source.layers[0].keys), -1, -1)  # only its shape is read
             mask_of_source = None if prompted.mask is None else prompted.mask[read]
             logits, cache = self._stepper.run(ids, type(prompted.cache)(cache, source), states, mask_of_source)
-        return self._stepper.log_probs(logits, is_first=False), _memories(cache, -1)
+        return self._stepper.head.log_probs(logits, is_first=False), _memories(cache, -1)
 
 
 def _cache_of(layers: Any) -> Any:

@@ -1,5 +1,6 @@
 """Models with only a CTC head: wav2vec2, HuBERT, WavLM and whatever else `AutoModelForCTC` loads."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +15,7 @@ from ..spec import MemberOptions
 from ..unpadded import CtcGroup
 from .base import Pretrained
 from .listening import extract
+from .native.wav2vec2 import StoredWav2Vec2
 from .tokens import PretrainedTokenizer
 
 
@@ -37,6 +39,7 @@ class Ctc(Pretrained):
     reads = "speech"
     auto_class = "AutoModelForCTC"
     model_types = "MODEL_FOR_CTC_MAPPING_NAMES"
+    native = StoredWav2Vec2
     has_decoder = False
     has_ctc_head = True
 
@@ -54,10 +57,13 @@ class Ctc(Pretrained):
         return extract(self.extractor, source)
 
     def build_group(self, member: Member) -> Group:
+        return self.group_of(member, lambda source: member.model(source[None].to(member.model.dtype)).logits[0])
+
+    def group_of(self, member: Member, logits_of: Callable[[Tensor], Tensor]) -> Group:
         layout = self.tokenizer.layout(member.device)
 
         def frames_of(source: Tensor) -> Tensor:
-            probs = layout.log_probs(member.model(source[None].to(member.model.dtype)).logits[0]).exp_()
+            probs = layout.log_probs(logits_of(source)).exp_()
             probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
             return probs
 

@@ -21,10 +21,12 @@ class EncoderDecoder(Pretrained):
         return _Group(member, lambda inputs, lengths: self.encode(member, stepper, inputs, lengths))
 
     def build_stepper(self, member: Member) -> Stepper:
+        return Stepper(member.model, self.build_head(member.device))
+
+    def suppressed_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         single_bad_words = [word[0] for word in self.setting("bad_words_ids") or () if len(word) == 1]
-        suppressed = [*(self.setting("suppress_tokens") or ()), *single_bad_words]
-        first = self.setting("begin_suppress_tokens") or ()
-        return Stepper(member.model, self.tokenizer.layout(member.device), suppressed, first)
+        always = (*(self.setting("suppress_tokens") or ()), *single_bad_words)
+        return always, tuple(self.setting("begin_suppress_tokens") or ())
 
     def stated_prompt(self) -> list[int]:
         """The tokens that the decoder starts from."""

@@ -9,6 +9,7 @@ from ..member import EncodedGroup, Group, Member
 from ..registry import register_member_kind
 from ..spec import Limits, MemberOptions, Source
 from .base import Pretrained
+from .native.gpt2 import StoredGpt2
 from .stepping import Prompted, Stepper
 
 
@@ -17,6 +18,7 @@ class CausalLanguageModel(Pretrained):
     reads = "nothing"
     auto_class = "AutoModelForCausalLM"
     model_types = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
+    native = StoredGpt2
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
         super().__init__(location, options)
@@ -24,14 +26,14 @@ class CausalLanguageModel(Pretrained):
         start = next((token for token in starts if token is not None), None)
         if start is None:
             raise EnsembleError(f"{self.name} has no token to start a text from: neither bos nor eos.")
-        self._start: int = start
+        self.start: int = start
         self.limits = Limits(target=self.stated_limit("max_position_embeddings"))
 
     def prepare(self, source: Source) -> Tensor:
         return torch.empty(0)
 
     def build_group(self, member: Member) -> Group:
-        return _Group(member, Stepper(member.model, self.tokenizer.layout(member.device)), self._start)
+        return _Group(member, Stepper(member.model, self.build_head(member.device)), self.start)
 
 
 class _Group(Group):

@@ -2,8 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,23 +11,15 @@ from torch import Tensor
 
 from ..member import BranchDecoder, EncodedGroup, GroupDecoder
 from .branches import PretrainedBranches, can_branch
-from .tokens import Layout
-
-# A suppressed token loses this many nats. It then never wins, but a given text that holds one keeps a finite score.
-SUPPRESSION = 30.0
+from .head import PretrainedHead
 
 
 @dataclass
 class Stepper:
-    """A loaded model, with what its generation settings forbid."""
-
     model: Any
-    layout: Layout
-    suppressed: Sequence[int] = ()
-    suppressed_first: Sequence[int] = ()
+    head: PretrainedHead
     # True if the model's attention lets a sentence's beams read one copy of the source's keys.
     shares_source: bool = False
-    _penalties: dict[bool, Tensor] = field(default_factory=dict)
 
     @cached_property
     def _cache_name(self) -> str:
@@ -47,13 +38,6 @@ class Stepper:
         output = self.model(**inputs, **extra, **{self._cache_name: cache}, use_cache=True)
         return output.logits[:, -1], output[self._cache_name]
 
-    def log_probs(self, logits: Tensor, is_first: bool) -> Tensor:
-        if is_first not in self._penalties:
-            forbidden = [*self.suppressed, *(self.suppressed_first if is_first else ())]
-            self._penalties[is_first] = logits.new_zeros(logits.size(1), dtype=torch.float32)
-            self._penalties[is_first][[index for index in forbidden if index < logits.size(1)]] = SUPPRESSION
-        return self.layout.log_probs(logits - self._penalties[is_first])
-
 
 class Prompted(EncodedGroup):
     """One batch after its prompt. Every search starts from here, so the source's keys are computed once.
@@ -67,7 +51,7 @@ class Prompted(EncodedGroup):
         self.stepper, self.states, self.mask = stepper, states, mask
         with torch.inference_mode():
             logits, self.cache = stepper.run(prompt, cache, states, mask)
-            self.first_log_probs = stepper.log_probs(logits, is_first=True)
+            self.first_log_probs = stepper.head.log_probs(logits, is_first=True)
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _Decoder(self, beam)
@@ -99,9 +83,9 @@ class _Decoder(GroupDecoder):
     def step(self, tokens: Tensor) -> tuple[Tensor, None]:
         if tokens.size(1) == 1:
             return self._first_log_probs[None], None
-        ids = self._stepper.layout.ids[tokens[:, -1:]]
+        ids = self._stepper.head.model_ids(tokens[:, -1:])
         logits, _ = self._stepper.run(ids, self._cache, self._states, self._mask)
-        return self._stepper.log_probs(logits, is_first=False)[None], None
+        return self._stepper.head.log_probs(logits, is_first=False)[None], None
 
     @torch.inference_mode()
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:

@@ -6,7 +6,7 @@ token keeps the model's own score.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -55,19 +55,23 @@ class PretrainedTokenizer:
     def _write(self, ids: list[int]) -> str:
         return self._own.decode(ids, clean_up_tokenization_spaces=self._cleans_up)
 
+    @property
+    def layout_key(self) -> Hashable:
+        return self._size, tuple(self._ids), tuple(self._ends)
+
     def layout(self, device: torch.device) -> "Layout":
         unwritten = torch.ones(self._size, dtype=torch.bool)
         unwritten[[*self._tokens, *self._ends, *self._ids[UNK : UNK + self._has_unknown]]] = False
         indices = (self._ids, self._ends, unwritten.nonzero()[:, 0].tolist())
         ids, ends, controls = (torch.tensor(own, dtype=torch.long, device=device) for own in indices)
-        return Layout(ids, ends, controls, self._has_unknown)
+        return Layout(self._size, ids, ends, controls, self._has_unknown)
 
 
 class Layout:
     """Moves tokens and distributions between the model's order and the search's."""
 
-    def __init__(self, ids: Tensor, ends: Tensor, controls: Tensor, has_unknown: bool) -> None:
-        self.ids, self._ends, self._controls, self._has_unknown = ids, ends, controls, has_unknown
+    def __init__(self, size: int, ids: Tensor, ends: Tensor, controls: Tensor, has_unknown: bool) -> None:
+        self.size, self.ids, self._ends, self._controls, self._has_unknown = size, ids, ends, controls, has_unknown
 
     def log_probs(self, logits: Tensor) -> Tensor:
         """From the model's logits [rows, its vocabulary]."""

@@ -1,6 +1,6 @@
 """Whisper, English-only and multilingual."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from ..location import Location
 from ..member import EncodedGroup, Group, Member
 from ..registry import register_member_kind
 from ..spec import Limits, MemberOptions
-from .encoder_decoder import EncoderDecoder, after_prompt
+from .encoder_decoder import EncoderDecoder
+from .native.whisper import StoredWhisper
 from .speech_to_text import SpeechToText
 from .stepping import Prompted, Stepper
 from .tokens import PretrainedTokenizer
@@ -31,6 +32,7 @@ class _WhisperTokenizer(PretrainedTokenizer):
 @register_member_kind("whisper")
 class Whisper(SpeechToText):
     used_options = frozenset({"language"})
+    native = StoredWhisper
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
         super().__init__(location, options)
@@ -47,6 +49,9 @@ class Whisper(SpeechToText):
             target=self.config.max_target_positions - _LONGEST_PROMPT,
             sentences=max(1, _SOURCE_BYTES_PER_BATCH // source_bytes),
         )
+
+        if self.why_not_native is None:
+            self.used_options = self.used_options | {"padding_stride"}
 
     @classmethod
     def recognizes(cls, location: Location, options: MemberOptions) -> bool:
@@ -97,15 +102,25 @@ class Whisper(SpeechToText):
             return member.model.get_encoder()(window.T[None].to(member.model.dtype))[0]
 
         states = torch.cat([member.memo.recall(self.name, window, run_encoder) for window in inputs])
-        if not self._languages or self._language is not None:
-            language = [] if self._language is None else [self._language]
-            return after_prompt(stepper, [self.prompt[0], *language, *self._after_language], states)
-        with torch.inference_mode():
-            logits, cache = stepper.run(lengths.new_full((len(states), 1), self.prompt[0]), None, states, None)
-        languages = lengths.new_tensor(list(self._languages.values()))
-        detected = languages[logits[:, languages].argmax(1, keepdim=True)]
-        rest = lengths.new_tensor(self._after_language).expand(len(states), -1)
-        return Prompted(stepper, torch.cat([detected, rest], dim=1), cache, states)
+        prompts = self.prompts(lengths, lambda start: stepper.run(start[:, None], None, states, None)[0])
+        return Prompted(stepper, prompts, None, states)
+
+    @property
+    def fixed_prompt(self) -> tuple[int, ...] | None:
+        """None if the language is to be detected."""
+        if self._languages and self._language is None:
+            return None
+        return self.prompt[0], *([] if self._language is None else [self._language]), *self._after_language
+
+    @torch.inference_mode()
+    def prompts(self, lengths: Tensor, logits_after: Callable[[Tensor], Tensor]) -> Tensor:
+        """[sentences, tokens]. `logits_after` runs the decoder on each sentence's first token."""
+        known = self.fixed_prompt or (self.prompt[0], 0, *self._after_language)
+        prompts = lengths.new_tensor(known).repeat(len(lengths), 1)
+        if self.fixed_prompt is None:
+            languages = lengths.new_tensor(list(self._languages.values()))
+            prompts[:, 1] = languages[logits_after(prompts[:, 0])[:, languages].argmax(1)]
+        return prompts
 
 
 def _register_attention() -> None:

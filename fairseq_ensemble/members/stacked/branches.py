@@ -10,41 +10,57 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ..member import BranchDecoder, join_pasts
 from .decoder import attend_to_source
+from .head import Head
 from .layers import Layer
 from .weights import Weights
 
 
 class StackedBranches(BranchDecoder):
-    def __init__(self, weights: Weights, source: list[Tensor], source_mask: Tensor) -> None:
-        self._weights, self._source, self._source_mask = weights, source, source_mask
+    def __init__(
+        self, weights: Weights, head: Head, source: list[Tensor], source_mask: Tensor, prompt: Tensor | None
+    ) -> None:
+        self._weights, self._head, self._source, self._source_mask = weights, head, source, source_mask
+        self._prompt, self._as_tensor = prompt, partial(torch.tensor, device=source_mask.device)
+        sentences = range(len(source_mask))
+        self._prompt_pasts: list[list[Tensor]] = [[] for _ in sentences]  # of all but its last token
+        for column in () if prompt is None else prompt.T[:-1]:
+            memories = self._advance(sentences, column, self._prompt_pasts)[1]
+            self._prompt_pasts = [[*past, own] for past, own in zip(self._prompt_pasts, memories, strict=True)]
 
     @torch.inference_mode()
     def step(
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
-        weights, as_tensor = self._weights, partial(torch.tensor, device=self._source_mask.device)
-        depths = list(map(len, pasts))
-        x = weights.positions(max(depths) + 1)[:, as_tensor(depths)]
-        x = x.add(weights.embeddings[:, as_tensor(tokens)], alpha=weights.embedding_scale)
-        if weights.embedding_norm is not None:
-            x = weights.embedding_norm(x)
+        ids, firsts = self._head.model_ids(self._as_tensor(tokens)), [row for row, own in enumerate(pasts) if not own]
+        if self._prompt is not None and firsts:
+            ids[firsts] = self._prompt[[sentences[row] for row in firsts], -1]
+        whole = [[*self._prompt_pasts[sentence], *past] for sentence, past in zip(sentences, pasts, strict=True)]
+        hidden, memories = self._advance(sentences, ids, whole)
+        logits = self._weights.output(hidden)[0]
+        first_logits, log_probs = logits[firsts], self._head.log_probs(logits, is_first=False)
+        if firsts:
+            log_probs[firsts] = self._head.log_probs(first_logits, is_first=True)
+        return log_probs, memories
+
+    @torch.inference_mode()
+    def _advance(
+        self, sentences: Sequence[int], ids: Tensor, pasts: Sequence[list[Tensor]]
+    ) -> tuple[Tensor, list[Tensor]]:
+        weights, depths, layers = self._weights, list(map(len, pasts)), self._weights.decoder_layers
+        x = weights.embed(ids, weights.positions(max(depths) + 1)[:, self._as_tensor(depths)])
         # An empty slot at the end of each past takes the new position's keys and values.
-        _, _, _, heads, _, head_width = self._source[0].shape
-        empty = x.new_zeros(1, len(self._source), 2, heads, head_width)
+        empty = x.new_zeros(1, len(layers), 2, layers[0].heads, x.size(2) // layers[0].heads)
         cache, is_real = join_pasts([[*past, empty] for past in pasts])
         present, places, width = _layout(sentences)
-        for layer, own_cache, source in zip(weights.decoder_layers, cache, self._source, strict=True):
-            assert layer.cross_attention is not None
-            to_source = partial(
-                _attend_by_sentence, layer, source[:, :, present], self._source_mask[present], as_tensor(places), width
-            )
-            x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, own_cache, is_real))
-            x = layer.residual(x, layer.cross_attention.norm, to_source)
+        for index, layer in enumerate(layers):
+            x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache[index], is_real))
+            if layer.cross_attention is not None:
+                source, mask = self._source[index][:, :, present], self._source_mask[present]
+                to_source = partial(_attend_by_sentence, layer, source, mask, self._as_tensor(places), width)
+                x = layer.residual(x, layer.cross_attention.norm, to_source)
             x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
-        if weights.decoder_norm is not None:
-            x = weights.decoder_norm(x)
         memories = [own.clone() for own in cache[:, :, :, :, -1:].permute(2, 4, 0, 1, 3, 5)]
-        return weights.output(x)[0].float().log_softmax(1), memories
+        return x if weights.decoder_norm is None else weights.decoder_norm(x), memories
 
 
 def _layout(sentences: Sequence[int]) -> tuple[list[int], list[int], int]:

@@ -4,6 +4,7 @@ A sentence's beams share one copy of the cross-attention keys. They also share o
 t writes slots t * beam onwards. It is never reordered: each beam masks the slots that are not its ancestors.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..member import GroupDecoder
 from .layers import Layer
 from .operations import attend
 from .weights import Weights
@@ -24,7 +24,7 @@ class State:
     """Everything that a step reads and writes. It holds no Python numbers that change, so a step can be replayed."""
 
     source: list[Tensor]  # each layer's keys and values: [2, members, sentences, heads, positions, head width]
-    source_mask: Tensor  # [sentences, 1, positions], 0 or -inf
+    source_mask: Tensor  # [sentences, 1, positions], added to the scores
     cache: list[Tensor]  # each layer's [2, members, sentences, heads, slots, head width]
     ancestry: Tensor  # [sentences, beam, slots], 0 or -inf
     positions: Tensor  # [members or 1, steps, width]
@@ -32,7 +32,11 @@ class State:
 
     @classmethod
     def start(cls, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, steps: int) -> "State":
-        cache = [own.new_zeros(*own.shape[:4], steps * beam, own.size(5)) for own in source]
+        members, _, width = weights.embeddings.shape
+        cache = [
+            source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads)
+            for layer in weights.decoder_layers
+        ]
         ancestry = source_mask.new_full((len(source_mask), beam, steps * beam), -torch.inf)
         step = torch.zeros(1, dtype=torch.long, device=ancestry.device)
         return cls(list(source), source_mask, cache, ancestry, weights.positions(steps), step)
@@ -59,9 +63,9 @@ def project_source(weights: Weights, states: Tensor) -> list[Tensor]:
     """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
     projected = []
     for layer in weights.decoder_layers:
-        assert layer.cross_attention is not None
-        fused = layer.cross_attention.key_value(states.flatten(1, 2)).view(*states.shape[:3], 2, layer.heads, -1)
-        projected.append(fused.permute(3, 0, 1, 4, 2, 5).contiguous())
+        if layer.cross_attention is not None:
+            fused = layer.cross_attention.key_value(states.flatten(1, 2)).view(*states.shape[:3], 2, layer.heads, -1)
+            projected.append(fused.permute(3, 0, 1, 4, 2, 5).contiguous())
     return projected
 
 
@@ -69,27 +73,25 @@ def project_source(weights: Weights, states: Tensor) -> list[Tensor]:
 def run_step(
     weights: Weights, state: State, tokens: Tensor, steps: int, attention: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """Advance by the latest `tokens` [rows], reading the first `steps` steps of the cache."""
+    """Advance by the latest `tokens` [rows], reading the first `steps` steps of the cache.
+
+    Returns the last hidden states [members, rows, width], and the attention if it is asked for.
+    """
     beam = state.ancestry.size(1)
     slots = state.step * beam + torch.arange(beam, device=tokens.device)
     state.ancestry.scatter_(2, slots[None, :, None].expand(len(state.ancestry), -1, -1), 0)
-    x = state.positions.index_select(1, state.step).add(weights.embeddings[:, tokens], alpha=weights.embedding_scale)
-    if weights.embedding_norm is not None:
-        x = weights.embedding_norm(x)
+    x = weights.embed(tokens, state.positions.index_select(1, state.step))
     attended: list[Tensor] | None = [] if attention else None
-    for layer, cache, source in zip(weights.decoder_layers, state.cache, state.source, strict=True):
-        assert layer.cross_attention is not None
-        record = attended if layer is weights.decoder_layers[-1] else None
-        to_past = partial(_attend_to_past, layer, cache, slots, state.ancestry, steps * beam)
-        to_source = partial(attend_to_source, layer, source, state.source_mask, record)
+    for index, layer in enumerate(weights.decoder_layers):
+        to_past = partial(_attend_to_past, layer, state.cache[index], slots, state.ancestry, steps * beam)
         x = layer.residual(x, layer.attention_norm, to_past)
-        x = layer.residual(x, layer.cross_attention.norm, to_source)
+        if layer.cross_attention is not None:
+            record = attended if layer is weights.decoder_layers[-1] else None
+            to_source = partial(attend_to_source, layer, state.source[index], state.source_mask, record)
+            x = layer.residual(x, layer.cross_attention.norm, to_source)
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
-    if weights.decoder_norm is not None:
-        x = weights.decoder_norm(x)
     state.step += 1
-    logits = weights.output(x).float()
-    return torch.log_softmax(logits, 2, out=logits), attended[0] if attended else None
+    return x if weights.decoder_norm is None else weights.decoder_norm(x), attended[0] if attended else None
 
 
 def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
@@ -109,17 +111,32 @@ def attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Te
     return layer.cross_attention.output(attend(query, source, mask, mask.size(2)))
 
 
-class StackedDecoder(GroupDecoder):
+class Steps(ABC):
+    """The decoder's layers in one search."""
+
+    @abstractmethod
+    def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        """As `run_step`."""
+
+    @abstractmethod
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        """As a `GroupDecoder`'s."""
+
+
+class ExactSteps(Steps):
     """Steps at the exact shapes of the search."""
 
-    def __init__(self, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, attention: bool) -> None:
-        self._weights, self._attention = weights, attention
+    def __init__(
+        self, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, attention: bool = False
+    ) -> None:
+        self._weights, self._attention, self._taken = weights, attention, 0
         self._state = State.start(weights, source, source_mask, beam, FIRST_CAPACITY)
 
-    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        if tokens.size(1) > self._state.capacity:
+    def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        self._taken += 1
+        if self._taken > self._state.capacity:
             self._state.double_capacity(self._weights)
-        return run_step(self._weights, self._state, tokens[:, -1], tokens.size(1), self._attention)
+        return run_step(self._weights, self._state, tokens, self._taken, self._attention)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         ancestry = self._state.ancestry

@@ -5,7 +5,6 @@ GPU the same buckets run step by step, which is how the tests check everything b
 """
 
 import copy
-from collections import OrderedDict
 from dataclasses import replace
 
 import torch
@@ -13,13 +12,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..capture import bucket_size, capture
-from ..member import GroupDecoder
-from .decoder import State, run_step
+from .decoder import State, Steps, run_step
 from .weights import Weights
 
 _FIRST_CAPACITY = 32
-_POSITIONS_MULTIPLE = 64
-_MOST_BUCKETS = 12
+_FEWEST_POSITIONS = 64
+MOST_CAPTURES = 24
 
 
 def _tensors(state: State) -> list[Tensor]:
@@ -27,40 +25,41 @@ def _tensors(state: State) -> list[Tensor]:
 
 
 class _Bucket:
-    def __init__(self, weights: Weights, like: State) -> None:
+    def __init__(self, weights: Weights, like: State, is_captured: bool) -> None:
         self.state = copy.deepcopy(like)
         self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
         self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
         steps = like.capacity
-        self.run = capture(lambda: run_step(weights, self.state, self.tokens, steps, False)[0], self.tokens.device)
+
+        def work() -> Tensor:
+            return run_step(weights, self.state, self.tokens, steps, False)[0]
+
+        self.run = capture(work, self.tokens.device) if is_captured else work
 
 
 class Buckets:
-    """The most recently used buckets of one set of weights. They serve one search at a time."""
+    """The first buckets that one set of weights needs. Later shapes run uncaptured. They serve one search at a time."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
-        self._buckets: OrderedDict[tuple[torch.Size, ...], _Bucket] = OrderedDict()
+        self._buckets: dict[tuple[torch.Size, ...], _Bucket] = {}
 
     def holding(self, state: State) -> _Bucket:
         key = (state.source_mask.shape, state.ancestry.shape)
-        if key not in self._buckets:
-            self._buckets[key] = _Bucket(self.weights, state)
-        self._buckets.move_to_end(key)
-        bucket = self._buckets[key]
-        if len(self._buckets) > _MOST_BUCKETS:
-            self._buckets.popitem(last=False)
+        if key not in self._buckets and len(self._buckets) < MOST_CAPTURES:
+            self._buckets[key] = _Bucket(self.weights, state, is_captured=True)
+        bucket = self._buckets.get(key) or _Bucket(self.weights, state, is_captured=False)
         for buffer, value in zip(_tensors(bucket.state), _tensors(state), strict=True):
             buffer.copy_(value)
         return bucket
 
 
-class ReplayedDecoder(GroupDecoder):
+class ReplayedSteps(Steps):
     """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
 
     def __init__(self, buckets: Buckets, source: list[Tensor], source_mask: Tensor, beam: int) -> None:
-        self._buckets, self._beam = buckets, beam
-        extra = -source_mask.size(2) % _POSITIONS_MULTIPLE
+        self._buckets, self._beam, self._taken = buckets, beam, 0
+        extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
         source = [pad(own, (0, 0, 0, extra)) for own in source]
         state = State.start(
             buckets.weights, source, pad(source_mask, (0, extra), value=-torch.inf), beam, _FIRST_CAPACITY
@@ -81,10 +80,11 @@ class ReplayedDecoder(GroupDecoder):
             state.double_capacity(self._buckets.weights)
         self._move(state, self._rows[:: self._beam] // self._beam)
 
-    def step(self, tokens: Tensor) -> tuple[Tensor, None]:
-        if tokens.size(1) > self._bucket.state.capacity:
+    def advance(self, tokens: Tensor) -> tuple[Tensor, None]:
+        self._taken += 1
+        if self._taken > self._bucket.state.capacity:
             self._rebucket(grow=True)
-        self._bucket.tokens.index_copy_(0, self._rows, tokens[:, -1])
+        self._bucket.tokens.index_copy_(0, self._rows, tokens)
         return self._bucket.run().index_select(1, self._rows), None
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:

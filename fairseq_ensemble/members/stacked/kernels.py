@@ -1,79 +1,30 @@
-"""Two operations on a few rows, compiled by numba for this CPU and run on torch's own OpenMP threads.
+"""A float32 product and attention, for a few rows.
 
 Each should take as long as reading its matrices once. MKL, oneDNN and OpenBLAS take about twice that, because they
-repack a matrix or read it again for the last rows. numba's own threads would compete with torch's, so they are not
-used. Importing this module raises if torch has no OpenMP runtime.
+repack a matrix or read it again for the last rows.
 """
 
-import ctypes
-import os
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from llvmlite import binding
-from numba import carray, cfunc, config, njit, types
-from torch import Tensor
+from numba import carray
 
-_OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
-_run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
-    ("GOMP_parallel", _OPENMP)
-)
-_SIGNATURE = types.void(types.CPointer(types.voidptr))  # the address of the sizes, then of each tensor
+from .openmp import inlined, kernel, launch, own_share, sizes_of
+
+__all__ = ["attention", "launch", "linear"]
+
 _BLOCK_ROWS = 5  # with two outputs, their sums fill most of a CPU's 16 vector registers
 # Attention weights below e^-60 are skipped: they change no float32 sum, and multiply very slowly.
 _NEGLIGIBLE_SCORE = -60
 
 
-def _openmp_query(name: str) -> Any:
-    binding.add_symbol(name, ctypes.cast(getattr(_OPENMP, name), ctypes.c_void_p).value)
-    return types.ExternalFunction(name, types.int32())
-
-
-_thread_number, _thread_count = _openmp_query("omp_get_thread_num"), _openmp_query("omp_get_num_threads")
-_inlined: Any = njit(inline="always")
-
-
-def _kernel(function: Any) -> Any:
-    """Cached for the user, because files that numba left inside the package would outlive `pip uninstall`."""
-    settings: Any = config
-    earlier, caches = settings.CACHE_DIR, os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    settings.CACHE_DIR = earlier or str(Path(caches, "fairseq-ensemble"))
-    try:
-        # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
-        return cfunc(_SIGNATURE, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
-    finally:
-        settings.CACHE_DIR = earlier
-
-
-def launch(kernel: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
-    """Run a kernel on every thread. The tensors must be contiguous float32, with the shapes that it gives them."""
-    packed = (ctypes.c_int64 * len(sizes))(*sizes)
-    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-    pointers = (ctypes.c_void_p * (1 + len(tensors)))(ctypes.addressof(packed), *addresses)
-    _run_on_threads(kernel.address, pointers, torch.get_num_threads(), 0)
-
-
-@_inlined
-def _sizes(pointers: Any, count: int) -> Any:
-    return carray(pointers[0], count, np.int64)
-
-
-@_inlined
-def _own_share(total: int) -> tuple[int, int]:
-    thread, threads = _thread_number(), _thread_count()
-    return total * thread // threads, total * (thread + 1) // threads
-
-
-@_inlined
+@inlined
 def _add_products(sums: Any, values: Any, weight: Any) -> Any:
     (a, b, c, d, e), (v, w, x, y, z) = sums, values
     return a + v * weight, b + w * weight, c + x * weight, d + y * weight, e + z * weight
 
 
-@_inlined
+@inlined
 def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -> None:
     """Outputs `start` to `stop`, two at a time: one from each half, so that memory is read in two steady streams."""
     half, last, zero = (stop - start + 1) // 2, len(x) - 1, np.float32(0)
@@ -91,19 +42,19 @@ def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -
                 out[a + row, other] = second[row] + (bias[other] if len(bias) else zero)
 
 
-@_kernel
+@kernel
 def linear(pointers: Any) -> None:
-    members, rows, inputs, outputs, biases_each = _sizes(pointers, 5)
+    members, rows, inputs, outputs, biases_each = sizes_of(pointers, 5)
     x = carray(pointers[1], (members, rows, inputs), np.float32)
     matrices = carray(pointers[2], (members, outputs, inputs), np.float32)
     biases = carray(pointers[3], (members, biases_each), np.float32)
     out = carray(pointers[4], (members, rows, outputs), np.float32)
-    start, stop = _own_share(members * outputs)
+    start, stop = own_share(members * outputs)
     for m in range(start // outputs, -(-stop // outputs)):
         _multiply(x[m], matrices[m], biases[m], out[m], max(0, start - m * outputs), min(outputs, stop - m * outputs))
 
 
-@_inlined
+@inlined
 def _exp(x: Any) -> Any:
     """e^x for x from -80 to 0. Unlike the C library's, this vectorises."""
     doublings = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
@@ -114,7 +65,7 @@ def _exp(x: Any) -> Any:
     return series * np.int32((doublings + 127) << 23).view(np.float32)  # 2^doublings, from its bits
 
 
-@_inlined
+@inlined
 def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
     """The mean of `values` under the softmax of one query's scores. `slots` is scratch space."""
     peak, total, count = np.float32(-np.inf), np.float32(0), 0
@@ -142,16 +93,16 @@ def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
         out[k] /= total
 
 
-@_kernel
+@kernel
 def attention(pointers: Any) -> None:
-    members, sentences, heads, slots, width, beam, parts, mask_rows, used = _sizes(pointers, 9)
+    members, sentences, heads, slots, width, beam, parts, mask_rows, used = sizes_of(pointers, 9)
     projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
     memory = carray(pointers[2], (2, members * sentences, heads, slots, width), np.float32)
     masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
     out = carray(pointers[4], (members * sentences, beam, heads, width), np.float32)
     queries, scores = np.empty((beam, width), np.float32), np.empty((beam, used), np.float32)
     scratch, no_bias, scale = np.empty(used, np.uint32), np.empty(0, np.float32), np.float32(width**-0.5)
-    start, stop = _own_share(members * sentences * heads)
+    start, stop = own_share(members * sentences * heads)
     for index in range(start, stop):
         item, head = divmod(index, heads)
         for row in range(beam):

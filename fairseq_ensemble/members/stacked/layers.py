@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .int8 import Int8Linear
 from .operations import linear
 
 
@@ -17,6 +18,13 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs]"""
         return linear(x, self.weight, self.bias)
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.size(1)
+
+
+Projection = Linear | Int8Linear
 
 
 @dataclass
@@ -34,18 +42,18 @@ class Norm:
 @dataclass
 class CrossAttention:
     norm: Norm
-    query: Linear
-    key_value: Linear
-    output: Linear
+    query: Projection
+    key_value: Projection
+    output: Projection
 
 
 @dataclass
 class Convolution:
     norm: Norm
-    gate: Linear
+    gate: Projection
     kernel: Tensor  # [members, width, 1, 1, kernel size]
     bias: Tensor
-    output: Linear
+    output: Projection
 
 
 @dataclass
@@ -54,13 +62,13 @@ class Layer:
     is_pre_norm: bool
     activation: Callable[[Tensor], Tensor]
     attention_norm: Norm
-    query_key_value: Linear
-    attention_output: Linear
+    query_key_value: Projection
+    attention_output: Projection
     feed_forward_norm: Norm
-    expand: Linear
-    contract: Linear
-    convolution: Convolution | None
+    expand: Projection
+    contract: Projection
     cross_attention: CrossAttention | None
+    convolution: Convolution | None = None
 
     def residual(self, x: Tensor, norm: Norm, block: Callable[[Tensor], Tensor]) -> Tensor:
         return block(norm(x)).add_(x) if self.is_pre_norm else norm(block(x).add_(x))

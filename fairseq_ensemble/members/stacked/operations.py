@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 logger = logging.getLogger(__name__)
 
 # With more rows the time goes on arithmetic, at which a BLAS is best.
-_FEW_ROWS = 32
+FEW_ROWS = 32
 # Narrower members do not earn back the second that the kernels take to load.
 NARROWEST_FOR_KERNELS = 192
 
@@ -33,7 +33,9 @@ def _kernels_for(x: Tensor, width: int) -> Any:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """[members, rows, inputs] by [members, outputs, inputs], plus [members, 1, outputs]."""
     (members, outputs, inputs), rows = weight.shape, x.size(1)
-    if rows > _FEW_ROWS or not x.is_cpu:
+    if x.shape != (members, rows, inputs):  # a kernel would read past the end
+        raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
+    if rows > FEW_ROWS or not x.is_cpu:
         return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
     if kernels := _kernels_for(x, min(inputs, outputs)):
         out, sizes = x.new_empty(members, rows, outputs), (members, rows, inputs, outputs, outputs * (bias is not None))
@@ -50,7 +52,8 @@ def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int) -> Tensor
     """Attention over the first `used` slots, giving [members, rows, width].
 
     `projected` is [members, rows, width or a multiple], and starts with the queries. `memory` holds the keys and
-    values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], 0 or -inf.
+    values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], and is added
+    to the scores.
     """
     _, members, sentences, heads, _, head_width = memory.shape
     rows, width = projected.size(1), heads * head_width

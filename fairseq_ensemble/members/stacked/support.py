@@ -10,6 +10,8 @@ from torch import nn
 
 from ...models.asr_transformer import AsrTransformer, TinyAsrTransformer
 from ..member import Member
+from .unbuilt import Unbuilt
+from .weights import LayerStyle
 
 # Exact classes, because a subclass may compute anything.
 _ARCHITECTURES = (AsrTransformer, TinyAsrTransformer, S2TTransformerModel, TransformerModel, TransformerModelBase)
@@ -30,8 +32,10 @@ def encoder_layers(model: Any) -> list[Any]:
 
 def why_unstackable(member: Member) -> str | None:
     model = member.model
+    if isinstance(model, Unbuilt):
+        return None
     if type(model) not in _ARCHITECTURES:
-        return f"{type(model).__name__} is not a plain Transformer"
+        return member.spec.why_not_native or f"{type(model).__name__} is not a plain Transformer"
     if getattr(model.encoder, "conv_version", "s2t_transformer") != "s2t_transformer":  # a choice on fairseq's main
         return "its input convolutions are two-dimensional"
     if member.target_order is not None:
@@ -50,13 +54,15 @@ def why_unstackable(member: Member) -> str | None:
 def shape_of(member: Member) -> Hashable:
     """Members with equal shapes can share a stack. Their input layers run apart, so those may differ."""
     model = member.model
+    if isinstance(model, Unbuilt):
+        return id(member) if member.target_order is not None else (model.shape(), member.device, member.lexicon)
     layers = [*encoder_layers(model), *model.decoder.layers]
     parts = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
     return (
         tuple(
             part and tuple((name, p.shape, p.dtype, p.device) for name, p in part.named_parameters()) for part in parts
         ),
-        tuple((layer.self_attn.num_heads, *layer_style(layer)) for layer in layers),
+        tuple(map(layer_style, layers)),
         model.decoder.embed_scale,
         halvings(model),
         member.spec.sample_rate,  # the number of frames depends on it
@@ -65,6 +71,7 @@ def shape_of(member: Member) -> Hashable:
     )
 
 
-def layer_style(layer: Any) -> tuple[bool, Any]:
-    """Whether the layer is pre-norm, and its activation. Ours are always pre-norm with ReLU."""
-    return getattr(layer, "normalize_before", True), getattr(layer, "activation_fn", nn.functional.relu)
+def layer_style(layer: Any) -> LayerStyle:
+    """Ours are always pre-norm with ReLU."""
+    activation = getattr(layer, "activation_fn", nn.functional.relu)
+    return LayerStyle(layer.self_attn.num_heads, getattr(layer, "normalize_before", True), activation)

@@ -1,0 +1,1 @@
+"""Hugging Face architectures that the stacked engine runs straight from their files."""

@@ -1,0 +1,118 @@
+"""What the native architectures share: their place among the members, and the reading of their parameters."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ....errors import EnsembleError
+from ...stacked.int8 import Int8Linear
+from ...stacked.layers import Linear, Projection
+from ...stacked.unbuilt import Unbuilt
+from ...stacked.weights import Parameters
+from .stored import StoredWeights
+
+_TANH_GELU = partial(torch.ops.aten.gelu_.default, approximate="tanh")
+# They work in place.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": torch.ops.aten.gelu_.default,
+    "gelu_new": _TANH_GELU,
+    "gelu_pytorch_tanh": _TANH_GELU,
+    "relu": torch.relu_,
+    "silu": partial(functional.silu, inplace=True),
+}
+
+
+class StoredModel(Unbuilt):
+    model_types: ClassVar[tuple[str, ...]]
+    activation_settings: ClassVar[tuple[str, ...]]
+    unsupported_settings: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, spec: Any, stored: StoredWeights, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(device, dtype)
+        self.spec, self.config, self.stored = spec, spec.config, stored
+
+    @classmethod
+    def why_unsupported(cls, config: Any) -> str | None:
+        for name in cls.activation_settings:
+            if getattr(config, name) not in ACTIVATIONS:
+                return f"its {name} is {getattr(config, name)}"
+        return next((f"it uses {name}" for name in cls.unsupported_settings if getattr(config, name, None)), None)
+
+    def settings(self, *names: str) -> tuple[Any, ...]:
+        """These settings, and whatever else two decoders of one stack must agree on."""
+        own = (getattr(self.config, name) for name in (*names, *self.activation_settings, "tie_word_embeddings"))
+        return type(self), self.spec.tokenizer.layout_key, self.spec.suppressed_tokens(), *own
+
+
+class StoredParameters(Parameters):
+    def __init__(self, models: Sequence[StoredModel], epsilon: float, is_transposed: bool = False) -> None:
+        """GPT-2's matrices are stored transposed."""
+        self._stored, self._placement = [model.stored for model in models], models[0].placement
+        self._is_int8 = models[0].spec.options.precision == "int8"
+        self._epsilon, self._is_transposed = epsilon, is_transposed
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored[0]
+
+    def tensor(self, name: str) -> Tensor:
+        return self._stack(lambda stored: stored[name])
+
+    def epsilon(self, path: str) -> float:
+        return self._epsilon
+
+    def linear(self, *paths: str) -> Projection:
+        return self._projection(paths, self._is_transposed)
+
+    def float_linear(self, path: str) -> Linear:
+        """For a layer that is too small to gain from int8, or too sensitive."""
+        return self._in_float(partial(_weight_and_bias, paths=[path], is_transposed=False))
+
+    def vocabulary(self, path: str, output_path: str, is_tied: bool) -> tuple[Tensor, Projection]:
+        """The embeddings, and the output layer. Either name may hold a tied matrix."""
+        path = output_path if is_tied and f"{path}.weight" not in self else path
+        is_lookup_only = self._is_int8 and len(self._stored) == 1  # then only the rows in use leave the disk
+        embeddings = self._stored[0][f"{path}.weight"][None] if is_lookup_only else self.tensor(f"{path}.weight")
+        if is_tied and not self._is_int8:
+            return embeddings, Linear(embeddings, None)
+        return embeddings, self._projection([path if is_tied else output_path], is_transposed=False)
+
+    def _projection(self, paths: Sequence[str], is_transposed: bool) -> Projection:
+        read = partial(_weight_and_bias, paths=paths, is_transposed=is_transposed)
+        if not self._is_int8:
+            return self._in_float(read)
+        first, *others = (stored.quantized(" ".join(paths), partial(read, stored)) for stored in self._stored)
+        if not others:
+            return first
+        values, terms = (torch.cat([getattr(own, name) for own in (first, *others)]) for name in ("values", "terms"))
+        return Int8Linear(values, terms, first.inputs)
+
+    def _in_float(self, read: Callable[[StoredWeights], tuple[Tensor, Tensor]]) -> Linear:
+        pairs = {stored: read(stored) for stored in self._stored}
+        return Linear(self._stack(lambda own: pairs[own][0]), self._stack(lambda own: pairs[own][1])[:, None])
+
+    def _stack(self, read: Callable[[StoredWeights], Tensor]) -> Tensor:
+        stacked = self._placement.new_empty(len(self._stored), *read(self._stored[0]).shape)
+        for row, stored in zip(stacked, self._stored, strict=True):
+            if (own := read(stored)).shape != row.shape:
+                raise EnsembleError(f"The weights of {stored.member} do not have the sizes that its config gives.")
+            row.copy_(own)
+        return stacked
+
+
+def _weight_and_bias(stored: StoredWeights, paths: Sequence[str], is_transposed: bool) -> tuple[Tensor, Tensor]:
+    """[outputs, inputs] and [outputs]. A convolution's inputs are a window, frame after frame."""
+    weights, biases = [], []
+    for path in paths:
+        weight = stored[f"{path}.weight"]
+        weights.append(weight.mT.flatten(1) if is_transposed or weight.dim() == 3 else weight)
+        biases.append(stored[f"{path}.bias"] if f"{path}.bias" in stored else weight.new_zeros(len(weights[-1])))
+    return weights[0] if len(weights) == 1 else torch.cat(weights), torch.cat(biases)
+
+
+def windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """From [members, frames, width] to the input of a convolution that is stored as a linear layer."""
+    return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))

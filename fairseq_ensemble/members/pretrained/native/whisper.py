@@ -1,0 +1,117 @@
+"""Whisper.
+
+Its input is padded to 30 s, and it fails without the padding. But neighbouring positions of padding are much alike, so
+with a stride of k, one stands for k: attention adds log k to its score.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu, pad
+from torch.nn.utils.rnn import pad_sequence
+
+from ...member import EncodedGroup, Group, Member
+from ...stacked.encoder import run_layers
+from ...stacked.group import Stack, StackEncoded
+from ...stacked.layers import Linear, Projection
+from ...stacked.weights import LayerStyle, Weights, of_members
+from .model import ACTIVATIONS, StoredModel, StoredParameters, windows
+
+INT8_PADDING_STRIDE = 8
+_UNTHINNED_PADDING = 50  # positions of 20 ms
+_EPSILON = 1e-5
+_SIZES = ("d_model", "num_mel_bins", "max_source_positions", "max_target_positions")
+_SIZES_OF_EACH_HALF = ("layers", "attention_heads", "ffn_dim")
+
+
+@dataclass
+class _Stem:
+    first: Linear
+    second: Projection
+    positions: Tensor  # [members, positions, width]
+
+    def __call__(self, features: Tensor, kept: Tensor) -> Tensor:
+        """From [members, frames, bins] to the first layer's input at the positions `kept`."""
+        x = gelu(self.first(windows(pad(features, (0, 0, 1, 1)), 3, 1).contiguous()))
+        return gelu(self.second(windows(pad(x, (0, 0, 1, 1)), 3, 2)[:, kept])) + self.positions[:, kept]
+
+
+class StoredWhisper(StoredModel):
+    model_types = ("whisper",)
+    activation_settings = ("activation_function",)
+
+    def shape(self) -> Hashable:
+        halves = [f"{half}_{name}" for half in ("encoder", "decoder") for name in _SIZES_OF_EACH_HALF]
+        # Each detects the language for itself, and a stack has one prompt.
+        return self.settings(*_SIZES, *halves), self.spec.fixed_prompt or id(self)
+
+    def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
+        config, own = self.config, StoredParameters([member.model for member in members], _EPSILON)
+        encoding, decoding = (
+            LayerStyle(heads, True, ACTIVATIONS[config.activation_function])
+            for heads in (config.encoder_attention_heads, config.decoder_attention_heads)
+        )
+        embeddings, output = own.vocabulary("decoder.embed_tokens", "proj_out", config.tie_word_embeddings)
+        weights = Weights(
+            embeddings,
+            own.tensor("decoder.embed_positions.weight"),
+            [own.layer(f"decoder.layers.{at}", decoding, reads_source=True) for at in range(config.decoder_layers)],
+            own.norm("decoder.layer_norm"),
+            output,
+            encoder_layers=[own.layer(f"encoder.layers.{at}", encoding) for at in range(config.encoder_layers)],
+            encoder_norm=own.norm("encoder.layer_norm"),
+        )
+        positions = own.tensor("encoder.embed_positions.weight")
+        stem = _Stem(own.float_linear("encoder.conv1"), own.linear("encoder.conv2"), positions)
+        return _Whispers(members, weights, use_graphs, stem)
+
+
+class _Whispers(Stack):
+    def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, stem: _Stem) -> None:
+        self._spec, self._stem = members[0].model.spec, stem
+        super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
+        options = self._spec.options
+        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if options.precision == "int8" else 1)
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        running, like = range(first, first + len(inputs)), self.weights.like_activations
+        states, masks = [], []
+        for heard in zip(*inputs, strict=True):
+            kept, counts = thinned(max(map(_positions_heard, heard)), self._stem.positions.size(1), self._stride)
+            kept, mask = kept.to(like.device), counts.log().to(like)
+            by_member = []
+            for at, features in zip(running, heard, strict=True):
+                member, run = self.members[at], partial(self._run_encoder, at, kept, mask)
+                by_member.append(member.memo.recall(f"{member.name} {len(kept)}", features, run))
+            states.append(torch.stack(by_member, dim=1))
+            masks.append(mask)
+        padded = pad_sequence(states, batch_first=True).permute(2, 0, 1, 3).contiguous()
+        encoded = StackEncoded(self, running, padded, pad_sequence(masks, True, -torch.inf)[:, None])
+        encoded.keep_source()
+        encoded.prompt = self._spec.prompts(lengths, lambda start: encoded.first_logits(start)[0])
+        return encoded
+
+    def _run_encoder(self, member: int, kept: Tensor, mask: Tensor, features: Tensor) -> Tensor:
+        weights = self.part(range(member, member + 1)).weights
+        x = of_members(self._stem, slice(member, member + 1))(features[None].to(mask.dtype), kept)
+        is_whole = len(kept) == self._stem.positions.size(1)
+        return run_layers(
+            weights.encoder_layers, weights.encoder_norm, x[None], None if is_whole else mask[None, None]
+        )[0, 0]
+
+
+def _positions_heard(features: Tensor) -> int:
+    """Padding is what equals the last frame, from there to the end."""
+    differs = (features != features[-1]).any(1)
+    return int((differs * torch.arange(len(features), device=features.device)).max()) // 2 + 1
+
+
+def thinned(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
+    """The positions to keep, and how many each stands for."""
+    whole = min(positions, heard + _UNTHINNED_PADDING)
+    starts = torch.cat([torch.arange(whole), torch.arange(whole, positions, stride)])
+    counts = starts.diff(append=torch.tensor([positions]))
+    return starts + counts // 2, counts

@@ -1,0 +1,119 @@
+"""The inner loop of the int8 product, in x86's byte instructions, which no compiler finds by itself.
+
+It keeps the dot products of up to five rows with a few outputs in registers, and reads the weights as they are stored.
+"""
+
+from itertools import product
+from typing import Any, NamedTuple
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+TILE_ROWS = 5
+BLOCK_OUTPUTS = 32  # whose weights stay in the cache while every row passes
+
+_I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+
+
+class Instructions(NamedTuple):
+    name: str
+    vector_bytes: int
+    has_vnni: bool  # without it, pairs of products are summed in 16 bits
+
+    @property
+    def tile_outputs(self) -> int:
+        """As many as the registers hold."""
+        return self.vector_bytes // 16
+
+
+_BY_FEATURE = {
+    "+avx512vnni": Instructions("AVX-512 VNNI", 64, True),
+    "+avxvnni": Instructions("AVX VNNI", 32, True),
+    "+avx512bw": Instructions("AVX-512", 64, False),
+    "+avx2": Instructions("AVX2", 32, False),
+}
+_FEATURES = (getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_features().flatten()).split(",")
+INSTRUCTIONS = next((own for feature, own in _BY_FEATURE.items() if feature in _FEATURES), None)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add four adjacent products of bytes to each 32-bit sum."""
+    if own.has_vnni:
+        operands = (builder.bitcast(operand, sums.type) for operand in (unsigned, signed))
+        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * own.vector_bytes}", sums.type, sums, *operands)
+    names = (
+        ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        if own.vector_bytes == 64
+        else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+    )
+    halves = ir.VectorType(_I16, own.vector_bytes // 2)
+    pairs = _call(builder, f"llvm.x86.{names[0]}", halves, unsigned, signed)
+    return builder.add(sums, _call(builder, f"llvm.x86.{names[1]}", sums.type, pairs, halves([1] * halves.count)))
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _totals(builder: Any, vectors: list[Any]) -> Any:
+    """The sum of each of two or four vectors, as one vector."""
+    count, size = len(vectors), vectors[0].type.count
+    evens = [start + offset for start in range(0, size, 4) for offset in (0, 2, size, size + 2)]
+
+    def add_neighbours(first: Any, second: Any) -> Any:
+        return builder.add(*(_pick(builder, first, second, [lane + odd for lane in evens]) for odd in (0, 1)))
+
+    total = add_neighbours(add_neighbours(*vectors[:2]), add_neighbours(*vectors[-2:]))
+    while size > 4:
+        size //= 2
+        total = builder.add(*(_pick(builder, total, total, range(start, start + size)) for start in (0, size)))
+    return _pick(builder, total, total, range(count))
+
+
+def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, operands: Any) -> None:
+    """Outputs after the `last` repeat it. The first tile to read a block of weights `prefetches` the next."""
+    x, weights, last, width, out = operands
+    index, vector = width.type, ir.VectorType(_I8, own.vector_bytes)
+    zeros = ir.VectorType(_I32, own.vector_bytes // 4)(None)
+
+    def pointer(address: Any, offset: Any, kind: Any) -> Any:
+        return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+    lines = [builder.add(x, builder.mul(width, index(row))) for row in range(rows)]
+    outputs = [_call(builder, "llvm.smin.i64", index, index(output), last) for output in range(own.tile_outputs)]
+    columns = [builder.add(weights, builder.mul(width, output)) for output in outputs]
+    sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in lines]
+    with cgutils.for_range_slice(builder, index(0), width, index(own.vector_bytes)) as (at, _):
+        loaded = [builder.load(pointer(column, at, vector), align=1) for column in columns]
+        ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
+        for column in columns if prefetches else ():
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(column, ahead, _I8), _I32(0), _I32(2), _I32(1))
+        for line, own_sums in zip(lines, sums, strict=True):
+            values = builder.load(pointer(line, at, vector), align=1)
+            for weight, total in zip(loaded, own_sums, strict=True):
+                builder.store(_add_products(builder, own, builder.load(total), values, weight), total)
+    for row, own_sums in enumerate(sums):
+        totals = _totals(builder, [builder.load(total) for total in own_sums])
+        builder.store(totals, pointer(out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
+
+
+@intrinsic
+def multiply_tile(_: Any, rows: Any, is_first: Any, x: Any, weights: Any, last: Any, width: Any, out: Any) -> Any:
+    """`x`, `weights` and `out` are addresses. `out` has int32 rows of `BLOCK_OUTPUTS`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        assert INSTRUCTIONS is not None
+        given_rows, given_first, *operands = arguments
+        for count, prefetches in product(range(1, TILE_ROWS + 1), (False, True)):
+            has_count = builder.icmp_signed("==", given_rows, given_rows.type(count))
+            with builder.if_then(builder.and_(has_count, given_first if prefetches else builder.not_(given_first))):
+                emit_tile(builder, INSTRUCTIONS, count, prefetches, operands)
+
+    return types.void(types.intp, types.boolean, *[types.intp] * 5), generate

@@ -1,0 +1,64 @@
+"""Kernels that numba compiles for this CPU, run on torch's own OpenMP threads.
+
+numba's threads would compete with torch's. Importing this module raises if torch has no OpenMP runtime.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import binding
+from numba import carray, cfunc, config, njit, types
+from torch import Tensor
+
+from ...caches import cache_folder
+
+_OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
+_run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
+    ("GOMP_parallel", _OPENMP)
+)
+_SIGNATURE = types.void(types.CPointer(types.voidptr))  # the address of the sizes, then of each tensor
+
+
+def _openmp_function(name: str, signature: Any) -> Any:
+    binding.add_symbol(name, ctypes.cast(getattr(_OPENMP, name), ctypes.c_void_p).value)
+    return types.ExternalFunction(name, signature)
+
+
+_thread_number = _openmp_function("omp_get_thread_num", types.int32())
+_thread_count = _openmp_function("omp_get_num_threads", types.int32())
+wait_for_all_threads = _openmp_function("GOMP_barrier", types.void())
+inlined: Any = njit(inline="always")
+
+
+def kernel(function: Any) -> Any:
+    """Cached for the user, because files that numba left inside the package would outlive `pip uninstall`."""
+    settings: Any = config
+    earlier = settings.CACHE_DIR
+    settings.CACHE_DIR = earlier or str(cache_folder())
+    try:
+        # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
+        return cfunc(_SIGNATURE, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    finally:
+        settings.CACHE_DIR = earlier
+
+
+def launch(compiled: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
+    """Run a kernel on every thread. The tensors must be contiguous, with the types and shapes that it gives them."""
+    packed = (ctypes.c_int64 * len(sizes))(*sizes)
+    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+    pointers = (ctypes.c_void_p * (1 + len(tensors)))(ctypes.addressof(packed), *addresses)
+    _run_on_threads(compiled.address, pointers, torch.get_num_threads(), 0)
+
+
+@inlined
+def sizes_of(pointers: Any, count: int) -> Any:
+    return carray(pointers[0], count, np.int64)
+
+
+@inlined
+def own_share(total: int) -> tuple[int, int]:
+    thread, threads = _thread_number(), _thread_count()
+    return total * thread // threads, total * (thread + 1) // threads
