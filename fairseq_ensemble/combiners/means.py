@@ -13,6 +13,8 @@ _NEGLIGIBLE_EXPONENT = 1e-4
 
 def log_power_mean(log_probs: Tensor, weights: Tensor, exponent: float) -> Tensor:
     """ln (sum_i w_i d_i^a)^(1/a) over the first dimension."""
+    if len(log_probs) == 1 and not weights.requires_grad:
+        return log_probs[0]
     if abs(exponent) < _NEGLIGIBLE_EXPONENT:
         return (weights * log_probs).sum(0)
     # logsumexp, with one large temporary in place of its two

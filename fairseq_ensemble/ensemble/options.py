@@ -84,6 +84,8 @@ class EnsembleOptions:
             raise EnsembleError(f"Unknown precision '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
         if self.precision and self.fp16:
             raise EnsembleError(f"--fp16 and --precision {self.precision} contradict each other. Give one.")
+        if self.precision == "int8" and self.cuda_graphs:
+            raise EnsembleError("--precision int8 is for the CPU, and --cuda-graphs for a GPU. Give one.")
         for name in ("max_tokens", "batch_size", "max_source_positions", "max_target_positions", "padding_stride"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise EnsembleError(f"{as_flag(name)} must be at least 1, not {value}.")

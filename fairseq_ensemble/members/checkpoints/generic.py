@@ -10,6 +10,7 @@ from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
 from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
+from ..stacked.operations import without_cudnn_attention
 
 
 class CachedDecoder:
@@ -24,7 +25,8 @@ class CachedDecoder:
         """The next token's log-probabilities [rows, vocabulary], and the decoder's extra output."""
         if self._cache is not None:
             inputs["incremental_state"] = self._cache
-        logits, *rest = self._model.decoder.forward(tokens, **inputs)
+        with without_cudnn_attention(tokens.device):
+            logits, *rest = self._model.decoder.forward(tokens, **inputs)
         extra = rest[0] if rest else None
         log_probs = self._model.get_normalized_probs((logits[:, -1:], extra), log_probs=True, sample=None)
         return log_probs[:, -1].float(), extra

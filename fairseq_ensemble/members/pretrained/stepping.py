@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..member import BranchDecoder, EncodedGroup, GroupDecoder
+from ..stacked.operations import without_cudnn_attention
 from .branches import PretrainedBranches, can_branch
 from .head import PretrainedHead
 
@@ -35,7 +36,8 @@ class Stepper:
         inputs: dict[str, Any] = {"input_ids": ids}
         if states is not None:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
-        output = self.model(**inputs, **extra, **{self._cache_name: cache}, use_cache=True)
+        with without_cudnn_attention(ids.device):
+            output = self.model(**inputs, **extra, **{self._cache_name: cache}, use_cache=True)
         return output.logits[:, -1], output[self._cache_name]
 
 

@@ -6,18 +6,19 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from ..member import BranchDecoder, join_pasts
 from .decoder import attend_to_source
 from .head import Head
 from .layers import Layer
+from .memory import Memory
+from .operations import attend_once
 from .weights import Weights
 
 
 class StackedBranches(BranchDecoder):
     def __init__(
-        self, weights: Weights, head: Head, source: list[Tensor], source_mask: Tensor, prompt: Tensor | None
+        self, weights: Weights, head: Head, source: list[Memory], source_mask: Tensor, prompt: Tensor | None
     ) -> None:
         self._weights, self._head, self._source, self._source_mask = weights, head, source, source_mask
         self._prompt, self._as_tensor = prompt, partial(torch.tensor, device=source_mask.device)
@@ -55,7 +56,7 @@ class StackedBranches(BranchDecoder):
         for index, layer in enumerate(layers):
             x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache[index], is_real))
             if layer.cross_attention is not None:
-                source, mask = self._source[index][:, :, present], self._source_mask[present]
+                source, mask = self._source[index].of_sentences(self._as_tensor(present)), self._source_mask[present]
                 to_source = partial(_attend_by_sentence, layer, source, mask, self._as_tensor(places), width)
                 x = layer.residual(x, layer.cross_attention.norm, to_source)
             x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
@@ -74,10 +75,10 @@ def _layout(sentences: Sequence[int]) -> tuple[list[int], list[int], int]:
 def _attend_to_past(layer: Layer, cache: Tensor, is_real: Tensor, x: Tensor) -> Tensor:
     fused = layer.query_key_value(x)[0].unflatten(1, (3, layer.heads, -1))
     cache[:, :, :, -1] = fused[:, 1:].transpose(0, 1)
-    mixed = scaled_dot_product_attention(fused[:, 0, :, None], cache[0], cache[1], is_real[:, None, None])
+    mixed = attend_once(fused[:, 0, :, None], cache[0], cache[1], is_real[:, None, None])
     return layer.attention_output(mixed.flatten(1)[None])
 
 
-def _attend_by_sentence(layer: Layer, source: Tensor, mask: Tensor, places: Tensor, width: int, x: Tensor) -> Tensor:
+def _attend_by_sentence(layer: Layer, source: Memory, mask: Tensor, places: Tensor, width: int, x: Tensor) -> Tensor:
     padded = x.new_zeros(1, len(mask) * width, x.size(2)).index_copy_(1, places, x)
     return attend_to_source(layer, source, mask, None, padded)[:, places]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .layers import Layer
-from .operations import attend
+from .memory import Memory
 from .weights import Weights
 
 FIRST_CAPACITY = 16
@@ -23,18 +23,18 @@ FIRST_CAPACITY = 16
 class State:
     """Everything that a step reads and writes. It holds no Python numbers that change, so a step can be replayed."""
 
-    source: list[Tensor]  # each layer's keys and values: [2, members, sentences, heads, positions, head width]
+    source: list[Memory]  # for each layer
     source_mask: Tensor  # [sentences, 1, positions], added to the scores
-    cache: list[Tensor]  # each layer's [2, members, sentences, heads, slots, head width]
+    cache: list[Memory]
     ancestry: Tensor  # [sentences, beam, slots], 0 or -inf
     positions: Tensor  # [members or 1, steps, width]
     step: Tensor  # [1]
 
     @classmethod
-    def start(cls, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, steps: int) -> "State":
+    def start(cls, weights: Weights, source: list[Memory], source_mask: Tensor, beam: int, steps: int) -> "State":
         members, _, width = weights.embeddings.shape
         cache = [
-            source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads)
+            Memory(source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads))
             for layer in weights.decoder_layers
         ]
         ancestry = source_mask.new_full((len(source_mask), beam, steps * beam), -torch.inf)
@@ -48,25 +48,21 @@ class State:
     def double_capacity(self, weights: Weights) -> None:
         slots = self.ancestry.size(2)
         for index, own in enumerate(self.cache):
-            self.cache[index] = pad(own, (0, 0, 0, slots))
+            self.cache[index] = Memory(pad(own.compact(), (0, 0, 0, slots)))
         self.ancestry = pad(self.ancestry, (0, slots), value=-torch.inf)
         self.positions = weights.positions(2 * self.capacity)
 
     def keep(self, sentences: Tensor) -> None:
-        for tensors in (self.source, self.cache):
-            for index, own in enumerate(tensors):
-                tensors[index] = own.index_select(2, sentences)
+        for memories in (self.source, self.cache):
+            for index, own in enumerate(memories):
+                memories[index] = own.of_sentences(sentences)
         self.source_mask, self.ancestry = self.source_mask[sentences], self.ancestry[sentences]
 
 
-def project_source(weights: Weights, states: Tensor) -> list[Tensor]:
+def project_source(weights: Weights, states: Tensor) -> list[Memory]:
     """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
-    projected = []
-    for layer in weights.decoder_layers:
-        if layer.cross_attention is not None:
-            fused = layer.cross_attention.key_value(states.flatten(1, 2)).view(*states.shape[:3], 2, layer.heads, -1)
-            projected.append(fused.permute(3, 0, 1, 4, 2, 5).contiguous())
-    return projected
+    attentions = [(layer.cross_attention, layer.heads) for layer in weights.decoder_layers]
+    return [Memory.projected(own.key_value, states, heads) for own, heads in attentions if own is not None]
 
 
 @torch.inference_mode()
@@ -94,21 +90,20 @@ def run_step(
     return x if weights.decoder_norm is None else weights.decoder_norm(x), attended[0] if attended else None
 
 
-def _attend_to_past(layer: Layer, cache: Tensor, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
+def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
     fused = layer.query_key_value(x)
-    by_head = fused.view(len(x), -1, len(slots), 3, layer.heads, cache.size(5)).permute(3, 0, 1, 4, 2, 5)
-    cache.index_copy_(4, slots, by_head[1:])
-    return layer.attention_output(attend(fused, cache, ancestry, used))
+    cache.write(slots, fused.view(len(x), len(ancestry), len(slots), 3, layer.heads, -1))
+    return layer.attention_output(cache.attend(fused, ancestry, used))
 
 
-def attend_to_source(layer: Layer, source: Tensor, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
+def attend_to_source(layer: Layer, source: Memory, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
     assert layer.cross_attention is not None
     query = layer.cross_attention.query(x)
     if record is not None:
-        by_head = query.view(len(x), len(mask), -1, layer.heads, source.size(5)).transpose(2, 3)
-        scores = by_head @ source[0].mT * source.size(5) ** -0.5 + mask[:, None]
+        by_head = query.view(len(x), len(mask), -1, layer.heads, x.size(2) // layer.heads).transpose(2, 3)
+        scores = by_head @ source.keys()[:, :, :, : mask.size(2)].mT * by_head.size(4) ** -0.5 + mask[:, None]
         record.append(scores.softmax(4, dtype=torch.float32).mean(2).flatten(1, 2))
-    return layer.cross_attention.output(attend(query, source, mask, mask.size(2)))
+    return layer.cross_attention.output(source.attend(query, mask, mask.size(2)))
 
 
 class Steps(ABC):
@@ -127,7 +122,7 @@ class ExactSteps(Steps):
     """Steps at the exact shapes of the search."""
 
     def __init__(
-        self, weights: Weights, source: list[Tensor], source_mask: Tensor, beam: int, attention: bool = False
+        self, weights: Weights, source: list[Memory], source_mask: Tensor, beam: int, attention: bool = False
     ) -> None:
         self._weights, self._attention, self._taken = weights, attention, 0
         self._state = State.start(weights, source, source_mask, beam, FIRST_CAPACITY)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...processor import has_bfloat16
-from .int8 import Int8Linear
 from .layers import Convolution, Layer, Norm
+from .memory import PackedMemory, can_pack
+from .operations import attend_once
 
 
 def as_attention_mask(padding: Tensor, dtype: torch.dtype) -> Tensor:
@@ -19,22 +19,25 @@ def as_attention_mask(padding: Tensor, dtype: torch.dtype) -> Tensor:
 def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor | None = None) -> Tensor:
     """Encode [members, sentences, positions, width]. `mask`, [sentences, 1, positions], is added to the scores."""
     shape, x = x.shape, x.flatten(1, 2)
-    by_member = None if mask is None else mask.repeat(len(x), 1, 1)[:, None]
     for layer in layers:
-        x = layer.residual(x, layer.attention_norm, partial(_attend, layer, shape[2], by_member))
+        x = layer.residual(x, layer.attention_norm, partial(_attend, layer, shape[1], mask))
         if layer.convolution is not None:
             x = layer.residual(x, layer.convolution.norm, partial(_convolve, layer.convolution, shape[2], mask))
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
     return (x if norm is None else norm(x)).view(shape)
 
 
-def _attend(layer: Layer, positions: int, mask: Tensor | None, x: Tensor) -> Tensor:
-    fused = layer.query_key_value(x).view(-1, positions, 3, layer.heads, x.size(2) // layer.heads)
-    if isinstance(layer.query_key_value, Int8Linear) and has_bfloat16():  # it rounds less than int8 has already
-        fused, mask = fused.bfloat16(), None if mask is None else mask.bfloat16()
-    query, key, value = fused.permute(2, 0, 3, 1, 4)
-    mixed = functional.scaled_dot_product_attention(query, key, value, mask)
-    return layer.attention_output(mixed.transpose(1, 2).reshape(x.shape).to(x.dtype))
+def _attend(layer: Layer, sentences: int, mask: Tensor | None, x: Tensor) -> Tensor:
+    projected, positions, head_width = layer.query_key_value(x), x.size(1) // sentences, x.size(2) // layer.heads
+    fused = projected.view(len(x), sentences, positions, 3, layer.heads, head_width)
+    if can_pack(layer.query_key_value, head_width):
+        memory = PackedMemory.empty(x, (2, len(x), sentences, layer.heads, positions, head_width))
+        memory.fill(0, fused)
+        mask = x.new_zeros(sentences, 1, positions) if mask is None else mask
+        return layer.attention_output(memory.attend(projected, mask, positions))
+    query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)
+    mixed = attend_once(query, key, value, None if mask is None else mask.repeat(len(x), 1, 1)[:, None])
+    return layer.attention_output(mixed.transpose(1, 2).reshape(x.shape))
 
 
 def _convolve(convolution: Convolution, positions: int, mask: Tensor | None, x: Tensor) -> Tensor:

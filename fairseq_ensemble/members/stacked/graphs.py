@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from ..capture import bucket_size, capture
 from .decoder import State, Steps, run_step
+from .memory import Memory
 from .weights import Weights
 
 _FIRST_CAPACITY = 32
@@ -21,7 +22,7 @@ MOST_CAPTURES = 24
 
 
 def _tensors(state: State) -> list[Tensor]:
-    return [*state.source, *state.cache, state.source_mask, state.ancestry, state.step]
+    return [*(own.stored for own in (*state.source, *state.cache)), state.source_mask, state.ancestry, state.step]
 
 
 class _Bucket:
@@ -57,10 +58,10 @@ class Buckets:
 class ReplayedSteps(Steps):
     """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
 
-    def __init__(self, buckets: Buckets, source: list[Tensor], source_mask: Tensor, beam: int) -> None:
+    def __init__(self, buckets: Buckets, source: list[Memory], source_mask: Tensor, beam: int) -> None:
         self._buckets, self._beam, self._taken = buckets, beam, 0
         extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
-        source = [pad(own, (0, 0, 0, extra)) for own in source]
+        source = [Memory(pad(own.stored, (0, 0, 0, extra))) for own in source]
         state = State.start(
             buckets.weights, source, pad(source_mask, (0, extra), value=-torch.inf), beam, _FIRST_CAPACITY
         )
@@ -70,6 +71,7 @@ class ReplayedSteps(Steps):
         """Put these sentences of `state` in a bucket, and fill it with copies of the last."""
         size = bucket_size(len(sentences))
         state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
+        state.source, state.cache = ([Memory(own.compact()) for own in kept] for kept in (state.source, state.cache))
         self._bucket = self._buckets.holding(state)
         self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are
 

@@ -10,6 +10,7 @@ from .branches import StackedBranches
 from .decoder import ExactSteps, Steps, project_source
 from .graphs import Buckets, ReplayedSteps
 from .head import Head
+from .memory import Memory
 from .weights import Weights, of_members
 
 
@@ -38,13 +39,13 @@ class StackEncoded(EncodedGroup):
         self._stack, self._members, self._states, self._mask, self.prompt = stack, members, states, mask, prompt
         self._buckets = stack.part(members)
         self._weights = self._buckets.weights
-        self._kept_source: list[Tensor] | None = None
+        self._kept_source: list[Memory] | None = None
 
     def keep_source(self) -> None:
         """For members whose keys cost more to compute for each search than to hold."""
         self._kept_source = self.source()
 
-    def source(self) -> list[Tensor]:
+    def source(self) -> list[Memory]:
         return project_source(self._weights, self._states) if self._kept_source is None else self._kept_source
 
     def first_logits(self, tokens: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class StackEncoded(EncodedGroup):
 
     def part(self, members: slice) -> EncodedGroup:
         part = StackEncoded(self._stack, self._members[members], self._states[members], self._mask, self.prompt)
-        part._kept_source = self._kept_source and [own[:, members] for own in self._kept_source]
+        part._kept_source = self._kept_source and [own.of_members(members) for own in self._kept_source]
         return part
 
 

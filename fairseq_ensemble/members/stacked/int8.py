@@ -41,10 +41,9 @@ def _choose_method() -> Method:
     name = kernels.INSTRUCTIONS.name
     if not kernels.INSTRUCTIONS.has_vnni:
         return Method(kernels, False, 63, f"our {name} kernel, with 7-bit weights since there is no VNNI")
-    if "avx512_vnni" not in features():  # torch then has only a plain loop
-        return Method(kernels, False, 127, f"our {name} kernel")
-    unit = "AMX" if "amx_int8" in features() else name
-    return Method(kernels, True, 127, f"our {name} kernel for few rows, and oneDNN with {unit} for many")
+    if "amx_int8" in features():  # with VNNI alone, oneDNN gains less than its separate rescaling costs
+        return Method(kernels, True, 127, f"our {name} kernel for few rows, and oneDNN with AMX for many")
+    return Method(kernels, False, 127, f"our {name} kernel")
 
 
 @dataclass

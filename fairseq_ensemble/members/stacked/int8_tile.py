@@ -38,7 +38,7 @@ _FEATURES = (getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_featu
 INSTRUCTIONS = next((own for feature, own in _BY_FEATURE.items() if feature in _FEATURES), None)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
@@ -47,15 +47,17 @@ def _add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, sig
     """Add four adjacent products of bytes to each 32-bit sum."""
     if own.has_vnni:
         operands = (builder.bitcast(operand, sums.type) for operand in (unsigned, signed))
-        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * own.vector_bytes}", sums.type, sums, *operands)
+        return call_intrinsic(builder, f"llvm.x86.avx512.vpdpbusd.{8 * own.vector_bytes}", sums.type, sums, *operands)
     names = (
         ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
         if own.vector_bytes == 64
         else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
     )
     halves = ir.VectorType(_I16, own.vector_bytes // 2)
-    pairs = _call(builder, f"llvm.x86.{names[0]}", halves, unsigned, signed)
-    return builder.add(sums, _call(builder, f"llvm.x86.{names[1]}", sums.type, pairs, halves([1] * halves.count)))
+    pairs = call_intrinsic(builder, f"llvm.x86.{names[0]}", halves, unsigned, signed)
+    return builder.add(
+        sums, call_intrinsic(builder, f"llvm.x86.{names[1]}", sums.type, pairs, halves([1] * halves.count))
+    )
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -87,14 +89,18 @@ def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, oper
         return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
 
     lines = [builder.add(x, builder.mul(width, index(row))) for row in range(rows)]
-    outputs = [_call(builder, "llvm.smin.i64", index, index(output), last) for output in range(own.tile_outputs)]
+    outputs = [
+        call_intrinsic(builder, "llvm.smin.i64", index, index(output), last) for output in range(own.tile_outputs)
+    ]
     columns = [builder.add(weights, builder.mul(width, output)) for output in outputs]
     sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in lines]
     with cgutils.for_range_slice(builder, index(0), width, index(own.vector_bytes)) as (at, _):
         loaded = [builder.load(pointer(column, at, vector), align=1) for column in columns]
         ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
         for column in columns if prefetches else ():
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(column, ahead, _I8), _I32(0), _I32(2), _I32(1))
+            call_intrinsic(
+                builder, "llvm.prefetch.p0", ir.VoidType(), pointer(column, ahead, _I8), _I32(0), _I32(2), _I32(1)
+            )
         for line, own_sums in zip(lines, sums, strict=True):
             values = builder.load(pointer(line, at, vector), align=1)
             for weight, total in zip(loaded, own_sums, strict=True):

@@ -15,7 +15,7 @@ __all__ = ["attention", "launch", "linear"]
 
 _BLOCK_ROWS = 5  # with two outputs, their sums fill most of a CPU's 16 vector registers
 # Attention weights below e^-60 are skipped: they change no float32 sum, and multiply very slowly.
-_NEGLIGIBLE_SCORE = -60
+NEGLIGIBLE_SCORE = -60
 
 
 @inlined
@@ -55,7 +55,7 @@ def linear(pointers: Any) -> None:
 
 
 @inlined
-def _exp(x: Any) -> Any:
+def quick_exp(x: Any) -> Any:
     """e^x for x from -80 to 0. Unlike the C library's, this vectorises."""
     doublings = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
     rest = x - np.float32(doublings) * np.float32(np.log(2))
@@ -74,9 +74,9 @@ def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
         peak = max(peak, scores[slot])
     for slot in range(len(scores)):
         slots[count], scores[count] = slot, scores[slot] - peak
-        count += not scores[count] < _NEGLIGIBLE_SCORE  # a NaN must spread
+        count += not scores[count] < NEGLIGIBLE_SCORE  # a NaN must spread
     for i in range(count):
-        scores[i] = _exp(scores[i])
+        scores[i] = quick_exp(scores[i])
         total += scores[i]
     out[:] = 0
     whole = count - count % 4
@@ -95,9 +95,10 @@ def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
 
 @kernel
 def attention(pointers: Any) -> None:
-    members, sentences, heads, slots, width, beam, parts, mask_rows, used = sizes_of(pointers, 9)
+    members, stored, heads, slots, width, sentences, beam, parts, mask_rows, used = sizes_of(pointers, 10)
     projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
-    memory = carray(pointers[2], (2, members * sentences, heads, slots, width), np.float32)
+    memory = carray(pointers[2], (2, members * stored, heads, slots, width), np.float32)
+    places = carray(pointers[5], sentences, np.int64)
     masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
     out = carray(pointers[4], (members * sentences, beam, heads, width), np.float32)
     queries, scores = np.empty((beam, width), np.float32), np.empty((beam, used), np.float32)
@@ -105,10 +106,11 @@ def attention(pointers: Any) -> None:
     start, stop = own_share(members * sentences * heads)
     for index in range(start, stop):
         item, head = divmod(index, heads)
+        place = item // sentences * stored + places[item % sentences]
         for row in range(beam):
             for k in range(width):
                 queries[row, k] = projected[item, row, 0, head, k] * scale
-        _multiply(queries, memory[0, item, head], no_bias, scores, 0, used)
+        _multiply(queries, memory[0, place, head], no_bias, scores, 0, used)
         for row in range(beam):
             mask = masks[item % sentences, row % mask_rows]
-            _mix(scores[row], mask, memory[1, item, head], scratch, out[item, row, head])
+            _mix(scores[row], mask, memory[1, place, head], scratch, out[item, row, head])

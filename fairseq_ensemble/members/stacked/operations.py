@@ -2,11 +2,13 @@
 
 import importlib
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 logger = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ def _load_kernels() -> Any:
         return None
 
 
-def _kernels_for(x: Tensor, width: int) -> Any:
+def kernels_for(x: Tensor, width: int) -> Any:
     return _load_kernels() if x.is_cpu and x.dtype == torch.float32 and width >= NARROWEST_FOR_KERNELS else None
 
 
@@ -37,7 +39,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
     if rows > FEW_ROWS or not x.is_cpu:
         return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
-    if kernels := _kernels_for(x, min(inputs, outputs)):
+    if kernels := kernels_for(x, min(inputs, outputs)):
         out, sizes = x.new_empty(members, rows, outputs), (members, rows, inputs, outputs, outputs * (bias is not None))
         kernels.launch(kernels.linear, sizes, x.contiguous(), weight, bias, out)
         return out
@@ -48,21 +50,34 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product.contiguous() if bias is None else torch.add(product, bias, out=x.new_empty(product.shape))
 
 
-def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int) -> Tensor:
+def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, places: Tensor | None = None) -> Tensor:
     """Attention over the first `used` slots, giving [members, rows, width].
 
     `projected` is [members, rows, width or a multiple], and starts with the queries. `memory` holds the keys and
     values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], and is added
-    to the scores.
+    to the scores. `places` says where in `memory` the sentences are, if it holds others too.
     """
-    _, members, sentences, heads, _, head_width = memory.shape
-    rows, width = projected.size(1), heads * head_width
-    if kernels := _kernels_for(projected, width):
+    _, members, _, heads, _, head_width = memory.shape
+    sentences, rows, width = len(mask), projected.size(1), heads * head_width
+    if kernels := kernels_for(projected, width):
         out = projected.new_empty(members, rows, width)
-        sizes = (*memory.shape[1:], rows // sentences, projected.size(2) // width, mask.size(1), used)
-        kernels.launch(kernels.attention, sizes, projected.contiguous(), memory.contiguous(), mask.contiguous(), out)
+        sizes = (*memory.shape[1:], sentences, rows // sentences, projected.size(2) // width, mask.size(1), used)
+        tensors = projected, memory, mask, out, torch.arange(sentences) if places is None else places
+        kernels.launch(kernels.attention, sizes, *(own.contiguous() for own in tensors))
         return out
     queries = projected[:, :, :width].view(members * sentences, -1, heads, head_width).transpose(1, 2)
-    keys, values = memory.flatten(1, 2)[:, :, :, :used]
-    mixed = scaled_dot_product_attention(queries, keys, values, mask[:, None, :, :used].repeat(members, 1, 1, 1))
+    keys, values = (memory if places is None else memory[:, :, places]).flatten(1, 2)[:, :, :, :used]
+    mixed = attend_once(queries, keys, values, mask[:, None, :, :used].repeat(members, 1, 1, 1))
     return mixed.transpose(1, 2).reshape(members, rows, width)
+
+
+def attend_once(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """torch's attention, for a shape that will not come again."""
+    with without_cudnn_attention(queries.device):
+        return scaled_dot_product_attention(queries, keys, values, mask)
+
+
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
+    """cuDNN plans again for every new shape, and each step of a decoder has one."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
