@@ -4,6 +4,7 @@ As a script it runs one system on the files that it is given, and prints a `Run`
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-THREADS = 2
+THREADS = min(2, len(os.sched_getaffinity(0)))
 
 
 class Run(NamedTuple):
@@ -42,6 +43,14 @@ def run(system: str, model: str, files: Sequence[object], **flags: object) -> Ru
     if finished.returncode:
         sys.exit(finished.stderr)
     return Run(*json.loads(finished.stdout))
+
+
+def texts_of(system: str, model: str, files: Sequence[object], saved: Path, **flags: object) -> list[str]:
+    """For word error rates. They are kept in the file `saved`, so that a stopped benchmark resumes."""
+    if not saved.exists():
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        saved.write_text(json.dumps(run(system, model, files, **flags).texts))
+    return json.loads(saved.read_text())
 
 
 def ours(model: str, **flags: object) -> Callable[[list[str]], list[str]]:

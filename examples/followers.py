@@ -20,21 +20,21 @@ CTC, LANGUAGE_MODEL = "facebook/wav2vec2-base-960h", "openai-community/gpt2"
 FUSIONS = [(0.3, 1.0), (0.5, 1.5), (0.7, 3.0)]  # --lm-weight and --word-bonus
 
 
-def load_pair(leader: str, data: Path, beam: int) -> Ensemble:
+def load_pair(leader: str, data: Path, flags: dict) -> Ensemble:
     rule = {"combiner": "geometric", "combiner_weights": [0.85, 0.15]}
-    return Ensemble.load([leader, CTC], data, normalizer="english", beam=beam, **rule)
+    return Ensemble.load([leader, CTC], data, **flags, **rule)
 
 
-def whisper(leader: str, data: Path, beam: int) -> None:
-    ensemble = load_pair(leader, data, beam)
+def whisper(leader: str, data: Path, flags: dict) -> None:
+    ensemble = load_pair(leader, data, flags)
     systems = {leader: System(members=[0]), CTC: System(members=[1]), "geometric": ensemble.system}
     decoded = ensemble.decode("test-other", systems)
     print_scores(decoded.references, decoded.hypotheses, [leader, CTC], normalize=decoded.normalize)
 
 
-def selectors(leader: str, data: Path, beam: int) -> None:
+def selectors(leader: str, data: Path, flags: dict) -> None:
     """A pool holds the search's best text and each member's own, so one pass scores them all."""
-    ensemble = load_pair(leader, data, beam)
+    ensemble = load_pair(leader, data, flags)
     pooling = System(ensemble.combiner, selector=Selector())
     chosen = {name: build_selector(name) for name in ("rescore", "mbr", "rover")}
     for subset in ("dev-other", "test-other"):
@@ -58,15 +58,17 @@ def closest(pool: Pool, reference: str) -> str:
     return pool.hypotheses[pool.losses(reference).argmin()].text
 
 
-def language_model(_: str, data: Path, beam: int) -> None:
-    flags = {"normalizer": "english", "beam": beam, "lenpen": 0, "max_tokens": 40_000}
+def language_model(_: str, data: Path, flags: dict) -> None:
+    flags = flags | {"lenpen": 0, "max_tokens": 40_000}
     ensemble, rates = Ensemble.load(CTC, data, lm_path=LANGUAGE_MODEL, **flags), {}
-    for weight, bonus in FUSIONS:
-        rates[weight, bonus] = ensemble.decode("dev-other", lm_weight=weight, word_bonus=bonus).errors("ensemble").rate
-        print(f"--lm-weight {weight} --word-bonus {bonus}: {rates[weight, bonus]:.2%} WER on dev-other", flush=True)
-    weight, bonus = min(rates, key=rates.get)
-    fused = ensemble.decode("test-other", lm_weight=weight, word_bonus=bonus)
-    alone = Ensemble.load(CTC, data, **flags).decode("test-other")
+    with ensemble.runner.loaded.memo.remembering():
+        for weight, bonus in FUSIONS:
+            rate = ensemble.decode("dev-other", lm_weight=weight, word_bonus=bonus).errors("ensemble").rate
+            print(f"--lm-weight {weight} --word-bonus {bonus}: {rate:.2%} WER on dev-other", flush=True)
+            rates[weight, bonus] = rate
+        weight, bonus = min(rates, key=rates.get)
+        fused = ensemble.decode("test-other", lm_weight=weight, word_bonus=bonus)
+        alone = ensemble.decode("test-other", lm_weight=0)
     texts = {CTC: alone.hypotheses["ensemble"], f"with GPT-2 at {weight}, {bonus}": fused.hypotheses["ensemble"]}
     print_scores(fused.references, texts, [CTC], normalize=fused.normalize)
 
@@ -79,9 +81,11 @@ def main() -> None:
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("--leader", default="openai/whisper-base.en")
     parser.add_argument("--beam", type=int, default=5)
+    parser.add_argument("--precision")
     arguments = parser.parse_args()
     data = prepare_for_whisper(arguments.corpus, arguments.run / "data")
-    experiments[arguments.experiment](arguments.leader, data, arguments.beam)
+    flags = {"normalizer": "english", "beam": arguments.beam, "precision": arguments.precision}
+    experiments[arguments.experiment](arguments.leader, data, flags)
 
 
 if __name__ == "__main__":

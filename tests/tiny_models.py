@@ -43,7 +43,7 @@ def as_vocabulary_file(folder, symbols):
     return str(folder / "vocab.json")
 
 
-def whisper(folder, multilingual=False):
+def whisper(folder, multilingual=False, **sizes):
     vocabulary, merges = byte_pairs(380 if multilingual else 340)
     end = len(vocabulary)
     tokenizer = hf.WhisperTokenizer(vocab=vocabulary | {"<|endoftext|>": end}, merges=merges)
@@ -52,7 +52,7 @@ def whisper(folder, multilingual=False):
     ids = dict(zip(names, range(end + 1, end + 99), strict=False))
     special = {"decoder_start_token_id": end + 1, "eos_token_id": end, "pad_token_id": end, "bos_token_id": end}
     config = hf.WhisperConfig(
-        vocab_size=len(tokenizer), max_source_positions=400, tie_word_embeddings=False, **special, **LAYERS
+        vocab_size=len(tokenizer), max_source_positions=400, tie_word_embeddings=False, **special, **LAYERS | sizes
     )
     model = hf.WhisperForConditionalGeneration(config)
     model.generation_config = hf.GenerationConfig(
@@ -76,8 +76,8 @@ def speech_to_text(folder):
     return hf.Speech2TextForConditionalGeneration(config), tokenizer, hf.Speech2TextFeatureExtractor()
 
 
-def ctc(folder, family="Wav2Vec2"):
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+def ctc(folder, family="Wav2Vec2", **settings):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24} | settings
     config = getattr(hf, f"{family}Config")(
         vocab_size=len(LETTERS), num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, **sizes, **CONVOLUTIONS
     )
@@ -143,6 +143,10 @@ RECIPES = {
     "bart": bart,
     "mbart": mbart,
     "gpt2": gpt2,
+    "whisper-wide": lambda folder: whisper(folder, d_model=128),
+    "wav2vec2-pre-norm": lambda folder: ctc(
+        folder, do_stable_layer_norm=True, feat_extract_norm="layer", conv_bias=True
+    ),
 }
 
 

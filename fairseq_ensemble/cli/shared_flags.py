@@ -1,9 +1,11 @@
 """The flags that say which members to load and how to run them, named as in `fairseq-generate`."""
 
 import argparse
+import gc
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,7 +124,23 @@ def _holds_results(path: Path) -> bool:
 
 
 def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **extra: Any) -> "Ensemble":
-    from ..ensemble import Ensemble
-
     given = {name: value for name in arguments.forwarded if (value := getattr(arguments, name)) is not None}
-    return Ensemble.load(arguments.path, arguments.data, distributed=distributed, **given | extra)
+    with _importing_quickly():
+        from ..ensemble import Ensemble
+
+        return Ensemble.load(arguments.path, arguments.data, distributed=distributed, **given | extra)
+
+
+@contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """The libraries make a million objects that never become garbage, and Python would walk them again and again."""
+    if "torch" in sys.modules:
+        yield
+        return
+    thresholds = gc.get_threshold()
+    gc.set_threshold(10**6)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*thresholds)

@@ -16,4 +16,6 @@ def extract(extractor: Any, audio: Audio) -> Tensor:
     rate = extractor.sampling_rate
     samples = audio.at_rate(rate)
     samples = torch.nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * rate) - len(samples))))
-    return extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")[extractor.model_input_names[0]][0]
+    extracted = extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")
+    source, mask = extracted[extractor.model_input_names[0]][0], extracted.get("attention_mask")
+    return source[: int(mask.sum())] if mask is not None and mask.size(1) == len(source) else source

@@ -1,0 +1,65 @@
+"""The test sets on which the `english` ensemble meets faster-whisper."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.data.damage import with_noise, with_white_noise
+
+RATE, LONGEST_SECONDS = 16_000, 30
+
+
+class Row(NamedTuple):
+    audio: str
+    text: str
+    speaker: str
+
+
+def librispeech(folder: Path) -> list[Row]:
+    """Less the few utterances that are longer than Whisper's window."""
+    rows = []
+    for transcript in sorted(folder.rglob("*.trans.txt")):
+        for name, _, text in (line.partition(" ") for line in transcript.read_text().splitlines()):
+            if (audio := transcript.with_name(f"{name}.flac")).exists():
+                rows.append(Row(str(audio), text, name.split("-")[0]))
+    return [row for row in rows if soundfile.info(row.audio).duration <= LONGEST_SECONDS]
+
+
+def common_voice(folder: Path) -> list[Row]:
+    """The excerpt names no speakers, so each clip counts as one."""
+    with (folder / "validated.tsv").open() as file:
+        listed = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    return [Row(str(folder / "clips" / own["path"]), own["sentence"], own["path"]) for own in listed]
+
+
+def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) -> list[Row]:
+    """The `noises` take turns. With none, the noise is white."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copies = [row._replace(audio=str(folder / Path(row.audio).name)) for row in rows]
+    for index, (row, copy) in enumerate(zip(rows, copies, strict=True)):
+        if not Path(copy.audio).exists():
+            audio = read_audio(row.audio)
+            if noises:
+                audio = with_noise(audio, read_audio(str(noises[index % len(noises)])).at_rate(RATE).numpy(), decibels)
+            else:
+                audio = with_white_noise(audio, decibels, np.random.default_rng(index))
+            soundfile.write(copy.audio, audio.samples.numpy(), RATE)
+    return copies
+
+
+def test_sets(corpora: Path, run: Path) -> dict[str, list[Row]]:
+    """Each noisy set is a different sixth of test-other."""
+    other, clean = (librispeech(corpora / "librispeech/LibriSpeech" / name) for name in ("test-other", "test-clean"))
+    clips, noises = common_voice(corpora / "common-voice/en"), sorted((corpora / "noise").glob("*.ogg"))
+    return {
+        "test-other": other,
+        "test-clean": clean,
+        "Common Voice": clips[len(clips) // 2 :],
+        "White noise, 5 dB": noisy(other[::6], [], 5, run / "white-5"),
+        "Everyday noise, 5 dB": noisy(other[2::6], noises, 5, run / "everyday-5"),
+        "Everyday noise, 0 dB": noisy(other[4::6], noises, 0, run / "everyday-0"),
+    }
