@@ -46,7 +46,7 @@ def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) ->
             if noises:
                 audio = with_noise(audio, read_audio(str(noises[index % len(noises)])).at_rate(RATE).numpy(), decibels)
             else:
-                audio = with_white_noise(audio, decibels, np.random.default_rng(index))
+                audio = with_white_noise(audio, np.random.default_rng(index), decibels)
             soundfile.write(copy.audio, audio.samples.numpy(), RATE)
     return copies
 

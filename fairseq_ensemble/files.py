@@ -1,6 +1,7 @@
 """Writing that survives a kill or a full disk: a reader sees the old file or the whole new one."""
 
 import glob
+import hashlib
 import json
 import os
 import re
@@ -81,6 +82,10 @@ def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
                     yield json.loads(line)
                 except ValueError:
                     continue  # cut short by a kill or a full disk; that work is done again
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def file_stem(name: str) -> str:

@@ -1,6 +1,9 @@
 """Progress bars, on a terminal's standard error only."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
 from rich import progress
@@ -17,3 +20,27 @@ def track(items: Iterable[Item], title: str) -> Iterable[Item]:
         if title and console.is_terminal
         else items
     )
+
+
+@contextmanager
+def audio_progress(files: int) -> Iterator[Callable[[str, float], None]]:
+    """Yields a function that takes a file, and how many seconds of it are done."""
+    console, seen = Console(stderr=True), set()
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.TimeElapsedColumn(),
+    )
+    is_piped = not sys.stdout.isatty()
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=not is_piped, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Listening", total=None)
+
+        def show(file: str, seconds: float) -> None:
+            seen.add(file)
+            bar.update(
+                task, description=f"{file} ({len(seen)} of {files}): {timedelta(seconds=int(seconds))} of audio, in"
+            )
+
+        yield show

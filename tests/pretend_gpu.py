@@ -87,7 +87,9 @@ class PretendGpu(TorchFunctionMode):
 
     def _device_of_result(self, name, arguments, given):
         # A single number on the host goes with any device.
-        devices = {device_of(tensor) for tensor in given if (tensor.dim() and tensor.numel()) or device_of(tensor) != HOST}
+        devices = {
+            device_of(tensor) for tensor in given if (tensor.dim() and tensor.numel()) or device_of(tensor) != HOST
+        }
         if name in ("__getitem__", "__setitem__"):
             own, indices = device_of(given[0]), tensors_in(arguments[1])
             self._refuse(any(device_of(at) not in (HOST, own) and at.dim() for at in indices), "a foreign index")

@@ -11,14 +11,14 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "hub", "moved", "progress", "registry"},
+    {"errors", "files", "flags", "hub", "moved", "caches", "processor", "progress", "registry"},
     {"combiners", "features", "analysis"},
     {"selection"},
     {"data", "models", "testing"},
     {"compat"},
     {"members"},
     {"decoding"},
-    {"training"},
+    {"training", "recordings"},
     {"ensemble"},
     {"tasks"},
     {"cli"},

@@ -4,11 +4,15 @@ import argparse
 import re
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
 from ..files import require_writable
 from ..flags import HELP, as_flag
 from .shared_flags import add_fitting_arguments, add_member_arguments, input_files, load_ensemble
+
+if TYPE_CHECKING:
+    from ..ensemble import Ensemble
 
 _FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner_state")
 
@@ -20,28 +24,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("fitting a selector, on the hypotheses that the combiner finds")
     for name in _FOR_A_SELECTOR:
         group.add_argument(as_flag(name), metavar=name.split("_")[-1].upper(), help=HELP[name])
+    parser.add_argument(
+        "--damage",
+        metavar="A,B",
+        help="add a damaged copy of each recording: all, or some of noise, reverberation, telephone and codec",
+    )
+    parser.add_argument(
+        "--objective",
+        choices=["likelihood", "wer"],
+        help="wer: sweep the weights and the search's settings for the fewest errors, and write an ensemble file",
+    )
     parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
     add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.selector:
+    if arguments.objective == "wer":
+        _tune(arguments)
+    elif arguments.selector:
         _fit_selector(arguments)
     elif idle := [name for name in _FOR_A_SELECTOR if getattr(arguments, name)]:
         raise EnsembleError(f"{as_flag(idle[0])} would have no effect on fitting without --selector.")
     elif arguments.combiner:
         _fit_combiners(arguments)
     else:
-        raise EnsembleError("Say what to fit: --combiner NAME, or --selector NAME.")
+        raise EnsembleError("Say what to fit: --combiner NAME, --selector NAME, or --objective wer.")
+
+
+def _load_with_rules(arguments: argparse.Namespace) -> "Ensemble":
+    require_writable(arguments.output, inputs=input_files(arguments))
+    names = ("combiner", "combiner_options", *_FOR_A_SELECTOR)
+    return load_ensemble(arguments, **{name: getattr(arguments, name) for name in names})
+
+
+def _tune(arguments: argparse.Namespace) -> None:
+    ensemble = _load_with_rules(arguments)
+    subset = arguments.fit_subset or ensemble.default_fit_subset
+    tuning = ensemble.tune(subset, arguments.output, arguments.max_fit_tokens, damage=arguments.damage)
+    print(f"Among the hypotheses of one pass, errors on {subset} go from {tuning.before:.2%} to {tuning.after:.2%}.")
+    print(f"Decode with: {shlex.join(['--ensemble', str(arguments.output)])}")
 
 
 def _fit_selector(arguments: argparse.Namespace) -> None:
-    require_writable(arguments.output, inputs=input_files(arguments))
-    names = ("combiner", "combiner_options", *_FOR_A_SELECTOR)
-    ensemble = load_ensemble(arguments, **{name: getattr(arguments, name) for name in names})
+    if arguments.objective:
+        raise EnsembleError("A selector is fitted for its errors. Leave out --objective likelihood.")
+    ensemble = _load_with_rules(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
     ensemble.fit_selector(
-        subset, arguments.selector, arguments.selector_options, arguments.output, arguments.max_fit_tokens
+        subset,
+        arguments.selector,
+        arguments.selector_options,
+        arguments.output,
+        arguments.max_fit_tokens,
+        damage=arguments.damage,
     )
     flags = [
         *(["--selector", arguments.selector] if ":" in arguments.selector else []),
@@ -67,7 +102,8 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
     with ensemble.runner.loaded.memo.remembering():
-        data = ensemble.fit_data(subset, arguments.max_fit_tokens)
+        with_context = any(combiner.takes_context for combiner in combiners.values())
+        data = ensemble.fit_data(subset, arguments.max_fit_tokens, damage=arguments.damage, with_context=with_context)
         for name, combiner in combiners.items():
             combiner.fit(data)
             ensemble.save(combiner, outputs[name], subset)

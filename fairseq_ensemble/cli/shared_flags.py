@@ -2,13 +2,13 @@
 
 import argparse
 import gc
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP, as_flag, split_paths
 
 if TYPE_CHECKING:
@@ -59,10 +59,11 @@ def add_member_arguments(parser: argparse.ArgumentParser, path_default: str = ""
     path_help = "checkpoints, hub names and model folders, joined by colons"
     if path_default:
         path_help += f" (default: {path_default})"
-    group.add_argument("--path", required=not path_default, metavar="A:B", help=path_help)
+    group.add_argument("--path", metavar="A:B", help=path_help)
+    group.add_argument("--ensemble", metavar="NAME|FILE", help="english, or an ensemble file; other flags override it")
     for name, options in _FLAGS.items():
         group.add_argument(*_SHORT_FLAGS.get(name, ()), as_flag(name), default=None, **options)
-    _forward(parser, *_FLAGS)
+    _forward(parser, "ensemble", *_FLAGS)
 
 
 def add_normalizer_argument(parser: argparse.ArgumentParser, scores: bool = True) -> None:
@@ -102,8 +103,13 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
 
 def input_files(arguments: argparse.Namespace) -> Iterator[Path]:
     """What a run may read, and so must not write."""
-    given = vars(arguments)
-    named = [*split_paths(arguments.path), arguments.lm_path, *re.split("[:,]", arguments.member_tokenizers or "")]
+    with _importing_quickly():
+        from ..ensemble.ensemble_file import with_ensemble_file
+
+    flags = vars(arguments)
+    members, data, given = with_ensemble_file(arguments.path, arguments.data, arguments.ensemble, flags)
+    tokenizers = [own for entry in split_paths(given["member_tokenizers"]) for own in entry.split(",")]
+    named = [arguments.ensemble, *split_paths(arguments.path), *split_paths(members), given["lm_path"], *tokenizers]
     for noun in ("combiner", "selector"):
         named += [given.get(f"{noun}_state"), *(own.rpartition(":")[0] for own in (given.get(noun) or "").split(","))]
     for name in filter(None, named):
@@ -111,7 +117,7 @@ def input_files(arguments: argparse.Namespace) -> Iterator[Path]:
     languages = [
         f"*.{language}" for language in (*split_paths(arguments.source_lang), arguments.target_lang) if language
     ]
-    for folder in map(Path, split_paths(arguments.data)):
+    for folder in map(Path, split_paths(data)):
         for pattern in (*_DATA_FILES, *languages):
             yield from (path for path in folder.glob(pattern) if path.suffix != ".tsv" or not _holds_results(path))
 
@@ -125,6 +131,8 @@ def _holds_results(path: Path) -> bool:
 
 def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **extra: Any) -> "Ensemble":
     given = {name: value for name in arguments.forwarded if (value := getattr(arguments, name)) is not None}
+    if not (arguments.path or arguments.ensemble):
+        raise EnsembleError("Name the members with --path, or give --ensemble.")
     with _importing_quickly():
         from ..ensemble import Ensemble
 

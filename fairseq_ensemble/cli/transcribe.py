@@ -1,28 +1,41 @@
-"""Transcribe audio files and folders. Prints FILE<tab>TEXT, or JSON lines."""
+"""Transcribe audio and video files, and folders of them, as text, JSON, subtitles or timed words."""
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ..data.audio_folders import audio_files
 from ..errors import EnsembleError, report
+from ..progress import audio_progress
+from ..recordings.output_folder import OutputFolder, distinct_names
+from ..recordings.subtitles import as_ctm, as_srt, as_vtt
 from . import demo
 from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
 
-_AUDIO_SUFFIXES = {
-    *(".wav", ".w64", ".rf64", ".flac", ".sph", ".aif", ".aiff", ".aifc", ".au", ".caf"),
-    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".amr", ".wma", ".mka"),
-    *(".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
-}
+if TYPE_CHECKING:
+    from ..ensemble import Result
+
+_SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "ctm": ".ctm"}
 _ONE_LINE = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="AUDIO", help="files, or folders to search")
-    parser.add_argument("--json", action="store_true", help="add each word's confidence and the members' agreement")
+    parser.add_argument("--format", choices=list(_SUFFIXES), help="default: text, which prints FILE<tab>TEXT")
     parser.add_argument(
-        "--max-seconds", type=float, metavar="S", help="split longer recordings at pauses (default: the members' limit)"
+        "--json", action="store_true", help="the same as --format json: words with times and confidence"
+    )
+    parser.add_argument(
+        "--output-dir", type=Path, metavar="DIR", help="write a file for each input; a stopped run resumes"
+    )
+    add_cutting_arguments(parser)
+    parser.add_argument(
+        "--aligner", choices=["auto", "attention"], help="for word times (default: CTC if a member has it)"
     )
     parser.add_argument("--data", help="the data folder, which only stock members need")
     add_normalizer_argument(parser, scores=False)
@@ -30,43 +43,89 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_member_arguments(parser, path_default="the demo's members")
 
 
+def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-seconds", type=float, metavar="S", help="the longest piece (default: as suits the members)"
+    )
+    parser.add_argument(
+        "--no-vad", action="store_true", help="take everything for speech, and cut where it is quietest"
+    )
+
+
 def run(arguments: argparse.Namespace) -> None:
-    files = [file for given in arguments.inputs for file in _audio_files(given)]
-    if arguments.path is None:
+    files = [file for given in arguments.inputs for file in audio_files(given)]
+    form = _choose_format(arguments, files)
+    if arguments.path is None and arguments.ensemble is None:
         print(f"No --path was given, so these are the demo's members. {demo.LIMITS}", file=sys.stderr)
+        print("For real speech, give --ensemble english.", file=sys.stderr)
         arguments.path, arguments.max_seconds = demo.MEMBERS, arguments.max_seconds or demo.LONGEST_SECONDS
+    ensemble, folder, names = load_ensemble(arguments), None, distinct_names(files)
+    options = {
+        "max_seconds": arguments.max_seconds,
+        "vad": not arguments.no_vad,
+        "aligner": arguments.aligner or "auto",
+    }
+    if arguments.output_dir:
+        folder = OutputFolder(arguments.output_dir, _SUFFIXES[form], ensemble.runner.lineup.digest(options), files)
+        files, names = _unfinished(folder, files), folder.names
+    with skipping_failures(len(files)) as skip, audio_progress(len(files)) as show:
+        for file, result in ensemble.stream(files, words=form != "text", on_error=skip, on_progress=show, **options):
+            if form not in ("text", "json") and result.words and result.words[0].start is None:
+                skip(EnsembleError(f"{file} holds stored features, which have no word times. Give the recording."))
+            elif folder is not None:
+                folder.write(file, _format(form, file, names[file], result))
+            else:
+                print(f"{file.translate(_ONE_LINE)}\t" if form == "text" else "", end="")
+                print(_format(form, file, names[file], result), end="", flush=True)
+
+
+@contextmanager
+def skipping_failures(files: int) -> Iterator[Any]:
+    """Yields a function that reports a file's error. If there was any, the block ends with one more."""
     failures: list[EnsembleError] = []
 
     def skip(error: EnsembleError) -> None:
         failures.append(error)
         report(error)
 
-    ensemble, as_json = load_ensemble(arguments), arguments.json or bool(arguments.nbest)
-    for file, result in ensemble.stream(files, words=as_json, max_seconds=arguments.max_seconds, on_error=skip):
-        record = {"file": file, **asdict(result), "nbest": [own.as_record() for own in result.nbest]}
-        if not arguments.nbest:
-            del record["nbest"]
-        print(
-            json.dumps(record, ensure_ascii=False) if as_json else f"{file.translate(_ONE_LINE)}\t{result.text}",
-            flush=True,
-        )
+    yield skip
     if failures:
-        raise EnsembleError(f"{len(failures)} of {len(files)} files could not be read.")
+        raise EnsembleError(f"{len(failures)} of {files} files could not be read.")
 
 
-def _audio_files(given: str) -> list[str]:
-    if not Path(given).is_dir():
-        return [given]
-    # macOS leaves a hidden `._name.wav` beside each file that it copies.
-    files = sorted(path for path in Path(given).rglob("[!.]*") if path.is_file())
-    found = [path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES]
-    if not found:
-        raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
-    if skipped := [path for path in files if path.suffix.lower() not in _AUDIO_SUFFIXES]:
-        examples = {path.suffix.lower(): str(path) for path in reversed(skipped)}
-        print(
-            f"Skipped {len(skipped)} files that are not named as audio, such as "
-            f"{', '.join(sorted(examples.values()))}. Name a file to have it read.",
-            file=sys.stderr,
+def _choose_format(arguments: argparse.Namespace, files: Sequence[str]) -> str:
+    needs_json = arguments.json or arguments.nbest
+    if needs_json and arguments.format not in (None, "json"):
+        raise EnsembleError(f"--json and --nbest write JSON, so they cannot go with --format {arguments.format}.")
+    form = arguments.format or ("json" if needs_json else "text")
+    if form in ("srt", "vtt") and len(files) > 1 and not arguments.output_dir:
+        raise EnsembleError(f"Subtitles are for one recording, and there are {len(files)}. Give --output-dir.")
+    if form == "text" and arguments.aligner:
+        raise EnsembleError("--aligner would have no effect on plain text. Give --format json, srt, vtt or ctm.")
+    return form
+
+
+def _unfinished(folder: OutputFolder, files: Sequence[str]) -> list[str]:
+    if foreign := [folder.path_of(file) for file in files if not folder.is_ours(file)]:
+        raise EnsembleError(
+            f"{foreign[0]} exists, and this command did not write it. Move it, or give another --output-dir."
         )
-    return sorted(map(str, found))
+    remaining = [file for file in files if not folder.has(file)]
+    if len(remaining) < len(files):
+        print(f"{len(files) - len(remaining)} of {len(files)} files are transcribed already.", file=sys.stderr)
+    return remaining
+
+
+def _format(form: str, file: str, name: str, result: "Result") -> str:
+    if form == "text":
+        return f"{result.text}\n"
+    if form == "ctm":
+        return as_ctm(result.words, name)
+    if form != "json":
+        return (as_srt if form == "srt" else as_vtt)(result.words)
+    record = {"file": file, "text": result.text, "score": result.score, "words": list(map(asdict, result.words))}
+    record["segments"] = [
+        {"start": own.start, "end": own.end, "text": own.text, "score": own.score} for own in result.segments
+    ]
+    record |= {"nbest": [own.as_record() for own in result.nbest]} if result.nbest else {}
+    return json.dumps(record, ensure_ascii=False) + "\n"

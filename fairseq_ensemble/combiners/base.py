@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import EnsembleError
+from .context import Context
 
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
@@ -39,6 +40,8 @@ class Combiner(nn.Module):
     name: ClassVar[str]
     takes_weights: ClassVar[bool] = False
     fitting_is_optional: ClassVar[bool] = False
+    # If so, `forward` has a second argument: a `Context`, or None where there is no input to take one from.
+    takes_context: ClassVar[bool] = False
     # Members' temperature cannot move a rule that sees only their order, so it is applied to the result.
     uses_order_only: ClassVar[bool] = False
 
@@ -67,7 +70,7 @@ class Combiner(nn.Module):
     def has_state(self) -> bool:
         return any(tensor is not None for tensor in self._buffers.values()) or bool(self._parameters or self._modules)
 
-    def __call__(self, log_probs: Any) -> Tensor:
+    def __call__(self, log_probs: Any, context: Context | None = None) -> Tensor:
         profile = as_profile(log_probs)
         if self.needs_fitting() and not self.has_state:
             raise EnsembleError(f"{type(self).__name__} has not been fitted: call fit(data), or load a state file.")
@@ -77,7 +80,7 @@ class Combiner(nn.Module):
                 "This combiner was fitted on {} members and {} tokens, ".format(*self.fitted_shape)
                 + f"but the profile has {len(profile)} and {profile.size(2)}."
             )
-        scores = super().__call__(profile)
+        scores = super().__call__(profile, context) if self.takes_context else super().__call__(profile)
         if not isinstance(scores, Tensor):
             raise EnsembleError(
                 f"{type(self).__name__}.forward must return a torch tensor of log-scores, not {type(scores).__name__}."

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from .base import LOG_ZERO, as_profile
+from .context import Context
 
 # Vocabularies up to this size are kept whole. Larger ones keep their TOP_TOKENS most likely tokens.
 DENSE_VOCABULARY = 128
@@ -27,6 +28,7 @@ class ProfileBatch:
     targets: Tensor  # [rows]
     utterances: Tensor  # [rows], indices into FitData.utterance_ids
     vocabulary_size: int
+    context: Context | None = None
 
     @classmethod
     def from_profile(cls, log_probs: Any, targets: Any, utterances: Any = None) -> "ProfileBatch":
@@ -50,7 +52,10 @@ class ProfileBatch:
         joined: dict[str, Any] = {
             name: torch.cat([getattr(batch, name) for batch in batches], dim) for name, dim in row_dimension.items()
         }
-        return replace(batches[0], **joined)
+        contexts = [(own.doubt, own.disagreement) for batch in batches if (own := batch.context) is not None]
+        is_known = len(contexts) == len(batches)
+        context = Context(*(torch.cat(own, 1) for own in zip(*contexts, strict=True))) if is_known else None
+        return replace(batches[0], context=context, **joined)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -63,6 +68,7 @@ class ProfileBatch:
             self.targets[rows],
             self.utterances[rows],
             self.vocabulary_size,
+            None if self.context is None else self.context[rows],
         )
 
     @property

@@ -34,6 +34,7 @@ class MemberSettings:
     source_symbols: list[str] | None = None  # translation
     feature: FeatureConfig | None = None  # speech
     joint_ctc_weight: float = 0.0
+    usual_seconds: float | None = None  # speech: the 95th percentile of the training utterances' lengths
 
     def as_task_state(self) -> dict[str, Any]:
         return {SETTINGS_KEY: {"format": FORMAT_VERSION, **asdict(self)}}
@@ -45,7 +46,8 @@ class MemberSettings:
             return None
         require_format(stored.get("format"), FORMAT_VERSION, name)
         feature = stored["feature"] and FeatureConfig(**stored["feature"])
-        return cls(Vocabulary(**stored["vocabulary"]), stored["source_symbols"], feature, stored["joint_ctc_weight"])
+        vocabulary, seconds = Vocabulary(**stored["vocabulary"]), stored.get("usual_seconds")
+        return cls(vocabulary, stored["source_symbols"], feature, stored["joint_ctc_weight"], seconds)
 
 
 @contextmanager

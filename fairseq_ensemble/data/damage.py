@@ -10,6 +10,8 @@ import torch
 from ..errors import EnsembleError
 from ..features import Audio
 
+Damage = Callable[[Audio, np.random.Generator], Audio]
+
 _CODEC_RATE = 16_000
 _TELEPHONE_HERTZ = (300, 3400)
 
@@ -22,7 +24,7 @@ def with_noise(audio: Audio, noise: np.ndarray, decibels: float) -> Audio:
     return _like(audio, samples + gain * noise)
 
 
-def with_white_noise(audio: Audio, decibels: float, random: np.random.Generator) -> Audio:
+def with_white_noise(audio: Audio, random: np.random.Generator, decibels: float) -> Audio:
     return with_noise(audio, random.standard_normal(len(audio.samples)), decibels)
 
 
@@ -59,11 +61,11 @@ def _codec(audio: Audio, random: np.random.Generator) -> Audio:
 DAMAGES = {"noise": _noise, "reverberation": _reverberation, "telephone": _telephone, "codec": _codec}
 
 
-def parse_damages(names: str) -> list[str]:
+def parse_damages(names: str) -> list[Damage]:
     chosen = list(DAMAGES) if names == "all" else list(dict.fromkeys(name.strip() for name in names.split(",")))
     if unknown := [name for name in chosen if name not in DAMAGES]:
         raise EnsembleError(f"Unknown damage '{unknown[0]}'. Give all, or some of: {', '.join(DAMAGES)}.")
-    return chosen
+    return [DAMAGES[name] for name in chosen]
 
 
 def _filtered(samples: np.ndarray, rate: int, gain_at: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -29,6 +29,7 @@ class RecordingDataset(SpeechDataset):
     """Its items are packed recordings, and its `src_lengths` still count frames."""
 
     subset = ""
+    originals: int | None = None  # any rows beyond this many are copies of those, in order
 
     def frames_of(self, item: Item) -> int:
         return self.num_tokens(item[0])

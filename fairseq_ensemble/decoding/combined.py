@@ -1,6 +1,7 @@
 """The one distribution that every search and the reference scorer continue from."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from .engine import Encoded
 from .faults import NanWatch
 from .following.follower import DEFAULT_CANDIDATES
 from .fusion import Fusion, WordBonus
+from .hearing import context_of
 from .replay import ReplayedCombiner
 
 
@@ -32,7 +34,8 @@ class Rule:
         self.all_members, self.given_weights = list(self.members), self.combiner.weights
         self.combiner, active = self.combiner.without_idle_members(len(self.members))
         self.members = [self.members[index] for index in active]
-        self.combine = ReplayedCombiner(self.combiner) if self.use_graphs else self.combiner
+        is_replayed = self.use_graphs and not self.combiner.takes_context
+        self.combine = ReplayedCombiner(self.combiner) if is_replayed else self.combiner
 
 
 def combiner_watch(combiner: Combiner) -> NanWatch:
@@ -51,12 +54,17 @@ class CombinedDecoder:
         model = rule.language_model
         self._fusion = None if model is None else Fusion(model, lexicon, lengths, beam, rule.candidates)
         self._bonus = WordBonus(lexicon, rule.word_bonus, lengths.device) if rule.word_bonus else None
+        self._context = None
+        if rule.combiner.takes_context:
+            sentences = torch.arange(len(lengths), device=lengths.device)
+            self._context = context_of(encoded, rule.members)[sentences.repeat_interleave(beam)]
         self._watch = combiner_watch(rule.combiner)
         rule.combiner.to(encoded.sources.lengths.device)
 
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the next token's scores [rows, vocabulary]."""
-        combine, temperature = self._rule.combine, self._rule.temperature
+        rule, temperature = self._rule, self._rule.temperature
+        combine = rule.combine if self._context is None else partial(rule.combiner, context=self._context)
         self.profile = self._members.step(tokens)
         if temperature == 1:
             log_probs = combine(self.profile)
@@ -82,6 +90,8 @@ class CombinedDecoder:
 
     def reorder(self, rows: Tensor) -> None:
         sentences = self._members.reorder(rows)
+        if sentences is not None and self._context is not None:
+            self._context = self._context[rows]
         if self._fusion is not None:
             self._fusion.reorder(rows, sentences)
 

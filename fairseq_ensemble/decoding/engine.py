@@ -1,7 +1,9 @@
 """The members of an ensemble behind one interface: encode, step and reorder."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -18,6 +20,9 @@ from .following.building import build_reader
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
 from .following.reader import Reader
 from .sources import Sources
+
+if TYPE_CHECKING:
+    from .hearing import Hearing
 
 # (member index, its input, lengths) -> the input that it is given
 InputFilter = Callable[[int, Tensor, Tensor], Tensor]
@@ -57,15 +62,16 @@ class Engine:
         in_groups = [[position_of[id(member)] for member in group.members] for group in self.groups]
         running = [position for own in in_groups for position in own if members is None or position in members]
         prepared = dict(zip(running, sources.prepare([self.members[at].spec for at in running]), strict=True))
-        parts = []
+        parts, seconds = [], {}
         for group, in_group in zip(self.groups, in_groups, strict=True):
             for run in _runs([position in prepared for position in in_group]):
-                positions = in_group[run]
+                positions, started = in_group[run], time.perf_counter()
                 inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in positions]
                 encoded = group.encode(inputs, prepared[positions[0]][1], run.start)
                 ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
                 parts.append(EncodedPart(encoded, group.members[run], positions, ctc))
-        return Encoded(parts, sources)
+                seconds |= dict.fromkeys(positions, (time.perf_counter() - started) / len(positions))
+        return Encoded(parts, sources, seconds=seconds)
 
 
 @dataclass
@@ -74,6 +80,8 @@ class Encoded:
 
     parts: list[EncodedPart]
     sources: Sources
+    hearings: "dict[int, list[Hearing]]" = field(default_factory=dict)  # by member; see `hearings_of`
+    seconds: dict[int, float] = field(default_factory=dict)  # that each member's encoder took on the host
 
     def select(self, members: Sequence[int]) -> "Encoded":
         """The output of some members, in the given order, without running or copying anything."""

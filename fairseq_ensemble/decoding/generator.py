@@ -81,7 +81,7 @@ class EnsembleGenerator:
         is_plain = options.beam == options.temperature == 1 and not any(steering) and self._is_members_only
         is_slow = all(member.spec.has_decoder and not member.spec.follows_stock for member in self._members)
         has_one_lexicon = all(member.lexicon is self.lexicon for member in self.engine.members)
-        return is_plain and is_slow and has_one_lexicon
+        return is_plain and is_slow and has_one_lexicon and not self.rule.combiner.takes_context
 
     @property
     def _is_members_only(self) -> bool:

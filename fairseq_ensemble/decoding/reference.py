@@ -83,12 +83,25 @@ def score_references(encoded: Encoded, rule: Rule, texts: Sequence[Tensor], alig
     return hypotheses
 
 
-@torch.no_grad()
 def score_together(start: Callable[[int], Any], texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
     """Walk along several texts for each sentence at once. `start` makes a decoder of a given beam.
 
     Returns each text's token scores: [tokens] from a rule, and [members, tokens] from a profile.
     """
+
+    def scores_of(outputs: list[Tensor], tokens: Tensor) -> Tensor:
+        return outputs[0][..., torch.arange(len(tokens), device=tokens.device), tokens]
+
+    return walk_together(lambda beam: [start(beam)], texts, scores_of)
+
+
+@torch.no_grad()
+def walk_together(
+    start: Callable[[int], list[Any]],
+    texts: Sequence[Sequence[Tensor]],
+    measure: Callable[[list[Tensor], Tensor], Tensor],
+) -> list[list[Tensor]]:
+    """The same with several decoders. From their outputs and the next tokens, `measure` gives [..., rows]."""
     width = max(map(len, texts))
     if not width:
         return [[] for _ in texts]
@@ -96,15 +109,17 @@ def score_together(start: Callable[[int], Any], texts: Sequence[Sequence[Tensor]
     rows = [text for own in texts for text in [*own, *[filler] * (width - len(own))]]
     padded = torch.nn.functional.pad(pad_sequence(rows, batch_first=True, padding_value=EOS), (1, 0), value=EOS)
     longest = padded.new_tensor([len(text) for text in rows]).view(-1, width).amax(1).repeat_interleave(width)
-    decoder, live, table = start(width), torch.arange(len(rows), device=padded.device), None
+    decoders, live, table = start(width), torch.arange(len(rows), device=padded.device), None
     for length in range(1, padded.size(1)):
         if len(going_on := (longest[live] >= length).nonzero()[:, 0]) < len(live):
-            decoder.reorder(going_on)
+            for decoder in decoders:
+                decoder.reorder(going_on)
             live = live[going_on]
-        log_probs = decoder.step(padded[live, :length])
-        table = log_probs.new_zeros(*log_probs.shape[:-2], *padded[:, 1:].shape) if table is None else table
-        table[..., live, length - 1] = log_probs[..., torch.arange(len(live), device=live.device), padded[live, length]]
-    decoder.finish()
+        measured = measure([decoder.step(padded[live, :length]) for decoder in decoders], padded[live, length])
+        table = measured.new_zeros(*measured.shape[:-1], *padded[:, 1:].shape) if table is None else table
+        table[..., live, length - 1] = measured
+    for decoder in decoders:
+        decoder.finish()
     assert table is not None
     return [
         [table[..., width * sentence + place, : len(text)] for place, text in enumerate(own)]

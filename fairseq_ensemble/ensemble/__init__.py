@@ -4,8 +4,9 @@ from ..compat.root_logger import import_fairseq_quietly
 
 import_fairseq_quietly()
 
+from ..recordings.transcript import Segment
 from ..selection import ScoredText
 from .ensemble import Ensemble
 from .results import Decoded, Result, System, Word
 
-__all__ = ["Decoded", "Ensemble", "Result", "ScoredText", "System", "Word"]
+__all__ = ["Decoded", "Ensemble", "Result", "ScoredText", "Segment", "System", "Word"]

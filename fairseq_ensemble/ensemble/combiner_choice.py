@@ -66,7 +66,7 @@ def choose_selector(lineup: "Lineup") -> Selector | None:
         if options.selector_options or options.selector_state:
             raise EnsembleError("A built selector would ignore options and state. Give its name instead.")
         return options.selector
-    if not (options.selector or options.selector_options or options.selector_state):
+    if options.selector in (None, "", "none") and not (options.selector_options or options.selector_state):
         return None
     state = SelectorFile.read(Path(options.selector_state)) if options.selector_state else None
     selector = build_selector(options.selector, options=options.selector_options, state=state)

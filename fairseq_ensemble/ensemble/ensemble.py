@@ -13,14 +13,17 @@ from ..errors import EnsembleError
 from ..flags import DEFAULT_MAX_FIT_TOKENS
 from ..selection import Selector, build_selector, save_selector
 from . import inputs
+from .ensemble_file import with_ensemble_file
 from .fitting import collect_fit_data, collect_pools
 from .lineup import Lineup
 from .loading import LoadedMembers, choose_devices
 from .options import EnsembleOptions
+from .pieces import Wanted
 from .ranks import Ranks
 from .results import Decoded, Result, System
 from .runner import Runner
 from .transcribing import Transcriber
+from .tuning import Tuning, tune
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison
@@ -40,7 +43,7 @@ class Ensemble:
     @classmethod
     def load(
         cls,
-        paths: PathLike | Sequence[PathLike],
+        paths: PathLike | Sequence[PathLike] | None = None,
         data: PathLike | Sequence[PathLike] | None = None,
         *,
         combiner: str | Combiner | None = None,
@@ -51,9 +54,12 @@ class Ensemble:
         trust_checkpoints: bool = False,
         member_devices: str | Sequence[str] | None = None,
         distributed: bool = False,
+        ensemble: PathLike | None = None,
         **flags: Any,
     ) -> "Ensemble":
         """Load checkpoints, hub names and model folders, given as a list or joined by colons.
+
+        `paths`, or `ensemble`, may instead be a built-in ensemble's name or an ensemble file. Flags override it.
 
         `data` is the data folder, which stock members and named subsets need. `flags` are `fairseq-generate`'s
         decoding flags by name, as in `combiner_weights=[2, 1]`, `combiner_state="dt.safetensors"` or `beam=1`.
@@ -61,8 +67,10 @@ class Ensemble:
         work of `decode` and `compare`, so every rank must make the same calls.
         """
         flags |= {"cpu": cpu, "fp16": fp16, "max_tokens": max_tokens, "batch_size": batch_size}
-        flags |= {"trust_checkpoints": trust_checkpoints}
-        options = EnsembleOptions.from_flags(paths, data, flags | {"combiner": combiner})
+        flags |= {"trust_checkpoints": trust_checkpoints, "combiner": combiner}
+        paths, data, flags = with_ensemble_file(paths, data, ensemble, flags)
+        options = EnsembleOptions.from_flags(paths, data, flags)
+        del flags["combiner"]  # which the lineup holds
         ranks = Ranks.join() if distributed else Ranks()
         devices = choose_devices(
             member_devices, cpu or (options.precision == "int8" and not member_devices), ranks.local
@@ -94,14 +102,23 @@ class Ensemble:
         words: bool = True,
         max_seconds: float | None = None,
         on_error: Callable[[EnsembleError], None] | None = None,
+        vad: bool = True,
+        aligner: str = "auto",
+        agreement: bool = False,
+        on_progress: Callable[[Any, float], None] | None = None,
     ) -> Iterator[tuple[Any, Result]]:
         """Yield each recording with its result, in order and in flat memory.
 
-        One longer than `max_seconds`, or than the members accept, is split at pauses. `words=False` skips the second
-        pass that rates each word. With `on_error`, an unreadable recording is reported to it and left out.
+        Its speech is found, unless `vad` is off, and cut into pieces that suit the members or last `max_seconds`.
+        `words=False` skips the pass that rates and times each word, and `aligner="attention"` times them without CTC.
+        `agreement` fills in each segment's. With `on_error`, an unreadable recording is reported to it and left out.
+        `on_progress` is given a recording, and the seconds of it that are done.
         """
         self._require_input("speech")
-        return Transcriber(self.runner, self.system, words, max_seconds).run(recordings, sample_rate, on_error)
+        transcriber = Transcriber(
+            self.runner, self.system, Wanted(words, agreement, aligner), max_seconds, vad, on_progress
+        )
+        return transcriber.run(recordings, sample_rate, on_error)
 
     def translate(self, sentences: str | Sequence[str | tuple[str, ...]], *, words: bool = True) -> list[Result]:
         """Decode sentences: plain for pretrained members, and for fairseq's tokenised as their training text was.
@@ -127,9 +144,20 @@ class Ensemble:
         systems = systems or {"ensemble": self.system}
         return self.runner.decode(self.runner.dataset(subset), systems, f"Decoding {subset}", **search)
 
-    def fit_data(self, subset: str, max_tokens: int = DEFAULT_MAX_FIT_TOKENS) -> FitData:
-        """Run the members once along a subset's references. Any number of combiners can fit on the result."""
-        return collect_fit_data(self.runner, subset, max_tokens)
+    def fit_data(
+        self,
+        subset: str,
+        max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
+        *,
+        damage: str | None = None,
+        with_context: bool = True,
+    ) -> FitData:
+        """Run the members once along a subset's references. Any number of combiners can fit on the result.
+
+        `damage` adds a copy of each recording, with `all` the kinds of damage in turn or with those that it names.
+        `with_context` takes a greedy search by each member, and serves only combiners that read a `Context`.
+        """
+        return collect_fit_data(self.runner, self.runner.with_damage(subset, damage), max_tokens, None, with_context)
 
     def fit(
         self,
@@ -138,11 +166,13 @@ class Ensemble:
         options: str | Mapping[str, Any] | None = None,
         output: PathLike | None = None,
         max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
+        *,
+        damage: str | None = None,
     ) -> Combiner:
         """Fit a combiner on a held-out subset, save it if `output` is given, and decode with it from now on."""
         fitted = build_fittable(combiner, options)
         with self.runner.loaded.memo.remembering():
-            fitted.fit(self.fit_data(subset, max_tokens))
+            fitted.fit(self.fit_data(subset, max_tokens, damage=damage, with_context=fitted.takes_context))
         if output is not None:
             self.save(fitted, output, subset)
         self.combiner = fitted
@@ -155,16 +185,25 @@ class Ensemble:
         options: str | Mapping[str, Any] | None = None,
         output: PathLike | None = None,
         max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
+        *,
+        damage: str | None = None,
     ) -> Selector:
         """As `fit`, for a selector. It learns from what this ensemble's combiner and search find."""
         fitted: Any = build_selector(selector, options=options) if isinstance(selector, str) else selector
         if not fitted.can_fit():
             raise EnsembleError(f"The selector {selector} has nothing to fit. Give it straight to --selector.")
-        fitted.fit(*collect_pools(self.runner, subset, System(self.combiner, selector=fitted), max_tokens))
+        system = System(self.combiner, selector=fitted)
+        fitted.fit(*collect_pools(self.runner, self.runner.with_damage(subset, damage), system, max_tokens))
         if output is not None:
             save_selector(fitted, output, self.runner.lineup.provenance(subset))
         self.selector = fitted
         return fitted
+
+    def tune(
+        self, subset: str, output: PathLike, max_tokens: int = DEFAULT_MAX_FIT_TOKENS, *, damage: str | None = None
+    ) -> Tuning:
+        """Choose the settings that make the fewest errors on a held-out subset, and write them as an ensemble file."""
+        return tune(self.runner, self.system, subset, damage, max_tokens, self._flags, Path(output))
 
     def save(self, combiner: Combiner, path: PathLike, subset: str) -> None:
         """Write a combiner that was fitted on these members and this subset."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import compress
 from typing import Any
@@ -14,9 +15,11 @@ from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import composed
 from ..combiners import FitData, ProfileBatch
 from ..data.corruption import Corrupter
+from ..data.recording_dataset import RecordingDataset
 from ..data.sampled_dataset import SampledDataset
 from ..data.vocabulary import UNK
 from ..decoding.engine import InputFilter
+from ..decoding.hearing import context_of
 from ..decoding.reference import force
 from ..errors import EnsembleError
 from ..selection import Pool
@@ -29,12 +32,17 @@ logger = logging.getLogger(__name__)
 
 
 def collect_fit_data(
-    runner: Runner, subset: str, max_tokens: int, alone: Sequence[Sequence[str]] | None = None
+    runner: Runner,
+    subset: str,
+    max_tokens: int,
+    alone: Sequence[Sequence[str]] | None = None,
+    with_context: bool = False,
 ) -> FitData:
     """`alone` is each member's own output for every row, if that is known already."""
-    whole, ids, references = _with_references(runner, subset, max_tokens)
-    rows = _draw_utterances(whole, subset, max_tokens)
+    whole, ids, references = with_references(runner, subset, max_tokens)
+    rows = draw_utterances(whole, subset, max_tokens)
     dataset, normalize = SampledDataset(whole, rows), runner.lineup.normalize
+    originals = (isinstance(whole, RecordingDataset) and whole.originals) or len(whole)
 
     @cache
     def decode_alone() -> dict[int, Sequence[str]]:
@@ -56,9 +64,11 @@ def collect_fit_data(
     def collect(title: str, alter: InputFilter | None = None) -> ProfileBatch:
         outputs, collected = {} if normalize is composed else decode_alone(), []
         for batch in runner.batches(dataset, title, alter):
-            steps, utterances = [], torch.tensor(batch.rows)
+            steps, utterances = [], torch.tensor(batch.rows) % originals  # a copy is held out with its original
+            context = context_of(batch.encoded, range(runner.members)).cpu() if with_context else None
             for step in force(runner.start_profile(batch), targets_in_style(runner, dataset, batch, outputs)):
                 own = ProfileBatch.from_profile(step.log_probs, step.tokens, utterances[step.sentences.cpu()])
+                own = replace(own, context=None if context is None else context[step.sentences.cpu()])
                 # No member can be right about a word outside the vocabulary, and the best response is to be vague.
                 steps.append(own[own.targets != UNK])
             collected.append(ProfileBatch.join(steps))
@@ -87,19 +97,19 @@ def targets_in_style(runner: Runner, dataset: Any, batch: Batch, outputs: Mappin
 
 def collect_pools(runner: Runner, subset: str, system: System, max_tokens: int) -> tuple[list[Pool], list[str]]:
     """What a selector learns from: the pool that it would choose from for each utterance, and the true text."""
-    whole, _, references = _with_references(runner, subset, max_tokens)
+    whole, _, references = with_references(runner, subset, max_tokens)
     pools: dict[int, Pool] = {}
     with runner.searching({"": system}) as generators:
         generator = generators[""]
         assert isinstance(generator, SelectingGenerator)
         for batch in runner.batches(
-            SampledDataset(whole, _draw_utterances(whole, subset, max_tokens)), f"Decoding {subset}"
+            SampledDataset(whole, draw_utterances(whole, subset, max_tokens)), f"Decoding {subset}"
         ):
             pools |= zip(batch.rows, generator.pools(batch.encoded, runner.prefixes(generator, batch))[1], strict=True)
     return [pools[row] for row in sorted(pools)], [references[row] for row in sorted(pools)]
 
 
-def _with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any, list[str], list[str]]:
+def with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any, list[str], list[str]]:
     if max_tokens < 1:
         raise EnsembleError(f"--max-fit-tokens must be at least 1, not {max_tokens}.")
     dataset = runner.dataset(subset)
@@ -109,7 +119,7 @@ def _with_references(runner: Runner, subset: str, max_tokens: int) -> tuple[Any,
     return dataset, ids, references
 
 
-def _draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
+def draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(dataset))
     totals = np.cumsum([dataset.size(index)[1] for index in order])
     kept = max(1, int(np.searchsorted(totals, max_tokens, side="right")))

@@ -10,16 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..combiners.base import LOG_ZERO
 from ..data.audio_files import stream_recording
-from ..decoding.engine import leader_of
+from ..decoding.engine import Encoded, leader_of
+from ..decoding.generator import EnsembleGenerator
+from ..decoding.hearing import hearings_of
 from ..decoding.reference import TextScores, force, score_texts
 from ..errors import EnsembleError
 from ..members.lexicon import Lexicon
+from .confidence import confidences, word_cues
 from .media import JoinedText, Speech
 from .media.joined_text import join_sources
-from .results import Result, System
-from .runner import Batch, Runner
-from .words import rate_words
+from .results import Result, System, Word
+from .runner import Batch, BatchOutput, Runner
+from .words import rate_words, tokens_of_words, without_punctuation
 
 
 def as_list(inputs: Any) -> list[Any]:
@@ -47,16 +51,46 @@ def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | Non
 
 def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:
     results: dict[int, Result] = {}
+    for generator, batch, found in search(runner, system, dataset):
+        best = [n_best[0] for n_best in found.hypotheses]
+        rated = (
+            rated_words(runner, generator, batch.encoded, [own.tokens for own in best]) if words else [()] * len(best)
+        )
+        for place, row in enumerate(batch.rows):
+            results[row] = Result(found.texts[place], best[place].score, rated[place], found.nbest[place])
+    return [results[row] for row in sorted(results)]
+
+
+def search(runner: Runner, system: System, dataset: Any) -> Iterator[tuple[EnsembleGenerator, Batch, BatchOutput]]:
     with runner.searching({"": system}) as generators:
         generator = generators[""]
         for batch in runner.batches(dataset, members=generator.needed_members):
-            found = runner.find(generator, batch)
-            best = [n_best[0] for n_best in found.hypotheses]
-            scores = score_texts(batch.encoded, generator.rule, [own.tokens for own in best]) if words else []
-            for place, row in enumerate(batch.rows):
-                rated = _rate(runner, best[place].tokens, scores[place], generator.lexicon).words if words else ()
-                results[row] = Result(found.texts[place], best[place].score, rated, found.nbest[place])
-    return [results[row] for row in sorted(results)]
+            yield generator, batch, runner.find(generator, batch)
+
+
+def rated_words(
+    runner: Runner, generator: EnsembleGenerator, encoded: Encoded, texts: Sequence[Tensor]
+) -> list[tuple[Word, ...]]:
+    """For one text of each sentence."""
+    rated, weights = [], runner.lineup.word_confidence
+    for place, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, generator.rule, texts), strict=True)):
+        words = _rate(runner, tokens, scores, generator.lexicon).words
+        if weights is not None:
+            chances = confidences(cues_of_words(runner, generator, encoded, place, tokens, scores.by_member), weights)
+            words = tuple(replace(word, confidence=own) for word, own in zip(words, chances.tolist(), strict=True))
+        rated.append(words)
+    return rated
+
+
+def cues_of_words(
+    runner: Runner, generator: EnsembleGenerator, encoded: Encoded, sentence: int, tokens: Tensor, by_member: Tensor
+) -> np.ndarray:
+    """`by_member` is the members' log-probabilities of the tokens."""
+    words, places = tokens_of_words(tokens, partial(runner.medium.detokenize, lexicon=generator.lexicon))
+    surprises = -by_member.clamp_min(LOG_ZERO).cpu().numpy()
+    by_word = [surprises[:, own].sum(1) for own in without_punctuation(places, tokens, generator.lexicon.pieces)]
+    own_texts = [hearings_of(encoded, member)[sentence].text for member in generator.rule.members]
+    return word_cues(words, np.reshape(by_word, (-1, len(own_texts))).T, own_texts)
 
 
 def score(runner: Runner, system: System, dataset: Any, texts: Sequence[str]) -> list[Result]:

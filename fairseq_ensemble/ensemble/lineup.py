@@ -1,18 +1,23 @@
 """An ensemble before its weights load: every mismatch that can be found this early is."""
 
 import logging
+import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
+from ..combiners.options import parse_weights
 from ..combiners.state import Provenance
 from ..data.checkpoints import fingerprint_symbols
 from ..errors import EnsembleError
+from ..files import digest
 from ..flags import as_flag
 from ..members import MemberSpec, open_member
 from ..members.spec import leader_among
 from .combiner_choice import choose_combiner, choose_selector
+from .confidence import weights_needed
 from .media import medium_for
 from .options import EnsembleOptions
 from .token_sets import TokenSets
@@ -44,6 +49,7 @@ class Lineup:
         self.normalize = build_normalizer(options.normalizer, folders)
         self.combiner = choose_combiner(self)
         self.selector = choose_selector(self)
+        self.word_confidence = self._check_word_confidence()
 
     def provenance(self, subset: str) -> Provenance:
         revisions = [spec.location.revision for spec in self.specs]
@@ -55,6 +61,16 @@ class Lineup:
             subset=f"{self.medium.root.resolve().name}/{subset}",
             revisions=revisions if any(revisions) else [],
         )
+
+    def digest(self, *more: object) -> str:
+        """It changes when the output could, so that stopped work is not resumed across a change."""
+        scorers = [
+            spec.location.revision or spec.fingerprint for spec in filter(None, [*self.specs, self.language_model])
+        ]
+        state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
+        options = replace(self.options, paths=["members"], combiner=None, selector=None)
+        rules = [(type(rule), rule.config) for rule in (self.combiner, self.selector) if rule is not None]
+        return digest(scorers, options, rules, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:
         if not self.options.lm_path:
@@ -69,6 +85,18 @@ class Lineup:
         for name in {"source_prefix", "padding_stride", *([] if self.medium.hidden_tokens else ["language"])} - used:
             if getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
+
+    def _check_word_confidence(self) -> list[float] | None:
+        if self.options.word_confidence is None:
+            return None
+        weights = parse_weights(self.options.word_confidence)
+        running = len(self.combiner.without_idle_members(len(self.specs))[1])
+        if len(weights) != weights_needed(running) or not all(map(math.isfinite, weights)):
+            raise EnsembleError(
+                f"word_confidence needs {weights_needed(running)} numbers for the {running} members that run, and has "
+                f"{weights}. Take it out of the ensemble file, or fit again."
+            )
+        return weights
 
     def _choose_ctc_weights(self) -> list[float]:
         """A member with no decoder is all CTC."""

@@ -40,6 +40,7 @@ class EnsembleOptions:
     selector_options: str | Mapping[str, Any] | None = None
     member_tokenizers: str | Sequence[str | os.PathLike[str]] | None = None
     joint_ctc_weight: float | None = None
+    word_confidence: str | Sequence[float] | None = None
     lm_path: str | os.PathLike[str] | None = None
     normalizer: str = "none"
     bleu_tokenizer: str | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
+from ..recordings.transcript import Segment, Word
 from ..selection import ScoredText, Selector
 
 
@@ -19,13 +20,6 @@ class System:
 
 
 @dataclass(frozen=True)
-class Word:
-    text: str
-    confidence: float  # the combiner's probability of the word's tokens
-    agreement: float  # the share of members whose own top choice they were
-
-
-@dataclass(frozen=True)
 class Result:
     """The best hypothesis for one input."""
 
@@ -33,6 +27,7 @@ class Result:
     score: float  # the length-normalised natural log-probability
     words: tuple[Word, ...] = ()
     nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
+    segments: tuple[Segment, ...] = ()  # of a recording
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Loaded members at work: batches in, and each system's hypotheses out."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from fairseq.data.data_utils import numpy_seed
 from torch import Tensor
 
+from ..data.damage import Damage, parse_damages
 from ..decoding.combined import Rule
 from ..decoding.engine import Encoded, InputFilter, ProfileDecoder
 from ..decoding.generator import EnsembleGenerator, warn_of_cut_outputs
@@ -20,6 +21,7 @@ from ..flags import as_flag
 from ..progress import track
 from ..selection import ScoredText
 from .loading import LoadedMembers
+from .media import Speech
 from .options import search_overrides
 from .ranks import Ranks
 from .results import Decoded, System
@@ -86,6 +88,18 @@ class Runner:
             self.plan_batches(dataset)  # refuses rows that are too long, before any work starts
             self._datasets[subset] = dataset
         return self._datasets[subset]
+
+    def with_damage(self, subset: str, damage: str | None) -> str:
+        """The name of a subset that holds these rows, and then a damaged copy of each. The kinds take turns."""
+        if damage is None:
+            return subset
+        return self.add_damaged(f"{subset} with {damage} damage", subset, parse_damages(damage), keeps_originals=True)
+
+    def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
+        if not isinstance(self.medium, Speech):
+            raise EnsembleError("Noise and other damage are for speech, and these members read text.")
+        self._datasets[name] = self.medium.damaged(self.dataset(subset), damages, keeps_originals)
+        return name
 
     def references(self, dataset: Any) -> tuple[list[str], list[str]]:
         """The ids and the true texts of a dataset's rows."""
@@ -176,7 +190,9 @@ class Runner:
                 found = self.find(generator, batch)
                 texts[name] = found.texts
                 # The encoders ran once for all, and each system is charged for its members' share.
-                seconds[name] = found.seconds + batch.encoding_seconds * len(generator.needed_members) / self.members
+                by_member = batch.encoded.seconds
+                share = sum(by_member[member] for member in generator.needed_members) / sum(by_member.values())
+                seconds[name] = found.seconds + share * batch.encoding_seconds
         return {name: texts[name] for name in generators}, seconds
 
     def decode(

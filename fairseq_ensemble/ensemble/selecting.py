@@ -1,16 +1,19 @@
 """After the search: each member's scores for the finished hypotheses, and a selector's choice among them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from ..combiners.reliable import log_trust
 from ..data.vocabulary import EOS
 from ..decoding.combined import CombinedDecoder
 from ..decoding.engine import Encoded
 from ..decoding.fairseq_loop import LoopExtras
 from ..decoding.following.spelling import speller_between
 from ..decoding.generator import EnsembleGenerator
+from ..decoding.hearing import context_of
 from ..decoding.hypothesis import Hypotheses, Hypothesis
 from ..decoding.merging import words_only
 from ..decoding.reference import score_together
@@ -125,9 +128,11 @@ class SelectingGenerator(ScoringGenerator):
         pooled = [[*own, *new] for own, new in zip(found, self._forced(encoded, unseen), strict=True)]
         self._with_scores(encoded, pooled)
         scored = [[own.scored for own in n_best if own.scored] for n_best in pooled]
-        return pooled, [
-            self.as_pool(*own, encoded.sources.kind != "speech") for own in zip(scored, own_best, strict=True)
-        ]
+        pools = [self.as_pool(*own, encoded.sources.kind != "speech") for own in zip(scored, own_best, strict=True)]
+        if self._selector.reads_trust:
+            trust = log_trust(context_of(encoded, self.rule.all_members)).exp().T.tolist()
+            pools = [replace(pool, trust=own) for pool, own in zip(pools, trust, strict=True)]
+        return pooled, pools
 
     def as_pool(self, hypotheses: list[ScoredText], own_best: list[int], is_translation: bool) -> Pool:
         given, count = self.rule.given_weights, len(self.rule.all_members)

@@ -4,6 +4,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -13,37 +14,63 @@ from ..data.audio_files import stream_recording
 from ..data.pauses import split_at_pauses
 from ..errors import EnsembleError
 from ..features import Audio
+from ..members import MemberSpec
+from ..recordings.cutting import Lengths, Piece, cut_into_pieces
+from ..recordings.transcript import Segment
 from ..selection import ScoredText
 from . import inputs
 from .media.speech import Speech, frames_in
+from .pieces import Wanted, decode_pieces
 from .results import Result, System
 from .runner import Runner
 
 _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a piece, for there to be a choice of where to cut
-# Few members are trained on longer utterances, whatever they accept.
-_LONGEST_PIECE_SECONDS = 20.0
+_FOR_PRETRAINED = Lengths(whole=30.0, piece=20.0, pause=1.5)
+# Small members fail on anything much longer than their training utterances, and older checkpoints do not state those.
+_FOR_SMALL = Lengths(whole=15.0, piece=6.0, pause=0.3)
 
 
 @dataclass
 class _Recording:
     source: Any
-    pieces: list[Result] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    nbest: list[tuple[ScoredText, ...]] = field(default_factory=list)  # of each
 
 
 class Transcriber:
-    def __init__(self, runner: Runner, system: System, words: bool, max_seconds: float | None) -> None:
+    """`on_progress` is given each recording, and how many seconds of it are done."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        system: System,
+        wanted: Wanted,
+        max_seconds: float | None,
+        vad: bool = True,
+        on_progress: Callable[[Any, float], None] | None = None,
+    ) -> None:
         if max_seconds is not None and not max_seconds >= 1:
             raise EnsembleError(f"--max-seconds must be at least 1, not {max_seconds}.")
         if runner.limits[0] < _FEWEST_FRAMES:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
-        self._runner, self._system, self._words = runner, system, words
+        if wanted.aligner not in ("auto", "attention"):
+            raise EnsembleError(f"Unknown aligner '{wanted.aligner}'. Choose from: auto, attention.")
+        self._runner, self._system, self._wanted, self._vad, self._on_progress = (
+            runner,
+            system,
+            wanted,
+            vad,
+            on_progress,
+        )
         assert isinstance(runner.medium, Speech)
         self._medium = runner.medium
-        self._max_seconds = min(max_seconds or float("inf"), runner.limits[0] / 100)
-        self._waiting: list[tuple[_Recording, str, Audio | Tensor]] = []
+        self._limit = min(max_seconds or float("inf"), runner.limits[0] / 100)
+        whole, piece, pause = map(min, zip(*map(_lengths_for, runner.lineup.specs), strict=True))
+        self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or piece, self._limit), pause)
+        self._waiting: list[tuple[_Recording, str, Piece]] = []
 
     def run(
         self, sources: Iterable[Any], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
@@ -52,51 +79,76 @@ class Transcriber:
         for index, source in enumerate(sources):
             recording = _Recording(source)
             try:
-                for name, content in self._pieces(source, sample_rate, index):
-                    self._waiting.append((recording, name, content))
-                    if sum(frames_in(waiting) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
+                name, blocks = stream_recording(source, sample_rate, index, highest_rate=self._medium.highest_rate)
+                if not isinstance(first := next(blocks), Audio):
+                    result = self._decode_features(first, name)
+                    yield from chain(self._decode_waiting(read), [(source, result)])
+                    continue
+                for piece in self._pieces(first, blocks):  # type: ignore[arg-type]
+                    self._waiting.append((recording, name, piece))
+                    if sum(frames_in(waiting.audio) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
                         yield from self._decode_waiting(read)
             except EnsembleError as error:
                 if on_error is None:
                     raise
                 on_error(error)
+                self._waiting = [own for own in self._waiting if own[0] is not recording]
             else:
                 read.append(recording)
         yield from self._decode_waiting(read)
 
-    def _pieces(self, source: Any, sample_rate: int | None, index: int) -> Iterator[tuple[str, Audio | Tensor]]:
-        name, blocks = stream_recording(source, sample_rate, index, highest_rate=self._medium.highest_rate)
-        first = next(blocks)
-        if not isinstance(first, Audio):  # stored features have no pauses to find
-            if len(first) > self._runner.limits[0]:
-                raise EnsembleError(f"{name} has {len(first)} frames, and the limit is {self._runner.limits[0]}.")
-            yield name, self._medium.checked(first, name)
+    def _pieces(self, first: Audio, rest: Iterator[Audio]) -> Iterator[Piece]:
+        if self._vad:
+            yield from cut_into_pieces(chain([first], rest), self._lengths)
             return
-        longest = min(self._max_seconds, _LONGEST_PIECE_SECONDS)
-        for piece in split_at_pauses(first, blocks, self._max_seconds, longest):  # type: ignore[arg-type]
-            yield name, piece
+        start = 0.0
+        for audio in split_at_pauses(first, rest, self._limit, min(self._limit, _FOR_PRETRAINED.piece)):
+            end = start + len(audio.samples) / audio.sample_rate
+            yield Piece(audio, start, (start, end))
+            start = end
+
+    def _decode_features(self, matrix: Tensor, name: str) -> Result:
+        """They have no pauses to find, and no times."""
+        if len(matrix) > self._runner.limits[0]:
+            raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._runner.limits[0]}.")
+        dataset = self._medium.dataset_of([(name, self._medium.checked(matrix, name))])
+        return inputs.decode(self._runner, self._system, dataset, self._wanted.words)[0]
 
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Any, Result]]:
         """Decode the waiting pieces, and yield the recordings that have been read to their end."""
-        dataset = self._medium.dataset_of([(name, content) for _, name, content in self._waiting])
-        results = inputs.decode(self._runner, self._system, dataset, self._words)
-        for (recording, *_), result in zip(self._waiting, results, strict=True):
-            recording.pieces.append(result)
-        self._waiting.clear()
+        waiting, self._waiting = self._waiting, []
+        decoded = decode_pieces(self._runner, self._system, [own[1:] for own in waiting], self._wanted)
+        for (recording, *_), (segment, nbest) in zip(waiting, decoded, strict=True):
+            recording.segments.append(segment)
+            recording.nbest.append(nbest)
+            if self._on_progress is not None:
+                self._on_progress(recording.source, segment.end)
         while read:
             recording = read.popleft()
-            text = " ".join(piece.text for piece in recording.pieces if piece.text)
-            words = tuple(word for piece in recording.pieces for word in piece.words)
-            score, nbest = fmean(piece.score for piece in recording.pieces), self._nbest(recording.pieces)
-            yield recording.source, Result(text, score, words, nbest)
+            segments = tuple(segment for segment in recording.segments if segment.text)
+            words = tuple(word for segment in segments for word in segment.words)
+            text, score = (
+                " ".join(own.text for own in segments),
+                fmean([own.score for own in recording.segments] or [0]),
+            )
+            yield recording.source, Result(text, score, words, self._nbest(recording.nbest), segments)
 
-    def _nbest(self, pieces: list[Result]) -> tuple[ScoredText, ...]:
+    def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
         """The best ways to take one hypothesis from each piece. The first takes each one's first."""
-        ways = list(pieces[0].nbest)
-        for count, piece in enumerate(pieces[1:] if ways else (), 1):
-            first, *others = (_followed_by(way, count, own) for way in ways for own in piece.nbest)
+        if not self._runner.search.nbest:
+            return ()
+        lists = [own for own in lists if own] or [(ScoredText("", 0.0, (0.0,) * self._runner.members),)]
+        ways = list(lists[0])
+        for count, nbest in enumerate(lists[1:], 1):
+            first, *others = (_followed_by(way, count, own) for way in ways for own in nbest)
             ways = [first, *sorted(others, key=lambda way: -way.score)][: self._runner.search.nbest]
         return tuple(ways)
+
+
+def _lengths_for(spec: MemberSpec) -> Lengths:
+    if usual := spec.usual_seconds:
+        return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, _FOR_PRETRAINED.pause))
+    return _FOR_SMALL if spec.follows_stock and spec.has_decoder else _FOR_PRETRAINED
 
 
 def _followed_by(earlier: ScoredText, pieces: int, last: ScoredText) -> ScoredText:

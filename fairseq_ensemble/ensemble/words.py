@@ -6,13 +6,15 @@ from statistics import fmean
 
 from torch import Tensor
 
+from ..decoding.hearing import has_letters
 from .results import Word
 
 
-def rate_words(
-    tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
-) -> tuple[Word, ...]:
-    """Each token is given to the word that it changes, so this works for any way of splitting words."""
+def tokens_of_words(tokens: Tensor, detokenize: Callable[[Tensor], str]) -> tuple[list[str], list[list[int]]]:
+    """The words, and the places of each one's tokens.
+
+    Each token is given to the word that it changes, so this works for any way of splitting words.
+    """
     words = detokenize(tokens).split()
     pieces: list[list[int]] = [[] for _ in words]
     before: list[str] = []
@@ -27,8 +29,19 @@ def rate_words(
     for place in reversed(range(len(words) - 1)):
         pieces[place] = pieces[place] or pieces[place + 1]
     # A token that ends inside a character can take back a word that the one before seemed to start.
-    pieces = [own or [len(tokens) - 2] for own in pieces]
+    return words, [own or [len(tokens) - 2] for own in pieces]
+
+
+def without_punctuation(places: list[list[int]], tokens: Tensor, pieces: Sequence[bytes]) -> list[list[int]]:
+    """Each word's tokens that stand for something said, or all of them if none does."""
+    is_said = [has_letters(pieces[token]) for token in tokens.tolist()]
+    return [[place for place in own if is_said[place]] or own for own in places]
+
+
+def rate_words(
+    tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
+) -> tuple[Word, ...]:
     return tuple(
         Word(word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own))
-        for word, own in zip(words, pieces, strict=True)
+        for word, own in zip(*tokens_of_words(tokens, detokenize), strict=True)
     )

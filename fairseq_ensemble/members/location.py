@@ -11,7 +11,7 @@ from ..data.tables import read_text
 from ..errors import EnsembleError
 from ..hub import HubModel
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?", re.ASCII)
 
 
 class Location:
@@ -20,8 +20,12 @@ class Location:
     def __init__(self, name: str) -> None:
         self.name = name
         self.path = Path(name)
-        match = None if name.endswith(".pt") or self.path.exists() else _HUB_NAME.fullmatch(name)
-        self.hub = HubModel(match[1], match[2]) if match else None
+        repository, _, revision = name.partition("@")
+        self.hub = HubModel(repository, revision or None) if self.is_hub_name(name) and not self.path.exists() else None
+
+    @staticmethod
+    def is_hub_name(name: str) -> bool:
+        return not name.endswith(".pt") and bool(_HUB_NAME.fullmatch(name))
 
     @cached_property
     def folder(self) -> Path | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..data.vocabulary import EOS
 from .lexicon import Lexicon
 from .memo import EncoderMemo
 
@@ -82,6 +83,17 @@ def join_pasts(pasts: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
     return cache, torch.arange(cache.size(4), 0, -1, device=cache.device) <= lengths[:, None]
 
 
+@torch.no_grad()
+def attention_by_steps(decoder: GroupDecoder, texts: Sequence[Tensor]) -> list[Tensor] | None:
+    prefixes = torch.nn.functional.pad(pad_sequence(list(texts), True, EOS), (1, 0), value=EOS)
+    steps = []
+    for length in range(1, prefixes.size(1)):
+        if (attention := decoder.step(prefixes[:, :length])[1]) is None:
+            return None
+        steps.append(attention[0])
+    return [own[: len(text)] for own, text in zip(torch.stack(steps, 1), texts, strict=True)]
+
+
 class EncodedGroup:
     """A group's encoder output for one batch. Any number of decoders can start from it."""
 
@@ -96,6 +108,14 @@ class EncodedGroup:
 
     def branches(self) -> BranchDecoder | None:
         """A quick way for a lone member to follow. Without it, `start` serves, from the first token each time."""
+        return None
+
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        """Where the first member listens as it writes one text for each sentence: [tokens, positions], if it tells."""
+        return attention_by_steps(self.start(1, attention=True), texts)
+
+    def no_speech(self) -> Tensor | None:
+        """For a model that can say so, its probability that each recording holds no speech."""
         return None
 
     def part(self, members: slice) -> "EncodedGroup":

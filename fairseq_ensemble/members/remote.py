@@ -1,5 +1,7 @@
 """A group whose members are on another device than the search."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, device
 
 from .member import BranchDecoder, EncodedGroup, Group, GroupDecoder
@@ -29,6 +31,12 @@ class _Encoded(EncodedGroup):
 
     def branches(self) -> BranchDecoder | None:
         return self._encoded.branches()
+
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        return self._encoded.attention_along([text.to(self._own) for text in texts])
+
+    def no_speech(self) -> Tensor | None:
+        return self._encoded.no_speech()
 
     def part(self, members: slice) -> EncodedGroup:
         return _Encoded(self._encoded.part(members), self._own, self._home)

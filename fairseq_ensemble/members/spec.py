@@ -57,6 +57,8 @@ class MemberSpec(ABC):
     tokenizer: Tokenizer | None = None  # None: it holds no dictionary, and takes the data folder's
     limits = Limits()
     sample_rate = 16_000
+    usual_seconds: float | None = None  # of the utterances that it was trained on; only one in twenty was longer
+    position_seconds: float | None = None  # what each position of its attention covers, if its input is padded
     source_index = 0  # which source it reads, where DATA names several
     has_decoder = True
     has_ctc_head = False

@@ -1,6 +1,6 @@
 """Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -54,6 +54,10 @@ class _Encoded(EncodedGroup):
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _Decoder([encoded.start(beam, attention=False) for encoded in self._by_sentence], beam)
+
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        found = [own.attention_along([text]) for own, text in zip(self._by_sentence, texts, strict=True)]
+        return [own[0] for own in found if own] if all(found) else None
 
 
 class _Decoder(GroupDecoder):

@@ -36,6 +36,8 @@ class Pool:
     word_bonus: float = 0.0
     is_translation: bool = False
     normalize: Normalizer = field(default=composed, repr=False)
+    # Each member's share of the trust on this input, as `reliable` judges it. It comes with `reads_trust`.
+    trust: Sequence[float] | None = None
 
     @property
     def member_scores(self) -> np.ndarray:
@@ -67,6 +69,11 @@ class Selector:
     @classmethod
     def can_fit(cls) -> bool:
         return hasattr(cls, "fit")
+
+    @property
+    def reads_trust(self) -> bool:
+        """Working out `Pool.trust` takes a greedy search by each member."""
+        return False
 
     def choose(self, pool: Pool) -> str:
         """The output. It need not be one of the pool's texts."""

@@ -20,11 +20,16 @@ class Rescore(Selector):
     @dataclass
     class Config:
         weights: str | None = None  # with colons between; by default the combiner's
+        reliability: bool = False  # also weigh each member by how reliable it seems on the input, as `reliable` does
 
     def __init__(self, config: Config | None = None) -> None:
         super().__init__(config)
         given = self.config.weights
         self._given = None if given is None else parse_weights(str(given).replace(":", ","))
+
+    @property
+    def reads_trust(self) -> bool:
+        return self.config.reliability
 
     def check_member_count(self, members: int) -> None:
         weights = self.state.get("member_weights", self._given)
@@ -34,7 +39,7 @@ class Rescore(Selector):
     def choose(self, pool: Pool) -> str:
         if not np.isfinite(weights := self._weights(pool)).all():
             raise EnsembleError(f"rescore's weights must be finite numbers, not {weights.tolist()}.")
-        return pool.hypotheses[int((_features(pool) @ weights).argmax())].text
+        return pool.hypotheses[int((self._features(pool) @ weights).argmax())].text
 
     def _weights(self, pool: Pool) -> np.ndarray:
         if not self.state:
@@ -56,7 +61,7 @@ class Rescore(Selector):
 
         self.state = {}
         start = self._weights(pools[0])
-        cases = [(_features(pool), pool.losses(text)) for pool, text in zip(pools, references, strict=True)]
+        cases = [(self._features(pool), pool.losses(text)) for pool, text in zip(pools, references, strict=True)]
 
         def expected_errors(weights: np.ndarray) -> tuple[float, np.ndarray]:
             total, gradient = _PULL_TO_START * np.square(weights - start).sum(), 2 * _PULL_TO_START * (weights - start)
@@ -75,7 +80,7 @@ class Rescore(Selector):
         *members, lm_weight, word_bonus = min([*found, start], key=errors).tolist()
         self.state = {"member_weights": members, "lm_weight": lm_weight, "word_bonus": word_bonus}
 
-
-def _features(pool: Pool) -> np.ndarray:
-    extras = [(own.lm_score or 0.0, len(own.text.split())) for own in pool.hypotheses]
-    return np.hstack([pool.member_scores, extras])
+    def _features(self, pool: Pool) -> np.ndarray:
+        extras = [(own.lm_score or 0.0, len(own.text.split())) for own in pool.hypotheses]
+        trust = np.array(pool.trust) * len(pool.trust) if self.reads_trust and pool.trust else 1.0
+        return np.hstack([pool.member_scores * trust, extras])

@@ -23,6 +23,7 @@ from ..compat.scoring import Scoring
 from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
 from ..decoding.options import SearchOptions
+from ..ensemble.ensemble_file import names_an_ensemble, with_ensemble_file
 from ..ensemble.lineup import Lineup
 from ..ensemble.loading import LoadedMembers, load_at_precision
 from ..ensemble.options import EnsembleOptions
@@ -62,7 +63,13 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         given |= {"paths": paths, "trust_checkpoints": os.environ.get(TRUST_VARIABLE) == "1"}
         if given_value(cfg, "bf16"):
             given["precision"] = given["precision"] or "bfloat16"
-        return Lineup(EnsembleOptions(**{name: value for name, value in given.items() if value is not None}), cls.reads)
+        given = {name: value for name, value in given.items() if value is not None}
+        if not names_an_ensemble(paths):
+            return Lineup(EnsembleOptions(**given), cls.reads)
+        # fairseq does not say which flags were typed, so those at their defaults count as not given.
+        flags = {name: value for name, value in given.items() if value != getattr(EnsembleOptions, name, None)}
+        found = with_ensemble_file(flags.pop("paths"), flags.pop("data", None), None, flags)
+        return Lineup(EnsembleOptions.from_flags(*found), cls.reads)
 
     def adopt(self, lineup: Lineup | None) -> None:
         self.lineup = lineup
@@ -79,7 +86,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             return (
                 ([ModelHandle(torch.nn.Identity(), Limits())], None) if is_ours else None
             )  # `build_generator` loads it
-        if names != list(options.paths):
+        if names != split_paths(self.cfg.path):
             return None
         checkpoints = [spec for spec in specs if isinstance(spec, Checkpoint)]
         if overrides and not checkpoints:
@@ -129,6 +136,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
         refuse_idle_flags(self.cfg, args)
         search = SearchOptions.of(args, **{name: given_value(self.cfg, name) for name in _OUR_SEARCH_FLAGS})
+        typed = {name: value for name, value in vars(search).items() if value != getattr(SearchOptions, name)}
+        search = replace(lineup.options.search, **typed)  # which has an ensemble file's settings
         search = replace(search, lm_weight=search.lm_weight or lm_weight or 0.0)
         lineup.medium.check_search(search)
         if getattr(args, "replace_unk", None) and lineup.medium.source_symbols is None:

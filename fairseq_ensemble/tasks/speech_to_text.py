@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
 
+import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import II, OmegaConf
@@ -127,6 +128,7 @@ class EnsembleSpeechTask(EnsembleTask):
         augmentation = None
         if split == self.cfg.train_subset:
             augmentation = Augmentation.parse(self.cfg.speed_perturb, self.cfg.spec_augment, self.cfg.seed)
+            self.settings.usual_seconds = float(np.quantile([own.frames for own in utterances], 0.95)) / 100
         self.features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = self.folder.has_language_tags
         self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)

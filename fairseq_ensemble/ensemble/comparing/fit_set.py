@@ -15,14 +15,14 @@ from ...combiners import Combiner, FitData, save_combiner
 from ...combiners.building import build_fittable
 from ...combiners.state import StateFile
 from ...errors import EnsembleError
-from ...files import file_stem
+from ...files import digest, file_stem
 from ...progress import track
 from ...selection import Selector
 from ..fitting import collect_fit_data
 from ..results import System
 from ..runner import Runner
 from .candidates import Candidate
-from .passes import digest, run_pass, run_pooling
+from .passes import run_pass, run_pooling
 from .pools import SelectorCandidates
 
 FOLDS = 3
@@ -40,6 +40,7 @@ class FitSet:
         self._hypotheses: dict[str, list[str]] = {}
         self.statistics: dict[str, np.ndarray] = {}
         self.notes: list[str] = []
+        self._needs_context = False
 
     @property
     def scores(self) -> dict[str, float]:
@@ -59,6 +60,7 @@ class FitSet:
 
         The members must have been decoded first. A rule that cannot be fitted is left out, with a note.
         """
+        self._needs_context = any(candidate.build().takes_context for candidate in candidates)
         held_out = [np.flatnonzero(self._folds == fold) for fold in np.unique(self._folds)]
         fitted: dict[str, list[Combiner]] = {}
         for candidate in track(candidates, "Fitting"):
@@ -91,7 +93,7 @@ class FitSet:
     @cached_property
     def _data(self) -> FitData:
         alone = [self._hypotheses[name] for name in self._names]
-        return collect_fit_data(self._runner, self._subset, self._max_tokens, alone)
+        return collect_fit_data(self._runner, self._subset, self._max_tokens, alone, self._needs_context)
 
     def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
         path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"

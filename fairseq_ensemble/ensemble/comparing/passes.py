@@ -1,6 +1,5 @@
 """One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -15,13 +14,13 @@ from torch import Tensor
 from ...combiners import Combiner
 from ...data.sampled_dataset import SampledDataset
 from ...decoding.reference import force
-from ...files import append_note, read_notes
-from ...selection import Pool, Selector
+from ...files import append_note, digest, read_notes
+from ...selection import Pool
 from ..fitting import targets_in_style
 from ..results import System
 from ..runner import Batch, Runner
 from ..selecting import SelectingGenerator
-from .pools import as_note, from_notes
+from .pools import Pooling, as_note, from_notes
 
 
 @dataclass
@@ -40,10 +39,6 @@ class Pass:
 
     def hypotheses(self) -> dict[str, list[str]]:
         return {system: [by_row[row] for row in sorted(by_row)] for system, by_row in self.texts.items()}
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def run_pass(
@@ -91,7 +86,7 @@ def run_pooling(
     earlier = _earlier_notes(runner, progress, stem)
     notes: list[dict[str, Any]] = []
     remaining = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
-    with runner.searching({"": System(combiner, selector=Selector())}) as generators:
+    with runner.searching({"": System(combiner, selector=Pooling())}) as generators:
         generator = generators[""]
         assert isinstance(generator, SelectingGenerator)
         for batch in runner.batches(SampledDataset(dataset, remaining), f"Pooling {subset}", shared=True):

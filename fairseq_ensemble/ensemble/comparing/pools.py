@@ -1,7 +1,7 @@
 """Selectors in a comparison. They all choose from one pool for each utterance, so only the pools are decoded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,12 @@ from .candidates import code_of, split_specs
 
 # Their rows must not be taken for combiners, nor for the ROVER of the members alone.
 LABEL = "select:{}"
+
+
+class Pooling(Selector):
+    """Stands for all the selectors while their pools are decoded."""
+
+    reads_trust = True
 
 
 class SelectorCandidates:
@@ -51,13 +57,13 @@ class SelectorCandidates:
 
 
 def as_note(pool: Pool) -> dict[str, Any]:
-    return {"hypotheses": list(map(asdict, pool.hypotheses)), "own_best": list(pool.own_best)}
+    return {"hypotheses": list(map(asdict, pool.hypotheses)), "own_best": list(pool.own_best), "trust": pool.trust}
 
 
 def from_notes(notes: Mapping[int, dict[str, Any]], generator: SelectingGenerator, runner: Runner) -> list[Pool]:
-    return [
-        generator.as_pool(
-            [ScoredText(**own) for own in note["hypotheses"]], note["own_best"], runner.medium.reads == "text"
-        )
-        for _, note in sorted(notes.items())
-    ]
+    pools = []
+    for _, note in sorted(notes.items()):
+        hypotheses = [ScoredText(**own) for own in note["hypotheses"]]
+        pool = generator.as_pool(hypotheses, note["own_best"], runner.medium.reads == "text")
+        pools.append(replace(pool, trust=note.get("trust")))
+    return pools

@@ -15,7 +15,7 @@ from ...analysis.significance import paired_bootstrap
 from ...combiners import Combiner
 from ...combiners.state import serialize
 from ...errors import EnsembleError
-from ...files import file_stem, require_writable, write_files
+from ...files import digest, file_stem, require_writable, write_files
 from ...flags import DEFAULT_MAX_FIT_TOKENS, as_flag, split_paths
 from ...selection.building import serialize_selector
 from ..results import System
@@ -23,7 +23,7 @@ from ..runner import Runner
 from .candidates import name_members, parse_candidates
 from .earlier_report import files_of_earlier_report
 from .fit_set import FitSet
-from .passes import digest, run_pass, run_pooling
+from .passes import run_pass, run_pooling
 from .pools import SelectorCandidates
 from .scored_subset import ScoredSubset
 

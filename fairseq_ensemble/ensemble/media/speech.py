@@ -1,12 +1,15 @@
 """Recordings and stored features, listed in manifests."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from ...data.audio_files import file_of, read_audio
+from ...data.damage import Damage
 from ...data.folder import DataFolder
 from ...data.manifest import Utterance, blaming
 from ...data.recording_dataset import RecordingDataset, pack, unpack
@@ -69,6 +72,23 @@ class Speech(Medium):
     def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> RecordingDataset:
         utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
         return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
+
+    def damaged(self, dataset: RecordingDataset, damages: Sequence[Damage], keeps_originals: bool) -> RecordingDataset:
+        """A copy of each row, after the rows themselves if they are kept. A row is damaged alike every time."""
+        copies = [replace(own, id=f"{own.id} (damaged)") for own in dataset.utterances]
+        rows = {id(copy): row for row, copy in enumerate(copies)}
+
+        def read(utterance: Utterance, _: float) -> Tensor:
+            packed = self._read(utterance)
+            if (row := rows.get(id(utterance))) is None:
+                return packed
+            if not isinstance(audio := unpack(packed), Audio):
+                raise EnsembleError(f"{utterance.audio} holds stored features, and only recordings can be damaged.")
+            return pack(damages[row % len(damages)](audio, np.random.default_rng(row)))
+
+        damaged = self._dataset([*(dataset.utterances if keeps_originals else ()), *copies], read, None)
+        damaged.subset, damaged.originals = dataset.subset, len(copies)
+        return damaged
 
     def _dataset(
         self, utterances: Sequence[Utterance], read: Callable[[Utterance, float], Tensor], constraints: Tensor | None

@@ -31,6 +31,7 @@ class Checkpoint(MemberSpec):
         if self.file.settings is not None:
             self.tokenizer = self.file.settings.vocabulary
             self.stored_ctc_weight = self.file.settings.joint_ctc_weight
+            self.usual_seconds = self.file.settings.usual_seconds
 
     @classmethod
     def recognizes(cls, location: Location, options: MemberOptions) -> bool:

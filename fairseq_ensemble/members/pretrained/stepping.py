@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,8 @@ class Stepper:
     head: PretrainedHead
     # True if the model's attention lets a sentence's beams read one copy of the source's keys.
     shares_source: bool = False
+    aligning_heads: dict[int, list[int]] | None = None  # by layer; by default all
+    no_speech_token: int | None = None
 
     @cached_property
     def _cache_name(self) -> str:
@@ -50,13 +53,40 @@ class Prompted(EncodedGroup):
     def __init__(
         self, stepper: Stepper, prompt: Tensor, cache: Any, states: Tensor | None = None, mask: Tensor | None = None
     ) -> None:
-        self.stepper, self.states, self.mask = stepper, states, mask
+        self.stepper, self.states, self.mask, self._prompt = stepper, states, mask, prompt
         with torch.inference_mode():
             logits, self.cache = stepper.run(prompt, cache, states, mask)
             self.first_log_probs = stepper.head.log_probs(logits, is_first=True)
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _Decoder(self, beam)
+
+    @torch.inference_mode()
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        assert self.states is not None
+        model, found = self.stepper.model, []
+        usual = model.config._attn_implementation
+        model.set_attn_implementation("eager")  # the quick kernels do not keep their weights
+        try:
+            for states, prompt, text in zip(self.states, self._prompt, texts, strict=True):
+                ids = torch.cat([prompt, self.stepper.head.model_ids(text[:-1].to(prompt.device))])[None]
+                source = BaseModelOutput(states[None])  # type: ignore[arg-type]
+                layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
+                if not layers:
+                    return None
+                heads = self.stepper.aligning_heads or dict.fromkeys(range(len(layers)), slice(None))
+                found.append(torch.cat([layers[at][0, own, -len(text) :] for at, own in heads.items()]).float().mean(0))
+        finally:
+            model.set_attn_implementation(usual)
+        return found
+
+    @torch.inference_mode()
+    def no_speech(self) -> Tensor | None:
+        if (token := self.stepper.no_speech_token) is None:
+            return None
+        return self.stepper.run(self._prompt[:, :1], None, self.states, self.mask)[0].float().softmax(1)[:, token]
 
     def branches(self) -> BranchDecoder | None:
         return PretrainedBranches(self) if can_branch(self.cache) else None

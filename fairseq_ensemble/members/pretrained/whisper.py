@@ -33,6 +33,7 @@ class _WhisperTokenizer(PretrainedTokenizer):
 class Whisper(SpeechToText):
     used_options = frozenset({"language"})
     native = StoredWhisper
+    position_seconds = 0.02
 
     def __init__(self, location: Location, options: MemberOptions) -> None:
         super().__init__(location, options)
@@ -62,6 +63,20 @@ class Whisper(SpeechToText):
 
     def _token(self, piece: str) -> int | None:
         return self.own_tokenizer.get_added_vocab().get(piece)
+
+    @property
+    def no_speech_token(self) -> int | None:
+        return self._token("<|nospeech|>") or self._token("<|nocaptions|>")
+
+    @property
+    def aligning_heads(self) -> dict[int, list[int]]:
+        """By layer. Without a list of its own, all those of the upper half serve."""
+        layers, heads = self.config.decoder_layers, self.config.decoder_attention_heads
+        listed = [
+            (layer, head) for layer, head in self.setting("alignment_heads") or () if layer < layers and head < heads
+        ]
+        pairs = listed or [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
+        return {layer: [head for own, head in pairs if own == layer] for layer, _ in pairs}
 
     def _languages_of_tokenizer(self) -> dict[str, int]:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
@@ -95,7 +110,12 @@ class Whisper(SpeechToText):
     def build_stepper(self, member: Member) -> Stepper:
         _register_attention()
         member.model.set_attn_implementation(_ATTENTION)
-        return replace(super().build_stepper(member), shares_source=True)
+        return replace(
+            super().build_stepper(member),
+            shares_source=True,
+            aligning_heads=self.aligning_heads,
+            no_speech_token=self.no_speech_token,
+        )
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         def run_encoder(window: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ t writes slots t * beam onwards. It is never reordered: each beam masks the slot
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -77,17 +77,20 @@ def run_step(
     slots = state.step * beam + torch.arange(beam, device=tokens.device)
     state.ancestry.scatter_(2, slots[None, :, None].expand(len(state.ancestry), -1, -1), 0)
     x = weights.embed(tokens, state.positions.index_select(1, state.step))
-    attended: list[Tensor] | None = [] if attention else None
+    attended: list[Tensor] = []
     for index, layer in enumerate(weights.decoder_layers):
         to_past = partial(_attend_to_past, layer, state.cache[index], slots, state.ancestry, steps * beam)
         x = layer.residual(x, layer.attention_norm, to_past)
         if layer.cross_attention is not None:
-            record = attended if layer is weights.decoder_layers[-1] else None
+            heads = (weights.aligning_heads or {len(weights.decoder_layers) - 1: list(range(layer.heads))}).get(index)
+            record = (attended, heads) if attention and heads else None
             to_source = partial(attend_to_source, layer, state.source[index], state.source_mask, record)
             x = layer.residual(x, layer.cross_attention.norm, to_source)
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
     state.step += 1
-    return x if weights.decoder_norm is None else weights.decoder_norm(x), attended[0] if attended else None
+    return x if weights.decoder_norm is None else weights.decoder_norm(x), torch.cat(attended, 2).mean(2).flatten(
+        1, 2
+    ) if attended else None
 
 
 def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
@@ -96,13 +99,17 @@ def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor
     return layer.attention_output(cache.attend(fused, ancestry, used))
 
 
-def attend_to_source(layer: Layer, source: Memory, mask: Tensor, record: list[Tensor] | None, x: Tensor) -> Tensor:
+def attend_to_source(
+    layer: Layer, source: Memory, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, x: Tensor
+) -> Tensor:
     assert layer.cross_attention is not None
     query = layer.cross_attention.query(x)
     if record is not None:
         by_head = query.view(len(x), len(mask), -1, layer.heads, x.size(2) // layer.heads).transpose(2, 3)
-        scores = by_head @ source.keys()[:, :, :, : mask.size(2)].mT * by_head.size(4) ** -0.5 + mask[:, None]
-        record.append(scores.softmax(4, dtype=torch.float32).mean(2).flatten(1, 2))
+        attended, heads = record
+        keys = replace(source, stored=source.stored[:1, :, :, heads]).keys()[:, :, :, : mask.size(2)]
+        scores = by_head[:, :, heads] @ keys.mT * by_head.size(4) ** -0.5 + mask[:, None]
+        attended.append(scores.softmax(4, dtype=torch.float32))
     return layer.cross_attention.output(source.attend(query, mask, mask.size(2)))
 
 

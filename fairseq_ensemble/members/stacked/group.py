@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
+from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, attention_by_steps, softmax_in_place
 from .branches import StackedBranches
 from .decoder import ExactSteps, Steps, project_source
 from .graphs import Buckets, ReplayedSteps
@@ -16,6 +16,8 @@ from .weights import Weights, of_members
 
 class Stack(Group):
     """Each family of models writes its own `encode`."""
+
+    no_speech_token: int | None = None
 
     def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, head: Head | None = None) -> None:
         self.members, self.weights, self.use_graphs, self.head = list(members), weights, use_graphs, head or Head()
@@ -60,6 +62,15 @@ class StackEncoded(EncodedGroup):
             steps = ExactSteps(self._weights, self.source(), self._mask, beam, attention)
         prompt = None if self.prompt is None else self.prompt.repeat_interleave(beam, 0)
         return _Decoder(steps, self._weights, self._stack.head, prompt)
+
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        steps = ExactSteps(self._weights, self.source(), self._mask, 1, attention=True)
+        return attention_by_steps(_Decoder(steps, self._weights, self._stack.head, self.prompt), texts)
+
+    def no_speech(self) -> Tensor | None:
+        if self.prompt is None or (token := self._stack.no_speech_token) is None:
+            return None
+        return self.first_logits(self.prompt[:, 0])[0].float().softmax(1)[:, token]
 
     def branches(self) -> BranchDecoder:
         return StackedBranches(self._weights, self._stack.head, self.source(), self._mask, self.prompt)

@@ -27,6 +27,7 @@ class Weights:
     embedding_scale: float = 1.0
     embedding_norm: Norm | None = None
     first_position: int = 0  # fairseq counts from after the pad index
+    aligning_heads: dict[int, list[int]] | None = None  # by layer, those that follow the source; by default the last's
 
     @property
     def like_activations(self) -> Tensor:

@@ -63,6 +63,7 @@ class StoredWhisper(StoredModel):
             output,
             encoder_layers=[own.layer(f"encoder.layers.{at}", encoding) for at in range(config.encoder_layers)],
             encoder_norm=own.norm("encoder.layer_norm"),
+            aligning_heads=self.spec.aligning_heads,
         )
         positions = own.tensor("encoder.embed_positions.weight")
         stem = _Stem(own.float_linear("encoder.conv1"), own.linear("encoder.conv2"), positions)
@@ -73,7 +74,7 @@ class _Whispers(Stack):
     def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, stem: _Stem) -> None:
         self._spec, self._stem = members[0].model.spec, stem
         super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
-        options = self._spec.options
+        options, self.no_speech_token = self._spec.options, self._spec.no_speech_token
         self._stride = options.padding_stride or (INT8_PADDING_STRIDE if options.precision == "int8" else 1)
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
