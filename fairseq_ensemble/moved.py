@@ -16,6 +16,7 @@ _NEW_NAMES = {
     "decoding.stacked": "members.stacked",
     **{f"decoding.stacked.{name}": f"members.stacked.{name}" for name in _STACKED},
     "ensemble.averaging": "training.averaging",
+    "ensemble.comparing.scored_subset": "analysis.scoring",
     "tasks.combiner_choice": "ensemble.combiner_choice",
 }
 _PREFIX = f"{__package__}."

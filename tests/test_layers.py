@@ -15,7 +15,7 @@ LAYERS = [
     {"combiners", "features", "analysis"},
     {"selection"},
     {"data", "models", "testing"},
-    {"compat"},
+    {"compat", "transcripts"},
     {"members"},
     {"decoding"},
     {"training", "recordings"},

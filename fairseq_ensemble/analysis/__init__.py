@@ -3,7 +3,8 @@
 from .diversity import Diversity, diversity_of_probabilities, measure_diversity
 from .error_rates import count_errors
 from .metrics import METRICS
-from .significance import paired_bootstrap
+from .results_file import read_results
+from .significance import paired_bootstrap, paired_test
 
 __all__ = [
     "METRICS",
@@ -12,4 +13,6 @@ __all__ = [
     "diversity_of_probabilities",
     "measure_diversity",
     "paired_bootstrap",
+    "paired_test",
+    "read_results",
 ]

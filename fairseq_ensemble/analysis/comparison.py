@@ -5,11 +5,12 @@ from typing import Literal
 
 from .diversity import Diversity
 from .metrics import METRICS, Metric
-from .significance import LEVEL, Difference
+from .significance import FEWEST_SPEAKERS, LEVEL, Difference
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 AVERAGE = "average"
 ROVER = "ROVER"
+MBR = "MBR"
 ORACLE = "oracle"
 
 Kind = Literal["member", "combiner", "fitted", "selector", "baseline", "selection"]
@@ -23,6 +24,7 @@ class Row:
     seconds: float | None
     against_best_member: Difference | None = None
     against_average: Difference | None = None
+    edits: dict[str, int] = field(default_factory=dict)  # substitutions, deletions and insertions
 
 
 @dataclass
@@ -36,6 +38,40 @@ class Example:
 
 
 @dataclass
+class Group:
+    name: str
+    utterances: int
+    words: int
+    scores: dict[str, float]  # by system, in the deciding metric
+
+
+@dataclass
+class Mistakes:
+    """Where the errors are. Each list has its commonest entries, with their counts."""
+
+    confusions: dict[str, list[tuple[str, str, int]]]  # by system: the true word and the one written, or ""
+    mended_words: list[tuple[str, int]]  # wrong in the best member's text, and right in the ensemble's
+    broken_words: list[tuple[str, int]]
+    mended_count: int
+    broken_count: int
+    groups: dict[str, list[Group]]  # by length, by speaker and by other columns
+
+
+@dataclass
+class Robustness:
+    """One test set in white noise."""
+
+    subset: str
+    decibels: list[float]
+    scores: dict[str, list[float]]  # by system: without noise, and then at each level
+
+    def losses(self, system: str, members: list[str]) -> list[float]:
+        """At each level, against the member that is best there."""
+        best = map(min, zip(*(self.scores[member] for member in members), strict=True))
+        return [own - other for own, other in zip(self.scores[system], best, strict=True)]
+
+
+@dataclass
 class SubsetResults:
     subset: str
     utterances: int
@@ -46,6 +82,8 @@ class SubsetResults:
     token_counts: list[tuple[str, int]]  # of the references, commonest first
     mended: list[Example]
     broken: list[Example]
+    speakers: int = 0  # none, if they are not named
+    mistakes: Mistakes | None = None
 
     def row(self, system: str) -> Row:
         return next(row for row in self.rows if row.system == system)
@@ -65,33 +103,52 @@ class Recommendation:
     command: str
     state_file: str | None
     against_average: Difference | None  # on the fitting set
+    against_best_member: Difference | None = None
+    ensemble_file: str | None = None
 
 
 @dataclass
 class Comparison:
+    """Of members, or of files of their output. Files have no fitting set, no beam and no recommendation."""
+
     metric_name: str  # the one that decides
     members: dict[str, str]  # name -> entry of --path
     beam: int
     fit_subset: str
     fit_scores: dict[str, float]  # cross-validated for fitted rules
-    recommendation: Recommendation
+    recommendation: Recommendation | None
     selection: Selection
     tests: list[SubsetResults]
     notes: list[str]
     format: int = FORMAT_VERSION
     normalizer: str = "none"
+    fit_speakers: int = 0
+    robustness: Robustness | None = None
+    identities: dict[str, str] = field(default_factory=dict)  # each member's revision or hash
+    signatures: dict[str, str] = field(default_factory=dict)  # sacreBLEU's, by metric
+    versions: dict[str, str] = field(default_factory=dict)
 
     @property
     def metric(self) -> Metric:
         return METRICS[self.metric_name]
 
-    def verdict(self, difference: Difference | None) -> str:
-        """better, worse, or unclear where the corrected test cannot tell."""
-        if difference is None or difference.corrected_p > LEVEL:
+    def verdict(self, difference: Difference | None, speakers: int = 0) -> str:
+        """better, worse, or unclear where the corrected test cannot tell or there are too few speakers."""
+        if difference is None or difference.corrected_p > LEVEL or 0 < speakers < FEWEST_SPEAKERS:
             return "unclear"
         return "better" if (difference.estimate < 0) == self.metric.lower_is_better else "worse"
 
     @property
+    def whole(self) -> str:
+        """The plain ensemble of all the members."""
+        return AVERAGE if self.recommendation else ROVER
+
+    @property
     def featured(self) -> str:
         """The ensemble that the summaries speak of."""
-        return AVERAGE if self.recommendation.system in self.members else self.recommendation.system
+        chosen = self.recommendation
+        return chosen.system if chosen and chosen.system not in self.members else self.whole
+
+    @property
+    def noun(self) -> str:
+        return "member" if self.recommendation else "system"

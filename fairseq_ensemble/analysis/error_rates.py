@@ -1,10 +1,10 @@
-"""Word and character error rates, by jiwer."""
+"""Word and character error rates. They equal jiwer's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jiwer
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from .normalizers import composed
 
@@ -23,10 +23,9 @@ class ErrorCounts:
 
 
 def count_errors(references: Sequence[str], hypotheses: Sequence[str], characters: bool = False) -> ErrorCounts:
-    process = jiwer.process_characters if characters else jiwer.process_words
-    counts = np.zeros((2, len(references)), dtype=np.int64)
-    for index, (reference, hypothesis) in enumerate(zip(references, hypotheses, strict=True)):
-        found = process(" ".join(composed(reference).split()), " ".join(composed(hypothesis).split()))
-        missed = found.substitutions + found.deletions
-        counts[:, index] = missed + found.insertions, missed + found.hits
-    return ErrorCounts(*counts)
+    counts = []
+    for pair in zip(references, hypotheses, strict=True):
+        words = [composed(text).split() for text in pair]
+        true, own = map(" ".join, words) if characters else words
+        counts.append((Levenshtein.distance(true, own), len(true)))
+    return ErrorCounts(*np.array(counts, np.int64).reshape(-1, 2).T)

@@ -26,6 +26,7 @@ class Metric:
     lower_is_better: bool
     statistics: Callable[[Sequence[str], Sequence[str]], np.ndarray]  # references, hypotheses -> [utterances, k]
     from_totals: Callable[[np.ndarray], np.ndarray]  # [corpora, k] -> [corpora], out of 100
+    signature: Callable[[], str] = str  # sacreBLEU's, once it has scored something
 
     def score(self, statistics: np.ndarray) -> float:
         return float(self.from_totals(statistics.sum(0, keepdims=True))[0])
@@ -53,6 +54,7 @@ def _from_sacrebleu(label: str, metric: Any) -> Metric:
             metric._extract_corpus_statistics(list(map(composed, hypotheses)), [list(map(composed, references))])
         ),
         from_totals=lambda totals: np.array([metric._compute_score_from_stats(row).score for row in totals.tolist()]),
+        signature=lambda: str(metric.get_signature()),
     )
 
 

@@ -1,25 +1,74 @@
-"""Find out which combiner and which members to use, and write a report."""
+"""Compare members and combiners, or any systems by files of their output, and write a report."""
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ..errors import EnsembleError
+from ..flags import as_flag
 from .shared_flags import add_fitting_arguments, add_member_arguments, load_ensemble
+
+if TYPE_CHECKING:
+    from ..analysis.comparison import Comparison
+
+_FOR_FILES = ("references", "hypotheses", "names", "speakers", "seconds", "unmatched")
+_FOR_BOTH = ("output", "metric", "normalizer", "bleu_tokenizer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_fitting_arguments(parser)
+    add_fitting_arguments(parser, needs_data=False)
     parser.add_argument("--gen-subset", default="test", help="test sets, with commas between (default: test)")
-    parser.add_argument("--output", required=True, type=Path, help="the report's folder; a stopped run resumes there")
+    parser.add_argument(
+        "--output",
+        default=Path("report"),
+        type=Path,
+        help="the report's folder (default: report); a stopped run resumes",
+    )
     parser.add_argument("--combiners", metavar="A,B[K=V]", help="compare only these, with options in brackets")
     parser.add_argument("--selectors", metavar="A,B[K=V]", help="or none (default: all, unless --combiners is given)")
-    parser.add_argument("--metric", help="wer, cer, bleu or chrf decides (default: wer, or bleu for translation)")
+    parser.add_argument("--metric", help="wer, cer, bleu or chrf decides (default: wer, or bleu for text members)")
     parser.add_argument("--no-member-selection", action="store_true", help="skip leave-one-out and forward selection")
+    parser.add_argument("--noise", metavar="DB,DB", help="also test in white noise at these levels, as in 20,10,5,0")
+    files = parser.add_argument_group("files in place of DATA and members")
+    files.add_argument("--references", metavar="FILE", help="a table, id and text, plain lines, JSON lines, TRN or CTM")
+    files.add_argument(
+        "--hypotheses", nargs="+", metavar="FILE", help="the same, or fairseq-generate's log; best first"
+    )
+    files.add_argument("--names", nargs="+", metavar="NAME", help="one for each system (default: the files' names)")
+    files.add_argument("--speakers", metavar="FILE", help="each id's speaker, as in Kaldi's utt2spk")
+    files.add_argument("--seconds", nargs="+", type=float, metavar="S", help="the time that each system took")
+    files.add_argument("--unmatched", metavar="RULE", help="for ids that a file lacks: refuse (default), empty or skip")
     add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..analysis.report import print_comparison
 
+    has_files = any(getattr(arguments, name) is not None for name in _FOR_FILES)
+    if (comparison := (_compare_files if has_files else _compare_members)(arguments)) is not None:
+        print_comparison(comparison)
+        print(f"\nReport: {arguments.output / 'report.html'}")
+
+
+def _compare_files(arguments: argparse.Namespace) -> "Comparison":
+    from ..transcripts import compare_files
+
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    given = {name for name, default in vars(parser.parse_args([])).items() if getattr(arguments, name) != default}
+    if idle := sorted(given - {*_FOR_FILES, *_FOR_BOTH}):
+        named = "DATA" if idle[0] == "data" else as_flag(idle[0])
+        flag = as_flag(next(name for name in _FOR_FILES if name in given))
+        raise EnsembleError(f"{named} is for comparing members, and {flag} for comparing files. Give one or the other.")
+    if not (arguments.references and arguments.hypotheses):
+        raise EnsembleError("Comparing files takes both --references and --hypotheses.")
+    return compare_files(**{name: getattr(arguments, name) for name in (*given, "output")})
+
+
+def _compare_members(arguments: argparse.Namespace) -> "Comparison | None":
+    """Only the first rank returns it."""
+    if arguments.data is None:
+        raise EnsembleError("Give a data folder and --path, or give --references and --hypotheses.")
     ensemble = load_ensemble(arguments, distributed=True)
     comparison = ensemble.compare(
         arguments.fit_subset or ensemble.default_fit_subset,
@@ -30,7 +79,6 @@ def run(arguments: argparse.Namespace) -> None:
         metric=arguments.metric,
         select_members=not arguments.no_member_selection,
         max_fit_tokens=arguments.max_fit_tokens,
+        noise=arguments.noise,
     )
-    if ensemble.runner.ranks.own == 0:
-        print_comparison(comparison)
-        print(f"\nReport: {arguments.output / 'report.html'}")
+    return comparison if ensemble.runner.ranks.own == 0 else None

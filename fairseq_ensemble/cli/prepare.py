@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     vocabulary.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="use this model's vocabulary")
     parser.add_argument("--vocab-size", type=int, default=10_000, metavar="N", help="the most tokens (default: 10000)")
     parser.add_argument("--subsets", metavar="A,B", help="librispeech: only these (default: all that are there)")
+    parser.add_argument("--test-speakers", metavar="A,B|N", help="table: the test set's speakers, or how many")
     parser.add_argument(
         "--jobs", type=int, metavar="N", help="files to check at once (default: by the number of cores)"
     )
@@ -35,12 +36,16 @@ def run(arguments: argparse.Namespace) -> None:
     from ..data.prepare import prepare, read_sentencepiece, train_sentencepiece
     from ..data.table_corpus import read_table_corpus
 
+    if arguments.test_speakers is not None and arguments.corpus != "table":
+        raise EnsembleError(f"--test-speakers applies only to a table: {arguments.corpus} has its own test set.")
     if arguments.corpus == "librispeech":
         corpus = read_librispeech(arguments.source, arguments.subsets and arguments.subsets.split(","))
     elif arguments.subsets:
         raise EnsembleError("--subsets applies only to librispeech.")
+    elif arguments.corpus == "an4":
+        corpus = read_an4(arguments.source)
     else:
-        corpus = (read_an4 if arguments.corpus == "an4" else read_table_corpus)(arguments.source)
+        corpus = read_table_corpus(arguments.source, arguments.test_speakers)
     if arguments.source.resolve() in [(arguments.data / f"{name}.tsv").resolve() for name in corpus.subsets]:
         raise EnsembleError(f"A manifest would overwrite {arguments.source}. Give another folder as DATA.")
 

@@ -88,8 +88,8 @@ def add_combiner_arguments(parser: argparse.ArgumentParser) -> None:
     _forward(parser, "nbest", *_COMBINER_FLAGS)
 
 
-def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="the data folder")
+def add_fitting_arguments(parser: argparse.ArgumentParser, needs_data: bool = True) -> None:
+    parser.add_argument("data", nargs=None if needs_data else "?", metavar="DATA", help="the data folder")
     add_normalizer_argument(parser)
     parser.add_argument("--fit-subset", help="held-out data (default: dev for speech, valid for translation)")
     parser.add_argument(

@@ -1,11 +1,8 @@
 """The one place that reads audio and stored features: plain files, and `archive.zip:offset:length` slices."""
 
-import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,20 +11,10 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from ..features import Audio, count_frames
+from .locations import open_location
 from .sound import Mixer, Sound, open_sound, require_ordinary
 
 _NPY_MAGIC = b"\x93NUMPY"
-_ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
-
-
-def file_name_of(location: str) -> str:
-    """The file on disk that holds a location."""
-    match = ":" in location and _ZIP_SLICE.fullmatch(location)
-    return match[1] if match else location
-
-
-def file_of(location: str) -> Path:
-    return Path(file_name_of(location))
 
 
 def read_audio(location: str, highest_rate: int | None = None) -> Audio | Tensor:
@@ -106,28 +93,12 @@ def sample_rate_of(location: str) -> int | None:
 
 @contextmanager
 def _open(location: str) -> Iterator[Sound | Tensor]:
-    try:
-        # Opened by its descriptor, so that its contents decide its format, and not its name.
-        with file_of(location).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
-            content = _slice_of(file, location)
-            if _holds_features(content):
-                yield _read_features(content, location)
-            else:
-                with open_sound(content, location) as sound:
-                    yield sound
-    except OSError as error:
-        raise EnsembleError(f"Cannot open {location}: {error.strerror}.") from None
-
-
-def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
-    match = _ZIP_SLICE.fullmatch(location)
-    if match is None:
-        return file
-    offset, length = int(match[2]), int(match[3])
-    if offset + length > (size := file.seek(0, io.SEEK_END)):
-        raise EnsembleError(f"{location} lies beyond the end of the archive ({size} bytes). Check the offset.")
-    file.seek(offset)
-    return io.BytesIO(file.read(length))
+    with open_location(location) as content:
+        if _holds_features(content):
+            yield _read_features(content, location)
+        else:
+            with open_sound(content, location) as sound:
+                yield sound
 
 
 def _holds_features(file: BinaryIO) -> bool:

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..errors import EnsembleError
 from ..files import append_note, read_notes
 from ..progress import track
-from .audio_files import file_of, measure_frames
+from .audio_files import measure_frames
+from .locations import file_of
 from .manifest import Utterance, blaming
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from ..files import replacing
-from .audio_files import file_of
+from .locations import file_of
 
 logger = logging.getLogger(__name__)
 

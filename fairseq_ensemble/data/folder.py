@@ -14,7 +14,8 @@ from fairseq.data.encoders import BPE_REGISTRY
 from ..errors import EnsembleError, require_format
 from ..features.audio import USUAL_RATE
 from .audio_files import sample_rate_of
-from .manifest import Utterance, audio_roots, locate_audio, read_manifest
+from .locations import audio_roots, locate_audio
+from .manifest import Utterance, read_manifest
 from .tables import read_table, read_text
 from .vocabulary import Vocabulary, read_symbols
 

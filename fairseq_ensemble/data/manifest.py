@@ -1,18 +1,19 @@
 """fairseq's speech manifests: one utterance a row."""
 
-import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import EnsembleError
-from .audio_files import file_name_of, measure_frames
+from .audio_files import measure_frames
+from .locations import audio_roots, locate_audio
 from .tables import read_table
 
 HEADER = "id\taudio\tn_frames\ttgt_text\tspeaker\n"
+_OWN_COLUMNS = ("", *HEADER.split())
 _UNWRITABLE = re.compile("[\t\n\r\udc80-\udcff]")
 
 
@@ -25,6 +26,7 @@ class Utterance:
     speaker: str = ""
     language: str = ""
     origin: str = ""  # the manifest and line, for messages
+    columns: Mapping[str, str] | None = None  # any others that its table has, such as an accent
 
 
 @contextmanager
@@ -56,14 +58,11 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
             trusted_frames = 0
         speaker, language = sys.intern(row.get("speaker", "")), row.get("tgt_lang", "")
         text = " ".join(row["tgt_text"].split()) if "tgt_text" in row else None  # a no-break space is a space
-        utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin)
+        others = {column: cell for column, cell in row.items() if column not in _OWN_COLUMNS} or None
+        utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin, others)
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     return list(utterances.values())
-
-
-def audio_roots(manifest: Path, audio_root: str) -> list[Path]:
-    return list(dict.fromkeys([manifest.parent / audio_root, manifest.parent, Path(audio_root)]))
 
 
 def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
@@ -71,20 +70,9 @@ def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
         raise EnsembleError(f"the id '{name}' is already used at {earlier[name].origin}. Ids must differ.")
 
 
-def locate_audio(location: str, roots: Sequence[Path]) -> str:
-    """The location under the first root that has it."""
-    if not location:
-        raise EnsembleError("the audio field is empty.")
-    for root in roots:
-        for spelling in (location, location.replace("\\", "/")):
-            candidate = os.path.join(root, spelling)  # noqa: PTH118 (pathlib would triple the time to read a manifest)
-            if os.path.isfile(file_name_of(candidate)):  # noqa: PTH113
-                return candidate
-    raise EnsembleError(f"there is no file {roots[0] / location}. Check the path, and audio_root if there is one.")
-
-
-def format_manifest(utterances: Iterable[Utterance]) -> str:
-    lines = [HEADER]
+def format_manifest(utterances: Sequence[Utterance]) -> str:
+    others = [name for name in (utterances and utterances[0].columns) or () if name not in _OWN_COLUMNS]
+    lines = ["\t".join([*HEADER.split(), *others]) + "\n"]
     for utterance in utterances:
         if _UNWRITABLE.search(utterance.audio):
             raise EnsembleError(
@@ -92,5 +80,6 @@ def format_manifest(utterances: Iterable[Utterance]) -> str:
                 "or bytes that are not UTF-8. Rename the file."
             )
         cells = (utterance.id, utterance.audio, str(utterance.frames), utterance.text or "", utterance.speaker)
-        lines.append("\t".join(cells) + "\n")
+        more = (" ".join((utterance.columns or {}).get(name, "").split()) for name in others)
+        lines.append("\t".join([*cells, *more]) + "\n")
     return "".join(lines)

@@ -86,5 +86,5 @@ def _earlier_manifests(folder: Path) -> Iterator[Path]:
     if config.is_file() and FORMAT_KEY.encode() in config.read_bytes():
         for path in sorted(folder.glob("*.tsv")):
             with path.open("rb") as file:
-                if file.read(len(HEADER)) == HEADER.encode():
+                if file.read(len(HEADER)).rstrip() == HEADER.rstrip().encode():
                     yield path

@@ -11,6 +11,13 @@ from ..errors import EnsembleError
 
 # LibriSpeech's 960 hours make a manifest of 70 MB.
 LARGEST_FILE = 4 * 2**30
+# What people call each column.
+COLUMNS = {
+    "audio": ("audio", "path", "file", "filename", "file_name", "audio_path", "audio_filepath", "wav", "wav_filename"),
+    "text": ("tgt_text", "text", "transcript", "transcription", "sentence"),
+    "speaker": ("speaker", "speaker_id", "client_id"),
+    "subset": ("subset", "split"),
+}
 _LINES_SEARCHED_FOR_A_HEADER = 50
 _WRAPPED_CELL = re.compile(r'(?<![^\t\n])"[^"\t]*(?:""[^"\t]*)*"(?![^\t\r\n])')
 _NEEDS_WRAPPING = re.compile(r'[,;\n]|.""')

@@ -62,7 +62,8 @@ class Engine:
         in_groups = [[position_of[id(member)] for member in group.members] for group in self.groups]
         running = [position for own in in_groups for position in own if members is None or position in members]
         prepared = dict(zip(running, sources.prepare([self.members[at].spec for at in running]), strict=True))
-        parts, seconds = [], {}
+        parts = []
+        seconds: dict[int, float] = {}
         for group, in_group in zip(self.groups, in_groups, strict=True):
             for run in _runs([position in prepared for position in in_group]):
                 positions, started = in_group[run], time.perf_counter()

@@ -77,4 +77,6 @@ def _own_words(piece: Piece, words: Sequence[Word], times: np.ndarray) -> tuple[
         else np.arange(len(words))
     )
     spans = in_order(times[kept], piece.own).tolist() if len(kept) else []
-    return tuple(replace(words[at], start=start, end=end) for at, (start, end) in zip(kept, spans, strict=True))
+    return tuple(
+        replace(words[at], start=start, end=end) for at, (start, end) in zip(kept.tolist(), spans, strict=True)
+    )

@@ -80,7 +80,7 @@ class _Window:
         return bool(self.spans) and self.seconds <= self._lengths.whole and pauses.max() < _IDLE_SECONDS
 
     def certainty(self, spans: Iterable[Span]) -> float:
-        return float(np.concatenate([self._frames(*span) for span in spans] or [[0.0]]).mean())
+        return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
 
     def cuts(self, position: float) -> Iterator[_Cut]:
         """From the end of the piece before."""

@@ -78,13 +78,31 @@ def test_the_recommended_command_gives_its_row(report):
     assert results["fit_scores"][chosen["system"]] == min(results["fit_scores"][system] for system in candidates)
 
 
+def test_the_recommended_ensemble_file_gives_its_row_wherever_the_report_is(report, monkeypatch):
+    chosen = json.loads((report[0] / "results.json").read_text())["recommendation"]
+    monkeypatch.chdir(CLIPS)
+    decoded = Ensemble.load(chosen["ensemble_file"], CLIPS).decode("test")
+    assert decoded.hypotheses["ensemble"] == hypotheses(report[0])[chosen["system"]]
+    assert "data:audio/mpeg" in (report[0] / "report.html").read_text()
+
+
+def test_noise_adds_a_section(few_clips, tmp_path):
+    flags = {"combiners": "reliable", "selectors": "mbr", "select_members": False}
+    found = Ensemble.load(THREE[:2], few_clips, beam=1).compare("dev", "test", tmp_path, noise="-10,30", **flags)
+    noise, members = found.robustness, list(found.members)
+    assert noise.decibels == [30, -10] and set(noise.scores) == {*members, "average", "reliable", "select:mbr"}
+    assert all(own[0] == found.tests[0].row(name).scores["wer"] < own[2] for name, own in noise.scores.items())
+    assert noise.losses("average", members)[2] == noise.scores["average"][2] - min(noise.scores[m][2] for m in members)
+    assert "Worst loss" in (tmp_path / "report.html").read_text() and (tmp_path / "figures/test-noise.pdf").exists()
+
+
 def test_baselines_selection_and_files(report):
     results, rows = json.loads((report[0] / "results.json").read_text()), rows_of(report[0])
     assert rows["oracle"]["scores"]["wer"] <= min(rows[path.stem]["scores"]["wer"] for path in THREE)
     assert [len(members) for _, members in results["selection"]["best_of_size"]] == [1, 2, 3]
     assert results["selection"]["without"]["mfcc"] == "mel+gammatone"
     assert sum(results["tests"][0]["diversity"]["histogram"]) == sum(len(row[2].split()) + 1 for row in clip_rows())
-    assert len(list((report[0] / "figures").iterdir())) == 10 and not (report[0] / ".progress").exists()
+    assert len(list((report[0] / "figures").iterdir())) == 12 and not (report[0] / ".progress").exists()
     with (report[0] / "results.csv").open() as file:
         assert {row["system"] for row in csv.DictReader(file)} == set(rows) >= {"ROVER"}
 
@@ -144,7 +162,7 @@ def test_users_text_stays_text(tmp_path):
     flags = "--combiners weighted --beam 1 --no-member-selection --output"
     assert "<i>[red]" in ours("compare", tmp_path, "--path", [joined(paths)], flags, tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script", "<b>", "<i>", "://"))
+    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script>alert", "<b>", "<i>", "://"))
     for name in ("results.csv", "hypotheses/test.csv"):
         with (tmp_path / name).open() as file:
             cells = [cell for row in csv.reader(file) for cell in row]

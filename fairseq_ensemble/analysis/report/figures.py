@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Callable
+from itertools import cycle, product
 
 import matplotlib
 import numpy as np
@@ -9,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..comparison import Comparison, SubsetResults
+from ..comparison import AVERAGE, Comparison, SubsetResults
 
-_BLUE, _GREY, _ORANGE = "#1f66b0", "#7b8490", "#c8551b"
+_BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
 _VERDICTS = {"better": (_BLUE, "better"), "unclear": (_GREY, "cannot tell"), "worse": (_ORANGE, "worse")}
 _STYLE = {
     "font.size": 9,
@@ -21,7 +23,7 @@ _STYLE = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "",
 }
-_SMALL = (4.2, 3.0)
+_SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
 _MOST_LABELLED_TOKENS = 30
 
 
@@ -30,7 +32,7 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
     drawn = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for draw in (_comparison, _ensemble_size, _disagreement, _difficulty, _tokens):
+        for draw in _drawings(comparison, test):
             figure = Figure(_SMALL, layout="constrained")
             draw(figure.subplots(), comparison, test)
             name = draw.__name__.strip("_")
@@ -39,6 +41,16 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
                 figure.savefig(image, format=suffix)
                 drawn[f"{name}.{suffix}"] = image.getvalue()
     return drawn
+
+
+def _drawings(comparison: Comparison, test: SubsetResults) -> list[Callable[[Axes, Comparison, SubsetResults], None]]:
+    applies = {
+        _ensemble_size: comparison.selection.best_of_size,
+        _tokens: comparison.recommendation,
+        _cost: any(row.seconds for row in test.rows),
+        _noise: comparison.robustness and comparison.robustness.subset == test.subset,
+    }
+    return [_comparison, _disagreement, _difficulty, *(draw for draw in applies if applies[draw])]
 
 
 def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
@@ -50,16 +62,17 @@ def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None
     for height, row in enumerate(rows):
         difference = row.against_best_member
         assert difference is not None
-        colour = _VERDICTS[comparison.verdict(difference)][0]
+        colour = _VERDICTS[comparison.verdict(difference, test.speakers)][0]
         axes.hlines(height, baseline + difference.corrected_low, baseline + difference.corrected_high, colour)
         axes.plot(row.scores[name], height, "s" if row.kind == "member" else "o", color=colour, markersize=4.5)
     axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
-    axes.set_yticks(range(len(rows)), [row.system + " (member)" * (row.kind == "member") for row in rows])
+    suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
+    axes.set_yticks(range(len(rows)), [row.system + suffix * (row.kind == "member") for row in rows])
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set_fontweight("bold" if row.system == comparison.recommendation.system else "normal")
+        label.set_fontweight("bold" if row.system == chosen else "normal")
     axes.set_ylim(-0.7, len(rows) - 0.3)
     axes.set_xlabel(f"{metric.label} ({'lower' if metric.lower_is_better else 'higher'} is better)")
-    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f"best member: {test.best_member}")]
+    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f"best: {test.best_member}")]
     keys += [Line2D([], [], color=colour, marker="o", markersize=4, label=text) for colour, text in _VERDICTS.values()]
     axes.figure.legend(handles=keys, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
 
@@ -74,6 +87,43 @@ def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> N
     )
     axes.set(xticks=sizes, xlabel="Members, averaged", ylabel=comparison.metric.label)
     axes.legend(frameon=False)
+
+
+def _cost(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    """The line joins the systems that no quicker one beats. Only they and the members are named."""
+    axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
+    points = sorted((row.seconds, row.scores[comparison.metric_name], row.system) for row in test.rows if row.seconds)
+    sign, front = 1 if comparison.metric.lower_is_better else -1, points[:1]
+    for point in points:
+        if sign * point[1] < sign * front[-1][1]:
+            front.append(point)
+    axes.step([own[0] for own in front], [own[1] for own in front], where="post", color=_GREY, linewidth=0.8)
+    markers = cycle(product("osD^v", matplotlib.color_sequences["tab10"]))
+    for point in points:
+        if point in front or point[2] in (*comparison.members, comparison.featured):
+            marker, colour = next(markers)
+            axes.plot(*point[:2], marker, color=colour, zorder=3)
+            axes.lines[-1].set_label(f" {point[2]}")  # a label that starts with _ would be hidden
+        else:
+            axes.plot(*point[:2], ".", color=_PALE)
+    axes.set(xlim=(0, None), xlabel=f"Seconds for {test.subset}", ylabel=comparison.metric.label)
+    axes.figure.legend(loc="outside right upper", frameon=False, handletextpad=0)
+
+
+def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
+    noise, members = comparison.robustness, list(comparison.members)
+    assert noise is not None
+    rules = [system for system in noise.scores if system not in members]
+    named = {comparison.featured, AVERAGE, min(rules, key=lambda system: max(noise.losses(system, members)))}
+    for system, scores in noise.scores.items():
+        if system in members or system in named:
+            axes.plot(scores, "s--" if system in members else "o-", label=f" {system}", markersize=4)
+        else:
+            axes.plot(scores, color=_PALE, linewidth=0.6, zorder=1)
+    axes.set_xticks(range(len(noise.decibels) + 1), ["No noise", *(f"{own:g} dB" for own in noise.decibels)])
+    axes.set(xlabel="Speech over white noise", ylabel=comparison.metric.label)
+    axes.figure.legend(loc="outside right upper", frameon=False)
 
 
 def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
@@ -96,7 +146,10 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
 def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     counts = test.diversity.histogram
     axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), counts)
-    axes.set(xticks=range(len(counts)), xlabel="Members that are right", ylabel="% of reference tokens")
+    unit = "tokens" if comparison.recommendation else "words"
+    axes.set(
+        xticks=range(len(counts)), xlabel=f"{comparison.noun.title()}s that are right", ylabel=f"% of reference {unit}"
+    )
 
 
 def _tokens(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:

@@ -83,13 +83,3 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) ->
 def _options_of(combiner: Combiner) -> str | None:
     changed = [own.name for own in fields(combiner.config) if getattr(combiner.config, own.name) != own.default]
     return ",".join(f"{name}={getattr(combiner.config, name)}" for name in changed) or None
-
-
-def name_members(paths: Sequence[str], taken: Sequence[str]) -> list[str]:
-    """Short distinct names: the files' if they differ, or else their folders', or else numbered."""
-    files = [Path(path).absolute() for path in paths]
-    stems = [file.stem if file.is_file() else file.name for file in files]  # whisper-tiny.en keeps its .en
-    for names in (stems, [file.parent.name for file in files], [f"{file.parent.name}/{file.stem}" for file in files]):
-        if len(set(names) - set(taken)) == len(files):
-            return names
-    return [f"{stem}#{number}" for number, stem in enumerate(stems, 1)]

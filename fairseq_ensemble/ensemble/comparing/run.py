@@ -1,31 +1,31 @@
 """The steps of a comparison, in order."""
 
 import logging
-import os
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
-from ...analysis.report import report_files
-from ...analysis.significance import paired_bootstrap
+from ...analysis.naming import name_members
+from ...analysis.report.folder import ENSEMBLE_FILE, write_report
+from ...analysis.scoring import ScoredSubset
+from ...analysis.significance import paired_test
 from ...combiners import Combiner
 from ...combiners.state import serialize
+from ...data.clips import clips_of
 from ...errors import EnsembleError
-from ...files import digest, file_stem, require_writable, write_files
-from ...flags import DEFAULT_MAX_FIT_TOKENS, as_flag, split_paths
+from ...files import digest, file_stem, require_writable
+from ...flags import DEFAULT_MAX_FIT_TOKENS
 from ...selection.building import serialize_selector
 from ..results import System
 from ..runner import Runner
-from .candidates import name_members, parse_candidates
-from .earlier_report import files_of_earlier_report
+from .candidates import parse_candidates
+from .contest import Contest, diversity_of, parse_levels, references_of
 from .fit_set import FitSet
-from .passes import run_pass, run_pooling
 from .pools import SelectorCandidates
-from .scored_subset import ScoredSubset
+from .recommending import Recommended, flags_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class CompareOptions:
     max_fit_tokens: int = DEFAULT_MAX_FIT_TOKENS
     note: str | None = None  # shown in the report
     selectors: str | Sequence[str] | None = None  # or "none"; by default all, unless `combiners` are named
+    noise: str | Sequence[float] | None = None  # levels of white noise for the first test set, in decibels
 
 
 def compare(
@@ -65,6 +66,10 @@ def compare(
     if "bleu" in metrics and lineup.bleu_tokenizer != "13a":
         notes.append(f"BLEU uses sacreBLEU's {lineup.bleu_tokenizer} tokeniser.")
     notes += _check_inputs(runner, fit_subset, tests, output)
+    if decibels := [] if options.noise is None else parse_levels(options.noise):
+        runner.dataset(runner.add_damaged("", tests[0], [lambda audio, _: audio], keeps_originals=False))[
+            0
+        ]  # or refuse
     paths = [member.name for member in runner.engine.members]
     names = name_members(paths, taken=[*candidates, ROVER, ORACLE])
     data = [(medium.describe_data(runner.dataset(subset)), subset) for subset in (fit_subset, *tests)]
@@ -90,20 +95,26 @@ def compare(
         notes.append(f"The selectors choose from the members' own texts and the hypotheses of {pooling}.")
     choices = [*unfitted, *members, *fitted, *selectors]
     chosen = metric.best({system: fit_set.scores[system] for system in choices})  # a tie goes to the plainer
-    leads = paired_bootstrap(metric, fit_set.statistics, [(system, AVERAGE) for system in choices if system != AVERAGE])
+    best, speakers = (
+        metric.best({name: fit_set.scores[name] for name in names}),
+        references_of(runner, fit_subset).speakers,
+    )
+    pairs = [(system, rival) for rival in (AVERAGE, best) for system in choices if system != rival]
+    leads = paired_test(metric, fit_set.statistics, pairs, speakers)
     saved = fitted | {label: built[label] for label in unfitted if candidates[label].given and built[label].has_state}
     states = {label: output / "states" / f"{file_stem(label)}.safetensors" for label in saved}
-    used_paths = [paths[names.index(chosen)]] if chosen in members else paths
     states |= {label: output / "states" / f"{file_stem(label)}.json" for label in selectors if selectors[label].state}
     rule = pooling if chosen in selectors else chosen
     given: dict[str, Any] = {}
     if rule in candidates:
-        given |= _flags_of("combiner", candidates[rule].name, candidates[rule].options, states.get(rule))
+        given |= flags_of("combiner", candidates[rule].name, candidates[rule].options, states.get(rule))
     if chosen in selectors:
-        given |= _flags_of("selector", *selector_candidates.specs[chosen], states.get(chosen))
-    command = _command(runner, used_paths, given, tests[0], metric_name, flags)
-    state_file = str(states[chosen]) if chosen in states else None
-    recommendation = Recommendation(chosen, command, state_file, leads.get((chosen, AVERAGE)))
+        given |= flags_of("selector", *selector_candidates.specs[chosen], states.get(chosen))
+    recommended = Recommended(runner, names.index(chosen) if chosen in members else None, given, flags)
+    recommendation = Recommendation(
+        *(chosen, recommended.command(tests[0], metric_name), str(states[chosen]) if chosen in states else None),
+        *(leads.get((chosen, AVERAGE)), leads.get((chosen, best)), str(output / ENSEMBLE_FILE)),
+    )
     comparison = Comparison(
         metric_name=metric_name,
         members=dict(zip(names, paths, strict=True)),
@@ -115,6 +126,11 @@ def compare(
         tests=[],
         notes=notes + fit_set.notes,
         normalizer=lineup.options.normalizer,
+        fit_speakers=len(set(speakers)),
+        identities={
+            name: f"revision {spec.location.revision}" if spec.location.revision else f"fingerprint {spec.fingerprint}"
+            for name, spec in zip(names, lineup.specs, strict=True)
+        },
     )
 
     systems = selected | members | unfitted | {label: System(combiner) for label, combiner in fitted.items()}
@@ -123,31 +139,31 @@ def compare(
     kinds = {system: kind for kind, group in groups.items() for system in group}
     kinds |= {system: "selection" for system in selected if system not in kinds}
     ranked = sorted(names, key=fit_set.scores.__getitem__, reverse=not metric.lower_is_better)
-    scored = []
+    contest = Contest(runner, {own: systems[own] for own in kinds if own in systems}, selectors, pooling, progress)
+    files: dict[str, str | bytes] = {ENSEMBLE_FILE: recommended.ensemble_file(output / ENSEMBLE_FILE)}
+    clips: dict[tuple[str, str], bytes] = {}
     for subset in tests:
-        logger.info("decoding %s with %d systems", subset, len(systems))
-        ordered = {system: systems[system] for system in kinds if system in systems}
-        decoded = run_pass(runner, subset, ordered, progress, follow_references=True)
-        if selectors:
-            pools, seconds = run_pooling(runner, subset, combiners[pooling], pooling, progress)
-            for label, selector in selectors.items():
-                decoded.texts[label], decoded.seconds[label] = dict(enumerate(map(selector, pools))), seconds  # type: ignore[assignment]
-        ids, references = runner.references(runner.dataset(subset))
-        scored.append(ScoredSubset(subset, ids, references, decoded, ranked, metrics, lineup.normalize))
-        comparison.tests.append(scored[-1].results(kinds, metric_name, comparison.featured))
+        decoded, references = contest.decode(subset, follow_references=True), references_of(runner, subset)
+        scored = ScoredSubset(subset, references, decoded.hypotheses(), ranked, metrics, lineup.normalize)
+        results = scored.results(kinds, metric_name, comparison.featured, decoded.seconds, *diversity_of(decoded))
+        comparison.tests.append(results)
+        files |= scored.hypothesis_files()
+        clips |= clips_of(results, references)
+    if decibels:
+        rivals = replace(contest, systems={own: systems[own] for own in contest.systems if kinds[own] != "selection"})
+        clean = {row.system: row.scores[metric_name] for row in comparison.tests[0].rows}
+        comparison.robustness = rivals.in_noise(tests[0], decibels, metric, clean)
+    comparison.signatures = {name: signature for name, own in metrics.items() if (signature := own.signature())}
 
     if runner.ranks.own == 0:
-        files = {output / name: content for name, content in report_files(comparison).items()}
-        for label, combiner in saved.items():
-            files[states[label]] = serialize(combiner, lineup.provenance(fit_subset) if label in fitted else None)
-        for label in selectors.keys() & states.keys():
-            files[states[label]] = serialize_selector(selectors[label], lineup.provenance(fit_subset))
-        for own in scored:
-            files |= {output / "hypotheses" / name: content for name, content in own.hypothesis_files().items()}
-        outdated = files_of_earlier_report(output) - files.keys()
-        write_files(files)
-        for path in outdated:
-            path.unlink(missing_ok=True)
+        provenance = lineup.provenance(fit_subset)
+        for label, path in states.items():
+            files[str(path.relative_to(output))] = (
+                serialize_selector(selectors[label], provenance)
+                if label in selectors
+                else serialize(saved[label], provenance if label in fitted else None)
+            )
+        write_report(output, comparison, clips, files)
         shutil.rmtree(output / _PROGRESS_FOLDER, ignore_errors=True)
     return comparison
 
@@ -167,29 +183,3 @@ def _check_inputs(runner: Runner, fit_subset: str, tests: Sequence[str], output:
     warning = f"{fit_subset} is both the fitting set and a test set, so fitted rules' scores on it flatter."
     logger.warning(warning)
     return [warning]
-
-
-def _flags_of(noun: str, name: str, options: str | None, state: Path | None) -> dict[str, Any]:
-    return {noun: name} | ({f"{noun}_options": options} if state is None else {f"{noun}_state": state})
-
-
-def _command(
-    runner: Runner, paths: list[str], chosen: Mapping[str, Any], subset: str, metric_name: str, flags: Mapping[str, Any]
-) -> str:
-    given = {"task": runner.medium.task_name, "path": ":".join(paths), **chosen}
-    given |= {name: value for name, value in flags.items() if not name.startswith(("combiner", "selector"))}
-    data = runner.lineup.options.data
-    if len(paths) < runner.members:  # one member, so what is given for each is cut to its own
-        position = [member.name for member in runner.engine.members].index(paths[0])
-        own = runner.lineup.specs[position].options
-        entries = split_paths(given.pop("member_tokenizers", None))
-        kept = os.pathsep.join([*entries[position : position + 1], *entries[runner.members :]])
-        given |= {"source_lang": own.source_lang, "member_tokenizers": (kept.strip(os.pathsep) and kept) or None}
-        given |= {} if runner.lineup.language_model else {"candidates": None}
-        data = own.data
-    given |= {"gen_subset": subset, "scoring": {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")}
-    words = []
-    for name, value in given.items():
-        if value is not None and value is not False:
-            words += [as_flag(name), *([] if value is True else [str(value)])]
-    return f'fairseq-generate {shlex.quote(str(data))} --user-dir "$(fairseq-ensemble user-dir)" {shlex.join(words)}'

@@ -70,6 +70,10 @@ class Medium(ABC):
     def reference(self, dataset: Any, row: int) -> tuple[str, str]:
         """The id and the true text of one row."""
 
+    def details(self, dataset: Any) -> tuple[dict[str, list[str]], list[str]]:
+        """Other columns of the rows, by name, and their recordings."""
+        return {}, []
+
     @abstractmethod
     def describe_data(self, dataset: Any) -> object:
         """Something whose `repr` changes when the dataset's contents do."""

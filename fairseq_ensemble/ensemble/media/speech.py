@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ...data.audio_files import file_of, read_audio
+from ...analysis.references import SPEAKER
+from ...data.audio_files import read_audio
 from ...data.damage import Damage
 from ...data.folder import DataFolder
+from ...data.locations import file_of
 from ...data.manifest import Utterance, blaming
 from ...data.recording_dataset import RecordingDataset, pack, unpack
 from ...decoding.options import SearchOptions
@@ -130,6 +132,11 @@ class Speech(Medium):
 
     def reference(self, dataset: Any, row: int) -> tuple[str, str]:
         return dataset.utterances[row].id, dataset.utterances[row].text or ""
+
+    def details(self, dataset: Any) -> tuple[dict[str, list[str]], list[str]]:
+        rows = [{SPEAKER: own.speaker, **(own.columns or {})} for own in dataset.utterances]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name, "") for row in rows] for name in names}, [own.audio for own in dataset.utterances]
 
     def describe_data(self, dataset: Any) -> object:
         stats = [file_of(utterance.audio).stat() for utterance in dataset.utterances]

@@ -76,7 +76,7 @@ class Prompted(EncodedGroup):
                 layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
                 if not layers:
                     return None
-                heads = self.stepper.aligning_heads or dict.fromkeys(range(len(layers)), slice(None))
+                heads = self.stepper.aligning_heads or {at: list(range(own.size(1))) for at, own in enumerate(layers)}
                 found.append(torch.cat([layers[at][0, own, -len(text) :] for at, own in heads.items()]).float().mean(0))
         finally:
             model.set_attn_implementation(usual)

@@ -67,7 +67,7 @@ def linear(pointers: Any) -> None:
             for place in range(0, count, _TILE_OUTPUTS):
                 matrix_at = weights_at + (member * outputs + first + place) * width
                 last, out_at = count - place - 1, dots_at + 4 * place
-                multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)
+                multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)  # type: ignore[call-arg]
             for row in range(top, top + height):
                 _rescale(dots[row - top], ranges[row, 0], ranges[row, 1], own_terms, first, count, out[row])
     dots[0, 0] = 0  # numba would free it after its last use, and does not count its address as one

@@ -29,7 +29,7 @@ class _FloatView(Tensor):
         return view
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
         arguments, options = tree_map_only(cls, lambda view: view.linear.dequantized()[0], (arguments, options or {}))
         return function(*arguments, **options)
 

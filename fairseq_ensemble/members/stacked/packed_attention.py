@@ -132,11 +132,11 @@ def attention(pointers: Any) -> None:
                 for k in range(width):
                     scaled[row, k] = projected[item, top + row, 0, head, k] * scale
             for slot in range(0, used, BLOCK):
-                _multiply(scaled_at, step, keys_at + 2 * slot * width, 2 * BLOCK, width, scores_at + 4 * slot)
+                _multiply(scaled_at, step, keys_at + 2 * slot * width, 2 * BLOCK, width, scores_at + 4 * slot)  # type: ignore[call-arg]
             for row in range(height):
                 totals[row] = _softmax(scores[row], mask, used)
             for k in range(0, width, BLOCK):
-                _multiply(scores_at, step, values_at + 2 * k, 2 * width, used, mixed_at + 4 * k)
+                _multiply(scores_at, step, values_at + 2 * k, 2 * width, used, mixed_at + 4 * k)  # type: ignore[call-arg]
             for row in range(height):
                 for k in range(width):
                     out[item, top + row, head, k] = mixed[row, k] / totals[row]

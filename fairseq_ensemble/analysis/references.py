@@ -1,0 +1,58 @@
+"""A test set's true texts, and what else is known of each utterance."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+SPEAKER = "speaker"
+_MOST_GROUPS, _QUANTILES, _FEWEST_VALUES_TO_BIN = 50, 4, 9
+
+
+@dataclass
+class References:
+    ids: list[str]
+    texts: list[str]
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    audio: list[str] = field(default_factory=list)  # locations, if there are any
+
+    @property
+    def speakers(self) -> list[str]:
+        """Empty if none is named. Utterances without one count as a single speaker's."""
+        named = self.columns.get(SPEAKER, [])
+        return named if any(named) else []
+
+    def only(self, rows: list[int]) -> "References":
+        def kept(values: list[str]) -> list[str]:
+            return [values[row] for row in rows] if values else []
+
+        columns = {name: kept(values) for name, values in self.columns.items()}
+        return References(kept(self.ids), kept(self.texts), columns, kept(self.audio))
+
+    def groupings(self, words: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
+        """The rows of each group, for each way of grouping. A column that names nearly every row apart is none."""
+        found = {"length in words": _by_quantile(words)}
+        for name, values in self.columns.items():
+            counts = Counter(values)
+            if name != SPEAKER and len(counts) >= _FEWEST_VALUES_TO_BIN and (numbers := _numbers(values)) is not None:
+                found[name] = _by_quantile(numbers)
+            elif name == SPEAKER or len(counts) <= min(_MOST_GROUPS, len(values) / 2):
+                rows = np.split(np.argsort(values, kind="stable"), np.cumsum([counts[own] for own in sorted(counts)]))
+                found[name] = {value or "(empty)": own for value, own in zip(sorted(counts), rows, strict=False)}
+        return {name: groups for name, groups in found.items() if len(groups) > 1}
+
+
+def _numbers(values: list[str]) -> np.ndarray | None:
+    try:
+        numbers = np.array(values, float)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def _by_quantile(numbers: np.ndarray) -> dict[str, np.ndarray]:
+    bins = np.searchsorted(np.quantile(numbers, np.arange(1, _QUANTILES) / _QUANTILES), numbers)
+    groups = [np.flatnonzero(bins == own) for own in np.unique(bins)]
+    return {
+        " to ".join(f"{end:.6g}" for end in np.unique([min(numbers[own]), max(numbers[own])])): own for own in groups
+    }
