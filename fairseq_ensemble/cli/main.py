@@ -8,16 +8,32 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import EnsembleError, drop_unread_output, report
-from . import average, boost, combiners, compare, decode, demo, fit, prepare, transcribe, translate, user_dir
+from . import (
+    average,
+    boost,
+    combiners,
+    compare,
+    decode,
+    demo,
+    fit,
+    label,
+    prepare,
+    train,
+    transcribe,
+    translate,
+    user_dir,
+)
 
 _SUBCOMMANDS = {
     "demo": demo,
     "prepare": prepare,
+    "train": train,
     "compare": compare,
     "fit": fit,
     "transcribe": transcribe,
     "translate": translate,
     "decode": decode,
+    "label": label,
     "average": average,
     "boost": boost,
     "combiners": combiners,
@@ -37,7 +53,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    arguments, unknown = parser.parse_known_args(argv)
+    if arguments.run is train.run:
+        arguments.fairseq_flags = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     # Our own notes are shown, and fairseq's only when they warn.
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr)
     logging.getLogger("fairseq_ensemble").setLevel(logging.INFO)

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         require_writable(arguments.output, inputs=[*map(Path, arguments.inputs), *input_files(arguments)])
     is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
-    lines = [] if is_typed else [line for name in arguments.inputs for line in _read(name)]
+    lines = [] if is_typed else [line for name in arguments.inputs for line in read_lines(name)]
     ensemble = load_ensemble(arguments)
     if ensemble.runner.medium.reads != "text":
         raise EnsembleError("These members read speech: use transcribe.")
@@ -70,7 +70,7 @@ def _as_record(result: "Result | None") -> dict[str, Any]:
     return {"text": result.text if result else "", "nbest": [own.as_record() for own in result.nbest] if result else []}
 
 
-def _read(name: str) -> list[Line]:
+def read_lines(name: str) -> list[Line]:
     from ..data.tables import as_text, read_text, split_lines
 
     where = "Standard input" if name == "-" else name

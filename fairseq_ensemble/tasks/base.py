@@ -3,7 +3,7 @@
 import argparse
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -26,6 +26,7 @@ from ..decoding.options import SearchOptions
 from ..ensemble.ensemble_file import names_an_ensemble, with_ensemble_file
 from ..ensemble.lineup import Lineup
 from ..ensemble.loading import LoadedMembers, load_at_precision
+from ..ensemble.media import Medium
 from ..ensemble.options import EnsembleOptions
 from ..ensemble.results import System
 from ..errors import EnsembleError
@@ -35,7 +36,7 @@ from ..members.checkpoints.base import Checkpoint
 from ..members.checkpoints.generic import LanguageModelGroup
 from ..training.resampling import Boosting, draw_rows
 from .adapters import CommandGenerator, ModelHandle, PieceCodec
-from .config import TrustCheckpoints, given_value, refuse_decoding_flags, refuse_idle_flags
+from .config import TEACHERS_FLAGS, TrustCheckpoints, given_value, refuse_decoding_flags, refuse_idle_flags
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
 
     lineup: Lineup | None  # None in training
     settings: MemberSettings  # of the member in training
+    has_teachers = False
+    data_flags: ClassVar[tuple[str, ...]]  # those that tell teachers how to read the student's data
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -101,7 +104,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
     def resampled_rows(self, split: str, ids: Iterable[str]) -> np.ndarray | None:
         """The rows that the member in training sees, with repeats, or None for each row once."""
         if split == self.cfg.train_subset:
-            refuse_decoding_flags(self.cfg)
+            refuse_decoding_flags(self.cfg, self.has_teachers)
         if split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
             return None
         ids = list(ids)
@@ -109,6 +112,21 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         rows = draw_rows(len(ids), self.cfg.seed, weights)
         logger.info("drew %d rows with replacement; %.1f%% stay out", len(rows), 100 - 100 * len(set(rows)) / len(rows))
         return rows
+
+    def options_of_teachers(self, paths: list[str]) -> EnsembleOptions:
+        """From now on, the combiner's flags are theirs."""
+        self.has_teachers = True
+        given = {name: given_value(self.cfg, name) for name in (*TEACHERS_FLAGS, *self.data_flags)}
+        flags = {name: value for name, value in given.items() if value not in (None, getattr(EnsembleOptions, name))}
+        flags["trust_checkpoints"] = os.environ.get(TRUST_VARIABLE) == "1"
+        data = self.cfg.data if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)[0]  # shards are alike
+        return EnsembleOptions.from_flags(*with_ensemble_file(paths, data, None, flags))
+
+    def rows_for_teachers(
+        self, sample: dict[str, Any], medium: Medium
+    ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
+        """What tells each input of a training batch from all others, and a maker of the teachers' dataset of some."""
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
         return self.settings.as_task_state()

@@ -16,9 +16,10 @@ from ..flags import HELP, as_flag, flag
 
 _TRAINING_DEFAULTS = {"bagging": False, "boosting_weights": None, "feature": "mel", "feature_bins": 80}
 _TRAINING_DEFAULTS |= {"subspace_bins": 0, "sample_rate": 16_000, "speed_perturb": "1.0", "spec_augment": "ss"}
+TEACHERS_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "precision")
 _DECODING_FLAGS = (
-    *("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "cuda_graphs", "precision"),
-    *("normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
+    *TEACHERS_FLAGS,
+    *("cuda_graphs", "normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
     *("selector", "selector_state", "selector_options", "candidates", "member_tokenizers", "word_bonus"),
     "padding_stride",
 )
@@ -80,8 +81,8 @@ def refuse_idle_flags(cfg: Any, generation: Any) -> None:
             raise EnsembleError(f"{as_flag(name)} would have no effect on an ensemble's search. Leave it out.")
 
 
-def refuse_decoding_flags(cfg: Any) -> None:
-    for name in _DECODING_FLAGS:
+def refuse_decoding_flags(cfg: Any, has_teachers: bool = False) -> None:
+    for name in _DECODING_FLAGS[len(TEACHERS_FLAGS) if has_teachers else 0 :]:
         if given_value(cfg, name) not in (None, getattr(EnsembleConfig, name, None)):
             raise EnsembleError(f"{as_flag(name)} is for decoding, and would have no effect on training. Leave it out.")
 

@@ -1,7 +1,8 @@
 """`ensemble_speech_to_text`: fairseq's speech manifests, for training one member or decoding with many."""
 
 from argparse import Namespace
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Optional
 
@@ -17,10 +18,11 @@ from ..data.augmentation import Augmentation
 from ..data.checkpoints import MemberFile, MemberSettings
 from ..data.feature_source import FeatureSource
 from ..data.folder import DEFAULT_CONFIG, DataFolder
+from ..data.locations import file_of
 from ..data.manifest import Utterance
 from ..data.speech_dataset import SpeechDataset
 from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
-from ..ensemble.media import Speech
+from ..ensemble.media import Medium, Speech
 from ..errors import EnsembleError
 from ..features import FEATURES, FeatureConfig, FrontEnd
 from ..flags import HELP, flag
@@ -55,6 +57,7 @@ class EnsembleSpeechConfig(EnsembleConfig):
 @register_task("ensemble_speech_to_text", dataclass=EnsembleSpeechConfig)
 class EnsembleSpeechTask(EnsembleTask):
     reads = "speech"
+    data_flags = ("config_yaml",)
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
@@ -132,6 +135,21 @@ class EnsembleSpeechTask(EnsembleTask):
         self.features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = self.folder.has_language_tags
         self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)
+
+    def rows_for_teachers(
+        self, sample: dict[str, Any], medium: Medium
+    ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
+        """They hear each recording as it is, without the student's augmentation."""
+        assert isinstance(medium, Speech)
+        subset = self.cfg.train_subset
+        utterances = [self.dataset(subset).utterances[row] for row in sample["id"].tolist()]
+        files = [file_of(own.audio).stat() for own in utterances]
+        sources = [(own.audio, file.st_size, file.st_mtime_ns) for own, file in zip(utterances, files, strict=True)]
+        untranscribed = [replace(own, text=None) for own in utterances]
+        return (
+            [ascii(source).encode() for source in sources],
+            lambda rows: medium.dataset_of_files([untranscribed[row] for row in rows], subset),
+        )
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
         if self.lineup is not None:  # fairseq-validate, whose batches hold recordings

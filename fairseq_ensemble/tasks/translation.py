@@ -1,5 +1,6 @@
 """`ensemble_translation`: fairseq's binarised text, or plain text for pretrained members."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
@@ -10,9 +11,9 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from ..data.checkpoints import MemberSettings
 from ..data.sampled_dataset import SampledDataset
-from ..data.vocabulary import Vocabulary, as_dictionary
+from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
 from ..ensemble.lineup import Lineup
-from ..ensemble.media import BinarizedText
+from ..ensemble.media import BinarizedText, Medium
 from ..ensemble.media.binarized import explain_long_sentence, find_languages, find_symbols
 from ..errors import EnsembleError
 from ..flags import HELP, flag, split_paths
@@ -29,6 +30,7 @@ class EnsembleTranslationConfig(TranslationConfig, EnsembleConfig):
 @register_task("ensemble_translation", dataclass=EnsembleTranslationConfig)
 class EnsembleTranslationTask(EnsembleTask, TranslationTask):
     reads = "text"
+    data_flags = ("source_lang", "target_lang", "left_pad_source")
 
     def __init__(self, cfg: Any, src_dict: Dictionary, tgt_dict: Dictionary, lineup: Lineup | None = None) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
@@ -65,6 +67,18 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
         rows = self.resampled_rows(split, map(str, range(len(self.datasets[split]))))
         if rows is not None:
             self.datasets[split] = SampledDataset(self.datasets[split], rows)
+
+    def rows_for_teachers(
+        self, sample: dict[str, Any], medium: Medium
+    ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
+        padded, symbols = sample["net_input"]["src_tokens"].cpu().numpy(), self.src_dict.symbols
+        sources = [row[kept] for row, kept in zip(padded, (padded != PAD) & (padded != EOS), strict=True)]
+
+        def dataset_of(rows: list[int]) -> Any:
+            texts = (" ".join(symbols[token] for token in sources[row]) for row in rows)
+            return medium.dataset_of([(f"The training sentence '{text[:40]}'", text) for text in texts])
+
+        return [source.tobytes() for source in sources], dataset_of
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> tuple[list[Any], list[int]]:
         if not isinstance(self.src_dict, PlainSourceDictionary):

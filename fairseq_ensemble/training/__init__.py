@@ -1,1 +1,1 @@
-"""Making members: bagging, boosting and averaging."""
+"""Making members: presets, bagging, boosting, averaging and distillation."""

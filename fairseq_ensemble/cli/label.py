@@ -1,0 +1,148 @@
+"""Label untranscribed audio or source text with an ensemble, and write a folder for training a student."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..data.audio_folders import audio_files
+from ..errors import EnsembleError
+from ..files import digest
+from ..progress import audio_progress, track
+from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
+from .transcribe import add_cutting_arguments, skipping_failures
+from .translate import read_lines
+
+if TYPE_CHECKING:
+    from ..data.labelled import Journal, Label
+    from ..ensemble import Ensemble
+
+_MIN_AGREEMENT, _VOCABULARY_SIZE, _LINES_AT_ONCE = 0.95, 1000, 500
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="audio files and folders, or files of sentences")
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a stopped run resumes here")
+    parser.add_argument(
+        "--min-agreement",
+        type=float,
+        metavar="SHARE",
+        help=f"keep a label if the members alone write this share of its words (default: {_MIN_AGREEMENT})",
+    )
+    parser.add_argument("--num-shards", type=int, default=1, metavar="N", help="split the work among N commands")
+    parser.add_argument("--shard-id", type=int, default=0, metavar="I", help="which of them this is, from 0")
+    parser.add_argument("--vocab-type", choices=["word", "char", "unigram", "bpe"], help="default: unigram")
+    parser.add_argument("--vocab-size", type=int, metavar="N", help=f"the most tokens (default: {_VOCABULARY_SIZE})")
+    add_cutting_arguments(parser)
+    parser.add_argument("--data", help="the members' data folder, which only stock members need")
+    add_normalizer_argument(parser, scores=False)
+    add_combiner_arguments(parser)
+    add_member_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not 0 <= arguments.shard_id < arguments.num_shards:
+        raise EnsembleError(f"--shard-id counts from 0 and must be below --num-shards, not {arguments.shard_id}.")
+    if not 0 <= (arguments.min_agreement or 0) <= 1:
+        raise EnsembleError(f"--min-agreement is a share from 0 to 1, not {arguments.min_agreement}.")
+    ensemble = load_ensemble(arguments)
+    _refuse_idle_flags(arguments, ensemble)
+
+    from ..data.labelled import Journal
+
+    journal = Journal(arguments.output, ensemble.runner.lineup.digest(arguments.max_seconds, arguments.no_vad))
+    (_label_speech if ensemble.runner.medium.reads == "speech" else _label_text)(arguments, ensemble, journal)
+
+
+def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
+    from ..ensemble.media import BinarizedText, JoinedText
+
+    medium = ensemble.runner.medium
+    if isinstance(medium, JoinedText):
+        raise EnsembleError("A student reads one source, and these members read one each. Give one folder as --data.")
+    if arguments.nbest:
+        raise EnsembleError("--nbest would have no effect: a row has one label.")
+    if arguments.min_agreement and ensemble.runner.members == 1:
+        raise EnsembleError("--min-agreement would have no effect: a single member agrees with itself.")
+    if medium.reads == "text" and (arguments.max_seconds or arguments.no_vad):
+        raise EnsembleError("--max-seconds and --no-vad are for speech, and these members read text.")
+    if isinstance(medium, BinarizedText) and (arguments.vocab_type or arguments.vocab_size):
+        raise EnsembleError("--vocab-type and --vocab-size would have no effect: the student gets the members' tokens.")
+
+
+def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "Journal") -> None:
+    from ..data.labelled import write_speech_folder
+    from ..ensemble.labelling import label_recordings
+
+    files = {_key_of(Path(file)): file for given in arguments.inputs for file in audio_files(given)}
+    keys = {file: key for key, file in files.items()}
+    remaining = [files[key] for key in _remaining(arguments, list(files), journal)]
+    with skipping_failures(len(remaining)) as skip:
+        failed = set(remaining)
+        with audio_progress(len(remaining)) as show:
+            for file, labels in label_recordings(
+                ensemble, remaining, arguments.output, skip, show, arguments.max_seconds, not arguments.no_vad
+            ):
+                journal.add(keys[file], labels)
+                failed.remove(file)
+        for file in failed:
+            journal.add(keys[file], None)
+        if (kept := _kept(arguments, list(files), journal)) is not None:
+            normalize = ensemble.runner.lineup.normalize
+            kept = [own._replace(text=text) for own in kept if (text := normalize(own.text).strip())]
+            write_speech_folder(arguments.output, kept, _vocabulary(arguments, [own.text for own in kept]))
+            print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
+
+
+def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "Journal") -> None:
+    from ..data.labelled import write_subword_folder, write_text_folder
+    from ..ensemble.labelling import label_sentences
+    from ..ensemble.media import BinarizedText
+
+    medium = ensemble.runner.medium
+    lines = [(origin, text) for name in arguments.inputs for origin, text in read_lines(name) if text.strip()]
+    ensemble.runner.plan_batches(medium.dataset_of(lines))  # a line that is too long is refused before any work
+    medium.warn_of_unknown_lines(lines)
+    chunks = [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
+    by_key = {digest(place, [text for _, text in chunk]): chunk for place, chunk in enumerate(chunks)}
+    for key in track(_remaining(arguments, list(by_key), journal), "Labelling"):
+        journal.add(key, label_sentences(ensemble, by_key[key]))
+    if (kept := _kept(arguments, list(by_key), journal)) is None:
+        return
+    given = (medium.options.source_lang, medium.options.target_lang)
+    languages = (given[0] or "source", given[1] or "target")
+    if isinstance(medium, BinarizedText):
+        write_text_folder(arguments.output, kept, languages, [medium.source_dictionary, medium.tokenizer.dictionary])
+    else:
+        texts = [text for own in kept for text in (own.source, own.text)]
+        write_subword_folder(arguments.output, kept, languages, _vocabulary(arguments, texts))
+    print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
+
+
+def _key_of(file: Path) -> str:
+    """A recording that has changed is labelled again."""
+    return digest(file.resolve(), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
+
+
+def _remaining(arguments: argparse.Namespace, keys: list[str], journal: "Journal") -> list[str]:
+    done = journal.read()
+    return [key for key in keys[arguments.shard_id :: arguments.num_shards] if done.get(key) is None]
+
+
+def _kept(arguments: argparse.Namespace, keys: list[str], journal: "Journal") -> "list[Label] | None":
+    """None while other shards are at work."""
+    done = journal.read()
+    if waiting := sum(key not in done for key in keys):
+        print(f"This shard is done. {waiting} of {len(keys)} parts are other shards', and the last writes the folder.")
+        return None
+    labels = [label for key in keys for label in done[key] or ()]
+    least = _MIN_AGREEMENT if arguments.min_agreement is None else arguments.min_agreement
+    if not (kept := [own for own in labels if own.agreement >= least and own.text.strip()]):
+        raise EnsembleError(f"None of {len(labels)} labels has an agreement of {least}. Give a lower --min-agreement.")
+    print(f"Kept {len(kept)} of {len(labels)} labels, with an agreement of at least {least}.")
+    return kept
+
+
+def _vocabulary(arguments: argparse.Namespace, texts: list[str]) -> bytes:
+    from ..data.prepare import train_sentencepiece
+
+    return train_sentencepiece(texts, arguments.vocab_type or "unigram", arguments.vocab_size or _VOCABULARY_SIZE)

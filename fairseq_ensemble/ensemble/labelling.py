@@ -1,0 +1,77 @@
+"""An ensemble's labels for recordings and sentences that have none."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from ..data.audio_files import stream_audio
+from ..data.labelled import Label
+from ..decoding.hearing import hearings_of
+from ..errors import EnsembleError
+from ..features import Audio
+from ..files import digest, file_stem, write_file
+from ..recordings.transcript import Segment
+from . import inputs
+from .ensemble import Ensemble
+from .media import BinarizedText
+from .pieces import agreement_of
+
+_CLIP_RATE = 16_000
+
+
+def label_recordings(
+    ensemble: Ensemble,
+    files: Sequence[str],
+    folder: Path,
+    on_error: Callable[[EnsembleError], None],
+    on_progress: Callable[[str, float], None],
+    max_seconds: float | None,
+    vad: bool,
+) -> Iterator[tuple[str, list[Label]]]:
+    """Each file, with a label for each stretch of its speech. Those are written to `folder`, as clips."""
+    for file, result in ensemble.stream(
+        files, words=False, agreement=True, on_error=on_error, on_progress=on_progress, max_seconds=max_seconds, vad=vad
+    ):
+        segments, labels = [own for own in result.segments if own.text], []
+        try:
+            for segment, samples in zip(segments, _clips(file, segments), strict=True):
+                name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), segment.start, segment.end)}"
+                clip, encoded = f"clips/{name[-2:]}/{name}.flac", io.BytesIO()
+                soundfile.write(encoded, samples.clip(-1, 1), _CLIP_RATE, format="FLAC")
+                write_file(folder / clip, encoded.getvalue())
+                labels.append(Label(clip, segment.text, segment.agreement or 0.0, file))
+        except EnsembleError as error:
+            on_error(error)
+        else:
+            yield file, labels
+
+
+def label_sentences(ensemble: Ensemble, lines: Sequence[tuple[str, str]]) -> list[Label]:
+    """`lines` are where each is from, and its text. Members with a fairseq dictionary give labels in its tokens."""
+    runner, labels = ensemble.runner, {}
+    for generator, batch, found in inputs.search(runner, ensemble.system, runner.medium.dataset_of(lines)):
+        alone = [hearings_of(batch.encoded, member) for member in generator.needed_members]
+        for place, row in enumerate(batch.rows):
+            text = found.texts[place]
+            if isinstance(runner.medium, BinarizedText):
+                text = runner.medium.tokenizer.dictionary.string(found.hypotheses[place][0].tokens)
+            written = generator.lexicon.text_of(found.hypotheses[place][0].tokens.tolist())
+            agreement = agreement_of(written, [own[place].text for own in alone], runner.lineup.normalize)
+            labels[row] = Label(lines[row][1], text, agreement, lines[row][1])
+    return [labels[row] for row in sorted(labels)]
+
+
+def _clips(file: str, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
+    """In flat memory, since a recording may last hours."""
+    blocks, held, first = stream_audio(file, highest_rate=_CLIP_RATE), np.empty(0, np.float32), 0
+    for segment in segments:
+        start, end = round(segment.start * _CLIP_RATE), round(segment.end * _CLIP_RATE)
+        while first + len(held) < end and (block := next(blocks, None)) is not None:
+            if not isinstance(block, Audio):
+                raise EnsembleError(f"{file} holds stored features, which cannot be cut into clips. Give the audio.")
+            passed = min(len(held), max(0, start - first))
+            held, first = np.concatenate([held[passed:], block.at_rate(_CLIP_RATE).numpy()]), first + passed
+        yield held[start - first : end - first]
