@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 
+from fairseq_ensemble.analysis import METRICS, paired_test
+from fairseq_ensemble.analysis.normalizers import build_normalizer
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.damage import with_noise, with_white_noise
 
@@ -63,3 +65,16 @@ def test_sets(corpora: Path, run: Path) -> dict[str, list[Row]]:
         "Everyday noise, 5 dB": noisy(other[2::6], noises, 5, run / "everyday-5"),
         "Everyday noise, 0 dB": noisy(other[4::6], noises, 0, run / "everyday-0"),
     }
+
+
+def error_rates(rows: list[Row], baseline: list[str], texts: list[str]) -> tuple[str, str, str, str]:
+    """The baseline's WER, the other's, their difference with its 95% interval over speakers, and as a share."""
+    normalize, metric = build_normalizer("english"), METRICS["wer"]
+    truth = [normalize(row.text) for row in rows]
+    counts = {
+        name: metric.statistics(truth, list(map(normalize, own))) for name, own in [("a", baseline), ("b", texts)]
+    }
+    (change,) = paired_test(metric, counts, [("b", "a")], [row.speaker for row in rows]).values()
+    before, after = map(metric.score, counts.values())
+    interval = f"{change.estimate:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
+    return f"{before:.2f}", f"{after:.2f}", interval, f"{after / before - 1:+.0%}"

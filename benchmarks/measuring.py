@@ -2,15 +2,18 @@
 
 import multiprocessing
 import re
+import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 
 warnings.filterwarnings("ignore")
+
+_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "asimddp")
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -76,5 +79,16 @@ class Remote:
         return getattr(Remote._held, method)(*arguments)
 
 
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
 def print_row(*cells: object, header: bool = False) -> None:
     print(f"| {' | '.join(map(str, cells))} |" + f"\n{'|---' * len(cells)}|" * header, flush=True)
+
+
+def describe_processor() -> str:
+    listing = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", listing)
+    features = [own for own in _FEATURES if own in listing.split()]
+    return f"{name[1] if name else 'A processor'} with {', '.join(features)}; torch {torch.__version__}"

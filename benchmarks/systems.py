@@ -13,11 +13,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+WHISPER, WAV2VEC2 = "openai/whisper-small.en", "facebook/wav2vec2-base-960h"
 THREADS = min(2, len(os.sched_getaffinity(0)))
 
 
 class Run(NamedTuple):
-    texts: list[str]
+    texts: list  # of strings, or from "our words" of lists of `Word`'s fields
     seconds: float  # from files to texts, without loading
     megabytes: float  # the process's peak, with its libraries and its loading
 
@@ -38,14 +39,14 @@ def command(system: str, model: str, files: Sequence[object], **flags: object) -
 
 
 def run(system: str, model: str, files: Sequence[object], **flags: object) -> Run:
-    """`system` is "ours" or "peer"."""
+    """`system` is "ours", "our words" or "peer"."""
     finished = subprocess.run(command(system, model, files, **flags), capture_output=True, text=True, check=False)
     if finished.returncode:
         sys.exit(finished.stderr)
     return Run(*json.loads(finished.stdout))
 
 
-def texts_of(system: str, model: str, files: Sequence[object], saved: Path, **flags: object) -> list[str]:
+def texts_of(system: str, model: str, files: Sequence[object], saved: Path, **flags: object) -> list:
     """For word error rates. They are kept in the file `saved`, so that a stopped benchmark resumes."""
     if not saved.exists():
         saved.parent.mkdir(parents=True, exist_ok=True)
@@ -53,14 +54,23 @@ def texts_of(system: str, model: str, files: Sequence[object], saved: Path, **fl
     return json.loads(saved.read_text())
 
 
-def ours(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
+def _load(model: str, flags: dict[str, object]):
     import torch
 
     from fairseq_ensemble import Ensemble
 
     torch.set_num_threads(THREADS)
-    ensemble = Ensemble.load(model, cpu=True, **flags)
+    return Ensemble.load(model, cpu=True, **flags)
+
+
+def ours(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
+    ensemble = _load(model, flags)
     return lambda files: [result.text for result in ensemble.transcribe(files, words=False)]
+
+
+def our_words(model: str, **flags: object) -> Callable[[list[str]], list[list[dict]]]:
+    ensemble = _load(model, flags)
+    return lambda files: [list(map(vars, result.words)) for result in ensemble.transcribe(files)]
 
 
 def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
@@ -77,7 +87,7 @@ def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
 
 if __name__ == "__main__":
     _, system, model, flags, *files = sys.argv
-    transcribe = {"ours": ours, "peer": peer}[system](model, **json.loads(flags))
+    transcribe = {"ours": ours, "our words": our_words, "peer": peer}[system](model, **json.loads(flags))
     started = time.perf_counter()
     texts, seconds = transcribe(files), time.perf_counter() - started
     kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -19,6 +19,7 @@ def released(request):
 
 def accepts_old_calls(old, new):
     """Positional parameters keep their places, all keep their defaults, and any new one is optional."""
+    new = [name if (name := own.partition("=")[0]) in old else own for own in new]  # gaining a default is no break
     positional = [own for own in old if not own.startswith("*")]
     added = [own for own in new if own not in old]
     return (
@@ -32,6 +33,7 @@ def accepts_old_calls(old, new):
     ("new", "accepted"),
     [
         (["a", "b=1", "d=2", "*c=0"], True),
+        (["a=0", "b=1", "*c=0"], True),
         (["b=1", "a", "*c=0"], False),
         (["a", "b=2", "*c=0"], False),
         (["a", "b=1"], False),

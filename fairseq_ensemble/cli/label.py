@@ -108,7 +108,8 @@ def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "J
         journal.add(key, label_sentences(ensemble, by_key[key]))
     if (kept := _kept(arguments, list(by_key), journal)) is None:
         return
-    given = (medium.options.source_lang, medium.options.target_lang)
+    flagged = (medium.options.source_lang, medium.options.target_lang)
+    given = medium.languages if isinstance(medium, BinarizedText) else flagged
     languages = (given[0] or "source", given[1] or "target")
     if isinstance(medium, BinarizedText):
         write_text_folder(arguments.output, kept, languages, [medium.source_dictionary, medium.tokenizer.dictionary])

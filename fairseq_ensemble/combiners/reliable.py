@@ -15,7 +15,7 @@ from .registry import register_combiner
 _LEAST_DOUBT = 0.01  # below this, members count as equally sure
 _DISPUTE = 10.0  # how much faster the weights part as the members' texts differ
 _STEP_ENTROPY_PER_DOUBT = 10.0
-_STEEPNESS = 1.0
+_STEEPNESS = 0.5
 
 
 def log_trust(context: Context, steepness: float | Tensor = _STEEPNESS) -> Tensor:

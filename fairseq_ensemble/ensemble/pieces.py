@@ -51,7 +51,7 @@ def decode_pieces(
         for place, (row, piece) in enumerate(zip(batch.rows, pieces, strict=True)):
             whole = detokenize(texts[place])
             text = " ".join(word.text for word in words[place]) if piece.overlaps else whole
-            start, end = (round(own, 3) for own in piece.own)
+            start, end = (round(float(own), 3) for own in piece.own)
             segment = Segment(start, end, text, best[place].score, words[place] if wanted.words else ())
             if wanted.agreement:
                 alone = [hearings_of(batch.encoded, member)[place].text for member in generator.needed_members]

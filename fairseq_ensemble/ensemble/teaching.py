@@ -12,7 +12,7 @@ from torch import Tensor
 from ..decoding.combined import CombinedDecoder
 from ..decoding.reference import force
 from ..errors import EnsembleError
-from ..members import open_member
+from ..members import Location, open_member
 from ..training.distillation import Lesson
 from ..training.teacher_cache import TeacherCache
 from .lineup import Lineup
@@ -32,6 +32,10 @@ class Teachers:
     ) -> None:
         """`symbols` are the student's tokens, in whose order every text and lesson is given."""
         for position, name in enumerate(options.paths):
+            if Location(name).config:
+                raise EnsembleError(
+                    f"The teacher {name} is pretrained, with other tokens than yours. {_SEQUENCE_LEVEL}"
+                )
             if (tokenizer := open_member(name, options.for_member(position)).tokenizer) is not None:
                 _require_same_tokens(name, tokenizer.symbols, symbols)
         self.lineup = lineup = Lineup(options, reads)

@@ -26,7 +26,7 @@ from .runner import Runner
 
 _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a piece, for there to be a choice of where to cut
-_FOR_PRETRAINED = Lengths(whole=30.0, piece=20.0, pause=1.5)
+_FOR_PRETRAINED = Lengths(whole=30.0, piece=20.0, pause=1.5, margin=0.4)
 # Small members fail on anything much longer than their training utterances, and older checkpoints do not state those.
 _FOR_SMALL = Lengths(whole=15.0, piece=6.0, pause=0.3)
 
@@ -58,18 +58,13 @@ class Transcriber:
             )
         if wanted.aligner not in ("auto", "attention"):
             raise EnsembleError(f"Unknown aligner '{wanted.aligner}'. Choose from: auto, attention.")
-        self._runner, self._system, self._wanted, self._vad, self._on_progress = (
-            runner,
-            system,
-            wanted,
-            vad,
-            on_progress,
-        )
+        self._runner, self._system, self._wanted = runner, system, wanted
+        self._vad, self._on_progress = vad, on_progress
         assert isinstance(runner.medium, Speech)
         self._medium = runner.medium
         self._limit = min(max_seconds or float("inf"), runner.limits[0] / 100)
-        whole, piece, pause = map(min, zip(*map(_lengths_for, runner.lineup.specs), strict=True))
-        self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or piece, self._limit), pause)
+        whole, piece, *rest = map(min, zip(*map(_lengths_for, runner.lineup.specs), strict=True))
+        self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or piece, self._limit), *rest)
         self._waiting: list[tuple[_Recording, str, Piece]] = []
 
     def run(

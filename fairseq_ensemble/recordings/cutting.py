@@ -11,7 +11,6 @@ import torch
 from ..features import Audio
 from .voice import FRAME_SECONDS, Span, speech_probabilities, speech_spans
 
-_MARGIN_SECONDS = 0.4  # of the pause on each side of a piece
 _IDLE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
 _OVERLAP_SECONDS = 1.5  # on each side of a cut through speech
 _READ_AHEAD_SECONDS = 5.0
@@ -23,7 +22,8 @@ class Lengths(NamedTuple):
 
     whole: float  # a recording that is no longer stays in one piece
     piece: float  # the longest piece of any other
-    pause: float  # one this long always ends a piece
+    pause: float  # one this long ends a piece
+    margin: float = 0.25  # of the pause on each side of a piece
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,12 @@ class _Window:
     def __init__(self, audio: Audio, offset: float, lengths: Lengths) -> None:
         self.audio, self._offset, self._lengths = audio, offset, lengths
         self.seconds = len(audio.samples) / audio.sample_rate
-        self._probabilities = speech_probabilities(audio)
-        self.spans = [(start, min(end, self.seconds)) for start, end in speech_spans(self._probabilities)]
+        # Frames are laid out from the loudest sample, so that the same speech is cut alike wherever it lies.
+        skipped = int(np.abs(audio.samples.numpy()).argmax()) % round(FRAME_SECONDS * audio.sample_rate)
+        self._probabilities = speech_probabilities(Audio(audio.samples[skipped:], audio.sample_rate))
+        self._phase = phase = skipped / audio.sample_rate
+        spans = speech_spans(self._probabilities)
+        self.spans = [(phase + start, min(phase + end, self.seconds)) for start, end in spans]
 
     @property
     def is_one_utterance(self) -> bool:
@@ -84,29 +88,32 @@ class _Window:
 
     def cuts(self, position: float) -> Iterator[_Cut]:
         """From the end of the piece before."""
-        longest = self._lengths.piece - _GRID_SECONDS
+        longest, margin = self._lengths.piece - _GRID_SECONDS, self._lengths.margin
         overlap = min(_OVERLAP_SECONDS, longest / 6)
         while spans := [span for span in self.spans if span[1] > position + FRAME_SECONDS]:
-            own_start = max(position, spans[0][0] - _MARGIN_SECONDS)
+            own_start = max(position, spans[0][0] - margin)
             start = max(0, position - overlap) if spans[0][0] < position - FRAME_SECONDS else own_start
             endings = []  # each pause that is within reach, and where a piece would end in it
             for (_, end), (following, _) in zip(spans, [*spans[1:], (math.inf, math.inf)], strict=True):
-                if (stop := min(end + _MARGIN_SECONDS, (end + following) / 2, self.seconds)) - start > longest:
+                if (stop := min(end + margin, (end + following) / 2, self.seconds)) - start > longest:
                     break
                 endings.append((following - end, stop))
-                if following - end >= self._lengths.pause:
-                    endings = endings[-1:]
-                    break
             if endings:
-                position = max([own for own in endings if own[1] - start > longest / 3] or endings)[1]
+                position = self._choose(endings, start + longest / 3)
                 yield _Cut((start, position), (own_start, position))
             else:
                 earliest = start + longest / 2
                 position = earliest + FRAME_SECONDS * int(self._frames(earliest, start + longest - overlap).argmin())
                 yield _Cut((start, min(position + overlap, self.seconds)), (own_start, position))
 
+    def _choose(self, endings: list[tuple[float, float]], earliest: float) -> float:
+        """The first long pause, or else the longest. One that is dwarfed by another is taken for a hesitation."""
+        long = max(self._lengths.pause, min(max(endings)[0], _IDLE_SECONDS) / 2)
+        longest = max([own for own in endings if own[1] > earliest] or endings)
+        return next((own for own in endings if own[0] >= long), longest)[1]
+
     def piece(self, cut: _Cut) -> Piece:
-        """Its frames are laid out from its loudest sample, so that word times do not depend on where it was cut."""
+        """The members' frames too are laid out from its loudest sample."""
         rate, (start, end) = self.audio.sample_rate, cut.heard
         samples = self.audio.samples[round(start * rate) : round(end * rate)].numpy()
         lead = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
@@ -124,5 +131,6 @@ class _Window:
         return self._offset + span[0], self._offset + span[1]
 
     def _frames(self, start: float, end: float) -> np.ndarray:
-        first = min(int(start / FRAME_SECONDS), len(self._probabilities) - 1)
+        start, end = max(0, start - self._phase), end - self._phase
+        first = min(round(start / FRAME_SECONDS), len(self._probabilities) - 1)
         return self._probabilities[first : max(first + 1, round(end / FRAME_SECONDS))]

@@ -82,7 +82,7 @@ def test_compare_does_not_resume_across_an_edit_and_removes_its_old_files(few_cl
     assert main([*command, "--combiners=bks", "--gen-subset=dev"]) == 0
     (report / "states" / "mine.safetensors").touch()
     command.append(f"--combiners={tmp_path}/pick.py:Pick")
-    with mock.patch.object(run, "report_files", side_effect=KeyboardInterrupt):
+    with mock.patch.object(run, "write_report", side_effect=KeyboardInterrupt):
         assert main(command) == 130
     (tmp_path / "pick.py").write_text(source.format(""))
     subprocess.run([sys.executable, "-m", "fairseq_ensemble", *command], check=True, capture_output=True)

@@ -62,7 +62,7 @@ def test_pieces_are_gathered_into_words():
     )
 
 
-def test_a_long_recording_is_split_at_its_pauses(ensemble, tmp_path):
+def test_without_vad_a_long_recording_is_split_where_it_is_quietest(ensemble, tmp_path):
     """No two of these clips fit in one piece, so the only right cuts are the pauses between them."""
     clips = [samples for path in AUDIO if 3.3 < len(samples := soundfile.read(path)[0]) / 16_000 < 4.7]
     pause = np.zeros(3200)
@@ -73,8 +73,8 @@ def test_a_long_recording_is_split_at_its_pauses(ensemble, tmp_path):
     assert len(clips) > 5
     for piece, clip in zip(pieces, clips, strict=True):
         assert np.array_equal(np.trim_zeros(piece), np.trim_zeros(clip).astype(np.float32))
-    (heard,) = ensemble.transcribe(tmp_path / "long.wav", max_seconds=5.2)
-    assert heard.text == " ".join(result.text for result in ensemble.transcribe(pieces, 16_000))
+    (heard,) = ensemble.transcribe(tmp_path / "long.wav", max_seconds=5.2, vad=False)
+    assert heard.text == " ".join(result.text for result in ensemble.transcribe(pieces, 16_000, vad=False))
 
 
 def test_a_folder_lists_what_it_skips_and_odd_names_keep_one_line(tmp_path):

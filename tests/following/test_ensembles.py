@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import soundfile
 import torch
+from safetensors.torch import load_file, save_file
 
 from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.combiners import combiner_names
@@ -129,12 +130,15 @@ def test_a_member_with_no_tokenizer_is_refused_with_the_flag_that_supplies_one(t
     assert supplied == Ensemble.load([paths[0], MEMBERS[0]], **SHORT).transcribe(AUDIO[0])
 
 
-def test_a_follower_with_damaged_weights_is_named(pair, tiny):
-    for paths in (pair, [pair[0], tiny("whisper-multilingual")]):
-        ensemble = Ensemble.load(paths, **SHORT)
-        list(ensemble.runner.engine.members[1].model.parameters())[-1].fill_(torch.nan)
-        with pytest.raises(EnsembleError, match=f"{paths[1]} gives NaN"):
-            ensemble.transcribe(AUDIO[0])
+@pytest.mark.parametrize(
+    ("name", "tensor"), [("wav2vec2", "lm_head.bias"), ("whisper-multilingual", "model.decoder.layer_norm.bias")]
+)
+def test_a_follower_with_damaged_weights_is_named(tiny, tmp_path, name, tensor):
+    damaged = shutil.copytree(tiny(name), tmp_path / name)
+    weights = load_file(tiny(name) / "model.safetensors")
+    save_file(weights | {tensor: weights[tensor] * torch.nan}, damaged / "model.safetensors")
+    with pytest.raises(EnsembleError, match=f"{damaged} gives NaN"):
+        Ensemble.load([tiny("whisper"), damaged], **SHORT).transcribe(AUDIO[0])
 
 
 def test_candidates_without_a_follower_is_refused():

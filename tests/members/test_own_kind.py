@@ -35,7 +35,8 @@ def exported(tmp_path_factory):
 
 def test_the_best_path_is_empty_and_the_prefix_search_sums_three_paths(exported):
     greedy, searched = (
-        Ensemble.load(exported, beam=beam, min_len=0, unnormalized=True).transcribe(SOUND, 16_000)[0] for beam in (1, 2)
+        Ensemble.load(exported, beam=beam, min_len=0, unnormalized=True).transcribe(SOUND, 16_000, vad=False)[0]
+        for beam in (1, 2)
     )
     assert (greedy.text, math.exp(greedy.score)) == ("", pytest.approx(0.6 * 0.6))
     assert (searched.text, math.exp(searched.score)) == ("A", pytest.approx(2 * 0.6 * 0.4 + 0.4 * 0.4))

@@ -20,7 +20,8 @@ _CPU_PIECE_SIZE = 1_000_000
 class StackedGroup(Stack):
     def __init__(self, members: Sequence[Member], use_graphs: bool = False) -> None:
         with torch.no_grad():
-            weights = stack_weights([member.model for member in members], with_ctc=members[0].ctc_weight > 0)
+            with_ctc = all(member.ctc_weight or member.spec.has_ctc_head for member in members)
+            weights = stack_weights([member.model for member in members], with_ctc)
         super().__init__(members, weights, use_graphs)
         self._halvings = halvings(members[0].model)
 

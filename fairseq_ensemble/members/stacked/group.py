@@ -98,5 +98,6 @@ class _Decoder(GroupDecoder):
             hidden, attention = self._steps.advance(column)
         return self._head.log_probs(self._weights.output(hidden), is_first), attention
 
+    @torch.inference_mode()
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self._steps.reorder(rows, sentences)

@@ -1,0 +1,169 @@
+"""Long recordings: errors when utterances are joined, words invented from noise, word times, and an hour of M4A.
+
+    pip install faster-whisper pocketsphinx
+    python benchmarks/recordings.py CORPORA runs/peers an4 chapter noise times hour
+
+CORPORA holds an4, librispeech/LibriSpeech and noise. pocketsphinx is the forced aligner.
+"""
+
+import argparse
+import re
+from collections import Counter
+from difflib import SequenceMatcher
+from pathlib import Path
+
+import av
+import numpy as np
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.analysis.error_rates import count_errors
+from fairseq_ensemble.analysis.normalizers import build_normalizer
+from fairseq_ensemble.cli import demo
+from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.data.folder import DataFolder
+from fairseq_ensemble.ensemble import Result
+
+from english_sets import RATE, Row, librispeech
+from measuring import print_row
+from systems import WHISPER, converted, run
+
+SHIFT_SECONDS, TIMED_UTTERANCES = 1.23, 20
+
+
+def samples_of(file: object) -> np.ndarray:
+    return read_audio(str(file)).at_rate(RATE).numpy()
+
+
+def pause(seconds: float) -> np.ndarray:
+    return 1e-4 * np.random.default_rng(0).standard_normal(round(seconds * RATE), np.float32)
+
+
+def joined(rows: list[Row], pause_seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """The samples, and each utterance's span."""
+    parts = [part for row in rows for part in (pause(pause_seconds), samples_of(row.audio))]
+    return np.concatenate(parts), np.cumsum(list(map(len, parts))).reshape(-1, 2) / RATE
+
+
+def error_rate(rows: list[Row], texts: list[str], normalizer: str = "english") -> str:
+    normalize = build_normalizer(normalizer)
+    truth = " ".join(normalize(row.text) for row in rows)
+    return f"{100 * count_errors([truth], [' '.join(map(normalize, texts))]).rate:.2f}"
+
+
+def longest_chapter(corpora: Path) -> list[Row]:
+    rows = librispeech(corpora / "librispeech/LibriSpeech/dev-other")
+    ((folder, _),) = Counter(Path(row.audio).parent for row in rows).most_common(1)
+    return [row for row in rows if Path(row.audio).parent == folder]
+
+
+def print_joined(name: str, ensemble: Ensemble, rows: list[Row], normalizer: str) -> None:
+    ways = [[samples_of(row.audio) for row in rows], [joined(rows, 0)[0]], [joined(rows, 1)[0]]]
+    texts = [[own.text for own in ensemble.transcribe(way, RATE, words=False)] for way in ways]
+    print_row("WER", "Minutes", "One by one", "Joined", "Joined with pauses of 1 s", header=True)
+    print_row(name, f"{len(ways[1][0]) / RATE / 60:.0f}", *(error_rate(rows, own, normalizer) for own in texts))
+
+
+def an4(corpora: Path, folder: Path) -> None:
+    data = DataFolder(demo.write_an4_manifests(corpora / "an4", folder / "an4"))
+    rows = [Row(own.audio, own.text, own.speaker) for own in data.utterances("test")]
+    print_joined("AN4's test set, the demo's members", Ensemble.load(demo.MEMBERS), rows, "none")
+
+
+def chapter(corpora: Path, _: Path) -> None:
+    print_joined("A chapter of dev-other, english", Ensemble.load("english"), longest_chapter(corpora), "english")
+
+
+def noise(corpora: Path, _: Path) -> None:
+    clips, rows = list(map(samples_of, sorted((corpora / "noise").glob("*.ogg")))), longest_chapter(corpora)[:4]
+    before, after = joined(rows[:2], 0)[0], joined(rows[2:], 0)[0]
+    minute = np.concatenate(clips[::2])[: 60 * RATE]
+    speech = np.concatenate([before, after])
+    mixed = [np.zeros(30 * RATE), np.concatenate([before, minute, after]), speech, speech / 100]
+    heads = (f"Words on {len(clips)} noises", "On silence", "In a minute of noise amid speech", "WER", "At -40 dB")
+    print_row("Members", *heads, header=True)
+    for name, flags in (("english", {}), (WHISPER, {"precision": "int8"})):
+        *noises, silence, interrupted, loud, quiet = Ensemble.load(name, **flags).transcribe([*clips, *mixed], RATE)
+        invented = sum(0 < (word.start + word.end) / 2 - len(before) / RATE < 60 for word in interrupted.words)
+        counts = (sum(len(own.words) for own in noises), len(silence.words), invented)
+        print_row(name, *counts, error_rate(rows, [loud.text]), error_rate(rows, [quiet.text]))
+
+
+def forced_starts(rows: list[Row], spans: np.ndarray) -> list[tuple[str, float]]:
+    """Less the utterances with a word that its dictionary lacks."""
+    from pocketsphinx import Decoder
+
+    decoder, starts = Decoder(samprate=RATE, lm=None, loglevel="FATAL"), []
+    for row, (start, _) in zip(rows, spans, strict=True):
+        if all(map(decoder.lookup_word, row.text.lower().split())):
+            decoder.set_align_text(row.text.lower())
+            decoder.start_utt()
+            decoder.process_raw((32767 * samples_of(row.audio)).astype(np.int16).tobytes(), full_utt=True)
+            decoder.end_utt()
+            starts += [(own.word.partition("(")[0], start + own.start_frame / 100) for own in decoder.seg() or ()]
+    return [own for own in starts if own[0][0].isalpha()]
+
+
+def starts_of(result: Result) -> list[tuple[str, float]]:
+    return [(re.sub(r"[^\w']", "", word.text.lower()), word.start) for word in result.words]
+
+
+def gaps(first: list[tuple[str, float]], second: list[tuple[str, float]]) -> np.ndarray:
+    """For each word that both have, how much later it starts in the second."""
+    blocks = SequenceMatcher(None, [own[0] for own in first], [own[0] for own in second], False).get_matching_blocks()
+    return np.array([second[b + at][1] - first[a + at][1] for a, b, size in blocks for at in range(size)])
+
+
+def times(corpora: Path, _: Path) -> None:
+    rows = librispeech(corpora / "librispeech/LibriSpeech/test-other")
+    rows, ensemble = rows[:: len(rows) // TIMED_UTTERANCES][:TIMED_UTTERANCES], Ensemble.load("english")
+    (samples, spans), found = joined(rows, 1), []
+    both, forced = [samples, np.concatenate([pause(SHIFT_SECONDS), samples])], forced_starts(rows, spans)
+    heads = ("Words", "Outside their utterance", "Moved within 40 ms", "Median error of the start, s")
+    print_row("--aligner", *heads, header=True)
+    for aligner in ("auto", "attention"):
+        plain, moved = ensemble.transcribe(both, RATE, aligner=aligner)
+        outside = sum(not ((spans[:, 0] <= own.start) & (own.end <= spans[:, 1])).any() for own in plain.words)
+        found.append(starts := starts_of(plain))
+        steady = np.abs(gaps(starts, starts_of(moved)) - SHIFT_SECONDS) <= 0.04
+        print_row(aligner, len(starts), outside, f"{steady.mean():.1%}", f"{np.median(abs(gaps(forced, starts))):.3f}")
+    print(f"\nThe two differ by {np.median(abs(gaps(*found))):.3f} s at the median.")
+
+
+def write_m4a(path: Path, samples: np.ndarray) -> None:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("aac", rate=RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+        frame.sample_rate = RATE
+        container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def hour(corpora: Path, folder: Path) -> None:
+    subsets = (corpora / "librispeech/LibriSpeech" / name for name in ("test-other", "test-clean", "dev-other"))
+    every = [row for subset in subsets for row in librispeech(subset)]
+    samples, spans = joined(every, 0.5)
+    print_row("Minutes", "System", "WER", "Times real time", "Peak MB", header=True)
+    for minutes in (10, 60):
+        rows = every[: int(np.searchsorted(spans[:, 1], 60 * minutes))]
+        seconds = spans[len(rows) - 1, 1]
+        write_m4a(file := folder / f"{minutes}.m4a", samples[: round(seconds * RATE)])
+        with_vad = {"vad_filter": True, "without_timestamps": False}
+        for name, own in (
+            ("english", run("ours", "english", [file])),
+            ("faster-whisper", run("peer", converted(WHISPER, folder), [file], **with_vad)),
+        ):
+            print_row(
+                minutes, name, error_rate(rows, own.texts), f"{seconds / own.seconds:.1f}", f"{own.megabytes:.0f}"
+            )
+
+
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (an4, chapter, noise, times, hour)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("run", type=Path, help="the folder to work in")
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    arguments = parser.parse_args()
+    arguments.run.mkdir(parents=True, exist_ok=True)
+    for part in arguments.parts:
+        PARTS[part](arguments.corpora, arguments.run)
+        print()
