@@ -18,7 +18,7 @@ from fairseq_ensemble.analysis import METRICS, paired_bootstrap
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.features import Audio
 
-COMBINERS = ("product", "average", "corrected_product", "mixture_of_experts")
+COMBINERS = ("product", "average", "corrected_product", "mixture_of_experts", "reliable")
 GAIN_OF_THE_TRUE_SPEECH = {"Second talker": 1.0, "Wrong talker": 0.0}
 WER = METRICS["wer"]
 
