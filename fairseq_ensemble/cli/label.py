@@ -46,6 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise EnsembleError(f"--min-agreement is a share from 0 to 1, not {arguments.min_agreement}.")
     ensemble = load_ensemble(arguments)
     _refuse_idle_flags(arguments, ensemble)
+    if arguments.min_agreement is None:
+        arguments.min_agreement = _MIN_AGREEMENT if ensemble.runner.members > 1 else 0
 
     from ..data.labelled import Journal
 
@@ -136,7 +138,9 @@ def _kept(arguments: argparse.Namespace, keys: list[str], journal: "Journal") ->
         print(f"This shard is done. {waiting} of {len(keys)} parts are other shards', and the last writes the folder.")
         return None
     labels = [label for key in keys for label in done[key] or ()]
-    least = _MIN_AGREEMENT if arguments.min_agreement is None else arguments.min_agreement
+    least = arguments.min_agreement
+    if not any(own.text.strip() for own in labels):
+        raise EnsembleError("The members wrote no words for any of the inputs, so there is nothing to train on.")
     if not (kept := [own for own in labels if own.agreement >= least and own.text.strip()]):
         raise EnsembleError(f"None of {len(labels)} labels has an agreement of {least}. Give a lower --min-agreement.")
     print(f"Kept {len(kept)} of {len(labels)} labels, with an agreement of at least {least}.")

@@ -9,7 +9,7 @@ from torch import Tensor
 class Context:
     """From the text that each member writes alone. Both are [members, rows], and equal for the rows of one input."""
 
-    doubt: Tensor  # the entropy of its choices, in nats for each letter of that text
+    doubt: Tensor  # the entropy of its choices, in nats for each character of that text
     disagreement: Tensor  # the share of letters in which that text differs from the others', on average
 
     def __getitem__(self, rows: slice | Tensor) -> "Context":

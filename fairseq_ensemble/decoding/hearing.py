@@ -31,7 +31,8 @@ class Hearing(NamedTuple):
 
     @property
     def doubt(self) -> float:
-        return (self.entropy + _PRIOR_NATS) / (len(self.letters) + _PRIOR_LETTERS)
+        """Word breaks count, or a string of short words would seem as doubtful as long nonsense."""
+        return (self.entropy + _PRIOR_NATS) / (len(words_only(self.text)) + _PRIOR_LETTERS)
 
 
 def hearings_of(encoded: Encoded, member: int) -> list[Hearing]:

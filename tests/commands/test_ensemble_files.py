@@ -12,7 +12,7 @@ from fairseq_ensemble.ensemble.ensemble_file import EnsembleFile
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
 
 AUDIO = clip_rows()[0][1]
-SETTINGS = {"combiner": "power_mean", "combiner_weights": [3, 1], "combiner_options": {"alpha": 0.5}, "beam": 2}
+SETTINGS = {"combiner": "power_mean", "combiner_weights": [3, 1], "combiner_options": {"exponent": 2}, "beam": 2}
 
 
 @pytest.fixture
