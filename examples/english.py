@@ -20,10 +20,9 @@ MEMBERS = ["openai/whisper-small.en", "nvidia/parakeet-ctc-0.6b"]
 START = {"combiner": "reliable", "combiner_weights": [0.6, 0.4], "precision": "int8", "normalizer": "english"}
 
 
-def first_half_of(common_voice: Path) -> list[Utterance]:
-    """The second half is test data."""
+def clips_of(common_voice: Path) -> list[Utterance]:
     rows = [row for _, row in read_table(common_voice / "validated.tsv", ["path"])]
-    clips = {str((common_voice / "clips" / own["path"]).resolve()): own["sentence"] for own in rows[: len(rows) // 2]}
+    clips = {str((common_voice / "clips" / own["path"]).resolve()): own["sentence"] for own in rows}
     return [Utterance(Path(clip).stem, clip, measure_frames(clip), text) for clip, text in clips.items()]
 
 
@@ -34,7 +33,8 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder to work in")
     arguments = parser.parse_args()
     data = prepare_for_whisper(arguments.librispeech, arguments.run / "data")
-    rows = [*DataFolder(data).utterances("dev-other"), *first_half_of(arguments.common_voice)]
+    clips = clips_of(arguments.common_voice)
+    rows = [*DataFolder(data).utterances("dev-other"), *clips[: len(clips) // 2]]  # the second half is test data
     (data / "dev.tsv").write_text(format_manifest(rows))
     tuning = Ensemble.load(MEMBERS, data, **START).tune("dev", arguments.run / "english.yaml", damage="all")
     print(f"WER on {len(rows)} rows and their damaged copies: {tuning.before:.2%} before, {tuning.after:.2%} after")

@@ -6,6 +6,7 @@ from itertools import pairwise
 from rapidfuzz.distance import Levenshtein
 
 _Slot = list[int | None]  # the place of each transcript's word there, or None
+_GAP, _SUBSTITUTION = 3, 4  # NIST's costs. With equal ones, a word could pass over the slot that already holds it
 
 
 def rover(transcripts: Sequence[str], key: Callable[[str], str] = str) -> str:
@@ -59,21 +60,21 @@ def _words_in(slot: _Slot, keys: Sequence[list[str]]) -> list[str | None]:
 def _merge(slots: list[_Slot], keys: Sequence[list[str]], seen: int) -> list[_Slot]:
     """Add one transcript along the cheapest alignment. A word is free in a slot that already holds it."""
     words, held = keys[seen], [_words_in(slot, keys) for slot in slots]
-    cost = [list(range(len(words) + 1))]
+    cost = [[_GAP * count for count in range(len(words) + 1)]]
     for slot in held:
-        skip, above = None not in slot, cost[-1]
+        skip, above = _GAP * (None not in slot), cost[-1]
         row = [above[0] + skip]
         for j, word in enumerate(words):
-            row.append(min(above[j] + (word not in slot), above[j + 1] + skip, row[j] + 1))
+            row.append(min(above[j] + _SUBSTITUTION * (word not in slot), above[j + 1] + skip, row[j] + _GAP))
         cost.append(row)
 
     merged: list[_Slot] = []
     i, j = len(slots), len(words)
     while i or j:
-        if i and j and cost[i][j] == cost[i - 1][j - 1] + (words[j - 1] not in held[i - 1]):
+        if i and j and cost[i][j] == cost[i - 1][j - 1] + _SUBSTITUTION * (words[j - 1] not in held[i - 1]):
             i, j = i - 1, j - 1
             merged.append([*slots[i], j])
-        elif i and cost[i][j] == cost[i - 1][j] + (None not in held[i - 1]):
+        elif i and cost[i][j] == cost[i - 1][j] + _GAP * (None not in held[i - 1]):
             i -= 1
             merged.append([*slots[i], None])
         else:

@@ -1,3 +1,5 @@
+import random
+import shutil
 import unicodedata
 
 import jiwer
@@ -12,6 +14,7 @@ from fairseq_ensemble.analysis.marking import mark_words
 from fairseq_ensemble.analysis.rover import rover
 from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
 
+import against_sctk
 from helpers import TRANSLATION, generate, ours, write_table
 
 REFERENCES = ["the cat sat on the mat today", "a b c", "it is a fine day, is it not?"]
@@ -67,6 +70,7 @@ def test_a_real_difference_is_found_and_none_is_invented():
         (["a c", "a b c", "a b c d"], "a b c"),
         (["", "a b", "a b"], "a b"),
         (["a b", "a c"], "a b"),
+        (["x z", "a b z", "a b z", "a z", "a z"], "a b z"),
     ],
 )
 def test_rover(transcripts, expected):
@@ -76,6 +80,25 @@ def test_rover(transcripts, expected):
 @given(sentences, sentences)
 def test_rover_follows_a_majority(common, other):
     assert rover([common, common, other]) == common
+
+
+@pytest.mark.skipif(not shutil.which("sctk"), reason="there is no sctk")
+def test_errors_rover_and_significance_agree_with_nists_tools(tmp_path):
+    choose, words = random.Random(0), [f"w{number}" for number in range(50)]
+    truth = [" ".join(choose.sample(words, 8)) for _ in range(60)]
+
+    def mishear(text, rate):
+        return " ".join(choose.choice(words) if choose.random() < rate else word for word in text.split())
+
+    systems = [[mishear(text, rate) for text in truth] for rate in (0.06, 0.08, 0.1)]
+    counts = {place: METRICS["wer"].statistics(truth, own) for place, own in enumerate(systems)}
+    assert [against_sctk.their_errors(tmp_path, truth, own) for own in systems] == [
+        own[:, 0].sum() for own in counts.values()
+    ]
+    for transcripts in zip(*systems, strict=True):
+        assert rover(transcripts) == against_sctk.their_rover(tmp_path, transcripts)
+    (ours,) = paired_bootstrap(METRICS["wer"], counts, [(0, 2)]).values()
+    assert ours.p == pytest.approx(against_sctk.their_p(tmp_path, truth, systems[::2]), abs=0.03)
 
 
 def test_marked_words():

@@ -41,6 +41,19 @@ def test_a_table_is_split_by_speaker(table, tmp_path):
     assert folder.vocabulary().decode(folder.vocabulary().encode("ONE TWO").tolist()) == "ONE TWO"
 
 
+@pytest.mark.parametrize(("given", "count"), [("speaker3, speaker7", 2), ("4", 4)])
+def test_the_test_speakers_can_be_chosen(table, given, count):
+    speakers = {name: {u.speaker for u in own} for name, own in read_table_corpus(table, given).subsets.items()}
+    assert len(speakers["test"]) == count and sum(map(len, speakers.values())) == 10
+    assert given.isdecimal() or speakers["test"] == {"speaker3", "speaker7"}
+
+
+@pytest.mark.parametrize(("given", "cause"), [("speaker33", "nearest is 'speaker3'"), ("10", "leave one")])
+def test_impossible_test_speakers_are_refused(table, tmp_path, capsys, given, cause):
+    assert main(["prepare", "table", str(table), str(tmp_path / "data"), "--test-speakers", given]) == 1
+    assert cause in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "content",
     [
