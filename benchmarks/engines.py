@@ -42,8 +42,8 @@ logging.getLogger("fairseq_ensemble.decoding.generator").disabled = True  # ever
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.float16) if ON_GPU else ("cpu", torch.float32)
-SHAPES = [(1, 1), (1, 5), (16, 5), *[(128, 5)] * ON_GPU]  # batch and beam
-ENGINES = ["generic", "stacked", *["graphs"] * ON_GPU]
+SHAPES = [(1, 1), (1, 5), (16, 5), *([(128, 5)] if ON_GPU else [])]  # batch and beam
+ENGINES = ["generic", "stacked", *(["graphs"] if ON_GPU else [])]
 FRAMES = 700
 
 

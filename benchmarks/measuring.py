@@ -84,7 +84,9 @@ def spread(values: Sequence[float]) -> str:
 
 
 def print_row(*cells: object, header: bool = False) -> None:
-    print(f"| {' | '.join(map(str, cells))} |" + f"\n{'|---' * len(cells)}|" * header, flush=True)
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    if header:
+        print("|---" * len(cells) + "|")
 
 
 def describe_processor() -> str:

@@ -95,7 +95,15 @@ class ScoredSubset:
         mended, broken = (self._examples(sign * (before - after), best, featured) for sign in (1, -1))
         token_counts = sorted(tokens.items(), key=lambda item: (-item[1], item[0]))
         return SubsetResults(
-            *(self.subset, len(self.truth), len(self._words), best, rows, diversity, token_counts, mended, broken),
+            subset=self.subset,
+            utterances=len(self.truth),
+            words=len(self._words),
+            best_member=best,
+            rows=rows,
+            diversity=diversity,
+            token_counts=token_counts,
+            mended=mended,
+            broken=broken,
             speakers=len(set(self.references.speakers)),
             mistakes=self._mistakes(metric_name, best, featured),
         )
@@ -115,8 +123,9 @@ class ScoredSubset:
         }
         before, after = (self._edits[system].is_right for system in (member, ensemble))
         mended, broken = (Counter(self._words[own].tolist()) for own in (after & ~before, before & ~after))
-        words, score = np.array([len(text.split()) for text in self.truth]), self._metrics[metric_name].score
-        shown = {system: self._statistics[metric_name][system] for system in (*self._members, ensemble)}
+        words = np.array([len(text.split()) for text in self.truth])
+        score = self._metrics[metric_name].score
+        shown = {system: self._statistics[metric_name][system] for system in (ensemble, *self._members)}
         groups = {
             column: [
                 Group(

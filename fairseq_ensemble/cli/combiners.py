@@ -16,7 +16,9 @@ def run(arguments: argparse.Namespace) -> None:
         if cls.needs_fitting():
             traits = "needs fitting or weights" if cls.takes_weights else "needs fitting"
         else:
-            traits = ("fitting is optional" if cls.can_fit() else "no fitting") + ", takes weights" * cls.takes_weights
+            traits = "fitting is optional" if cls.can_fit() else "no fitting"
+            if cls.takes_weights:
+                traits += ", takes weights"
         summary = (cls.__doc__ or "").strip().partition("\n")[0]
         print(f"{name} ({traits})\n    {summary}")
         if options := describe_options(cls):

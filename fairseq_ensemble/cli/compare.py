@@ -45,7 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
     from ..analysis.report import print_comparison
 
     has_files = any(getattr(arguments, name) is not None for name in _FOR_FILES)
-    if (comparison := (_compare_files if has_files else _compare_members)(arguments)) is not None:
+    comparison = _compare_files(arguments) if has_files else _compare_members(arguments)
+    if comparison is not None:
         print_comparison(comparison)
         print(f"\nReport: {arguments.output / 'report.html'}")
 

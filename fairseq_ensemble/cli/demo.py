@@ -26,9 +26,11 @@ def run(arguments: argparse.Namespace) -> None:
     from ..ensemble import Ensemble
 
     if arguments.an4 is None:
-        data, note = DEMO_DATA / "clips", "The clips are SYNTHETIC speech, in voices that the members never heard."
+        data = DEMO_DATA / "clips"
+        note = "The clips are SYNTHETIC speech, in voices that the members never heard."
     else:
-        data, note = write_an4_manifests(arguments.an4, arguments.output / "data"), "The clips are AN4's real speech."
+        data = write_an4_manifests(arguments.an4, arguments.output / "data")
+        note = "The clips are AN4's real speech."
     print(f"Five members, each on its own acoustic feature. {LIMITS}\n{note}", flush=True)
     comparison = Ensemble.load(MEMBERS, data).compare("dev", "test", arguments.output, combiners=_COMBINERS, note=note)
     print_comparison(comparison)

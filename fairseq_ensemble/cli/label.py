@@ -52,7 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
     from ..data.labelled import Journal
 
     journal = Journal(arguments.output, ensemble.runner.lineup.digest(arguments.max_seconds, arguments.no_vad))
-    (_label_speech if ensemble.runner.medium.reads == "speech" else _label_text)(arguments, ensemble, journal)
+    label = _label_speech if ensemble.runner.medium.reads == "speech" else _label_text
+    label(arguments, ensemble, journal)
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:

@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
     jobs = arguments.jobs and max(1, arguments.jobs)
     tokens = prepare(corpus, arguments.data, None if arguments.vocab_type == "none" else build_vocabulary, jobs)
     for name, utterances in corpus.subsets.items():
-        minutes, speakers = sum(u.frames for u in utterances) / 6000, len({u.speaker for u in utterances})
+        minutes = sum(u.frames for u in utterances) / 6000
+        speakers = len({u.speaker for u in utterances})
         print(f"{arguments.data / name}.tsv: {len(utterances)} utterances, {speakers} speakers, {minutes:.1f} minutes")
     if tokens:
         print(f"{arguments.data / 'dict.txt'}: {tokens} tokens")

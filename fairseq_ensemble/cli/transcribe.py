@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.path is None and arguments.ensemble is None:
         print(f"No --path was given, so these are the demo's members. {demo.LIMITS}", file=sys.stderr)
         print("For real speech, give --ensemble english.", file=sys.stderr)
-        arguments.path, arguments.max_seconds = demo.MEMBERS, arguments.max_seconds or demo.LONGEST_SECONDS
+        arguments.path = demo.MEMBERS
+        arguments.max_seconds = arguments.max_seconds or demo.LONGEST_SECONDS
     ensemble, folder, names = load_ensemble(arguments), None, distinct_names(files)
     options = {
         "max_seconds": arguments.max_seconds,

@@ -37,7 +37,9 @@ class ProfileBatch:
         if targets.shape != (rows,) or not ((targets >= 0) & (targets < size)).all():
             raise EnsembleError(f"The targets must be {rows} class indices from 0 to {size - 1}.")
         if size <= DENSE_VOCABULARY:
-            tokens, top, tail = torch.arange(size).expand(rows, -1), profile, torch.full((members, rows), LOG_ZERO)
+            tokens = torch.arange(size).expand(rows, -1)
+            top = profile
+            tail = torch.full((members, rows), LOG_ZERO)
         else:
             tokens = profile.amax(0).topk(TOP_TOKENS).indices
             index = tokens.expand(members, -1, -1)

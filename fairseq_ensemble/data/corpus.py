@@ -40,7 +40,9 @@ class Corpus:
             if shared := sorted(heard & {utterance.speaker for utterance in self.subsets[name]}):
                 logger.warning(
                     "%s shares %d of its speakers with training, such as %s. Its scores will flatter.",
-                    *(name, len(shared), shared[0]),
+                    name,
+                    len(shared),
+                    shared[0],
                 )
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:

@@ -59,7 +59,7 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
         speaker, language = sys.intern(row.get("speaker", "")), row.get("tgt_lang", "")
         text = " ".join(row["tgt_text"].split()) if "tgt_text" in row else None  # a no-break space is a space
         others = {column: cell for column, cell in row.items() if column not in _OWN_COLUMNS} or None
-        utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin, others)
+        utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin=origin, columns=others)
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     return list(utterances.values())

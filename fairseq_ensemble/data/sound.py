@@ -124,7 +124,9 @@ class Sound:
 
     def _is_cut(self, last: Any, duration: int) -> bool:
         """FFmpeg reads what there is of a cut file, and does not raise an error."""
-        kind, stated, size = self._container.format.name, self._stream.duration or 0, self._file.seek(0, io.SEEK_END)
+        kind = self._container.format.name
+        stated = self._stream.duration or 0
+        size = self._file.seek(0, io.SEEK_END)
         if kind in _STATES_ITS_LENGTH:
             return duration < stated
         if kind == "mp3":  # without a Xing frame its length is a guess from its size

@@ -83,7 +83,7 @@ def read_table(
                 )
             yield line, dict(zip(header, cells, strict=False))
     except csv.Error as error:
-        remedy = " Check its quotes: one inside quoted text is written twice." * is_csv
+        remedy = " Check its quotes: one inside quoted text is written twice." if is_csv else ""
         raise EnsembleError(f"{path}, line {last_line + 1}: {error}.{remedy}") from None
 
 

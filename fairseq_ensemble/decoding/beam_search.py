@@ -84,7 +84,8 @@ class BeamSearch:
                 scores, parents, tokens = self._merger.merge(scores, parents, tokens)
             if self._margin is not None:
                 is_hopeless = scores < scores[:, :1] - self._margin
-                scores, tokens = scores.masked_fill(is_hopeless, -math.inf), tokens.masked_fill(is_hopeless, PAD)
+                scores = scores.masked_fill(is_hopeless, -math.inf)
+                tokens = tokens.masked_fill(is_hopeless, PAD)
             ends = (tokens == EOS) & (scores > -math.inf)
             continuing = ends.byte().argsort(dim=1, stable=True)[:, : self._beam]
             best = slice(self._beam)

@@ -69,7 +69,8 @@ class CtcPrefixScorer:
         )
         self._last = self._last.flatten()[rows].view(-1, self._beam)
         if sentences is not None:
-            self._probs, self._blanks_before = self._probs[:, sentences], self._blanks_before[:, sentences]
+            self._probs = self._probs[:, sentences]
+            self._blanks_before = self._blanks_before[:, sentences]
             self._padding = self._padding[sentences]
             self._breaks = None if self._breaks is None else self._breaks[:, sentences]
 

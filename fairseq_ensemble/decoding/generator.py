@@ -90,7 +90,8 @@ class EnsembleGenerator:
     @staticmethod
     def search_together(generators: Sequence["EnsembleGenerator"], encoded: Encoded) -> list[list[Tensor]]:
         """Each generator's best tokens for each sentence. All must have one set of options, and `can_share_steps`."""
-        rules, limits = [own.rule for own in generators], [own._limits(encoded.sources) for own in generators]
+        rules = [own.rule for own in generators]
+        limits = [own._limits(encoded.sources) for own in generators]
         outputs = SharedGreedySearch(encoded, rules, limits, generators[0].options.min_len).run()
         for generator, own_outputs, own_limits in zip(generators, outputs, limits, strict=True):
             generator._count_cut_outputs(own_outputs, own_limits)
@@ -106,7 +107,9 @@ class EnsembleGenerator:
             merger = self._merger(len(sources))
             is_dear = any(member.spec.reads == "nothing" for member in self._followers)
             margin = LANGUAGE_MODEL_MARGIN_NATS if is_dear else None
-            results = BeamSearch(options, decoder, limits, steps_per_read, self._stop, prefixes, merger, margin).run()
+            results = BeamSearch(
+                options, decoder, limits, steps_per_read, stop=self._stop, forced=prefixes, merger=merger, margin=margin
+            ).run()
         decoder.finish()
         if options.print_alignment:
             for row, n_best in enumerate(results):

@@ -73,7 +73,8 @@ def _hear(encoded: Encoded) -> list[Hearing]:
             entropies[sentence] += _entropy(probs, [pieces[token] for token in own])
             if own[0] != EOS and prefixes.size(1) < limits[sentence]:
                 going_on.append(row)
-        prefixes, live = torch.cat([prefixes, tokens[:, :1]], 1)[going_on], [live[row] for row in going_on]
+        prefixes = torch.cat([prefixes, tokens[:, :1]], 1)[going_on]
+        live = [live[row] for row in going_on]
         if live:
             decoder.reorder(prefixes.new_tensor(going_on))
     decoder.finish()

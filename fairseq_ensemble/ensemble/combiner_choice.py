@@ -82,7 +82,9 @@ def check_state(state: StateFile | SelectorFile, lineup: "Lineup") -> None:
     if fitted.members and fitted.joint_ctc_weights != present.joint_ctc_weights:
         logger.warning(
             "%s was fitted with joint CTC weights %s, and is used with %s. Refit it for the best results.",
-            *(state.path, fitted.joint_ctc_weights, present.joint_ctc_weights),
+            state.path,
+            fitted.joint_ctc_weights,
+            present.joint_ctc_weights,
         )
     if fitted.subset == present.subset:
         logger.warning(

@@ -18,7 +18,7 @@ from .fitting import collect_fit_data, collect_pools
 from .lineup import Lineup
 from .loading import LoadedMembers, choose_devices
 from .options import EnsembleOptions
-from .pieces import Wanted
+from .pieces import ExtraPasses
 from .ranks import Ranks
 from .results import Decoded, Result, System
 from .runner import Runner
@@ -116,7 +116,7 @@ class Ensemble:
         """
         self._require_input("speech")
         transcriber = Transcriber(
-            self.runner, self.system, Wanted(words, agreement, aligner), max_seconds, vad, on_progress
+            self.runner, self.system, ExtraPasses(words, agreement, aligner), max_seconds, vad, on_progress
         )
         return transcriber.run(recordings, sample_rate, on_error)
 

@@ -163,7 +163,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     # The version comes first, since a later one may have other keys.
     for key, node in sorted(root.value, key=lambda pair: pair[0].value != "format"):
-        name, where = str(key.value).strip().replace("-", "_"), f"{path}, line {key.start_mark.line + 1}"
+        name = str(key.value).strip().replace("-", "_")
+        where = f"{path}, line {key.start_mark.line + 1}"
         if name not in KEYS:
             (nearest,) = get_close_matches("members" if name == "path" else name.lower(), KEYS, n=1, cutoff=0)
             raise EnsembleError(f"{where}: there is no setting '{key.value}'. The nearest is '{nearest}'.")

@@ -126,7 +126,12 @@ def draw_utterances(dataset: Any, subset: str, max_tokens: int) -> np.ndarray:
     if kept < len(order):
         logger.info(
             "fitting on a random sample of %s: %d of %d tokens, in %d of %d utterances (--max-fit-tokens %d)",
-            *(subset, totals[kept - 1], totals[-1], kept, len(order), max_tokens),
+            subset,
+            totals[kept - 1],
+            totals[-1],
+            kept,
+            len(order),
+            max_tokens,
         )
     else:
         logger.info("fitting on all of %s: %d tokens in %d utterances", subset, totals[-1], kept)

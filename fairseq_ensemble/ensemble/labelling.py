@@ -73,5 +73,6 @@ def _clips(file: str, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
             if not isinstance(block, Audio):
                 raise EnsembleError(f"{file} holds stored features, which cannot be cut into clips. Give the audio.")
             passed = min(len(held), max(0, start - first))
-            held, first = np.concatenate([held[passed:], block.at_rate(_CLIP_RATE).numpy()]), first + passed
+            held = np.concatenate([held[passed:], block.at_rate(_CLIP_RATE).numpy()])
+            first = first + passed
         yield held[start - first : end - first]

@@ -50,19 +50,13 @@ class Listener:
         tokens, heads, piece = found.tokens.tolist()[:-1], self._heads[sentence], self._pieces[sentence]
         if not tokens:
             return found.tokens
-        letters, keenest = (
-            len(words_only(self._lexicon.text_of(tokens))),
-            max(heads, key=lambda own: own.letters, default=None),
-        )
-        if piece.certainty < _CERTAIN_SPEECH or found.score < _SURE_SCORE:
-            if (
-                keenest is not None
-                and keenest.letters <= _LEAST_SHARE_HEARD * letters
-                and piece.certainty < _CERTAIN_SPEECH
-            ):
-                return found.tokens[-1:]
-            if self._no_speech[sentence] > _NO_SPEECH and found.score < _SURE_SCORE:
-                return found.tokens[-1:]
+        letters = len(words_only(self._lexicon.text_of(tokens)))
+        keenest = max(heads, key=lambda own: own.letters, default=None)
+        is_unheard = keenest is not None and keenest.letters <= _LEAST_SHARE_HEARD * letters
+        if is_unheard and piece.certainty < _CERTAIN_SPEECH:
+            return found.tokens[-1:]
+        if found.score < _SURE_SCORE and self._no_speech[sentence] > _NO_SPEECH:
+            return found.tokens[-1:]
         if (once := without_loops(tokens)) == tokens:
             return found.tokens
         if keenest is not None and keenest.letters >= _LEAST_SHARE_OF_A_REPEAT_HEARD * letters:

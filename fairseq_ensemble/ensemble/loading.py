@@ -122,7 +122,8 @@ class LoadedMembers:
 
     def generator(self, system: System, search: SearchOptions, scores_members: bool = False) -> EnsembleGenerator:
         """With `scores_members` or a selector, its hypotheses have each member's score."""
-        rule, detokenize = self.rule(system.combiner, system.members, search), self.lineup.medium.detokenize
+        rule = self.rule(system.combiner, system.members, search)
+        detokenize = self.lineup.medium.detokenize
         generator = EnsembleGenerator(self.engine, rule, search, self.lineup.normalize)
         if system.selector is None:
             return ScoringGenerator(generator, detokenize) if scores_members else generator

@@ -134,6 +134,5 @@ def _split_flags(flags: Mapping[str, Any], own_names: set[str]) -> tuple[dict[st
         if name not in own_names | search_names and (name not in defaults or value != defaults[name]):
             raise EnsembleError(f"'{name}' is not a flag that can be used here: it would have no effect.")
     given = {name: value for name, value in flags.items() if value is not None}
-    return {name: given[name] for name in own_names & given.keys()}, {
-        name: given[name] for name in search_names & given.keys()
-    }
+    own = {name: given[name] for name in own_names & given.keys()}
+    return own, {name: given[name] for name in search_names & given.keys()}

@@ -23,7 +23,7 @@ from .words import tokens_of_words
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ExtraPasses:
     """Each of these takes another pass."""
 
     words: bool = True
@@ -32,7 +32,7 @@ class Wanted:
 
 
 def decode_pieces(
-    runner: Runner, system: System, named: Sequence[tuple[str, Piece]], wanted: Wanted
+    runner: Runner, system: System, named: Sequence[tuple[str, Piece]], passes: ExtraPasses
 ) -> list[tuple[Segment, tuple[ScoredText, ...]]]:
     """Each with its n-best list, if that was asked for."""
     dataset, decoded = runner.medium.dataset_of([(name, piece.audio) for name, piece in named]), {}
@@ -45,15 +45,15 @@ def decode_pieces(
             for place, own in enumerate(best)
         ]
         words: list[tuple[Word, ...]] = [()] * len(texts)
-        if wanted.words or any(piece.overlaps for piece in pieces):
-            times = listener.times(texts, [tokens_of_words(own, detokenize) for own in texts], wanted.aligner == "auto")
+        if passes.words or any(piece.overlaps for piece in pieces):
+            times = listener.times(texts, [tokens_of_words(own, detokenize) for own in texts], passes.aligner == "auto")
             words = list(map(_own_words, pieces, inputs.rated_words(runner, generator, batch.encoded, texts), times))
         for place, (row, piece) in enumerate(zip(batch.rows, pieces, strict=True)):
             whole = detokenize(texts[place])
             text = " ".join(word.text for word in words[place]) if piece.overlaps else whole
             start, end = (round(float(own), 3) for own in piece.own)
-            segment = Segment(start, end, text, best[place].score, words[place] if wanted.words else ())
-            if wanted.agreement:
+            segment = Segment(start, end, text, best[place].score, words[place] if passes.words else ())
+            if passes.agreement:
                 alone = [hearings_of(batch.encoded, member)[place].text for member in generator.needed_members]
                 segment = replace(segment, agreement=agreement_of(whole, alone, runner.lineup.normalize))
             nbest = found.nbest[place]

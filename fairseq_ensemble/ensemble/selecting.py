@@ -65,7 +65,8 @@ class ScoringGenerator(EnsembleGenerator):
         by_model = model and language_model_scores(model, self.lexicon, lengths, texts)
         for row, n_best in enumerate(found):
             for rank, own in enumerate(n_best):
-                text, lm_score = self._detokenize(own.tokens, self.lexicon), by_model[row][rank] if by_model else None
+                text = self._detokenize(own.tokens, self.lexicon)
+                lm_score = by_model[row][rank] if by_model else None
                 own.scored = ScoredText(text, own.score, tuple(by_member[row][rank]), lm_score)
         return found
 

@@ -87,11 +87,9 @@ class Sweep:
     def __init__(
         self, cases: Sequence[Case], combiner: Combiner, search: SearchOptions, has_language_model: bool
     ) -> None:
-        self._combiner, self._search, self._has_language_model = (
-            copy.deepcopy(combiner).cpu(),
-            search,
-            has_language_model,
-        )
+        self._combiner = copy.deepcopy(combiner).cpu()
+        self._search = search
+        self._has_language_model = has_language_model
         # What a rule has learned can depend on the tokens themselves, and on the CTC weight that it was fitted with.
         self._can_recombine = not set(combiner.state_dict()) - {"weights"} and combiner.fitted_shape is None
         self.can_reweigh = self._can_recombine and combiner.takes_weights

@@ -20,7 +20,7 @@ from ..recordings.transcript import Segment
 from ..selection import ScoredText
 from . import inputs
 from .media.speech import Speech, frames_in
-from .pieces import Wanted, decode_pieces
+from .pieces import ExtraPasses, decode_pieces
 from .results import Result, System
 from .runner import Runner
 
@@ -45,7 +45,7 @@ class Transcriber:
         self,
         runner: Runner,
         system: System,
-        wanted: Wanted,
+        passes: ExtraPasses,
         max_seconds: float | None,
         vad: bool = True,
         on_progress: Callable[[Any, float], None] | None = None,
@@ -56,9 +56,9 @@ class Transcriber:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
-        if wanted.aligner not in ("auto", "attention"):
-            raise EnsembleError(f"Unknown aligner '{wanted.aligner}'. Choose from: auto, attention.")
-        self._runner, self._system, self._wanted = runner, system, wanted
+        if passes.aligner not in ("auto", "attention"):
+            raise EnsembleError(f"Unknown aligner '{passes.aligner}'. Choose from: auto, attention.")
+        self._runner, self._system, self._passes = runner, system, passes
         self._vad, self._on_progress = vad, on_progress
         assert isinstance(runner.medium, Speech)
         self._medium = runner.medium
@@ -107,12 +107,12 @@ class Transcriber:
         if len(matrix) > self._runner.limits[0]:
             raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._runner.limits[0]}.")
         dataset = self._medium.dataset_of([(name, self._medium.checked(matrix, name))])
-        return inputs.decode(self._runner, self._system, dataset, self._wanted.words)[0]
+        return inputs.decode(self._runner, self._system, dataset, self._passes.words)[0]
 
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Any, Result]]:
         """Decode the waiting pieces, and yield the recordings that have been read to their end."""
         waiting, self._waiting = self._waiting, []
-        decoded = decode_pieces(self._runner, self._system, [own[1:] for own in waiting], self._wanted)
+        decoded = decode_pieces(self._runner, self._system, [own[1:] for own in waiting], self._passes)
         for (recording, *_), (segment, nbest) in zip(waiting, decoded, strict=True):
             recording.segments.append(segment)
             recording.nbest.append(nbest)
@@ -122,10 +122,8 @@ class Transcriber:
             recording = read.popleft()
             segments = tuple(segment for segment in recording.segments if segment.text)
             words = tuple(word for segment in segments for word in segment.words)
-            text, score = (
-                " ".join(own.text for own in segments),
-                fmean([own.score for own in recording.segments] or [0]),
-            )
+            text = " ".join(own.text for own in segments)
+            score = fmean([own.score for own in recording.segments] or [0])
             yield recording.source, Result(text, score, words, self._nbest(recording.nbest), segments)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:

@@ -55,9 +55,11 @@ def tune(
     sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
     weights = system.combiner.weights
     start = Settings(
-        None if weights is None else tuple(weights.tolist()),
-        shares[0] if shares else None,
-        *(search.lenpen, search.lm_weight, search.word_bonus),
+        combiner_weights=None if weights is None else tuple(weights.tolist()),
+        joint_ctc_weight=shares[0] if shares else None,
+        lenpen=search.lenpen,
+        lm_weight=search.lm_weight,
+        word_bonus=search.word_bonus,
     )
     best = sweep.run(start)
     before, after = sweep.errors(start), sweep.errors(best)

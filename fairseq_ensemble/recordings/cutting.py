@@ -57,7 +57,9 @@ def cut_into_pieces(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Piece
                 resumes_at = cut.own[1]
             # The detector needs some sound before the next piece, and an overlap does too.
             dropped = int(max(0, max(resumes_at, settled) - 2 * _OVERLAP_SECONDS) * rate)
-            held, passed, resumes_at = held[dropped:], passed + dropped, max(0, resumes_at - dropped / rate)
+            held = held[dropped:]
+            passed = passed + dropped
+            resumes_at = max(0, resumes_at - dropped / rate)
     window = _Window(Audio(held, rate), passed / rate, lengths)
     if is_short and window.is_one_utterance:
         yield Piece(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))

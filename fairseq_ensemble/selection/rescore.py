@@ -64,7 +64,8 @@ class Rescore(Selector):
         cases = [(self._features(pool), pool.losses(text)) for pool, text in zip(pools, references, strict=True)]
 
         def expected_errors(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            total, gradient = _PULL_TO_START * np.square(weights - start).sum(), 2 * _PULL_TO_START * (weights - start)
+            total = _PULL_TO_START * np.square(weights - start).sum()
+            gradient = 2 * _PULL_TO_START * (weights - start)
             for features, losses in cases:
                 shares = softmax(features @ weights)
                 total += (risk := shares @ losses)

@@ -86,9 +86,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         options, specs = self.lineup.options, self.lineup.specs
         if not is_own_call:
             is_ours = names == [options.lm_path] and overrides.get("data") == options.data
-            return (
-                ([ModelHandle(torch.nn.Identity(), Limits())], None) if is_ours else None
-            )  # `build_generator` loads it
+            stand_in = ModelHandle(torch.nn.Identity(), Limits())  # `build_generator` loads the language model
+            return ([stand_in], None) if is_ours else None
         if names != split_paths(self.cfg.path):
             return None
         checkpoints = [spec for spec in specs if isinstance(spec, Checkpoint)]

@@ -30,7 +30,8 @@ def preset_flags(reads: str, preset: str, overriding: list[str]) -> list[str]:
     given = {word.partition("=")[0] for word in overriding if word.startswith("--")}
     given |= {"--arch"} if "-a" in overriding else set()
     if "--teachers" in given and "--criterion" not in given:
-        overriding, given = ["--criterion", "ensemble_distillation", *overriding], given | {"--criterion"}
+        overriding = ["--criterion", "ensemble_distillation", *overriding]
+        given = given | {"--criterion"}
     elif "--criterion" in given:
         given |= {"--label-smoothing", "--ctc-weight"}  # another criterion may not have them
     settings = [f"--{own}".split() for own in f" {PRESETS[reads][preset]}".split(" --")[1:]]

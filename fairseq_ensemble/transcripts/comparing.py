@@ -65,9 +65,8 @@ def compare_files(
     for name, system in without.items():
         scored.add(system, scored.vote([other for other in members if other != name]))
     if seconds:
-        times |= dict.fromkeys((ROVER, MBR), sum(seconds)) | {
-            own: sum(seconds) - times[name] for name, own in without.items()
-        }
+        times |= dict.fromkeys((ROVER, MBR), sum(seconds))
+        times |= {system: sum(seconds) - times[name] for name, system in without.items()}
     groups: dict[Kind, Sequence[str]] = {
         "member": members,
         "baseline": [ROVER, MBR, ORACLE],
@@ -83,7 +82,15 @@ def compare_files(
             "file has no ids, check that its lines are in the references' order."
         )
     comparison = Comparison(
-        *(metric, dict(zip(members, paths, strict=True)), 0, "", {}, None, Selection(without=without), [test], notes),
+        metric_name=metric,
+        members=dict(zip(members, paths, strict=True)),
+        beam=0,
+        fit_subset="",
+        fit_scores={},
+        recommendation=None,
+        selection=Selection(without=without),
+        tests=[test],
+        notes=notes,
         normalizer=normalizer,
         identities={name: _hash_of(Path(path)) for name, path in zip(members, paths, strict=True)},
         signatures={name: signature for name, own in metrics.items() if (signature := own.signature())},
@@ -122,15 +129,17 @@ def _join(
     for file in files:
         texts, extra = texts_by_row(truth, file)
         missing = [name for row, name in enumerate(references.ids) if row not in texts]
-        faults = [f"lacks {list_of(missing)}"] * bool(missing)
-        faults += [f"has {list_of(extra)}, which the references lack"] * bool(extra)
+        faults = [f"lacks {list_of(missing)}"] if missing else []
+        if extra:
+            faults.append(f"has {list_of(extra)}, which the references lack")
         if faults:
             notes.append(f"{file.path} {', and '.join(faults)}.")
         if faults and (unmatched == "refuse" or not texts):
             remedy = "Give --unmatched empty to score what is missing as empty, or --unmatched skip to leave it out."
             raise EnsembleError(f"{notes[-1]} {remedy if texts else 'No id matches.'}")
         by_row.append(texts)
-        kept &= texts.keys() if unmatched == "skip" else kept
+        if unmatched == "skip":
+            kept &= texts.keys()
     if notes:
         notes.append(
             "Missing outputs count as empty." if unmatched == "empty" else "Only what every file has is scored."

@@ -59,9 +59,8 @@ def texts_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, 
     owners: dict[int, str] = {}
     for entry in file.entries:
         name = entry.id or ""
-        if (
-            found := rows[name] if name in rows else next((rows[own] for own in _aliases(name) if own in rows), None)
-        ) is None:
+        found = rows[name] if name in rows else next((rows[own] for own in _aliases(name) if own in rows), None)
+        if found is None:
             extra.append(name)
         elif found in texts:
             raise EnsembleError(f"{file.path}, line {entry.line}: '{name}' and '{owners[found]}' are one utterance.")
@@ -93,4 +92,5 @@ def _by_place(references: Transcripts, file: Transcripts) -> dict[int, str]:
 
 
 def list_of(ids: Sequence[str]) -> str:
-    return ", ".join(f"'{name}'" for name in ids[:_NAMED]) + f" and {len(ids) - _NAMED} more" * (len(ids) > _NAMED)
+    named = ", ".join(f"'{name}'" for name in ids[:_NAMED])
+    return f"{named} and {len(ids) - _NAMED} more" if len(ids) > _NAMED else named

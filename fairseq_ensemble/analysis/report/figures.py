@@ -67,7 +67,7 @@ def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None
         axes.plot(row.scores[name], height, "s" if row.kind == "member" else "o", color=colour, markersize=4.5)
     axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
     suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
-    axes.set_yticks(range(len(rows)), [row.system + suffix * (row.kind == "member") for row in rows])
+    axes.set_yticks(range(len(rows)), [row.system + (suffix if row.kind == "member" else "") for row in rows])
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
         label.set_fontweight("bold" if row.system == chosen else "normal")
     axes.set_ylim(-0.7, len(rows) - 0.3)

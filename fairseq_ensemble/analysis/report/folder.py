@@ -29,7 +29,8 @@ def write_report(
 ) -> None:
     """`more` holds other files, by their paths within the folder."""
     packages = ["fairseq-ensemble", *(["fairseq", "torch", "transformers"] if comparison.recommendation else [])]
-    packages += ["transformers"] * (comparison.normalizer != "none")
+    if comparison.normalizer != "none":
+        packages.append("transformers")
     comparison.versions = dict(_versions_of(packages))
     files = {output / name: content for name, content in {**report_files(comparison, clips), **more}.items()}
     outdated = _files_of_earlier_report(output) - files.keys()

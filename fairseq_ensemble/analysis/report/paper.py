@@ -37,10 +37,12 @@ def as_markdown(text: str) -> str:
 
 
 def latex_table(comparison: Comparison, test: SubsetResults) -> str:
-    header, *rows = _cells(comparison, test, as_latex, lambda change: f"${change.replace('*', '^*')}$" * bool(change))
+    header, *rows = _cells(comparison, test, as_latex, lambda change: change and f"${change.replace('*', '^*')}$")
     kinds, body = [row.kind for row in test.rows if row.kind != "selection"], []
     for row, kind, before in zip(rows, kinds, [None, *kinds], strict=False):
-        body += [r"\midrule"] * (kind != before) + [" & ".join(row) + r" \\"]
+        if kind != before:
+            body.append(r"\midrule")
+        body.append(" & ".join(row) + r" \\")
     lines = [r"% It needs \usepackage{booktabs}.", r"\begin{table}", r"\centering"]
     lines += [rf"\caption{{{as_latex(_caption(comparison, test))}}}", rf"\begin{{tabular}}{{l{'r' * len(header[1:])}}}"]
     lines += [r"\toprule", " & ".join(header) + r" \\", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
@@ -59,7 +61,7 @@ def _cells(
     table = [["System", *(METRICS[name].label for name in test.rows[0].scores), text(f"Against {test.best_member}")]]
     for row in test.rows:
         if row.kind != "selection":
-            star = "*" * (comparison.verdict(row.against_best_member, test.speakers) != "unclear")
+            star = "" if comparison.verdict(row.against_best_member, test.speakers) == "unclear" else "*"
             scores = (f"{score:.2f}" for score in row.scores.values())
             table.append([text(row.system), *scores, change(wording.format_difference(row.against_best_member) + star)])
     return table
@@ -74,10 +76,10 @@ def _caption(comparison: Comparison, test: SubsetResults) -> str:
 
 def methods(comparison: Comparison) -> str:
     """Plain text."""
-    named = [
-        f"{name} ({', '.join(filter(None, [entry * (entry != name), comparison.identities.get(name)]))})"
-        for name, entry in comparison.members.items()
-    ]
+    named = []
+    for name, entry in comparison.members.items():
+        details = [own for own in (entry, comparison.identities.get(name)) if own and own != name]
+        named.append(f"{name} ({', '.join(details)})")
     sentences = [f"We compared {wording.counted(len(named), comparison.noun)}: {'; '.join(named)}."]
     if comparison.recommendation is None:
         sentences.append("ROVER (Fiscus, 1997) and minimum Bayes risk selection gave each one vote.")

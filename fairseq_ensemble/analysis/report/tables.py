@@ -30,7 +30,8 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 
 
 def results_csv(comparison: Comparison) -> str:
-    names, edits = [field.name for field in fields(Difference)][:-1], list(comparison.tests[0].rows[0].edits)
+    names = [field.name for field in fields(Difference)][:-1]
+    edits = list(comparison.tests[0].rows[0].edits)
     header = ["subset", "system", "kind", *comparison.tests[0].rows[0].scores, "fit_score", "seconds"]
     table: list[list[object]] = [
         [*header, *(f"vs_{base}_{name}" for base in ("best_member", "average") for name in names), *edits]
@@ -51,7 +52,8 @@ def print_comparison(comparison: Comparison) -> None:
     if not console.is_terminal:
         console.width = 160
     for test in comparison.tests:
-        console.print(f"\n{test.subset}: {describe_size(test)}" + f", beam {comparison.beam}" * bool(comparison.beam))
+        beam = f", beam {comparison.beam}" if comparison.beam else ""
+        console.print(f"\n{test.subset}: {describe_size(test)}{beam}")
         console.print(_table(comparison, test))
         console.print(
             f"Changes in {comparison.metric.label} have 95% intervals, corrected for the number of comparisons. "
@@ -76,9 +78,8 @@ def _table(comparison: Comparison, test: SubsetResults) -> Table:
     rows = [row for row in test.rows if row.kind != "selection"]
 
     def marked(difference: Difference | None) -> str:
-        return format_difference(difference) + (
-            " " if comparison.verdict(difference, test.speakers) == "unclear" else "*"
-        )
+        is_unclear = comparison.verdict(difference, test.speakers) == "unclear"
+        return format_difference(difference) + (" " if is_unclear else "*")
 
     columns = {METRICS[name].label: [f"{row.scores[name]:.2f}" for row in rows] for name in rows[0].scores}
     columns[f"vs {test.best_member}"] = [marked(row.against_best_member) for row in rows]

@@ -9,7 +9,7 @@ _HOPELESS_GROWTH = 100
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_size(test: SubsetResults) -> str:

@@ -91,7 +91,8 @@ class Follower:
 
     def reorder(self, rows: Tensor) -> None:
         order = rows.tolist()
-        self._rows, self._scored = [self._rows[row] for row in order], [self._scored[row] for row in order]
+        self._rows = [self._rows[row] for row in order]
+        self._scored = [self._scored[row] for row in order]
 
     def _advance(self, tokens: list[int]) -> None:
         unscored = [row for row, token in enumerate(tokens) if token not in self._scored[row]]

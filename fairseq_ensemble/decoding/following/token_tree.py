@@ -84,7 +84,8 @@ class DecoderScorer(WordScorer):
         """Each node from which the text can go on as asked, with the tokens that do so. None stands for all."""
         if beginning is None:
             return [(state, np.array([EOS]))]
-        order, openings = self._lexicon.sorted_tokens, self._lexicon.openings(beginning, state.parent is None)
+        order = self._lexicon.sorted_tokens
+        openings = self._lexicon.openings(beginning, state.parent is None)
         terms = [(self._walk(state, path), order[start:stop]) for path, start, stop in openings]
         return list(terms) if terms and terms[-1][0].depth < self._deepest else [(state, None)]
 

@@ -65,10 +65,8 @@ class Contest:
         return decoded
 
     def in_noise(self, subset: str, decibels: list[float], metric: Metric, clean: Mapping[str, float]) -> Robustness:
-        normalize, scores = (
-            self.runner.lineup.normalize,
-            {own: [clean[own]] for own in (*self.systems, *self.selectors)},
-        )
+        normalize = self.runner.lineup.normalize
+        scores = {own: [clean[own]] for own in (*self.systems, *self.selectors)}
         truth = list(map(normalize, references_of(self.runner, subset).texts))
         for level in decibels:
             damage = partial(with_white_noise, decibels=level)

@@ -29,14 +29,12 @@ class Recommended:
             self._specs, own = [lineup.specs[alone]], lineup.specs[alone].options
             entries = split_paths(self._flags.pop("member_tokenizers", None))
             kept = os.pathsep.join([*entries[alone : alone + 1], *entries[runner.members :]])
-            self._flags |= {
-                "source_lang": own.source_lang,
-                "member_tokenizers": (kept.strip(os.pathsep) and kept) or None,
-            }
-            self._flags |= {} if lineup.language_model else {"candidates": None}
-            self._flags |= {
-                name: None for name in ("padding_stride", "source_prefix") if name not in self._specs[0].used_options
-            }
+            self._flags["source_lang"] = own.source_lang
+            self._flags["member_tokenizers"] = kept if kept.strip(os.pathsep) else None
+            if not lineup.language_model:
+                self._flags["candidates"] = None
+            for name in {"padding_stride", "source_prefix"} - self._specs[0].used_options:
+                self._flags[name] = None
             self._data = own.data
 
     def command(self, subset: str, metric_name: str) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,120 +52,185 @@ def compare(
     flags: Mapping[str, Any],
 ) -> Comparison:
     """`flags` are the ones that the members were loaded with, which the recommended command repeats."""
-    lineup, medium = runner.lineup, runner.medium
-    metric_name = options.metric or medium.metric_names[0]
-    if metric_name not in lineup.metrics:
-        raise EnsembleError(f"Unknown metric '{metric_name}'. Choose from: {', '.join(lineup.metrics)}.")
-    metrics = {name: lineup.metrics[name] for name in (*medium.metric_names, metric_name)}
-    metric = metrics[metric_name]
-    candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
-    built = {label: candidate.build() for label, candidate in candidates.items()}
-    asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
-    selector_candidates = SelectorCandidates(asked, runner.members)
-    notes = [options.note] if options.note else []
-    if "bleu" in metrics and lineup.bleu_tokenizer != "13a":
-        notes.append(f"BLEU uses sacreBLEU's {lineup.bleu_tokenizer} tokeniser.")
-    notes += _check_inputs(runner, fit_subset, tests, output)
-    if decibels := [] if options.noise is None else parse_levels(options.noise):
-        runner.dataset(runner.add_damaged("", tests[0], [lambda audio, _: audio], keeps_originals=False))[
-            0
-        ]  # or refuse
-    paths = [member.name for member in runner.engine.members]
-    names = name_members(paths, taken=[*candidates, ROVER, ORACLE])
-    data = [(medium.describe_data(runner.dataset(subset)), subset) for subset in (fit_subset, *tests)]
-    language_model = lineup.language_model and lineup.language_model.fingerprint
-    scorers = lineup.provenance(fit_subset), language_model, [own.fingerprint() for own in candidates.values()]
-    settings = digest(scorers, selector_candidates.fingerprint(), sorted(flags.items()), options.max_fit_tokens, data)
-    progress = output / _PROGRESS_FOLDER / settings
-    if progress.is_dir():
-        logger.info("resuming the stopped run in %s", output)
+    return _Run(runner, fit_subset, tests, output, options, flags).finish()
 
-    members = {name: System(members=[position]) for position, name in enumerate(names)}
-    unfitted = {label: System(combiner) for label, combiner in built.items() if candidates[label].is_ready}
-    fit_set = FitSet(runner, fit_subset, names, metric, progress, options.max_fit_tokens)
-    logger.info("decoding %s with %d members and %d rules", fit_subset, len(members), len(unfitted))
-    fit_set.decode(members | unfitted)
-    fitted = fit_set.cross_validate([candidate for label, candidate in candidates.items() if label not in unfitted])
-    selection, selected = fit_set.select_members(options.select_members)
 
-    combiners = {label: built[label] for label in unfitted} | fitted
-    pooling = metric.best({label: fit_set.scores[label] for label in combiners})
-    selectors = fit_set.cross_validate_selectors(selector_candidates, combiners[pooling], pooling)
-    if selectors:
-        notes.append(f"The selectors choose from the members' own texts and the hypotheses of {pooling}.")
-    choices = [*unfitted, *members, *fitted, *selectors]
-    chosen = metric.best({system: fit_set.scores[system] for system in choices})  # a tie goes to the plainer
-    best, speakers = (
-        metric.best({name: fit_set.scores[name] for name in names}),
-        references_of(runner, fit_subset).speakers,
-    )
-    pairs = [(system, rival) for rival in (AVERAGE, best) for system in choices if system != rival]
-    leads = paired_test(metric, fit_set.statistics, pairs, speakers)
-    saved = fitted | {label: built[label] for label in unfitted if candidates[label].given and built[label].has_state}
-    states = {label: output / "states" / f"{file_stem(label)}.safetensors" for label in saved}
-    states |= {label: output / "states" / f"{file_stem(label)}.json" for label in selectors if selectors[label].state}
-    rule = pooling if chosen in selectors else chosen
-    given: dict[str, Any] = {}
-    if rule in candidates:
-        given |= flags_of("combiner", candidates[rule].name, candidates[rule].options, states.get(rule))
-    if chosen in selectors:
-        given |= flags_of("selector", *selector_candidates.specs[chosen], states.get(chosen))
-    recommended = Recommended(runner, names.index(chosen) if chosen in members else None, given, flags)
-    recommendation = Recommendation(
-        *(chosen, recommended.command(tests[0], metric_name), str(states[chosen]) if chosen in states else None),
-        *(leads.get((chosen, AVERAGE)), leads.get((chosen, best)), str(output / ENSEMBLE_FILE)),
-    )
-    comparison = Comparison(
-        metric_name=metric_name,
-        members=dict(zip(names, paths, strict=True)),
-        beam=runner.search.beam,
-        fit_subset=fit_subset,
-        fit_scores=fit_set.scores,
-        recommendation=recommendation,
-        selection=selection,
-        tests=[],
-        notes=notes + fit_set.notes,
-        normalizer=lineup.options.normalizer,
-        fit_speakers=len(set(speakers)),
-        identities={
-            name: f"revision {spec.location.revision}" if spec.location.revision else f"fingerprint {spec.fingerprint}"
-            for name, spec in zip(names, lineup.specs, strict=True)
-        },
-    )
+class _Run:
+    """Making one checks everything that can be refused before decoding."""
 
-    systems = selected | members | unfitted | {label: System(combiner) for label, combiner in fitted.items()}
-    groups: dict[Kind, Any] = {"member": members, "combiner": unfitted, "fitted": fitted}
-    groups |= {"selector": selectors, "baseline": [ROVER, ORACLE]}
-    kinds = {system: kind for kind, group in groups.items() for system in group}
-    kinds |= {system: "selection" for system in selected if system not in kinds}
-    ranked = sorted(names, key=fit_set.scores.__getitem__, reverse=not metric.lower_is_better)
-    contest = Contest(runner, {own: systems[own] for own in kinds if own in systems}, selectors, pooling, progress)
-    files: dict[str, str | bytes] = {ENSEMBLE_FILE: recommended.ensemble_file(output / ENSEMBLE_FILE)}
-    clips: dict[tuple[str, str], bytes] = {}
-    for subset in tests:
-        decoded, references = contest.decode(subset, follow_references=True), references_of(runner, subset)
-        scored = ScoredSubset(subset, references, decoded.hypotheses(), ranked, metrics, lineup.normalize)
-        results = scored.results(kinds, metric_name, comparison.featured, decoded.seconds, *diversity_of(decoded))
-        comparison.tests.append(results)
-        files |= scored.hypothesis_files()
-        clips |= clips_of(results, references)
-    if decibels:
-        rivals = replace(contest, systems={own: systems[own] for own in contest.systems if kinds[own] != "selection"})
-        clean = {row.system: row.scores[metric_name] for row in comparison.tests[0].rows}
-        comparison.robustness = rivals.in_noise(tests[0], decibels, metric, clean)
-    comparison.signatures = {name: signature for name, own in metrics.items() if (signature := own.signature())}
+    def __init__(
+        self,
+        runner: Runner,
+        fit_subset: str,
+        tests: Sequence[str],
+        output: Path,
+        options: CompareOptions,
+        flags: Mapping[str, Any],
+    ) -> None:
+        self._runner, self._lineup, self._options, self._flags = runner, runner.lineup, options, flags
+        self._fit_subset, self._tests, self._output = fit_subset, tests, output
+        known = runner.lineup.metrics
+        self._metric_name = options.metric or runner.medium.metric_names[0]
+        if self._metric_name not in known:
+            raise EnsembleError(f"Unknown metric '{self._metric_name}'. Choose from: {', '.join(known)}.")
+        self._metrics = {name: known[name] for name in (*runner.medium.metric_names, self._metric_name)}
+        self._metric = known[self._metric_name]
 
-    if runner.ranks.own == 0:
-        provenance = lineup.provenance(fit_subset)
-        for label, path in states.items():
-            files[str(path.relative_to(output))] = (
-                serialize_selector(selectors[label], provenance)
-                if label in selectors
-                else serialize(saved[label], provenance if label in fitted else None)
+        self._candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
+        self._unfitted = {label: own.build() for label, own in self._candidates.items() if own.is_ready}
+        asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
+        self._selector_candidates = SelectorCandidates(asked, runner.members)
+        self._notes = [options.note] if options.note else []
+        if "bleu" in self._metrics and self._lineup.bleu_tokenizer != "13a":
+            self._notes.append(f"BLEU uses sacreBLEU's {self._lineup.bleu_tokenizer} tokeniser.")
+        self._notes += _check_inputs(runner, fit_subset, tests, output)
+        self._decibels = [] if options.noise is None else parse_levels(options.noise)
+        if self._decibels:
+            _require_recordings(runner, tests[0])
+
+        self._paths = [member.name for member in runner.engine.members]
+        self._names = name_members(self._paths, taken=[*self._candidates, ROVER, ORACLE])
+        self._members = {name: System(members=[position]) for position, name in enumerate(self._names)}
+        self._progress = output / _PROGRESS_FOLDER / self._digest()
+        if self._progress.is_dir():
+            logger.info("resuming the stopped run in %s", output)
+        self._fit_set = FitSet(runner, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
+        self._files: dict[str, str | bytes] = {}
+        self._clips: dict[tuple[str, str], bytes] = {}
+
+    def _digest(self) -> str:
+        """Of all that a stopped run's work depends on."""
+        runner, lineup = self._runner, self._lineup
+        subsets = (self._fit_subset, *self._tests)
+        data = [(runner.medium.describe_data(runner.dataset(subset)), subset) for subset in subsets]
+        language_model = lineup.language_model and lineup.language_model.fingerprint
+        combiners = [own.fingerprint() for own in self._candidates.values()]
+        scorers = lineup.provenance(self._fit_subset), language_model, combiners
+        selectors, flags = self._selector_candidates.fingerprint(), sorted(self._flags.items())
+        return digest(scorers, selectors, flags, self._options.max_fit_tokens, data)
+
+    def finish(self) -> Comparison:
+        self._fit()
+        comparison = self._describe(self._recommend())
+        self._test(comparison)
+        comparison.signatures = {name: text for name, own in self._metrics.items() if (text := own.signature())}
+        if self._runner.ranks.own == 0:
+            write_report(self._output, comparison, self._clips, self._files)
+            shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
+        return comparison
+
+    def _fit(self) -> None:
+        fit_set, unfitted = self._fit_set, self._unfitted
+        logger.info("decoding %s with %d members and %d rules", self._fit_subset, len(self._members), len(unfitted))
+        fit_set.decode(self._members | {label: System(combiner) for label, combiner in unfitted.items()})
+        self._fitted = fit_set.cross_validate([own for label, own in self._candidates.items() if label not in unfitted])
+        self._selection, self._selected = fit_set.select_members(self._options.select_members)
+        self._combiners = unfitted | self._fitted
+        self._pooling = self._best_on_fit_set(self._combiners)
+        pooling = self._combiners[self._pooling]
+        self._selectors = fit_set.cross_validate_selectors(self._selector_candidates, pooling, self._pooling)
+        if self._selectors:
+            self._notes.append(
+                f"The selectors choose from the members' own texts and the hypotheses of {self._pooling}."
             )
-        write_report(output, comparison, clips, files)
-        shutil.rmtree(output / _PROGRESS_FOLDER, ignore_errors=True)
-    return comparison
+
+    def _best_on_fit_set(self, systems: Iterable[str]) -> str:
+        scores = self._fit_set.scores
+        return self._metric.best({system: scores[system] for system in systems})
+
+    def _store_states(self) -> dict[str, Path]:
+        """Add their files to the report's, and return where each will be."""
+        provenance, stored = self._lineup.provenance(self._fit_subset), {}
+        for label, combiner in self._combiners.items():
+            if label in self._fitted or (self._candidates[label].given and combiner.has_state):
+                stored[label] = name = f"states/{file_stem(label)}.safetensors"
+                self._files[name] = serialize(combiner, provenance if label in self._fitted else None)
+        for label, selector in self._selectors.items():
+            if selector.state:
+                stored[label] = name = f"states/{file_stem(label)}.json"
+                self._files[name] = serialize_selector(selector, provenance)
+        return {label: self._output / name for label, name in stored.items()}
+
+    def _recommend(self) -> Recommendation:
+        choices = [*self._unfitted, *self._members, *self._fitted, *self._selectors]  # a tie goes to the plainer
+        chosen, best_member = self._best_on_fit_set(choices), self._best_on_fit_set(self._members)
+        pairs = [(system, rival) for rival in (AVERAGE, best_member) for system in choices if system != rival]
+        speakers = references_of(self._runner, self._fit_subset).speakers
+        leads = paired_test(self._metric, self._fit_set.statistics, pairs, speakers)
+
+        states = self._store_states()
+        combiner = self._pooling if chosen in self._selectors else chosen
+        rules: dict[str, Any] = {}
+        if candidate := self._candidates.get(combiner):
+            rules |= flags_of("combiner", candidate.name, candidate.options, states.get(combiner))
+        if chosen in self._selectors:
+            rules |= flags_of("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
+        alone = self._names.index(chosen) if chosen in self._members else None
+        recommended = Recommended(self._runner, alone, rules, self._flags)
+        self._files[ENSEMBLE_FILE] = recommended.ensemble_file(self._output / ENSEMBLE_FILE)
+        return Recommendation(
+            system=chosen,
+            command=recommended.command(self._tests[0], self._metric_name),
+            state_file=str(states[chosen]) if chosen in states else None,
+            against_average=leads.get((chosen, AVERAGE)),
+            against_best_member=leads.get((chosen, best_member)),
+            ensemble_file=str(self._output / ENSEMBLE_FILE),
+        )
+
+    def _describe(self, recommendation: Recommendation) -> Comparison:
+        """All but the results on the test sets."""
+        identities = [
+            f"revision {spec.location.revision}" if spec.location.revision else f"fingerprint {spec.fingerprint}"
+            for spec in self._lineup.specs
+        ]
+        return Comparison(
+            metric_name=self._metric_name,
+            members=dict(zip(self._names, self._paths, strict=True)),
+            beam=self._runner.search.beam,
+            fit_subset=self._fit_subset,
+            fit_scores=self._fit_set.scores,
+            recommendation=recommendation,
+            selection=self._selection,
+            tests=[],
+            notes=self._notes + self._fit_set.notes,
+            normalizer=self._lineup.options.normalizer,
+            fit_speakers=len(set(references_of(self._runner, self._fit_subset).speakers)),
+            identities=dict(zip(self._names, identities, strict=True)),
+        )
+
+    def _test(self, comparison: Comparison) -> None:
+        groups: dict[Kind, Iterable[str]] = {
+            "member": self._members,
+            "combiner": self._unfitted,
+            "fitted": self._fitted,
+            "selector": self._selectors,
+            "baseline": [ROVER, ORACLE],
+        }
+        kinds = {system: kind for kind, group in groups.items() for system in group}
+        kinds |= {system: "selection" for system in self._selected if system not in kinds}
+        rivals = self._members | {label: System(combiner) for label, combiner in self._combiners.items()}
+        others = {name: system for name, system in self._selected.items() if name not in rivals}
+        contest = Contest(self._runner, rivals | others, self._selectors, self._pooling, self._progress)
+        ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)
+        for subset in self._tests:
+            decoded = contest.decode(subset, follow_references=True)
+            references, texts = references_of(self._runner, subset), decoded.hypotheses()
+            scored = ScoredSubset(subset, references, texts, ranked, self._metrics, self._lineup.normalize)
+            diversity, tokens = diversity_of(decoded)
+            results = scored.results(kinds, self._metric_name, comparison.featured, decoded.seconds, diversity, tokens)
+            comparison.tests.append(results)
+            self._files |= scored.hypothesis_files()
+            self._clips |= clips_of(results, references)
+        if self._decibels:
+            clean = {row.system: row.scores[self._metric_name] for row in comparison.tests[0].rows}
+            contest = replace(contest, systems=rivals)
+            comparison.robustness = contest.in_noise(self._tests[0], self._decibels, self._metric, clean)
+
+
+def _require_recordings(runner: Runner, subset: str) -> None:
+    """Text and stored features take no noise, which damaging one row finds out."""
+    unchanged = runner.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
+    runner.dataset(unchanged)[0]
 
 
 def _check_inputs(runner: Runner, fit_subset: str, tests: Sequence[str], output: Path) -> list[str]:

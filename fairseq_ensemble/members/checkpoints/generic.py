@@ -68,14 +68,18 @@ class _Encoded(EncodedGroup):
         return _Decoder(self._member, output, beam, self._moved_padding.repeat_interleave(beam) if attention else None)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
-        states, masks = self._output["encoder_out"][0].transpose(0, 1), self._output["encoder_padding_mask"]
+        states = self._output["encoder_out"][0].transpose(0, 1)
+        masks = self._output["encoder_padding_mask"]
         lengths = (~masks[0]).sum(1) if masks else torch.full_like(self._sentences, states.size(1))
         return softmax_in_place(self._member.model.encoder.ctc_proj(states))[None], lengths
 
 
 class _Decoder(GroupDecoder):
     def __init__(self, member: Member, encoder_out: Any, beam: int, attention_shifts: Tensor | None) -> None:
-        self._member, self._encoder_out, self._beam, self._shifts = member, encoder_out, beam, attention_shifts
+        self._member = member
+        self._encoder_out = encoder_out
+        self._beam = beam
+        self._shifts = attention_shifts
         self._decoder = CachedDecoder(member.model)
         layers = (getattr(module, "encoder_attn", None) for module in member.model.decoder.modules())
         self._cross_attention: list[Any] = [layer for layer in layers if type(layer) is MultiheadAttention]

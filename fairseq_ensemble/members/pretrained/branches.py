@@ -44,7 +44,8 @@ class PretrainedBranches(BranchDecoder):
                 if pasts[rows[0]]:
                     log_probs, memories = self._run(own, [tokens[row] for row in rows], [pasts[row] for row in rows])
                 else:
-                    log_probs, memories = self._prompted.first_log_probs[own], _memories(self._prompted.cache, 0)[own]
+                    log_probs = self._prompted.first_log_probs[own]
+                    memories = _memories(self._prompted.cache, 0)[own]
                 results |= {row: (log_probs[place], memories[place].clone()) for place, row in enumerate(rows)}
         ordered = [results[row] for row in range(len(pasts))]
         return torch.stack([log_probs for log_probs, _ in ordered]), [memory for _, memory in ordered]

@@ -31,7 +31,8 @@ class EncoderDecoder(Pretrained):
     def stated_prompt(self) -> list[int]:
         """The tokens that the decoder starts from."""
         starts = [self.setting(name) for name in ("decoder_start_token_id", "bos_token_id")]
-        start, forced = next((own for own in starts if own is not None), None), self.setting("forced_bos_token_id")
+        start = next((own for own in starts if own is not None), None)
+        forced = self.setting("forced_bos_token_id")
         if start is None:
             raise EnsembleError(f"{self.name} does not say how its decoder starts: it has no decoder_start_token_id.")
         return [start] if forced is None else [start, forced]

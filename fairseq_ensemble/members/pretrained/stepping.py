@@ -102,10 +102,8 @@ class _Decoder(GroupDecoder):
         if self._states is None:
             self._cache = self._past = copy.deepcopy(prompted.cache)
         else:
-            self._past, self._source = (
-                _fork(prompted.cache.self_attention_cache),
-                _fork(prompted.cache.cross_attention_cache),
-            )
+            self._past = _fork(prompted.cache.self_attention_cache)
+            self._source = _fork(prompted.cache.cross_attention_cache)
             self._cache = type(prompted.cache)(self._past, self._source)
             if beam > 1 and not self._stepper.shares_source:
                 self._keep_sources(rows)

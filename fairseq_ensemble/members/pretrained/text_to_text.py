@@ -29,7 +29,8 @@ class TextToText(EncoderDecoder):
         tokenizer_class = type(self.own_tokenizer).__name__.removesuffix("Fast")
         if tokenizer_class in _LANGUAGE_TOKENIZERS:
             source, target = self._language_token("source"), self._language_token("target")
-            self.own_tokenizer.src_lang, self.own_tokenizer.tgt_lang = source.strip("_"), target.strip("_")
+            self.own_tokenizer.src_lang = source.strip("_")
+            self.own_tokenizer.tgt_lang = target.strip("_")
             language = self.own_tokenizer.convert_tokens_to_ids(target)
             self.prompt = [language] if tokenizer_class == "MBartTokenizer" else [self.stated_prompt()[0], language]
         else:

@@ -71,7 +71,11 @@ class Layout:
     """Moves tokens and distributions between the model's order and the search's."""
 
     def __init__(self, size: int, ids: Tensor, ends: Tensor, controls: Tensor, has_unknown: bool) -> None:
-        self.size, self.ids, self._ends, self._controls, self._has_unknown = size, ids, ends, controls, has_unknown
+        self.size = size
+        self.ids = ids
+        self._ends = ends
+        self._controls = controls
+        self._has_unknown = has_unknown
 
     def log_probs(self, logits: Tensor) -> Tensor:
         """From the model's logits [rows, its vocabulary]."""

@@ -32,7 +32,8 @@ class StackedBranches(BranchDecoder):
     def step(
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
-        ids, firsts = self._head.model_ids(self._as_tensor(tokens)), [row for row, own in enumerate(pasts) if not own]
+        ids = self._head.model_ids(self._as_tensor(tokens))
+        firsts = [row for row, own in enumerate(pasts) if not own]
         if self._prompt is not None and firsts:
             ids[firsts] = self._prompt[[sentences[row] for row in firsts], -1]
         whole = [[*self._prompt_pasts[sentence], *past] for sentence, past in zip(sentences, pasts, strict=True)]
@@ -56,7 +57,8 @@ class StackedBranches(BranchDecoder):
         for index, layer in enumerate(layers):
             x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache[index], is_real))
             if layer.cross_attention is not None:
-                source, mask = self._source[index].of_sentences(self._as_tensor(present)), self._source_mask[present]
+                source = self._source[index].of_sentences(self._as_tensor(present))
+                mask = self._source_mask[present]
                 to_source = partial(_attend_by_sentence, layer, source, mask, self._as_tensor(places), width)
                 x = layer.residual(x, layer.cross_attention.norm, to_source)
             x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)

@@ -88,9 +88,8 @@ def run_step(
             x = layer.residual(x, layer.cross_attention.norm, to_source)
         x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
     state.step += 1
-    return x if weights.decoder_norm is None else weights.decoder_norm(x), torch.cat(attended, 2).mean(2).flatten(
-        1, 2
-    ) if attended else None
+    hidden = x if weights.decoder_norm is None else weights.decoder_norm(x)
+    return hidden, torch.cat(attended, 2).mean(2).flatten(1, 2) if attended else None
 
 
 def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:

@@ -28,7 +28,9 @@ def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor |
 
 
 def _attend(layer: Layer, sentences: int, mask: Tensor | None, x: Tensor) -> Tensor:
-    projected, positions, head_width = layer.query_key_value(x), x.size(1) // sentences, x.size(2) // layer.heads
+    projected = layer.query_key_value(x)
+    positions = x.size(1) // sentences
+    head_width = x.size(2) // layer.heads
     fused = projected.view(len(x), sentences, positions, 3, layer.heads, head_width)
     if can_pack(layer.query_key_value, head_width):
         memory = PackedMemory.empty(x, (2, len(x), sentences, layer.heads, positions, head_width))

@@ -35,7 +35,9 @@ class StackedGroup(Stack):
                 _embed(self.members[m].model, inputs[m - first][sentences, :frames], lengths[sentences])
                 for m in members
             ]
-            x, own_padding, weights = torch.stack([x for x, _ in embedded]), embedded[0][1], self.part(members).weights
+            x = torch.stack([x for x, _ in embedded])
+            own_padding = embedded[0][1]
+            weights = self.part(members).weights
             mask = as_attention_mask(own_padding, x.dtype) if x.is_cuda or own_padding.any() else None
             encoded = run_layers(weights.encoder_layers, weights.encoder_norm, x, mask)
             if states is None or padding is None:

@@ -20,7 +20,10 @@ class Stack(Group):
     no_speech_token: int | None = None
 
     def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, head: Head | None = None) -> None:
-        self.members, self.weights, self.use_graphs, self.head = list(members), weights, use_graphs, head or Head()
+        self.members = list(members)
+        self.weights = weights
+        self.use_graphs = use_graphs
+        self.head = head or Head()
         self._parts: dict[range, Buckets] = {}
 
     def part(self, members: range) -> Buckets:
@@ -38,7 +41,11 @@ class StackEncoded(EncodedGroup):
     def __init__(
         self, stack: Stack, members: range, states: Tensor, mask: Tensor, prompt: Tensor | None = None
     ) -> None:
-        self._stack, self._members, self._states, self._mask, self.prompt = stack, members, states, mask, prompt
+        self._stack = stack
+        self._members = members
+        self._states = states
+        self._mask = mask
+        self.prompt = prompt
         self._buckets = stack.part(members)
         self._weights = self._buckets.weights
         self._kept_source: list[Memory] | None = None

@@ -40,7 +40,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if rows > FEW_ROWS or not x.is_cpu:
         return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
     if kernels := kernels_for(x, min(inputs, outputs)):
-        out, sizes = x.new_empty(members, rows, outputs), (members, rows, inputs, outputs, outputs * (bias is not None))
+        out = x.new_empty(members, rows, outputs)
+        sizes = (members, rows, inputs, outputs, outputs * (bias is not None))
         kernels.launch(kernels.linear, sizes, x.contiguous(), weight, bias, out)
         return out
     # A BLAS reads the weights fastest with them on the left. Halves let threads share an odd number of members evenly.

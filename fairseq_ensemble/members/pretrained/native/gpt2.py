@@ -38,5 +38,6 @@ class StoredGpt2(StoredModel):
 class _LanguageModel(Stack):
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         model, like = self.members[0].model, self.weights.like_activations
-        states, mask = like.new_zeros(1, len(lengths), 0, like.size(2)), like.new_zeros(len(lengths), 1, 0)
+        states = like.new_zeros(1, len(lengths), 0, like.size(2))
+        mask = like.new_zeros(len(lengths), 1, 0)
         return StackEncoded(self, range(1), states, mask, lengths.new_full((len(lengths), 1), model.spec.start))
