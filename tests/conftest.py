@@ -12,6 +12,7 @@ import omegaconf.basecontainer
 import pytest
 import soundfile
 import torch
+from filelock import FileLock
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.hub import HubModel
@@ -57,9 +58,23 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def text_data(tmp_path_factory):
+def run_folder(tmp_path_factory, worker_id):
+    """One for all the workers of a run, so that they can share what is slow to make."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+def made_once(folder, make):
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            folder.mkdir()
+            make(folder)
+    return folder
+
+
+def write_text_data(folder):
     """Spell each letter in capitals, and "e" twice."""
-    folder, choose = tmp_path_factory.mktemp("text"), random.Random(0)
+    choose = random.Random(0)
     for split, size in (("train", 800), ("valid", 60), ("test", 21)):
         words = [choose.choices("abcdefghijklmn", k=choose.randint(2, 7)) for _ in range(size)]
         (folder / f"{split}.src").write_text("".join(" ".join(word) + "\n" for word in words))
@@ -68,16 +83,23 @@ def text_data(tmp_path_factory):
         )
     splits = [item for split in ("train", "valid", "test") for item in (f"--{split}pref", folder / split)]
     fairseq("preprocess", "-s src -t tgt --destdir", folder / "data", *splits)
-    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def text_data(run_folder):
+    return made_once(run_folder / "text", write_text_data) / "data"
 
 
 @pytest.fixture(scope="session")
 def text_members(text_data):
     """Trained by stock fairseq, only so far that they still disagree."""
-    return {
-        name: train(text_data, text_data.parent / name, 120, "--batch-size 32", flags)
-        for name, flags in TEXT_ARCHITECTURES.items()
-    }
+    members = {}
+    for name, flags in TEXT_ARCHITECTURES.items():
+        folder = made_once(
+            text_data.parent / name, lambda own, flags=flags: train(text_data, own, 120, "--batch-size 32", flags)
+        )
+        members[name] = folder / "checkpoint_last.pt"
+    return members
 
 
 @pytest.fixture(scope="session")

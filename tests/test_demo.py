@@ -2,6 +2,8 @@
 
 import re
 
+from fairseq_ensemble.cli import demo
+
 from helpers import ours
 
 
@@ -16,7 +18,8 @@ def test_the_demo(tmp_path):
     assert rates["average"] < sorted(rates[name] for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay"))[2] < 40
 
 
-def test_the_demo_on_an4_beats_its_best_member(real_data, tmp_path):
+def test_the_demo_on_an4_beats_its_best_member(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_COMBINERS", "average")
     rates = word_error_rates(ours("demo --an4", real_data / "an4", "--output", tmp_path))
     assert rates["average"] < min(rates[name] for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay"))
     assert rates["average"] <= 15

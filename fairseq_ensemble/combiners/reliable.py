@@ -14,6 +14,7 @@ from .registry import register_combiner
 
 _LEAST_DOUBT = 0.01  # below this, members count as equally sure
 _DISPUTE = 10.0  # how much faster the weights part as the members' texts differ
+_OUTVOTED = 5.0  # how much more it counts to differ from the others than to be unsure. Two members differ alike
 _STEP_ENTROPY_PER_DOUBT = 10.0
 _STEEPNESS = 0.5
 
@@ -21,7 +22,8 @@ _STEEPNESS = 0.5
 def log_trust(context: Context, steepness: float | Tensor = _STEEPNESS) -> Tensor:
     """The log of each member's share, [members, rows]. The more they disagree, the more goes to the surest."""
     exponent = steepness * (1 + _DISPUTE * context.disagreement.mean(0))
-    return (-exponent * ((context.doubt + _LEAST_DOUBT).log() + context.disagreement)).log_softmax(0)
+    suspicion = (context.doubt + _LEAST_DOUBT).log() + _OUTVOTED * context.disagreement
+    return (-exponent * suspicion).log_softmax(0)
 
 
 @register_combiner("reliable")

@@ -79,7 +79,9 @@ def _build_decoder(cfg: AsrTransformerConfig, dictionary: Dictionary) -> Transfo
         dropout=cfg.dropout,
         attention_dropout=cfg.attention_dropout,
         activation_dropout=cfg.activation_dropout,
-        max_target_positions=100_000,  # sinusoidal positions have no limit; the task sets one
+        max_target_positions=256,  # the first size of the table of positions, which grows as needed
     )
     embedding = Embedding(len(dictionary), width, dictionary.pad())
-    return TransformerDecoderBase(TransformerConfig.from_namespace(settings), dictionary, embedding)
+    decoder = TransformerDecoderBase(TransformerConfig.from_namespace(settings), dictionary, embedding)
+    decoder.max_target_positions = 100_000  # the task sets the limit
+    return decoder

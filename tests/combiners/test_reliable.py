@@ -30,6 +30,12 @@ def test_the_surer_member_gains_weight_and_more_so_in_a_dispute(disagreement, sh
     assert (first - second).item() == pytest.approx((2 * share - 1) * math.log(9), rel=1e-4)
 
 
+def test_two_members_that_agree_outvote_a_surer_one():
+    profile = torch.tensor([[[0.9, 0.1]], [[0.9, 0.1]], [[0.01, 0.99]]]).log()
+    heard = Context(torch.tensor([[0.1], [0.1], [0.03]]), torch.tensor([[0.4], [0.4], [0.8]]))
+    assert build_combiner("reliable")(profile, heard).argmax() == 0
+
+
 def test_no_member_can_veto():
     profile = torch.tensor([[[0.9999, 1e-4]], [[0.9999, 1e-4]], [[1e-30, 1.0]]]).log()
     assert build_combiner("geometric")(profile).argmax() == 1

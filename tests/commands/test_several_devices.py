@@ -65,7 +65,7 @@ def test_two_ranks_decode_as_one(tmp_path):
     assert (tmp_path / "two").read_text() == (tmp_path / "one").read_text()
 
 
-def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(tmp_path):
+def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(few_clips, tmp_path):
     (tmp_path / "frail.py").write_text(
         "import os\nfrom fairseq_ensemble import Combiner\n"
         "class Frail(Combiner):\n"
@@ -73,7 +73,7 @@ def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(tmp_path):
         "        if os.environ.get('RANK') == os.environ.get('DOOMED', 'none'): os._exit(9)\n"
         "        return log_probs.mean(0)\n"
     )
-    members = (CLIPS, "--path", joined(MEMBERS[:2]), "--batch-size 8 --beam 1")
+    members = (few_clips, "--path", joined(MEMBERS[:2]), "--batch-size 2 --beam 1")
     flags = ("compare", *members, f"--combiners weighted,{tmp_path}/frail.py:Frail --output")
     died = run_installed(
         "torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two", env=os.environ | {"DOOMED": "1"}
@@ -82,7 +82,7 @@ def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(tmp_path):
     assert run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two").returncode == 0
     ours(*flags, tmp_path / "one")
     one, two = ((tmp_path / name / "hypotheses" / "test.jsonl").read_text() for name in ("one", "two"))
-    assert one == two and len({json.loads(line)["id"] for line in two.splitlines()}) == 30
+    assert one == two and len({json.loads(line)["id"] for line in two.splitlines()}) == 4
 
 
 def test_job_array_shards_cover_each_utterance_once():

@@ -10,7 +10,7 @@ from fairseq_ensemble.members.stacked import graphs
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, fairseq, joined
 from pretend_gpu import pretend_gpus
 
-AUDIO = [audio for _, audio, _ in clip_rows()[:2]]
+AUDIO = sorted((audio for _, audio, _ in clip_rows()), key=lambda audio: audio.stat().st_size)[:2]
 ENGINES = {"stacked": {}, "generic": {"engine": "generic"}, "graphs": {"cuda_graphs": True}}
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests use the real one")
 

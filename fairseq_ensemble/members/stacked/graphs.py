@@ -58,6 +58,7 @@ class Buckets:
 class ReplayedSteps(Steps):
     """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
 
+    @torch.inference_mode()  # as in the steps, where an earlier search may have made the bucket
     def __init__(self, buckets: Buckets, source: list[Memory], source_mask: Tensor, beam: int) -> None:
         self._buckets, self._beam, self._taken = buckets, beam, 0
         extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
