@@ -16,14 +16,13 @@ from ..decoding.hypothesis import Hypothesis
 from ..decoding.merging import words_only
 from ..members import Member
 from ..recordings.cutting import Piece
+from ..recordings.invention import Signs
 from ..recordings.loops import without_loops
 from ..recordings.word_times import attention_times, ctc_times, frame_seconds, spread_times, without_pauses
 from .selecting import in_tokens_of
 from .words import without_punctuation
 
-# No one sign is enough to drop a piece, since a member can also fail on real speech.
-_CERTAIN_SPEECH, _SURE_SCORE, _NO_SPEECH = 0.85, -0.5, 0.3
-_LEAST_SHARE_HEARD = 0.3  # of the output's letters, by the CTC head that hears most
+_LONGEST_BARE_LOOP = 8  # tokens that remain of a text which is only a loop
 _LEAST_SHARE_OF_A_REPEAT_HEARD = 0.8
 
 
@@ -36,8 +35,8 @@ class _Head(NamedTuple):
         return [token for token in self.probs.argmax(1).unique_consecutive().tolist() if token not in (BLANK, EOS)]
 
     @property
-    def letters(self) -> int:
-        return len(words_only(self.member.lexicon.text_of(self.tokens)))
+    def text(self) -> str:
+        return words_only(self.member.lexicon.text_of(self.tokens))
 
 
 class Listener:
@@ -50,18 +49,21 @@ class Listener:
         tokens, heads, piece = found.tokens.tolist()[:-1], self._heads[sentence], self._pieces[sentence]
         if not tokens:
             return found.tokens
-        letters = len(words_only(self._lexicon.text_of(tokens)))
-        keenest = max(heads, key=lambda own: own.letters, default=None)
-        is_unheard = keenest is not None and keenest.letters <= _LEAST_SHARE_HEARD * letters
-        if is_unheard and piece.certainty < _CERTAIN_SPEECH:
+        text, once = words_only(self._lexicon.text_of(tokens)), without_loops(tokens)
+        keenest = max(heads, key=lambda own: len(own.text), default=None)
+        signs = Signs(
+            text,
+            found.score,
+            piece.certainty,
+            no_speech=self._no_speech[sentence],
+            heard=None if keenest is None else keenest.text,
+            is_only_a_loop=once != tokens and len(once) <= _LONGEST_BARE_LOOP,
+        )
+        if signs.is_invented:
             return found.tokens[-1:]
-        if found.score < _SURE_SCORE and self._no_speech[sentence] > _NO_SPEECH:
-            return found.tokens[-1:]
-        if (once := without_loops(tokens)) == tokens:
+        if once == tokens or (keenest is not None and len(keenest.text) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
             return found.tokens
-        if keenest is not None and keenest.letters >= _LEAST_SHARE_OF_A_REPEAT_HEARD * letters:
-            return found.tokens
-        if keenest is not None and keenest.letters > len(words_only(self._lexicon.text_of(once))):
+        if keenest is not None and len(keenest.text) > len(words_only(self._lexicon.text_of(once))):
             heard = found.tokens.new_tensor([*keenest.tokens, EOS])  # the loop took the place of other words
             respelled = in_tokens_of(self._lexicon, heard, keenest.member.lexicon, found.tokens.new_tensor(once))
             once = respelled.tolist()[:-1][: self._generator.most_tokens]

@@ -15,6 +15,7 @@ from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.features import Audio
 from fairseq_ensemble.recordings.cutting import Lengths, cut_into_pieces
+from fairseq_ensemble.recordings.invention import Signs
 from fairseq_ensemble.recordings.loops import without_loops
 from fairseq_ensemble.recordings.word_times import attention_times, ctc_times
 
@@ -83,6 +84,23 @@ def test_speech_without_pauses_is_covered_once_by_short_pieces(clips, block_seco
     assert any(piece.overlaps for piece in pieces) and all(len(piece.audio.samples) <= 2 * RATE for piece in pieces)
     assert all(earlier.own[1] <= later.own[0] + 1e-3 for earlier, later in pairwise(pieces))
     assert sum(piece.own[1] - piece.own[0] for piece in pieces) > 0.97 * len(samples) / RATE
+
+
+@pytest.mark.parametrize(
+    ("signs", "is_invented"),
+    [
+        (Signs("thank you", -0.9, 0.99, no_speech=0.9), True),
+        (Signs("thank you", -0.1, 0.6, no_speech=0.9), False),
+        (Signs("thank you", -0.1, 0.6, heard=""), True),
+        (Signs("thank you", -0.9, 0.99, heard=""), False),
+        (Signs("ha ha ha ha", -0.9, 0.6, heard="well then"), True),
+        (Signs("1843", -0.1, 0.6, heard="eighteen forty three"), False),
+        (Signs("woof woof", -0.1, 0.6, is_only_a_loop=True), True),
+        (Signs("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
+    ],
+)
+def test_it_takes_two_signs_to_drop_a_text(signs, is_invented):
+    assert signs.is_invented == is_invented
 
 
 def test_a_loop_is_cut_to_one_round_and_a_short_repeat_stays():
