@@ -64,10 +64,11 @@ USELESS = {
 }
 
 
-def prepare(dictionary: Path, run: Path) -> None:
+def prepare(dictionary: Path, run: Path, stride: int = 1) -> None:
+    """One training word in every `stride` is kept."""
     if (run / "data").is_dir():
         return
-    write_corpus(read_pronunciations(dictionary), run / "text")
+    write_corpus(read_pronunciations(dictionary), run / "text", stride)
     for stale in (run / "data.partial").glob("*"):
         stale.unlink()
     splits = [f"--{split}pref={run / 'text' / split}" for split in ("train", "valid", "test")]
@@ -78,8 +79,8 @@ def prepare(dictionary: Path, run: Path) -> None:
     (run / "data.partial").rename(run / "data")
 
 
-def training_job(run: Path, name: str, updates: int, flags: str) -> Job:
-    words = [tool("fairseq-train"), str(run / "data"), "--save-dir", str(run / name), *TRAINING.split(), *flags.split()]
+def training_job(run: Path, name: str, updates: int, flags: str, data: str = "data") -> Job:
+    words = [tool("fairseq-train"), str(run / data), "--save-dir", str(run / name), *TRAINING.split(), *flags.split()]
     # The learning rate falls to 0 at the last update, except for runs that stop while it is still warming up.
     return Job(run / name, [*words, f"--max-update={updates}", f"--total-num-update={max(updates, 1000)}"], updates)
 

@@ -21,9 +21,9 @@ def split_of(word: str) -> str:
     return {0: "valid", 1: "test"}.get(zlib.crc32(word.encode()) % 20, "train")
 
 
-def write_corpus(pronunciations: dict[str, str], folder: Path) -> None:
+def write_corpus(pronunciations: dict[str, str], folder: Path, stride: int = 1) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for split in ("train", "valid", "test"):
-        words = [word for word in pronunciations if split_of(word) == split]
+        words = [word for word in pronunciations if split_of(word) == split][:: stride if split == "train" else 1]
         (folder / f"{split}.{SOURCE}").write_text("".join(" ".join(word) + "\n" for word in words))
         (folder / f"{split}.{TARGET}").write_text("".join(pronunciations[word] + "\n" for word in words))

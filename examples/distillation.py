@@ -1,42 +1,53 @@
-"""Distil three small CMUdict members into a student of the size of one, trained for as many updates.
+"""Distil three small CMUdict members into students of the size of one, trained for as many updates.
 
     python examples/distillation.py cmudict.dict runs/distillation
 
-The tokens are phonemes, so WER is the phoneme error rate. Run it again after a stop and it continues.
+The teachers learn from a tenth of the training words. One student learns from them on those words, and one from their
+labels for other spellings too. The tokens are phonemes, so WER is the phoneme error rate. A stopped run resumes.
 """
 
 import argparse
 import json
 import re
-import statistics
-from itertools import pairwise
 from pathlib import Path
 
 import fairseq_ensemble
 from fairseq_ensemble import Ensemble, System
 
 from cmudict import SMALL, checkpoints, prepare, training_job
+from cmudict_data import read_pronunciations, split_of
 from score_table import print_scores
-from training_jobs import Job, train
+from training_jobs import Job, command, train
 
 UPDATES, SHAPE = SMALL["small_transformer"]
 TEACHERS = {f"teacher{seed}": f"{SHAPE} --seed {seed}" for seed in (1, 2, 3)}
 STUDENT = f"{SHAPE} --seed 4"
-COMBINER = "geometric"
+COMBINER, TEMPERATURE = "geometric", 1
+LABELLED_STRIDE, SPELLING_STRIDE = 10, 2  # one training word in so many has its phonemes, and its spelling
 
 
-def student_job(run: Path) -> Job:
-    job = training_job(run, "student", UPDATES, f"{STUDENT} --task ensemble_translation")
+def token_level_job(run: Path) -> Job:
+    job = training_job(run, "token-level", UPDATES, f"{STUDENT} --task ensemble_translation")
     job.command += ["--user-dir", fairseq_ensemble.__path__[0], "--criterion", "ensemble_distillation"]
     job.command += ["--teachers", checkpoints(run, [*TEACHERS]), "--combiner", COMBINER]
-    job.command += ["--teacher-cache", str(run / "cache")]
+    job.command += ["--distillation-temperature", str(TEMPERATURE), "--teacher-cache", str(run / "cache")]
     return job
 
 
+def sequence_level_job(dictionary: Path, run: Path) -> Job:
+    """Every label is kept: the words on which the teachers differ are those with most to teach."""
+    words = [word for word in read_pronunciations(dictionary) if split_of(word) == "train"][::SPELLING_STRIDE]
+    (run / "spellings.txt").write_text("".join(" ".join(word) + "\n" for word in words))
+    teachers = ["--path", checkpoints(run, [*TEACHERS]), "--data", run / "data", "--combiner", COMBINER]
+    search = ["--beam", 1, "--max-len-b", 40, "--min-agreement", 0]
+    command("label", run / "spellings.txt", "--output", run / "labelled", *teachers, *search)
+    return training_job(run, "sequence-level", UPDATES, STUDENT, data="labelled")
+
+
 def later_epoch_seconds(job: Job) -> float:
-    """The median over the whole epochs after the first, which fills the cache."""
+    """The mean over the whole epochs after the first, which fills the cache."""
     ends = [float(json.loads(own)["train_wall"]) for own in re.findall(r'{"epoch.*"train_loss.*}', job.log.read_text())]
-    return statistics.median(later - earlier for earlier, later in pairwise(ends[:-1]))
+    return (ends[-2] - ends[0]) / (len(ends) - 2)
 
 
 def main() -> None:
@@ -47,13 +58,14 @@ def main() -> None:
     arguments = parser.parse_args()
     run = arguments.run
 
-    prepare(arguments.dictionary, run)
-    alone, student = training_job(run, "untaught", UPDATES, STUDENT), student_job(run)
-    train([*(training_job(run, name, UPDATES, flags) for name, flags in TEACHERS.items()), alone])
-    train([student])
-    print(f"A cached epoch takes {later_epoch_seconds(student) / later_epoch_seconds(alone):.2f} times a plain one.")
+    prepare(arguments.dictionary, run, LABELLED_STRIDE)
+    train([training_job(run, name, UPDATES, flags) for name, flags in TEACHERS.items()])
+    alone, taught = training_job(run, "untaught", UPDATES, STUDENT), token_level_job(run)
+    train([alone, taught], at_once=2)  # side by side, so that their times compare
+    print(f"A cached epoch takes {later_epoch_seconds(taught) / later_epoch_seconds(alone):.2f} times a plain one.")
+    train([sequence_level_job(arguments.dictionary, run)])
 
-    names = [*TEACHERS, "untaught", "student"]
+    names = [*TEACHERS, "untaught", "token-level", "sequence-level"]
     members = Ensemble.load(checkpoints(run, names), run / "data", combiner=COMBINER, max_len_b=40)
     systems = {name: System(members=[place]) for place, name in enumerate(names)}
     systems["the teachers together"] = System(members.combiner, members=range(len(TEACHERS)))
