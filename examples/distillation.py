@@ -2,8 +2,8 @@
 
     python examples/distillation.py cmudict.dict runs/distillation
 
-The teachers learn from a tenth of the training words. One student learns from them on those words, and one from their
-labels for other spellings too. The tokens are phonemes, so WER is the phoneme error rate. A stopped run resumes.
+The teachers learn from a tenth of the training words. Students learn their distributions on those words, their labels
+for other spellings too, or both. The tokens are phonemes, so WER is the phoneme error rate. A stopped run resumes.
 """
 
 import argparse
@@ -22,26 +22,25 @@ from training_jobs import Job, command, train
 UPDATES, SHAPE = SMALL["small_transformer"]
 TEACHERS = {f"teacher{seed}": f"{SHAPE} --seed {seed}" for seed in (1, 2, 3)}
 STUDENT = f"{SHAPE} --seed 4"
-COMBINER, TEMPERATURE = "geometric", 1
+COMBINER = "geometric"
 LABELLED_STRIDE, SPELLING_STRIDE = 10, 2  # one training word in so many has its phonemes, and its spelling
 
 
-def token_level_job(run: Path) -> Job:
-    job = training_job(run, "token-level", UPDATES, f"{STUDENT} --task ensemble_translation")
+def taught_job(run: Path, name: str, data: str) -> Job:
+    job = training_job(run, name, UPDATES, f"{STUDENT} --task ensemble_translation", data)
     job.command += ["--user-dir", fairseq_ensemble.__path__[0], "--criterion", "ensemble_distillation"]
     job.command += ["--teachers", checkpoints(run, [*TEACHERS]), "--combiner", COMBINER]
-    job.command += ["--distillation-temperature", str(TEMPERATURE), "--teacher-cache", str(run / "cache")]
+    job.command += ["--teacher-cache", str(run / "cache")]
     return job
 
 
-def sequence_level_job(dictionary: Path, run: Path) -> Job:
+def label_spellings(dictionary: Path, run: Path) -> None:
     """Every label is kept: the words on which the teachers differ are those with most to teach."""
     words = [word for word in read_pronunciations(dictionary) if split_of(word) == "train"][::SPELLING_STRIDE]
     (run / "spellings.txt").write_text("".join(" ".join(word) + "\n" for word in words))
     teachers = ["--path", checkpoints(run, [*TEACHERS]), "--data", run / "data", "--combiner", COMBINER]
     search = ["--beam", 1, "--max-len-b", 40, "--min-agreement", 0]
     command("label", run / "spellings.txt", "--output", run / "labelled", *teachers, *search)
-    return training_job(run, "sequence-level", UPDATES, STUDENT, data="labelled")
 
 
 def later_epoch_seconds(job: Job) -> float:
@@ -60,12 +59,13 @@ def main() -> None:
 
     prepare(arguments.dictionary, run, LABELLED_STRIDE)
     train([training_job(run, name, UPDATES, flags) for name, flags in TEACHERS.items()])
-    alone, taught = training_job(run, "untaught", UPDATES, STUDENT), token_level_job(run)
+    alone, taught = training_job(run, "untaught", UPDATES, STUDENT), taught_job(run, "token-level", "data")
     train([alone, taught], at_once=2)  # side by side, so that their times compare
     print(f"A cached epoch takes {later_epoch_seconds(taught) / later_epoch_seconds(alone):.2f} times a plain one.")
-    train([sequence_level_job(arguments.dictionary, run)])
+    label_spellings(arguments.dictionary, run)
+    train([training_job(run, "sequence-level", UPDATES, STUDENT, "labelled"), taught_job(run, "both", "labelled")])
 
-    names = [*TEACHERS, "untaught", "token-level", "sequence-level"]
+    names = [*TEACHERS, "untaught", "token-level", "sequence-level", "both"]
     members = Ensemble.load(checkpoints(run, names), run / "data", combiner=COMBINER, max_len_b=40)
     systems = {name: System(members=[place]) for place, name in enumerate(names)}
     systems["the teachers together"] = System(members.combiner, members=range(len(TEACHERS)))

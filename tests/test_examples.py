@@ -23,6 +23,7 @@ import an4
 import an4_corruption
 import an4_diversity
 import cmudict
+import distillation
 import librispeech
 import mismatch_experiment
 import overfit
@@ -150,6 +151,19 @@ def test_cmudict(run_example, tmp_path):
         VARIANTS=cmudict.VARIANTS[:1],
     )
     assert "| Combiner | Greedy | Beam 5 |" in printed and "log_linear" in systems_in(tmp_path / "report-useless")
+
+
+def test_distillation(run_example, tmp_path):
+    words = map("".join, itertools.product("abcde", repeat=3))
+    (tmp_path / "words.dict").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in words))
+    teachers = dict(list(distillation.TEACHERS.items())[:2])
+    printed = run_example(distillation, tmp_path / "words.dict", tmp_path, TEACHERS=teachers, UPDATES=4)
+    assert re.findall(r"^\| (\S+) \| \d", printed, re.MULTILINE)[2:] == [
+        "untaught",
+        "token-level",
+        "sequence-level",
+        "both",
+    ]
 
 
 def test_a_failed_training_stops_the_recipe_and_a_finished_one_is_skipped(tmp_path):
