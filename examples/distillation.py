@@ -26,8 +26,8 @@ COMBINER = "geometric"
 LABELLED_STRIDE, SPELLING_STRIDE = 10, 2  # one training word in so many has its phonemes, and its spelling
 
 
-def taught_job(run: Path, name: str, data: str) -> Job:
-    job = training_job(run, name, UPDATES, f"{STUDENT} --task ensemble_translation", data)
+def taught_job(run: Path, name: str, data: str, flags: str = "") -> Job:
+    job = training_job(run, name, UPDATES, f"{STUDENT} --task ensemble_translation {flags}", data)
     job.command += ["--user-dir", fairseq_ensemble.__path__[0], "--criterion", "ensemble_distillation"]
     job.command += ["--teachers", checkpoints(run, [*TEACHERS]), "--combiner", COMBINER]
     job.command += ["--teacher-cache", str(run / "cache")]
@@ -63,7 +63,8 @@ def main() -> None:
     train([alone, taught], at_once=2)  # side by side, so that their times compare
     print(f"A cached epoch takes {later_epoch_seconds(taught) / later_epoch_seconds(alone):.2f} times a plain one.")
     label_spellings(arguments.dictionary, run)
-    train([training_job(run, "sequence-level", UPDATES, STUDENT, "labelled"), taught_job(run, "both", "labelled")])
+    both = taught_job(run, "both", "labelled", "--teacher-weight 1 --distillation-temperature 0.6")  # chosen on dev
+    train([training_job(run, "sequence-level", UPDATES, STUDENT, "labelled"), both])
 
     names = [*TEACHERS, "untaught", "token-level", "sequence-level", "both"]
     members = Ensemble.load(checkpoints(run, names), run / "data", combiner=COMBINER, max_len_b=40)

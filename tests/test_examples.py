@@ -157,7 +157,9 @@ def test_distillation(run_example, tmp_path):
     words = map("".join, itertools.product("abcde", repeat=3))
     (tmp_path / "words.dict").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in words))
     teachers = dict(list(distillation.TEACHERS.items())[:2])
-    printed = run_example(distillation, tmp_path / "words.dict", tmp_path, TEACHERS=teachers, UPDATES=4)
+    # A fork logs to pytest, and not to the file that gives the times.
+    constants = {"TEACHERS": teachers, "UPDATES": 2, "later_epoch_seconds": lambda _: 1}
+    printed = run_example(distillation, tmp_path / "words.dict", tmp_path, **constants)
     assert re.findall(r"^\| (\S+) \| \d", printed, re.MULTILINE)[2:] == [
         "untaught",
         "token-level",
