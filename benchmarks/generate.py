@@ -44,7 +44,8 @@ def write_data(folder: Path) -> None:
         rows.append(f"{row}\t{folder / f'{row}.npy'}\t{FRAMES}\t1 2 3\n")
     for batch, count in ROWS_BY_BATCH.items():
         (folder / f"batch{batch}.tsv").write_text("id\taudio\tn_frames\ttgt_text\n" + "".join(rows[:count]))
-    shutil.copy(folder / "batch1.tsv", folder / "train.tsv")
+    for subset in ("train", "valid"):
+        shutil.copy(folder / "batch1.tsv", folder / f"{subset}.tsv")
 
 
 def write_members(folder: Path) -> str:
