@@ -47,7 +47,7 @@ def test_the_first_member_with_a_decoder_leads_wherever_it_stands(pair, few_clip
 
 def test_every_combiner_fits_and_decodes_with_a_follower(few_clips):
     """Its tokens are words, of which many begin with another, as SIX and SIXTY do with S."""
-    flags = {"beam": 2, "beam_stop": "stock", "joint_ctc_weight": 0, "max_len_b": 4}
+    flags = {"beam": 2, "beam_stop": "stock", "joint_ctc_weight": 0}
     with mock.patch.object(token_sets, "token_set_of", side_effect=["first", "first", "second"]):
         ensemble = Ensemble.load(MEMBERS[:2], few_clips, candidates=999, **flags)
     data, systems = ensemble.fit_data("dev"), {}
