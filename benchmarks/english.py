@@ -1,4 +1,4 @@
-"""The errors of the `english` ensemble and of faster-whisper, and how well its confidence finds them.
+"""The errors of the `english` ensemble, of faster-whisper and of Parakeet alone, and how well its confidence finds them.
 
     pip install faster-whisper
     python benchmarks/english.py CORPORA runs/peers
@@ -19,6 +19,8 @@ from fairseq_ensemble.files import file_stem
 from english_sets import Row, error_rates, test_sets
 from measuring import print_row
 from systems import WHISPER, converted, texts_of
+
+PARAKEET = "nvidia/parakeet-ctc-0.6b"
 
 
 def text_of(words: list[dict]) -> str:
@@ -51,12 +53,26 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder to work in")
     arguments = parser.parse_args()
     sets, peer, words = test_sets(arguments.corpora, arguments.run), converted(WHISPER, arguments.run), {}
-    print_row("Data", "Rows", "Speakers", "faster-whisper", "english", "Difference", "Relative", header=True)
+    print_row(
+        "Data",
+        "Rows",
+        "Speakers",
+        "faster-whisper",
+        "english",
+        "Difference",
+        "Relative",
+        "Parakeet",
+        "Difference",
+        header=True,
+    )
     for name, rows in sets.items():
         files, saved = [row.audio for row in rows], arguments.run / file_stem(name)
         words[name] = texts_of("our words", "english", files, saved / "english.json")
-        rates = error_rates(rows, texts_of("peer", peer, files, saved / "peer.json"), list(map(text_of, words[name])))
-        print_row(name, len(rows), len({row.speaker for row in rows}), *rates)
+        texts = list(map(text_of, words[name]))
+        rates = error_rates(rows, texts_of("peer", peer, files, saved / "peer.json"), texts)
+        alone = texts_of("ours", PARAKEET, files, saved / "parakeet.json", precision="int8")
+        parakeet, _, difference, _ = error_rates(rows, alone, texts)
+        print_row(name, len(rows), len({row.speaker for row in rows}), *rates, parakeet, difference)
     print_confidence(sets["test-other"], words["test-other"])
 
 
