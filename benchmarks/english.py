@@ -1,4 +1,4 @@
-"""The errors of the `english` ensemble, of faster-whisper and of Parakeet alone, and how well its confidence finds them.
+"""The errors of the `english` ensemble, faster-whisper and Parakeet alone, and how well its confidence finds them.
 
     pip install faster-whisper
     python benchmarks/english.py CORPORA runs/peers
