@@ -13,6 +13,7 @@ from ..data.vocabulary import EOS
 from ..members import EncodedGroup, Group, GroupDecoder, Member
 from ..members.lexicon import Lexicon
 from ..members.spec import leader_among
+from ..members.stacked.heap import keep_heap_small
 from .alignment import spread_over_source
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint
@@ -164,6 +165,7 @@ class ProfileDecoder:
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the profile [members, rows, vocabulary]."""
+        keep_heap_small()
         outputs = []
         for part, decoder in zip(self._parts, self._decoders, strict=True):
             log_probs, attention = decoder.step(tokens)

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
 from .member import EncodedGroup, Group, GroupDecoder, Member
+from .stacked.heap import keep_heap_small
 
 
 class CtcGroup(Group):
@@ -26,6 +27,7 @@ class CtcGroup(Group):
             probs[:, BLANK + 1 : EOS + 1] = 0
             probs[-1, EOS] = 1
             by_sentence.append(probs)
+            keep_heap_small()
         return _Frames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
 
 

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ...member import EncodedGroup, Group, Member
 from ...stacked.encoder import run_layers
 from ...stacked.group import Stack, StackEncoded
+from ...stacked.heap import keep_heap_small
 from ...stacked.layers import Linear, Projection
 from ...stacked.weights import LayerStyle, Weights, of_members
 from .model import ACTIVATIONS, StoredModel, StoredParameters, windows
@@ -89,6 +90,7 @@ class _Whispers(Stack):
                 by_member.append(member.memo.recall(f"{member.name} {len(kept)}", features, run))
             states.append(torch.stack(by_member, dim=1))
             masks.append(mask)
+            keep_heap_small()
         padded = pad_sequence(states, batch_first=True).permute(2, 0, 1, 3).contiguous()
         encoded = StackEncoded(self, running, padded, pad_sequence(masks, True, -torch.inf)[:, None])
         encoded.keep_source()
