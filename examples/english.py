@@ -13,11 +13,14 @@ from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
 from fairseq_ensemble.data.tables import read_table
+from fairseq_ensemble.ensemble.ensemble_file import EnsembleFile, format_ensemble
 
 from whisper_ensemble import prepare_for_whisper
 
 MEMBERS = ["openai/whisper-small.en", "nvidia/parakeet-ctc-0.6b"]
 START = {"combiner": "reliable", "combiner_weights": [0.6, 0.4], "precision": "int8", "normalizer": "english"}
+# Added after the fit, so that it shares the combiner's weights and has none of its own.
+SELECTOR = {"selector": "rescore", "selector_options": "reliability=true"}
 
 
 def clips_of(common_voice: Path) -> list[Utterance]:
@@ -36,7 +39,9 @@ def main() -> None:
     clips = clips_of(arguments.common_voice)
     rows = [*DataFolder(data).utterances("dev-other"), *clips[: len(clips) // 2]]  # the second half is test data
     (data / "dev.tsv").write_text(format_manifest(rows))
-    tuning = Ensemble.load(MEMBERS, data, **START).tune("dev", arguments.run / "english.yaml", damage="all")
+    output = arguments.run / "english.yaml"
+    tuning = Ensemble.load(MEMBERS, data, **START).tune("dev", output, damage="all")
+    output.write_text(format_ensemble(EnsembleFile.open(output).settings | SELECTOR, output))
     print(f"WER on {len(rows)} rows and their damaged copies: {tuning.before:.2%} before, {tuning.after:.2%} after")
 
 

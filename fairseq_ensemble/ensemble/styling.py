@@ -33,9 +33,14 @@ def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, tu
         if normalize(own) == normalize(right):  # as with "Mr." and "MISTER"
             words.append(own)
         elif right:
-            right = right[0].upper() + right[1:] if own[:1].isupper() else right
+            right = right[0].upper() + right[1:] if _starts_with_a_capital(own, start) else right
             words.append(right if _ending(right) else right + _ending(own))
     return " ".join(filter(None, words))
+
+
+def _starts_with_a_capital(words: str, place: int) -> bool:
+    """The capital of "I" says nothing about the word that replaces it, unless that starts the text."""
+    return words[:1].isupper() and not (place and re.match(r"I\b", words))
 
 
 def _letters(word: str) -> str:

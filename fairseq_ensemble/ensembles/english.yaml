@@ -15,3 +15,6 @@ word_confidence:
 - -2.721
 - -0.6652
 - 2.266
+selector: rescore
+selector_options:
+  reliability: 'true'

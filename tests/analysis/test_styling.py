@@ -21,6 +21,8 @@ def test_normalisers():
     [
         ("THE CAT SAT", ["The bat sat.", "The cat, sat!"], "The cat, sat!"),
         ("THE CAT SAT I THINK", ["A cat, sad. Think."], "The cat, sat I. Think."),
+        ("AS IF ON A MAT", ["As I on a mat."], "As if on a mat."),
+        ("ONE SAT", ["I sat."], "One sat."),
         ("The cat sat.", ["THE BAT SAT"], "THE CAT SAT"),
     ],
 )

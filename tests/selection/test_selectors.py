@@ -35,6 +35,12 @@ def test_rescore_adds_up_members_language_model_and_bonus():
     assert build_selector("rescore")(replace(pool, hypotheses=fused, lm_weight=0.3)) == "a"
 
 
+def test_rescore_weighs_members_by_their_trust_only_on_request():
+    pool = pool_of({"a": (-1, -9), "b c": (-4, -5)}, trust=[0.8, 0.2])
+    assert build_selector("rescore", options="reliability=true")(pool) == "a"
+    assert build_selector("rescore", options="reliability=false")(pool) == "b c"
+
+
 def test_fitting_trusts_the_reliable_member_and_makes_fewer_errors_on_new_pools():
     fitted, (pools, references) = build_selector("rescore"), simulate_pools(300, seed=2)
     fitted.fit(*simulate_pools(200))
