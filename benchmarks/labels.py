@@ -31,7 +31,8 @@ def main() -> None:
             f"{100 * count_errors([truth[at] for at in kept], [normalize(results[at].text) for at in kept]).rate:.2f}"
         )
 
-    together = [result for _, result in Ensemble.load("english").stream(files, words=False, agreement=True)]
+    english = Ensemble.load("english", selector="none")
+    together = [result for _, result in english.stream(files, words=False, agreement=True)]
     agreement = np.array([min((own.agreement or 0 for own in result.segments), default=0) for result in together])
     members = EnsembleFile.open("english").settings["members"]
     alone = [Ensemble.load(member, precision="int8").transcribe(files, words=False) for member in members]

@@ -70,7 +70,8 @@ def an4(corpora: Path, folder: Path) -> None:
 
 
 def chapter(corpora: Path, _: Path) -> None:
-    print_joined("A chapter of dev-other, english", Ensemble.load("english"), longest_chapter(corpora), "english")
+    ensemble = Ensemble.load("english", selector="none")
+    print_joined("A chapter of dev-other, english without its selector", ensemble, longest_chapter(corpora), "english")
 
 
 def noise(corpora: Path, _: Path) -> None:
