@@ -6,6 +6,7 @@ from rapidfuzz.distance import LCSseq
 
 _CERTAIN_SPEECH, _SURE_SCORE, _NO_SPEECH = 0.85, -0.5, 0.3
 _LEAST_SHARE_HEARD = 0.3  # of the text's letters
+_LETTERS_BY_CHANCE = 1  # that even the shortest texts can share
 
 
 @dataclass(frozen=True)
@@ -29,5 +30,6 @@ class Signs:
         if self.heard is None:
             return self.is_only_a_loop
         # A head may spell numbers or another script otherwise, so its own letters count while the search is sure.
-        letters = LCSseq.similarity(self.heard, self.text) if is_unsure else len(self.heard)
-        return letters <= _LEAST_SHARE_HEARD * len(self.text)
+        if not is_unsure:
+            return len(self.heard) <= _LEAST_SHARE_HEARD * len(self.text)
+        return LCSseq.similarity(self.heard, self.text) <= max(_LETTERS_BY_CHANCE, _LEAST_SHARE_HEARD * len(self.text))

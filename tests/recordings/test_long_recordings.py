@@ -172,3 +172,8 @@ def test_a_silent_video_and_a_damaged_file_are_named_and_the_rest_finish(clips, 
     error = capsys.readouterr().err
     assert all(text in error for text in ("mute.mp4", "cut.flac", "2 of 3 files"))
     assert [path.name for path in tmp_path.glob("out/*.txt")] == ["good.txt"]
+
+
+def test_one_shared_letter_is_chance():
+    assert Signs("ugh", -1.2, 0.75, heard="oh").is_invented
+    assert not Signs("oh", -1.2, 0.75, heard="oh").is_invented
