@@ -94,6 +94,8 @@ def test_speech_without_pauses_is_covered_once_by_short_pieces(clips, block_seco
         (Signs("thank you", -0.1, 0.6, heard=""), True),
         (Signs("thank you", -0.9, 0.99, heard=""), False),
         (Signs("ha ha ha ha", -0.9, 0.6, heard="well then"), True),
+        (Signs("ugh", -1.2, 0.75, heard="oh"), True),
+        (Signs("oh", -1.2, 0.75, heard="oh"), False),
         (Signs("1843", -0.1, 0.6, heard="eighteen forty three"), False),
         (Signs("woof woof", -0.1, 0.6, is_only_a_loop=True), True),
         (Signs("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
@@ -172,8 +174,3 @@ def test_a_silent_video_and_a_damaged_file_are_named_and_the_rest_finish(clips, 
     error = capsys.readouterr().err
     assert all(text in error for text in ("mute.mp4", "cut.flac", "2 of 3 files"))
     assert [path.name for path in tmp_path.glob("out/*.txt")] == ["good.txt"]
-
-
-def test_one_shared_letter_is_chance():
-    assert Signs("ugh", -1.2, 0.75, heard="oh").is_invented
-    assert not Signs("oh", -1.2, 0.75, heard="oh").is_invented
