@@ -55,13 +55,13 @@ class StackedBranches(BranchDecoder):
         cache, is_real = join_pasts([[*past, empty] for past in pasts])
         present, places, width = _layout(sentences)
         for index, layer in enumerate(layers):
-            x = layer.residual(x, layer.attention_norm, partial(_attend_to_past, layer, cache[index], is_real))
+            x = layer.self_attention_block(x, partial(_attend_to_past, layer, cache[index], is_real))
             if layer.cross_attention is not None:
                 source = self._source[index].of_sentences(self._as_tensor(present))
                 mask = self._source_mask[present]
                 to_source = partial(_attend_by_sentence, layer, source, mask, self._as_tensor(places), width)
-                x = layer.residual(x, layer.cross_attention.norm, to_source)
-            x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
+                x = layer.cross_attention_block(x, to_source)
+            x = layer.feed_forward_block(x)
         memories = [own.clone() for own in cache[:, :, :, :, -1:].permute(2, 4, 0, 1, 3, 5)]
         return x if weights.decoder_norm is None else weights.decoder_norm(x), memories
 
@@ -74,11 +74,11 @@ def _layout(sentences: Sequence[int]) -> tuple[list[int], list[int], int]:
     return list(counts), [next(free[sentence]) for sentence in sentences], width
 
 
-def _attend_to_past(layer: Layer, cache: Tensor, is_real: Tensor, x: Tensor) -> Tensor:
-    fused = layer.query_key_value(x)[0].unflatten(1, (3, layer.heads, -1))
+def _attend_to_past(layer: Layer, cache: Tensor, is_real: Tensor, projected: Tensor) -> Tensor:
+    fused = projected[0].unflatten(1, (3, layer.heads, -1))
     cache[:, :, :, -1] = fused[:, 1:].transpose(0, 1)
     mixed = attend_once(fused[:, 0, :, None], cache[0], cache[1], is_real[:, None, None])
-    return layer.attention_output(mixed.flatten(1)[None])
+    return mixed.flatten(1)[None]
 
 
 def _attend_by_sentence(layer: Layer, source: Memory, mask: Tensor, places: Tensor, width: int, x: Tensor) -> Tensor:

@@ -80,36 +80,33 @@ def run_step(
     attended: list[Tensor] = []
     for index, layer in enumerate(weights.decoder_layers):
         to_past = partial(_attend_to_past, layer, state.cache[index], slots, state.ancestry, steps * beam)
-        x = layer.residual(x, layer.attention_norm, to_past)
+        x = layer.self_attention_block(x, to_past)
         if layer.cross_attention is not None:
             heads = (weights.aligning_heads or {len(weights.decoder_layers) - 1: list(range(layer.heads))}).get(index)
             record = (attended, heads) if attention and heads else None
             to_source = partial(attend_to_source, layer, state.source[index], state.source_mask, record)
-            x = layer.residual(x, layer.cross_attention.norm, to_source)
-        x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
+            x = layer.cross_attention_block(x, to_source)
+        x = layer.feed_forward_block(x)
     state.step += 1
     hidden = x if weights.decoder_norm is None else weights.decoder_norm(x)
     return hidden, torch.cat(attended, 2).mean(2).flatten(1, 2) if attended else None
 
 
-def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, x: Tensor) -> Tensor:
-    fused = layer.query_key_value(x)
-    cache.write(slots, fused.view(len(x), len(ancestry), len(slots), 3, layer.heads, -1))
-    return layer.attention_output(cache.attend(fused, ancestry, used))
+def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, fused: Tensor) -> Tensor:
+    cache.write(slots, fused.view(fused.size(0), *ancestry.shape[:2], 3, layer.heads, -1))
+    return cache.attend(fused, ancestry, used)
 
 
 def attend_to_source(
-    layer: Layer, source: Memory, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, x: Tensor
+    layer: Layer, source: Memory, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, query: Tensor
 ) -> Tensor:
-    assert layer.cross_attention is not None
-    query = layer.cross_attention.query(x)
     if record is not None:
-        by_head = query.view(len(x), len(mask), -1, layer.heads, x.size(2) // layer.heads).transpose(2, 3)
+        by_head = query.view(len(query), len(mask), -1, layer.heads, query.size(2) // layer.heads).transpose(2, 3)
         attended, heads = record
         keys = replace(source, stored=source.stored[:1, :, :, heads]).keys()[:, :, :, : mask.size(2)]
         scores = by_head[:, :, heads] @ keys.mT * by_head.size(4) ** -0.5 + mask[:, None]
         attended.append(scores.softmax(4, dtype=torch.float32))
-    return layer.cross_attention.output(source.attend(query, mask, mask.size(2)))
+    return source.attend(query, mask, mask.size(2))
 
 
 class Steps(ABC):

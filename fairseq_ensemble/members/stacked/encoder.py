@@ -20,31 +20,29 @@ def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor |
     """Encode [members, sentences, positions, width]. `mask`, [sentences, 1, positions], is added to the scores."""
     shape, x = x.shape, x.flatten(1, 2)
     for layer in layers:
-        x = layer.residual(x, layer.attention_norm, partial(_attend, layer, shape[1], mask))
-        if layer.convolution is not None:
-            x = layer.residual(x, layer.convolution.norm, partial(_convolve, layer.convolution, shape[2], mask))
-        x = layer.residual(x, layer.feed_forward_norm, layer.feed_forward)
+        x = layer.self_attention_block(x, partial(_attend, layer, shape[1], mask))
+        if (own := layer.convolution) is not None:
+            x = layer.block(x, own.norm, own.gate, partial(_convolve, own, shape[2], mask), own.output)
+        x = layer.feed_forward_block(x)
     return (x if norm is None else norm(x)).view(shape)
 
 
-def _attend(layer: Layer, sentences: int, mask: Tensor | None, x: Tensor) -> Tensor:
-    projected = layer.query_key_value(x)
-    positions = x.size(1) // sentences
-    head_width = x.size(2) // layer.heads
-    fused = projected.view(len(x), sentences, positions, 3, layer.heads, head_width)
+def _attend(layer: Layer, sentences: int, mask: Tensor | None, projected: Tensor) -> Tensor:
+    members, rows, _ = projected.shape
+    fused = projected.view(members, sentences, rows // sentences, 3, layer.heads, -1)
+    positions, head_width = fused.size(2), fused.size(5)
     if can_pack(layer.query_key_value, head_width):
-        memory = PackedMemory.empty(x, (2, len(x), sentences, layer.heads, positions, head_width))
+        memory = PackedMemory.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
         memory.fill(0, fused)
-        mask = x.new_zeros(sentences, 1, positions) if mask is None else mask
-        return layer.attention_output(memory.attend(projected, mask, positions))
+        return memory.attend(projected, fused.new_zeros(sentences, 1, positions) if mask is None else mask, positions)
     query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)
-    mixed = attend_once(query, key, value, None if mask is None else mask.repeat(len(x), 1, 1)[:, None])
-    return layer.attention_output(mixed.transpose(1, 2).reshape(x.shape))
+    mixed = attend_once(query, key, value, None if mask is None else mask.repeat(members, 1, 1)[:, None])
+    return mixed.transpose(1, 2).reshape(members, rows, -1)
 
 
-def _convolve(convolution: Convolution, positions: int, mask: Tensor | None, x: Tensor) -> Tensor:
-    members, _, width = x.shape
-    gated = functional.glu(convolution.gate(x)).view(members, -1, positions, width)
+def _convolve(convolution: Convolution, positions: int, mask: Tensor | None, projected: Tensor) -> Tensor:
+    members, width = len(projected), projected.size(2) // 2
+    gated = functional.glu(projected).view(members, -1, positions, width)
     if mask is not None:
         gated.masked_fill_(mask.mT.isinf(), 0)
     # The members' channels side by side, in one channels-last image of height 1.
@@ -53,5 +51,5 @@ def _convolve(convolution: Convolution, positions: int, mask: Tensor | None, x: 
     mixed = functional.conv2d(
         image, kernel, convolution.bias.flatten(), 1, (0, kernel.size(3) // 2), groups=len(kernel)
     )
-    mixed = mixed[:, :, 0].unflatten(1, (members, width)).permute(1, 0, 3, 2).reshape(x.shape)
-    return convolution.output(functional.silu(mixed))
+    mixed = mixed[:, :, 0].unflatten(1, (members, width)).permute(1, 0, 3, 2).reshape(members, -1, width)
+    return functional.silu(mixed)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...processor import features
+from .fused import NOTHING_FUSED, Fused
 from .operations import FEW_ROWS
 
 logger = logging.getLogger(__name__)
@@ -74,24 +75,31 @@ class Int8Linear:
     def dequantized(self) -> Tensor:
         return self.values[:, :, : self.inputs] * self.terms[:, 0, :, None]
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs], both float32."""
         (members, outputs, width), rows, chosen = self.values.shape, x.size(1), method()
         if x.shape != (members, rows, self.inputs) or x.dtype != torch.float32:
             raise ValueError(f"Cannot multiply {x.dtype} {list(x.shape)} by int8 {[members, outputs, self.inputs]}.")
         if (kernels := chosen.kernels) is None:
-            return self._with_float_rows(x)
-        x, values, terms = x.contiguous(), self.values.contiguous(), self.terms.contiguous()
+            return fused.around(self._with_float_rows, x)
+        if rows > FEW_ROWS and chosen.uses_onednn:
+            return fused.around(self._with_onednn, x)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
-        codes = values.new_empty(members, rows, width)
-        if rows <= FEW_ROWS or not chosen.uses_onednn:
-            sizes = members, rows, self.inputs, width, outputs
-            kernels.launch(kernels.linear, sizes, x, values, terms, out, codes, ranges)
-            return out
-        kernels.launch(kernels.quantize_signed, (members * rows, self.inputs, width), x, codes, ranges)
-        for member in range(members):
-            dots = torch._int_mm(codes[member], values[member].T).contiguous()
-            kernels.launch(kernels.rescale, (rows, outputs), dots, out[member], ranges[member], terms[member])
+        codes = self.values.new_empty(members * rows + kernels.TILE_ROWS, width)
+        sizes, tensors = fused.for_kernel(x, out)
+        operands = x.contiguous(), self.values.contiguous(), self.terms.contiguous(), out, codes, ranges
+        kernel = kernels.linear if rows <= FEW_ROWS else kernels.linear_by_panels
+        kernels.launch(kernel, (*sizes, members, rows, self.inputs, width, outputs), *tensors, *operands)
+        return out
+
+    def _with_onednn(self, x: Tensor) -> Tensor:
+        (members, outputs, width), rows, kernels = self.values.shape, x.size(1), method().kernels
+        out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
+        codes = self.values.new_empty(members, rows, width)
+        kernels.launch(kernels.quantize_signed, (members * rows, self.inputs, width), x.contiguous(), codes, ranges)
+        for member, terms in enumerate(self.terms.contiguous()):
+            dots = torch._int_mm(codes[member], self.values[member].T).contiguous()
+            kernels.launch(kernels.rescale, (rows, outputs), dots, out[member], ranges[member], terms)
         return out
 
     def _with_float_rows(self, x: Tensor) -> Tensor:

@@ -9,55 +9,69 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from .fused_kernels import FUSED_SIZES, finish, normed_row
+from .int8_panel import multiply_panel, panel_outputs, turn_panel
 from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_ROWS, multiply_tile
-from .openmp import inlined, kernel, launch, own_share, sizes_of, wait_for_all_threads
+from .openmp import inlined, kernel, launch, next_task, own_share, sizes_of, wait_for_all_threads
 
-__all__ = ["INSTRUCTIONS", "launch", "linear", "quantize_signed", "rescale"]
+__all__ = ["INSTRUCTIONS", "TILE_ROWS", "launch", "linear", "linear_by_panels", "quantize_signed", "rescale"]
 
 if INSTRUCTIONS is None:
     raise ImportError("this processor has no AVX2")
-_TILE_OUTPUTS = INSTRUCTIONS.tile_outputs
+_TILE_OUTPUTS, _PANEL_OUTPUTS = INSTRUCTIONS.tile_outputs, panel_outputs(INSTRUCTIONS)
+_TURNED_BYTES = 2**16  # of weights at once, so that they stay in the cache while every row passes
+_FEWEST_TASKS = 8
+_CACHE_LINE = 64
 
 
 @inlined
-def _quantize_rows(x: Any, codes: Any, ranges: Any, offset: int) -> None:
-    """This thread's share. The codes have `offset` taken off."""
-    start, stop = own_share(len(x))
-    signed, unsigned = x.view(np.int32), x.view(np.uint32)
-    for row in range(start, stop):
-        # As integers, the largest float is the signed maximum and the most negative the unsigned. A NaN beats either.
-        top, bottom = np.int32(0), np.uint32(2**31)
-        for k in range(x.shape[1]):
-            top, bottom = max(top, signed[row, k]), max(bottom, unsigned[row, k])
-        low = np.uint32(bottom).view(np.float32)
-        step = (np.int32(top).view(np.float32) - low) / np.float32(255) + np.float32(1e-30)
-        per_unit = np.float32(1) / step
-        for k in range(x.shape[1]):
-            codes[row, k] = np.int32((x[row, k] - low) * per_unit + np.float32(0.5)) - offset
-        ranges[row, 0], ranges[row, 1] = step, low + np.float32(offset) * step
+def _quantize_row(row: Any, codes: Any, ranges: Any, offset: int) -> None:
+    """The codes have `offset` taken off."""
+    signed, unsigned = row.view(np.int32), row.view(np.uint32)
+    # As integers, the largest float is the signed maximum and the most negative the unsigned. A NaN beats either.
+    top, bottom = np.int32(0), np.uint32(2**31)
+    for k in range(len(row)):
+        top, bottom = max(top, signed[k]), max(bottom, unsigned[k])
+    low = np.uint32(bottom).view(np.float32)
+    step = (np.int32(top).view(np.float32) - low) / np.float32(255) + np.float32(1e-30)
+    per_unit = np.float32(1) / step
+    for k in range(len(row)):
+        codes[k] = np.int32((row[k] - low) * per_unit + np.float32(0.5)) - offset
+    ranges[0], ranges[1] = step, low + np.float32(offset) * step
 
 
 @inlined
-def _rescale(dots: Any, step: Any, low: Any, terms: Any, first: Any, count: int, out: Any) -> None:
+def _rescale(dots: Any, ranges: Any, terms: Any, first: Any, count: int, out: Any, start: int) -> None:
+    step, low = ranges[0], ranges[1]
     for place in range(count):
         output = np.uint64(first + place)  # unsigned, so that no test for a negative index stops vectorising
         product = step * np.float32(dots[place]) + low * terms[1, output]
-        out[output] = terms[0, output] * product + terms[2, output]
+        out[np.uint64(start + place)] = terms[0, output] * product + terms[2, output]
+
+
+@inlined
+def _start(pointers: Any) -> Any:
+    """Quantise the rows. Returns the addresses of their codes and of the weights, and the other operands."""
+    members, rows, inputs, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    x = carray(pointers[4], (members * rows, inputs), np.float32)
+    weights = carray(pointers[5], (members, outputs, width), np.int8)
+    terms = carray(pointers[6], (members, 3, outputs), np.float32)
+    out = carray(pointers[7], members * rows * outputs, np.float32)
+    codes = carray(pointers[8], (members * rows, width), np.uint8)
+    ranges, scratch = carray(pointers[9], (members * rows, 2), np.float32), np.empty(inputs, np.float32)
+    start, stop = own_share(len(x))
+    for row in range(start, stop):
+        _quantize_row(normed_row(pointers, row // rows, x[row], scratch), codes[row], ranges[row], 0)
+    wait_for_all_threads()
+    return np.intp(codes.ctypes.data), np.intp(weights.ctypes.data), ranges, terms, out
 
 
 @kernel
 def linear(pointers: Any) -> None:
-    members, rows, inputs, width, outputs = sizes_of(pointers, 5)
-    x = carray(pointers[1], (members * rows, inputs), np.float32)
-    weights = carray(pointers[2], (members, outputs, width), np.int8)
-    terms = carray(pointers[3], (members, 3, outputs), np.float32)
-    out = carray(pointers[4], (members * rows, outputs), np.float32)
-    codes = carray(pointers[5], (members * rows, width), np.uint8)
-    ranges = carray(pointers[6], (members * rows, 2), np.float32)
-    _quantize_rows(x, codes, ranges, 0)
-    wait_for_all_threads()
+    members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    codes_at, weights_at, ranges, terms, out = _start(pointers)
     dots, blocks = np.empty((TILE_ROWS, BLOCK_OUTPUTS), np.int32), -(-outputs // BLOCK_OUTPUTS)
-    codes_at, weights_at, dots_at = np.intp(codes.ctypes.data), np.intp(weights.ctypes.data), np.intp(dots.ctypes.data)
+    dots_at = np.intp(dots.ctypes.data)
     start, stop = own_share(members * blocks)
     for index in range(start, stop):
         member, first = index // blocks, index % blocks * BLOCK_OUTPUTS
@@ -69,22 +83,54 @@ def linear(pointers: Any) -> None:
                 last, out_at = count - place - 1, dots_at + 4 * place
                 multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)  # type: ignore[call-arg]
             for row in range(top, top + height):
-                _rescale(dots[row - top], ranges[row, 0], ranges[row, 1], own_terms, first, count, out[row])
+                _rescale(dots[row - top], ranges[row], own_terms, first, count, out, row * outputs + first)
+                finish(pointers, out, row * outputs + first, count)
     dots[0, 0] = 0  # numba would free it after its last use, and does not count its address as one
+
+
+@kernel
+def linear_by_panels(pointers: Any) -> None:
+    """The same results. It reads the codes of up to `TILE_ROWS` rows past the last."""
+    members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    codes_at, weights_at, ranges, terms, out = _start(pointers)
+    wanted = min(_TURNED_BYTES // width, members * outputs // _FEWEST_TASKS)
+    block = max(1, wanted // _PANEL_OUTPUTS) * _PANEL_OUTPUTS
+    dots, turned = np.empty((TILE_ROWS, block), np.int32), np.empty(block * width + _CACHE_LINE, np.int8)
+    dots_at, turned_at = np.intp(dots.ctypes.data), -(-np.intp(turned.ctypes.data) // _CACHE_LINE) * _CACHE_LINE
+    blocks = -(-outputs // block)
+    while True:
+        index = next_task(pointers)  # numba cannot type this as an assignment expression
+        if index >= members * blocks:
+            break
+        member, first = index // blocks, index % blocks * block
+        count, own_terms = min(block, outputs - first), terms[member]
+        for place in range(0, count, _PANEL_OUTPUTS):
+            matrix_at = weights_at + (member * outputs + first + place) * width
+            turn_panel(matrix_at, count - place - 1, width, turned_at + place * width)  # type: ignore[call-arg]
+        for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
+            for place in range(0, count, _PANEL_OUTPUTS):
+                multiply_panel(codes_at + top * width, turned_at + place * width, width, dots_at + 4 * place, 4 * block)  # type: ignore[call-arg]
+            for row in range(top, min(top + TILE_ROWS, (member + 1) * rows)):
+                _rescale(dots[row - top], ranges[row], own_terms, first, count, out, row * outputs + first)
+                finish(pointers, out, row * outputs + first, count)
+    dots[0, 0] = turned[0] = 0  # as in `linear`
 
 
 @kernel
 def quantize_signed(pointers: Any) -> None:
     rows, inputs, width = sizes_of(pointers, 3)
     x, codes = carray(pointers[1], (rows, inputs), np.float32), carray(pointers[2], (rows, width), np.int8)
-    _quantize_rows(x, codes, carray(pointers[3], (rows, 2), np.float32), 128)
+    ranges = carray(pointers[3], (rows, 2), np.float32)
+    start, stop = own_share(rows)
+    for row in range(start, stop):
+        _quantize_row(x[row], codes[row], ranges[row], 128)
 
 
 @kernel
 def rescale(pointers: Any) -> None:
     rows, outputs = sizes_of(pointers, 2)
-    dots, out = carray(pointers[1], (rows, outputs), np.int32), carray(pointers[2], (rows, outputs), np.float32)
+    dots, out = carray(pointers[1], (rows, outputs), np.int32), carray(pointers[2], rows * outputs, np.float32)
     ranges, terms = carray(pointers[3], (rows, 2), np.float32), carray(pointers[4], (3, outputs), np.float32)
     start, stop = own_share(rows)
     for row in range(start, stop):
-        _rescale(dots[row], ranges[row, 0], ranges[row, 1], terms, 0, outputs, out[row])
+        _rescale(dots[row], ranges[row], terms, 0, outputs, out, row * outputs)

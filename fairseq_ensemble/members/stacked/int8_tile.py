@@ -1,4 +1,4 @@
-"""The inner loop of the int8 product, in x86's byte instructions, which no compiler finds by itself.
+"""The inner loop of the int8 product for few rows, in x86's byte instructions, which no compiler finds by itself.
 
 It keeps the dot products of up to five rows with a few outputs in registers, and reads the weights as they are stored.
 """
@@ -43,7 +43,11 @@ def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, signed: Any) -> Any:
+def pointer(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
+    return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+
+def add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add four adjacent products of bytes to each 32-bit sum."""
     if own.has_vnni:
         operands = (builder.bitcast(operand, sums.type) for operand in (unsigned, signed))
@@ -60,7 +64,7 @@ def _add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, sig
     )
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+def pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
 
@@ -70,13 +74,13 @@ def _totals(builder: Any, vectors: list[Any]) -> Any:
     evens = [start + offset for start in range(0, size, 4) for offset in (0, 2, size, size + 2)]
 
     def add_neighbours(first: Any, second: Any) -> Any:
-        return builder.add(*(_pick(builder, first, second, [lane + odd for lane in evens]) for odd in (0, 1)))
+        return builder.add(*(pick(builder, first, second, [lane + odd for lane in evens]) for odd in (0, 1)))
 
     total = add_neighbours(add_neighbours(*vectors[:2]), add_neighbours(*vectors[-2:]))
     while size > 4:
         size //= 2
-        total = builder.add(*(_pick(builder, total, total, range(start, start + size)) for start in (0, size)))
-    return _pick(builder, total, total, range(count))
+        total = builder.add(*(pick(builder, total, total, range(start, start + size)) for start in (0, size)))
+    return pick(builder, total, total, range(count))
 
 
 def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, operands: Any) -> None:
@@ -85,9 +89,6 @@ def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, oper
     index, vector = width.type, ir.VectorType(_I8, own.vector_bytes)
     zeros = ir.VectorType(_I32, own.vector_bytes // 4)(None)
 
-    def pointer(address: Any, offset: Any, kind: Any) -> Any:
-        return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
-
     lines = [builder.add(x, builder.mul(width, index(row))) for row in range(rows)]
     outputs = [
         call_intrinsic(builder, "llvm.smin.i64", index, index(output), last) for output in range(own.tile_outputs)
@@ -95,19 +96,25 @@ def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, oper
     columns = [builder.add(weights, builder.mul(width, output)) for output in outputs]
     sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in lines]
     with cgutils.for_range_slice(builder, index(0), width, index(own.vector_bytes)) as (at, _):
-        loaded = [builder.load(pointer(column, at, vector), align=1) for column in columns]
+        loaded = [builder.load(pointer(builder, column, at, vector), align=1) for column in columns]
         ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
         for column in columns if prefetches else ():
             call_intrinsic(
-                builder, "llvm.prefetch.p0", ir.VoidType(), pointer(column, ahead, _I8), _I32(0), _I32(2), _I32(1)
+                builder,
+                "llvm.prefetch.p0",
+                ir.VoidType(),
+                pointer(builder, column, ahead, _I8),
+                _I32(0),
+                _I32(2),
+                _I32(1),
             )
         for line, own_sums in zip(lines, sums, strict=True):
-            values = builder.load(pointer(line, at, vector), align=1)
+            values = builder.load(pointer(builder, line, at, vector), align=1)
             for weight, total in zip(loaded, own_sums, strict=True):
-                builder.store(_add_products(builder, own, builder.load(total), values, weight), total)
+                builder.store(add_products(builder, own, builder.load(total), values, weight), total)
     for row, own_sums in enumerate(sums):
         totals = _totals(builder, [builder.load(total) for total in own_sums])
-        builder.store(totals, pointer(out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
+        builder.store(totals, pointer(builder, out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
 
 
 @intrinsic

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from .fused_kernels import FUSED_SIZES, finish, normed_row
 from .openmp import inlined, kernel, launch, own_share, sizes_of
 
 __all__ = ["attention", "launch", "linear"]
@@ -44,14 +45,22 @@ def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -
 
 @kernel
 def linear(pointers: Any) -> None:
-    members, rows, inputs, outputs, biases_each = sizes_of(pointers, 5)
-    x = carray(pointers[1], (members, rows, inputs), np.float32)
-    matrices = carray(pointers[2], (members, outputs, inputs), np.float32)
-    biases = carray(pointers[3], (members, biases_each), np.float32)
-    out = carray(pointers[4], (members, rows, outputs), np.float32)
+    members, rows, inputs, outputs, biases_each = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    x = carray(pointers[4], (members, rows, inputs), np.float32)
+    matrices = carray(pointers[5], (members, outputs, inputs), np.float32)
+    biases = carray(pointers[6], (members, biases_each), np.float32)
+    out = carray(pointers[7], (members, rows, outputs), np.float32)
+    normed, flat_out = np.empty((rows, inputs), np.float32), carray(pointers[7], out.size, np.float32)
     start, stop = own_share(members * outputs)
     for m in range(start // outputs, -(-stop // outputs)):
-        _multiply(x[m], matrices[m], biases[m], out[m], max(0, start - m * outputs), min(outputs, stop - m * outputs))
+        first, end = max(0, start - m * outputs), min(outputs, stop - m * outputs)
+        for row in range(rows):
+            own = normed_row(pointers, m, x[m, row], normed[row])
+            for k in range(inputs):
+                normed[row, k] = own[k]
+        _multiply(normed, matrices[m], biases[m], out[m], first, end)
+        for row in range(rows):
+            finish(pointers, flat_out, (m * rows + row) * outputs + first, end - first)
 
 
 @inlined

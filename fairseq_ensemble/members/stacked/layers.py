@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
+from .fused import NOTHING_FUSED, Fused, Norm
 from .int8 import Int8Linear
 from .operations import linear
 
@@ -15,9 +15,9 @@ class Linear:
     weight: Tensor  # [members, outputs, inputs]
     bias: Tensor | None  # [members, 1, outputs]
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs]"""
-        return linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias, fused)
 
     @property
     def outputs(self) -> int:
@@ -25,18 +25,6 @@ class Linear:
 
 
 Projection = Linear | Int8Linear
-
-
-@dataclass
-class Norm:
-    gain: Tensor  # [members, 1, width]
-    bias: Tensor
-    epsilon: float
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if len(x) == 1:
-            return torch.layer_norm(x, x.shape[2:], self.gain[0, 0], self.bias[0, 0], self.epsilon)
-        return torch.addcmul(self.bias, torch.layer_norm(x, x.shape[2:], eps=self.epsilon), self.gain)
 
 
 @dataclass
@@ -70,9 +58,27 @@ class Layer:
     cross_attention: CrossAttention | None
     convolution: Convolution | None = None
 
-    def residual(self, x: Tensor, norm: Norm, block: Callable[[Tensor], Tensor]) -> Tensor:
-        return block(norm(x)).add_(x) if self.is_pre_norm else norm(block(x).add_(x))
+    def block(
+        self,
+        x: Tensor,
+        norm: Norm,
+        first: Projection,
+        between: Callable[[Tensor], Tensor],
+        last: Projection,
+    ) -> Tensor:
+        """Two projections with something between them, inside a residual connection and its norm."""
+        is_relu = between is nn.functional.relu
+        hidden = first(x, Fused(norm if self.is_pre_norm else None, is_relu))
+        out = last(hidden if is_relu else between(hidden), Fused(residual=x))
+        return out if self.is_pre_norm else norm(out)
 
-    def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.expand(x)
-        return self.contract(hidden.relu_() if self.activation is nn.functional.relu else self.activation(hidden))
+    def self_attention_block(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.block(x, self.attention_norm, self.query_key_value, attend, self.attention_output)
+
+    def cross_attention_block(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        own = self.cross_attention
+        assert own is not None
+        return self.block(x, own.norm, own.query, attend, own.output)
+
+    def feed_forward_block(self, x: Tensor) -> Tensor:
+        return self.block(x, self.feed_forward_norm, self.expand, self.activation, self.contract)

@@ -4,6 +4,7 @@ numba's threads would compete with torch's. Importing this module raises if torc
 """
 
 import ctypes
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from llvmlite import binding
 from numba import carray, cfunc, config, njit, types
+from numba.extending import intrinsic
 from torch import Tensor
 
 from ...caches import cache_folder
@@ -47,10 +49,10 @@ def kernel(function: Any) -> Any:
 
 def launch(compiled: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
     """Run a kernel on every thread. The tensors must be contiguous, with the types and shapes that it gives them."""
-    packed = (ctypes.c_int64 * len(sizes))(*sizes)
-    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-    pointers = (ctypes.c_void_p * (1 + len(tensors)))(ctypes.addressof(packed), *addresses)
-    _run_on_threads(compiled.address, pointers, torch.get_num_threads(), 0)
+    numbers = array("q", (0, *sizes))  # the first counts the tasks that threads have taken
+    addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+    pointers = array("Q", (numbers.buffer_info()[0] + numbers.itemsize, *addresses))
+    _run_on_threads(compiled.address, pointers.buffer_info()[0], torch.get_num_threads(), 0)
 
 
 @inlined
@@ -62,3 +64,17 @@ def sizes_of(pointers: Any, count: int) -> Any:
 def own_share(total: int) -> tuple[int, int]:
     thread, threads = _thread_number(), _thread_count()
     return total * thread // threads, total * (thread + 1) // threads
+
+
+@intrinsic
+def _next_task(_: Any, pointers: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number = context.get_value_type(types.int64)
+        sizes = builder.bitcast(builder.load(arguments[0]), number.as_pointer())
+        return builder.atomic_rmw("add", builder.gep(sizes, [number(-1)]), number(1), "monotonic")
+
+    return types.int64(pointers), generate
+
+
+# 0, 1, 2 and so on, each to the thread that asks first. Equal shares would wait for the slowest core.
+next_task: Any = _next_task

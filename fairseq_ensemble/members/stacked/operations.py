@@ -3,13 +3,15 @@
 import importlib
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+
+from .fused import NOTHING_FUSED, Fused
 
 logger = logging.getLogger(__name__)
 
@@ -32,18 +34,24 @@ def kernels_for(x: Tensor, width: int) -> Any:
     return _load_kernels() if x.is_cpu and x.dtype == torch.float32 and width >= NARROWEST_FOR_KERNELS else None
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHING_FUSED) -> Tensor:
     """[members, rows, inputs] by [members, outputs, inputs], plus [members, 1, outputs]."""
     (members, outputs, inputs), rows = weight.shape, x.size(1)
     if x.shape != (members, rows, inputs):  # a kernel would read past the end
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
-    if rows > FEW_ROWS or not x.is_cpu:
+    if rows > FEW_ROWS or not (kernels := kernels_for(x, min(inputs, outputs))):
+        return fused.around(partial(_torch_linear, weight, bias), x)
+    out = x.new_empty(members, rows, outputs)
+    sizes, tensors = fused.for_kernel(x, out)
+    sizes += members, rows, inputs, outputs, outputs * (bias is not None)
+    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out)
+    return out
+
+
+def _torch_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    members, outputs, inputs = weight.shape
+    if x.size(1) > FEW_ROWS or not x.is_cpu:
         return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
-    if kernels := kernels_for(x, min(inputs, outputs)):
-        out = x.new_empty(members, rows, outputs)
-        sizes = (members, rows, inputs, outputs, outputs * (bias is not None))
-        kernels.launch(kernels.linear, sizes, x.contiguous(), weight, bias, out)
-        return out
     # A BLAS reads the weights fastest with them on the left. Halves let threads share an odd number of members evenly.
     halves = 2 if members % 2 and outputs % 2 == 0 else 1
     repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
