@@ -6,12 +6,15 @@ from unittest import mock
 import pytest
 import torch
 from hypothesis import given
-from hypothesis.strategies import booleans, integers, sampled_from
+from hypothesis.strategies import booleans, integers, sampled_from, sets
 
 from fairseq_ensemble.members.stacked import operations
+from fairseq_ensemble.members.stacked.fused import Fused, Norm
+from fairseq_ensemble.processor import features
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch may have no OpenMP runtime")
 THREADS = integers(1, 3)
+PARTS = sets(sampled_from(["bias", "norm", "relu", "residual", "nan"]))
 
 
 def assert_matches_torch(operation, threads, *arguments):
@@ -26,11 +29,40 @@ def assert_matches_torch(operation, threads, *arguments):
     torch.testing.assert_close(found, expected.float(), atol=3e-5, rtol=1e-5, equal_nan=True)
 
 
-@given(integers(1, 5), integers(1, 32), integers(1, 70), integers(1, 40), booleans(), THREADS)
-def test_linear(members, rows, inputs, outputs, has_bias, threads):
+def assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads):
+    def linear(x, weight, bias, gain, shift, residual):
+        norm = Norm(gain, shift, 0.1) if "norm" in parts else None
+        fused = Fused(norm, "relu" in parts, residual if "residual" in parts else None)
+        return operations.linear(x, weight, bias if "bias" in parts else None, fused)
+
     torch.manual_seed(0)
-    x, weight = torch.randn(members, inputs, rows).mT, torch.randn(members, outputs, inputs)
-    assert_matches_torch(operations.linear, threads, x, weight, torch.randn(members, 1, outputs) if has_bias else None)
+    x, weight = 1 + torch.randn(members, inputs, rows).mT, torch.randn(members, outputs, inputs) / inputs**0.5
+    if "nan" in parts:
+        x[-1, -1, -1] = torch.nan
+    vectors = (torch.randn(members, 1, size) for size in (outputs, inputs, inputs))
+    assert_matches_torch(linear, threads, x, weight, *vectors, torch.randn(members, outputs, rows).mT)
+
+
+@given(integers(1, 5), integers(1, 32), integers(1, 70), integers(1, 40), PARTS, THREADS)
+def test_linear(members, rows, inputs, outputs, parts, threads):
+    assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads)
+
+
+@pytest.mark.skipif("avx2" not in features(), reason="this processor has no AVX2")
+@given(integers(1, 3), integers(33, 45), sampled_from([16, 40, 80, 512, 1040]), integers(1, 300), PARTS, THREADS)
+def test_linear_of_many_rows(members, rows, inputs, outputs, parts, threads):
+    panels = operations._load_kernels("float_panels")
+    assert panels is not None
+    with mock.patch.object(operations, "_load_panels", return_value=panels):
+        assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads)
+
+
+@pytest.mark.parametrize(
+    "fused", [Fused(residual=torch.ones(1, 1, 256)), Fused(Norm(torch.ones(1, 1, 8), torch.ones(1, 1, 8), 0.1))]
+)
+def test_a_kernel_refuses_what_it_would_read_past(fused):
+    with pytest.raises(ValueError, match="Expected float32"):
+        operations.linear(torch.ones(1, 2, 256), torch.ones(1, 256, 256), None, fused)
 
 
 @given(integers(1, 3), integers(1, 7), integers(1, 40), integers(1, 23), booleans(), sampled_from([1, 30]), THREADS)

@@ -15,14 +15,19 @@ from hypothesis.strategies import integers, sampled_from
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.members.pretrained.native import int8_cache
 from fairseq_ensemble.members.stacked import int8
+from fairseq_ensemble.members.stacked.fused import Fused, Norm
 from fairseq_ensemble.members.stacked.int8 import Int8Linear
+from fairseq_ensemble.members.stacked.int8_modules import quantize_linear_layers
 from fairseq_ensemble.members.stacked.memory import Memory, PackedMemory
+from fairseq_ensemble.models.config import AsrTransformerConfig
+from fairseq_ensemble.models.encoder import Subsampler
+from fairseq_ensemble.processor import features
 
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSLATION, clip_rows, generate
 
 AUDIO = clip_rows()[0][1]
 WAYS = {"chosen": {}, "oneDNN": {"uses_onednn": True}, "weights only": {"kernels": None}}
-needs_kernels = pytest.mark.skipif(int8.method().kernels is None, reason="this processor has no AVX2")
+needs_kernels = pytest.mark.skipif("avx2" not in features() or sys.platform != "linux", reason="they need x86 Linux")
 
 
 def with_threads(threads, work):
@@ -33,7 +38,7 @@ def with_threads(threads, work):
         torch.set_num_threads(1)
 
 
-@given(integers(1, 3), integers(1, 45), integers(2, 150), integers(1, 70), sampled_from(list(WAYS)), integers(1, 3))
+@given(integers(1, 3), integers(1, 45), integers(2, 150), integers(1, 300), sampled_from(list(WAYS)), integers(1, 3))
 def test_rows_on_the_grid_multiply_exactly(members, rows, inputs, outputs, way, threads):
     torch.manual_seed(0)
     x = torch.randint(256, (members, rows, inputs)).float()
@@ -44,6 +49,34 @@ def test_rows_on_the_grid_multiply_exactly(members, rows, inputs, outputs, way, 
     with mock.patch.object(int8, "method", return_value=replace(int8.method(), **WAYS[way])):
         found = with_threads(threads, lambda: linear(x))
     torch.testing.assert_close(found, x @ linear.dequantized().mT + biases[:, None], atol=2e-4, rtol=1e-5)
+
+
+@needs_kernels
+@given(integers(1, 3), integers(33, 45), integers(2, 150), integers(1, 300), integers(1, 3))
+def test_a_row_gets_the_same_result_in_any_batch_and_with_its_norm_fused(members, rows, inputs, outputs, threads):
+    torch.manual_seed(0)
+    one = Int8Linear.of(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
+    linear = Int8Linear(one.values.repeat(members, 1, 1), one.terms.repeat(members, 1, 1), inputs)
+    x, residual = 3 + torch.randn(members, rows, inputs), torch.randn(members, rows, outputs)
+    fused = Fused(Norm(torch.rand(members, 1, inputs), torch.rand(members, 1, inputs), 1e-5), True, residual)
+    assert int8.method().kernels is not None
+    with mock.patch.object(int8, "method", return_value=replace(int8.method(), uses_onednn=False)):
+        many = with_threads(threads, lambda: linear(x, fused))
+    assert torch.equal(many[:, -7:], linear(x[:, -7:], fused._replace(residual=residual[:, -7:])))
+    gaps = (many - fused.around(linear, x)).abs()  # where the two norms round apart, a byte can differ by 1
+    assert gaps.median() < 1e-5 and gaps.max() < 0.02
+
+
+def test_later_input_convolutions_are_int8_and_ignore_padding():
+    torch.manual_seed(0)
+    subsampler = Subsampler(AsrTransformerConfig(conv_channels=64, encoder_embed_dim=32), 20)
+    frames, lengths = torch.randn(2, 41, 20), torch.tensor([41, 22])
+    exact = subsampler(frames, lengths)[0]
+    quantize_linear_layers(subsampler)
+    rough = subsampler(frames, lengths)[0]
+    assert [next(own.parameters()).dtype for own in subsampler.conv_layers] == [torch.float32, torch.int8]
+    assert (rough - exact).norm() < 0.03 * exact.norm()
+    torch.testing.assert_close(rough[1:, :6], subsampler(frames[1:, :22], lengths[1:])[0], atol=2e-3, rtol=0)
 
 
 def test_each_output_has_its_own_scale_and_a_nan_spreads():
@@ -59,8 +92,8 @@ def test_a_processor_with_only_avx2(tmp_path):
     """The largest products would overflow its 16-bit sums, if the weights had 8 bits."""
     script = (
         "import torch; from fairseq_ensemble.members.stacked.int8 import Int8Linear, method;"
-        "x = torch.ones(1, 7, 128); x[..., 0] = 0;"
-        "print(method().description, Int8Linear.of(torch.ones(3, 128), None)(x).round().unique().tolist())"
+        "x = torch.ones(1, 40, 128); x[..., 0] = 0; linear = Int8Linear.of(torch.ones(3, 128), None);"
+        "print(method().description, torch.cat([linear(x), linear(x[:, :7])], 1).round().unique().tolist())"
     )
     settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)

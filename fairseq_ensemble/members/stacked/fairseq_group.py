@@ -11,6 +11,7 @@ from ..member import EncodedGroup, Member
 from .encoder import as_attention_mask, run_layers
 from .fairseq_weights import stack_weights
 from .group import Stack, StackEncoded
+from .heap import keep_heap_small
 from .support import halvings
 
 # A CPU encodes pieces whose widest activation has about this many numbers, so that they stay in its cache.
@@ -29,6 +30,7 @@ class StackedGroup(Stack):
         states = padding = None
         running = range(first, first + len(inputs))
         for members, sentences in self._pieces(running, inputs[0], lengths):
+            keep_heap_small()
             # Text may be padded on either side, and is short. Speech is cut to the piece's longest utterance.
             frames = int(lengths[sentences].max()) if self._halvings and not lengths.is_cuda else None
             embedded = [

@@ -10,18 +10,14 @@ import numpy as np
 from numba import carray
 
 from .fused_kernels import FUSED_SIZES, finish, normed_row
-from .int8_panel import multiply_panel, panel_outputs, turn_panel
 from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_ROWS, multiply_tile
 from .openmp import inlined, kernel, launch, next_task, own_share, sizes_of, wait_for_all_threads
+from .panels import PANEL_OUTPUTS, multiply_int8_panel, outputs_at_once, room_for_panels, turn_panel
 
 __all__ = ["INSTRUCTIONS", "TILE_ROWS", "launch", "linear", "linear_by_panels", "quantize_signed", "rescale"]
 
-if INSTRUCTIONS is None:
-    raise ImportError("this processor has no AVX2")
-_TILE_OUTPUTS, _PANEL_OUTPUTS = INSTRUCTIONS.tile_outputs, panel_outputs(INSTRUCTIONS)
-_TURNED_BYTES = 2**16  # of weights at once, so that they stay in the cache while every row passes
-_FEWEST_TASKS = 8
-_CACHE_LINE = 64
+assert INSTRUCTIONS is not None  # or `panels` has raised
+_TILE_OUTPUTS = INSTRUCTIONS.tile_outputs
 
 
 @inlined
@@ -93,23 +89,22 @@ def linear_by_panels(pointers: Any) -> None:
     """The same results. It reads the codes of up to `TILE_ROWS` rows past the last."""
     members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     codes_at, weights_at, ranges, terms, out = _start(pointers)
-    wanted = min(_TURNED_BYTES // width, members * outputs // _FEWEST_TASKS)
-    block = max(1, wanted // _PANEL_OUTPUTS) * _PANEL_OUTPUTS
-    dots, turned = np.empty((TILE_ROWS, block), np.int32), np.empty(block * width + _CACHE_LINE, np.int8)
-    dots_at, turned_at = np.intp(dots.ctypes.data), -(-np.intp(turned.ctypes.data) // _CACHE_LINE) * _CACHE_LINE
-    blocks = -(-outputs // block)
+    block = outputs_at_once(members * outputs, width)
+    dots, (turned, turned_at) = np.empty((TILE_ROWS, block), np.int32), room_for_panels(block * width)
+    dots_at, blocks = np.intp(dots.ctypes.data), -(-outputs // block)
     while True:
         index = next_task(pointers)  # numba cannot type this as an assignment expression
         if index >= members * blocks:
             break
         member, first = index // blocks, index % blocks * block
         count, own_terms = min(block, outputs - first), terms[member]
-        for place in range(0, count, _PANEL_OUTPUTS):
+        for place in range(0, count, PANEL_OUTPUTS):
             matrix_at = weights_at + (member * outputs + first + place) * width
-            turn_panel(matrix_at, count - place - 1, width, turned_at + place * width)  # type: ignore[call-arg]
+            turn_panel(matrix_at, count - place - 1, width, width, turned_at + place * width)  # type: ignore[call-arg]
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
-            for place in range(0, count, _PANEL_OUTPUTS):
-                multiply_panel(codes_at + top * width, turned_at + place * width, width, dots_at + 4 * place, 4 * block)  # type: ignore[call-arg]
+            for place in range(0, count, PANEL_OUTPUTS):
+                panel_at = turned_at + place * width
+                multiply_int8_panel(codes_at + top * width, panel_at, width, width, dots_at + 4 * place, 4 * block)
             for row in range(top, min(top + TILE_ROWS, (member + 1) * rows)):
                 _rescale(dots[row - top], ranges[row], own_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)

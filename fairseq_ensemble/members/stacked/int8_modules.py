@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from fairseq.models.speech_to_text.s2t_transformer import Conv1dSubsampler
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.utils._pytree import tree_map_only
 
+from ...models.encoder import Subsampler
 from .heap import release_freed_memory
 from .int8 import Int8Linear
+from .operations import windows
 
 # (a layer's name, its weight [outputs, inputs], its bias) -> the same in int8
 Quantizer = Callable[[str, Tensor, Tensor | None], Int8Linear]
@@ -61,8 +65,23 @@ class Int8Module(nn.Module):
         return out.mT if self._is_convolution else out
 
 
+class _Int8Convolution(nn.Module):
+    """A linear layer over windows of frames."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.linear = Int8Module(Int8Linear.of(layer.weight.mT.flatten(1), layer.bias), layer.bias is not None, False)
+        (self._size,), (self._stride,), (self._padding,) = layer.kernel_size, layer.stride, layer.padding
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(windows(pad(x.mT, (0, 0, self._padding, self._padding)), self._size, self._stride)).mT
+
+
 def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None) -> None:
     drop_unused_copies(model)
+    for subsampler in [module for module in model.modules() if isinstance(module, Conv1dSubsampler | Subsampler)]:
+        for index in range(1, len(subsampler.conv_layers)):  # the first reads raw features
+            subsampler.conv_layers[index] = _Int8Convolution(subsampler.conv_layers[index])
     for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
         layer: Any = model.get_submodule(name)
         if (weight := _matrix_of(layer)) is not None and min(weight.shape) >= _NARROWEST:

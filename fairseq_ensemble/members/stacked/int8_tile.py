@@ -11,6 +11,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+CACHE_LINE = 64
 TILE_ROWS = 5
 BLOCK_OUTPUTS = 32  # whose weights stay in the cache while every row passes
 
@@ -45,6 +46,11 @@ def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any
 
 def pointer(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
     return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+
+def prefetch(builder: Any, byte: Any) -> None:
+    """For reading, into the second-level cache."""
+    call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
 
 
 def add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, signed: Any) -> Any:
@@ -99,15 +105,7 @@ def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, oper
         loaded = [builder.load(pointer(builder, column, at, vector), align=1) for column in columns]
         ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
         for column in columns if prefetches else ():
-            call_intrinsic(
-                builder,
-                "llvm.prefetch.p0",
-                ir.VoidType(),
-                pointer(builder, column, ahead, _I8),
-                _I32(0),
-                _I32(2),
-                _I32(1),
-            )
+            prefetch(builder, pointer(builder, column, ahead, _I8))
         for line, own_sums in zip(lines, sums, strict=True):
             values = builder.load(pointer(builder, line, at, vector), align=1)
             for weight, total in zip(loaded, own_sums, strict=True):

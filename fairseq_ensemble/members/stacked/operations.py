@@ -15,19 +15,27 @@ from .fused import NOTHING_FUSED, Fused
 
 logger = logging.getLogger(__name__)
 
-# With more rows the time goes on arithmetic, at which a BLAS is best.
+# With more rows the time goes on arithmetic, and with fewer on reading the weights.
 FEW_ROWS = 32
 # Narrower members do not earn back the second that the kernels take to load.
 NARROWEST_FOR_KERNELS = 192
+_PANEL_STEP = 16  # floats in the widest vector
 
 
 @cache
-def _load_kernels() -> Any:
+def _load_kernels(module: str = "kernels") -> Any:
     try:
-        return importlib.import_module(f"{__package__}.kernels")
+        return importlib.import_module(f"{__package__}.{module}")
     except Exception as error:  # they only save time, and numba can fail in many ways
         logger.warning("Decoding will be slower, because the CPU kernels did not load: %s", error)
         return None
+
+
+@cache
+def _load_panels() -> Any:
+    """torch's BLAS is Intel's, and is tuned for Intel's processors."""
+    is_amd = importlib.import_module("llvmlite.binding").get_host_cpu_name().startswith("znver")
+    return _load_kernels("float_panels") if is_amd else None
 
 
 def kernels_for(x: Tensor, width: int) -> Any:
@@ -39,12 +47,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHIN
     (members, outputs, inputs), rows = weight.shape, x.size(1)
     if x.shape != (members, rows, inputs):  # a kernel would read past the end
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
-    if rows > FEW_ROWS or not (kernels := kernels_for(x, min(inputs, outputs))):
+    kernels, scratch = kernels_for(x, min(inputs, outputs)), None
+    if kernels and rows > FEW_ROWS and (kernels := None if inputs % _PANEL_STEP else _load_panels()):
+        scratch = x.new_empty(members * rows + kernels.TILE_ROWS, inputs)
+    if not kernels:
         return fused.around(partial(_torch_linear, weight, bias), x)
     out = x.new_empty(members, rows, outputs)
     sizes, tensors = fused.for_kernel(x, out)
     sizes += members, rows, inputs, outputs, outputs * (bias is not None)
-    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out)
+    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out, scratch)
     return out
 
 
@@ -57,6 +68,11 @@ def _torch_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
     product = torch.bmm(weight.view(members * halves, -1, inputs), repeated.mT).view(members, outputs, -1).mT
     return product.contiguous() if bias is None else torch.add(product, bias, out=x.new_empty(product.shape))
+
+
+def windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """From [members, frames, width] to the input of a convolution that is stored as a linear layer."""
+    return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))
 
 
 def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, places: Tensor | None = None) -> Tensor:

@@ -111,8 +111,3 @@ def _weight_and_bias(stored: StoredWeights, paths: Sequence[str], is_transposed:
         weights.append(weight.mT.flatten(1) if is_transposed or weight.dim() == 3 else weight)
         biases.append(stored[f"{path}.bias"] if f"{path}.bias" in stored else weight.new_zeros(len(weights[-1])))
     return weights[0] if len(weights) == 1 else torch.cat(weights), torch.cat(biases)
-
-
-def windows(x: Tensor, size: int, stride: int) -> Tensor:
-    """From [members, frames, width] to the input of a convolution that is stored as a linear layer."""
-    return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))

@@ -11,8 +11,9 @@ from torch.nn.functional import conv1d
 from ...member import Group, Member
 from ...stacked.encoder import run_layers
 from ...stacked.layers import Linear, Norm, Projection
+from ...stacked.operations import windows
 from ...stacked.weights import LayerNames, LayerStyle
-from .model import ACTIVATIONS, StoredModel, StoredParameters, windows
+from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 _NAMES = LayerNames(
     attention_norm="layer_norm",

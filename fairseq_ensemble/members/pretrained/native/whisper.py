@@ -18,8 +18,9 @@ from ...stacked.encoder import run_layers
 from ...stacked.group import Stack, StackEncoded
 from ...stacked.heap import keep_heap_small
 from ...stacked.layers import Linear, Projection
+from ...stacked.operations import windows
 from ...stacked.weights import LayerStyle, Weights, of_members
-from .model import ACTIVATIONS, StoredModel, StoredParameters, windows
+from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 INT8_PADDING_STRIDE = 8
 _UNTHINNED_PADDING = 50  # positions of 20 ms
