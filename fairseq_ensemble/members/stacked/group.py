@@ -11,6 +11,7 @@ from .decoder import ExactSteps, Steps, project_source
 from .graphs import Buckets, ReplayedSteps
 from .head import Head
 from .memory import Memory
+from .operations import kernels_for
 from .weights import Weights, of_members
 
 
@@ -25,6 +26,8 @@ class Stack(Group):
         self.use_graphs = use_graphs
         self.head = head or Head()
         self._parts: dict[range, Buckets] = {}
+        # Loads them, so that the first batch does not wait.
+        kernels_for(weights.like_activations, weights.embeddings.size(2))
 
     def part(self, members: range) -> Buckets:
         """Some adjacent members' weights, with their graphs."""
