@@ -11,7 +11,6 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-CACHE_LINE = 64
 TILE_ROWS = 5
 BLOCK_OUTPUTS = 32  # whose weights stay in the cache while every row passes
 
@@ -48,11 +47,6 @@ def pointer(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
     return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
 
 
-def prefetch(builder: Any, byte: Any) -> None:
-    """For reading, into the second-level cache."""
-    call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
-
-
 def add_products(builder: Any, own: Instructions, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add four adjacent products of bytes to each 32-bit sum."""
     if own.has_vnni:
@@ -75,18 +69,19 @@ def pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
 
 
 def _totals(builder: Any, vectors: list[Any]) -> Any:
-    """The sum of each of two or four vectors, as one vector."""
-    count, size = len(vectors), vectors[0].type.count
-    evens = [start + offset for start in range(0, size, 4) for offset in (0, 2, size, size + 2)]
+    """The sum of each of four vectors, as one vector. x86's own instruction for adding neighbours is slower."""
+    size = vectors[0].type.count
 
-    def add_neighbours(first: Any, second: Any) -> Any:
-        return builder.add(*(pick(builder, first, second, [lane + odd for lane in evens]) for odd in (0, 1)))
+    def fold(first: Any, second: Any, order: tuple[int, ...]) -> Any:
+        lanes = [start + offset for start in range(0, size, 4) for offset in order]
+        return builder.add(*(pick(builder, first, second, [lane + half for lane in lanes]) for half in (0, 2)))
 
-    total = add_neighbours(add_neighbours(*vectors[:2]), add_neighbours(*vectors[-2:]))
+    pairs = (fold(vectors[at], vectors[at + 1], (0, size, 1, size + 1)) for at in (0, 2))
+    total = fold(next(pairs), next(pairs), (0, 1, size, size + 1))
     while size > 4:
         size //= 2
         total = builder.add(*(pick(builder, total, total, range(start, start + size)) for start in (0, size)))
-    return pick(builder, total, total, range(count))
+    return total
 
 
 def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, operands: Any) -> None:
@@ -105,13 +100,17 @@ def emit_tile(builder: Any, own: Instructions, rows: int, prefetches: bool, oper
         loaded = [builder.load(pointer(builder, column, at, vector), align=1) for column in columns]
         ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
         for column in columns if prefetches else ():
-            prefetch(builder, pointer(builder, column, ahead, _I8))
+            byte = pointer(builder, column, ahead, _I8)
+            call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
         for line, own_sums in zip(lines, sums, strict=True):
             values = builder.load(pointer(builder, line, at, vector), align=1)
             for weight, total in zip(loaded, own_sums, strict=True):
                 builder.store(add_products(builder, own, builder.load(total), values, weight), total)
-    for row, own_sums in enumerate(sums):
-        totals = _totals(builder, [builder.load(total) for total in own_sums])
+    vectors = [builder.load(total) for own_sums in sums for total in own_sums]
+    fours = [_totals(builder, [*vectors[first:], zeros, zeros][:4]) for first in range(0, len(vectors), 4)]
+    for row in range(rows):
+        four, first = divmod(row * own.tile_outputs, 4)
+        totals = pick(builder, fours[four], fours[four], range(first, first + own.tile_outputs))
         builder.store(totals, pointer(builder, out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
 
 

@@ -12,7 +12,7 @@ from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .int8_tile import CACHE_LINE, INSTRUCTIONS, call_intrinsic, prefetch
+from .int8_tile import INSTRUCTIONS, call_intrinsic
 from .kernels import NEGLIGIBLE_SCORE, quick_exp
 from .openmp import inlined, kernel, launch, own_share, sizes_of
 
@@ -20,7 +20,6 @@ __all__ = ["attention", "launch", "pack"]
 
 BLOCK = 64
 _ROWS = 5
-_AHEAD = 4096  # bytes
 # Five rows of these vectors fit the registers.
 _LANES, _VECTORS = (16, 4) if INSTRUCTIONS and INSTRUCTIONS.vector_bytes == 64 else (8, 2)
 
@@ -46,9 +45,6 @@ def _multiply(_: Any, rows: Any, rows_step: Any, matrix: Any, matrix_step: Any, 
                     builder.load(pointer(matrix, loop.index, matrix_step, 2 * at, halves), align=2) for at in columns
                 )
                 loaded = [builder.bitcast(builder.shl(builder.zext(own, words), words(16)), floats) for own in stored]
-                if not first:  # a decoder reads each key once, from far away
-                    for at in range(_AHEAD, _AHEAD + 2 * BLOCK, CACHE_LINE):
-                        prefetch(builder, pointer(matrix, loop.index, matrix_step, at, ir.IntType(8)))
                 column = builder.add(rows, builder.mul(loop.index, index(4)))
                 for row, own_sums in enumerate(sums):
                     number = builder.load(pointer(column, index(row), rows_step, 0, floats.element))

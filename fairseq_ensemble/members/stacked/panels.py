@@ -12,11 +12,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .int8_tile import CACHE_LINE, INSTRUCTIONS, TILE_ROWS, Instructions, add_products, call_intrinsic, pick, pointer
+from .int8_tile import INSTRUCTIONS, TILE_ROWS, Instructions, add_products, call_intrinsic, pick, pointer
 from .openmp import inlined
 
 _I8, _I32 = ir.IntType(8), ir.IntType(32)
-_TURNED_BYTES, _FEWEST_TASKS = 2**16, 8
+_TURNED_BYTES, _FEWEST_TASKS, _CACHE_LINE = 2**16, 8, 64
 
 
 def panel_outputs(own: Instructions) -> int:
@@ -120,5 +120,5 @@ def outputs_at_once(outputs: int, depth: int) -> int:
 @inlined
 def room_for_panels(size: int) -> tuple[Any, Any]:
     """An array to keep alive, and an aligned address in it."""
-    room = np.empty(size + CACHE_LINE, np.int8)
-    return room, -(-np.intp(room.ctypes.data) // CACHE_LINE) * CACHE_LINE
+    room = np.empty(size + _CACHE_LINE, np.int8)
+    return room, -(-np.intp(room.ctypes.data) // _CACHE_LINE) * _CACHE_LINE
