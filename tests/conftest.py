@@ -1,15 +1,12 @@
-import copy
 import functools
 import gc
 import os
 import random
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import hypothesis
-import omegaconf.basecontainer
 import pytest
+import quick_configs
 import soundfile
 import torch
 from filelock import FileLock
@@ -35,17 +32,12 @@ def pytest_collection_modifyitems(items):
 def frozen_imports():
     """fairseq's config handling makes many objects, and each collection would walk all that torch has imported."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_configs():
-    """To assign one setting, omegaconf 2.0 copies its whole config and drops the copy. That is most of a small run."""
-
-    def without_parent(node):
-        parent = getattr(node, "__dict__", {}).get("_parent")
-        return copy.deepcopy(node, {id(parent): parent})
-
-    with mock.patch.object(omegaconf.basecontainer, "copy", SimpleNamespace(deepcopy=without_parent, copy=copy.copy)):
+def config_shortcuts():
+    with quick_configs.shortcuts():
         yield
 
 

@@ -64,7 +64,7 @@ class Checkpoint(MemberSpec):
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         with trusting(self.options.trust_checkpoints):
             (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
-                [str(self.file.path)], dict(self.options.model_overrides), self._host()
+                [str(self.file.path)], dict(self.options.model_overrides) or None, self._host()
             )
         return model.to(device, dtype).eval()
 
