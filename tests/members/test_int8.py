@@ -26,7 +26,7 @@ from fairseq_ensemble.processor import features
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSLATION, clip_rows, generate
 
 AUDIO = clip_rows()[0][1]
-WAYS = {"chosen": {}, "oneDNN": {"uses_onednn": True}, "weights only": {"kernels": None}}
+WAYS = {"chosen": {}, "oneDNN": {"onednn_from": 0}, "weights only": {"kernels": None}}
 needs_kernels = pytest.mark.skipif("avx2" not in features() or sys.platform != "linux", reason="they need x86 Linux")
 
 
@@ -60,7 +60,7 @@ def test_a_row_gets_the_same_result_in_any_batch_and_with_its_norm_fused(members
     x, residual = 3 + torch.randn(members, rows, inputs), torch.randn(members, rows, outputs)
     fused = Fused(Norm(torch.rand(members, 1, inputs), torch.rand(members, 1, inputs), 1e-5), True, residual)
     assert int8.method().kernels is not None
-    with mock.patch.object(int8, "method", return_value=replace(int8.method(), uses_onednn=False)):
+    with mock.patch.object(int8, "method", return_value=replace(int8.method(), onednn_from=torch.inf)):
         many = with_threads(threads, lambda: linear(x, fused))
     assert torch.equal(many[:, -7:], linear(x[:, -7:], fused._replace(residual=residual[:, -7:])))
     gaps = (many - fused.around(linear, x)).abs()  # where the two norms round apart, a byte can differ by 1

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -22,9 +23,9 @@ _ROUNDED_AT_ONCE = 2**20
 @dataclass(frozen=True)
 class Method:
     kernels: Any  # None: only the weights are int8
-    uses_onednn: bool  # for many rows
     largest_weight: int
     description: str
+    onednn_from: float = math.inf  # the fewest inputs at which oneDNN multiplies many rows
 
 
 @cache
@@ -38,13 +39,13 @@ def _choose_method() -> Method:
     try:
         kernels = importlib.import_module(f"{__package__}.int8_kernels")
     except Exception as error:  # they only save time, and numba can fail in many ways
-        return Method(None, False, 127, f"the weights only, with float32 arithmetic, because {error}")
+        return Method(None, 127, f"the weights only, with float32 arithmetic, because {error}")
     name = kernels.INSTRUCTIONS.name
     if not kernels.INSTRUCTIONS.has_vnni:
-        return Method(kernels, False, 63, f"our {name} kernel, with 7-bit weights since there is no VNNI")
-    if "amx_int8" in features():  # with VNNI alone, oneDNN gains less than its separate rescaling costs
-        return Method(kernels, True, 127, f"our {name} kernel for few rows, and oneDNN with AMX for many")
-    return Method(kernels, False, 127, f"our {name} kernel")
+        return Method(kernels, 63, f"our {name} kernel, with 7-bit weights since there is no VNNI")
+    if "amx_int8" in features():  # without AMX, or on short rows, oneDNN gains less than its separate rescaling costs
+        return Method(kernels, 127, f"our {name} kernel, and oneDNN with AMX for many long rows", onednn_from=768)
+    return Method(kernels, 127, f"our {name} kernel")
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Int8Linear:
             raise ValueError(f"Cannot multiply {x.dtype} {list(x.shape)} by int8 {[members, outputs, self.inputs]}.")
         if (kernels := chosen.kernels) is None:
             return fused.around(self._with_float_rows, x)
-        if rows > FEW_ROWS and chosen.uses_onednn:
+        if rows > FEW_ROWS and width >= chosen.onednn_from:
             return fused.around(self._with_onednn, x)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
         codes = self.values.new_empty(members * rows + kernels.TILE_ROWS, width)
