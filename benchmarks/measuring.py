@@ -11,7 +11,10 @@ from pathlib import Path
 
 import torch
 
+from fairseq_ensemble.heap import keep_temporaries
+
 warnings.filterwarnings("ignore")
+keep_temporaries()  # as our commands do
 
 _FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "asimddp")
 

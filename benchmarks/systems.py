@@ -76,6 +76,7 @@ def our_words(model: str, **flags: object) -> Callable[[list[str]], list[list[di
 def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
     """Its defaults, except that it writes no timestamps, which makes it quicker."""
     sys.modules["torch"] = sys.modules["transformers"] = None  # CTranslate2 imports them if it can, for its converters
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # its VAD runs on onnxruntime
     from faster_whisper import WhisperModel
 
     whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=THREADS)

@@ -12,7 +12,7 @@ from pathlib import Path
 import fairseq_ensemble
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import format_manifest
-from fairseq_ensemble.files import write_file
+from fairseq_ensemble.files import OutputFile
 
 from training_jobs import Job, command, tool, train
 
@@ -40,7 +40,7 @@ def main() -> None:
         shutil.copy(arguments.data / name, run)
     utterances = DataFolder(arguments.data).utterances(arguments.subset, trusted_frames=6000)
     shortest = sorted(utterances, key=lambda utterance: utterance.frames)[: arguments.utterances]
-    write_file(run / "train.tsv", format_manifest(shortest))
+    OutputFile(run / "train.tsv", "overfit").write(format_manifest(shortest))
 
     words = [tool("fairseq-train"), str(run), "--user-dir", fairseq_ensemble.__path__[0], *TRAINING.split()]
     words += ["--arch", arguments.arch, "--save-dir", str(run), f"--max-update={arguments.updates}"]

@@ -2,7 +2,7 @@
 
 Public, and kept from one release to the next: the names in `__all__` here and in `analysis`, `combiners`, `ensemble`,
 `ensemble.comparing`, `features`, `members`, `selection`, `tasks` and `transcripts`, and the modules `errors`, `testing`
-and `selection.testing`. Other modules can change, but those of a release stay importable under their names.
+and `selection.testing`. Other modules can change.
 
 Importing this package loads neither fairseq nor torch. If fairseq is already loaded, as under `--user-dir`, it
 registers the tasks and architectures.
@@ -13,8 +13,6 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import fairseq_ensemble_startup
-
-from .moved import redirect_old_names
 
 if TYPE_CHECKING:
     from .combiners import Combiner, FitData, build_combiner, register_combiner, save_combiner
@@ -46,6 +44,5 @@ def __getattr__(name: str) -> Any:
 
 
 fairseq_ensemble_startup.install()
-redirect_old_names()
 if "fairseq" in sys.modules:
     importlib.import_module(f"{__name__}.tasks")

@@ -1,8 +1,38 @@
-"""Where work that can be done again is kept between runs."""
+"""Where work that can be done again is kept between runs. A cache only saves time, so a fault in it is passed over."""
 
 import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+_DAYS_KEPT = 30
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq-ensemble")
+
+def cache_entry(name: str, version: str) -> Path | None:
+    """A folder to keep things in, or None if there can be none. Entries that were not used for a month are deleted."""
+    with suppress(OSError, RuntimeError):  # which means that there is no home
+        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq-ensemble")
+        entry = root / f"{name}-{version}"
+        entry.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=entry).close()
+        os.utime(entry)
+        _prune(root)
+        return entry
+    return None
+
+
+def remove_other_versions(entry: Path) -> None:
+    for other in entry.parent.glob(f"{entry.name.rpartition('-')[0]}-*"):
+        if other != entry:
+            shutil.rmtree(other, ignore_errors=True)
+
+
+@cache
+def _prune(root: Path) -> None:
+    for entry in root.iterdir():
+        with suppress(OSError):
+            if time.time() - entry.stat().st_mtime > _DAYS_KEPT * 24 * 3600:
+                shutil.rmtree(entry)

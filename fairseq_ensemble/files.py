@@ -1,67 +1,167 @@
-"""Writing that survives a kill or a full disk: a reader sees the old file or the whole new one."""
+"""Writing files, so that none of a user's is lost and a reader sees the old file or the whole new one."""
 
-import glob
 import hashlib
 import json
 import os
-import re
+import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import EnsembleError
+import regex
+from filelock import FileLock, Timeout
+
+from .errors import EnsembleError, require_format
+
+FORMAT_VERSION = 1  # of the record of written files
+_RECORD = ".fairseq-ensemble"
+
+Content = str | bytes | Callable[[Path], object]  # or a function that writes it at a given path
+
+
+class OutputFolder:
+    """Where a command writes, under the rule that it replaces only what it wrote and nobody has changed since.
+
+    A hidden record in the folder has the checksum of each file that was written. `force` lifts the rule, except for
+    the run's own `inputs`. Files are named by their paths within the folder.
+    """
+
+    def __init__(self, path: Path, command: str, force: bool = False, inputs: Iterable[Path] = ()) -> None:
+        self.path, self.force = path, force
+        self._command = command
+        self._inputs = set(map(os.path.realpath, inputs))
+        # One for each user, since people who share a folder can seldom write to each other's files.
+        self._record = path / f"{_RECORD}.{os.getuid()}.jsonl"
+        self._lock = FileLock(self._record.with_suffix(".lock"))
+        self._written: set[tuple[str, str]] = set()
+
+    def check(self, *names: str) -> None:
+        """Refuse files that may not be written. Call it before the work that a refusal would lose."""
+        _require_writable_folder(self.path)
+        for name in names:
+            self._require_replaceable(name)
+
+    def write(self, contents: Mapping[str, Content]) -> None:
+        """Write files that belong together: none is replaced until all have been written."""
+        with self.locked(), ExitStack() as pending:
+            checksums = {}
+            for name, content in contents.items():
+                # Under the lock one scratch name is enough, and the next run overwrites what a killed one left.
+                scratch = pending.enter_context(replacing(Path(os.path.realpath(self.path / name)), "new"))
+                if callable(content):
+                    content(scratch)
+                else:
+                    scratch.write_bytes(
+                        content.encode(errors="backslashreplace") if isinstance(content, str) else content
+                    )
+                checksums[name] = checksum_of(scratch)
+                self._require_replaceable(name, checksums[name])
+            append_note(self._record, {"format": FORMAT_VERSION, "command": self._command, "files": checksums})
+            self._written.update(checksums.items())
+
+    def is_unchanged(self, name: str) -> bool:
+        """Whether the file is there, as this command wrote it."""
+        if not (self.path / name).is_file():
+            return False
+        present = name, checksum_of(self.path / name)
+        return present in self._written or present in self._read_record()
+
+    def remove_all_but(self, names: Iterable[str]) -> list[Path]:
+        """Delete what this command wrote here earlier, unless it was changed. Returns the deleted files."""
+        earlier = sorted({name for name, _ in self._read_record()} - set(names))
+        outdated = [self.path / name for name in earlier if ".." not in Path(name).parts and not Path(name).anchor]
+        outdated = [path for path in outdated if os.path.realpath(path) not in self._inputs]
+        outdated = [path for path in outdated if self.is_unchanged(path.relative_to(self.path).as_posix())]
+        for path in outdated:
+            path.unlink(missing_ok=True)
+        return outdated
+
+    @contextmanager
+    def locked(self, wait: bool = True) -> Iterator[None]:
+        """Keep other runs from writing here. If one is at it, wait for it or else refuse."""
+        with _blaming(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(blocking=wait)
+            except Timeout:
+                raise EnsembleError(
+                    f"Another run is writing in {self.path}. Wait for it, or write elsewhere."
+                ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _require_replaceable(self, name: str, new_checksum: str | None = None) -> None:
+        path = self.path / name
+        if os.path.realpath(path) in self._inputs:
+            raise EnsembleError(f"The output {path} is also an input, and would be overwritten. Give another name.")
+        with _blaming(path):
+            try:
+                status = path.stat()
+            except FileNotFoundError:
+                return
+            if not stat.S_ISREG(status.st_mode):
+                kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a device or a pipe"
+                raise EnsembleError(f"Cannot write {path}: it is {kind}. Give a file name.")
+            if self.force or not status.st_size or self.is_unchanged(name) or checksum_of(path) == new_checksum:
+                return
+        was_written = any(name == written for written, _ in self._written)
+        cause = "was changed after it was written" if was_written else f"exists, and `{self._command}` did not write it"
+        raise EnsembleError(f"{path} {cause}. Move it, write elsewhere, or give --force to replace it.")
+
+    def _read_record(self) -> set[tuple[str, str]]:
+        """The names and checksums of all that this command wrote here, also in runs that are still going."""
+        for note in read_notes(self._record):
+            require_format(note.get("format"), FORMAT_VERSION, str(self._record))
+            if note["command"] == self._command:
+                self._written.update(note["files"].items())
+        return self._written
+
+
+class OutputFile:
+    """A single file under the rule of `OutputFolder`. It is checked when it is made, so make it before the work."""
+
+    def __init__(self, path: Path, command: str, force: bool = False, inputs: Iterable[Path] = ()) -> None:
+        self.path = path
+        self._folder = OutputFolder(path.parent, command, force, inputs)
+        self._folder.check(path.name)
+
+    def write(self, content: Content) -> None:
+        self._folder.write({self.path.name: content})
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
+def replacing(path: Path, writer: str | None = None) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block succeeds. `writer` names it apart."""
+    scratch = path.with_name(f".{path.name}.{writer or os.getpid()}.tmp")
+    with _blaming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            scratch.unlink(missing_ok=True)
             yield scratch
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise EnsembleError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Files that belong together: none is replaced until all have been written."""
-    with ExitStack() as pending:
-        for path, content in contents.items():
-            remove_abandoned_scratch(path)
-            pending.enter_context(replacing(path)).write_bytes(
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
-
-
-def remove_abandoned_scratch(path: Path) -> None:
-    """A killed run leaves its scratch file. Without /proc a live run's goes too, and that run then says so."""
-    with suppress(OSError):
-        for scratch in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.tmp"):
-            if not Path("/proc", scratch.suffixes[-2][1:]).exists():
-                scratch.unlink()
-
-
-def write_file(path: Path, content: str | bytes) -> None:
-    write_files({path: content})
-
-
-def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse a bad output path before the work that it would lose."""
-    if path.resolve() in [given.resolve() for given in inputs]:
-        raise EnsembleError(f"The output {path} is also an input, and would be overwritten. Give another name.")
-    if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises in a folder that may not be entered)
-        raise EnsembleError(f"Cannot write {path}: it is a folder. Give a file name.")
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))  # noqa: PTH110
+def _require_writable_folder(path: Path) -> None:
+    # Unlike pathlib's, this test does not raise in a folder that may not be entered.
+    folder = next(parent for parent in (path, *path.absolute().parents) if os.path.lexists(parent))
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        raise EnsembleError(f"Cannot write {path}: {folder} is not a writable folder.") from None
+        raise EnsembleError(f"Cannot write in {path}: {folder} is not a writable folder.") from None
 
 
 def append_note(journal: Path, note: dict[str, Any]) -> None:
@@ -84,12 +184,21 @@ def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
                     continue  # cut short by a kill or a full disk; that work is done again
 
 
+def checksum_of(path: Path) -> str:
+    """The SHA-256 of a file's contents."""
+    checksum = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def file_stem(name: str) -> str:
-    return re.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
+    return regex.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
 
 
 def json_lines(records: Iterable[dict[str, Any]]) -> str:

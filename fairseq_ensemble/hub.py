@@ -1,17 +1,48 @@
 """Models on the Hugging Face hub. huggingface_hub is imported on first use, and keeps the cache."""
 
+import json
 import logging
-from collections.abc import Iterable
-from contextlib import suppress
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
+from .caches import cache_entry
 from .errors import EnsembleError
+from .files import digest, replacing
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 5
 _SETTINGS_SUFFIXES = (".json", ".txt", ".model", ".spm", ".tiktoken")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+# The first two log every request, and the third what it finds amiss in a model's card.
+_TALKATIVE_LOGGERS = ("httpx", "httpx2", "huggingface_hub.repocard_data")
+
+
+def without_commit(name: str) -> str:
+    """A member's name as a note gives it."""
+    repository, _, revision = name.rpartition("@")
+    return repository if _COMMIT.fullmatch(revision) and not logger.isEnabledFor(logging.DEBUG) else name
+
+
+@contextmanager
+def _discreetly() -> Iterator[None]:
+    """Turns off the hub client's telemetry, which names the user's tools and reports on transfers, for our calls."""
+    from huggingface_hub import constants
+
+    loggers = list(map(logging.getLogger, _TALKATIVE_LOGGERS))
+    levels, was_off = [talkative.level for talkative in loggers], constants.HF_HUB_DISABLE_TELEMETRY
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    for talkative in loggers:
+        talkative.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = was_off
+        for talkative, level in zip(loggers, levels, strict=True):
+            talkative.setLevel(level)
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
@@ -59,19 +90,31 @@ class HubModel:
         if not self._listing and self._unreachable:
             raise self._explain(self._unreachable)
         try:
-            return Path(huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision))
+            with _discreetly():
+                return Path(huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision))
         except Exception as error:  # the classes depend on the hub client's HTTP library
             raise self._explain(error) from None
 
     @cached_property
     def _listing(self) -> list[str]:
         """The files at the top of the repository, or none if the hub gives no list."""
+        is_pinned = _COMMIT.fullmatch(self._revision or "")
+        if not is_pinned or (folder := cache_entry("listing-v1", digest(self._name))) is None:
+            return self._ask_for_listing()
+        # A commit never changes, so a model that has been downloaded needs no word with the hub.
+        with suppress(OSError, ValueError):
+            return json.loads((folder / "files.json").read_bytes())
+        if listing := self._ask_for_listing():
+            with suppress(EnsembleError), replacing(folder / "files.json") as scratch:
+                scratch.write_text(json.dumps(listing))
+        return listing
+
+    def _ask_for_listing(self) -> list[str]:
         import huggingface_hub
 
-        for library in ("httpx", "httpx2"):  # they log every request, and fairseq's commands would print that
-            logging.getLogger(library).setLevel(logging.WARNING)
         try:
-            info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
+            with _discreetly():
+                info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
         except Exception as error:
             self._unreachable = error
             return []
@@ -79,7 +122,7 @@ class HubModel:
 
     def _complete(self, folder: Path, names: list[str]) -> None:
         if missing := [name for name in names if not (folder / name).exists()]:
-            logger.info("downloading from %s: %s", self._name, ", ".join(missing))
+            logger.info("downloading from %s: %s", without_commit(self._name), ", ".join(missing))
         for name in missing:
             if self.file(name).parent != folder:
                 raise EnsembleError(f"{self._name} changed on the hub while it was downloading. Run the command again.")

@@ -23,7 +23,7 @@ def track(items: Iterable[Item], title: str) -> Iterable[Item]:
 
 
 @contextmanager
-def audio_progress(files: int) -> Iterator[Callable[[str, float], None]]:
+def audio_progress(files: int) -> Iterator[Callable[[object, float], None]]:
     """Yields a function that takes a file, and how many seconds of it are done."""
     console, seen = Console(stderr=True), set()
     columns = (
@@ -37,10 +37,9 @@ def audio_progress(files: int) -> Iterator[Callable[[str, float], None]]:
     ) as bar:
         task = bar.add_task("Listening", total=None)
 
-        def show(file: str, seconds: float) -> None:
+        def show(file: object, seconds: float) -> None:
             seen.add(file)
-            bar.update(
-                task, description=f"{file} ({len(seen)} of {files}): {timedelta(seconds=int(seconds))} of audio, in"
-            )
+            name, done = getattr(file, "name", file), timedelta(seconds=int(seconds))  # standard input has a name
+            bar.update(task, description=f"{name} ({len(seen)} of {files}): {done} of audio, in")
 
         yield show

@@ -13,9 +13,10 @@ from types import ModuleType
 SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
 
 # Patches are this package's modules. These run before fairseq or hydra starts to load...
-_BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib", "hydra_errors")
+_BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib")
 # ...and these right after the module that they mend has loaded.
 _AFTER_IMPORT = {
+    "hydra._internal.utils": ["hydra_errors"],
     "fairseq.checkpoint_utils": ["safe_loading", "checkpoint_copies"],
     "fairseq.modules.transformer_layer": ["encoder_fast_path", "encoder_copies"],
     "fairseq.data.audio.audio_utils": ["sox_effects"],
@@ -37,8 +38,13 @@ def _apply(patch: str, *arguments: object) -> None:
         importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
 
 
+def _patches_for(name: str) -> list[str]:
+    """Any of fairseq's modules may call `eval`."""
+    return [*_AFTER_IMPORT.get(name, ()), *(["safe_eval"] if name.startswith("fairseq.") else [])]
+
+
 def _mend(module: ModuleType) -> None:
-    for patch in _AFTER_IMPORT[module.__name__]:
+    for patch in _patches_for(module.__name__):
         _apply(patch, module)
 
 
@@ -50,7 +56,7 @@ class _Finder:
         if name in ("fairseq", "hydra") or "hydra" in sys.modules:
             for patch in _BEFORE_IMPORT:
                 _apply(patch)
-        if name not in _AFTER_IMPORT:
+        if not _patches_for(name):
             return None
         from .patching import spec_with_callback
 
@@ -61,6 +67,6 @@ def install() -> None:
     """Patch fairseq when it is imported, or now if it already is. Calling this twice is harmless."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
-    for name in _AFTER_IMPORT:
-        if name in sys.modules:
-            _mend(sys.modules[name])
+    for name, module in list(sys.modules.items()):
+        if _patches_for(name) and isinstance(module, ModuleType):
+            _mend(module)

@@ -1,11 +1,9 @@
 """hydra 1.0's error printer crashes on Python 3.10 and later, which hides the error. Have Python print it."""
 
-import os
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
+from typing import Any
 
 
-def apply() -> None:
-    with suppress(PackageNotFoundError):
-        if version("hydra-core").startswith("1.0."):
-            os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+def apply(utils: Any) -> None:
+    if version("hydra-core").startswith("1.0."):
+        utils.run_and_report = lambda function: function()

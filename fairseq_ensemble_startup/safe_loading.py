@@ -11,10 +11,29 @@ from typing import Any
 from .patching import ModuleView
 
 TRUST_VARIABLE = "FAIRSEQ_ENSEMBLE_TRUST_CHECKPOINTS"
+TRUST_ADVICE = f"If you trust its source, pass --trust-checkpoints or set {TRUST_VARIABLE}=1."
 
 
 class CheckpointError(pickle.UnpicklingError):
     """A checkpoint is damaged, or unsafe to open."""
+
+
+def is_trusting() -> bool:
+    return os.environ.get(TRUST_VARIABLE) == "1"
+
+
+def _forget_classes_to_import(settings: Any, seen: set[int]) -> None:
+    """fairseq sets up tasks from stored settings, and ours would import a combiner or a selector that they name."""
+    settings = vars(settings) if isinstance(settings, argparse.Namespace) else settings
+    if id(settings) in seen or not isinstance(settings, dict | list | tuple):
+        return
+    seen.add(id(settings))
+    if isinstance(settings, dict):
+        for name in ("combiner", "selector"):
+            if re.search("[:$]", str(settings.get(name))):
+                settings[name] = None
+    for value in settings.values() if isinstance(settings, dict) else settings:
+        _forget_classes_to_import(value, seen)
 
 
 def _plain_data_types() -> list[Any]:
@@ -38,7 +57,7 @@ def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
 
     is_path = isinstance(file, str | os.PathLike)
     name = file if is_path else getattr(file, "name", "the checkpoint")
-    if os.environ.get(TRUST_VARIABLE) == "1":
+    if is_trusting():
         options["weights_only"] = False
     if is_path and zipfile.is_zipfile(file):
         options.setdefault("mmap", True)
@@ -46,7 +65,10 @@ def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
     already = torch.serialization.get_safe_globals()
     try:
         with torch.serialization.safe_globals([own for own in _plain_data_types() if own not in already]):
-            return torch.load(file, map_location=map_location, **options)
+            state = torch.load(file, map_location=map_location, **options)
+        if isinstance(state, dict) and not is_trusting():
+            _forget_classes_to_import([state.get("args"), state.get("cfg")], set())
+        return state
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise CheckpointError(f"Cannot open checkpoint {name}: {error.strerror}.") from None
     except MemoryError:
@@ -56,7 +78,7 @@ def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
         if isinstance(error, pickle.UnpicklingError) and needed:
             raise CheckpointError(
                 f"Checkpoint {name} needs pickled code ({needed[1] or needed[2]}), which could run anything on this "
-                f"machine. If you trust its source, pass --trust-checkpoints or set {TRUST_VARIABLE}=1."
+                f"machine. {TRUST_ADVICE}"
             ) from None
         raise CheckpointError(
             f"{name} is empty, cut short or not a checkpoint. Check the path and the copy."

@@ -11,7 +11,20 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "hub", "moved", "caches", "processor", "progress", "registry"},
+    {
+        "errors",
+        "files",
+        "flags",
+        "hub",
+        "moved",
+        "caches",
+        "processor",
+        "progress",
+        "registry",
+        "text",
+        "heap",
+        "compiling",
+    },
     {"combiners", "features", "analysis"},
     {"selection"},
     {"data", "models", "testing"},

@@ -1,10 +1,15 @@
-"""`--normalizer`: what is done to both texts before they are compared. The rules are Whisper's, from transformers."""
+"""`--normalizer`: what is done to both texts before they are compared.
+
+The rules are Whisper's, from transformers, except that a combining mark stays part of its word.
+"""
 
 import json
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
+
+import regex
 
 from ..errors import EnsembleError
 from ..hub import HubModel
@@ -14,6 +19,15 @@ Normalizer = Callable[[str], str]
 
 # British spellings and their American forms. Every Whisper has the same file.
 _SPELLINGS_MODEL, _SPELLINGS_FILE = "openai/whisper-tiny.en", "normalizer.json"
+# Whisper's rules drop marks. They leave a private plane alone, so the marks wait there.
+_PRIVATE_PLANE = 0xF0000
+_MARK = regex.compile(r"[\p{M}&&\u0000-\uFFFD]", regex.VERSION1)
+_HIDDEN_MARK = regex.compile(r"[\U000F0000-\U000FFFFD]")
+# The words whose marks are kept, and the form that the rules bring them to. `english` means to drop Latin accents.
+_MARKED_WORDS = {
+    "basic": (regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*"), "NFKC"),
+    "english": (regex.compile(r"(?:[\p{L}--\p{Latin}][\p{M}\u200c\u200d]*)+", regex.VERSION1), "NFKD"),
+}
 
 
 def composed(text: str) -> str:
@@ -30,10 +44,17 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
     rules = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
+    words, form = _MARKED_WORDS[name]
+
+    def hide_marks(word: regex.Match[str]) -> str:
+        letters = unicodedata.normalize(form, word[0].lower())  # type: ignore[arg-type]
+        return _MARK.sub(lambda mark: chr(ord(mark[0]) + _PRIVATE_PLANE), letters)
 
     @lru_cache(maxsize=2**16)  # a comparison's systems mostly agree
     def normalize(text: str) -> str:
-        return " ".join(rules(composed(text).replace("\u2019", "'")).split())
+        hidden = words.sub(hide_marks, composed(text).replace("\u2019", "'"))
+        restored = _HIDDEN_MARK.sub(lambda mark: chr(ord(mark[0]) - _PRIVATE_PLANE), rules(hidden))
+        return " ".join(composed(restored).split())
 
     return normalize
 

@@ -7,14 +7,16 @@ import sys
 from pathlib import Path
 
 from ..errors import EnsembleError
-from ..files import require_writable
+from ..files import OutputFile
 from ..flags import HELP
+from .shared_flags import add_force_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="CHECKPOINT", help="files, or with --last one folder")
     parser.add_argument("--last", type=int, metavar="N", help="take the folder's last N numbered checkpoints")
     parser.add_argument("--output", required=True, type=Path)
+    add_force_argument(parser)
     parser.add_argument("--strip", action="store_true", help="half precision, with no optimiser state or local paths")
     parser.add_argument("--joint-ctc-weight", type=float, metavar="W", help="store this decoding share of the CTC head")
     parser.add_argument("--trust-checkpoints", action="store_true", help=HELP["trust_checkpoints"])
@@ -22,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     paths = arguments.inputs if arguments.last is None else _last_checkpoints(arguments.inputs, arguments.last)
-    require_writable(arguments.output, inputs=paths)
+    output = OutputFile(arguments.output, "average", arguments.force, inputs=paths)
 
     from ..data.checkpoints import trusting
     from ..training.averaging import average_checkpoints
@@ -31,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with trusting(arguments.trust_checkpoints):
-            average_checkpoints(paths, arguments.output, arguments.strip, arguments.joint_ctc_weight)
+            average_checkpoints(paths, output, arguments.strip, arguments.joint_ctc_weight)
     finally:
         signal.signal(signal.SIGTERM, earlier)
     print(f"Wrote {arguments.output} from {', '.join(path.name for path in paths)}")

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from ..errors import EnsembleError
-from ..files import require_writable
 from ..flags import split_paths
-from .shared_flags import add_member_arguments, add_normalizer_argument, input_files, load_ensemble
+from .shared_flags import add_force_argument, add_member_arguments, add_normalizer_argument, load_ensemble, output_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--boosting-weights", type=Path, metavar="FILE", help="the file that this member was trained with"
     )
     parser.add_argument("--output", required=True, type=Path, help="the file to train the next member with")
+    add_force_argument(parser)
     add_normalizer_argument(parser)
     add_member_arguments(parser)
 
@@ -25,14 +25,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     if len(split_paths(arguments.path)) > 1:
         raise EnsembleError("A round weighs one member: give --path only the latest.")
-    require_writable(arguments.output, inputs=input_files(arguments))
+    output = output_file(arguments, "boost")
     before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)
     decoded = load_ensemble(arguments).decode(arguments.train_subset)
     counts = decoded.errors("ensemble")
     after, error = (before or Boosting.start(decoded.ids)).after_round(
         decoded.ids, counts.errors / counts.lengths.clip(1)
     )
-    after.write(arguments.output)
+    output.write(after.as_json())
     print(f"Round {len(after.member_weights)}: the weighted error is {error:.4f}.")
     if after.finished:
         print("Boosting stops here, because the error is 0 or at least 0.5.")

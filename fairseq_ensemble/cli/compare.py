@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
 from ..flags import as_flag
-from .shared_flags import add_fitting_arguments, add_member_arguments, load_ensemble
+from .shared_flags import add_fitting_arguments, add_force_argument, add_member_arguments, load_ensemble
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison
 
 _FOR_FILES = ("references", "hypotheses", "names", "speakers", "seconds", "unmatched")
-_FOR_BOTH = ("output", "metric", "normalizer", "bleu_tokenizer")
+_FOR_BOTH = ("output", "force", "metric", "normalizer", "bleu_tokenizer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="the report's folder (default: report); a stopped run resumes",
     )
+    add_force_argument(parser)
     parser.add_argument("--combiners", metavar="A,B[K=V]", help="compare only these, with options in brackets")
     parser.add_argument("--selectors", metavar="A,B[K=V]", help="or none (default: all, unless --combiners is given)")
     parser.add_argument("--metric", help="wer, cer, bleu or chrf decides (default: wer, or bleu for text members)")
@@ -81,5 +82,6 @@ def _compare_members(arguments: argparse.Namespace) -> "Comparison | None":
         select_members=not arguments.no_member_selection,
         max_fit_tokens=arguments.max_fit_tokens,
         noise=arguments.noise,
+        force=arguments.force,
     )
     return comparison if ensemble.runner.ranks.own == 0 else None

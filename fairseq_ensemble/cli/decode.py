@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from ..files import json_lines, require_writable, write_file
+from ..files import json_lines
 from .shared_flags import (
     add_combiner_arguments,
+    add_force_argument,
     add_member_arguments,
     add_normalizer_argument,
-    input_files,
     load_ensemble,
+    output_file,
 )
 
 
@@ -17,13 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the data folder")
     parser.add_argument("--gen-subset", default="test", help="default: test")
     parser.add_argument("--output", required=True, type=Path, help="JSON lines: id, reference and text")
+    add_force_argument(parser)
     add_normalizer_argument(parser)
     add_combiner_arguments(parser)
     add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    require_writable(arguments.output, inputs=input_files(arguments))
+    output = output_file(arguments, "decode")
     ensemble = load_ensemble(arguments, distributed=True)
     decoded = ensemble.decode(arguments.gen_subset)
     if ensemble.runner.ranks.own:
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     for record, nbest in zip(records, decoded.nbest.get("ensemble", ()), strict=False):
         record["nbest"] = [own.as_record() for own in nbest]
-    write_file(arguments.output, json_lines(records))
+    output.write(json_lines(records))
     metrics = (
         [ensemble.runner.lineup.metrics[name] for name in ensemble.runner.medium.metric_names]
         if any(decoded.references)

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..files import write_file
+from ..files import OutputFolder
+from .shared_flags import add_force_argument
 
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"
 MEMBERS = [DEMO_DATA / "members" / f"{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
@@ -19,6 +20,7 @@ _COMBINERS = "geometric,harmonic,max,borda,vote,weighted,log_linear,decision_tem
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--an4", type=Path, metavar="DIR", help="use the real dev and test sets of this copy of AN4")
     parser.add_argument("--output", type=Path, default=Path("demo-report"), help="default: demo-report")
+    add_force_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,15 +31,17 @@ def run(arguments: argparse.Namespace) -> None:
         data = DEMO_DATA / "clips"
         note = "The clips are SYNTHETIC speech, in voices that the members never heard."
     else:
-        data = write_an4_manifests(arguments.an4, arguments.output / "data")
+        data = write_an4_manifests(arguments.an4, arguments.output / "data", arguments.force)
         note = "The clips are AN4's real speech."
     print(f"Five members, each on its own acoustic feature. {LIMITS}\n{note}", flush=True)
-    comparison = Ensemble.load(MEMBERS, data).compare("dev", "test", arguments.output, combiners=_COMBINERS, note=note)
+    comparison = Ensemble.load(MEMBERS, data).compare(
+        "dev", "test", arguments.output, combiners=_COMBINERS, note=note, force=arguments.force
+    )
     print_comparison(comparison)
     print(f"\nReport: {arguments.output / 'report.html'}")
 
 
-def write_an4_manifests(corpus: Path, folder: Path) -> Path:
+def write_an4_manifests(corpus: Path, folder: Path, force: bool = False) -> Path:
     from ..data.an4 import read_an4
     from ..data.manifest import format_manifest
 
@@ -45,5 +49,7 @@ def write_an4_manifests(corpus: Path, folder: Path) -> Path:
     for name in ("dev", "test"):
         for utterance in subsets[name]:
             utterance.audio = str(corpus.resolve() / utterance.audio)
-        write_file(folder / f"{name}.tsv", format_manifest(subsets[name]))
+    OutputFolder(folder, "demo", force).write(
+        {f"{name}.tsv": format_manifest(subsets[name]) for name in ("dev", "test")}
+    )
     return folder

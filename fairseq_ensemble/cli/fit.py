@@ -7,9 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
-from ..files import require_writable
+from ..files import OutputFile
 from ..flags import HELP, as_flag
-from .shared_flags import add_fitting_arguments, add_member_arguments, input_files, load_ensemble
+from .shared_flags import (
+    add_fitting_arguments,
+    add_force_argument,
+    add_member_arguments,
+    input_files,
+    load_ensemble,
+    output_file,
+)
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
@@ -35,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="wer: sweep the weights and the search's settings for the fewest errors, and write an ensemble file",
     )
     parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
+    add_force_argument(parser)
     add_member_arguments(parser)
 
 
@@ -52,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _load_with_rules(arguments: argparse.Namespace) -> "Ensemble":
-    require_writable(arguments.output, inputs=input_files(arguments))
+    output_file(arguments, "fit")  # refused before the members load
     names = ("combiner", "combiner_options", *_FOR_A_SELECTOR)
     return load_ensemble(arguments, **{name: getattr(arguments, name) for name in names})
 
@@ -60,7 +68,9 @@ def _load_with_rules(arguments: argparse.Namespace) -> "Ensemble":
 def _tune(arguments: argparse.Namespace) -> None:
     ensemble = _load_with_rules(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
-    tuning = ensemble.tune(subset, arguments.output, arguments.max_fit_tokens, damage=arguments.damage)
+    tuning = ensemble.tune(
+        subset, arguments.output, arguments.max_fit_tokens, damage=arguments.damage, force=arguments.force
+    )
     print(f"Among the hypotheses of one pass, errors on {subset} go from {tuning.before:.2%} to {tuning.after:.2%}.")
     print(f"Decode with: {shlex.join(['--ensemble', str(arguments.output)])}")
 
@@ -77,6 +87,7 @@ def _fit_selector(arguments: argparse.Namespace) -> None:
         arguments.output,
         arguments.max_fit_tokens,
         damage=arguments.damage,
+        force=arguments.force,
     )
     flags = [
         *(["--selector", arguments.selector] if ":" in arguments.selector else []),
@@ -97,7 +108,7 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():
-        require_writable(output, inputs=input_files(arguments))
+        OutputFile(output, "fit", arguments.force, input_files(arguments))  # refused before the members load
 
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
@@ -106,6 +117,6 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
         data = ensemble.fit_data(subset, arguments.max_fit_tokens, damage=arguments.damage, with_context=with_context)
         for name, combiner in combiners.items():
             combiner.fit(data)
-            ensemble.save(combiner, outputs[name], subset)
+            ensemble.save(combiner, outputs[name], subset, force=arguments.force)
             flags = [*(["--combiner", name] if ":" in name else []), "--combiner-state", str(outputs[name])]
             print(f"Fitted {describe(combiner)}. Decode with: {shlex.join(flags)}")

@@ -1,14 +1,22 @@
 """Label untranscribed audio or source text with an ensemble, and write a folder for training a student."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..data.audio_folders import audio_files
 from ..errors import EnsembleError
-from ..files import digest
+from ..files import OutputFolder, digest
+from ..flags import as_flag
 from ..progress import audio_progress, track
-from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
+from .shared_flags import (
+    add_combiner_arguments,
+    add_force_argument,
+    add_member_arguments,
+    add_normalizer_argument,
+    load_ensemble,
+)
 from .transcribe import add_cutting_arguments, skipping_failures
 from .translate import read_lines
 
@@ -17,11 +25,13 @@ if TYPE_CHECKING:
     from ..ensemble import Ensemble
 
 _MIN_AGREEMENT, _VOCABULARY_SIZE, _LINES_AT_ONCE = 0.95, 1000, 500
+_FOR_SPEECH = ("max_seconds", "no_vad", "track", "channels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="audio files and folders, or files of sentences")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a stopped run resumes here")
+    add_force_argument(parser)
     parser.add_argument(
         "--min-agreement",
         type=float,
@@ -44,16 +54,23 @@ def run(arguments: argparse.Namespace) -> None:
         raise EnsembleError(f"--shard-id counts from 0 and must be below --num-shards, not {arguments.shard_id}.")
     if not 0 <= (arguments.min_agreement or 0) <= 1:
         raise EnsembleError(f"--min-agreement is a share from 0 to 1, not {arguments.min_agreement}.")
+    if any(
+        Path(os.path.realpath(arguments.output)).is_relative_to(os.path.realpath(name)) for name in arguments.inputs
+    ):
+        raise EnsembleError(f"{arguments.output} is among the inputs, so its clips would be labelled again. Move it.")
     ensemble = load_ensemble(arguments)
     _refuse_idle_flags(arguments, ensemble)
     if arguments.min_agreement is None:
         arguments.min_agreement = _MIN_AGREEMENT if ensemble.runner.members > 1 else 0
 
+    label = _label_speech if ensemble.runner.medium.reads == "speech" else _label_text
+    label(arguments, ensemble, OutputFolder(arguments.output, "label", arguments.force, map(Path, arguments.inputs)))
+
+
+def _open_journal(arguments: argparse.Namespace, ensemble: "Ensemble") -> "Journal":
     from ..data.labelled import Journal
 
-    journal = Journal(arguments.output, ensemble.runner.lineup.digest(arguments.max_seconds, arguments.no_vad))
-    label = _label_speech if ensemble.runner.medium.reads == "speech" else _label_text
-    label(arguments, ensemble, journal)
+    return Journal(arguments.output, ensemble.runner.lineup.digest(*(getattr(arguments, name) for name in _FOR_SPEECH)))
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
@@ -66,16 +83,23 @@ def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> N
         raise EnsembleError("--nbest would have no effect: a row has one label.")
     if arguments.min_agreement and ensemble.runner.members == 1:
         raise EnsembleError("--min-agreement would have no effect: a single member agrees with itself.")
-    if medium.reads == "text" and (arguments.max_seconds or arguments.no_vad):
-        raise EnsembleError("--max-seconds and --no-vad are for speech, and these members read text.")
+    if medium.reads == "text" and (idle := [name for name in _FOR_SPEECH if getattr(arguments, name)]):
+        raise EnsembleError(f"{as_flag(idle[0])} is for speech, and these members read text.")
     if isinstance(medium, BinarizedText) and (arguments.vocab_type or arguments.vocab_size):
         raise EnsembleError("--vocab-type and --vocab-size would have no effect: the student gets the members' tokens.")
 
 
-def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "Journal") -> None:
+def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
     from ..data.labelled import write_speech_folder
+    from ..data.prepare import prepared_files
     from ..ensemble.labelling import label_recordings
+    from ..recordings.sound_choice import SoundChoice
 
+    if pipes := [name for name in arguments.inputs if name == "-" or Path(name).is_fifo()]:
+        raise EnsembleError(f"{pipes[0]} is a pipe, and clips are cut from files. Save it first.")
+    sound = SoundChoice(arguments.track, arguments.channels or "auto")
+    folder.check(*prepared_files(["train", "dev"]))
+    journal = _open_journal(arguments, ensemble)
     files = {_key_of(Path(file)): file for given in arguments.inputs for file in audio_files(given)}
     keys = {file: key for key, file in files.items()}
     remaining = [files[key] for key in _remaining(arguments, list(files), journal)]
@@ -83,7 +107,7 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", journal: 
         failed = set(remaining)
         with audio_progress(len(remaining)) as show:
             for file, labels in label_recordings(
-                ensemble, remaining, arguments.output, skip, show, arguments.max_seconds, not arguments.no_vad
+                ensemble, remaining, folder, skip, show, arguments.max_seconds, not arguments.no_vad, sound
             ):
                 journal.add(keys[file], labels)
                 failed.remove(file)
@@ -92,17 +116,24 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", journal: 
         if (kept := _kept(arguments, list(files), journal)) is not None:
             normalize = ensemble.runner.lineup.normalize
             kept = [own._replace(text=text) for own in kept if (text := normalize(own.text).strip())]
-            write_speech_folder(arguments.output, kept, _vocabulary(arguments, [own.text for own in kept]))
+            write_speech_folder(folder, kept, _vocabulary(arguments, [own.text for own in kept]))
             print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
-def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "Journal") -> None:
-    from ..data.labelled import write_subword_folder, write_text_folder
+def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
+    from ..data.labelled import text_file_names, write_subword_folder, write_text_folder
+    from ..ensemble.inputs import sentences_of
     from ..ensemble.labelling import label_sentences
     from ..ensemble.media import BinarizedText
 
     medium = ensemble.runner.medium
+    flagged = (medium.options.source_lang, medium.options.target_lang)
+    given = medium.languages if isinstance(medium, BinarizedText) else flagged
+    languages = (given[0] or "source", given[1] or "target")
+    folder.check(*text_file_names(languages), *([] if isinstance(medium, BinarizedText) else ["sentencepiece.model"]))
+    journal = _open_journal(arguments, ensemble)
     lines = [(origin, text) for name in arguments.inputs for origin, text in read_lines(name) if text.strip()]
+    lines = [sentence for line in sentences_of(ensemble.runner, lines) for sentence in line]
     ensemble.runner.plan_batches(medium.dataset_of(lines))  # a line that is too long is refused before any work
     medium.warn_of_unknown_lines(lines)
     chunks = [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
@@ -111,20 +142,17 @@ def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", journal: "J
         journal.add(key, label_sentences(ensemble, by_key[key]))
     if (kept := _kept(arguments, list(by_key), journal)) is None:
         return
-    flagged = (medium.options.source_lang, medium.options.target_lang)
-    given = medium.languages if isinstance(medium, BinarizedText) else flagged
-    languages = (given[0] or "source", given[1] or "target")
     if isinstance(medium, BinarizedText):
-        write_text_folder(arguments.output, kept, languages, [medium.source_dictionary, medium.tokenizer.dictionary])
+        write_text_folder(folder, kept, languages, [medium.source_dictionary, medium.tokenizer.dictionary])
     else:
         texts = [text for own in kept for text in (own.source, own.text)]
-        write_subword_folder(arguments.output, kept, languages, _vocabulary(arguments, texts))
+        write_subword_folder(folder, kept, languages, _vocabulary(arguments, texts))
     print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
 def _key_of(file: Path) -> str:
     """A recording that has changed is labelled again."""
-    return digest(file.resolve(), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
+    return digest(Path(os.path.realpath(file)), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
 
 
 def _remaining(arguments: argparse.Namespace, keys: list[str], journal: "Journal") -> list[str]:

@@ -6,8 +6,10 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
 
-from ..errors import EnsembleError, drop_unread_output, report
+from ..errors import EnsembleError, drop_unread_output, report, report_system_error
+from ..heap import keep_temporaries
 from . import (
     average,
     boost,
@@ -44,12 +46,21 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fairseq-ensemble", description="Ensemble decoding for fairseq.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _SUBCOMMANDS.items():
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(subparser)
+        subparser.add_argument("--verbose", action="store_true", help="also name engines, kernels and revisions")
         subparser.set_defaults(run=module.run)
     return parser
+
+
+def _version() -> str:
+    try:
+        return metadata.version("fairseq-ensemble")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,10 +72,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     # Our own notes are shown, and fairseq's only when they warn.
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr)
-    logging.getLogger("fairseq_ensemble").setLevel(logging.INFO)
+    logging.getLogger("fairseq_ensemble").setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
     warnings.filterwarnings("ignore", module="(torch|fairseq)[.]")  # deprecations that users can do nothing about
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # a file's name need not be text
+    keep_temporaries()
     try:
         arguments.run(arguments)
         sys.stdout.flush()
@@ -76,4 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         drop_unread_output()
         return _PIPE_CLOSED
+    except OSError as error:
+        report_system_error(error)
+        return 1
     return 0

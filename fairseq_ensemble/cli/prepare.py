@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from ..errors import EnsembleError
+from ..files import OutputFolder
+from .shared_flags import add_force_argument
 
 _DEFAULT_VOCABULARIES = {"an4": "word", "librispeech": "unigram", "table": "char"}
 
@@ -14,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source", type=Path, metavar="SOURCE", help="the corpus folder or the table; audio stays in place"
     )
     parser.add_argument("data", type=Path, metavar="DATA", help="the folder to write")
+    add_force_argument(parser)
     vocabulary = parser.add_mutually_exclusive_group()
     defaults = ", ".join(f"{kind} for {corpus}" for corpus, kind in _DEFAULT_VOCABULARIES.items())
     vocabulary.add_argument(
@@ -46,8 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         corpus = read_an4(arguments.source)
     else:
         corpus = read_table_corpus(arguments.source, arguments.test_speakers)
-    if arguments.source.resolve() in [(arguments.data / f"{name}.tsv").resolve() for name in corpus.subsets]:
-        raise EnsembleError(f"A manifest would overwrite {arguments.source}. Give another folder as DATA.")
+    folder = OutputFolder(arguments.data, "prepare", arguments.force, inputs=[arguments.source])
 
     def build_vocabulary() -> bytes:
         if arguments.sentencepiece_model:
@@ -56,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         return train_sentencepiece(corpus.training_texts(), kind, arguments.vocab_size)
 
     jobs = arguments.jobs and max(1, arguments.jobs)
-    tokens = prepare(corpus, arguments.data, None if arguments.vocab_type == "none" else build_vocabulary, jobs)
+    tokens = prepare(corpus, folder, None if arguments.vocab_type == "none" else build_vocabulary, jobs)
     for name, utterances in corpus.subsets.items():
         minutes = sum(u.frames for u in utterances) / 6000
         speakers = len({u.speaker for u in utterances})

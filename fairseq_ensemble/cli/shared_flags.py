@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import EnsembleError
+from ..files import OutputFile
 from ..flags import DEFAULT_MAX_FIT_TOKENS, HELP, as_flag, split_paths
 
 if TYPE_CHECKING:
@@ -75,6 +76,10 @@ def add_normalizer_argument(parser: argparse.ArgumentParser, scores: bool = True
         _forward(parser, "bleu_tokenizer")
 
 
+def add_force_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files that were edited, or written by others")
+
+
 def _forward(parser: argparse.ArgumentParser, *names: str) -> None:
     """Note the flags that `load_ensemble` passes on."""
     parser.set_defaults(forwarded=[*names, *(parser.get_default("forwarded") or ())])
@@ -99,6 +104,11 @@ def add_fitting_arguments(parser: argparse.ArgumentParser, needs_data: bool = Tr
         metavar="N",
         help="fit on a random sample of at most N tokens, which bounds memory (default: %(default)s)",
     )
+
+
+def output_file(arguments: argparse.Namespace, command: str, *more_inputs: Path) -> OutputFile:
+    """The checked `--output` of a command that loads members."""
+    return OutputFile(arguments.output, command, arguments.force, [*more_inputs, *input_files(arguments)])
 
 
 def input_files(arguments: argparse.Namespace) -> Iterator[Path]:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ..errors import EnsembleError
-from ..files import file_stem
+from ..files import OutputFolder, file_stem
 from ..training.presets import PRESETS, preset_flags
 
 _PACKAGE = Path(__file__).parents[1]
@@ -39,8 +39,11 @@ def run(arguments: argparse.Namespace) -> None:
         flags = preset_flags(reads, arguments.preset, [*own, *arguments.fairseq_flags])
         words = [str(arguments.data), "--user-dir", str(_PACKAGE), "--save-dir", str(folder), *flags]
         print(shlex.join(["fairseq-train", *words]), flush=True)
-        if not arguments.dry_run and subprocess.call([sys.executable, "-m", "fairseq_cli.train", *words]):
-            raise EnsembleError(f"fairseq-train stopped, for the reason above. The same command resumes {folder}.")
+        if arguments.dry_run:
+            continue
+        with OutputFolder(folder, "train").locked(wait=False):
+            if subprocess.call([sys.executable, "-m", "fairseq_cli.train", *words]):
+                raise EnsembleError(f"fairseq-train stopped, for the reason above. The same command resumes {folder}.")
     if not arguments.dry_run:
         path = os.pathsep.join(str(folder / "checkpoint_last.pt") for folder in members)
         print(f"Decode with: --path {shlex.quote(path)}")

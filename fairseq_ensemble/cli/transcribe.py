@@ -11,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from ..data.audio_folders import audio_files
 from ..errors import EnsembleError, report
+from ..files import OutputFolder
 from ..progress import audio_progress
-from ..recordings.output_folder import OutputFolder, distinct_names
 from ..recordings.subtitles import as_ctm, as_srt, as_vtt
+from ..recordings.transcript_folder import TranscriptFolder, distinct_names
 from . import demo
-from .shared_flags import add_combiner_arguments, add_member_arguments, add_normalizer_argument, load_ensemble
+from .shared_flags import (
+    add_combiner_arguments,
+    add_force_argument,
+    add_member_arguments,
+    add_normalizer_argument,
+    load_ensemble,
+)
 
 if TYPE_CHECKING:
     from ..ensemble import Result
@@ -25,7 +32,7 @@ _ONE_LINE = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="AUDIO", help="files, or folders to search")
+    parser.add_argument("inputs", nargs="+", metavar="AUDIO", help="files, folders to search, or - for standard input")
     parser.add_argument("--format", choices=list(_SUFFIXES), help="default: text, which prints FILE<tab>TEXT")
     parser.add_argument(
         "--json", action="store_true", help="the same as --format json: words with times and confidence"
@@ -33,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output-dir", type=Path, metavar="DIR", help="write a file for each input; a stopped run resumes"
     )
+    add_force_argument(parser)
     add_cutting_arguments(parser)
     parser.add_argument(
         "--aligner", choices=["auto", "attention"], help="for word times (default: CTC if a member has it)"
@@ -50,6 +58,12 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-vad", action="store_true", help="take everything for speech, and cut where it is quietest"
     )
+    parser.add_argument("--track", type=int, metavar="N", help="from 1 (default: the file's own, if it has speech)")
+    parser.add_argument(
+        "--channels",
+        metavar="HOW",
+        help="auto (default: apart if their speech differs), mix, separate or N",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -65,12 +79,19 @@ def run(arguments: argparse.Namespace) -> None:
         "max_seconds": arguments.max_seconds,
         "vad": not arguments.no_vad,
         "aligner": arguments.aligner or "auto",
+        "track": arguments.track,
+        "channels": arguments.channels or "auto",
     }
     if arguments.output_dir:
-        folder = OutputFolder(arguments.output_dir, _SUFFIXES[form], ensemble.runner.lineup.digest(options), files)
-        files, names = _unfinished(folder, files), folder.names
+        output = OutputFolder(arguments.output_dir, "transcribe", arguments.force, map(Path, files))
+        folder = TranscriptFolder(output, _SUFFIXES[form], ensemble.runner.lineup.digest(options), files)
+        files, names = _unfinished(folder), folder.names
+    sources = [sys.stdin.buffer if file == "-" else file for file in files]
     with skipping_failures(len(files)) as skip, audio_progress(len(files)) as show:
-        for file, result in ensemble.stream(files, words=form != "text", on_error=skip, on_progress=show, **options):
+        for source, result in ensemble.stream(
+            sources, words=form != "text", on_error=skip, on_progress=show, **options
+        ):
+            file = source if isinstance(source, str) else "-"
             if form not in ("text", "json") and result.words and result.words[0].start is None:
                 skip(EnsembleError(f"{file} holds stored features, which have no word times. Give the recording."))
             elif folder is not None:
@@ -101,19 +122,21 @@ def _choose_format(arguments: argparse.Namespace, files: Sequence[str]) -> str:
     form = arguments.format or ("json" if needs_json else "text")
     if form in ("srt", "vtt") and len(files) > 1 and not arguments.output_dir:
         raise EnsembleError(f"Subtitles are for one recording, and there are {len(files)}. Give --output-dir.")
+    if arguments.force and not arguments.output_dir:
+        raise EnsembleError("--force would have no effect without --output-dir.")
+    if "-" in files and (sys.stdin.isatty() or files.count("-") > 1):
+        raise EnsembleError("- stands for one recording on standard input. Pipe it in, or name its file.")
     if form == "text" and arguments.aligner:
         raise EnsembleError("--aligner would have no effect on plain text. Give --format json, srt, vtt or ctm.")
     return form
 
 
-def _unfinished(folder: OutputFolder, files: Sequence[str]) -> list[str]:
-    if foreign := [folder.path_of(file) for file in files if not folder.is_ours(file)]:
-        raise EnsembleError(
-            f"{foreign[0]} exists, and this command did not write it. Move it, or give another --output-dir."
-        )
-    remaining = [file for file in files if not folder.has(file)]
-    if len(remaining) < len(files):
-        print(f"{len(files) - len(remaining)} of {len(files)} files are transcribed already.", file=sys.stderr)
+def _unfinished(folder: TranscriptFolder) -> list[str]:
+    remaining = folder.unfinished()
+    if finished := folder.names.keys() - set(remaining):
+        print(f"{len(finished)} of {len(folder.names)} files are transcribed already.", file=sys.stderr)
+    if unknown := sum(map(folder.has_unknown_settings, finished)):
+        print(f"{unknown} are from an earlier release, whatever its settings. --force redoes them.", file=sys.stderr)
     return remaining
 
 
@@ -126,7 +149,8 @@ def _format(form: str, file: str, name: str, result: "Result") -> str:
         return (as_srt if form == "srt" else as_vtt)(result.words)
     record = {"file": file, "text": result.text, "score": result.score, "words": list(map(asdict, result.words))}
     record["segments"] = [
-        {"start": own.start, "end": own.end, "text": own.text, "score": own.score} for own in result.segments
+        {"start": own.start, "end": own.end, "text": own.text, "score": own.score, "channel": own.channel}
+        for own in result.segments
     ]
     record |= {"nbest": [own.as_record() for own in result.nbest]} if result.nbest else {}
     return json.dumps(record, ensure_ascii=False) + "\n"

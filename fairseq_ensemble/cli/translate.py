@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import EnsembleError
-from ..files import json_lines, require_writable, write_file
+from ..files import json_lines
 from .shared_flags import (
     add_combiner_arguments,
+    add_force_argument,
     add_member_arguments,
     add_normalizer_argument,
-    input_files,
     load_ensemble,
+    output_file,
 )
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ Line = tuple[str, str]  # where it is, and its text
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="*", default=["-"], metavar="FILE", help="default: - for standard input")
     parser.add_argument("--output", type=Path, help="write this file when all is done, and print nothing")
+    add_force_argument(parser)
     parser.add_argument("--data", help="the data folder, which only stock members need; or one for each member")
     add_normalizer_argument(parser, scores=False)
     add_combiner_arguments(parser)
@@ -34,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.output:
-        require_writable(arguments.output, inputs=[*map(Path, arguments.inputs), *input_files(arguments)])
+    if arguments.force and not arguments.output:
+        raise EnsembleError("--force would have no effect without --output.")
+    output = arguments.output and output_file(arguments, "translate", *map(Path, arguments.inputs))
     is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
     lines = [] if is_typed else [line for name in arguments.inputs for line in read_lines(name)]
     ensemble = load_ensemble(arguments)
@@ -44,15 +47,19 @@ def run(arguments: argparse.Namespace) -> None:
 
     from ..ensemble import inputs
 
-    def as_dataset(own: list[Line]) -> object:
-        return ensemble.runner.medium.dataset_of([(origin, text) for origin, text in own if text.strip()])
+    def with_text(lines: list[Line]) -> list[Line]:
+        return [(origin, text) for origin, text in lines if text.strip()]
 
-    ensemble.runner.plan_batches(as_dataset(lines))  # a line that is too long is refused before any work starts
-    ensemble.runner.medium.warn_of_unknown_lines(lines)
+    # A sentence that is too long is refused before any work starts.
+    sentences = [sentence for line in inputs.sentences_of(ensemble.runner, with_text(lines)) for sentence in line]
+    ensemble.runner.plan_batches(ensemble.runner.medium.dataset_of(sentences))
+    ensemble.runner.medium.warn_of_unknown_lines(with_text(lines))
     chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     kept = []
     for chunk in _typed_lines() if is_typed else chunks:
-        results = iter(inputs.decode(ensemble.runner, ensemble.system, as_dataset(chunk), words=False))
+        if is_typed:
+            ensemble.runner.medium.warn_of_unknown_lines(with_text(chunk))
+        results = iter(inputs.translate_lines(ensemble.runner, ensemble.system, with_text(chunk), words=False))
         found = [next(results) if text.strip() else None for _, text in chunk]
         if arguments.nbest:
             translated = json_lines(map(_as_record, found))
@@ -63,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             print(translated, end="", flush=True)
     if arguments.output:
-        write_file(arguments.output, "".join(kept))
+        output.write("".join(kept))
 
 
 def _as_record(result: "Result | None") -> dict[str, Any]:

@@ -12,7 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ..errors import EnsembleError, require_format
-from ..files import write_file
+from ..files import OutputFile
 from .base import Combiner
 from .registry import name_of
 
@@ -61,8 +61,11 @@ class Provenance:
             raise EnsembleError(f"{path} was fitted with another dictionary. Refit it.")
 
 
-def save_combiner(combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
-    write_file(Path(path), serialize(combiner, provenance))
+def save_combiner(
+    combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
+) -> None:
+    """Write a fitted combiner. Only with `force` does it replace a file that is not an earlier state, as written."""
+    OutputFile(Path(path), "fit", force).write(serialize(combiner, provenance))
 
 
 def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes:

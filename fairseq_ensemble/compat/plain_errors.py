@@ -7,14 +7,16 @@ from types import TracebackType
 
 from fairseq_ensemble_startup.safe_loading import CheckpointError
 
-from ..errors import EnsembleError, drop_unread_output, report
+from ..errors import FULL_DISK, EnsembleError, drop_unread_output, report, report_system_error
+from ..heap import keep_temporaries
 
 
-def shorten_user_errors() -> None:
-    """Only under a `fairseq-*` command: a program that imports us keeps its tracebacks."""
+def adapt_fairseqs_command() -> None:
+    """Only under a `fairseq-*` command: a program that imports us keeps its tracebacks, and its allocator."""
     command = Path(sys.argv[0] if sys.argv else "")
     if not (command.name.startswith("fairseq-") or command.parent.name == "fairseq_cli"):
         return
+    keep_temporaries()
     logging.raiseExceptions = False  # fairseq logs to standard output, and each line after a closed pipe would fail
     previous = sys.excepthook
 
@@ -23,6 +25,8 @@ def shorten_user_errors() -> None:
             report(error)
         elif isinstance(error, BrokenPipeError):
             drop_unread_output()
+        elif isinstance(error, OSError) and error.errno in FULL_DISK:
+            report_system_error(error)
         else:
             previous(kind, error, traceback)
 

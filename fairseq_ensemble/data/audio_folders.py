@@ -1,22 +1,26 @@
 """The recordings that a command is given, as files or as folders to search."""
 
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import EnsembleError
 
 _AUDIO_SUFFIXES = {
     *(".wav", ".w64", ".rf64", ".flac", ".sph", ".aif", ".aiff", ".aifc", ".au", ".caf"),
-    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".amr", ".wma", ".mka"),
-    *(".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma", ".mka"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".3gp", ".avi", ".flv", ".wmv", ".ogv"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
 }
+_BINS = {"$recycle.bin", "#recycle", "__macosx"}  # the others' names start with a dot
 
 
 def audio_files(given: str) -> list[str]:
-    if not Path(given).is_dir():
+    """The file itself, or the audio and video files below a folder."""
+    if not os.path.isdir(given):  # noqa: PTH112 (pathlib's raises where a folder may not be entered)
         return [given]
-    # macOS leaves a hidden `._name.wav` beside each file that it copies.
-    files = sorted(path for path in Path(given).rglob("[!.]*") if path.is_file())
+    files = sorted(_visible_files(given))
     found = [path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES]
     if not found:
         raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
@@ -28,3 +32,20 @@ def audio_files(given: str) -> list[str]:
             file=sys.stderr,
         )
     return sorted(map(str, found))
+
+
+def _visible_files(top: str) -> Iterator[Path]:
+    """Linked folders are followed, each once. One that leads back above `top` would take in all that is there."""
+    real_top = Path(os.path.realpath(top))
+    seen = {*real_top.parents}
+
+    def remark(error: OSError) -> None:
+        print(f"Skipped the folder {error.filename}: {error.strerror}.", file=sys.stderr)
+
+    for folder, subfolders, names in os.walk(top, onerror=remark, followlinks=True):
+        if (real := Path(os.path.realpath(folder))) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name.lower() not in _BINS)
+        yield from (Path(folder, name) for name in names if not name.startswith("."))

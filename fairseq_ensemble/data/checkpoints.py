@@ -47,12 +47,14 @@ class MemberSettings:
         require_format(stored.get("format"), FORMAT_VERSION, name)
         feature = stored["feature"] and FeatureConfig(**stored["feature"])
         vocabulary, seconds = Vocabulary(**stored["vocabulary"]), stored.get("usual_seconds")
+        if "://" in repr((vocabulary.bpe, vocabulary.pre_tokenizer)) and not safe_loading.is_trusting():
+            raise EnsembleError(f"{name} would fetch its tokenizer from an address. {safe_loading.TRUST_ADVICE}")
         return cls(vocabulary, stored["source_symbols"], feature, stored["joint_ctc_weight"], seconds)
 
 
 @contextmanager
 def trusting(trust_checkpoints: bool) -> Iterator[None]:
-    if not trust_checkpoints or os.environ.get(safe_loading.TRUST_VARIABLE) == "1":
+    if not trust_checkpoints or safe_loading.is_trusting():
         yield
         return
     os.environ[safe_loading.TRUST_VARIABLE] = "1"

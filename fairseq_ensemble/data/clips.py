@@ -28,7 +28,7 @@ def clips_of(test: SubsetResults, references: References) -> dict[tuple[str, str
 def _as_mp3(location: str) -> bytes:
     samples, encoded = np.zeros(0, np.float32), io.BytesIO()
     with open_location(location) as file, open_sound(file, location) as sound:
-        for piece in sound.pieces(_RATE):
+        for piece in sound.mono(_RATE):
             if len(samples := np.append(samples, piece)) >= _LONGEST_SECONDS * _RATE:
                 break
     soundfile.write(encoded, samples[: _LONGEST_SECONDS * _RATE].clip(-1, 1), _RATE, format="MP3")

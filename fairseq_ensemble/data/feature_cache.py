@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from .locations import file_of
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class FeatureCache:
@@ -29,8 +30,9 @@ class FeatureCache:
     def get(self, location: str, speed: float, compute: Callable[[], Tensor]) -> Tensor:
         path = self._path(location, speed)
         try:
-            matrix = np.load(path, allow_pickle=False)
-        except (OSError, ValueError, EOFError):
+            with np.load(path, allow_pickle=False) as archive:  # a zip, so that it has a checksum
+                matrix = archive["features"]
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             matrix = compute().half().numpy()
             self._store(path, matrix)
         return torch.from_numpy(matrix).float()
@@ -39,14 +41,14 @@ class FeatureCache:
         audio = file_of(location).stat()
         key = (FORMAT_VERSION, self._settings, str(Path(location).absolute()), audio.st_size, audio.st_mtime_ns, speed)
         digest = hashlib.sha256(repr(key).encode()).hexdigest()
-        return self._folder / digest[:2] / f"{digest[2:32]}.npy"
+        return self._folder / digest[:2] / f"{digest[2:32]}.npz"
 
     def _store(self, path: Path, matrix: np.ndarray) -> None:
         if not self._writable:
             return
         try:
             with replacing(path) as scratch, scratch.open("wb") as file:
-                np.save(file, matrix)
+                np.savez(file, features=matrix)
         except EnsembleError as error:
             self._writable = False
             logger.warning("%s Features will be computed every epoch; choose a folder with --feature-cache.", error)

@@ -2,7 +2,9 @@
 
 import os
 import socket
+import tempfile
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ import torch
 from fairseq.data import Dictionary, indexed_dataset
 
 from ..errors import EnsembleError
-from ..files import append_note, digest, read_notes, replacing, write_file
+from ..files import Content, OutputFolder, append_note, digest, read_notes
 from .corpus import Corpus
 from .manifest import Utterance
 from .prepare import prepare
@@ -19,6 +21,7 @@ from .vocabulary import SPECIAL_SYMBOLS, as_dictionary
 
 FORMAT_VERSION = 1
 _JOURNALS = "labels"
+_TEXT_SUBSETS = ("train", "valid")
 _DEV_SHARE, _MOST_DEV_GROUPS = 0.05, 2000
 
 
@@ -33,8 +36,6 @@ class Journal:
     """Every label, kept or not, so that another threshold needs no decoding. Each process writes a file of its own."""
 
     def __init__(self, folder: Path, ensemble: str) -> None:
-        if folder.exists() and not (folder / _JOURNALS).is_dir() and (folder.is_file() or any(folder.iterdir())):
-            raise EnsembleError(f"{folder} exists, and `label` did not make it. Give a new folder as --output.")
         self._folder = folder / _JOURNALS / f"v{FORMAT_VERSION}-{ensemble}"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -69,7 +70,7 @@ def split(labels: Sequence[Label]) -> tuple[list[Label], list[Label]]:
     return [own for own, is_held in marked if not is_held], [own for own, is_held in marked if is_held]
 
 
-def write_speech_folder(folder: Path, labels: Sequence[Label], vocabulary: bytes) -> None:
+def write_speech_folder(folder: OutputFolder, labels: Sequence[Label], vocabulary: bytes) -> None:
     subsets = {
         name: [
             Utterance(Path(own.source).stem, own.source, 0, own.text, columns={"agreement": f"{own.agreement:.3f}"})
@@ -77,10 +78,12 @@ def write_speech_folder(folder: Path, labels: Sequence[Label], vocabulary: bytes
         ]
         for name, rows in zip(("train", "dev"), split(labels), strict=True)
     }
-    prepare(Corpus(folder, subsets), folder, lambda: vocabulary)
+    prepare(Corpus(folder.path, subsets), folder, lambda: vocabulary)
 
 
-def write_subword_folder(folder: Path, labels: Sequence[Label], languages: Sequence[str], vocabulary: bytes) -> None:
+def write_subword_folder(
+    folder: OutputFolder, labels: Sequence[Label], languages: Sequence[str], vocabulary: bytes
+) -> None:
     """For plain text, which the SentencePiece model `vocabulary` splits on both sides."""
     splitter = sentencepiece.SentencePieceProcessor(model_proto=vocabulary)
     symbols = [*SPECIAL_SYMBOLS, *map(splitter.id_to_piece, range(len(SPECIAL_SYMBOLS), len(splitter)))]
@@ -89,24 +92,47 @@ def write_subword_folder(folder: Path, labels: Sequence[Label], languages: Seque
         return " ".join(splitter.encode(" ".join(text.split()), out_type=str))
 
     in_pieces = [own._replace(source=pieces(own.source), text=pieces(own.text)) for own in labels]
-    write_text_folder(folder, in_pieces, languages, [as_dictionary(symbols)] * 2)
-    write_file(folder / "sentencepiece.model", vocabulary)
+    folder.write(_text_files(in_pieces, languages, [as_dictionary(symbols)] * 2) | {"sentencepiece.model": vocabulary})
 
 
 def write_text_folder(
-    folder: Path, labels: Sequence[Label], languages: Sequence[str], dictionaries: Sequence[Dictionary]
+    folder: OutputFolder, labels: Sequence[Label], languages: Sequence[str], dictionaries: Sequence[Dictionary]
 ) -> None:
     """As `fairseq-preprocess` would, with the text beside it."""
-    subsets = dict(zip(("train", "valid"), split(labels), strict=True))
+    folder.write(_text_files(labels, languages, dictionaries))
+
+
+def text_file_names(languages: Sequence[str]) -> list[str]:
+    """The names that `write_text_folder` writes."""
+    names = [f"dict.{language}.txt" for language in languages]
+    for subset, language in product(_TEXT_SUBSETS, languages):
+        stem = f"{subset}.{'-'.join(languages)}.{language}"
+        names += [f"{subset}.{language}", f"{stem}.bin", f"{stem}.idx"]
+    return names
+
+
+def _text_files(
+    labels: Sequence[Label], languages: Sequence[str], dictionaries: Sequence[Dictionary]
+) -> dict[str, Content]:
+    files: dict[str, Content] = {}
     for side, (language, dictionary) in enumerate(zip(languages, dictionaries, strict=True)):
-        entries = "".join(f"{symbol} 1\n" for symbol in dictionary.symbols[len(SPECIAL_SYMBOLS) :])
-        write_file(folder / f"dict.{language}.txt", entries)
-        for subset, rows in subsets.items():
-            lines = [(own.source, own.text)[side].split() for own in rows]
-            write_file(folder / f"{subset}.{language}", "".join(" ".join(line) + "\n" for line in lines))
+        files[f"dict.{language}.txt"] = "".join(
+            f"{symbol} 1\n" for symbol in dictionary.symbols[len(SPECIAL_SYMBOLS) :]
+        )
+        for subset, rows in zip(_TEXT_SUBSETS, split(labels), strict=True):
+            lines = [(label.source, label.text)[side].split() for label in rows]
+            files[f"{subset}.{language}"] = "".join(" ".join(line) + "\n" for line in lines)
             stem = f"{subset}.{'-'.join(languages)}.{language}"
-            with replacing(folder / f"{stem}.idx") as index, replacing(folder / f"{stem}.bin") as tokens:
-                builder = indexed_dataset.make_builder(str(tokens), "mmap", len(dictionary))
-                for line in lines:
-                    builder.add_item(torch.tensor([*map(dictionary.index, line), dictionary.eos()]))
-                builder.finalize(str(index))
+            files[f"{stem}.bin"], files[f"{stem}.idx"] = _binarized(lines, dictionary)
+    return files
+
+
+def _binarized(lines: Sequence[Sequence[str]], dictionary: Dictionary) -> tuple[bytes, bytes]:
+    """The tokens and their index. fairseq's builder writes only to paths."""
+    with tempfile.TemporaryDirectory() as folder:
+        tokens, index = Path(folder, "tokens"), Path(folder, "index")
+        builder = indexed_dataset.make_builder(str(tokens), "mmap", len(dictionary))
+        for line in lines:
+            builder.add_item(torch.tensor([*map(dictionary.index, line), dictionary.eos()]))
+        builder.finalize(str(index))
+        return tokens.read_bytes(), index.read_bytes()

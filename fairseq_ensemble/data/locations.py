@@ -46,7 +46,7 @@ def open_location(location: str) -> Iterator[BinaryIO]:
         with file_of(location).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
             yield _slice_of(file, location)
     except OSError as error:
-        raise EnsembleError(f"Cannot open {location}: {error.strerror}.") from None
+        raise EnsembleError(f"Cannot open {location}: {error.strerror or 'it is a pipe or a terminal'}.") from None
 
 
 def _slice_of(file: BinaryIO, location: str) -> BinaryIO:

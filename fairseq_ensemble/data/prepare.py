@@ -2,14 +2,14 @@
 
 import io
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import sentencepiece
 import yaml
 
 from ..errors import EnsembleError
-from ..files import require_writable, write_files
+from ..files import OutputFolder
 from .corpus import Corpus
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
 from .manifest import HEADER, format_manifest
@@ -57,11 +57,19 @@ def read_sentencepiece(path: Path) -> bytes:
         raise EnsembleError(f"{path} is missing, or is not a SentencePiece model.") from None
 
 
-def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None) -> int:
+def prepared_files(subsets: Iterable[str], has_vocabulary: bool = True) -> list[str]:
+    """The names that `prepare` writes."""
+    vocabulary = ["sentencepiece.model", "dict.txt"] if has_vocabulary else []
+    return [*(f"{name}.tsv" for name in subsets), DEFAULT_CONFIG, *vocabulary]
+
+
+def prepare(
+    corpus: Corpus, folder: OutputFolder, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None
+) -> int:
     """Check the audio, write the folder, and return the number of tokens. A stopped run resumes."""
-    require_writable(folder / DEFAULT_CONFIG)
+    folder.check(*prepared_files(corpus.subsets, build_vocabulary is not None))
     corpus.warn_of_weak_split()
-    corpus.measure(folder / _JOURNAL, jobs)
+    corpus.measure(folder.path / _JOURNAL, jobs)
     files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(own) for name, own in corpus.subsets.items()}
     config: dict[str, object] = {FORMAT_KEY: FORMAT_VERSION, "audio_root": str(corpus.audio_root.resolve())}
     tokens = 0
@@ -73,18 +81,26 @@ def prepare(corpus: Corpus, folder: Path, build_vocabulary: Callable[[], bytes] 
         config |= _TRAINING_CONFIG
         tokens = len(SPECIAL_SYMBOLS) + len(pieces)
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
-    outdated = [path for path in _earlier_manifests(folder) if path.name not in files]
-    write_files({folder / name: content for name, content in files.items()})
-    for path in outdated:
-        # Its rows may now be in the training set, and its paths are relative to another root.
-        logger.warning("%s is from an earlier prepare, and is now %s.", path, path.replace(f"{path}.old"))
+    with folder.locked():
+        folder.write(files)
+        others = [path for path in _manifests_in(folder.path) if path.name not in files]
+        _set_aside(others, folder)
     return tokens
 
 
-def _earlier_manifests(folder: Path) -> Iterator[Path]:
-    config = folder / DEFAULT_CONFIG
-    if config.is_file() and FORMAT_KEY.encode() in config.read_bytes():
-        for path in sorted(folder.glob("*.tsv")):
-            with path.open("rb") as file:
-                if file.read(len(HEADER)).rstrip() == HEADER.rstrip().encode():
-                    yield path
+def _set_aside(manifests: Iterable[Path], folder: OutputFolder) -> None:
+    """An earlier manifest's rows may now be in the training set, and its paths are relative to another root."""
+    for path in manifests:
+        if folder.is_unchanged(path.name):
+            path.unlink()
+            logger.warning("Removed %s, which an earlier run wrote.", path)
+        else:
+            logger.warning("%s stays. Check that its audio is found, and that its rows are not trained on.", path)
+
+
+def _manifests_in(folder: Path) -> Iterator[Path]:
+    """Those with our header."""
+    for path in sorted(folder.glob("*.tsv")):
+        with path.open("rb") as file:
+            if file.read(len(HEADER)).rstrip() == HEADER.rstrip().encode():
+                yield path

@@ -1,8 +1,8 @@
-"""The sound of an audio or video file, decoded by PyAV and mixed to mono."""
+"""One sound track of an audio or video file, decoded by PyAV."""
 
-import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, groupby
 from typing import Any, BinaryIO
 
@@ -12,16 +12,14 @@ import numpy as np
 import soxr
 
 from ..errors import EnsembleError
+from .mixing import Mixer, gain_for, require_finite
+from .truncation import is_cut_short
 
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1_000, 384_000, 64
 
-_STATES_ITS_LENGTH = ("aiff", "au", "flac", "nistsphere")
-_MISCOUNTED_BYTES = 64  # some programs get their own header's size wrong
-_UNKNOWN_SIZE = 0x7F000000  # and those that write to a pipe declare 2 or 4 GB
-_LONGEST_OGG_PAGE = 65_307
 _G721_TAG = "@\0\0\0"
-# The mean of unrelated channels keeps a known share of their energy. With far less, they cancel.
-_CANCELLED_SHARE = 0.25
+_SHORTEST_GAP_SECONDS = 0.1  # less is the jitter of timestamps, or an encoder's delay
+_LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
 
 
 def require_ordinary(rate: int, channels: int, name: str) -> None:
@@ -31,33 +29,25 @@ def require_ordinary(rate: int, channels: int, name: str) -> None:
         raise EnsembleError(f"{name} has {channels} channels, and the limit is {MOST_CHANNELS}. Mix it down.")
 
 
-class Mixer:
-    """The mean of the channels, or the loudest one where the mean would cancel."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._energies: Any = 0.0  # of each channel so far
-        self._mean_energy = 0.0
-
-    def __call__(self, channels: np.ndarray) -> np.ndarray:
-        """From the next samples, [channels, samples]."""
-        if not np.isfinite(channels).all():
-            raise EnsembleError(f"{self._name} holds NaN or infinite samples. Export it again.")
-        if len(channels) == 1:
-            return channels[0]
-        mean = channels.mean(0)
-        self._energies += np.square(channels).sum(1, dtype=np.float64)
-        self._mean_energy += float(np.square(mean).sum(dtype=np.float64))
-        cancels = self._mean_energy < _CANCELLED_SHARE * self._energies.sum() / len(channels) ** 2
-        return channels[self._energies.argmax()] if cancels else mean
+@contextmanager
+def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator["Sound"]:
+    """Opens a track, counted from 0, or else the file's default one."""
+    with _open_track(file, name, track, gain=1.0) as sound:
+        if not sound.holds_floats:
+            yield sound
+            return
+        peak = max((float(np.abs(block).max(initial=0)) for block in sound.unmixed(sound.rate, False)), default=0)
+    file.seek(0)
+    with _open_track(file, name, track, gain_for(peak)) as sound:
+        yield sound
 
 
 @contextmanager
-def open_sound(file: BinaryIO, name: str) -> Iterator["Sound"]:
+def _open_track(file: BinaryIO, name: str, track: int | None, gain: float) -> Iterator["Sound"]:
     try:
         # A playlist could otherwise make the library open other files, or the network.
         with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as container:
-            yield Sound(container, file, name)
+            yield Sound(container, file, name, track, gain)
     except av.FFmpegError as error:
         raise EnsembleError(
             f"{name} is empty, cut short or in a format that cannot be read ({error.strerror}). "
@@ -66,85 +56,126 @@ def open_sound(file: BinaryIO, name: str) -> Iterator["Sound"]:
 
 
 class Sound:
-    """It can be read once."""
+    """A track that can be read once. Where it is read `timed`, silence keeps it on the container's clock."""
 
-    def __init__(self, container: Any, file: BinaryIO, name: str) -> None:
-        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+    def __init__(self, container: Any, file: BinaryIO, name: str, track: int | None, gain: float) -> None:
+        streams = container.streams.audio
+        defaults = (index for index, stream in enumerate(streams) if stream.disposition & av.stream.Disposition.default)
+        self.track = next(defaults, 0) if track is None else track
+        self.track_titles = [stream.metadata.get("title") or stream.language or "und" for stream in streams]
+        if not streams or streams[self.track].codec_context is None:
             raise EnsembleError(f"{name} has no sound, or has it in a format that cannot be read.")
-        self._container, self._file, self._name = container, file, name
-        self._stream = container.streams.audio[0]
+        self._container, self._file, self._name, self._gain = container, file, name, gain
+        self._stream = streams[self.track]
         self._codec = self._stream.codec_context
         self._codec.thread_count = 1
         self.rate: int = self._codec.sample_rate
-        require_ordinary(self.rate, self._codec.channels, name)
+        self.channels: int = self._codec.channels
+        self.holds_floats: bool = self._codec.name.startswith("pcm_f")
         if self._codec.codec_tag == _G721_TAG:  # FFmpeg would take its bits in the wrong order, and give noise
             self._codec = av.CodecContext.create("g726le", "r")
             self._codec.sample_rate, self._codec.layout = self.rate, "mono"
             self._codec.options = {"bits_per_coded_sample": "4"}
+        self._frames = self._decode()
+        if not self.rate:  # a broadcast tells it only with its first sound
+            if (first := next(self._frames, None)) is None:
+                raise EnsembleError(f"{name} has no sound in track {self.track + 1}.")
+            self.rate, self.channels = first.rate, first.layout.nb_channels
+            self._frames = chain([first], self._frames)
+        require_ordinary(self.rate, self.channels, name)
 
-    def pieces(self, rate: int) -> Iterator[np.ndarray]:
-        """Mono samples at `rate`, about a second at a time. Files that were joined can change format on the way."""
-        for (own_rate, *_), frames in groupby(self._frames(), lambda own: (own.rate, own.layout.name, own.format.name)):
-            require_ordinary(own_rate, 1, self._name)
-            mixed = map(Mixer(self._name), _as_arrays(frames, own_rate))
-            if own_rate == rate:
-                yield from mixed
-            else:
-                resampler = soxr.ResampleStream(own_rate, rate, 1)
-                yield from map(resampler.resample_chunk, mixed)
-                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    def mono(self, rate: int, channels: Sequence[int] | None = None, timed: bool = False) -> Iterator[np.ndarray]:
+        """The mix of some channels, or of all, at `rate` and about a second at a time."""
+        return self._read(rate, partial(Mixer, channels), (), timed)
+
+    def unmixed(self, rate: int, timed: bool = True) -> Iterator[np.ndarray]:
+        """As `mono`, but [samples, channels]. A stretch with fewer channels is filled up with silent ones."""
+
+        def fill_up(samples: np.ndarray) -> np.ndarray:
+            return np.pad(samples, ((0, max(0, self.channels - len(samples))), (0, 0)))[: self.channels].T
+
+        return self._read(rate, lambda: fill_up, (self.channels,), timed)
 
     def count_samples(self) -> int:
-        """It finds what `pieces` would refuse, but decodes only the end of a lossless file."""
+        """It finds what `mono` would refuse, but decodes only the end of a lossless file."""
         if not self._codec.name.startswith(("flac", "pcm_s", "pcm_u")):
-            return sum(map(len, self.pieces(self.rate)))
+            return sum(map(len, self.mono(self.rate)))
         last, duration = None, 0
         for last in self._packets():
             duration += last.duration or 0
         self._codec.decode(last)
         return round(duration * self._stream.time_base * self.rate)
 
-    def _frames(self) -> Iterator[Any]:
+    def _read(
+        self,
+        rate: int,
+        new_mixer: Callable[[], Callable[[np.ndarray], np.ndarray]],
+        shape: tuple[int, ...],
+        timed: bool,
+    ) -> Iterator[np.ndarray]:
+        """Reads each stretch between gaps, and between the changes of format where files were joined."""
+        clock, filled = _Clock(self._container, self._name), 0
+
+        def stretch_of(frame: av.AudioFrame) -> tuple[float, int, str, str]:
+            return clock.missing_before(frame) if timed else 0, frame.rate, frame.layout.name, frame.format.name
+
+        for (missing, stretch_rate, *_), frames in groupby(self._frames, stretch_of):
+            require_ordinary(stretch_rate, 1, self._name)
+            while (count := min(rate, round(missing * rate) - filled)) > 0:
+                filled += count
+                yield np.zeros((count, *shape), np.float32)
+            mixed = map(new_mixer(), map(self._checked, _as_arrays(frames, stretch_rate)))
+            if stretch_rate == rate:
+                yield from mixed
+            else:
+                resampler = soxr.ResampleStream(stretch_rate, rate, *shape or (1,))
+                yield from map(resampler.resample_chunk, mixed)
+                yield resampler.resample_chunk(np.zeros((0, *shape), np.float32), last=True)
+
+    def _checked(self, samples: np.ndarray) -> np.ndarray:
+        require_finite(samples, self._name)
+        return samples * self._gain
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
         for packet in chain(self._packets(), [None]):
             try:
                 yield from self._codec.decode(packet)
             except av.InvalidDataError:
-                if self._container.format.name != "mp3":  # where two were joined, a tag lies between their frames
+                # A tag lies between two MP3s that were joined, and a broadcast can start or end within a frame.
+                if self._container.format.name not in ("mp3", "mpegts", "mpeg"):
                     raise
 
-    def _packets(self) -> Iterator[Any]:
+    def _packets(self) -> Iterator[av.Packet]:
         last, duration = None, 0
         for packet in self._container.demux(self._stream):
             if packet.size:
                 last, duration = packet, duration + (packet.duration or 0)
                 yield packet
-        if last is not None and self._is_cut(last, duration):
+        if last is not None and is_cut_short(self._file, self._stream, last, duration):
             seconds = float(duration * self._stream.time_base)
             raise EnsembleError(f"{self._name} is cut short: it has only its first {seconds:.1f} s. Copy it again.")
 
-    def _is_cut(self, last: Any, duration: int) -> bool:
-        """FFmpeg reads what there is of a cut file, and does not raise an error."""
-        kind = self._container.format.name
-        stated = self._stream.duration or 0
-        size = self._file.seek(0, io.SEEK_END)
-        if kind in _STATES_ITS_LENGTH:
-            return duration < stated
-        if kind == "mp3":  # without a Xing frame its length is a guess from its size
-            seconds = stated * self._stream.time_base
-            return duration < stated and 8 * size < 0.99 * seconds * (self._stream.bit_rate or 0)
-        if kind == "ogg":  # a page that starts after the last packet must be whole, and flagged as the stream's last
-            self._file.seek(max(last.pos + 1, size - _LONGEST_OGG_PAGE))
-            _, found, page = self._file.read().rpartition(b"OggS\0")
-            return bool(found) and not _is_whole_last_page(page)
-        self._file.seek(0)
-        if (head := self._file.read(8)).startswith(b"RIFF"):
-            return size + _MISCOUNTED_BYTES < int.from_bytes(head[4:], "little") < _UNKNOWN_SIZE
-        return last.is_corrupt and duration < stated
 
+class _Clock:
+    """Compares the sound so far with the container's time, which players count from the start of its first stream."""
 
-def _is_whole_last_page(page: bytes) -> bool:
-    """From the byte after its signature: flags, then at 21 the number of segments, then their sizes."""
-    return len(page) > 21 and bool(page[0] & 4) and len(page) >= 22 + page[21] + sum(page[22 : 22 + page[21]])
+    def __init__(self, container: Any, name: str) -> None:
+        self._origin = (container.start_time or 0) / av.time_base
+        self._can_restart = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self._name = name
+        self._decoded = self._missing = 0.0
+
+    def missing_before(self, frame: av.AudioFrame) -> float:
+        """The seconds without sound from the start to this frame. Call it for each frame in turn."""
+        gap = 0 if frame.time is None else frame.time - self._origin - self._decoded - self._missing
+        self._decoded += frame.samples / frame.rate
+        if self._can_restart and not -1 < gap < _LONGEST_BROADCAST_GAP_SECONDS:  # two were joined
+            self._origin += gap
+        elif gap > _LONGEST_GAP_SECONDS:
+            raise EnsembleError(f"{self._name} has a gap of {gap / 3600:.0f} hours, so its timestamps are damaged.")
+        elif gap >= _SHORTEST_GAP_SECONDS:
+            self._missing += gap
+        return self._missing
 
 
 def _as_arrays(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
@@ -156,7 +187,7 @@ def _as_arrays(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
     graph.set_audio_frame_size(size)
     for frame in chain([first], frames, [None]):
         graph.push(frame)
-        with suppress(av.BlockingIOError, av.EOFError):  # it has no whole piece left
+        with suppress(av.BlockingIOError, av.EOFError):  # it has no whole block left
             while True:
                 converted: Any = graph.pull()
                 yield converted.to_ndarray().reshape(converted.samples, -1).T

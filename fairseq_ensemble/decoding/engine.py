@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
+from ..heap import keep_heap_small
 from ..members import EncodedGroup, Group, GroupDecoder, Member
 from ..members.lexicon import Lexicon
 from ..members.spec import leader_among
-from ..members.stacked.heap import keep_heap_small
 from .alignment import spread_over_source
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint

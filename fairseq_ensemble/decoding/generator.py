@@ -10,6 +10,7 @@ from torch import Tensor
 from ..analysis.normalizers import Normalizer, composed
 from ..data.vocabulary import EOS
 from ..errors import EnsembleError
+from ..text import words_only
 from .alignment import align
 from .beam_search import GPU_STEPS_PER_READ, BeamSearch
 from .best_path import agreed_best_paths
@@ -18,7 +19,7 @@ from .engine import Encoded, Engine, leader_of
 from .fairseq_loop import LoopExtras, search_with_fairseq
 from .following.follower import LANGUAGE_MODEL_MARGIN_NATS
 from .hypothesis import Hypotheses, Hypothesis
-from .merging import Merger, words_only
+from .merging import Merger
 from .options import SearchOptions
 from .reference import score_texts
 from .shared_greedy import SharedGreedySearch

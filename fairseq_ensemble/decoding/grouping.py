@@ -4,6 +4,7 @@ import logging
 from collections.abc import Hashable, Sequence
 
 from ..errors import EnsembleError
+from ..hub import without_commit
 from ..members import Group, Member
 from ..members.remote import RemoteGroup
 from ..members.reordered import ReorderedGroup
@@ -27,16 +28,16 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, grap
     for position, member in enumerate(members):
         reason = "--engine generic was given" if kind == "generic" else why_unstackable(member)
         if position not in used:
-            logger.info("not run: %s, because its weight is 0", member.name)
+            logger.info("not run: %s, because its weight is 0", without_commit(member.name))
         elif reason is None:
             by_shape.setdefault(shape_of(member), []).append(member)
         elif kind == "stacked":
             raise EnsembleError(f"The stacked engine cannot run {member.name}: {reason}. Use --engine auto.")
         else:
-            logger.info("generic engine: %s, because %s", member.name, reason)
+            logger.debug("generic engine: %s, because %s", member.name, reason)
             groups.append(build_group(member))
     for alike in by_shape.values():
-        logger.info("stacked engine: %s", ", ".join(member.name for member in alike))
+        logger.debug("stacked engine: %s", ", ".join(member.name for member in alike))
         groups.append(_stack(alike, graphs))
     groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
     home = members[0].device

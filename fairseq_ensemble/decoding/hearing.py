@@ -10,8 +10,8 @@ from rapidfuzz.distance import Levenshtein
 
 from ..combiners import Context
 from ..data.vocabulary import EOS, PAD
+from ..text import has_letters, words_only
 from .engine import Encoded
-from .merging import words_only
 
 _CHOICES = 8
 _TAIL_NATS = 3.0  # stands for the entropy among all the other tokens
@@ -95,8 +95,3 @@ def _entropy(probs: list[float], pieces: list[bytes]) -> float:
     total = sum(choices.values())
     among = -sum(prob * math.log(prob / total) for prob in choices.values() if prob > 0)
     return (among + _TAIL_NATS * choices[None]) / total
-
-
-def has_letters(piece: bytes) -> bool:
-    """Part of a character counts as one."""
-    return any(own.isalnum() or own == "\ufffd" for own in piece.decode(errors="replace"))

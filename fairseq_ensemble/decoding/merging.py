@@ -1,19 +1,11 @@
 """Keeping a beam of different words: of the hypotheses that say the same, only the likeliest goes on."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-_WORD = re.compile(r"\w+(?:'\w+)*")
-
-
-def words_only(text: str) -> str:
-    """What every normaliser leaves out: case and punctuation."""
-    return " ".join(_WORD.findall(text.casefold().replace("\u2019", "'")))
 
 
 class _Path(NamedTuple):

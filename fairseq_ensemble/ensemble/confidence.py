@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from ..analysis.normalizers import Normalizer, composed
-from ..decoding.merging import words_only
+from ..text import split_words, words_only
 
 _LEAST_SURPRISE = 1e-3
 _FEWEST_OF_EACH = 10  # right and wrong words, to fit on
@@ -41,7 +41,7 @@ def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None
 
 def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> np.ndarray:
     """Which of these words are substituted or inserted. A stretch that normalises to the reference's is right."""
-    true, is_wrong = reference.split(), np.zeros(len(words), bool)
+    true, is_wrong = split_words(reference), np.zeros(len(words), bool)
     key = composed if normalize is composed else words_only
     matcher = SequenceMatcher(None, list(map(key, words)), list(map(key, true)), autojunk=False)
     for kind, start, end, true_start, true_end in matcher.get_opcodes():

@@ -5,13 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
+from ..combiners.state import serialize
 from ..errors import EnsembleError
+from ..files import OutputFile
 from ..flags import DEFAULT_MAX_FIT_TOKENS
-from ..selection import Selector, build_selector, save_selector
+from ..recordings.sound_choice import SoundChoice
+from ..selection import Selector, build_selector
+from ..selection.building import serialize_selector
 from . import inputs
 from .ensemble_file import with_ensemble_file
 from .fitting import collect_fit_data, collect_pools
@@ -75,7 +80,8 @@ class Ensemble:
         devices = choose_devices(
             member_devices, cpu or (options.precision == "int8" and not member_devices), ranks.local
         )
-        return cls(Runner(LoadedMembers.load(Lineup(options), devices), ranks), flags)
+        with torch.random.fork_rng(devices=[]):  # models are built with random weights before theirs load
+            return cls(Runner(LoadedMembers.load(Lineup(options), devices), ranks), flags)
 
     @property
     def system(self) -> System:
@@ -91,7 +97,7 @@ class Ensemble:
         return self.runner.medium.default_fit_subset
 
     def transcribe(self, recordings: Any, sample_rate: int | None = None, **options: Any) -> list[Result]:
-        """Decode audio files, or arrays of samples at `sample_rate`. `options` are those of `stream`."""
+        """Decode paths, binary file objects, or arrays of samples at `sample_rate`. `options` are those of `stream`."""
         return [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]
 
     def stream(
@@ -105,6 +111,8 @@ class Ensemble:
         vad: bool = True,
         aligner: str = "auto",
         agreement: bool = False,
+        track: int | None = None,
+        channels: str | int = "auto",
         on_progress: Callable[[Any, float], None] | None = None,
     ) -> Iterator[tuple[Any, Result]]:
         """Yield each recording with its result, in order and in flat memory.
@@ -112,11 +120,18 @@ class Ensemble:
         Its speech is found, unless `vad` is off, and cut into pieces that suit the members or last `max_seconds`.
         `words=False` skips the pass that rates and times each word, and `aligner="attention"` times them without CTC.
         `agreement` fills in each segment's. With `on_error`, an unreadable recording is reported to it and left out.
-        `on_progress` is given a recording, and the seconds of it that are done.
+        `on_progress` is given a recording, and the seconds of it that are done. `track` and `channels` are the flags
+        that choose which sound to read.
         """
         self._require_input("speech")
         transcriber = Transcriber(
-            self.runner, self.system, ExtraPasses(words, agreement, aligner), max_seconds, vad, on_progress
+            self.runner,
+            self.system,
+            ExtraPasses(words, agreement, aligner),
+            SoundChoice(track, channels),
+            max_seconds,
+            vad,
+            on_progress,
         )
         return transcriber.run(recordings, sample_rate, on_error)
 
@@ -126,7 +141,10 @@ class Ensemble:
         Where each member has its own data folder, a sentence is a tuple of their sources.
         """
         self._require_input("text")
-        return inputs.decode(self.runner, self.system, self._dataset(sentences, None), words)
+        lines = inputs.named_lines(self.runner, inputs.as_list(sentences))
+        results = inputs.translate_lines(self.runner, self.system, lines, words)
+        self.runner.medium.warn_of_unknown_lines(lines)
+        return results
 
     def score(self, sources: Any, texts: str | Sequence[str], sample_rate: int | None = None) -> list[Result]:
         """The combiner's score for a given text of each recording or sentence, as with `--score-reference`."""
@@ -168,13 +186,15 @@ class Ensemble:
         max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
         *,
         damage: str | None = None,
+        force: bool = False,
     ) -> Combiner:
         """Fit a combiner on a held-out subset, save it if `output` is given, and decode with it from now on."""
         fitted = build_fittable(combiner, options)
+        file = None if output is None else OutputFile(Path(output), "fit", force)
         with self.runner.loaded.memo.remembering():
             fitted.fit(self.fit_data(subset, max_tokens, damage=damage, with_context=fitted.takes_context))
-        if output is not None:
-            self.save(fitted, output, subset)
+        if file is not None:
+            file.write(serialize(fitted, self.runner.lineup.provenance(subset)))
         self.combiner = fitted
         return fitted
 
@@ -187,27 +207,35 @@ class Ensemble:
         max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
         *,
         damage: str | None = None,
+        force: bool = False,
     ) -> Selector:
         """As `fit`, for a selector. It learns from what this ensemble's combiner and search find."""
         fitted: Any = build_selector(selector, options=options) if isinstance(selector, str) else selector
         if not fitted.can_fit():
             raise EnsembleError(f"The selector {selector} has nothing to fit. Give it straight to --selector.")
+        file = None if output is None else OutputFile(Path(output), "fit", force)
         system = System(self.combiner, selector=fitted)
         fitted.fit(*collect_pools(self.runner, self.runner.with_damage(subset, damage), system, max_tokens))
-        if output is not None:
-            save_selector(fitted, output, self.runner.lineup.provenance(subset))
+        if file is not None:
+            file.write(serialize_selector(fitted, self.runner.lineup.provenance(subset)))
         self.selector = fitted
         return fitted
 
     def tune(
-        self, subset: str, output: PathLike, max_tokens: int = DEFAULT_MAX_FIT_TOKENS, *, damage: str | None = None
+        self,
+        subset: str,
+        output: PathLike,
+        max_tokens: int = DEFAULT_MAX_FIT_TOKENS,
+        *,
+        damage: str | None = None,
+        force: bool = False,
     ) -> Tuning:
         """Choose the settings that make the fewest errors on a held-out subset, and write them as an ensemble file."""
-        return tune(self.runner, self.system, subset, damage, max_tokens, self._flags, Path(output))
+        return tune(self.runner, self.system, subset, damage, max_tokens, self._flags, Path(output), force)
 
-    def save(self, combiner: Combiner, path: PathLike, subset: str) -> None:
+    def save(self, combiner: Combiner, path: PathLike, subset: str, *, force: bool = False) -> None:
         """Write a combiner that was fitted on these members and this subset."""
-        save_combiner(combiner, path, self.runner.lineup.provenance(subset))
+        save_combiner(combiner, path, self.runner.lineup.provenance(subset), force=force)
 
     def compare(
         self, fit_subset: str, test_subsets: str | Sequence[str], output: PathLike, **options: Any

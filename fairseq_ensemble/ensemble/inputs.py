@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..combiners.base import LOG_ZERO
-from ..data.audio_files import stream_recording
+from ..data.recording import name_of, read_whole
 from ..decoding.engine import Encoded, leader_of
 from ..decoding.generator import EnsembleGenerator
 from ..decoding.hearing import hearings_of
@@ -21,30 +23,57 @@ from ..members.lexicon import Lexicon
 from .confidence import confidences, word_cues
 from .media import JoinedText, Speech
 from .media.joined_text import join_sources
-from .results import Result, System, Word
+from .results import Result, System, Word, nbest_in_turn
 from .runner import Batch, BatchOutput, Runner
 from .words import rate_words, tokens_of_words, without_punctuation
 
 
 def as_list(inputs: Any) -> list[Any]:
-    is_single = isinstance(inputs, str | os.PathLike | np.ndarray | Tensor)
+    is_single = isinstance(inputs, str | bytes | os.PathLike | np.ndarray | Tensor) or hasattr(inputs, "read")
     return [inputs] if is_single else list(inputs)
+
+
+def named_lines(runner: Runner, sources: Sequence[Any]) -> list[tuple[str, str]]:
+    if isinstance(runner.medium, JoinedText):
+        sources = [join_sources(source) if isinstance(source, tuple) else source for source in sources]
+    if others := [source for source in sources if not isinstance(source, str)]:
+        raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
+    return [(f"Sentence {number}", text) for number, text in enumerate(sources, 1)]
+
+
+def sentences_of(runner: Runner, lines: Sequence[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+    """Each named line's sentences, under its name."""
+    return [[(name, sentence) for sentence in runner.medium.sentences_in(text)] for name, text in lines]
+
+
+def translate_lines(runner: Runner, system: System, lines: Sequence[tuple[str, str]], words: bool) -> list[Result]:
+    """One result for each named line, however many sentences it has."""
+    by_line = sentences_of(runner, lines)
+    results = iter(decode(runner, system, runner.medium.dataset_of(list(chain(*by_line))), words))
+    return [_in_turn(list(islice(results, len(sentences))), runner.search.nbest) for sentences in by_line]
+
+
+def _in_turn(results: Sequence[Result], nbest: int | None) -> Result:
+    if len(results) == 1:
+        return results[0]
+    return Result(
+        " ".join(result.text for result in results if result.text),
+        fmean(result.score for result in results),
+        tuple(word for result in results for word in result.words),
+        nbest_in_turn([result.nbest for result in results], nbest) if nbest else (),
+    )
 
 
 def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | None) -> Any:
     medium = runner.medium
     if not isinstance(medium, Speech):
-        if isinstance(medium, JoinedText):
-            sources = [join_sources(source) if isinstance(source, tuple) else source for source in sources]
-        if others := [source for source in sources if not isinstance(source, str)]:
-            raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
-        sentences = [(f"Sentence {number}", text) for number, text in enumerate(sources, 1)]
+        sentences = named_lines(runner, sources)
         dataset = medium.dataset_of(sentences)
         medium.warn_of_unknown_lines(sentences)
         return dataset
     named = []
     for index, source in enumerate(sources):
-        name, (content,) = stream_recording(source, sample_rate, index, None, medium.highest_rate)
+        name, content = name_of(source, index), read_whole(source, sample_rate, index, medium.highest_rate)
         named.append((name, medium.checked(content, name)))
     return medium.dataset_of(named)
 

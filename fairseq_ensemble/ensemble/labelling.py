@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from torch import Tensor
 
-from ..data.audio_files import stream_audio
 from ..data.labelled import Label
+from ..data.recording import open_recording
 from ..decoding.hearing import hearings_of
 from ..errors import EnsembleError
 from ..features import Audio
-from ..files import digest, file_stem, write_file
+from ..files import OutputFolder, digest, file_stem
+from ..recordings.sound_choice import SoundChoice
 from ..recordings.transcript import Segment
 from . import inputs
 from .ensemble import Ensemble
@@ -25,23 +27,33 @@ _CLIP_RATE = 16_000
 def label_recordings(
     ensemble: Ensemble,
     files: Sequence[str],
-    folder: Path,
+    folder: OutputFolder,
     on_error: Callable[[EnsembleError], None],
     on_progress: Callable[[str, float], None],
     max_seconds: float | None,
     vad: bool,
+    sound: SoundChoice,
 ) -> Iterator[tuple[str, list[Label]]]:
     """Each file, with a label for each stretch of its speech. Those are written to `folder`, as clips."""
     for file, result in ensemble.stream(
-        files, words=False, agreement=True, on_error=on_error, on_progress=on_progress, max_seconds=max_seconds, vad=vad
+        files,
+        words=False,
+        agreement=True,
+        on_error=on_error,
+        on_progress=on_progress,
+        max_seconds=max_seconds,
+        vad=vad,
+        track=sound.track,
+        channels=sound.channels,
     ):
         segments, labels = [own for own in result.segments if own.text], []
         try:
-            for segment, samples in zip(segments, _clips(file, segments), strict=True):
-                name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), segment.start, segment.end)}"
+            for segment, samples in _clips(file, segments, sound):
+                place = (segment.start, segment.end, *([segment.channel] if segment.channel else []))
+                name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), *place)}"
                 clip, encoded = f"clips/{name[-2:]}/{name}.flac", io.BytesIO()
                 soundfile.write(encoded, samples.clip(-1, 1), _CLIP_RATE, format="FLAC")
-                write_file(folder / clip, encoded.getvalue())
+                folder.write({clip: encoded.getvalue()})
                 labels.append(Label(clip, segment.text, segment.agreement or 0.0, file))
         except EnsembleError as error:
             on_error(error)
@@ -64,15 +76,21 @@ def label_sentences(ensemble: Ensemble, lines: Sequence[tuple[str, str]]) -> lis
     return [labels[row] for row in sorted(labels)]
 
 
-def _clips(file: str, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
+def _clips(file: str, segments: Sequence[Segment], sound: SoundChoice) -> Iterator[tuple[Segment, np.ndarray]]:
+    with open_recording(file, None, 0) as recording:
+        if isinstance(recording, Tensor):
+            raise EnsembleError(f"{file} holds stored features, which cannot be cut into clips. Give the audio.")
+        for channel, blocks in sound.read(recording, _CLIP_RATE):
+            yield from _cut_out([segment for segment in segments if segment.channel == channel], blocks)
+
+
+def _cut_out(segments: Sequence[Segment], blocks: Iterator[Audio]) -> Iterator[tuple[Segment, np.ndarray]]:
     """In flat memory, since a recording may last hours."""
-    blocks, held, first = stream_audio(file, highest_rate=_CLIP_RATE), np.empty(0, np.float32), 0
+    held, first = np.empty(0, np.float32), 0
     for segment in segments:
         start, end = round(segment.start * _CLIP_RATE), round(segment.end * _CLIP_RATE)
         while first + len(held) < end and (block := next(blocks, None)) is not None:
-            if not isinstance(block, Audio):
-                raise EnsembleError(f"{file} holds stored features, which cannot be cut into clips. Give the audio.")
             passed = min(len(held), max(0, start - first))
             held = np.concatenate([held[passed:], block.at_rate(_CLIP_RATE).numpy()])
             first = first + passed
-        yield held[start - first : end - first]
+        yield segment, held[start - first : end - first]

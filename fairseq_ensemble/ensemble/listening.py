@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +13,13 @@ from ..data.vocabulary import BLANK, EOS
 from ..decoding.engine import Encoded, EncodedPart, leader_of
 from ..decoding.following.spelling import speller_between
 from ..decoding.generator import EnsembleGenerator
-from ..decoding.hearing import has_letters
 from ..decoding.hypothesis import Hypothesis
-from ..decoding.merging import words_only
 from ..members import Member
 from ..recordings.cutting import Piece
 from ..recordings.invention import Signs
 from ..recordings.loops import without_loops
 from ..recordings.word_times import attention_times, ctc_times, frame_seconds, spread_times, without_pauses
+from ..text import has_letters, words_only
 from .selecting import in_tokens_of
 from .words import without_punctuation
 
@@ -73,6 +74,22 @@ class Listener:
         self, texts: Sequence[Tensor], split: Sequence[tuple[list[str], list[list[int]]]], uses_ctc: bool = True
     ) -> list[np.ndarray]:
         """In the recordings' time. `split` has each text's words, and the places of their tokens."""
+        # A token can hold several Chinese words, which then share its time.
+        groups = [
+            [[word for word, _ in run] for _, run in groupby(zip(*pair, strict=True), itemgetter(1))] for pair in split
+        ]
+        merged = [
+            (list(map("".join, runs)), [key for key, _ in groupby(places)])
+            for runs, (_, places) in zip(groups, split, strict=True)
+        ]
+        return [
+            np.concatenate([np.zeros((0, 2)), *map(spread_times, runs, spans)])
+            for runs, spans in zip(groups, self._times_of_groups(texts, merged, uses_ctc), strict=True)
+        ]
+
+    def _times_of_groups(
+        self, texts: Sequence[Tensor], split: Sequence[tuple[list[str], list[list[int]]]], uses_ctc: bool
+    ) -> list[np.ndarray]:
         found, attention = [], None
         for sentence, (piece, tokens, (words, places)) in enumerate(zip(self._pieces, texts, split, strict=True)):
             seconds = len(piece.audio.samples) / piece.audio.sample_rate

@@ -80,8 +80,8 @@ class LoadedMembers:
         ]
         self.device = members[0].device
         _require_cpu_for_int8(self.device, options)  # fairseq's commands move the members after they load
-        if options.precision == "bfloat16" and self.device.type == "cpu":
-            logger.info("bfloat16: %s", "with this processor's instructions for it" if has_bfloat16() else _EMULATED)
+        if options.precision == "bfloat16" and self.device.type == "cpu" and not has_bfloat16():
+            logger.info("bfloat16: %s", _EMULATED)
         used = range(len(members)) if used is None else used
         self.engine: Engine = build_engine(members, used, options.engine, options.cuda_graphs)
         self.language_model: Group | None = None

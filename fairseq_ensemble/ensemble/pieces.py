@@ -10,11 +10,11 @@ from torch import Tensor
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer
 from ..decoding.hearing import hearings_of
-from ..decoding.merging import words_only
 from ..recordings.cutting import Piece
-from ..recordings.transcript import Segment, Word
+from ..recordings.transcript import Segment, Word, text_of
 from ..recordings.word_times import in_order
 from ..selection import ScoredText
+from ..text import split_words, words_only
 from . import inputs
 from .listening import Listener
 from .results import System
@@ -50,9 +50,11 @@ def decode_pieces(
             words = list(map(_own_words, pieces, inputs.rated_words(runner, generator, batch.encoded, texts), times))
         for place, (row, piece) in enumerate(zip(batch.rows, pieces, strict=True)):
             whole = detokenize(texts[place])
-            text = " ".join(word.text for word in words[place]) if piece.overlaps else whole
+            text = text_of(words[place]) if piece.overlaps else whole
             start, end = (round(float(own), 3) for own in piece.own)
-            segment = Segment(start, end, text, best[place].score, words[place] if passes.words else ())
+            segment = Segment(
+                start, end, text, best[place].score, words[place] if passes.words else (), channel=piece.channel
+            )
             if passes.agreement:
                 alone = [hearings_of(batch.encoded, member)[place].text for member in generator.needed_members]
                 segment = replace(segment, agreement=agreement_of(whole, alone, runner.lineup.normalize))
@@ -63,7 +65,7 @@ def decode_pieces(
 
 def agreement_of(text: str, alone: Sequence[str], normalize: Normalizer) -> float:
     """One minus the word error rate of the members' own texts, if `text` is right."""
-    plain, *others = (words_only(normalize(own)) for own in (text, *alone))
+    plain, *others = (" ".join(split_words(words_only(normalize(own)))) for own in (text, *alone))
     errors = count_errors([plain] * len(others), others).errors.mean()
     return max(0.0, 1 - float(errors) / max(1, len(plain.split())))
 
@@ -78,5 +80,6 @@ def _own_words(piece: Piece, words: Sequence[Word], times: np.ndarray) -> tuple[
     )
     spans = in_order(times[kept], piece.own).tolist() if len(kept) else []
     return tuple(
-        replace(words[at], start=start, end=end) for at, (start, end) in zip(kept.tolist(), spans, strict=True)
+        replace(words[at], start=start, end=end, channel=piece.channel)
+        for at, (start, end) in zip(kept.tolist(), spans, strict=True)
     )

@@ -1,5 +1,6 @@
 """What goes into a decoding run, and what comes out."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,24 @@ class Result:
     words: tuple[Word, ...] = ()
     nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
     segments: tuple[Segment, ...] = ()  # of a recording
+
+
+def nbest_in_turn(lists: Sequence[Sequence[ScoredText]], count: int) -> tuple[ScoredText, ...]:
+    """The `count` best ways to take one hypothesis from each list. The first takes each one's first."""
+    ways = list(lists[0])
+    for parts, nbest in enumerate(lists[1:], 1):
+        first, *others = (_followed_by(way, parts, last) for way in ways for last in nbest)
+        ways = [first, *sorted(others, key=lambda way: -way.score)][:count]
+    return tuple(ways)
+
+
+def _followed_by(earlier: ScoredText, parts: int, last: ScoredText) -> ScoredText:
+    return ScoredText(
+        f"{earlier.text} {last.text}".strip(),
+        (parts * earlier.score + last.score) / (parts + 1),
+        tuple(map(operator.add, earlier.member_scores, last.member_scores)),
+        None if earlier.lm_score is None or last.lm_score is None else earlier.lm_score + last.lm_score,
+    )
 
 
 @dataclass

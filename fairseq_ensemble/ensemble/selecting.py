@@ -15,13 +15,13 @@ from ..decoding.following.spelling import speller_between
 from ..decoding.generator import EnsembleGenerator
 from ..decoding.hearing import context_of
 from ..decoding.hypothesis import Hypotheses, Hypothesis
-from ..decoding.merging import words_only
 from ..decoding.reference import score_together
 from ..decoding.whole_texts import language_model_scores, member_scores
 from ..errors import EnsembleError
 from ..flags import as_flag
 from ..members.lexicon import Lexicon
 from ..selection import Pool, ScoredText, Selector
+from ..text import words_only
 from .styling import restyle
 
 

@@ -4,14 +4,15 @@ Under a normaliser, case and punctuation do not count. LibriSpeech's references 
 stand they would teach a combiner that Whisper is wrong about every token.
 """
 
-import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+
+import regex
 
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer
 
-_LAST_PUNCTUATION = re.compile(r"[^\w']*$")
+_LAST_PUNCTUATION = regex.compile(r"[^\w']*$")
 
 
 def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, turn: int = 0) -> str:
@@ -22,7 +23,7 @@ def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, tu
     if not errors.min():
         return model
     if reference.isupper() and not model.isupper():
-        reference = re.sub(r"\bi\b", "I", reference.lower())
+        reference = regex.sub(r"\bi\b", "I", reference.lower())
     elif model.isupper() or model.islower():
         reference = reference.upper() if model.isupper() else reference.lower()
     written, true = model.split(), reference.split()
@@ -40,11 +41,11 @@ def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, tu
 
 def _starts_with_a_capital(words: str, place: int) -> bool:
     """The capital of "I" says nothing about the word that replaces it, unless that starts the text."""
-    return words[:1].isupper() and not (place and re.match(r"I\b", words))
+    return words[:1].isupper() and not (place and regex.match(r"I\b", words))
 
 
 def _letters(word: str) -> str:
-    return re.sub(r"\W", "", word.casefold())
+    return regex.sub(r"\W", "", word.casefold())
 
 
 def _ending(text: str) -> str:

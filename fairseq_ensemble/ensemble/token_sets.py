@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from ..data.vocabulary import UNK, Tokenizer, Vocabulary, read_symbols
 from ..decoding.following.spelling import speller_between
 from ..errors import EnsembleError
 from ..flags import split_paths
+from ..hub import without_commit
 from ..members import MemberSpec
 from ..members.lexicon import Lexicon
+from ..text import has_letters
 from .media import Medium
 
 logger = logging.getLogger(__name__)
@@ -49,7 +52,7 @@ class TokenSets:
             self.orders.append(spec.join(lexicon.symbols, medium.source_symbols_for(spec)))
             if lexicon is not self.leading:
                 _require_common_ground(self.leading, lexicon)
-                logger.info("%s has other tokens, and follows %s", spec.name, self.leading.name)
+                logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, self.leading.name)))
         self.has_followers = len(by_symbols) > 1
 
     def require_leading(self, lexicon: Lexicon, what: str) -> None:
@@ -107,3 +110,13 @@ def _require_common_ground(leader: Lexicon, follower: Lexicon) -> None:
     texts = (piece.decode(errors="ignore") for piece in leader.pieces)
     if not any(speller.has_opinion(text) for text in texts if text.strip().isalpha()):
         raise EnsembleError(f"{follower.name} can write none of the letters of {leader.name}, so it would have no say.")
+    if not (_can_write_a_word_of(leader, follower) or _can_write_a_word_of(follower, leader)):
+        raise EnsembleError(f"{follower.name} shares no word with {leader.name}, so it would have no say.")
+
+
+def _can_write_a_word_of(source: Lexicon, writer: Lexicon) -> bool:
+    """One set of tokens may be letters and the other words, so ask both ways."""
+    with suppress(EnsembleError):  # a leader need not hold its tokenizer
+        words = (piece.decode(errors="ignore").strip() for piece in source.pieces if has_letters(piece))
+        return any(map(speller_between(source, writer).respell, filter(None, words)))
+    return False

@@ -1,27 +1,27 @@
 """Transcribing any number of recordings of any length, a few minutes of audio at a time."""
 
-import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from torch import Tensor
 
-from ..data.audio_files import stream_recording
 from ..data.pauses import split_at_pauses
+from ..data.recording import name_of, open_recording
 from ..errors import EnsembleError
 from ..features import Audio
 from ..members import MemberSpec
 from ..recordings.cutting import Lengths, Piece, cut_into_pieces
+from ..recordings.sound_choice import SoundChoice
 from ..recordings.transcript import Segment
 from ..selection import ScoredText
 from . import inputs
 from .media.speech import Speech, frames_in
 from .pieces import ExtraPasses, decode_pieces
-from .results import Result, System
+from .results import Result, System, nbest_in_turn
 from .runner import Runner
 
 _FRAMES_AT_ONCE = 24_000
@@ -46,6 +46,7 @@ class Transcriber:
         runner: Runner,
         system: System,
         passes: ExtraPasses,
+        sound: SoundChoice,
         max_seconds: float | None,
         vad: bool = True,
         on_progress: Callable[[Any, float], None] | None = None,
@@ -59,7 +60,7 @@ class Transcriber:
         if passes.aligner not in ("auto", "attention"):
             raise EnsembleError(f"Unknown aligner '{passes.aligner}'. Choose from: auto, attention.")
         self._runner, self._system, self._passes = runner, system, passes
-        self._vad, self._on_progress = vad, on_progress
+        self._sound, self._vad, self._on_progress = sound, vad, on_progress
         assert isinstance(runner.medium, Speech)
         self._medium = runner.medium
         self._limit = min(max_seconds or float("inf"), runner.limits[0] / 100)
@@ -72,17 +73,18 @@ class Transcriber:
     ) -> Iterator[tuple[Any, Result]]:
         read: deque[_Recording] = deque()
         for index, source in enumerate(sources):
-            recording = _Recording(source)
+            recording, name = _Recording(source), name_of(source, index)
             try:
-                name, blocks = stream_recording(source, sample_rate, index, highest_rate=self._medium.highest_rate)
-                if not isinstance(first := next(blocks), Audio):
-                    result = self._decode_features(first, name)
-                    yield from chain(self._decode_waiting(read), [(source, result)])
-                    continue
-                for piece in self._pieces(first, blocks):  # type: ignore[arg-type]
-                    self._waiting.append((recording, name, piece))
-                    if sum(frames_in(waiting.audio) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
-                        yield from self._decode_waiting(read)
+                with open_recording(source, sample_rate, index) as opened:
+                    if isinstance(opened, Tensor):
+                        result = self._decode_features(opened, name)
+                        yield from chain(self._decode_waiting(read), [(source, result)])
+                        continue
+                    for channel, blocks in self._sound.read(opened, self._medium.highest_rate):
+                        for piece in self._pieces(blocks):
+                            self._waiting.append((recording, name, replace(piece, channel=channel)))
+                            if sum(frames_in(waiting.audio) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
+                                yield from self._decode_waiting(read)
             except EnsembleError as error:
                 if on_error is None:
                     raise
@@ -92,18 +94,20 @@ class Transcriber:
                 read.append(recording)
         yield from self._decode_waiting(read)
 
-    def _pieces(self, first: Audio, rest: Iterator[Audio]) -> Iterator[Piece]:
+    def _pieces(self, blocks: Iterator[Audio]) -> Iterator[Piece]:
         if self._vad:
-            yield from cut_into_pieces(chain([first], rest), self._lengths)
+            yield from cut_into_pieces(blocks, self._lengths)
             return
         start = 0.0
-        for audio in split_at_pauses(first, rest, self._limit, min(self._limit, _FOR_PRETRAINED.piece)):
+        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, _FOR_PRETRAINED.piece)):
             end = start + len(audio.samples) / audio.sample_rate
             yield Piece(audio, start, (start, end))
             start = end
 
     def _decode_features(self, matrix: Tensor, name: str) -> Result:
         """They have no pauses to find, and no times."""
+        if self._sound != SoundChoice():
+            raise EnsembleError(f"{name} holds stored features, so --track and --channels would have no effect.")
         if len(matrix) > self._runner.limits[0]:
             raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._runner.limits[0]}.")
         dataset = self._medium.dataset_of([(name, self._medium.checked(matrix, name))])
@@ -120,34 +124,21 @@ class Transcriber:
                 self._on_progress(recording.source, segment.end)
         while read:
             recording = read.popleft()
-            segments = tuple(segment for segment in recording.segments if segment.text)
+            in_time = sorted(zip(recording.segments, recording.nbest, strict=True), key=lambda pair: pair[0].start)
+            segments = tuple(segment for segment, _ in in_time if segment.text)
             words = tuple(word for segment in segments for word in segment.words)
             text = " ".join(own.text for own in segments)
             score = fmean([own.score for own in recording.segments] or [0])
-            yield recording.source, Result(text, score, words, self._nbest(recording.nbest), segments)
+            yield recording.source, Result(text, score, words, self._nbest([nbest for _, nbest in in_time]), segments)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
-        """The best ways to take one hypothesis from each piece. The first takes each one's first."""
         if not self._runner.search.nbest:
             return ()
         lists = [own for own in lists if own] or [(ScoredText("", 0.0, (0.0,) * self._runner.members),)]
-        ways = list(lists[0])
-        for count, nbest in enumerate(lists[1:], 1):
-            first, *others = (_followed_by(way, count, own) for way in ways for own in nbest)
-            ways = [first, *sorted(others, key=lambda way: -way.score)][: self._runner.search.nbest]
-        return tuple(ways)
+        return nbest_in_turn(lists, self._runner.search.nbest)
 
 
 def _lengths_for(spec: MemberSpec) -> Lengths:
     if usual := spec.usual_seconds:
         return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, _FOR_PRETRAINED.pause))
     return _FOR_SMALL if spec.follows_stock and spec.has_decoder else _FOR_PRETRAINED
-
-
-def _followed_by(earlier: ScoredText, pieces: int, last: ScoredText) -> ScoredText:
-    return ScoredText(
-        f"{earlier.text} {last.text}".strip(),
-        (pieces * earlier.score + last.score) / (pieces + 1),
-        tuple(map(operator.add, earlier.member_scores, last.member_scores)),
-        None if earlier.lm_score is None or last.lm_score is None else earlier.lm_score + last.lm_score,
-    )

@@ -12,9 +12,10 @@ from ..combiners.state import serialize
 from ..data.sampled_dataset import SampledDataset
 from ..decoding.hearing import context_of
 from ..errors import EnsembleError
-from ..files import write_files
+from ..files import OutputFolder
 from ..selection import Selector
 from ..selection.building import serialize_selector
+from ..text import split_words
 from .confidence import fit_confidence, wrong_words
 from .ensemble_file import SUFFIXES, format_ensemble, pinned, settings_of
 from .fitting import draw_utterances, with_references
@@ -43,6 +44,7 @@ def tune(
     max_tokens: int,
     flags: Mapping[str, Any],
     output: Path,
+    force: bool,
 ) -> Tuning:
     """`flags` are the ones that the members were loaded with."""
     if output.suffix.lower() not in SUFFIXES:
@@ -50,6 +52,13 @@ def tune(
     lineup, search = runner.lineup, runner.search
     if len(runner.rule(system).members) < runner.members:
         raise EnsembleError("A member of weight 0 is not run, so its weight cannot be tuned. Start it above 0.")
+    combiner_state, selector_state = output.with_suffix(".safetensors"), output.with_suffix(".json")
+    folder = OutputFolder(output.parent, "fit", force)
+    folder.check(output.name)
+    if system.combiner.has_state:
+        folder.check(combiner_state.name)
+    if system.selector is not None and system.selector.can_fit():
+        folder.check(selector_state.name)
     cases = _collect(runner, system, runner.with_damage(subset, damage), max_tokens)
     shares = [member.ctc_weight for member in runner.engine.members if member.spec.has_decoder and member.ctc_weight]
     sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
@@ -67,24 +76,24 @@ def tune(
     settings |= {name: value for name, value in flags.items() if not name.startswith(("combiner", "selector"))}
     settings |= {name: value for name, value in vars(best).items() if value != getattr(start, name)}
     settings |= {"data": lineup.options.data} if any(spec.tokenizer is None for spec in lineup.specs) else {}
-    files: dict[Path, str | bytes] = {}
+    files: dict[str, str | bytes] = {}
     if sweep.can_reweigh:
         settings["combiner_weights"] = best.combiner_weights
     elif system.combiner.has_state:
-        settings["combiner_state"] = state = output.with_suffix(".safetensors")
-        files[state] = serialize(system.combiner, lineup.provenance(subset))
+        settings["combiner_state"] = combiner_state
+        files[combiner_state.name] = serialize(system.combiner, lineup.provenance(subset))
     selector: Any = system.selector
     if selector is not None:
         settings |= settings_of(selector, "selector")
         before = sum(case.loss_of(selector(case.pool)) for case in cases)
         if selector.can_fit():
             selector.fit([case.pool for case in cases], [case.reference for case in cases])
-            settings["selector_state"] = state = output.with_suffix(".json")
-            files[state] = serialize_selector(selector, lineup.provenance(subset))
+            settings["selector_state"] = selector_state
+            files[selector_state.name] = serialize_selector(selector, lineup.provenance(subset))
         after = sum(case.loss_of(selector(case.pool)) for case in cases)
     cues, is_wrong = (np.concatenate([getattr(case, name) for case in cases]) for name in ("word_cues", "is_wrong"))
     settings["word_confidence"] = fit_confidence(cues, is_wrong)
-    write_files(files | {output: format_ensemble(settings, output)})
+    folder.write(files | {output.name: format_ensemble(settings, output)})
     words = max(1, sum(len(lineup.normalize(case.reference).split()) for case in cases))
     return Tuning(settings, before / words, after / words)
 
@@ -102,7 +111,7 @@ def _collect(runner: Runner, system: System, subset: str, max_tokens: int) -> li
             for place, (row, pool, profiles) in enumerate(zip(batch.rows, pools, along, strict=True)):
                 by_member = profiles[0][0, :, :, 0]
                 cues = cues_of_words(runner, generator, batch.encoded, place, found[place][0].tokens, by_member)
-                is_wrong = wrong_words(references[row], pool.hypotheses[0].text.split(), runner.lineup.normalize)
+                is_wrong = wrong_words(references[row], split_words(pool.hypotheses[0].text), runner.lineup.normalize)
                 totals = [float(own.token_scores.sum()) for own in found[place]]
                 cases.append(Case(pool, references[row], profiles, totals, context[place : place + 1], cues, is_wrong))
     return cases

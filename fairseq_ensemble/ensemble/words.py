@@ -6,7 +6,7 @@ from statistics import fmean
 
 from torch import Tensor
 
-from ..decoding.hearing import has_letters
+from ..text import find_words, has_letters, split_words
 from .results import Word
 
 
@@ -15,13 +15,13 @@ def tokens_of_words(tokens: Tensor, detokenize: Callable[[Tensor], str]) -> tupl
 
     Each token is given to the word that it changes, so this works for any way of splitting words.
     """
-    words = detokenize(tokens).split()
+    words = split_words(detokenize(tokens))
     pieces: list[list[int]] = [[] for _ in words]
     before: list[str] = []
     for index in range(len(tokens) - 1):  # all but </s>
-        after = detokenize(tokens[: index + 1]).split()
-        # A token that adds no text is the boundary that begins the next word.
-        place = len(after) - 1 if after != before else len(after)
+        after = split_words(detokenize(tokens[: index + 1]))
+        # A token that adds no text is the boundary that begins the next word, or else the middle of a character.
+        place = len(after) - 1 if after != before or "".join(after[-1:]).endswith("\ufffd") else len(after)
         if 0 <= place < len(words):
             pieces[place].append(index)
         before = after
@@ -41,7 +41,12 @@ def without_punctuation(places: list[list[int]], tokens: Tensor, pieces: Sequenc
 def rate_words(
     tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
 ) -> tuple[Word, ...]:
+    found = find_words(detokenize(tokens))
+    ends = {word.end() for word in found}
+    attached = [word.start() in ends for word in found]
     return tuple(
-        Word(word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own))
-        for word, own in zip(*tokens_of_words(tokens, detokenize), strict=True)
+        Word(
+            word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own), attached=is_attached
+        )
+        for word, own, is_attached in zip(*tokens_of_words(tokens, detokenize), attached, strict=True)
     )

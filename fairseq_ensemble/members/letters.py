@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.vocabulary import EOS
+from ..text import has_letters
 
 
 def spelled_with(text: str, letters: Collection[str]) -> str:
@@ -14,7 +15,7 @@ def spelled_with(text: str, letters: Collection[str]) -> str:
     spelled = []
     for character in unicodedata.normalize("NFC", text).replace("\u2019", "'"):
         known = next((form for form in (character, character.upper(), character.lower()) if form in letters), None)
-        spelled.append(known or (character if character.isalnum() else " "))
+        spelled.append(known or (character if has_letters(character.encode()) else " "))
     return " ".join("".join(spelled).split())
 
 

@@ -60,6 +60,7 @@ class MemberSpec(ABC):
     usual_seconds: float | None = None  # of the utterances that it was trained on; only one in twenty was longer
     position_seconds: float | None = None  # what each position of its attention covers, if its input is padded
     source_index = 0  # which source it reads, where DATA names several
+    translates_sentences = False  # so that a line with several is split
     has_decoder = True
     has_ctc_head = False
     stored_ctc_weight = 0.0
@@ -105,9 +106,9 @@ class MemberSpec(ABC):
         """Members with equal keys share one call of `prepare`."""
         return id(self)
 
-    def knows(self, source: str) -> bool:
-        """False for a sentence in which it knows no token, of which the user is warned."""
-        return True
+    def unknown_parts(self, source: str) -> list[str]:
+        """The characters or tokens of a sentence that it cannot read, of which the user is warned."""
+        return []
 
     def limits_of(self, model: Any) -> Limits:
         """For a kind that knows its limits only once the model is built."""

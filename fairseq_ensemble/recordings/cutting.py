@@ -36,6 +36,7 @@ class Piece:
     speech: tuple[Span, ...] = ()  # if it was looked for
     certainty: float = 1.0  # that those hold speech
     overlaps: bool = False
+    channel: int | None = None
 
 
 class _Cut(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from ..combiners.options import build_config, split_options
 from ..combiners.state import Provenance
 from ..errors import EnsembleError, require_format
-from ..files import write_file
+from ..files import OutputFile
 from ..registry import Registry, name_of
 from .base import Selector
 
@@ -84,5 +84,8 @@ def serialize_selector(selector: Selector, provenance: Provenance | None = None)
         ) from None
 
 
-def save_selector(selector: Selector, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
-    write_file(Path(path), serialize_selector(selector, provenance))
+def save_selector(
+    selector: Selector, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
+) -> None:
+    """Write a fitted selector. Only with `force` does it replace a file that is not an earlier state, as written."""
+    OutputFile(Path(path), "fit", force).write(serialize_selector(selector, provenance))

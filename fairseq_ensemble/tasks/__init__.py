@@ -1,9 +1,9 @@
 """The two registered tasks. Importing this package registers them, the criterion and the architectures."""
 
 from .. import models
-from ..compat.plain_errors import shorten_user_errors
+from ..compat.plain_errors import adapt_fairseqs_command
 from . import criterion, speech_to_text, translation
 
 __all__ = ["criterion", "models", "speech_to_text", "translation"]
 
-shorten_user_errors()
+adapt_fairseqs_command()

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
 from omegaconf import OmegaConf
 
-from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
+from fairseq_ensemble_startup.safe_loading import is_trusting
 
 from ..analysis.normalizers import composed
 from ..combiners.building import describe
@@ -63,7 +62,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
                 raise EnsembleError(f"--joint-ctc-weight is a share from 0 to 1, not {cfg.joint_ctc_weight}.")
             return None
         given = {field.name: given_value(cfg, field.name) for field in fields(EnsembleOptions)}
-        given |= {"paths": paths, "trust_checkpoints": os.environ.get(TRUST_VARIABLE) == "1"}
+        given |= {"paths": paths, "trust_checkpoints": is_trusting()}
         if given_value(cfg, "bf16"):
             given["precision"] = given["precision"] or "bfloat16"
         given = {name: value for name, value in given.items() if value is not None}
@@ -117,7 +116,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         self.has_teachers = True
         given = {name: given_value(self.cfg, name) for name in (*TEACHERS_FLAGS, *self.data_flags)}
         flags = {name: value for name, value in given.items() if value not in (None, getattr(EnsembleOptions, name))}
-        flags["trust_checkpoints"] = os.environ.get(TRUST_VARIABLE) == "1"
+        flags["trust_checkpoints"] = is_trusting()
         data = self.cfg.data if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)[0]  # shards are alike
         return EnsembleOptions.from_flags(*with_ensemble_file(paths, data, None, flags))
 

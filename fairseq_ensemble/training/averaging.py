@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ from torch import Tensor
 
 from ..data.checkpoints import SETTINGS_KEY, MemberFile, read_checkpoint
 from ..errors import EnsembleError
-from ..files import remove_abandoned_scratch, replacing
+from ..files import OutputFile
 
 # Settings that name the training machine's files. Decoding does not read them.
 _LOCAL_PATHS = {"data", "save_dir", "feature_cache", "user_dir", "tensorboard_logdir", "log_file", "boosting_weights"}
 
 
 def average_checkpoints(
-    paths: Sequence[Path], output: Path, strip: bool = False, joint_ctc_weight: float | None = None
+    paths: Sequence[Path], output: OutputFile, strip: bool = False, joint_ctc_weight: float | None = None
 ) -> None:
     """Write the mean of the weights, with the last checkpoint's settings.
 
@@ -49,8 +50,11 @@ def average_checkpoints(
             "optimizer_history": state["optimizer_history"][-1:],
             "extra_state": {"train_iterator": None},
         }
-    remove_abandoned_scratch(output)
-    with replacing(output) as scratch, scratch.open("wb") as file:
+    output.write(partial(_save, state))
+
+
+def _save(state: dict[str, Any], path: Path) -> None:
+    with path.open("wb") as file:  # given a path, torch reports a full disk as a RuntimeError
         torch.save(state, file)
 
 

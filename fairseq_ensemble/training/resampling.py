@@ -10,7 +10,6 @@ import numpy as np
 
 from ..data.tables import read_text
 from ..errors import EnsembleError, require_format
-from ..files import write_file
 
 FORMAT_VERSION = 1
 
@@ -40,8 +39,8 @@ class Boosting:
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
             raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble boost`.") from None
 
-    def write(self, path: Path) -> None:
-        write_file(path, json.dumps({"format": FORMAT_VERSION, **asdict(self)}, ensure_ascii=False))
+    def as_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, ensure_ascii=False)
 
     def weights_of(self, ids: Sequence[str]) -> np.ndarray:
         if set(ids) != self.utterance_weights.keys():

@@ -1,6 +1,5 @@
 """The comparison of files, step by step."""
 
-import hashlib
 import math
 import os
 from collections.abc import Sequence
@@ -15,10 +14,11 @@ from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.naming import name_members
 from ..analysis.normalizers import build_normalizer
 from ..analysis.references import References
-from ..analysis.report.folder import require_separate, write_report
+from ..analysis.report.folder import open_report_folder, write_report
 from ..analysis.scoring import ScoredSubset
 from ..data.clips import clips_of
 from ..errors import EnsembleError
+from ..files import checksum_of
 from .joining import as_references, list_of, texts_by_row
 from .reading import Transcripts, read_transcripts
 
@@ -39,6 +39,7 @@ def compare_files(
     normalizer: str = "none",
     bleu_tokenizer: str | None = None,
     unmatched: str = "refuse",
+    force: bool = False,
 ) -> Comparison:
     """Compare systems by their files, and write the report. The options are `compare`'s flags."""
     metrics = metrics_for(choose_bleu_tokenizer(bleu_tokenizer, None))
@@ -48,7 +49,8 @@ def compare_files(
     known = {entry.id for entry in truth.entries if entry.id}
     files = [read_transcripts(os.fspath(own), known_ids=known) for own in hypotheses]
     paths = [str(file.path) for file in files]
-    require_separate(Path(output), [truth.path, *map(Path, paths)])
+    inputs = [truth.path, *map(Path, paths), *([] if speakers is None else [Path(speakers)])]
+    folder = open_report_folder(Path(output), [truth.path.stem], force, inputs)
     members = list(names or name_members(paths, taken=[ROVER, MBR, ORACLE]))
     listed = as_references(truth, None if speakers is None else os.fspath(speakers))
     test_set, texts, notes = _join(truth, listed, files, unmatched)
@@ -95,7 +97,7 @@ def compare_files(
         identities={name: _hash_of(Path(path)) for name, path in zip(members, paths, strict=True)},
         signatures={name: signature for name, own in metrics.items() if (signature := own.signature())},
     )
-    write_report(Path(output), comparison, clips_of(test, test_set), scored.hypothesis_files())
+    write_report(folder, comparison, clips_of(test, test_set), scored.hypothesis_files())
     return comparison
 
 
@@ -161,4 +163,4 @@ def _nearest_to_the_others(by_system: Sequence[list[str]], metric: str) -> list[
 
 
 def _hash_of(path: Path) -> str:
-    return f"SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
+    return f"SHA-256 {checksum_of(path)[:12]}"

@@ -142,12 +142,12 @@ def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(rep
         mock.patch.object(Engine, "encode", autospec=True, side_effect=Engine.encode) as encode,
     ):
         with pytest.raises(KeyboardInterrupt):
-            ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS)
+            ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS, force=True)
         assert (tmp_path / "report.html").read_text() == "earlier"
         for journal in tmp_path.rglob("*.jsonl"):
             journal.write_text(journal.read_text() + '\n{"rows": [1')
         before = len(encoded)
-        ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS)
+        ensemble.compare("dev", "test", tmp_path, combiners=COMBINERS, force=True)
     assert all(is_test for is_test, _ in encoded[before:]) and encode.call_count == len(encoded)
     assert sorted(row for is_test, rows in encoded if is_test for row in rows) == list(range(len(test_set)))
     assert hypotheses(tmp_path) == hypotheses(report[0])

@@ -44,7 +44,7 @@ def test_boost_weighs_the_utterances_that_a_member_got_wrong(tmp_path):
 
 
 def test_training_draws_by_the_boosting_weights(text_data, tmp_path, caplog):
-    Boosting([1.0], {str(row): float(row < 8) for row in range(800)}).write(tmp_path / "round.json")
+    (tmp_path / "round.json").write_text(Boosting([1.0], {str(row): float(row < 8) for row in range(800)}).as_json())
     with caplog.at_level("INFO"):
         train(
             text_data,

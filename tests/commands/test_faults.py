@@ -1,11 +1,13 @@
 """Broken members, broken combiners and outputs that would do damage. Each stops with its cause."""
 
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +20,19 @@ from fairseq_ensemble.combiners.state import StateFile
 from fairseq_ensemble.data.checkpoints import read_checkpoint
 from fairseq_ensemble.ensemble.comparing import run
 
-from helpers import MEMBERS, SPEECH, STOCK_SPEECH, TRANSLATION, clip_rows, generate, interactive, joined, ours, train
+from helpers import (
+    MEMBERS,
+    SPEECH,
+    STOCK_SPEECH,
+    TRANSLATION,
+    clip_rows,
+    fairseq,
+    generate,
+    interactive,
+    joined,
+    ours,
+    train,
+)
 
 CLIP = clip_rows()[0][1]
 QUICK = {"beam": 1, "max_len_b": 6}
@@ -123,9 +137,9 @@ def test_a_stopped_average_leaves_nothing_and_a_killed_ones_scratch_goes(tmp_pat
     command = ["average", str(MEMBERS[0]), "--output", str(tmp_path / "a.pt")]
     with mock.patch("torch.save", lambda *_: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
         main(command)
-    assert list(tmp_path.iterdir()) == []
-    (tmp_path / ".a.pt.99999999.tmp").touch()
-    assert main(command) == 0 and [path.name for path in tmp_path.iterdir()] == ["a.pt"]
+    assert not [*tmp_path.glob("*.pt"), *tmp_path.glob("*.tmp")]
+    (tmp_path / ".a.pt.new.tmp").touch()
+    assert main(command) == 0 and (tmp_path / "a.pt").exists() and not list(tmp_path.glob("*.tmp"))
 
 
 def test_a_fitted_state_names_no_folder(few_clips, tmp_path):
@@ -144,13 +158,16 @@ def test_messages_name_the_flag_and_the_line(text_data, text_members, stock_spee
         interactive(text_data, [text_members["post_norm"]], ["a", "b", "c " * 2000], tmp_path, *TRANSLATION)
 
 
-def test_a_line_of_unknown_tokens_is_remarked(text_data, text_members, tiny, tmp_path, caplog):
+def test_lines_with_unknown_tokens_are_named(text_data, text_members, tiny, tmp_path, caplog):
     (tmp_path / "in.txt").write_text("a b\n你 好\na 好\n")
     for flags in (("--path", text_members["lstm"], "--data", text_data), ("--path", tiny("t5"), "-s en -t de")):
         caplog.clear()
         ours("translate --max-len-b 3", *flags, tmp_path / "in.txt")
-        (warning,) = (message for message in caplog.messages if "knows" in message)
-        assert "in.txt, line 2 has no token that" in warning
+        warnings = [message for message in caplog.messages if "cannot read" in message]
+        assert [(message.split(", ")[1][:6], message.rpartition(": ")[2]) for message in warnings] == [
+            ("line 2", "你 好"),
+            ("line 3", "好"),
+        ]
 
 
 def test_speech_without_the_right_tag_is_refused_as_in_stock(speech_data, tmp_path):
@@ -167,3 +184,71 @@ def test_speech_without_the_right_tag_is_refused_as_in_stock(speech_data, tmp_pa
     stock = generate(data, [member], "--task speech_to_text --prefix-size 1 --max-len-b 4 --batch-size 1")
     for flags in ("--prefix-size 1", "--language de"):
         generate(data, [member], *SPEECH, flags, "--max-len-b 4").assert_equals(stock)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_standard_output_is_one_line():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "fairseq_ensemble", "user-dir"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "error: Cannot write the output: No space left on device.\n")
+
+
+@pytest.mark.parametrize("place", ["input", "--output-dir", "--path"])
+def test_a_link_to_itself_is_named(tmp_path, capsys, place):
+    (link := tmp_path / "self.wav").symlink_to(link)
+    words = {"input": CLIP, "--output-dir": tmp_path / "out", "--path": MEMBERS[0]} | {place: link}
+    assert main(["transcribe", str(words.pop("input")), *(f"{flag}={path}" for flag, path in words.items())]) == 1
+    assert "self.wav" in capsys.readouterr().err
+
+
+def test_standard_output_is_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    monkeypatch.setattr("fairseq_ensemble.cli.user_dir.run", lambda _: print("é 字"))
+    assert main(["user-dir"]) == 0 and sys.stdout.buffer.getvalue().decode() == "é 字\n"
+
+
+def test_the_version_is_printed_and_engines_only_on_request(capsys, caplog):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"fairseq-ensemble {version('fairseq-ensemble')}\n"
+    for flags in ("", "--verbose"):
+        ours("transcribe --beam 1 --path", MEMBERS[0], CLIP, flags)
+        assert ("stacked engine" in caplog.text) == bool(flags)
+
+
+def test_every_sentence_of_a_line_is_translated(tiny, tmp_path):
+    flags = {"source_prefix": "translate English to German: ", "beam": 2, "nbest": 2, "max_len_b": 4, "min_len": 2}
+    ensemble, sentences = Ensemble.load(tiny("t5"), **flags), ["The cat sat.", "A dog ran!"]
+    whole, *parts = ensemble.translate([" ".join(sentences), *sentences])
+    assert whole.text == whole.nbest[0].text == " ".join(part.text for part in parts)
+    summarizer = Ensemble.load(tiny("t5"), **flags | {"source_prefix": "summarize: "})
+    assert summarizer.runner.medium.sentences_in(" ".join(sentences)) == [" ".join(sentences)]
+
+
+def test_languages_that_would_not_reach_a_t5_are_refused(tiny, tmp_path):
+    config = (folder := shutil.copytree(tiny("t5"), tmp_path / "t5")) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"task_specific_params": None}))
+    with pytest.raises(EnsembleError, match=r"states no prefix.*--source-prefix"):
+        Ensemble.load(folder, source_lang="en", target_lang="de")
+    assert Ensemble.load(folder, source_lang="en", target_lang="de", source_prefix="", max_len_b=2).translate("a")
+
+
+def test_a_language_model_with_other_words_is_refused(tmp_path):
+    (tmp_path / "train").write_text("HAUS KATZE HUND\n" * 20)
+    fairseq(
+        "preprocess",
+        "--only-source --trainpref",
+        tmp_path / "train",
+        "--validpref",
+        tmp_path / "train",
+        "--destdir",
+        tmp_path / "data",
+    )
+    flags = "--task language_modeling --arch lstm_lm --decoder-embed-dim 8 --decoder-hidden-size 8"
+    flags += " --decoder-out-embed-dim 8"
+    model = train(
+        tmp_path / "data", tmp_path / "lm", 1, flags, "--batch-size 4 --tokens-per-sample 8 --adaptive-softmax-cutoff 5"
+    )
+    with pytest.raises(EnsembleError, match="shares no word"):
+        Ensemble.load(MEMBERS[0], lm_path=model, lm_weight=0.3)

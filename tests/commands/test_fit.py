@@ -7,7 +7,6 @@ import torch
 from fairseq_ensemble import Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.combiners.weighted import log_odds_weights
-from fairseq_ensemble.training.averaging import average_checkpoints
 
 from helpers import CLIPS, MEMBERS, ROOT, SPEECH, TRANSLATION, clip_rows, generate, joined, ours
 
@@ -80,7 +79,7 @@ def test_a_state_from_other_members_is_refused(state, paths, message):
 def test_a_stripped_and_renamed_member_still_matches(text_data, text_members, tmp_path):
     paths = [text_members["post_norm"], text_members["lstm"]]
     Ensemble.load(paths, text_data).fit("valid", "log_linear", output=tmp_path / "state")
-    average_checkpoints(paths[:1], tmp_path / "small.pt", strip=True)
+    ours("average --strip", paths[0], "--output", tmp_path / "small.pt")
     assert (tmp_path / "small.pt").stat().st_size < paths[0].stat().st_size / 3
     loaded = Ensemble.load([tmp_path / "small.pt", paths[1]], text_data, combiner_state=tmp_path / "state")
     assert loaded.combiner.name == "log_linear"

@@ -58,7 +58,7 @@ def status_when_stopped(stop, file_name, *arguments):
 def test_earlier_outputs_stay_whole(tmp_path, command, output, last_file, stops):
     earlier = tmp_path / (output or "report.html")
     earlier.write_text("earlier")
-    arguments = (command, CLIPS, "--path", joined(MEMBERS[:2]), "--output", tmp_path / output)
+    arguments = (command, CLIPS, "--path", joined(MEMBERS[:2]), "--force --output", tmp_path / output)
     for stop, status in map(STOPS.get, stops):
         assert status_when_stopped(stop, last_file, *arguments) == status
         assert earlier.read_text() == "earlier"

@@ -167,7 +167,7 @@ def test_typed_quotes_between_tabs_stay(tmp_path, texts, ending):
     assert [row["text"] for _, row in read_table(tmp_path / "a.tsv", ["audio"])] == texts
 
 
-def test_a_weak_split_is_remarked_and_an_earlier_manifest_is_set_aside(table, tmp_path, caplog):
+def test_a_weak_split_is_remarked_and_an_earlier_manifest_is_removed(table, tmp_path, caplog):
     ours("prepare table", table, tmp_path / "data")
     assert not caplog.records
     own = write_table(tmp_path / "data" / "mine.tsv", ("audio",), (CLIP,))
@@ -175,7 +175,7 @@ def test_a_weak_split_is_remarked_and_an_earlier_manifest_is_set_aside(table, tm
     ours("prepare table", write_table(table, ("audio", "text", "speaker", "split"), *rows), tmp_path / "data")
     assert "no dev subset" in caplog.text and "test2 shares 1 of its speakers with training, such as ann" in caplog.text
     names = sorted(path.name for path in own.parent.glob("*.tsv*"))
-    assert names == ["dev.tsv.old", "mine.tsv", "test.tsv.old", "test2.tsv", "train.tsv"]
+    assert names == ["mine.tsv", "test2.tsv", "train.tsv"]
 
 
 def test_a_name_that_a_manifest_cannot_hold_is_refused(tmp_path, capsys):

@@ -50,7 +50,7 @@ def test_the_cache_notices_new_audio_and_settings_and_damage(tmp_path):
     assert computes("cqt") and computes(speed=1.1)
     os.utime(audio, (0, 0))
     assert computes() and not computes()
-    for entry in (tmp_path / "cache").rglob("*.npy"):
+    for entry in (tmp_path / "cache").rglob("*.npz"):
         entry.write_bytes(entry.read_bytes()[:-3])
     assert computes()
 

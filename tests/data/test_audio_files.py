@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from scipy.signal import correlate, resample_poly
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.data.audio_files import measure_frames, read_array, read_audio
+from fairseq_ensemble.data.audio_files import measure_frames, read_audio
 from fairseq_ensemble.data.pauses import split_at_pauses
+from fairseq_ensemble.data.recording import read_whole
 from fairseq_ensemble.features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames, extract
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
@@ -127,7 +128,7 @@ def test_opposed_channels_give_the_louder_and_others_their_mean(tmp_path):
     for other, expected in ((-0.9 * SAMPLES, SAMPLES), (0 * SAMPLES, SAMPLES / 2)):
         soundfile.write(tmp_path / "a.wav", np.stack([other, SAMPLES], axis=1), 16_000, "FLOAT")
         assert np.array_equal(read_audio(str(tmp_path / "a.wav")).samples, expected)
-        assert np.array_equal(read_array(np.stack([other, SAMPLES]), 16_000, "").samples, expected)
+        assert np.array_equal(read_whole(np.stack([other, SAMPLES]), 16_000, 0, 16_000).samples, expected)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -256,7 +257,7 @@ def test_rates_and_channels_beyond_the_limits(tmp_path, rate, channels, message)
     soundfile.write(tmp_path / "a.wav", np.zeros((rate, channels)), rate)
     for read in (
         lambda: read_audio(str(tmp_path / "a.wav")),
-        lambda: read_array(np.zeros((rate, channels)), rate, "a"),
+        lambda: read_whole(np.zeros((rate, channels)), rate, 0, 16_000),
     ):
         with pytest.raises(EnsembleError, match=message):
             read()

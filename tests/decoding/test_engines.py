@@ -85,7 +85,7 @@ def test_a_combiner_that_reads_values_on_the_host_runs_outside_the_graphs(caplog
             return log_probs[int(log_probs.amax((1, 2)).argmax())]
 
     profile = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]]]).log()
-    with caplog.at_level("INFO"):
+    with caplog.at_level("DEBUG", "fairseq_ensemble"):
         assert ReplayedCombiner(Boldest())(profile).exp().tolist() == [pytest.approx([0.9, 0.1])]
     assert "Boldest runs outside the CUDA graphs" in caplog.text
 
@@ -156,7 +156,7 @@ def test_weights_are_held_once(text_data, text_members):
 
 
 def test_the_log_says_which_engine_runs_each_member(text_data, text_members, caplog):
-    with caplog.at_level("INFO"):
+    with caplog.at_level("DEBUG", "fairseq_ensemble"):
         Ensemble.load(list(text_members.values()), text_data)
     assert f"stacked engine: {text_members['post_norm']}, {text_members['post_norm_twin']}\n" in caplog.text
     assert f"generic engine: {text_members['lstm']}, because LSTMModel is not a plain Transformer" in caplog.text

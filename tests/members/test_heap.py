@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairseq_ensemble.members.stacked import heap
+from fairseq_ensemble import heap
 
 
 def test_a_loop_releases_memory_at_most_once_a_second(monkeypatch):
@@ -21,7 +21,7 @@ def test_a_loop_releases_memory_at_most_once_a_second(monkeypatch):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have their own rules")
 def test_a_loop_reuses_the_pages_of_its_temporaries():
     script = (
-        "import resource, runpy, sys; runpy.run_path(sys.argv[1])['keep_heap_small']()\n"
+        "import resource, runpy, sys; runpy.run_path(sys.argv[1])['keep_temporaries']()\n"
         "faults = []\n"
         "for _ in range(4):\n"
         "    temporaries = [b'x' * 2**24 for _ in range(4)]; del temporaries\n"

@@ -20,6 +20,7 @@ COMMITS = {"main": "a" * 40, "old": "b" * 40}
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.agents.add(self.headers["User-Agent"])
         words = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
         name, revision = words[1], words[3] if len(words) > 3 else "main"
         if name != "model":
@@ -30,7 +31,13 @@ class Hub(BaseHTTPRequestHandler):
         folder = self.server.folders[commit]
         if len(words) < 5:
             files = [{"rfilename": path.name} for path in folder.iterdir()]
-            return self.answer(200, "", json.dumps({"id": "us/model", "sha": commit, "siblings": files}).encode())
+            return self.answer(
+                200,
+                "",
+                json.dumps(
+                    {"id": "us/model", "sha": commit, "siblings": files, "cardData": {"model-index": [{}]}}
+                ).encode(),
+            )
         return self.answer(200, "", (folder / words[4]).read_bytes(), commit)
 
     do_HEAD = do_GET
@@ -53,12 +60,15 @@ def hub(tiny, tmp_path, monkeypatch):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.folders = [], {COMMITS["main"]: tiny("wav2vec2"), COMMITS["old"]: tiny("hubert")}
+    server.agents = set()
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(hf_api.api, "endpoint", address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     yield server
     stop(server)
 
@@ -111,3 +121,15 @@ def test_a_fitted_state_records_revisions_and_names_the_one_to_use(hub, tiny, fe
     Ensemble.load([f"us/model@{COMMITS['old']}", tiny("wavlm")], combiner_state=state)
     with pytest.raises(EnsembleError, match=f"us/model differs. Refit it, or give us/model@{COMMITS['old']}"):
         Ensemble.load(["us/model", tiny("wavlm")], combiner_state=state)
+
+
+def test_the_hub_learns_only_what_is_downloaded(hub, caplog):
+    pinned = f"us/model@{COMMITS['old']}"
+    with caplog.at_level("INFO", "fairseq_ensemble"):
+        hear(pinned)
+    assert hub.agents and not any("torch" in agent or "agent" in agent for agent in hub.agents)
+    assert "downloading from us/model:" in caplog.text and "Invalid model-index" not in caplog.text
+    assert not constants.HF_HUB_DISABLE_TELEMETRY
+    hub.requests.clear()
+    hear(pinned)
+    assert hub.requests == []

@@ -169,7 +169,7 @@ def test_weights_are_quantised_once_for_each_state_of_the_files(tiny, tmp_path, 
 
     score, count = score_and_count()
     assert count > 10 and score_and_count() == (score, 0)
-    next((tmp_path / "cache").rglob("int8-v1/*/*.safetensors")).write_bytes(b"cut")
+    next((tmp_path / "cache").rglob("int8-*/*")).write_bytes(b"cut")
     assert score_and_count() == (score, 1)
     shutil.copy(tiny("whisper-twin") / "model.safetensors", folder)
     other, count_again = score_and_count()

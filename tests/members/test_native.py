@@ -42,7 +42,7 @@ def test_other_formats_and_architectures_run_through_transformers(tiny, tmp_path
     folder = shutil.copytree(tiny("wav2vec2"), tmp_path / "pickled")
     torch.save(safetensors.torch.load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
-    with caplog.at_level("INFO"):
+    with caplog.at_level("DEBUG", "fairseq_ensemble"):
         Ensemble.load([folder, tiny("wavlm"), tiny("hubert")], precision="int8")
     assert "pickled, because its weights are not in safetensors" in caplog.text
     assert "because its architecture is wavlm" in caplog.text and f"stacked engine: {tiny('hubert')}" in caplog.text

@@ -93,7 +93,7 @@ def test_bad_flags_are_refused(recordings, tmp_path, capsys, flags, cause):
     assert cause in capsys.readouterr().err
 
 
-def test_someone_elses_folder_is_left_alone(recordings, capsys):
+def test_clips_are_not_written_among_the_inputs(recordings, capsys):
     before = sorted(recordings.iterdir())
     assert main(words_of(["label", recordings, "--output", recordings, *SPEAKERS])) == 1
-    assert "did not make it" in capsys.readouterr().err and sorted(recordings.iterdir()) == before
+    assert "would be labelled again" in capsys.readouterr().err and sorted(recordings.iterdir()) == before

@@ -25,6 +25,7 @@ _STYLE = {
 }
 _SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
 _MOST_LABELLED_TOKENS = 30
+_SUFFIXES = ("pdf", "svg")
 
 
 def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
@@ -36,11 +37,17 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
             figure = Figure(_SMALL, layout="constrained")
             draw(figure.subplots(), comparison, test)
             name = draw.__name__.strip("_")
-            for suffix in ("pdf", "svg"):
+            for suffix in _SUFFIXES:
                 image = io.BytesIO()
                 figure.savefig(image, format=suffix)
                 drawn[f"{name}.{suffix}"] = image.getvalue()
     return drawn
+
+
+def figure_names() -> list[str]:
+    """Every file name that `draw_figures` can give."""
+    drawings = (_comparison, _disagreement, _difficulty, _ensemble_size, _tokens, _cost, _noise)
+    return [f"{draw.__name__.strip('_')}.{suffix}" for draw in drawings for suffix in _SUFFIXES]
 
 
 def _drawings(comparison: Comparison, test: SubsetResults) -> list[Callable[[Axes, Comparison, SubsetResults], None]]:

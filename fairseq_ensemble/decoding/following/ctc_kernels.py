@@ -9,17 +9,19 @@ import math
 import numpy as np
 from numba import njit
 
+from ...compiling import cached
+
 _NEGLIGIBLE_NATS = 30.0
 _NEGLIGIBLE = 1e-200  # a CPU multiplies near-underflowing numbers very slowly
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _log_add(first: float, second: float) -> float:
     high, low = (first, second) if first > second else (second, first)
     return high + math.log1p(math.exp(low - high)) if high - low < _NEGLIGIBLE_NATS else high
 
 
-@njit(cache=True)
+@cached(njit)
 def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """In logs, so that no alignment is lost, however unlikely."""
     for token in tokens:
@@ -33,7 +35,7 @@ def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: n
     return forward
 
 
-@njit(cache=True)
+@cached(njit)
 def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
     total = -np.inf
     for t in range(len(log_endings)):
@@ -42,7 +44,7 @@ def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True)
+@cached(njit)
 def opening_scores(
     forward: np.ndarray, last: int, emissions: np.ndarray, sorted_tokens: np.ndarray, openings: np.ndarray, count: int
 ) -> np.ndarray:

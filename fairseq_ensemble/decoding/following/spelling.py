@@ -5,6 +5,8 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
+import regex
+
 from ...data.vocabulary import UNK
 from ...members.lexicon import Lexicon
 from .spoken_forms import ABBREVIATIONS, spoken_forms
@@ -13,7 +15,7 @@ from .spoken_forms import ABBREVIATIONS, spoken_forms
 # over. That has a price, or any digit would excuse any stretch of audio.
 UNHEARD_NUMBER_NATS = 8.0
 
-_EDGES = re.compile(r"^[\W_]+|[\W_]+$")
+_EDGES = regex.compile(r"^[\W_]+|[\W_]+$")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _CACHED_WORDS = 2**16
 

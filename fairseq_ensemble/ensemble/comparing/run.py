@@ -9,14 +9,14 @@ from typing import Any
 
 from ...analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
 from ...analysis.naming import name_members
-from ...analysis.report.folder import ENSEMBLE_FILE, write_report
+from ...analysis.report.folder import ENSEMBLE_FILE, open_report_folder, write_report
 from ...analysis.scoring import ScoredSubset
 from ...analysis.significance import paired_test
 from ...combiners import Combiner
 from ...combiners.state import serialize
 from ...data.clips import clips_of
 from ...errors import EnsembleError
-from ...files import digest, file_stem, require_writable
+from ...files import digest, file_stem
 from ...flags import DEFAULT_MAX_FIT_TOKENS
 from ...selection.building import serialize_selector
 from ..results import System
@@ -41,6 +41,7 @@ class CompareOptions:
     note: str | None = None  # shown in the report
     selectors: str | Sequence[str] | None = None  # or "none"; by default all, unless `combiners` are named
     noise: str | Sequence[float] | None = None  # levels of white noise for the first test set, in decibels
+    force: bool = False  # replace files in the report's folder that were edited, or written by others
 
 
 def compare(
@@ -83,7 +84,7 @@ class _Run:
         self._notes = [options.note] if options.note else []
         if "bleu" in self._metrics and self._lineup.bleu_tokenizer != "13a":
             self._notes.append(f"BLEU uses sacreBLEU's {self._lineup.bleu_tokenizer} tokeniser.")
-        self._notes += _check_inputs(runner, fit_subset, tests, output)
+        self._notes += _check_inputs(runner, fit_subset, tests)
         self._decibels = [] if options.noise is None else parse_levels(options.noise)
         if self._decibels:
             _require_recordings(runner, tests[0])
@@ -91,6 +92,9 @@ class _Run:
         self._paths = [member.name for member in runner.engine.members]
         self._names = name_members(self._paths, taken=[*self._candidates, ROVER, ORACLE])
         self._members = {name: System(members=[position]) for position, name in enumerate(self._names)}
+        states = [_combiner_file(label) for label in self._candidates]
+        states += map(_selector_file, self._selector_candidates.specs)
+        self._folder = open_report_folder(output, tests, options.force, more=[ENSEMBLE_FILE, *states])
         self._progress = output / _PROGRESS_FOLDER / self._digest()
         if self._progress.is_dir():
             logger.info("resuming the stopped run in %s", output)
@@ -115,7 +119,7 @@ class _Run:
         self._test(comparison)
         comparison.signatures = {name: text for name, own in self._metrics.items() if (text := own.signature())}
         if self._runner.ranks.own == 0:
-            write_report(self._output, comparison, self._clips, self._files)
+            write_report(self._folder, comparison, self._clips, self._files)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
         return comparison
 
@@ -143,11 +147,11 @@ class _Run:
         provenance, stored = self._lineup.provenance(self._fit_subset), {}
         for label, combiner in self._combiners.items():
             if label in self._fitted or (self._candidates[label].given and combiner.has_state):
-                stored[label] = name = f"states/{file_stem(label)}.safetensors"
+                stored[label] = name = _combiner_file(label)
                 self._files[name] = serialize(combiner, provenance if label in self._fitted else None)
         for label, selector in self._selectors.items():
             if selector.state:
-                stored[label] = name = f"states/{file_stem(label)}.json"
+                stored[label] = name = _selector_file(label)
                 self._files[name] = serialize_selector(selector, provenance)
         return {label: self._output / name for label, name in stored.items()}
 
@@ -227,19 +231,26 @@ class _Run:
             comparison.robustness = contest.in_noise(self._tests[0], self._decibels, self._metric, clean)
 
 
+def _combiner_file(label: str) -> str:
+    return f"states/{file_stem(label)}.safetensors"
+
+
+def _selector_file(label: str) -> str:
+    return f"states/{file_stem(label)}.json"
+
+
 def _require_recordings(runner: Runner, subset: str) -> None:
     """Text and stored features take no noise, which damaging one row finds out."""
     unchanged = runner.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
     runner.dataset(unchanged)[0]
 
 
-def _check_inputs(runner: Runner, fit_subset: str, tests: Sequence[str], output: Path) -> list[str]:
+def _check_inputs(runner: Runner, fit_subset: str, tests: Sequence[str]) -> list[str]:
     """Refuse what would fail later, and return any warnings."""
     if runner.members < 2 or not tests:
         raise EnsembleError("A comparison needs at least two members in --path, and a test set.")
     if runner.search.nbest:
         raise EnsembleError("nbest would have no effect on a comparison. Leave it out.")
-    require_writable(output / "report.html")
     for subset in (fit_subset, *tests):
         if not any(runner.references(runner.dataset(subset))[1]):
             raise EnsembleError(f"The subset '{subset}' has no reference texts, which a comparison needs.")

@@ -21,6 +21,8 @@ from ..options import EnsembleOptions
 
 logger = logging.getLogger(__name__)
 
+_MOST_LISTED = 12
+
 
 class Medium(ABC):
     reads: ClassVar[str] = "text"
@@ -125,9 +127,17 @@ class Medium(ABC):
 
     def warn_of_unknown_lines(self, named: Sequence[tuple[str, Any]]) -> None:
         for name, text in named:
-            strangers = (spec for spec in self.specs if not spec.knows(self.source_of(text, spec)))
-            if text.strip() and (blind := next(strangers, None)):
-                logger.warning("%s has no token that %s knows. Check its language and tokenisation.", name, blind.name)
+            for spec in self.specs:
+                if unknown := spec.unknown_parts(self.source_of(text, spec)):
+                    listed = " ".join(unknown[:_MOST_LISTED]) + " ..." * (len(unknown) > _MOST_LISTED)
+                    logger.warning(
+                        "%s has what %s cannot read, and the output may lack it: %s", name, spec.name, listed
+                    )
+                    break
+
+    def sentences_in(self, line: str) -> list[str]:
+        """The parts of a line that are translated apart."""
+        return [line]
 
     def _member_that_refuses(self, length: int) -> MemberSpec | None:
         return next((spec for spec in self.specs if length > (spec.limits.source or length)), None)

@@ -72,6 +72,10 @@ class JoinedText(PlainText):
             sentences.append(Sentence(name, join_sources(parts), origin=name))
         return self._dataset(sentences, constraints)
 
+    def sentences_in(self, line: str) -> list[str]:
+        """The members' sources need not have as many sentences."""
+        return [line]
+
     def source_of(self, text: str, spec: MemberSpec) -> str:
         return text.split("\t")[spec.source_index]
 

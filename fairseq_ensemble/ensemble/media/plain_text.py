@@ -9,6 +9,7 @@ from ...data.sentences import Sentence, SentenceDataset, read_sentences, unpack_
 from ...decoding.sources import Sources
 from ...errors import EnsembleError
 from ...members import Tokenizer
+from ...text import split_sentences
 from .base import Medium
 
 # No tokenizer's pieces are this long on average, so a longer line is refused without being tokenised.
@@ -26,6 +27,10 @@ class PlainText(Medium):
 
     def sentences(self, subset: str) -> list[Sentence]:
         return read_sentences(self.root, subset, self.options.source_lang, self.options.target_lang)
+
+    def sentences_in(self, line: str) -> list[str]:
+        """Given a paragraph, a model that was trained on single sentences leaves some out."""
+        return split_sentences(line) if any(spec.translates_sentences for spec in self.specs) else [line]
 
     def dataset(self, subset: str) -> SentenceDataset:
         return self._dataset(self.sentences(subset))

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ...analysis.references import SPEAKER
-from ...data.audio_files import read_audio
+from ...data.audio_files import read_audio, read_stored_features
 from ...data.damage import Damage
 from ...data.folder import DataFolder
 from ...data.locations import file_of
@@ -66,7 +66,9 @@ class Speech(Medium):
     def dataset_of_files(
         self, utterances: Sequence[Utterance], subset: str, constraints: Tensor | None = None
     ) -> RecordingDataset:
-        self._read(utterances[0])  # stored features of the wrong kind are refused before any work starts
+        with blaming(utterances[0].origin):  # stored features of the wrong kind are refused before any work starts
+            if (features := read_stored_features(utterances[0].audio)) is not None:
+                self.checked(features, utterances[0].audio)
         dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
         dataset.subset = subset
         return dataset

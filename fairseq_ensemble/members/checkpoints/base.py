@@ -10,6 +10,8 @@ from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 from torch import Tensor, nn
 
+from fairseq_ensemble_startup.safe_loading import CheckpointError
+
 from ... import models  # noqa: F401 (registers our architectures)
 from ...data.checkpoints import MemberFile, trusting
 from ...data.vocabulary import as_dictionary
@@ -62,10 +64,13 @@ class Checkpoint(MemberSpec):
             )
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        with trusting(self.options.trust_checkpoints):
-            (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
-                [str(self.file.path)], dict(self.options.model_overrides) or None, self._host()
-            )
+        try:
+            with trusting(self.options.trust_checkpoints):
+                (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
+                    [str(self.file.path)], dict(self.options.model_overrides) or None, self._host()
+                )
+        except CheckpointError as error:
+            raise EnsembleError(f"{self.name}: {error}") from None
         return model.to(device, dtype).eval()
 
     def limits_of(self, model: Any) -> Limits:

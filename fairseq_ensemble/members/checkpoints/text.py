@@ -7,7 +7,7 @@ from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from ...data.checkpoints import MemberFile
-from ...data.vocabulary import EOS, PAD, UNK, as_dictionary
+from ...data.vocabulary import EOS, PAD, as_dictionary
 from ..registry import register_member_kind
 from ..spec import MemberOptions, order_of
 from .base import Checkpoint, ModelHost
@@ -40,8 +40,8 @@ class TextCheckpoint(Checkpoint):
     def prepare(self, source: str) -> Tensor:
         return torch.tensor([*map(self._source.index, source.split()), EOS])
 
-    def knows(self, source: str) -> bool:
-        return any(self._source.index(token) != UNK for token in source.split())
+    def unknown_parts(self, source: str) -> list[str]:
+        return [token for token in dict.fromkeys(source.split()) if token not in self._source]
 
     def collate(self, prepared: list[Tensor]) -> Tensor:
         return collate_tokens(prepared, PAD, left_pad=self.options.left_pad_source)

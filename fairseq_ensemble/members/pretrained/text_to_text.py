@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...analysis.normalizers import composed
 from ...errors import EnsembleError
 from ..location import Location
 from ..member import EncodedGroup, Member
@@ -27,6 +28,8 @@ class TextToText(EncoderDecoder):
         super().__init__(location, options)
         self._prefix = self._task_prefix() if options.source_prefix is None else options.source_prefix
         tokenizer_class = type(self.own_tokenizer).__name__.removesuffix("Fast")
+        is_translator = tokenizer_class in _LANGUAGE_TOKENIZERS or self.config.model_type == "marian"
+        self.translates_sentences = is_translator or self._prefix.lower().startswith("translate")
         if tokenizer_class in _LANGUAGE_TOKENIZERS:
             source, target = self._language_token("source"), self._language_token("target")
             self.own_tokenizer.src_lang = source.strip("_")
@@ -64,6 +67,11 @@ class TextToText(EncoderDecoder):
             if source not in LANGUAGES or target not in LANGUAGES:
                 raise EnsembleError(f"{self.name} needs its task in words for {source}-{target}. Give --source-prefix.")
             return f"translate {LANGUAGES[source].title()} to {LANGUAGES[target].title()}: "
+        if self.config.model_type.endswith("t5") and (self.options.source_lang or self.options.target_lang):
+            raise EnsembleError(
+                f"{self.name} states no prefix for translation, so the languages would not reach it. Give one, as in "
+                "--source-prefix 'translate English to German: ', or --source-prefix '' if it was trained with none."
+            )
         targets = [piece for piece in self.own_tokenizer.get_vocab() if piece.startswith(">>") and piece.endswith("<<")]
         if self.config.model_type != "marian" or len(targets) < 2:
             return ""
@@ -85,10 +93,12 @@ class TextToText(EncoderDecoder):
     def prepare(self, source: str) -> Tensor:
         return torch.tensor(self.own_tokenizer(self._prefix + source, verbose=False)["input_ids"])
 
-    def knows(self, source: str) -> bool:
-        ids = self.own_tokenizer(source, verbose=False)["input_ids"]
-        known = self.own_tokenizer.convert_ids_to_tokens(ids, skip_special_tokens=True)
-        return self.own_tokenizer.unk_token_id not in ids or any(map(str.isalnum, "".join(known)))
+    def unknown_parts(self, source: str) -> list[str]:
+        def has_unknown(text: str) -> bool:
+            ids = self.own_tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+            return self.own_tokenizer.unk_token_id in ids
+
+        return list(filter(has_unknown, dict.fromkeys(composed(source)))) if has_unknown(source) else []
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         mask = (torch.arange(inputs.size(1), device=inputs.device) < lengths[:, None]).long()

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...heap import keep_heap_small
 from ...models.encoder import padding_mask, subsample
 from ..member import EncodedGroup, Member
 from .encoder import as_attention_mask, run_layers
 from .fairseq_weights import stack_weights
 from .group import Stack, StackEncoded
-from .heap import keep_heap_small
 from .support import halvings
 
 # A CPU encodes pieces whose widest activation has about this many numbers, so that they stay in its cache.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .heap import release_freed_memory
+from ...heap import release_freed_memory
 from .int8 import Int8Linear
 from .int8_modules import Int8Module, drop_unused_copies
 from .layers import Convolution, Layer, Linear, Norm, Projection

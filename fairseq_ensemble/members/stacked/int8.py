@@ -31,7 +31,7 @@ class Method:
 @cache
 def method() -> Method:
     chosen = _choose_method()
-    logger.info("int8: %s", chosen.description)
+    logger.log(logging.DEBUG if chosen.kernels else logging.WARNING, "int8: %s", chosen.description)
     return chosen
 
 

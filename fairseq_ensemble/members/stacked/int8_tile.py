@@ -6,9 +6,10 @@ It keeps the dot products of up to five rows with a few outputs in registers, an
 from itertools import product
 from typing import Any, NamedTuple
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 TILE_ROWS = 5
@@ -34,7 +35,8 @@ _BY_FEATURE = {
     "+avx512bw": Instructions("AVX-512", 64, False),
     "+avx2": Instructions("AVX2", 32, False),
 }
-_FEATURES = (getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_features().flatten()).split(",")
+_STATED = getattr(config, "CPU_FEATURES", None)  # empty under NUMBA_CPU_NAME=generic
+_FEATURES = (get_host_cpu_features() if _STATED is None else _STATED).split(",")
 INSTRUCTIONS = next((own for feature, own in _BY_FEATURE.items() if feature in _FEATURES), None)
 
 

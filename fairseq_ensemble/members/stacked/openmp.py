@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import binding
-from numba import carray, cfunc, config, njit, types
+from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from ...caches import cache_folder
+from ...compiling import cached
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
 _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
@@ -33,18 +33,8 @@ _thread_number = _openmp_function("omp_get_thread_num", types.int32())
 _thread_count = _openmp_function("omp_get_num_threads", types.int32())
 wait_for_all_threads = _openmp_function("GOMP_barrier", types.void())
 inlined: Any = njit(inline="always")
-
-
-def kernel(function: Any) -> Any:
-    """Cached for the user, because files that numba left inside the package would outlive `pip uninstall`."""
-    settings: Any = config
-    earlier = settings.CACHE_DIR
-    settings.CACHE_DIR = earlier or str(cache_folder())
-    try:
-        # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
-        return cfunc(_SIGNATURE, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
-    finally:
-        settings.CACHE_DIR = earlier
+# Sums may be reordered, so that they vectorise. Infinities keep their meaning.
+kernel = cached(cfunc, _SIGNATURE, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 def launch(compiled: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:

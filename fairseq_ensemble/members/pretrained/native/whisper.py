@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn.functional import gelu, pad
 from torch.nn.utils.rnn import pad_sequence
 
+from ....heap import keep_heap_small
 from ...member import EncodedGroup, Group, Member
 from ...stacked.encoder import run_layers
 from ...stacked.group import Stack, StackEncoded
-from ...stacked.heap import keep_heap_small
 from ...stacked.layers import Linear, Projection
 from ...stacked.operations import windows
 from ...stacked.weights import LayerStyle, Weights, of_members

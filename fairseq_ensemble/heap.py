@@ -3,7 +3,6 @@
 import ctypes
 import sys
 import time
-from functools import cache
 
 _SECONDS_BETWEEN_RELEASES = 1.0
 _last_release = time.monotonic()
@@ -17,9 +16,11 @@ def release_freed_memory() -> None:
         trim(0)
 
 
-@cache
-def _keep_temporaries() -> None:
-    """glibc would give a step's large temporaries back at once, and the next step would fault every page in again."""
+def keep_temporaries() -> None:
+    """glibc would give a step's large temporaries back at once, and the next step would fault every page in again.
+
+    This changes the whole process, so only a command may call it.
+    """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
         set_option(_M_TRIM_THRESHOLD, 8 * _LARGEST_IN_HEAP)
@@ -28,7 +29,6 @@ def _keep_temporaries() -> None:
 def keep_heap_small() -> None:
     """For loops over large tensors, which would touch more and more of the gaps. Most calls return at once."""
     global _last_release
-    _keep_temporaries()
     if time.monotonic() - _last_release > _SECONDS_BETWEEN_RELEASES:
         release_freed_memory()
         _last_release = time.monotonic()

@@ -1,0 +1,134 @@
+"""Which channels of a recording hold different speech, as the two sides of a call do."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.ndimage import maximum_filter1d
+
+from ..features import Audio
+from .silero import FRAME, RATE
+from .voice import FRAME_SECONDS, speech_probabilities
+
+_WINDOW_FRAMES = 96  # 3 s, over which two channels' spectra are compared
+_BLOCK_SAMPLES = 10 * _WINDOW_FRAMES * FRAME
+_SPEECH_BINS = slice(4, 112)  # 125 to 3,500 Hz, which a telephone keeps
+_ECHO_FRAMES = 12  # the longest delay between two channels' copies of one sound
+# The same speech scores above 0.4 in noise at 0 dB or in two places of a hall, and different speech below 0.25.
+_ALIKE_ABOVE = 0.3
+_SURE_SPEECH = 0.8
+_LEAD_DECIBELS = 12
+_FEWEST_FRAMES = 6
+_CROSSTALK_MARGIN_DECIBELS = 6
+
+
+@dataclass(frozen=True)
+class Voice:
+    """Channels that are mixed and transcribed together."""
+
+    channels: tuple[int, ...] | None = None  # from 0; by default all
+    crosstalk: np.ndarray | None = None  # for each frame, whether it holds only a faint copy of another voice
+
+    @property
+    def label(self) -> int | None:
+        """The channel that its words carry, from 1."""
+        return None if self.channels is None else self.channels[0] + 1
+
+    def without_crosstalk(self, blocks: Iterable[Audio]) -> Iterator[Audio]:
+        passed = 0
+        for block in blocks:
+            if self.crosstalk is not None:
+                frames = (passed + np.arange(len(block.samples))) / (block.sample_rate * FRAME_SECONDS)
+                is_muted = self.crosstalk.take(frames.astype(int), mode="clip")
+                block = Audio(block.samples.masked_fill(torch.from_numpy(is_muted), 0), block.sample_rate)
+            passed += len(block.samples)
+            yield block
+
+
+class ChannelSurvey:
+    """Each channel's speech and level in each frame, and how alike the channels are."""
+
+    def __init__(self, blocks: Iterable[np.ndarray]) -> None:
+        """`blocks` are [samples, channels], at the rate of the VAD."""
+        speech, levels, alike = zip(*map(_measure, _regrouped(blocks)), strict=True)
+        self._has_speech = np.concatenate(speech, 1)  # [channels, frames]
+        self._levels = np.concatenate(levels, 1)  # the same, in decibels
+        self._are_alike = np.concatenate(alike, 2)  # [channels, channels, windows]
+        self._nearby_levels = maximum_filter1d(self._levels, 2 * _ECHO_FRAMES + 1)
+
+    def voices(self) -> list[Voice]:
+        """One for all the channels, unless two of them hold different speech."""
+        groups: list[list[int]] = []
+        channels = range(len(self._levels))
+        speaking = [channel for channel in channels if self._has_speech[channel].sum() >= _FEWEST_FRAMES]
+        for channel in speaking:
+            if same := next((group for group in groups if not self._differ(channel, group[0])), None):
+                same.append(channel)
+            else:
+                groups.append([channel])
+        if len(groups) < 2:
+            return [Voice()]
+        leaders = [group[0] for group in groups]
+        groups += [[channel] for channel in channels if channel not in speaking]
+        return [Voice(tuple(group), self._crosstalk(group[0], leaders)) for group in sorted(groups)]
+
+    def _differ(self, first: int, second: int) -> bool:
+        """Whether each has speech of its own, and they have more of that than they share."""
+        exclusive = [self._exclusive_speech(*pair).sum() for pair in ((first, second), (second, first))]
+        are_as_loud = abs(self._nearby_levels[first] - self._nearby_levels[second]) < _LEAD_DECIBELS
+        shared = self._has_speech[[first, second]].all(0) & self._alike_frames(first, second) & are_as_loud
+        return min(exclusive) >= _FEWEST_FRAMES and sum(exclusive) > shared.sum()
+
+    def _exclusive_speech(self, channel: int, other: int) -> np.ndarray:
+        return self._has_speech[channel] & (~self._alike_frames(channel, other) | self._leads(channel, other))
+
+    def _leads(self, channel: int, other: int) -> np.ndarray:
+        return self._levels[channel] > self._nearby_levels[other] + _LEAD_DECIBELS
+
+    def _alike_frames(self, first: int, second: int) -> np.ndarray:
+        return self._are_alike[first, second].repeat(_WINDOW_FRAMES)
+
+    def _crosstalk(self, channel: int, others: Iterable[int]) -> np.ndarray | None:
+        """The frames in which a channel is no louder than what leaks into it, which would be transcribed twice."""
+        is_crosstalk = np.zeros(self._levels.shape[1], bool)
+        for other in set(others) - {channel}:
+            leaks = self._has_speech[other] & self._alike_frames(channel, other) & self._leads(other, channel)
+            if leaks.sum() >= _FEWEST_FRAMES:
+                gain = np.median((self._nearby_levels[channel] - self._nearby_levels[other])[leaks])
+                is_louder = self._levels[channel] > self._nearby_levels[other] + gain + _CROSSTALK_MARGIN_DECIBELS
+                is_near_speech = maximum_filter1d(self._has_speech[other], 2 * _ECHO_FRAMES + 1)
+                is_crosstalk |= is_near_speech & ~maximum_filter1d(is_louder, _ECHO_FRAMES + 1)
+        return is_crosstalk if is_crosstalk.any() else None
+
+
+def has_speech(blocks: Iterable[Audio]) -> bool:
+    """Reads only as far as the first speech."""
+    return any((speech_probabilities(block) > _SURE_SPEECH).sum() >= _FEWEST_FRAMES for block in blocks)
+
+
+def _regrouped(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Whole windows, [channels, samples]."""
+    held = None
+    for block in blocks:
+        held = block if held is None else np.concatenate([held, block])
+        while len(held) > _BLOCK_SAMPLES:
+            yield held[:_BLOCK_SAMPLES].T
+            held = held[_BLOCK_SAMPLES:]
+    held = np.zeros((1, 1), np.float32) if held is None else held
+    yield np.pad(held, ((0, -len(held) % (_WINDOW_FRAMES * FRAME)), (0, 0))).T
+
+
+def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    speech = np.stack([speech_probabilities(Audio(torch.tensor(channel), RATE)) for channel in samples])
+    frames = torch.tensor(samples).reshape(len(samples), -1, FRAME)
+    spectra = torch.fft.rfft(frames * torch.hann_window(FRAME)).abs()[..., _SPEECH_BINS]
+    levels = 10 * (spectra.square().sum(2) + 1e-10).log10()
+    # Without its mean over time and over frequency, a spectrogram keeps the harmonics and formants of what is said.
+    patterns = spectra.sqrt().unflatten(1, (-1, _WINDOW_FRAMES))
+    patterns = patterns - patterns.mean(2, keepdim=True)
+    patterns = patterns - patterns.mean(3, keepdim=True)
+    patterns = patterns / patterns.norm(dim=(2, 3), keepdim=True).clamp_min(1e-10)
+    lags = range(-_ECHO_FRAMES, _ECHO_FRAMES + 1)
+    likeness = torch.stack([torch.einsum("awtf,bwtf->abw", patterns, patterns.roll(lag, 2)) for lag in lags]).amax(0)
+    return speech > _SURE_SPEECH, levels.numpy(), (likeness > _ALIKE_ABOVE).numpy()

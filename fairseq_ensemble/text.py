@@ -1,0 +1,67 @@
+"""Words and sentences, in any script."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import regex
+
+# These are written without spaces. Lacking a dictionary, each character is a word, or each run of katakana.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_LETTER = rf"[[{_UNSPACED}]&&\p{{L}}]"
+_OPENING = r"[\p{Ps}\p{Pi}]"
+_ATTACHED = r"[[\p{P}\p{M}\p{Line_Break=CJ}\u3005]--[\p{Ps}\p{Pi}]]"  # a line may not start with these
+_WORD = regex.compile(
+    rf"{_OPENING}*(?:\p{{Katakana}}[\p{{Katakana}}\u30fc]*|(?={_LETTER})\p{{Logical_Order_Exception}}?\X){_ATTACHED}*"
+    rf"|(?:(?!{_OPENING}*{_LETTER})\S)+",
+    regex.VERSION1,
+)
+_LETTERS = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*"
+_BARE_WORD = regex.compile(rf"{_LETTERS}(?:'{_LETTERS})*")
+_HAS_LETTERS = regex.compile(r"[\p{L}\p{N}\p{M}\ufffd]")
+_STOP = regex.compile(r"[\p{Sentence_Terminal}\u2026][\"'\p{Pe}\p{Pf}\p{Pi}]*$")
+_DOUBTFUL_STOP = regex.compile(
+    r"([\"'\p{Pe}\p{Pf}\p{Pi}\u2026]|\.\.|^\p{Lu}\p{L}{1,3}\.|^(etc|usw|cf|al|ft|lbs?|oz|min)\.)$"
+)
+_ABBREVIATION = regex.compile(
+    r"\p{P}*(Mr|Mrs|Ms|Dr|St|Prof|Gen|Gov|Sen|Rev|Lt|Sgt|Capt|Mt|Fig|Nr|Hr|Fr|Mme|Sr|Sra|vs|ca|bzw|approx"
+    r"|\p{Lu}|\d\d?|(\p{L}{1,2}\.)+\p{L})\."
+)
+
+
+def find_words(text: str) -> list[regex.Match[str]]:
+    """Where each word is, with its punctuation."""
+    return list(_WORD.finditer(text))
+
+
+def split_words(text: str) -> list[str]:
+    """As `str.split`, but also within scripts that have no spaces."""
+    return text.split() if text.isascii() else _WORD.findall(text)
+
+
+def join_words(words: Iterable[tuple[str, bool]]) -> str:
+    """Joins words, each given with whether it follows the one before without a space."""
+    return "".join(word if is_attached else f" {word}" for word, is_attached in words).lstrip(" ")
+
+
+def words_only(text: str) -> str:
+    """The text without case and punctuation, which every normaliser leaves out. A mark is part of its word."""
+    return " ".join(_BARE_WORD.findall(text.casefold().replace("\u2019", "'")))
+
+
+def has_letters(piece: bytes) -> bool:
+    """Whether a token stands for something said. A mark, a digit or a part of a character counts."""
+    return bool(_HAS_LETTERS.search(piece.decode(errors="replace")))
+
+
+def ends_sentence(word: str, following: str) -> bool:
+    """Whether a sentence ends between two words. After an abbreviation, an initial or an ordinal it does not."""
+    if not _STOP.search(word) or _ABBREVIATION.fullmatch(word):
+        return False
+    # Some write sentences without capitals, so a small letter tells only after a quotation, a pause or a short form.
+    return not (following[:1].islower() and _DOUBTFUL_STOP.search(word))
+
+
+def split_sentences(text: str) -> list[str]:
+    """A text with one sentence, or none, comes back as it is."""
+    starts = [after.start() for word, after in pairwise(find_words(text)) if ends_sentence(word[0], after[0])]
+    return [text[start:end].strip() for start, end in pairwise([0, *starts, len(text)])] if starts else [text]
