@@ -22,23 +22,23 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ensemble import Ensemble, build_combiner
 from fairseq_ensemble.cli import demo
-from fairseq_ensemble.compat.speech_padding import mask_padding
+from fairseq_ensemble.compat.speech_transformer import mask_padding
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.vocabulary import Vocabulary, as_dictionary
-from fairseq_ensemble.decoding.combined import Rule
-from fairseq_ensemble.decoding.generator import EnsembleGenerator
-from fairseq_ensemble.decoding.grouping import build_engine
-from fairseq_ensemble.decoding.options import SearchOptions
-from fairseq_ensemble.decoding.sources import Sources
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 from fairseq_ensemble.members import Location, Member, MemberOptions, MemberSpec
 from fairseq_ensemble.members.checkpoints.generic import GenericGroup
 from fairseq_ensemble.members.lexicon import Lexicon
+from fairseq_ensemble.search.combined import Rule
+from fairseq_ensemble.search.generator import EnsembleGenerator
+from fairseq_ensemble.search.grouping import build_engine
+from fairseq_ensemble.search.options import SearchOptions
+from fairseq_ensemble.search.sources import Sources
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 
 logging.disable(logging.INFO)
-logging.getLogger("fairseq_ensemble.decoding.generator").disabled = True  # every output reaches the length limit
+logging.getLogger("fairseq_ensemble.search.generator").disabled = True  # every output reaches the length limit
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.float16) if ON_GPU else ("cpu", torch.float32)

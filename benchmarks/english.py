@@ -13,7 +13,7 @@ import numpy as np
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.ensemble.confidence import wrong_words
+from fairseq_ensemble.engine.words import wrong_words
 from fairseq_ensemble.files import file_stem
 
 from english_sets import Row, error_rates, test_sets

@@ -11,9 +11,9 @@ import soundfile
 import torch
 
 from fairseq_ensemble import Ensemble, System
-from fairseq_ensemble.decoding.following.ctc_scorer import CtcScorer
-from fairseq_ensemble.decoding.following.scorer import Query
-from fairseq_ensemble.ensemble.inputs import build_dataset
+from fairseq_ensemble.engine.inputs import build_dataset
+from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
+from fairseq_ensemble.search.following.scorer import Query
 
 from measuring import best_seconds, print_row
 

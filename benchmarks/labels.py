@@ -11,8 +11,8 @@ import numpy as np
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
+from fairseq_ensemble.engine.ensemble_file import EnsembleFile
 from fairseq_ensemble.ensemble import Result
-from fairseq_ensemble.ensemble.ensemble_file import EnsembleFile
 
 from english_sets import librispeech
 from measuring import print_row

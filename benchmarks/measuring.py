@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ensemble.heap import keep_temporaries
+from fairseq_ensemble.runtime.heap import keep_temporaries
 
 warnings.filterwarnings("ignore")
 keep_temporaries()  # as our commands do

@@ -17,7 +17,7 @@ import transformers
 
 from fairseq_ensemble import Ensemble, System
 from fairseq_ensemble.data.audio_files import read_audio
-from fairseq_ensemble.ensemble.inputs import build_dataset
+from fairseq_ensemble.engine.inputs import build_dataset
 
 
 @dataclass

@@ -13,7 +13,7 @@ from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
 from fairseq_ensemble.data.tables import read_table
-from fairseq_ensemble.ensemble.ensemble_file import EnsembleFile, format_ensemble
+from fairseq_ensemble.engine.ensemble_file import EnsembleFile, format_ensemble
 from fairseq_ensemble.files import OutputFile
 
 from whisper_ensemble import prepare_for_whisper

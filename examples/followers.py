@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from fairseq_ensemble import Ensemble, System
-from fairseq_ensemble.ensemble.fitting import collect_pools
+from fairseq_ensemble.fitting.collecting import collect_pools
 from fairseq_ensemble.flags import DEFAULT_MAX_FIT_TOKENS
 from fairseq_ensemble.selection import Pool, Selector, build_selector
 

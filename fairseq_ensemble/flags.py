@@ -1,9 +1,11 @@
 """What fairseq's commands and ours share about their flags."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import Any
+
+from .errors import EnsembleError
 
 DEFAULT_MAX_FIT_TOKENS = 100_000
 
@@ -21,6 +23,26 @@ def split_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
     if isinstance(paths, str | os.PathLike):
         return os.fspath(paths).split(os.pathsep) if os.fspath(paths) else []
     return [os.fspath(path) for path in paths or ()]
+
+
+def parse_weights(weights: str | Sequence[float]) -> list[float]:
+    try:
+        return [float(weight) for weight in (weights.split(",") if isinstance(weights, str) else weights)]
+    except ValueError:
+        raise EnsembleError(f"Weights are numbers with commas between, as in 0.5,0.3,0.2. Got '{weights}'.") from None
+
+
+def split_options(options: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(options, str):
+        return dict(options or {})
+    pairs: dict[str, Any] = {}
+    for pair in filter(str.strip, options.split(",")):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        key = key.replace("-", "_")
+        if not equals or key in pairs:
+            raise EnsembleError(f"Options are key=value, each key once, with commas between. Got '{options}'.")
+        pairs[key] = value
+    return pairs
 
 
 # The decoding flags mean the same to fairseq's commands and to ours.

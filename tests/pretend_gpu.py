@@ -11,8 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from fairseq_ensemble.decoding import replay
-from fairseq_ensemble.members.stacked import graphs
+from fairseq_ensemble.runtime import graphs
+from fairseq_ensemble.search import combined as replay
 
 HOST = torch.device("cpu")
 MOVES = ("to", "cuda", "cpu", "type_as")

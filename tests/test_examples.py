@@ -17,7 +17,7 @@ import pytest
 import soundfile
 from matplotlib.figure import Figure
 
-from fairseq_ensemble.decoding.generator import EnsembleGenerator
+from fairseq_ensemble.search.generator import EnsembleGenerator
 
 import an4
 import an4_corruption

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli import train
-from fairseq_ensemble.decoding.generator import EnsembleGenerator
-from fairseq_ensemble.ensemble import ensemble_file
+from fairseq_ensemble.engine import ensemble_file
+from fairseq_ensemble.search.generator import EnsembleGenerator
 
 from helpers import MEMBERS, ROOT, USER_DIR, clip_rows, fairseq, ours, run_installed, write_table
 

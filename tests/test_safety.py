@@ -14,11 +14,11 @@ from fairseq import checkpoint_utils, utils
 import fairseq_ensemble.tasks  # noqa: F401
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.caches import cache_entry
-from fairseq_ensemble.compiling import digest_of_kernels
 from fairseq_ensemble.data.checkpoints import read_checkpoint
-from fairseq_ensemble.data.feature_cache import FeatureCache
-from fairseq_ensemble.members.pretrained.native.int8_cache import Int8Cache
-from fairseq_ensemble.members.stacked.int8 import Int8Linear
+from fairseq_ensemble.data.feature_source import FeatureCache
+from fairseq_ensemble.runtime.compiling import digest_of_kernels
+from fairseq_ensemble.runtime.int8 import Int8Linear
+from fairseq_ensemble.runtime.int8_cache import Int8Cache
 from fairseq_ensemble_startup.safe_eval import evaluate_setting
 from fairseq_ensemble_startup.safe_loading import CheckpointError
 
@@ -143,14 +143,14 @@ def test_an_edit_to_an_inlined_file_changes_the_kernels_key(tmp_path):
 
 
 CTC_KERNEL = (
-    "import numpy as np; from fairseq_ensemble.decoding.following.ctc_kernels import ending_score\n"
+    "import numpy as np; from fairseq_ensemble.search.following.ctc_kernels import ending_score\n"
     "print(round(ending_score(np.zeros((2, 2)), np.zeros(1)), 2))\n"
 )
 
 
 def test_kernels_run_with_nowhere_to_cache_and_on_a_generic_cpu():
     code = CTC_KERNEL + (
-        "import torch; from fairseq_ensemble.members.stacked.int8 import Int8Linear\n"
+        "import torch; from fairseq_ensemble.runtime.int8 import Int8Linear\n"
         "product = Int8Linear.of(torch.ones(64, 64), None)(torch.ones(1, 1, 64))\n"
         "print(ending_score.stats.cache_path, product.mean().round())"
     )

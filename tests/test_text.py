@@ -9,10 +9,10 @@ from rich.cells import cell_len
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
 
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.ensemble.words import rate_words, tokens_of_words
-from fairseq_ensemble.recordings.subtitles import cues_of
-from fairseq_ensemble.recordings.transcript import Word, text_of
+from fairseq_ensemble.engine.results import Word, text_of
+from fairseq_ensemble.engine.words import rate_words, tokens_of_words
 from fairseq_ensemble.text import split_sentences, split_words, words_only
+from fairseq_ensemble.transcription.subtitles import cues_of
 
 
 @pytest.mark.parametrize(

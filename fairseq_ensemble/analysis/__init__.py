@@ -1,9 +1,9 @@
 """Error rates, diversity, significance and the report. Nothing here imports fairseq."""
 
+from .comparison import read_results
 from .diversity import Diversity, diversity_of_probabilities, measure_diversity
 from .error_rates import count_errors
 from .metrics import METRICS
-from .results_file import read_results
 from .significance import paired_bootstrap, paired_test
 
 __all__ = [

@@ -1,8 +1,13 @@
-"""The results of a comparison, as plain data. `results.json` is this, and every other output is drawn from it."""
+"""The results of a comparison, and `results.json`. Its format 2 added fields to format 1, each with a default."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import json
+import os
+from dataclasses import asdict, dataclass, field, is_dataclass
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from ..errors import EnsembleError, require_format
 from .diversity import Diversity
 from .metrics import METRICS, Metric
 from .significance import FEWEST_SPEAKERS, LEVEL, Difference
@@ -152,3 +157,35 @@ class Comparison:
     @property
     def noun(self) -> str:
         return "member" if self.recommendation else "system"
+
+
+def format_results(comparison: Comparison) -> str:
+    return json.dumps(asdict(comparison) | {"format": FORMAT_VERSION}, ensure_ascii=False, indent=1)
+
+
+def read_results(path: str | os.PathLike[str]) -> Comparison:
+    """Open the `results.json` of any release."""
+    try:
+        stored = json.loads(Path(path).read_bytes())
+        require_format(stored["format"], FORMAT_VERSION, str(path))
+        return _build(Comparison, stored)
+    except EnsembleError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise EnsembleError(f"Cannot read {path} as the results of a comparison: {error!r}.") from None
+
+
+def _build(kind: Any, value: Any) -> Any:
+    origin, inner = get_origin(kind), get_args(kind)
+    if value is None:
+        return None
+    if origin is UnionType:
+        return _build(inner[0], value)
+    if origin is list:
+        return [_build(inner[0], own) for own in value]
+    if origin is dict:
+        return {key: _build(inner[1], own) for key, own in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind):
+        kinds = get_type_hints(kind)
+        return kind(**{name: _build(kinds[name], own) for name, own in value.items()})
+    return tuple(value) if origin is tuple else value

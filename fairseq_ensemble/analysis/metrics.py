@@ -1,4 +1,4 @@
-"""Corpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
+"""RawCorpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..analysis.report import print_comparison
+    from ..comparison.report import print_comparison
 
     has_files = any(getattr(arguments, name) is not None for name in _FOR_FILES)
     comparison = _compare_files(arguments) if has_files else _compare_members(arguments)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..analysis.report import print_comparison
+    from ..comparison.report import print_comparison
     from ..ensemble import Ensemble
 
     if arguments.an4 is None:
@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def write_an4_manifests(corpus: Path, folder: Path, force: bool = False) -> Path:
-    from ..data.an4 import read_an4
     from ..data.manifest import format_manifest
+    from ..data.raw_corpora import read_an4
 
     subsets = read_an4(corpus).subsets
     for name in ("dev", "test"):

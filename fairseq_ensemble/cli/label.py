@@ -21,8 +21,8 @@ from .transcribe import add_cutting_arguments, skipping_failures
 from .translate import read_lines
 
 if TYPE_CHECKING:
-    from ..data.labelled import Journal, Label
     from ..ensemble import Ensemble
+    from ..training.labelling import Journal, Label
 
 _MIN_AGREEMENT, _VOCABULARY_SIZE, _LINES_AT_ONCE = 0.95, 1000, 500
 _FOR_SPEECH = ("max_seconds", "no_vad", "track", "channels")
@@ -68,13 +68,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _open_journal(arguments: argparse.Namespace, ensemble: "Ensemble") -> "Journal":
-    from ..data.labelled import Journal
+    from ..training.labelling import Journal
 
     return Journal(arguments.output, ensemble.runner.lineup.digest(*(getattr(arguments, name) for name in _FOR_SPEECH)))
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
-    from ..ensemble.media import BinarizedText, JoinedText
+    from ..corpora import BinarizedText, JoinedText
 
     medium = ensemble.runner.medium
     if isinstance(medium, JoinedText):
@@ -90,10 +90,9 @@ def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> N
 
 
 def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
-    from ..data.labelled import write_speech_folder
     from ..data.prepare import prepared_files
-    from ..ensemble.labelling import label_recordings
-    from ..recordings.sound_choice import SoundChoice
+    from ..training.labelling import label_recordings, write_speech_folder
+    from ..transcription.channels import SoundChoice
 
     if pipes := [name for name in arguments.inputs if name == "-" or Path(name).is_fifo()]:
         raise EnsembleError(f"{pipes[0]} is a pipe, and clips are cut from files. Save it first.")
@@ -121,10 +120,9 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: O
 
 
 def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
-    from ..data.labelled import text_file_names, write_subword_folder, write_text_folder
-    from ..ensemble.inputs import sentences_of
-    from ..ensemble.labelling import label_sentences
-    from ..ensemble.media import BinarizedText
+    from ..corpora import BinarizedText
+    from ..engine.inputs import sentences_of
+    from ..training.labelling import label_sentences, text_file_names, write_subword_folder, write_text_folder
 
     medium = ensemble.runner.medium
     flagged = (medium.options.source_lang, medium.options.target_lang)

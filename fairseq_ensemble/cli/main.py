@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..errors import EnsembleError, drop_unread_output, report, report_system_error
-from ..heap import keep_temporaries
+from ..runtime.heap import keep_temporaries
 from . import (
     average,
     boost,

@@ -34,9 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..data.an4 import read_an4
-    from ..data.librispeech import read_librispeech
     from ..data.prepare import prepare, read_sentencepiece, train_sentencepiece
+    from ..data.raw_corpora import read_an4, read_librispeech
     from ..data.table_corpus import read_table_corpus
 
     if arguments.test_speakers is not None and arguments.corpus != "table":

@@ -114,7 +114,7 @@ def output_file(arguments: argparse.Namespace, command: str, *more_inputs: Path)
 def input_files(arguments: argparse.Namespace) -> Iterator[Path]:
     """What a run may read, and so must not write."""
     with _importing_quickly():
-        from ..ensemble.ensemble_file import with_ensemble_file
+        from ..engine.ensemble_file import with_ensemble_file
 
     flags = vars(arguments)
     members, data, given = with_ensemble_file(arguments.path, arguments.data, arguments.ensemble, flags)

@@ -13,8 +13,8 @@ from ..data.audio_folders import audio_files
 from ..errors import EnsembleError, report
 from ..files import OutputFolder
 from ..progress import audio_progress
-from ..recordings.subtitles import as_ctm, as_srt, as_vtt
-from ..recordings.transcript_folder import TranscriptFolder, distinct_names
+from ..transcription.subtitles import as_ctm, as_srt, as_vtt
+from ..transcription.transcript_folder import TranscriptFolder, distinct_names
 from . import demo
 from .shared_flags import (
     add_combiner_arguments,

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if ensemble.runner.medium.reads != "text":
         raise EnsembleError("These members read speech: use transcribe.")
 
-    from ..ensemble import inputs
+    from ..engine import inputs
 
     def with_text(lines: list[Line]) -> list[Line]:
         return [(origin, text) for origin, text in lines if text.strip()]

@@ -1,12 +1,11 @@
 """From a decision profile to one distribution. This package imports torch, and never fairseq."""
 
 # Importing a rule's module registers it, and `fairseq-ensemble combiners` lists them in this order.
-from . import means, order_statistics, product, borda, votes, confidence, reliable  # isort: skip
-from . import weighted, log_linear, decision_template, dempster_shafer, naive_bayes, bks  # isort: skip
+from . import means, order_statistics, product, votes, confidence, reliable  # isort: skip
+from . import weighted, log_linear, templates, naive_bayes, bks  # isort: skip
 from . import stacking, mixture_of_experts, corrected_product  # isort: skip
-from .base import Combiner
+from .base import Combiner, Context
 from .building import build_combiner
-from .context import Context
 from .fit_data import FitData, ProfileBatch
 from .registry import combiner_names, register_combiner
 from .state import save_combiner

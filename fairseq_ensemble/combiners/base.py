@@ -10,11 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import EnsembleError
-from .context import Context
 
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
 _TELLING_NATS = 2.0  # from a flatter profile, true log-scores could look like probabilities
+
+
+@dataclass(frozen=True)
+class Context:
+    """From the text that each member writes alone. Both are [members, rows], and equal for the rows of one input."""
+
+    doubt: Tensor  # the entropy of its choices, in nats for each character of that text
+    disagreement: Tensor  # the share of letters in which that text differs from the others', on average
+
+    def __getitem__(self, rows: slice | Tensor) -> "Context":
+        return Context(self.doubt[:, rows], self.disagreement[:, rows])
+
+    def cpu(self) -> "Context":
+        return Context(self.doubt.cpu(), self.disagreement.cpu())
 
 
 def as_profile(log_probs: Any) -> Tensor:

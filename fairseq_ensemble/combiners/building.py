@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EnsembleError
+from ..flags import parse_weights, split_options
 from .base import Combiner
-from .options import build_config, parse_weights, split_options
+from .options import build_config
 from .registry import combiner_names, find_combiner, name_of
 from .state import StateFile
 

@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from ..errors import EnsembleError
+from ..flags import parse_weights
 from .calibrated import Sharpened
 from .fit_data import FitData
+from .mixture_of_experts import describe_members, new_router, route, router_samples
 from .optimize import train_with_early_stopping
-from .options import parse_weights
 from .product import log_product
 from .registry import register_combiner
-from .router import describe_members, new_router, route, router_samples
 
 _INITIAL_MISMATCH_LOGIT = -3.0
 

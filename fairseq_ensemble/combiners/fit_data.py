@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import EnsembleError
-from .base import LOG_ZERO, as_profile
-from .context import Context
+from .base import LOG_ZERO, Context, as_profile
 
 # Vocabularies up to this size are kept whole. Larger ones keep their TOP_TOKENS most likely tokens.
 DENSE_VOCABULARY = 128

@@ -1,36 +1,17 @@
-"""Reading `--combiner-options` and `--combiner-weights`."""
+"""Reading `--combiner-options` and `--selector-options`."""
 
 import math
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any, Literal
 
 from ..errors import EnsembleError
+from ..flags import split_options
 from .registry import name_of
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-def parse_weights(weights: str | Sequence[float]) -> list[float]:
-    try:
-        return [float(weight) for weight in (weights.split(",") if isinstance(weights, str) else weights)]
-    except ValueError:
-        raise EnsembleError(f"Weights are numbers with commas between, as in 0.5,0.3,0.2. Got '{weights}'.") from None
-
-
-def split_options(options: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    if not isinstance(options, str):
-        return dict(options or {})
-    pairs: dict[str, Any] = {}
-    for pair in filter(str.strip, options.split(",")):
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        key = key.replace("-", "_")
-        if not equals or key in pairs:
-            raise EnsembleError(f"Options are key=value, each key once, with commas between. Got '{options}'.")
-        pairs[key] = value
-    return pairs
 
 
 def build_config(cls: Any, options: str | Mapping[str, Any] | None, noun: str = "combiner") -> Any:

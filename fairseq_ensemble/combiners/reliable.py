@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import Combiner
-from .context import Context
+from .base import Combiner, Context
 from .fit_data import FitData
 from .optimize import minimize
 from .options import require_at_least

@@ -6,6 +6,7 @@ and five members take 2 GB. Each row here keeps its top K entries, the mean of t
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,9 +15,12 @@ from torch.nn.functional import embedding_bag
 from .calibrated import Calibrated
 from .fit_data import DENSE_VOCABULARY, FitData
 from .options import require_at_least
+from .registry import register_combiner
 
 _DENSE_ELEMENTS = 20_000_000  # of the templates that are held dense at once while fitting
 _GATHERED_ELEMENTS = 2_000_000
+# The full covariance is singular, and the diagonal is near 0 for rare tokens.
+_VARIANCE_FLOOR = 1e-2
 
 
 def _back_off(data: FitData) -> tuple[Tensor, Tensor]:
@@ -134,3 +138,53 @@ def _overlaps_above_tail(probs: Tensor, tokens: Tensor, values: Tensor, tail: Te
             gathered.clamp_(own_tail[:, None, None], top[:, :, None]).sum(1) - tokens.size(1) * own_tail[:, None]
         )
     return torch.cat(sums).T
+
+
+@register_combiner("decision_template")
+class DecisionTemplate(TemplateRule):
+    """The token whose typical profile is most like this one."""
+
+    @dataclass
+    class Config(TemplateRule.Config):
+        similarity: Literal["swain_ballard", "euclidean", "mahalanobis"] = "swain_ballard"
+
+    def default_sharpness(self, vocabulary_size: int) -> float:
+        return {"swain_ballard": 4.0, "euclidean": 8.0, "mahalanobis": 0.1}[self.config.similarity]
+
+    def learn_precisions(self, data: FitData) -> Tensor:
+        if self.config.similarity != "mahalanobis":
+            return super().learn_precisions(data)
+        # The pooled variance within classes: the mean square, less the mean square of the class means.
+        samples = data.samples
+        tail = (2 * samples.tail_log_probs).exp()
+        above_tail = (2 * samples.top_log_probs).exp() - tail[:, :, None]
+        squares = tail.sum(1, keepdim=True).repeat(1, data.vocabulary_size)
+        squares.index_add_(1, samples.top_tokens.flatten(), above_tail.flatten(1))
+        for templates, counts in dense_templates(data, pseudo_count=0.0):
+            squares -= torch.einsum("t,mtv->mv", counts, templates.square_())
+        return 1 / (squares / data.tokens).clamp_min(_VARIANCE_FLOOR)
+
+    def support(self, log_probs: Tensor) -> Tensor:
+        """The textbook similarity. For Mahalanobis it is minus the squared distance."""
+        members, _, size = log_probs.shape
+        if self.config.similarity == "swain_ballard":
+            return self.overlaps(log_probs.exp()) / members  # each row of a template sums to 1
+        distances = self.square_distances(log_probs.exp()).sum(0)
+        return 1 - distances / (members * size) if self.config.similarity == "euclidean" else -distances
+
+    def scores(self, log_probs: Tensor) -> Tensor:
+        if self.config.similarity == "swain_ballard":
+            return self.support(log_probs).clamp_min(1e-10).log()
+        return -self.square_distances(log_probs.exp()).mean(0)
+
+
+@register_combiner("dempster_shafer")
+class DempsterShafer(TemplateRule):
+    """The product of each member's belief, from its proximity to each token's template."""
+
+    def scores(self, log_probs: Tensor) -> Tensor:
+        closeness = 1 / (1 + self.square_distances(log_probs.exp()))
+        proximity = closeness / closeness.sum(2, keepdim=True)
+        log_against = (-proximity).log1p()
+        log_no_other = log_against.sum(2, keepdim=True) - log_against  # ln Q
+        return (proximity.log() + log_no_other - (proximity * log_no_other.expm1()).log1p()).sum(0)

@@ -8,7 +8,7 @@ from types import TracebackType
 from fairseq_ensemble_startup.safe_loading import CheckpointError
 
 from ..errors import FULL_DISK, EnsembleError, drop_unread_output, report, report_system_error
-from ..heap import keep_temporaries
+from ..runtime.heap import keep_temporaries
 
 
 def adapt_fairseqs_command() -> None:

@@ -10,9 +10,9 @@ import yaml
 
 from ..errors import EnsembleError
 from ..files import OutputFolder
-from .corpus import Corpus
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
 from .manifest import HEADER, format_manifest
+from .raw_corpora import RawCorpus
 from .vocabulary import SPECIAL_SYMBOLS
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def prepared_files(subsets: Iterable[str], has_vocabulary: bool = True) -> list[
 
 
 def prepare(
-    corpus: Corpus, folder: OutputFolder, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None
+    corpus: RawCorpus, folder: OutputFolder, build_vocabulary: Callable[[], bytes] | None, jobs: int | None = None
 ) -> int:
     """Check the audio, write the folder, and return the number of tokens. A stopped run resumes."""
     folder.check(*prepared_files(corpus.subsets, build_vocabulary is not None))

@@ -1,6 +1,7 @@
-"""Batches of speech with their transcripts."""
+"""Batches of speech: features for training, and recordings for decoding."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,31 @@ from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .augmentation import Augmentation
+from ..errors import EnsembleError
+from ..features import Audio
+from ..features.spec_augment import SpecAugment
 from .manifest import Utterance
 from .vocabulary import EOS, PAD, UNK, Tokenizer
 
 Item = tuple[int, Tensor]
+_HEADER = 3  # the number of values, the sample rate of a recording and the bins of stored features
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    speeds: tuple[float, ...]
+    spec_augment: SpecAugment
+    seed: int
+
+    @classmethod
+    def parse(cls, speeds: str, spec_augment: str, seed: int) -> "Augmentation":
+        try:
+            factors = tuple(float(speed) for speed in speeds.split(","))
+        except ValueError:
+            factors = ()
+        if not factors or not all(0.5 <= factor <= 2 for factor in factors):
+            raise EnsembleError(f"--speed-perturb is '{speeds}'. Give factors from 0.5 to 2, as in 0.9,1.0,1.1.")
+        return cls(factors, SpecAugment.parse(spec_augment), seed)
 
 
 class SpeechDataset(FairseqDataset):
@@ -110,3 +131,31 @@ class SpeechDataset(FairseqDataset):
             f"the limits are {limits[0]} and {limits[1]}. Remove the row, or raise "
             "--max-source-positions, --max-tokens or --max-target-positions."
         )
+
+
+def pack(content: Audio | Tensor) -> Tensor:
+    values, rate, bins = (
+        (content.samples, content.sample_rate, 0) if isinstance(content, Audio) else (content, 0, content.size(1))
+    )
+    header = torch.tensor([values.numel(), rate, bins], dtype=torch.int32)
+    return torch.cat([header.view(torch.float32), values.flatten()])
+
+
+def unpack(row: Tensor) -> Audio | Tensor:
+    count, rate, bins = row[:_HEADER].view(torch.int32).tolist()
+    values = row[_HEADER : _HEADER + count].cpu()
+    return Audio(values, rate) if rate else values.view(-1, bins)
+
+
+class RecordingDataset(SpeechDataset):
+    """Its items are packed recordings, and its `src_lengths` still count frames."""
+
+    subset = ""
+    originals: int | None = None  # any rows beyond this many are copies of those, in order
+
+    def frames_of(self, item: Item) -> int:
+        return self.num_tokens(item[0])
+
+    def collater(self, samples: Sequence[Item]) -> dict:
+        batch = super().collater(samples)
+        return batch and batch | {"subset": self.subset}

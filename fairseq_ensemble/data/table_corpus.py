@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from ..errors import EnsembleError
-from .corpus import Corpus
 from .locations import locate_audio
 from .manifest import Utterance, blaming, require_new_id
+from .raw_corpora import RawCorpus
 from .tables import COLUMNS, read_table
 
 _READ_COLUMNS = {name for names in COLUMNS.values() for name in names}
@@ -21,7 +21,7 @@ _HELD_OUT_SHARE = 0.1
 _FEWEST_TO_SPLIT = 3
 
 
-def read_table_corpus(path: Path, test_speakers: str | None = None) -> Corpus:
+def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus:
     """Without a `subset` column, a tenth goes to dev and a tenth to test: by speaker, if there are enough.
 
     `test_speakers` names those of the test set, with commas between, or says how many there are.
@@ -53,7 +53,7 @@ def read_table_corpus(path: Path, test_speakers: str | None = None) -> Corpus:
     _refuse_mistyped(subsets)
     if subsets and test_speakers is not None:
         raise EnsembleError(f"{path} has a subset column, which --test-speakers would contradict. Use one of them.")
-    return Corpus(root, subsets or _hold_out(list(utterances.values()), path, test_speakers))
+    return RawCorpus(root, subsets or _hold_out(list(utterances.values()), path, test_speakers))
 
 
 def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:

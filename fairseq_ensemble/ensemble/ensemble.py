@@ -11,24 +11,24 @@ from torch import Tensor
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..combiners.state import serialize
+from ..engine import inputs
+from ..engine.engine import Runner
+from ..engine.ensemble_file import with_ensemble_file
+from ..engine.loading import LoadedMembers, choose_devices
+from ..engine.ranks import Ranks
+from ..engine.results import Decoded, Result, System
+from ..engine.spec import Lineup
 from ..errors import EnsembleError
 from ..files import OutputFile
+from ..fitting.collecting import collect_fit_data, collect_pools
+from ..fitting.tuning import Tuning, tune
 from ..flags import DEFAULT_MAX_FIT_TOKENS
-from ..recordings.sound_choice import SoundChoice
+from ..options.ensemble import EnsembleOptions
 from ..selection import Selector, build_selector
 from ..selection.building import serialize_selector
-from . import inputs
-from .ensemble_file import with_ensemble_file
-from .fitting import collect_fit_data, collect_pools
-from .lineup import Lineup
-from .loading import LoadedMembers, choose_devices
-from .options import EnsembleOptions
-from .pieces import ExtraPasses
-from .ranks import Ranks
-from .results import Decoded, Result, System
-from .runner import Runner
-from .transcribing import Transcriber
-from .tuning import Tuning, tune
+from ..transcription.channels import SoundChoice
+from ..transcription.chunks import ExtraPasses
+from ..transcription.transcriber import Transcriber
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison
@@ -241,7 +241,7 @@ class Ensemble:
         self, fit_subset: str, test_subsets: str | Sequence[str], output: PathLike, **options: Any
     ) -> "Comparison":
         """Compare the members and combiners, and write the report. `options` are the fields of `CompareOptions`."""
-        from .comparing import CompareOptions, compare  # matplotlib is slow to import
+        from ..comparison.run import CompareOptions, compare  # matplotlib is slow to import
 
         tests = inputs.as_list(test_subsets)
         with self.runner.loaded.memo.remembering():

@@ -1,21 +1,54 @@
 """A loaded member, and the interface of whatever runs members."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, uint8
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import EOS
 from .lexicon import Lexicon
-from .memo import EncoderMemo
 
+_BUDGET_BYTES = 3 * 2**30
 if TYPE_CHECKING:
     from .spec import Limits, MemberSpec
+
+
+class EncoderMemo:
+    """It keeps the first outputs that fit. Passes repeat in one order, so replacing old ones would never hit."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[tuple[str, bytes], Tensor] = {}
+        self._free_bytes: int | None = None
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        if self._free_bytes is not None:
+            yield
+            return
+        self._free_bytes = _BUDGET_BYTES
+        try:
+            yield
+        finally:
+            self._outputs, self._free_bytes = {}, None
+
+    def recall(self, member: str, source: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
+        if self._free_bytes is None:
+            return encode(source)
+        key = member, hashlib.sha256(source.cpu().contiguous().view(uint8).numpy().data).digest()
+        if key in self._outputs:
+            return self._outputs[key].to(source.device)
+        output = encode(source)
+        if output.nbytes <= self._free_bytes:
+            self._outputs[key] = output.cpu()
+            self._free_bytes -= output.nbytes
+        return output
 
 
 @dataclass

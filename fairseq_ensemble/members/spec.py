@@ -13,9 +13,9 @@ from ..data.folder import DEFAULT_CONFIG
 from ..data.vocabulary import Tokenizer
 from ..errors import EnsembleError
 from ..features import Audio
+from ..runtime.int8_modules import quantize_linear_layers
 from .location import Location
 from .member import Group, Member
-from .stacked.int8_modules import quantize_linear_layers
 
 # A recording, the [frames, bins] matrix of a `.npy` row, or a sentence.
 Source = Audio | Tensor | str

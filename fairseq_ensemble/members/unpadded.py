@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
-from ..heap import keep_heap_small
+from ..runtime.heap import keep_heap_small
 from .member import EncodedGroup, Group, GroupDecoder, Member
 
 

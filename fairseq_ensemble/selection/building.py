@@ -7,10 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..combiners.options import build_config, split_options
+from ..combiners.options import build_config
 from ..combiners.state import Provenance
 from ..errors import EnsembleError, require_format
 from ..files import OutputFile
+from ..flags import split_options
 from ..registry import Registry, name_of
 from .base import Selector
 

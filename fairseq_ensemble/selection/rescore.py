@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..combiners.options import parse_weights
 from ..errors import EnsembleError
+from ..flags import parse_weights
 from .base import Pool, Selector
 from .building import register_selector
 

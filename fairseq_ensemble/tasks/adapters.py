@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from ..data.sentences import unpack_text
 from ..data.vocabulary import EOS, UNK
-from ..decoding.fairseq_loop import LoopExtras
-from ..decoding.generator import EnsembleGenerator, warn_of_cut_outputs
-from ..decoding.hypothesis import Hypothesis
-from ..decoding.reference import score_references, unpad
-from ..ensemble.lineup import Lineup
-from ..ensemble.selecting import in_tokens_of
+from ..engine.spec import Lineup
 from ..errors import EnsembleError
 from ..members import Limits, Tokenizer
+from ..search.fairseq_loop import LoopExtras
+from ..search.generator import EnsembleGenerator, warn_of_cut_outputs
+from ..search.hypothesis import Hypothesis
+from ..search.reference import score_references, unpad
+from ..search.selecting import in_tokens_of
 
 
 class ModelHandle(BaseFairseqModel):

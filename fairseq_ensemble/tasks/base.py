@@ -19,20 +19,20 @@ from ..analysis.normalizers import composed
 from ..combiners.building import describe
 from ..compat.model_loading import LoadsItsMembers
 from ..compat.scoring import Scoring
+from ..corpora import Medium
 from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
-from ..decoding.options import SearchOptions
-from ..ensemble.ensemble_file import names_an_ensemble, with_ensemble_file
-from ..ensemble.lineup import Lineup
-from ..ensemble.loading import LoadedMembers, load_at_precision
-from ..ensemble.media import Medium
-from ..ensemble.options import EnsembleOptions
-from ..ensemble.results import System
+from ..engine.ensemble_file import names_an_ensemble, with_ensemble_file
+from ..engine.loading import LoadedMembers, load_at_precision
+from ..engine.results import System
+from ..engine.spec import Lineup
 from ..errors import EnsembleError
 from ..flags import HELP, split_paths
 from ..members import Limits
 from ..members.checkpoints.base import Checkpoint
 from ..members.checkpoints.generic import LanguageModelGroup
+from ..options.ensemble import EnsembleOptions
+from ..search.options import SearchOptions
 from ..training.resampling import Boosting, draw_rows
 from .adapters import CommandGenerator, ModelHandle, PieceCodec
 from .config import TEACHERS_FLAGS, TrustCheckpoints, given_value, refuse_decoding_flags, refuse_idle_flags

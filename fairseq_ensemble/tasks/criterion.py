@@ -13,10 +13,10 @@ from fairseq.criterions.label_smoothed_cross_entropy_with_ctc import (
 )
 from torch import Tensor
 
-from ..ensemble.teaching import Teachers
 from ..errors import EnsembleError
 from ..flags import flag, split_paths
 from ..training.distillation import Lesson, distillation_loss
+from ..training.teachers import Teachers
 from .base import EnsembleTask
 
 

@@ -11,18 +11,16 @@ from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import II, OmegaConf
 
-from ..compat.speech_attention import report_attention
-from ..compat.speech_padding import mask_padding
+from ..compat.speech_transformer import mask_padding, report_attention
+from ..corpora import Medium, Speech
 from ..data.audio_files import measure_frames
-from ..data.augmentation import Augmentation
 from ..data.checkpoints import MemberFile, MemberSettings
 from ..data.feature_source import FeatureSource
 from ..data.folder import DEFAULT_CONFIG, DataFolder
 from ..data.locations import file_of
 from ..data.manifest import Utterance
-from ..data.speech_dataset import SpeechDataset
+from ..data.speech_dataset import Augmentation, SpeechDataset
 from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
-from ..ensemble.media import Medium, Speech
 from ..errors import EnsembleError
 from ..features import FEATURES, FeatureConfig, FrontEnd
 from ..flags import HELP, flag

@@ -9,12 +9,12 @@ from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
+from ..corpora import BinarizedText, Medium
+from ..corpora.binarized import explain_long_sentence, find_languages, find_symbols
 from ..data.checkpoints import MemberSettings
 from ..data.sampled_dataset import SampledDataset
 from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
-from ..ensemble.lineup import Lineup
-from ..ensemble.media import BinarizedText, Medium
-from ..ensemble.media.binarized import explain_long_sentence, find_languages, find_symbols
+from ..engine.spec import Lineup
 from ..errors import EnsembleError
 from ..flags import HELP, flag, split_paths
 from .adapters import PlainSourceDictionary

@@ -11,12 +11,12 @@ import numpy as np
 from ..analysis.comparison import MBR, ORACLE, ROVER, Comparison, Kind, Selection
 from ..analysis.error_rates import count_errors
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
-from ..analysis.naming import name_members
 from ..analysis.normalizers import build_normalizer
 from ..analysis.references import References
-from ..analysis.report.folder import open_report_folder, write_report
-from ..analysis.scoring import ScoredSubset
-from ..data.clips import clips_of
+from ..comparison.clips import clips_of
+from ..comparison.naming import name_members
+from ..comparison.report.folder import open_report_folder, write_report
+from ..comparison.scoring import ScoredSubset
 from ..errors import EnsembleError
 from ..files import checksum_of
 from .joining import as_references, list_of, texts_by_row

@@ -15,10 +15,10 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.analysis import count_errors, read_results
-from fairseq_ensemble.analysis.marking import Edits
-from fairseq_ensemble.analysis.report import report_files, wording
-from fairseq_ensemble.analysis.report.page import one_flag_a_line
-from fairseq_ensemble.analysis.report.paper import as_latex, as_markdown
+from fairseq_ensemble.comparison.report import report_files, wording
+from fairseq_ensemble.comparison.report.page import one_flag_a_line
+from fairseq_ensemble.comparison.report.paper import as_latex, as_markdown
+from fairseq_ensemble.comparison.scoring import Edits
 from fairseq_ensemble.transcripts import compare_files
 
 from helpers import ROOT, clip_rows, write_table

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble.analysis import METRICS, count_errors, paired_bootstrap
-from fairseq_ensemble.analysis.marking import mark_words
 from fairseq_ensemble.analysis.rover import rover
+from fairseq_ensemble.comparison.scoring import mark_words
 from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
 
 import against_sctk

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.ensemble.styling import restyle
+from fairseq_ensemble.search.styling import restyle
 
 WORDS = st.lists(st.sampled_from(["one", "cat", "sat", "i", "on", "mat"]), min_size=1, max_size=8)
 

@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.decoding.engine import Engine
-from fairseq_ensemble.ensemble.runner import Runner
+from fairseq_ensemble.engine.engine import Runner
+from fairseq_ensemble.search.encoded import Engine
 
 from helpers import (
     CLIPS,

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.ensemble.ensemble_file import EnsembleFile
+from fairseq_ensemble.engine.ensemble_file import EnsembleFile
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
 

@@ -17,8 +17,8 @@ import torch
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, build_combiner
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.combiners.state import StateFile
+from fairseq_ensemble.comparison import run
 from fairseq_ensemble.data.checkpoints import read_checkpoint
-from fairseq_ensemble.ensemble.comparing import run
 
 from helpers import (
     MEMBERS,

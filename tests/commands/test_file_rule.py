@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import build_parser, main
 from fairseq_ensemble.files import OutputFile, OutputFolder
-from fairseq_ensemble.recordings.transcript_folder import JOURNAL, TranscriptFolder
+from fairseq_ensemble.transcription.transcript_folder import JOURNAL, TranscriptFolder
 
 from helpers import MEMBERS, clip_rows, joined, ours, words_of, write_table
 
@@ -76,7 +76,7 @@ def test_an_edited_or_foreign_file_stops_the_run_before_its_work(commands, tmp_p
         written = path.read_bytes()
         path.write_bytes(written + b" corrected")
         before = visible_files(out)
-        with mock.patch("fairseq_ensemble.decoding.engine.Engine.encode", side_effect=AssertionError):
+        with mock.patch("fairseq_ensemble.search.encoded.Engine.encode", side_effect=AssertionError):
             assert main(command) == 1
         assert f"{path} was changed" in (error := capsys.readouterr().err) and "--force" in error
         assert visible_files(out) == before

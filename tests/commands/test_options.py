@@ -11,8 +11,8 @@ from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import main
-from fairseq_ensemble.decoding.options import SearchOptions
 from fairseq_ensemble.flags import as_flag
+from fairseq_ensemble.search.options import SearchOptions
 
 from helpers import (
     MEMBERS,

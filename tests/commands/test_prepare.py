@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.cli.main import main
-from fairseq_ensemble.data import corpus
+from fairseq_ensemble.data import raw_corpora as corpus
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.table_corpus import read_table_corpus
 from fairseq_ensemble.data.tables import read_table

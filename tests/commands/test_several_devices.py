@@ -13,7 +13,7 @@ import torch
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.checkpoints import read_checkpoint
-from fairseq_ensemble.members.remote import RemoteGroup
+from fairseq_ensemble.members.wrappers import RemoteGroup
 
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, joined, ours, run_installed, words_of
 

@@ -8,7 +8,7 @@ import torch
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data import feature_source
 from fairseq_ensemble.data.checkpoints import MemberFile, read_checkpoint
-from fairseq_ensemble.data.feature_cache import FeatureCache
+from fairseq_ensemble.data.feature_source import FeatureCache
 from fairseq_ensemble.data.folder import DataFolder
 
 from helpers import SPEECH, STOCK_SPEECH, TINY, TRANSFORMER, TRANSLATION, fairseq, generate, ours, train

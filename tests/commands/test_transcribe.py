@@ -13,8 +13,8 @@ import torch
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.data.audio_files import read_audio
-from fairseq_ensemble.data.pauses import split_at_pauses
-from fairseq_ensemble.ensemble.words import rate_words
+from fairseq_ensemble.engine.words import rate_words
+from fairseq_ensemble.transcription.cutting import split_at_pauses
 
 from helpers import MEMBERS, TRANSLATION, clip_rows, generate, ours, run_installed
 

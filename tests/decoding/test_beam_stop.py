@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from fairseq_ensemble.data.vocabulary import EOS
-from fairseq_ensemble.decoding.beam_search import BeamSearch
-from fairseq_ensemble.decoding.options import SearchOptions
+from fairseq_ensemble.search.beam_search import BeamSearch
+from fairseq_ensemble.search.options import SearchOptions
 
 A, B = 4, 5
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ensemble.decoding.ctc import CtcPrefixScorer
+from fairseq_ensemble.search.ctc import CtcPrefixScorer
 
 EOS, SIZE = 2, 4
 

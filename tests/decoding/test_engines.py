@@ -7,10 +7,9 @@ import torch
 
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.combiners import combiner_names
-from fairseq_ensemble.decoding.beam_search import BeamSearch
-from fairseq_ensemble.decoding.combined import CombinedDecoder
-from fairseq_ensemble.decoding.replay import ReplayedCombiner
-from fairseq_ensemble.members.stacked import operations
+from fairseq_ensemble.runtime import operations
+from fairseq_ensemble.search.beam_search import BeamSearch
+from fairseq_ensemble.search.combined import CombinedDecoder, ReplayedCombiner
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 

@@ -8,9 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis.strategies import booleans, integers, sampled_from, sets
 
-from fairseq_ensemble.members.stacked import operations
-from fairseq_ensemble.members.stacked.fused import Fused, Norm
-from fairseq_ensemble.processor import features
+from fairseq_ensemble.runtime import operations
+from fairseq_ensemble.runtime.operations import Fused, Norm
+from fairseq_ensemble.runtime.processor import features
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch may have no OpenMP runtime")
 THREADS = integers(1, 3)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.decoding.beam_search import BeamSearch
-from fairseq_ensemble.decoding.merging import Merger
-from fairseq_ensemble.decoding.options import SearchOptions
+from fairseq_ensemble.search.beam_search import BeamSearch
+from fairseq_ensemble.search.merging import Merger
+from fairseq_ensemble.search.options import SearchOptions
 from fairseq_ensemble.text import words_only
 
 from helpers import clip_rows

@@ -5,7 +5,7 @@ import torch
 
 from fairseq_ensemble import Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.combiners import combiner_names
-from fairseq_ensemble.members.stacked import graphs
+from fairseq_ensemble.runtime import graphs
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, fairseq, joined
 from pretend_gpu import pretend_gpus

@@ -13,7 +13,7 @@ from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.combiners.building import build_combiner
 from fairseq_ensemble.data.checkpoints import MemberFile
-from fairseq_ensemble.ensemble import token_sets
+from fairseq_ensemble.engine import token_sets
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, ours
 

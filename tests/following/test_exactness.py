@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.vocabulary import EOS, SPECIAL_SYMBOLS
-from fairseq_ensemble.decoding.following.ctc_scorer import CtcScorer
-from fairseq_ensemble.decoding.following.follower import Candidates, Follower
-from fairseq_ensemble.decoding.following.reader import Reader
-from fairseq_ensemble.decoding.following.scorer import Query
-from fairseq_ensemble.decoding.following.spelling import Speller
-from fairseq_ensemble.decoding.fusion import Fusion
-from fairseq_ensemble.ensemble import token_sets
-from fairseq_ensemble.ensemble.inputs import build_dataset
+from fairseq_ensemble.engine import token_sets
+from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.members import Letters
 from fairseq_ensemble.members.lexicon import Lexicon
+from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
+from fairseq_ensemble.search.following.follower import Candidates, Follower
+from fairseq_ensemble.search.following.reader import Reader
+from fairseq_ensemble.search.following.scorer import Query
+from fairseq_ensemble.search.following.spelling import Speller
+from fairseq_ensemble.search.fusion import Fusion
 
 from helpers import MEMBERS, clip_rows
 

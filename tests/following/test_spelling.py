@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS, Vocabulary
-from fairseq_ensemble.decoding.following.ctc_scorer import CtcScorer
-from fairseq_ensemble.decoding.following.follower import Candidates, Follower, as_profile_row
-from fairseq_ensemble.decoding.following.reader import Reader
-from fairseq_ensemble.decoding.following.spelling import UNHEARD_NUMBER_NATS, Speller
 from fairseq_ensemble.members import Letters
-from fairseq_ensemble.members.lexicon import Lexicon
-from fairseq_ensemble.members.pieces import pieces_of
+from fairseq_ensemble.members.lexicon import Lexicon, pieces_of
+from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
+from fairseq_ensemble.search.following.follower import Candidates, Follower, as_profile_row
+from fairseq_ensemble.search.following.reader import Reader
+from fairseq_ensemble.search.following.spelling import UNHEARD_NUMBER_NATS, Speller
 
 CAPITALS = Lexicon(Letters([*SPECIAL_SYMBOLS, "|", "'", *string.ascii_uppercase]), "capitals")
 

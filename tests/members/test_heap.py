@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairseq_ensemble import heap
+from fairseq_ensemble.runtime import heap
 
 
 def test_a_loop_releases_memory_at_most_once_a_second(monkeypatch):

@@ -13,15 +13,14 @@ from hypothesis import given
 from hypothesis.strategies import integers, sampled_from
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.members.pretrained.native import int8_cache
-from fairseq_ensemble.members.stacked import int8
-from fairseq_ensemble.members.stacked.fused import Fused, Norm
-from fairseq_ensemble.members.stacked.int8 import Int8Linear
-from fairseq_ensemble.members.stacked.int8_modules import quantize_linear_layers
-from fairseq_ensemble.members.stacked.memory import Memory, PackedMemory
 from fairseq_ensemble.models.config import AsrTransformerConfig
 from fairseq_ensemble.models.encoder import Subsampler
-from fairseq_ensemble.processor import features
+from fairseq_ensemble.runtime import int8, int8_cache
+from fairseq_ensemble.runtime.int8 import Int8Linear
+from fairseq_ensemble.runtime.int8_modules import quantize_linear_layers
+from fairseq_ensemble.runtime.memory import Memory, PackedMemory
+from fairseq_ensemble.runtime.operations import Fused, Norm
+from fairseq_ensemble.runtime.processor import features
 
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSLATION, clip_rows, generate
 
@@ -91,7 +90,7 @@ def test_each_output_has_its_own_scale_and_a_nan_spreads():
 def test_a_processor_with_only_avx2(tmp_path):
     """The largest products would overflow its 16-bit sums, if the weights had 8 bits."""
     script = (
-        "import torch; from fairseq_ensemble.members.stacked.int8 import Int8Linear, method;"
+        "import torch; from fairseq_ensemble.runtime.int8 import Int8Linear, method;"
         "x = torch.ones(1, 40, 128); x[..., 0] = 0; linear = Int8Linear.of(torch.ones(3, 128), None);"
         "print(method().description, torch.cat([linear(x), linear(x[:, :7])], 1).round().unique().tolist())"
     )

@@ -8,8 +8,8 @@ import pytest
 import srt
 import webvtt
 
-from fairseq_ensemble.recordings.subtitles import as_srt, as_vtt, cues_of
-from fairseq_ensemble.recordings.transcript import Word
+from fairseq_ensemble.engine.results import Word
+from fairseq_ensemble.transcription.subtitles import as_srt, as_vtt, cues_of
 
 AWKWARD = ["<i>", "&", "-->", "&amp;", "{\\an8}", "Mr.", "end.", "so,", "1843", "naïve", "字" * 60]
 

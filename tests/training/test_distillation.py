@@ -10,8 +10,8 @@ from fairseq import checkpoint_utils, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.ensemble.teaching import Teachers
 from fairseq_ensemble.training.distillation import Lesson, distillation_loss
+from fairseq_ensemble.training.teachers import Teachers
 
 from helpers import (
     MEMBERS,

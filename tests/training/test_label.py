@@ -7,8 +7,8 @@ import pytest
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.data.folder import DataFolder
-from fairseq_ensemble.ensemble import labelling
-from fairseq_ensemble.ensemble.pieces import agreement_of
+from fairseq_ensemble.training import labelling
+from fairseq_ensemble.transcription.chunks import agreement_of
 
 from helpers import MEMBERS, TINY, TRANSFORMER, clip_rows, joined, ours, train, words_of
 

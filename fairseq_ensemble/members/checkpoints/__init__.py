@@ -1,5 +1,5 @@
 """Members from fairseq checkpoints. A later kind is asked first, so the general ones come first."""
 
-from . import text, language_model, speech, waveform, wav2vec_ctc  # isort: skip
+from . import text, language_model, speech, wav2vec_ctc  # isort: skip
 
-__all__ = ["language_model", "speech", "text", "wav2vec_ctc", "waveform"]
+__all__ = ["language_model", "speech", "text", "wav2vec_ctc"]

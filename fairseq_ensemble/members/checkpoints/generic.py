@@ -9,8 +9,8 @@ from fairseq.models import FairseqIncrementalDecoder
 from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
+from ...runtime.operations import without_cudnn_attention
 from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
-from ..stacked.operations import without_cudnn_attention
 
 
 class CachedDecoder:

@@ -1,4 +1,4 @@
-"""Speech encoder-decoders that read a feature: ours, and stock ones such as `s2t_transformer`."""
+"""Speech encoder-decoders: ours, and stock ones that read a feature or the waveform."""
 
 import copy
 from collections.abc import Hashable
@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
-from ...compat.speech_attention import report_attention
-from ...compat.speech_padding import mask_padding
+from ...compat.speech_transformer import mask_padding, report_attention
 from ...data.checkpoints import MemberFile
 from ...data.feature_source import require_stored_feature
 from ...data.folder import DataFolder
@@ -19,8 +19,10 @@ from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
 from ...features.base import Signals
 from ...features.front_end import signals_of
 from ..location import Location
+from ..member import Group, Member
 from ..registry import register_member_kind
 from ..spec import MemberOptions, MemberSpec
+from ..unpadded import OneAtATime
 from .base import Checkpoint, ModelHost
 
 
@@ -83,3 +85,32 @@ class SpeechCheckpoint(Checkpoint):
 
     def _host(self) -> ModelHost:
         return ModelHost(as_dictionary(self._symbols), input_width=self.feature.width)
+
+
+def _config(options: MemberOptions) -> dict:
+    return DataFolder(Path(options.data or ""), options.config_yaml).config
+
+
+@register_member_kind("fairseq_waveform")
+class WaveformCheckpoint(Checkpoint):
+    reads = "speech"
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self.sample_rate = _config(options).get("use_sample_rate", 16_000)
+
+    @classmethod
+    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+        if not file.is_speech or any(".subsample." in name for name in file.weight_shapes):
+            return False
+        return any(".w2v_model." in name for name in file.weight_shapes) or bool(
+            _config(options).get("use_audio_input")
+        )
+
+    def prepare(self, source: Audio) -> Tensor:
+        # Stock standardises whatever `standardize_audio` says, because it tests that method without calling it.
+        samples = source.at_rate(self.sample_rate)
+        return layer_norm(samples, samples.shape)
+
+    def build_group(self, member: Member) -> Group:
+        return OneAtATime(super().build_group(member))

@@ -8,21 +8,22 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ...errors import EnsembleError
+from ...features import Audio
 from ...hub import weight_files
+from ...runtime.int8_modules import quantize_linear_layers
 from ..location import Location
 from ..spec import MemberOptions, MemberSpec
-from ..stacked.int8_modules import quantize_linear_layers
-from .head import PretrainedHead
-from .native.model import StoredModel
-from .native.stored import StoredWeights, missing_weight
-from .tokens import PretrainedTokenizer
+from .native.model import StoredModel, StoredWeights, missing_weight
+from .tokens import PretrainedHead, PretrainedTokenizer
 
 # Used only in training, and left out of many published models.
 _OPTIONAL_WEIGHTS = ("masked_spec_embed",)
 _NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
+# Convolutions need some input to work on.
+_SHORTEST_SECONDS = 0.1
 
 
 class Pretrained(MemberSpec):
@@ -165,3 +166,13 @@ class Pretrained(MemberSpec):
             logging.set_verbosity(verbosity)
             if shows_bars:
                 logging.enable_progress_bar()
+
+
+def extract(extractor: Any, audio: Audio) -> Tensor:
+    """Samples or features for one recording, as the model takes them less the batch dimension."""
+    rate = extractor.sampling_rate
+    samples = audio.at_rate(rate)
+    samples = torch.nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * rate) - len(samples))))
+    extracted = extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")
+    source, mask = extracted[extractor.model_input_names[0]][0], extracted.get("attention_mask")
+    return source[: int(mask.sum())] if mask is not None and mask.size(1) == len(source) else source

@@ -13,8 +13,7 @@ from ..member import Group, Member
 from ..registry import register_member_kind
 from ..spec import MemberOptions
 from ..unpadded import CtcGroup
-from .base import Pretrained
-from .listening import extract
+from .base import Pretrained, extract
 from .native.wav2vec2 import StoredWav2Vec2
 from .tokens import PretrainedTokenizer
 

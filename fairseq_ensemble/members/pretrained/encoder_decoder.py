@@ -1,4 +1,4 @@
-"""What sequence-to-sequence models share, whether they read speech or text."""
+"""What sequence-to-sequence models share, and the kind for those that read speech."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -7,8 +7,13 @@ import torch
 from torch import Tensor
 
 from ...errors import EnsembleError
+from ...features import Audio
+from ..location import Location
 from ..member import EncodedGroup, Group, Member
-from .base import Pretrained
+from ..registry import register_member_kind
+from ..spec import Limits, MemberOptions
+from ..unpadded import OneAtATime
+from .base import Pretrained, extract
 from .stepping import Prompted, Stepper
 
 
@@ -49,3 +54,30 @@ class _Group(Group):
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         return self._encode(inputs[0], lengths)
+
+
+@register_member_kind("pretrained_speech_to_text")
+class SpeechToText(EncoderDecoder):
+    reads = "speech"
+    auto_class = "AutoModelForSpeechSeq2Seq"
+    model_types = "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES"
+
+    def __init__(self, location: Location, options: MemberOptions) -> None:
+        super().__init__(location, options)
+        self.extractor = self._open("AutoFeatureExtractor")
+        self.sample_rate = self.extractor.sampling_rate
+        self.prompt = self.stated_prompt()
+        positions = self.stated_limit("max_target_positions", "max_position_embeddings")
+        self.limits = Limits(target=positions and positions - len(self.prompt))
+
+    def prepare(self, source: Audio) -> Tensor:
+        return extract(self.extractor, source)
+
+    def build_group(self, member: Member) -> Group:
+        return OneAtATime(super().build_group(member))
+
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+        def run_encoder(source: Tensor) -> Tensor:
+            return member.model.get_encoder()(source.to(member.model.dtype))[0]
+
+        return after_prompt(stepper, self.prompt, member.memo.recall(self.name, inputs, run_encoder))

@@ -14,8 +14,11 @@ from torch import Tensor
 
 from ...data.vocabulary import BLANK, EOS, PAD, SPECIAL_SYMBOLS, UNK
 from ...errors import EnsembleError
+from ..stacked.head import Head
 
 _CONTROL_TOKEN = re.compile(r"<\|.*\|>")
+# A suppressed token loses this many nats. It then never wins, but a given text that holds one keeps a finite score.
+SUPPRESSION = 30.0
 
 
 class PretrainedTokenizer:
@@ -92,3 +95,19 @@ class Layout:
 def _without_spaces(piece: str) -> str:
     """fairseq prints tokens with spaces between, and splits them again."""
     return re.sub(r"\s", lambda space: f"<U+{ord(space[0]):04X}>", piece)
+
+
+class PretrainedHead(Head):
+    def __init__(self, layout: Layout, suppressed: Sequence[int] = (), suppressed_first: Sequence[int] = ()) -> None:
+        self._layout, self._penalties = layout, {}
+        for is_first, forbidden in ((False, suppressed), (True, [*suppressed, *suppressed_first])):
+            penalties = torch.zeros(layout.size)
+            penalties[[index for index in forbidden if index < layout.size]] = SUPPRESSION
+            self._penalties[is_first] = penalties.to(layout.ids.device)
+
+    def model_ids(self, tokens: Tensor) -> Tensor:
+        return self._layout.ids[tokens]
+
+    def log_probs(self, logits: Tensor, is_first: bool) -> Tensor:
+        penalised = logits.flatten(0, -2).float().sub_(self._penalties[is_first])
+        return self._layout.log_probs(penalised).unflatten(0, logits.shape[:-1])

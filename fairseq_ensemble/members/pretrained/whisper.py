@@ -13,9 +13,8 @@ from ..location import Location
 from ..member import EncodedGroup, Group, Member
 from ..registry import register_member_kind
 from ..spec import Limits, MemberOptions
-from .encoder_decoder import EncoderDecoder
+from .encoder_decoder import EncoderDecoder, SpeechToText
 from .native.whisper import StoredWhisper
-from .speech_to_text import SpeechToText
 from .stepping import Prompted, Stepper
 from .tokens import PretrainedTokenizer
 

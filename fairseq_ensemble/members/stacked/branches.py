@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ...runtime.decoder import attend_to_source
+from ...runtime.layers import Layer
+from ...runtime.memory import Memory
+from ...runtime.operations import attend_once
+from ...runtime.weights import Weights
 from ..member import BranchDecoder, join_pasts
-from .decoder import attend_to_source
 from .head import Head
-from .layers import Layer
-from .memory import Memory
-from .operations import attend_once
-from .weights import Weights
 
 
 class StackedBranches(BranchDecoder):

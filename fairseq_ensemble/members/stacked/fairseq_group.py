@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...heap import keep_heap_small
 from ...models.encoder import padding_mask, subsample
+from ...runtime.encoder import as_attention_mask, run_layers
+from ...runtime.heap import keep_heap_small
 from ..member import EncodedGroup, Member
-from .encoder import as_attention_mask, run_layers
 from .fairseq_weights import stack_weights
 from .group import Stack, StackEncoded
 from .support import halvings

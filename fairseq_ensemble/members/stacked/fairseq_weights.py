@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...heap import release_freed_memory
-from .int8 import Int8Linear
-from .int8_modules import Int8Module, drop_unused_copies
-from .layers import Convolution, Layer, Linear, Norm, Projection
+from ...runtime.heap import release_freed_memory
+from ...runtime.int8 import Int8Linear
+from ...runtime.int8_modules import Int8Module, drop_unused_copies
+from ...runtime.layers import Convolution, Layer, Linear, Norm, Projection
+from ...runtime.weights import Parameters, Weights
 from .support import encoder_layers, halvings, layer_style
-from .weights import Parameters, Weights
 
 
 def stack_weights(models: Sequence[Any], with_ctc: bool) -> Weights:

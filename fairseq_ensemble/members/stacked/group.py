@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...runtime.decoder import ExactSteps, Steps, project_source
+from ...runtime.graphs import Buckets, ReplayedSteps
+from ...runtime.memory import Memory
+from ...runtime.operations import kernels_for
+from ...runtime.weights import Weights, of_members
 from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, attention_by_steps, softmax_in_place
 from .branches import StackedBranches
-from .decoder import ExactSteps, Steps, project_source
-from .graphs import Buckets, ReplayedSteps
 from .head import Head
-from .memory import Memory
-from .operations import kernels_for
-from .weights import Weights, of_members
 
 
 class Stack(Group):

@@ -1,17 +1,18 @@
 """Which members can be stacked, and which can share a stack."""
 
-from collections.abc import Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import torch
 from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel
 from fairseq.models.transformer import TransformerModel, TransformerModelBase
 from fairseq.modules import FairseqDropout
 from torch import nn
 
 from ...models.asr_transformer import AsrTransformer, TinyAsrTransformer
-from ..member import Member
-from .unbuilt import Unbuilt
-from .weights import LayerStyle
+from ...runtime.weights import LayerStyle
+from ..member import Group, Member
 
 # Exact classes, because a subclass may compute anything.
 _ARCHITECTURES = (AsrTransformer, TinyAsrTransformer, S2TTransformerModel, TransformerModel, TransformerModelBase)
@@ -19,6 +20,22 @@ _UNSUPPORTED_PARTS = (
     *("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise", "cross_self_attention"),
     *("c_attn", "attn_ln", "ffn_layernorm", "w_resid", "use_xformers", "expert_network"),
 )
+
+
+class Unbuilt(nn.Module, ABC):
+    """Its weights stay on disk until it is known which members share its stack."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.placement = nn.Parameter(torch.empty(1, device=device, dtype=dtype), requires_grad=False)
+
+    @abstractmethod
+    def shape(self) -> Hashable:
+        """Equal for models that can share a stack."""
+
+    @abstractmethod
+    def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
+        """The first of `members` holds this model."""
 
 
 def halvings(model: Any) -> int:

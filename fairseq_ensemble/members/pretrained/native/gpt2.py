@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from ....runtime.weights import LayerNames, LayerStyle, Weights
 from ...member import EncodedGroup, Group, Member
 from ...stacked.group import Stack, StackEncoded
-from ...stacked.weights import LayerNames, LayerStyle, Weights
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 _NAMES = LayerNames("ln_1", ("attn.c_attn",), "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv1d
 
+from ....runtime.encoder import run_layers
+from ....runtime.layers import Linear, Norm, Projection
+from ....runtime.operations import windows
+from ....runtime.weights import LayerNames, LayerStyle
 from ...member import Group, Member
-from ...stacked.encoder import run_layers
-from ...stacked.layers import Linear, Norm, Projection
-from ...stacked.operations import windows
-from ...stacked.weights import LayerNames, LayerStyle
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 _NAMES = LayerNames(

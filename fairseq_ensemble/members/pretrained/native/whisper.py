@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import gelu, pad
 from torch.nn.utils.rnn import pad_sequence
 
-from ....heap import keep_heap_small
+from ....runtime.encoder import run_layers
+from ....runtime.heap import keep_heap_small
+from ....runtime.layers import Linear, Projection
+from ....runtime.operations import windows
+from ....runtime.weights import LayerStyle, Weights, of_members
 from ...member import EncodedGroup, Group, Member
-from ...stacked.encoder import run_layers
 from ...stacked.group import Stack, StackEncoded
-from ...stacked.layers import Linear, Projection
-from ...stacked.operations import windows
-from ...stacked.weights import LayerStyle, Weights, of_members
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 INT8_PADDING_STRIDE = 8

@@ -1,0 +1,76 @@
+"""Decoding a test set with every system, as it is and in noise."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..analysis.comparison import Robustness
+from ..analysis.diversity import Diversity, measure_diversity
+from ..analysis.metrics import Metric
+from ..analysis.references import References
+from ..data.damage import with_white_noise
+from ..engine.engine import Runner
+from ..engine.results import System
+from ..errors import EnsembleError
+from ..selection import Selector
+from .passes import Pass, run_pass, run_pooling
+
+logger = logging.getLogger(__name__)
+
+
+def references_of(runner: Runner, subset: str) -> References:
+    dataset = runner.dataset(subset)
+    return References(*runner.references(dataset), *runner.medium.details(dataset))
+
+
+def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:
+    patterns, counts = zip(*decoded.patterns.items(), strict=True)
+    is_right = np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T
+    return measure_diversity(is_right, counts), decoded.tokens
+
+
+def parse_levels(levels: str | Sequence[float]) -> list[float]:
+    """The quietest noise first."""
+    try:
+        decibels = sorted(set(map(float, levels.split(",") if isinstance(levels, str) else levels)), reverse=True)
+    except ValueError:
+        decibels = []
+    if not decibels or not all(math.isfinite(own) and abs(own) <= 100 for own in decibels):
+        raise EnsembleError(f"--noise takes levels from -100 to 100 decibels, as in 20,10,0, and not '{levels}'.")
+    return decibels
+
+
+@dataclass
+class Contest:
+    runner: Runner
+    systems: Mapping[str, System]
+    selectors: Mapping[str, Selector]
+    pooling: str  # the system whose hypotheses the selectors choose from
+    progress: Path
+
+    def decode(self, subset: str, follow_references: bool) -> Pass:
+        logger.info("decoding %s with %d systems", subset, len(self.systems))
+        decoded = run_pass(self.runner, subset, self.systems, self.progress, follow_references=follow_references)
+        if self.selectors:
+            combiner = self.systems[self.pooling].combiner
+            pools, seconds = run_pooling(self.runner, subset, combiner, self.pooling, self.progress)
+            for label, selector in self.selectors.items():
+                decoded.texts[label], decoded.seconds[label] = dict(enumerate(map(selector, pools))), seconds  # type: ignore[assignment]
+        return decoded
+
+    def in_noise(self, subset: str, decibels: list[float], metric: Metric, clean: Mapping[str, float]) -> Robustness:
+        normalize = self.runner.lineup.normalize
+        scores = {own: [clean[own]] for own in (*self.systems, *self.selectors)}
+        truth = list(map(normalize, references_of(self.runner, subset).texts))
+        for level in decibels:
+            damage = partial(with_white_noise, decibels=level)
+            noisy = self.runner.add_damaged(f"{subset} at {level:g} dB", subset, [damage], keeps_originals=False)
+            for system, texts in self.decode(noisy, follow_references=False).hypotheses().items():
+                scores[system].append(metric.score(metric.statistics(truth, list(map(normalize, texts)))))
+        return Robustness(subset, decibels, scores)

@@ -1,0 +1,141 @@
+"""Everything that is decided on the fitting set alone: fitted states, scores and the choice of members."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..analysis.comparison import AVERAGE, Selection
+from ..analysis.error_rates import count_errors
+from ..analysis.metrics import Metric
+from ..combiners import Combiner, FitData, save_combiner
+from ..combiners.building import build_fittable
+from ..combiners.state import StateFile
+from ..engine.engine import Runner
+from ..engine.results import System
+from ..errors import EnsembleError
+from ..files import digest, file_stem
+from ..fitting.collecting import collect_fit_data
+from ..progress import track
+from ..selection import Selector
+from .candidates import Candidate
+from .passes import run_pass, run_pooling
+from .pools import SelectorCandidates
+
+FOLDS = 3
+
+
+class FitSet:
+    def __init__(
+        self, runner: Runner, subset: str, names: list[str], metric: Metric, progress: Path, max_tokens: int
+    ) -> None:
+        self._runner, self._subset, self._names, self._metric = runner, subset, names, metric
+        self._progress, self._max_tokens = progress, max_tokens
+        self._normalize = runner.lineup.normalize
+        self._references = list(map(self._normalize, runner.references(runner.dataset(subset))[1]))
+        self._folds = np.random.default_rng(0).permutation(len(self._references)) % FOLDS
+        self._hypotheses: dict[str, list[str]] = {}
+        self.statistics: dict[str, np.ndarray] = {}
+        self.notes: list[str] = []
+        self._needs_context = False
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: self._metric.score(statistics) for name, statistics in self.statistics.items()}
+
+    def decode(self, systems: Mapping[str, System]) -> None:
+        new = {name: system for name, system in systems.items() if name not in self.statistics}
+        self._record(run_pass(self._runner, self._subset, new, self._progress).hypotheses())
+
+    def _record(self, hypotheses: dict[str, list[str]]) -> None:
+        self._hypotheses |= hypotheses
+        for name, texts in hypotheses.items():
+            self.statistics[name] = self._metric.statistics(self._references, list(map(self._normalize, texts)))
+
+    def cross_validate(self, candidates: Sequence[Candidate]) -> dict[str, Combiner]:
+        """Score each rule on utterances that it was not fitted on, and return it fitted on them all.
+
+        The members must have been decoded first. A rule that cannot be fitted is left out, with a note.
+        """
+        self._needs_context = any(candidate.build().takes_context for candidate in candidates)
+        held_out = [np.flatnonzero(self._folds == fold) for fold in np.unique(self._folds)]
+        fitted: dict[str, list[Combiner]] = {}
+        for candidate in track(candidates, "Fitting"):
+            try:
+                fitted[candidate.label] = [self._fit(candidate, rows) for rows in (*held_out, np.arange(0))]
+            except EnsembleError as error:
+                if isinstance(error.__cause__, OSError):
+                    raise
+                self.notes.append(f"{candidate.label} was left out. {error}")
+        texts: dict[str, dict[int, str]] = {label: {} for label in fitted}
+        for fold, rows in enumerate(held_out):
+            systems = {label: System(by_fold[fold]) for label, by_fold in fitted.items()}
+            for label, by_row in run_pass(self._runner, self._subset, systems, self._progress, rows).texts.items():
+                texts[label] |= by_row
+        self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
+        return {label: by_fold[-1] for label, by_fold in fitted.items()}
+
+    def cross_validate_selectors(
+        self, selectors: SelectorCandidates, combiner: Combiner, label: str
+    ) -> dict[str, Selector]:
+        """The same for selectors, which choose from what this combiner finds."""
+        if not selectors.specs:
+            return {}
+        pools, _ = run_pooling(self._runner, self._subset, combiner, label, self._progress)
+        references = self._runner.references(self._runner.dataset(self._subset))[1]
+        choices, fitted = selectors.cross_validate(pools, references, self._folds)
+        self._record(choices)
+        return fitted
+
+    @cached_property
+    def _data(self) -> FitData:
+        alone = [self._hypotheses[name] for name in self._names]
+        return collect_fit_data(self._runner, self._subset, self._max_tokens, alone, self._needs_context)
+
+    def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
+        path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"
+        if not path.is_file():
+            samples = self._data.samples[~torch.isin(self._data.samples.utterances, torch.from_numpy(held_out))]
+            rows = samples.utterances.unique().tolist()
+            combiner = build_fittable(candidate.build())
+            combiner.fit(replace(self._data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
+            save_combiner(combiner, path)
+        restored = candidate.build()
+        StateFile.read(path).load_into(restored)
+        return restored
+
+    def _error_rates(self, rows: list[int]) -> list[float]:
+        references = [self._references[row] for row in rows]
+        by_member = ([self._normalize(self._hypotheses[name][row]) for row in rows] for name in self._names)
+        return [count_errors(references, texts).rate for texts in by_member]
+
+    def select_members(self, thorough: bool) -> tuple[Selection, dict[str, System]]:
+        """Leave each member out, and grow the best ensemble one member at a time. Returns the systems to test too."""
+        everyone = list(range(len(self._names)))
+        chosen = [self._names.index(self._metric.best({name: self.scores[name] for name in self._names}))]
+        steps, others = [chosen], {}
+        if thorough:
+            others = {self._names[left_out]: [m for m in everyone if m != left_out] for left_out in everyone}
+            self.decode(self._averages(list(others.values())))
+            while len(chosen) < len(everyone) - 1:
+                grown = {
+                    self._name([*chosen, member]): [*chosen, member] for member in everyone if member not in chosen
+                }
+                self.decode(self._averages(list(grown.values())))
+                chosen = grown[self._metric.best({name: self.scores[name] for name in grown})]
+                steps.append(chosen)
+        steps.append(chosen + [member for member in everyone if member not in chosen])
+        selection = Selection(
+            [(self._name(members), [self._names[member] for member in members]) for members in steps],
+            {name: self._name(members) for name, members in others.items()},
+        )
+        return selection, self._averages([*steps, *others.values()])
+
+    def _name(self, members: list[int]) -> str:
+        return AVERAGE if len(members) == len(self._names) else "+".join(self._names[m] for m in sorted(members))
+
+    def _averages(self, member_sets: list[list[int]]) -> dict[str, System]:
+        return {self._name(members): System(members=sorted(members)) for members in member_sets}

@@ -1,0 +1,31 @@
+"""A comparison's outputs: a terminal table, JSON, CSV, tables for a paper, figures and one offline page."""
+
+from collections.abc import Mapping
+
+from ...analysis.comparison import Comparison, format_results
+from ...files import file_stem
+from .figures import draw_figures
+from .page import render_page
+from .paper import latex_table, markdown_table, methods
+from .tables import print_comparison, results_csv
+
+__all__ = ["print_comparison", "report_files"]
+
+
+def report_files(
+    comparison: Comparison, clips: Mapping[tuple[str, str], bytes] | None = None
+) -> dict[str, str | bytes]:
+    """Each file's contents, by its path within the report's folder. `clips` are MP3s, by subset and utterance."""
+    figures = {test.subset: draw_figures(comparison, test) for test in comparison.tests}
+    files: dict[str, str | bytes] = {
+        "results.json": format_results(comparison),
+        "results.csv": results_csv(comparison),
+        "report.html": render_page(comparison, figures, clips),
+        "methods.txt": methods(comparison) + "\n",
+    }
+    for test in comparison.tests:
+        stem = file_stem(test.subset)
+        files |= {f"figures/{stem}-{name}": image for name, image in figures[test.subset].items()}
+        files[f"tables/{stem}.tex"] = latex_table(comparison, test)
+        files[f"tables/{stem}.md"] = markdown_table(comparison, test)
+    return files

@@ -1,0 +1,174 @@
+"""The report's figures. Each is saved as a PDF for a paper and as an SVG for the page."""
+
+import io
+import warnings
+from collections.abc import Callable
+from itertools import cycle, product
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ...analysis.comparison import AVERAGE, Comparison, SubsetResults
+
+_BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
+_VERDICTS = {"better": (_BLUE, "better"), "unclear": (_GREY, "cannot tell"), "worse": (_ORANGE, "worse")}
+_STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # names and tokens are users' text
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "",
+}
+_SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
+_MOST_LABELLED_TOKENS = 30
+_SUFFIXES = ("pdf", "svg")
+
+
+def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
+    """Every figure in both formats, by file name."""
+    drawn = {}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for draw in _drawings(comparison, test):
+            figure = Figure(_SMALL, layout="constrained")
+            draw(figure.subplots(), comparison, test)
+            name = draw.__name__.strip("_")
+            for suffix in _SUFFIXES:
+                image = io.BytesIO()
+                figure.savefig(image, format=suffix)
+                drawn[f"{name}.{suffix}"] = image.getvalue()
+    return drawn
+
+
+def figure_names() -> list[str]:
+    """Every file name that `draw_figures` can give."""
+    drawings = (_comparison, _disagreement, _difficulty, _ensemble_size, _tokens, _cost, _noise)
+    return [f"{draw.__name__.strip('_')}.{suffix}" for draw in drawings for suffix in _SUFFIXES]
+
+
+def _drawings(comparison: Comparison, test: SubsetResults) -> list[Callable[[Axes, Comparison, SubsetResults], None]]:
+    applies = {
+        _ensemble_size: comparison.selection.best_of_size,
+        _tokens: comparison.recommendation,
+        _cost: any(row.seconds for row in test.rows),
+        _noise: comparison.robustness and comparison.robustness.subset == test.subset,
+    }
+    return [_comparison, _disagreement, _difficulty, *(draw for draw in applies if applies[draw])]
+
+
+def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    metric, name = comparison.metric, comparison.metric_name
+    rows = [row for row in test.rows if row.against_best_member is not None]
+    rows.sort(key=lambda row: row.scores[name], reverse=metric.lower_is_better)
+    axes.figure.set_size_inches(6.4, 1.1 + 0.17 * len(rows))  # type: ignore[union-attr]
+    baseline = test.row(test.best_member).scores[name]
+    for height, row in enumerate(rows):
+        difference = row.against_best_member
+        assert difference is not None
+        colour = _VERDICTS[comparison.verdict(difference, test.speakers)][0]
+        axes.hlines(height, baseline + difference.corrected_low, baseline + difference.corrected_high, colour)
+        axes.plot(row.scores[name], height, "s" if row.kind == "member" else "o", color=colour, markersize=4.5)
+    axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
+    suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
+    axes.set_yticks(range(len(rows)), [row.system + (suffix if row.kind == "member" else "") for row in rows])
+    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
+        label.set_fontweight("bold" if row.system == chosen else "normal")
+    axes.set_ylim(-0.7, len(rows) - 0.3)
+    axes.set_xlabel(f"{metric.label} ({'lower' if metric.lower_is_better else 'higher'} is better)")
+    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f"best: {test.best_member}")]
+    keys += [Line2D([], [], color=colour, marker="o", markersize=4, label=text) for colour, text in _VERDICTS.values()]
+    axes.figure.legend(handles=keys, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
+
+
+def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    systems = [system for system, _ in comparison.selection.best_of_size]
+    sizes = [len(members) for _, members in comparison.selection.best_of_size]
+    fit_scores = [comparison.fit_scores[system] for system in systems]
+    axes.plot(sizes, fit_scores, "o--", color=_GREY, label=f"{comparison.fit_subset} (chose the members)")
+    axes.plot(
+        sizes, [test.row(s).scores[comparison.metric_name] for s in systems], "o-", color=_BLUE, label=test.subset
+    )
+    axes.set(xticks=sizes, xlabel="Members, averaged", ylabel=comparison.metric.label)
+    axes.legend(frameon=False)
+
+
+def _cost(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    """The line joins the systems that no quicker one beats. Only they and the members are named."""
+    axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
+    points = sorted((row.seconds, row.scores[comparison.metric_name], row.system) for row in test.rows if row.seconds)
+    sign, front = 1 if comparison.metric.lower_is_better else -1, points[:1]
+    for point in points:
+        if sign * point[1] < sign * front[-1][1]:
+            front.append(point)
+    axes.step([own[0] for own in front], [own[1] for own in front], where="post", color=_GREY, linewidth=0.8)
+    markers = cycle(product("osD^v", matplotlib.color_sequences["tab10"]))
+    for point in points:
+        if point in front or point[2] in (*comparison.members, comparison.featured):
+            marker, colour = next(markers)
+            axes.plot(*point[:2], marker, color=colour, zorder=3)
+            axes.lines[-1].set_label(f" {point[2]}")  # a label that starts with _ would be hidden
+        else:
+            axes.plot(*point[:2], ".", color=_PALE)
+    axes.set(xlim=(0, None), xlabel=f"Seconds for {test.subset}", ylabel=comparison.metric.label)
+    axes.figure.legend(loc="outside right upper", frameon=False, handletextpad=0)
+
+
+def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
+    noise, members = comparison.robustness, list(comparison.members)
+    assert noise is not None
+    rules = [system for system in noise.scores if system not in members]
+    named = {comparison.featured, AVERAGE, min(rules, key=lambda system: max(noise.losses(system, members)))}
+    for system, scores in noise.scores.items():
+        if system in members or system in named:
+            axes.plot(scores, "s--" if system in members else "o-", label=f" {system}", markersize=4)
+        else:
+            axes.plot(scores, color=_PALE, linewidth=0.6, zorder=1)
+    axes.set_xticks(range(len(noise.decibels) + 1), ["No noise", *(f"{own:g} dB" for own in noise.decibels)])
+    axes.set(xlabel="Speech over white noise", ylabel=comparison.metric.label)
+    axes.figure.legend(loc="outside right upper", frameon=False)
+
+
+def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    names = list(comparison.members)
+    matrix = np.full((len(names), len(names)), np.nan)
+    for pair in test.diversity.pairs:
+        matrix[pair.first, pair.second] = matrix[pair.second, pair.first] = 100 * pair.disagreement
+    largest = max(np.nanmax(matrix), 1e-9)
+    axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1.1 * largest, aspect="auto")
+    for (row, column), value in np.ndenumerate(matrix):
+        if row != column:
+            axes.text(
+                column, row, f"{value:.1f}", ha="center", va="center", color="w" if value > 0.6 * largest else "k"
+            )
+    axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    axes.spines[:].set_visible(False)
+
+
+def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    counts = test.diversity.histogram
+    axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), counts)
+    unit = "tokens" if comparison.recommendation else "words"
+    axes.set(
+        xticks=range(len(counts)), xlabel=f"{comparison.noun.title()}s that are right", ylabel=f"% of reference {unit}"
+    )
+
+
+def _tokens(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+    tokens, counts = zip(*test.token_counts, strict=True)
+    ranks = np.arange(1, len(counts) + 1)
+    axes.stairs(counts, np.arange(len(counts) + 1) + 0.5, fill=True, color=_BLUE)
+    if len(tokens) <= _MOST_LABELLED_TOKENS:
+        axes.set_xticks(ranks, tokens, rotation=90)
+    else:
+        axes.set_xlabel(f"Tokens by rank ({', '.join(tokens[:4])}, ...)")
+    if counts[0] > 1000:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    axes.set_ylabel("Occurrences in the references")

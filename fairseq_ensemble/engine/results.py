@@ -1,0 +1,93 @@
+"""What goes into a decoding run, and what comes out."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ..analysis.error_rates import ErrorCounts, count_errors
+from ..analysis.normalizers import Normalizer, composed
+from ..combiners import Combiner, build_combiner
+from ..selection import ScoredText, Selector
+from ..text import join_words
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    confidence: float  # the chance that it is right if that was fitted, and otherwise the combiner's probability of it
+    agreement: float  # the share of members whose own top choice its tokens were
+    start: float | None = None  # only for recordings
+    end: float | None = None
+    channel: int | None = None  # from 1, where channels are transcribed apart
+    attached: bool = False  # it follows the word before without a space, as in Chinese
+
+
+def text_of(words: Iterable[Word]) -> str:
+    return join_words((word.text, word.attached) for word in words)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of a recording that was decoded in one piece."""
+
+    start: float
+    end: float
+    text: str
+    score: float
+    words: tuple[Word, ...] = ()
+    agreement: float | None = None  # if asked for: the share of its words that the members also write alone
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    """A combiner over some of an ensemble's members, given by position. The default is the average of all."""
+
+    combiner: Combiner = field(default_factory=build_combiner)
+    members: Sequence[int] | None = None
+    selector: Selector | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The best hypothesis for one input."""
+
+    text: str
+    score: float  # the length-normalised natural log-probability
+    words: tuple[Word, ...] = ()
+    nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
+    segments: tuple[Segment, ...] = ()  # of a recording
+
+
+def nbest_in_turn(lists: Sequence[Sequence[ScoredText]], count: int) -> tuple[ScoredText, ...]:
+    """The `count` best ways to take one hypothesis from each list. The first takes each one's first."""
+    ways = list(lists[0])
+    for parts, nbest in enumerate(lists[1:], 1):
+        first, *others = (_followed_by(way, parts, last) for way in ways for last in nbest)
+        ways = [first, *sorted(others, key=lambda way: -way.score)][:count]
+    return tuple(ways)
+
+
+def _followed_by(earlier: ScoredText, parts: int, last: ScoredText) -> ScoredText:
+    return ScoredText(
+        f"{earlier.text} {last.text}".strip(),
+        (parts * earlier.score + last.score) / (parts + 1),
+        tuple(map(operator.add, earlier.member_scores, last.member_scores)),
+        None if earlier.lm_score is None or last.lm_score is None else earlier.lm_score + last.lm_score,
+    )
+
+
+@dataclass
+class Decoded:
+    """Several systems' output for one subset, in the subset's order."""
+
+    ids: list[str]
+    references: list[str]
+    hypotheses: dict[str, list[str]]
+    normalize: Normalizer = field(default=composed, compare=False, repr=False)
+    nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
+
+    def errors(self, system: str, characters: bool = False) -> ErrorCounts:
+        """Under the ensemble's normaliser."""
+        references, texts = (list(map(self.normalize, own)) for own in (self.references, self.hypotheses[system]))
+        return count_errors(references, texts, characters)

@@ -1,0 +1,122 @@
+"""Which members share their tokens, and where those that must follow get a tokenizer."""
+
+import logging
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from ..corpora import Medium
+from ..data.folder import DataFolder
+from ..data.vocabulary import UNK, Tokenizer, Vocabulary, read_symbols
+from ..errors import EnsembleError
+from ..flags import split_paths
+from ..hub import without_commit
+from ..members import MemberSpec
+from ..members.lexicon import Lexicon
+from ..search.following.spelling import speller_between
+from ..text import has_letters
+
+logger = logging.getLogger(__name__)
+
+
+class TokenSets:
+    """`specs` are the members, and then any language model. Each gets a lexicon, and its own order of that's tokens."""
+
+    def __init__(self, specs: list[MemberSpec], leader: int, medium: Medium, language: str | None) -> None:
+        entries = split_paths(medium.options.member_tokenizers) or [""] * len(specs)
+        if len(entries) != len(specs):
+            raise EnsembleError(
+                f"--member-tokenizers has {len(entries)} entries, and needs {len(specs)}: one for each member and then "
+                "one for any language model, with colons between. Leave those empty that need none, as in ':b.model'."
+            )
+        tokenizers = [spec.tokenizer or medium.tokenizer_for(spec) for spec in specs]
+        for position, entry in enumerate(entries):
+            if entry:
+                tokenizers[position] = specs[position].tokenizer = _supplied(
+                    specs[position], tokenizers[position], entry
+                )
+        # The leader's lexicon has the data's order of tokens, in which binarised references are stored.
+        leading = medium.tokenizer
+        if entries[leader] and isinstance(own := tokenizers[leader], Vocabulary):
+            leading = replace(own, symbols=leading.symbols)
+        self.leading = Lexicon(leading, specs[leader].name, language)
+        by_symbols = {token_set_of(tokenizers[leader]): self.leading}
+        self.lexicons: list[Lexicon] = []
+        self.orders: list[Tensor | None] = []
+        for spec, tokenizer in zip(specs, tokenizers, strict=True):
+            lexicon = by_symbols.setdefault(token_set_of(tokenizer), Lexicon(tokenizer, spec.name, language))
+            self.lexicons.append(lexicon)
+            self.orders.append(spec.join(lexicon.symbols, medium.source_symbols_for(spec)))
+            if lexicon is not self.leading:
+                _require_common_ground(self.leading, lexicon)
+                logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, self.leading.name)))
+        self.has_followers = len(by_symbols) > 1
+
+    def require_leading(self, lexicon: Lexicon, what: str) -> None:
+        """For what is given in the leader's tokens, which a system without that member does not write."""
+        if lexicon is not self.leading:
+            raise EnsembleError(
+                f"{what} is in the tokens of {self.leading.name}, which this search leaves out. Take it out of --path."
+            )
+
+
+def token_set_of(tokenizer: Tokenizer) -> Hashable:
+    """Equal for members that can be combined token by token."""
+    return frozenset(tokenizer.symbols)
+
+
+def _supplied(spec: MemberSpec, own: Tokenizer, entry: str) -> Vocabulary:
+    """An entry of `--member-tokenizers` is some files, with commas between."""
+    if not isinstance(own, Vocabulary):
+        raise EnsembleError(f"{spec.name} has a tokenizer of its own. Leave its entry of --member-tokenizers empty.")
+    for path in map(Path, entry.split(",")):
+        if str(path) == "characters":
+            own = replace(own, sentencepiece_model=None, bpe={"bpe": "characters"})
+        elif not path.is_file():
+            raise EnsembleError(f"--member-tokenizers: there is no file {path}.")
+        elif path.suffix == ".yaml":
+            own = DataFolder(path.parent, path.name).vocabulary()
+        elif path.suffix == ".txt":
+            own = replace(own, symbols=read_symbols(path))
+        elif path.suffix == ".model":
+            own = replace(own, sentencepiece_model=path.read_bytes(), bpe={})
+        else:
+            own = replace(own, sentencepiece_model=None, bpe={"bpe": "subword_nmt", "bpe_codes": str(path)})
+    if spec.location.checkpoint and spec.location.checkpoint.settings:
+        stored = spec.location.checkpoint.settings.vocabulary.symbols
+        if own.symbols != stored:
+            raise EnsembleError(f"{spec.name} holds its own dictionary, and {entry} has another. Leave that out.")
+    _require_matching_splitter(own, spec.name, entry)
+    return own
+
+
+def _require_matching_splitter(own: Vocabulary, name: str, entry: str) -> None:
+    """The right tokenizer splits the dictionary's own words into tokens of the dictionary."""
+    lexicon = Lexicon(own, name)
+    words = [word for piece in lexicon.pieces if (word := piece.decode(errors="ignore").strip())]
+    try:
+        tokens = lexicon.encode(" ".join([*words[:200], "".join(words[:20])]))
+    except (ImportError, SystemExit) as error:  # subword-nmt is optional, and exits on a bad file
+        raise EnsembleError(f"Cannot use {entry} as BPE codes for {name}: {error}") from None
+    if tokens.count(UNK) > len(tokens) / 4:
+        raise EnsembleError(f"{entry} is not the tokenizer of {name}: many of its pieces are not in the dictionary.")
+
+
+def _require_common_ground(leader: Lexicon, follower: Lexicon) -> None:
+    speller = speller_between(leader, follower)
+    texts = (piece.decode(errors="ignore") for piece in leader.pieces)
+    if not any(speller.has_opinion(text) for text in texts if text.strip().isalpha()):
+        raise EnsembleError(f"{follower.name} can write none of the letters of {leader.name}, so it would have no say.")
+    if not (_can_write_a_word_of(leader, follower) or _can_write_a_word_of(follower, leader)):
+        raise EnsembleError(f"{follower.name} shares no word with {leader.name}, so it would have no say.")
+
+
+def _can_write_a_word_of(source: Lexicon, writer: Lexicon) -> bool:
+    """One set of tokens may be letters and the other words, so ask both ways."""
+    with suppress(EnsembleError):  # a leader need not hold its tokenizer
+        words = (piece.decode(errors="ignore").strip() for piece in source.pieces if has_letters(piece))
+        return any(map(speller_between(source, writer).respell, filter(None, words)))
+    return False

@@ -1,0 +1,97 @@
+"""From the scores of tokens to words, and to the chance that each is right."""
+
+import math
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
+from statistics import fmean
+
+import numpy as np
+from torch import Tensor
+
+from ..analysis.normalizers import Normalizer, composed
+from ..text import find_words, has_letters, split_words, words_only
+from .results import Word
+
+_LEAST_SURPRISE = 1e-3
+_FEWEST_OF_EACH = 10  # right and wrong words, to fit on
+
+
+def tokens_of_words(tokens: Tensor, detokenize: Callable[[Tensor], str]) -> tuple[list[str], list[list[int]]]:
+    """The words, and the places of each one's tokens.
+
+    Each token is given to the word that it changes, so this works for any way of splitting words.
+    """
+    words = split_words(detokenize(tokens))
+    pieces: list[list[int]] = [[] for _ in words]
+    before: list[str] = []
+    for index in range(len(tokens) - 1):  # all but </s>
+        after = split_words(detokenize(tokens[: index + 1]))
+        # A token that adds no text is the boundary that begins the next word, or else the middle of a character.
+        place = len(after) - 1 if after != before or "".join(after[-1:]).endswith("\ufffd") else len(after)
+        if 0 <= place < len(words):
+            pieces[place].append(index)
+        before = after
+    # A token that holds several words rates them all.
+    for place in reversed(range(len(words) - 1)):
+        pieces[place] = pieces[place] or pieces[place + 1]
+    # A token that ends inside a character can take back a word that the one before seemed to start.
+    return words, [own or [len(tokens) - 2] for own in pieces]
+
+
+def without_punctuation(places: list[list[int]], tokens: Tensor, pieces: Sequence[bytes]) -> list[list[int]]:
+    """Each word's tokens that stand for something said, or all of them if none does."""
+    is_said = [has_letters(pieces[token]) for token in tokens.tolist()]
+    return [[place for place in own if is_said[place]] or own for own in places]
+
+
+def rate_words(
+    tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
+) -> tuple[Word, ...]:
+    found = find_words(detokenize(tokens))
+    ends = {word.end() for word in found}
+    attached = [word.start() in ends for word in found]
+    return tuple(
+        Word(
+            word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own), attached=is_attached
+        )
+        for word, own, is_attached in zip(*tokens_of_words(tokens, detokenize), attached, strict=True)
+    )
+
+
+def weights_needed(members: int) -> int:
+    return 2 * members + 2
+
+
+def word_cues(words: Sequence[str], surprises: np.ndarray, own_texts: Sequence[str]) -> np.ndarray:
+    """[words, cues], from each member's negative log-probabilities [members, words] and the text that it writes alone.
+
+    The cues are each member's log surprise, whether its text lacks the word, and the same for the words around.
+    """
+    lacking = np.array([wrong_words(text, words, words_only) for text in own_texts], float).reshape(len(own_texts), -1)
+    padded = np.pad(lacking.mean(0), 1)
+    return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
+
+
+def confidences(cues: np.ndarray, weights: Sequence[float]) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -(cues @ weights[:-1] + weights[-1])))
+
+
+def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None:
+    from sklearn.linear_model import LogisticRegression
+
+    if min(is_wrong.sum(), (~is_wrong).sum()) < _FEWEST_OF_EACH:
+        return None
+    model = LogisticRegression().fit(cues, ~is_wrong)
+    return [*model.coef_[0].tolist(), float(model.intercept_[0])]
+
+
+def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> np.ndarray:
+    """Which of these words are substituted or inserted. A stretch that normalises to the reference's is right."""
+    true, is_wrong = split_words(reference), np.zeros(len(words), bool)
+    key = composed if normalize is composed else words_only
+    matcher = SequenceMatcher(None, list(map(key, words)), list(map(key, true)), autojunk=False)
+    for kind, start, end, true_start, true_end in matcher.get_opcodes():
+        if kind != "equal":
+            own, right = (normalize(" ".join(own)) for own in (words[start:end], true[true_start:true_end]))
+            is_wrong[start:end] = own != right
+    return is_wrong

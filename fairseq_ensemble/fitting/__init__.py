@@ -1,0 +1,1 @@
+"""Fitting combiners and selectors, and tuning an ensemble's settings."""

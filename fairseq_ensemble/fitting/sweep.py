@@ -1,0 +1,147 @@
+"""Ranking finished hypotheses as the search would under other settings, without running the members again."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..combiners import Combiner, Context
+from ..combiners.base import LOG_ZERO
+from ..search.combined import Rule
+from ..search.encoded import Encoded, EncodedPart
+from ..search.options import SearchOptions
+from ..search.reference import walk_together
+from ..selection import Pool
+
+_RIVALS = 15  # tokens that are kept beside a hypothesis's own
+_ROUNDS = 2
+_FACTORS = (0.25, 0.5, 2.0, 4.0)
+_GRIDS = {
+    "joint_ctc_weight": (0.1, 0.3, 0.5, 0.7, 0.9),
+    "lenpen": (0.0, 0.5, 1.0, 1.5),
+    "lm_weight": (0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
+    "word_bonus": (0.0, 0.5, 1.0, 2.0, 3.0),
+}
+_LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken for chance
+
+
+@dataclass(frozen=True)
+class Settings:
+    combiner_weights: tuple[float, ...] | None
+    joint_ctc_weight: float | None  # None where no member mixes a decoder with a CTC head
+    lenpen: float
+    lm_weight: float
+    word_bonus: float
+
+
+@dataclass
+class Case:
+    """One utterance."""
+
+    pool: Pool
+    reference: str
+    profiles: list[Tensor]  # for each hypothesis, as `profiles_along` gives them
+    totals: list[float]  # the search's scores, before the length penalty
+    context: Context
+    word_cues: np.ndarray  # of the first hypothesis
+    is_wrong: np.ndarray
+
+    def loss_of(self, text: str) -> float:
+        return replace(self.pool, hypotheses=[replace(self.pool.hypotheses[0], text=text)]).losses(self.reference)[0]
+
+
+@torch.no_grad()
+def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    """For each text, [views, members, tokens, columns]. The columns are its token, some rivals, and all the rest.
+
+    The first view is the members as they are. If any has joint CTC, the others are its decoder and its head alone.
+    """
+    views = [encoded.select(rule.members)]
+    if any(_is_joint(part) for part in views[0].parts):
+        views += [Encoded([_at_share(part, share) for part in views[0].parts], encoded.sources) for share in (0, 1)]
+
+    def measure(profiles: list[Tensor], tokens: Tensor) -> Tensor:
+        profile = torch.stack(profiles).clamp_min(LOG_ZERO)
+        rivals = profile.amax((0, 1)).scatter(1, tokens[:, None], -torch.inf).topk(min(_RIVALS, profile.size(3) - 1))
+        kept = profile.gather(3, torch.cat([tokens[:, None], rivals.indices], 1).expand(*profile.shape[:2], -1, -1))
+        rest = (1 - kept.exp().sum(3, keepdim=True)).clamp_min(0).log().clamp_min(LOG_ZERO)
+        return torch.cat([kept, rest], 3).mT
+
+    found = walk_together(lambda beam: [own.start(beam, candidates=rule.candidates) for own in views], texts, measure)
+    return [[own.mT.cpu() for own in by_sentence] for by_sentence in found]
+
+
+def _is_joint(part: EncodedPart) -> bool:
+    return part.ctc is not None and part.members[0].spec.has_decoder
+
+
+def _at_share(part: EncodedPart, share: float) -> EncodedPart:
+    return replace(part, members=[replace(own, ctc_weight=share) for own in part.members]) if _is_joint(part) else part
+
+
+class Sweep:
+    def __init__(
+        self, cases: Sequence[Case], combiner: Combiner, search: SearchOptions, has_language_model: bool
+    ) -> None:
+        self._combiner = copy.deepcopy(combiner).cpu()
+        self._search = search
+        self._has_language_model = has_language_model
+        # What a rule has learned can depend on the tokens themselves, and on the CTC weight that it was fitted with.
+        self._can_recombine = not set(combiner.state_dict()) - {"weights"} and combiner.fitted_shape is None
+        self.can_reweigh = self._can_recombine and combiner.takes_weights
+        hypotheses = [own for case in cases for own in case.pool.hypotheses]
+        self._profiles = torch.cat([own for case in cases for own in case.profiles], 2)
+        self._lengths = np.array([own.size(2) for case in cases for own in case.profiles])
+        self._ends = np.cumsum([len(case.profiles) for case in cases])[:-1]
+        self._losses = [case.pool.losses(case.reference) for case in cases]
+        self._words = np.array([len(own.text.split()) for own in hypotheses])
+        self._lm_scores = np.array([own.lm_score or 0.0 for own in hypotheses])
+        totals = np.concatenate([case.totals for case in cases])
+        self._as_searched = totals - search.lm_weight * self._lm_scores - search.word_bonus * self._words
+        steps = torch.tensor([sum(own.size(2) for own in case.profiles) for case in cases])
+        by_case = zip(*((case.context.doubt, case.context.disagreement) for case in cases), strict=True)
+        self._context = Context(*(torch.cat(own, 1).repeat_interleave(steps, 1) for own in by_case))
+        self._combined = cache(self._combine)
+
+    def run(self, settings: Settings) -> Settings:
+        """One setting at a time."""
+        names = ["lenpen"] if not self._search.unnormalized else []
+        names += ["lm_weight", "word_bonus"] if self._has_language_model else []
+        names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
+        members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
+        for _ in range(_ROUNDS):
+            for choice in (*members, *names):
+                best = min(self._alternatives(settings, choice), key=self.errors)
+                if self.errors(best) < (1 - _LEAST_GAIN) * self.errors(settings):
+                    settings = best
+        return settings
+
+    def errors(self, settings: Settings) -> float:
+        totals = self._combined(settings.combiner_weights, settings.joint_ctc_weight)
+        totals = totals + settings.lm_weight * self._lm_scores + settings.word_bonus * self._words
+        scores = totals if self._search.unnormalized else totals / self._lengths**settings.lenpen
+        return sum(losses[own.argmax()] for own, losses in zip(np.split(scores, self._ends), self._losses, strict=True))
+
+    def _alternatives(self, settings: Settings, choice: int | str) -> Iterator[Settings]:
+        """For a member's weight, or for the setting of this name."""
+        if isinstance(choice, str):
+            yield from (replace(settings, **{choice: value}) for value in _GRIDS[choice])  # type: ignore[arg-type]
+            return
+        for factor in _FACTORS:
+            weights = np.array(settings.combiner_weights or np.ones(self._profiles.size(1)))
+            weights[choice] *= factor
+            yield replace(settings, combiner_weights=tuple((weights / weights.sum()).tolist()))
+
+    def _combine(self, weights: tuple[float, ...] | None, ctc_weight: float | None) -> np.ndarray:
+        if not self._can_recombine:
+            return self._as_searched
+        profile = self._profiles[0]
+        if ctc_weight is not None:
+            profile = self._profiles[1].lerp(self._profiles[2], ctc_weight).log_softmax(2)
+        self._combiner.weights = None if weights is None else torch.tensor(weights)
+        steps = self._combiner((profile / self._search.temperature).log_softmax(2), self._context)[:, 0]
+        return np.add.reduceat(steps.double().numpy(), self._lengths.cumsum() - self._lengths)

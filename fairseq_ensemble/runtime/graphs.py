@@ -1,0 +1,127 @@
+"""Decoder steps replayed as CUDA graphs, which needs fixed shapes at fixed addresses.
+
+Shapes are rounded up to a few buckets, and each bucket keeps its buffers and its graph for later batches. Without a
+GPU the same buckets run step by step, which is how the tests check everything but the capture itself.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .decoder import State, Steps, run_step
+from .memory import Memory
+from .weights import Weights
+
+_WARM_UP_RUNS = 2
+_FIRST_CAPACITY = 32
+_FEWEST_POSITIONS = 64
+MOST_CAPTURES = 24
+
+
+def bucket_size(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """`work` must read and write tensors of fixed shapes at fixed addresses."""
+    if device.type != "cuda":
+        return work
+    with torch.cuda.device(device):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(_WARM_UP_RUNS):
+                work()
+        torch.cuda.current_stream().wait_stream(stream)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            output = work()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay
+
+
+def _tensors(state: State) -> list[Tensor]:
+    return [*(own.stored for own in (*state.source, *state.cache)), state.source_mask, state.ancestry, state.step]
+
+
+class _Bucket:
+    def __init__(self, weights: Weights, like: State, is_captured: bool) -> None:
+        self.state = copy.deepcopy(like)
+        self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
+        self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
+        steps = like.capacity
+
+        def work() -> Tensor:
+            return run_step(weights, self.state, self.tokens, steps, False)[0]
+
+        self.run = capture(work, self.tokens.device) if is_captured else work
+
+
+class Buckets:
+    """The first buckets that one set of weights needs. Later shapes run uncaptured. They serve one search at a time."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+        self._buckets: dict[tuple[torch.Size, ...], _Bucket] = {}
+
+    def holding(self, state: State) -> _Bucket:
+        key = (state.source_mask.shape, state.ancestry.shape)
+        if key not in self._buckets and len(self._buckets) < MOST_CAPTURES:
+            self._buckets[key] = _Bucket(self.weights, state, is_captured=True)
+        bucket = self._buckets.get(key) or _Bucket(self.weights, state, is_captured=False)
+        for buffer, value in zip(_tensors(bucket.state), _tensors(state), strict=True):
+            buffer.copy_(value)
+        return bucket
+
+
+class ReplayedSteps(Steps):
+    """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
+
+    @torch.inference_mode()  # as in the steps, where an earlier search may have made the bucket
+    def __init__(self, buckets: Buckets, source: list[Memory], source_mask: Tensor, beam: int) -> None:
+        self._buckets, self._beam, self._taken = buckets, beam, 0
+        extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
+        source = [Memory(pad(own.stored, (0, 0, 0, extra))) for own in source]
+        state = State.start(
+            buckets.weights, source, pad(source_mask, (0, extra), value=-torch.inf), beam, _FIRST_CAPACITY
+        )
+        self._move(state, torch.arange(len(source_mask), device=source_mask.device))
+
+    def _move(self, state: State, sentences: Tensor) -> None:
+        """Put these sentences of `state` in a bucket, and fill it with copies of the last."""
+        size = bucket_size(len(sentences))
+        state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
+        state.source, state.cache = ([Memory(own.compact()) for own in kept] for kept in (state.source, state.cache))
+        self._bucket = self._buckets.holding(state)
+        self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are
+
+    def _rebucket(self, grow: bool) -> None:
+        held = self._bucket.state
+        state = replace(held, source=list(held.source), cache=list(held.cache))
+        if grow:
+            state.double_capacity(self._buckets.weights)
+        self._move(state, self._rows[:: self._beam] // self._beam)
+
+    def advance(self, tokens: Tensor) -> tuple[Tensor, None]:
+        self._taken += 1
+        if self._taken > self._bucket.state.capacity:
+            self._rebucket(grow=True)
+        self._bucket.tokens.index_copy_(0, self._rows, tokens)
+        return self._bucket.run().index_select(1, self._rows), None
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        ancestry = self._bucket.state.ancestry.flatten(0, 1)
+        inherited = ancestry[self._rows[rows]]
+        if sentences is not None:
+            self._rows = self._rows.view(-1, self._beam)[sentences].flatten()
+        ancestry.index_copy_(0, self._rows, inherited)
+        if 2 * len(self._rows) <= len(ancestry):
+            self._rebucket(grow=False)

@@ -1,0 +1,108 @@
+"""int8 for any torch model: its linear layers are replaced where they stand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from fairseq.models.speech_to_text.s2t_transformer import Conv1dSubsampler
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.utils._pytree import tree_map_only
+
+from ..models.encoder import Subsampler
+from .heap import release_freed_memory
+from .int8 import Int8Linear
+from .operations import windows
+
+# (a layer's name, its weight [outputs, inputs], its bias) -> the same in int8
+Quantizer = Callable[[str, Tensor, Tensor | None], Int8Linear]
+_NARROWEST = 16  # raw features and small heads gain nothing
+
+
+class _FloatView(Tensor):
+    """For code that reads a layer's `weight` itself. Its type and shape cost nothing, and any use converts it."""
+
+    linear: Int8Linear
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def of(cls, linear: Int8Linear) -> Tensor:
+        view = Tensor._make_wrapper_subclass(cls, (linear.outputs, linear.inputs), dtype=torch.float32)
+        view.linear = linear
+        return view
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
+        arguments, options = tree_map_only(cls, lambda view: view.linear.dequantized()[0], (arguments, options or {}))
+        return function(*arguments, **options)
+
+
+class Int8Module(nn.Module):
+    """In place of a linear layer, or with `is_convolution` of a convolution that is one frame wide."""
+
+    def __init__(self, linear: Int8Linear, has_bias: bool, is_convolution: bool) -> None:
+        super().__init__()
+        self.in_features, self.out_features = linear.inputs, linear.outputs
+        self.values, self.terms = (nn.Parameter(own[0], requires_grad=False) for own in (linear.values, linear.terms))
+        self._has_bias, self._is_convolution = has_bias, is_convolution
+
+    @property
+    def _linear(self) -> Int8Linear:
+        return Int8Linear(self.values[None], self.terms[None], self.in_features)
+
+    @property
+    def weight(self) -> Tensor:
+        return _FloatView.of(self._linear)
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.terms[2] if self._has_bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.mT if self._is_convolution else x
+        out = self._linear(x.reshape(1, -1, x.size(-1))).view(*x.shape[:-1], self.out_features)
+        return out.mT if self._is_convolution else out
+
+
+class _Int8Convolution(nn.Module):
+    """A linear layer over windows of frames."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.linear = Int8Module(Int8Linear.of(layer.weight.mT.flatten(1), layer.bias), layer.bias is not None, False)
+        (self._size,), (self._stride,), (self._padding,) = layer.kernel_size, layer.stride, layer.padding
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(windows(pad(x.mT, (0, 0, self._padding, self._padding)), self._size, self._stride)).mT
+
+
+def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None) -> None:
+    drop_unused_copies(model)
+    for subsampler in [module for module in model.modules() if isinstance(module, Conv1dSubsampler | Subsampler)]:
+        for index in range(1, len(subsampler.conv_layers)):  # the first reads raw features
+            subsampler.conv_layers[index] = _Int8Convolution(subsampler.conv_layers[index])
+    for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
+        layer: Any = model.get_submodule(name)
+        if (weight := _matrix_of(layer)) is not None and min(weight.shape) >= _NARROWEST:
+            linear = quantizer(name, weight, layer.bias) if quantizer else Int8Linear.of(weight, layer.bias)
+            model.set_submodule(name, Int8Module(linear, layer.bias is not None, type(layer) is nn.Conv1d))
+    release_freed_memory()
+
+
+def _matrix_of(layer: nn.Module) -> Tensor | None:
+    """By exact class, since a subclass or a hook may compute anything."""
+    if layer._forward_pre_hooks:
+        return None
+    if type(layer) is nn.Conv1d and (layer.kernel_size, layer.stride, layer.groups) == ((1,), (1,), 1):
+        return layer.weight[:, :, 0] if layer.padding == (0,) else None
+    return layer.weight if type(layer) is nn.Linear else None
+
+
+def drop_unused_copies(model: nn.Module) -> None:
+    """fairseq 0.12.2 keeps a copy of each encoder weight, for a fast path that no longer runs."""
+    for layer in (module for module in model.modules() if isinstance(module, TransformerEncoderLayerBase)):
+        for name, copy in layer.named_parameters(recurse=False):
+            if name.endswith(("_weight", "_bias")):
+                copy.data = copy.new_zeros(()).expand_as(copy)
+    release_freed_memory()

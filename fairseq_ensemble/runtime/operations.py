@@ -1,0 +1,151 @@
+"""The engine's matrix product and its decoder's attention, each by the fastest means for the device and the size."""
+
+import importlib
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+logger = logging.getLogger(__name__)
+
+# With more rows the time goes on arithmetic, and with fewer on reading the weights.
+FEW_ROWS = 32
+# Narrower members do not earn back the second that the kernels take to load.
+NARROWEST_FOR_KERNELS = 192
+_PANEL_STEP = 16  # floats in the widest vector
+
+
+@dataclass
+class Norm:
+    gain: Tensor  # [members, 1, width]
+    bias: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(x) == 1:
+            return torch.layer_norm(x, x.shape[2:], self.gain[0, 0], self.bias[0, 0], self.epsilon)
+        return torch.addcmul(self.bias, torch.layer_norm(x, x.shape[2:], eps=self.epsilon), self.gain)
+
+
+class Fused(NamedTuple):
+    norm: Norm | None = None  # of the input
+    relu: bool = False
+    residual: Tensor | None = None  # added last
+
+    def around(self, product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """By torch, one operation at a time."""
+        out = product(x if self.norm is None else self.norm(x))
+        out = out.relu_() if self.relu else out
+        return out if self.residual is None else out.add_(self.residual)
+
+    def for_kernel(self, x: Tensor, out: Tensor) -> tuple[tuple[int, ...], tuple[Tensor | None, ...]]:
+        """The sizes and tensors that `fused_kernels` reads."""
+        norm, residual, gain, bias = self.norm, self.residual, None, None
+        if norm is not None:
+            gain, bias = (_checked(own, (x.size(0), 1, x.size(2))) for own in (norm.gain, norm.bias))
+        residual = None if residual is None else _checked(residual, out.shape)
+        epsilon = 0 if norm is None else round(norm.epsilon / EPSILON_UNIT)
+        return (norm is not None, epsilon, self.relu, residual is not None), (gain, bias, residual)
+
+
+NOTHING_FUSED = Fused()
+EPSILON_UNIT = 1e-18  # a kernel's sizes are integers
+
+
+def _checked(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if tensor.shape != shape or tensor.dtype != torch.float32:  # a kernel would read past the end
+        raise ValueError(f"Expected float32 {list(shape)}, but got {tensor.dtype} {list(tensor.shape)}.")
+    return tensor.contiguous()
+
+
+@cache
+def _load_kernels(module: str = "kernels") -> Any:
+    try:
+        return importlib.import_module(f"{__package__}.{module}")
+    except Exception as error:  # they only save time, and numba can fail in many ways
+        logger.warning("Decoding will be slower, because the CPU kernels did not load: %s", error)
+        return None
+
+
+@cache
+def _load_panels() -> Any:
+    """torch's BLAS is Intel's, and is tuned for Intel's processors."""
+    is_amd = importlib.import_module("llvmlite.binding").get_host_cpu_name().startswith("znver")
+    return _load_kernels("float_panels") if is_amd else None
+
+
+def kernels_for(x: Tensor, width: int) -> Any:
+    return _load_kernels() if x.is_cpu and x.dtype == torch.float32 and width >= NARROWEST_FOR_KERNELS else None
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHING_FUSED) -> Tensor:
+    """[members, rows, inputs] by [members, outputs, inputs], plus [members, 1, outputs]."""
+    (members, outputs, inputs), rows = weight.shape, x.size(1)
+    if x.shape != (members, rows, inputs):  # a kernel would read past the end
+        raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
+    kernels, scratch = kernels_for(x, min(inputs, outputs)), None
+    if kernels and rows > FEW_ROWS and (kernels := None if inputs % _PANEL_STEP else _load_panels()):
+        scratch = x.new_empty(members * rows + kernels.TILE_ROWS, inputs)
+    if not kernels:
+        return fused.around(partial(_torch_linear, weight, bias), x)
+    out = x.new_empty(members, rows, outputs)
+    sizes, tensors = fused.for_kernel(x, out)
+    sizes += members, rows, inputs, outputs, outputs * (bias is not None)
+    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out, scratch)
+    return out
+
+
+def _torch_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    members, outputs, inputs = weight.shape
+    if x.size(1) > FEW_ROWS or not x.is_cpu:
+        return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias, x, weight.mT)
+    # A BLAS reads the weights fastest with them on the left. Halves let threads share an odd number of members evenly.
+    halves = 2 if members % 2 and outputs % 2 == 0 else 1
+    repeated = torch.cat([x, x], 1).view(2 * members, -1, inputs) if halves == 2 else x.contiguous()
+    product = torch.bmm(weight.view(members * halves, -1, inputs), repeated.mT).view(members, outputs, -1).mT
+    return product.contiguous() if bias is None else torch.add(product, bias, out=x.new_empty(product.shape))
+
+
+def windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """From [members, frames, width] to the input of a convolution that is stored as a linear layer."""
+    return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))
+
+
+def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, places: Tensor | None = None) -> Tensor:
+    """Attention over the first `used` slots, giving [members, rows, width].
+
+    `projected` is [members, rows, width or a multiple], and starts with the queries. `memory` holds the keys and
+    values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], and is added
+    to the scores. `places` says where in `memory` the sentences are, if it holds others too.
+    """
+    _, members, _, heads, _, head_width = memory.shape
+    sentences, rows, width = len(mask), projected.size(1), heads * head_width
+    if kernels := kernels_for(projected, width):
+        out = projected.new_empty(members, rows, width)
+        sizes = (*memory.shape[1:], sentences, rows // sentences, projected.size(2) // width, mask.size(1), used)
+        tensors = projected, memory, mask, out, torch.arange(sentences) if places is None else places
+        kernels.launch(kernels.attention, sizes, *(own.contiguous() for own in tensors))
+        return out
+    queries = projected[:, :, :width].view(members * sentences, -1, heads, head_width).transpose(1, 2)
+    keys, values = (memory if places is None else memory[:, :, places]).flatten(1, 2)[:, :, :, :used]
+    mixed = attend_once(queries, keys, values, mask[:, None, :, :used].repeat(members, 1, 1, 1))
+    return mixed.transpose(1, 2).reshape(members, rows, width)
+
+
+def attend_once(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """torch's attention, for a shape that will not come again."""
+    with without_cudnn_attention(queries.device):
+        return scaled_dot_product_attention(queries, keys, values, mask)
+
+
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
+    """cuDNN plans again for every new shape, and each step of a decoder has one."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()

@@ -1,0 +1,81 @@
+"""CTC's forward recursion for one utterance, compiled by numba.
+
+`forward` is [2, frames + 1]: the log-probability that the frames before t spell exactly the text so far, ending in
+its last token and ending in a blank. `emissions` is [vocabulary, frames], with the blank first.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from ...runtime.compiling import cached
+
+_NEGLIGIBLE_NATS = 30.0
+_NEGLIGIBLE = 1e-200  # a CPU multiplies near-underflowing numbers very slowly
+
+
+@njit(inline="always")
+def _log_add(first: float, second: float) -> float:
+    high, low = (first, second) if first > second else (second, first)
+    return high + math.log1p(math.exp(low - high)) if high - low < _NEGLIGIBLE_NATS else high
+
+
+@cached(njit)
+def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """In logs, so that no alignment is lost, however unlikely."""
+    for token in tokens:
+        before, forward = forward, np.full(forward.shape, -np.inf)
+        for t in range(log_emissions.shape[1]):
+            # Saying the last token again takes a blank in between.
+            entering = before[1, t] if token == last else _log_add(before[0, t], before[1, t])
+            forward[0, t + 1] = _log_add(forward[0, t], entering) + log_emissions[token, t]
+            forward[1, t + 1] = _log_add(forward[0, t], forward[1, t]) + log_emissions[0, t]
+        last = token
+    return forward
+
+
+@cached(njit)
+def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
+    total = -np.inf
+    for t in range(len(log_endings)):
+        if log_endings[t] > -np.inf:
+            total = _log_add(total, _log_add(forward[0, t], forward[1, t]) + log_endings[t])
+    return total
+
+
+@cached(njit)
+def opening_scores(
+    forward: np.ndarray, last: int, emissions: np.ndarray, sorted_tokens: np.ndarray, openings: np.ndarray, count: int
+) -> np.ndarray:
+    """The prefix scores of `count` queries. `openings` repeats: query, start, stop, path length, and the path.
+
+    A few tokens more cannot underflow, so this multiplies probabilities, which is ten times as quick as logs.
+    """
+    peak, frames = forward.max(), emissions.shape[1]
+    totals = np.zeros(count)
+    if peak == -np.inf:
+        return totals + peak
+    scaled = np.exp(forward - peak) * (forward - peak > math.log(_NEGLIGIBLE))
+    at = 0
+    while at < len(openings):
+        query, start, stop, length = openings[at : at + 4]
+        reach, latest = scaled.copy(), last
+        for token in openings[at + 4 : at + 4 + length]:
+            in_token = in_blank = 0.0
+            for t in range(frames):
+                entering = reach[1, t] + (0.0 if token == latest else reach[0, t])
+                reach[0, t], reach[1, t] = in_token, in_blank
+                in_token, in_blank = (
+                    (in_token + entering) * emissions[token, t],
+                    (in_token + in_blank) * emissions[0, t],
+                )
+                in_token, in_blank = in_token * (in_token > _NEGLIGIBLE), in_blank * (in_blank > _NEGLIGIBLE)
+            latest = token
+        total = 0.0
+        for token in sorted_tokens[start:stop]:
+            for t in range(frames):
+                total += (reach[1, t] + (0.0 if token == latest else reach[0, t])) * emissions[token, t]
+        totals[query] += total
+        at += 4 + length
+    return np.log(totals + _NEGLIGIBLE) + peak

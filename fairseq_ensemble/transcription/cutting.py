@@ -1,0 +1,166 @@
+"""Cutting a recording at its pauses into pieces that suit the members, a few minutes at a time."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..features import Audio
+from .voice import FRAME_SECONDS, Span, speech_probabilities, speech_spans
+
+_IDLE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
+_OVERLAP_SECONDS = 1.5  # on each side of a cut through speech
+_READ_AHEAD_SECONDS = 5.0
+_GRID_SECONDS = 0.08  # a multiple of most members' frames
+_PAUSE_SECONDS = 0.2
+_SHORTEST_LAST_PIECE_SECONDS = 0.1
+
+
+class Lengths(NamedTuple):
+    """In seconds."""
+
+    whole: float  # a recording that is no longer stays in one piece
+    piece: float  # the longest piece of any other
+    pause: float  # one this long ends a piece
+    margin: float = 0.25  # of the pause on each side of a piece
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Its times are the recording's."""
+
+    audio: Audio
+    start: float
+    own: Span  # what it speaks for. A piece that was cut through speech holds more
+    speech: tuple[Span, ...] = ()  # if it was looked for
+    certainty: float = 1.0  # that those hold speech
+    overlaps: bool = False
+    channel: int | None = None
+
+
+class _Cut(NamedTuple):
+    heard: Span
+    own: Span
+
+
+def cut_into_pieces(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Piece]:
+    held, passed, resumes_at, is_short = torch.empty(0), 0, 0.0, True
+    for block in blocks:
+        held, rate = torch.cat([held, block.samples]), block.sample_rate
+        if len(held) / rate > max(lengths.whole, 2 * lengths.piece + _READ_AHEAD_SECONDS):
+            window, is_short = _Window(Audio(held, rate), passed / rate, lengths), False
+            settled = window.seconds - lengths.piece - _READ_AHEAD_SECONDS
+            for cut in window.cuts(resumes_at):
+                if cut.heard[0] > settled:
+                    break
+                yield window.piece(cut)
+                resumes_at = cut.own[1]
+            # The detector needs some sound before the next piece, and an overlap does too.
+            dropped = int(max(0, max(resumes_at, settled) - 2 * _OVERLAP_SECONDS) * rate)
+            held = held[dropped:]
+            passed = passed + dropped
+            resumes_at = max(0, resumes_at - dropped / rate)
+    window = _Window(Audio(held, rate), passed / rate, lengths)
+    if is_short and window.is_one_utterance:
+        yield Piece(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))
+    else:
+        yield from map(window.piece, window.cuts(resumes_at))
+
+
+class _Window:
+    """The part of a recording that is in memory. Its own times start from 0."""
+
+    def __init__(self, audio: Audio, offset: float, lengths: Lengths) -> None:
+        self.audio, self._offset, self._lengths = audio, offset, lengths
+        self.seconds = len(audio.samples) / audio.sample_rate
+        # Frames are laid out from the loudest sample, so that the same speech is cut alike wherever it lies.
+        skipped = int(np.abs(audio.samples.numpy()).argmax()) % round(FRAME_SECONDS * audio.sample_rate)
+        self._probabilities = speech_probabilities(Audio(audio.samples[skipped:], audio.sample_rate))
+        self._phase = phase = skipped / audio.sample_rate
+        spans = speech_spans(self._probabilities)
+        self.spans = [(phase + start, min(phase + end, self.seconds)) for start, end in spans]
+
+    @property
+    def is_one_utterance(self) -> bool:
+        pauses = np.diff([0, *np.ravel(self.spans), self.seconds])[::2]
+        return bool(self.spans) and self.seconds <= self._lengths.whole and pauses.max() < _IDLE_SECONDS
+
+    def certainty(self, spans: Iterable[Span]) -> float:
+        return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
+
+    def cuts(self, position: float) -> Iterator[_Cut]:
+        """From the end of the piece before."""
+        longest, margin = self._lengths.piece - _GRID_SECONDS, self._lengths.margin
+        overlap = min(_OVERLAP_SECONDS, longest / 6)
+        while spans := [span for span in self.spans if span[1] > position + FRAME_SECONDS]:
+            own_start = max(position, spans[0][0] - margin)
+            start = max(0, position - overlap) if spans[0][0] < position - FRAME_SECONDS else own_start
+            endings = []  # each pause that is within reach, and where a piece would end in it
+            for (_, end), (following, _) in zip(spans, [*spans[1:], (math.inf, math.inf)], strict=True):
+                if (stop := min(end + margin, (end + following) / 2, self.seconds)) - start > longest:
+                    break
+                endings.append((following - end, stop))
+            if endings:
+                position = self._choose(endings, start + longest / 3)
+                yield _Cut((start, position), (own_start, position))
+            else:
+                earliest = start + longest / 2
+                position = earliest + FRAME_SECONDS * int(self._frames(earliest, start + longest - overlap).argmin())
+                yield _Cut((start, min(position + overlap, self.seconds)), (own_start, position))
+
+    def _choose(self, endings: list[tuple[float, float]], earliest: float) -> float:
+        """The first long pause, or else the longest. One that is dwarfed by another is taken for a hesitation."""
+        long = max(self._lengths.pause, min(max(endings)[0], _IDLE_SECONDS) / 2)
+        longest = max([own for own in endings if own[1] > earliest] or endings)
+        return next((own for own in endings if own[0] >= long), longest)[1]
+
+    def piece(self, cut: _Cut) -> Piece:
+        """The members' frames too are laid out from its loudest sample."""
+        rate, (start, end) = self.audio.sample_rate, cut.heard
+        samples = self.audio.samples[round(start * rate) : round(end * rate)].numpy()
+        lead = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
+        spans = [(max(first, start), min(last, end)) for first, last in self.spans if first < end and last > start]
+        return Piece(
+            Audio(torch.from_numpy(np.pad(samples, (lead, 0), "reflect")), rate),
+            self._offset + start - lead / rate,
+            self._in_recording(cut.own),
+            tuple(map(self._in_recording, spans)),
+            self.certainty(spans),
+            overlaps=cut.heard != cut.own,
+        )
+
+    def _in_recording(self, span: Span) -> Span:
+        return self._offset + span[0], self._offset + span[1]
+
+    def _frames(self, start: float, end: float) -> np.ndarray:
+        start, end = max(0, start - self._phase), end - self._phase
+        first = min(round(start / FRAME_SECONDS), len(self._probabilities) - 1)
+        return self._probabilities[first : max(first + 1, round(end / FRAME_SECONDS))]
+
+
+def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, piece_seconds: float) -> Iterator[Audio]:
+    """Yield the whole recording if it is within the limit, and otherwise pieces of at most `piece_seconds`."""
+    rate = first.sample_rate
+    limit, longest = int(limit_seconds * rate), int(piece_seconds * rate)
+    held = torch.empty(0)
+    for block in chain([first], rest):
+        held = torch.cat([held, block.samples])
+        while len(held) > limit:
+            limit = longest
+            cut = _quietest_point(held[: longest - int(_SHORTEST_LAST_PIECE_SECONDS * rate)], rate)
+            yield Audio(held[:cut], rate)
+            held = held[cut:]
+    yield Audio(held, rate)
+
+
+def _quietest_point(samples: Tensor, rate: int) -> int:
+    """The middle of the quietest stretch, after the first quarter so that no piece is tiny."""
+    start, hop = len(samples) // 4, rate // 100
+    window = min(int(_PAUSE_SECONDS * rate), len(samples) - start)
+    energy = torch.nn.functional.avg_pool1d(samples[None, start:].square(), window, hop)[0]
+    return start + int(energy.argmin()) * hop + window // 2

@@ -1,0 +1,77 @@
+"""Where someone speaks, by Silero VAD's network and the weights that its package ships.
+
+The package's own ways to run it take one frame a call, or need onnxruntime, which reports to its maker.
+"""
+
+from functools import cache
+from importlib import metadata
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import conv1d, pad
+
+from ..features import Audio
+
+RATE, FRAME = 16_000, 512
+_CONTEXT, _HOP = 64, 128  # in samples
+_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
+_FRAMES_AT_ONCE = 512
+FRAME_SECONDS = FRAME / RATE
+_LEVEL_FRAMES = 45  # on each side
+_QUIETEST = 3e-4
+_STARTS_ABOVE, _ENDS_BELOW = 0.5, 0.3
+_SHORTEST_SPEECH_FRAMES = 3
+
+Span = tuple[float, float]  # in seconds
+
+
+@cache
+def _network() -> tuple[dict[str, Tensor], torch.nn.LSTM]:
+    # The package is not imported, because that sets torch to one thread.
+    weights = load_file(
+        str(metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors"))
+    )
+    width = weights["lstm_cell.weight_hh"].size(1)
+    lstm = torch.nn.LSTM(width, width, device="meta")
+    lstm.load_state_dict(
+        {name: weights[f"lstm_cell.{name.removesuffix('_l0')}"] for name in lstm.state_dict()}, assign=True
+    )
+    return weights, lstm
+
+
+@torch.no_grad()
+def run_silero(frames: Tensor) -> Tensor:
+    """The probability of speech in each of a recording's consecutive frames, [frames, FRAME]."""
+    weights, lstm = _network()
+    with_context = pad(frames.flatten(), (_CONTEXT, 0)).unfold(0, _CONTEXT + FRAME, FRAME)
+    encoded = torch.cat([_encode(block, weights) for block in with_context.split(_FRAMES_AT_ONCE)])
+    states = lstm(encoded)[0].relu()
+    return conv1d(states[..., None], weights["final_conv.weight"], weights["final_conv.bias"]).sigmoid().flatten()
+
+
+def _encode(frames: Tensor, weights: dict[str, Tensor]) -> Tensor:
+    spectrum = conv1d(pad(frames[:, None], (0, _CONTEXT), "reflect"), weights["stft_conv.weight"], stride=_HOP)
+    states = torch.hypot(*spectrum.chunk(2, dim=1))
+    for name, stride in _STRIDES.items():
+        states = conv1d(states, weights[f"{name}.weight"], weights[f"{name}.bias"], stride, padding=1).relu()
+    return states.squeeze(2)
+
+
+def speech_probabilities(audio: Audio) -> np.ndarray:
+    """For each frame. The model misses quiet speech, so each stretch is first brought to one level."""
+    samples = audio.at_rate(RATE).numpy()
+    frames = np.pad(samples - samples.mean(), (0, -len(samples) % FRAME)).reshape(-1, FRAME)
+    peaks = sliding_window_view(np.pad(np.abs(frames).max(1), _LEVEL_FRAMES), 2 * _LEVEL_FRAMES + 1).max(1)
+    return run_silero(torch.from_numpy(frames * (0.5 / peaks.clip(_QUIETEST))[:, None])).numpy()
+
+
+def speech_spans(probabilities: np.ndarray) -> list[Span]:
+    edges = np.flatnonzero(np.diff(probabilities >= _ENDS_BELOW, prepend=False, append=False)).reshape(-1, 2)
+    return [
+        (start * FRAME_SECONDS, end * FRAME_SECONDS)
+        for start, end in edges.tolist()
+        if end - start >= _SHORTEST_SPEECH_FRAMES and probabilities[start:end].max() >= _STARTS_ABOVE
+    ]
