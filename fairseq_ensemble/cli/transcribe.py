@@ -13,7 +13,6 @@ from ..data.audio_folders import audio_files
 from ..errors import EnsembleError, report
 from ..files import OutputFolder
 from ..progress import audio_progress
-from ..transcription.subtitles import as_ctm, as_srt, as_vtt
 from ..transcription.transcript_folder import TranscriptFolder, distinct_names
 from . import demo
 from .shared_flags import (
@@ -141,6 +140,8 @@ def _unfinished(folder: TranscriptFolder) -> list[str]:
 
 
 def _format(form: str, file: str, name: str, result: "Result") -> str:
+    from ..transcription.subtitles import as_ctm, as_srt, as_vtt
+
     if form == "text":
         return f"{result.text}\n"
     if form == "ctm":

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .kv_cache import KVCache
 from .layers import Layer
-from .memory import Memory
 from .weights import Weights
 
 FIRST_CAPACITY = 16
@@ -23,18 +23,20 @@ FIRST_CAPACITY = 16
 class State:
     """Everything that a step reads and writes. It holds no Python numbers that change, so a step can be replayed."""
 
-    source: list[Memory]  # for each layer
+    source: list[KVCache]  # for each layer
     source_mask: Tensor  # [sentences, 1, positions], added to the scores
-    cache: list[Memory]
+    cache: list[KVCache]
     ancestry: Tensor  # [sentences, beam, slots], 0 or -inf
     positions: Tensor  # [members or 1, steps, width]
     step: Tensor  # [1]
 
     @classmethod
-    def start(cls, weights: Weights, source: list[Memory], source_mask: Tensor, beam: int, steps: int) -> "State":
+    def start(cls, weights: Weights, source: list[KVCache], source_mask: Tensor, beam: int, steps: int) -> "State":
         members, _, width = weights.embeddings.shape
         cache = [
-            Memory(source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads))
+            KVCache(
+                source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads)
+            )
             for layer in weights.decoder_layers
         ]
         ancestry = source_mask.new_full((len(source_mask), beam, steps * beam), -torch.inf)
@@ -48,7 +50,7 @@ class State:
     def double_capacity(self, weights: Weights) -> None:
         slots = self.ancestry.size(2)
         for index, own in enumerate(self.cache):
-            self.cache[index] = Memory(pad(own.compact(), (0, 0, 0, slots)))
+            self.cache[index] = KVCache(pad(own.compact(), (0, 0, 0, slots)))
         self.ancestry = pad(self.ancestry, (0, slots), value=-torch.inf)
         self.positions = weights.positions(2 * self.capacity)
 
@@ -59,10 +61,10 @@ class State:
         self.source_mask, self.ancestry = self.source_mask[sentences], self.ancestry[sentences]
 
 
-def project_source(weights: Weights, states: Tensor) -> list[Memory]:
+def project_source(weights: Weights, states: Tensor) -> list[KVCache]:
     """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
     attentions = [(layer.cross_attention, layer.heads) for layer in weights.decoder_layers]
-    return [Memory.projected(own.key_value, states, heads) for own, heads in attentions if own is not None]
+    return [KVCache.projected(own.key_value, states, heads) for own, heads in attentions if own is not None]
 
 
 @torch.inference_mode()
@@ -92,13 +94,13 @@ def run_step(
     return hidden, torch.cat(attended, 2).mean(2).flatten(1, 2) if attended else None
 
 
-def _attend_to_past(layer: Layer, cache: Memory, slots: Tensor, ancestry: Tensor, used: int, fused: Tensor) -> Tensor:
+def _attend_to_past(layer: Layer, cache: KVCache, slots: Tensor, ancestry: Tensor, used: int, fused: Tensor) -> Tensor:
     cache.write(slots, fused.view(fused.size(0), *ancestry.shape[:2], 3, layer.heads, -1))
     return cache.attend(fused, ancestry, used)
 
 
 def attend_to_source(
-    layer: Layer, source: Memory, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, query: Tensor
+    layer: Layer, source: KVCache, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, query: Tensor
 ) -> Tensor:
     if record is not None:
         by_head = query.view(len(query), len(mask), -1, layer.heads, query.size(2) // layer.heads).transpose(2, 3)
@@ -125,7 +127,7 @@ class ExactSteps(Steps):
     """Steps at the exact shapes of the search."""
 
     def __init__(
-        self, weights: Weights, source: list[Memory], source_mask: Tensor, beam: int, attention: bool = False
+        self, weights: Weights, source: list[KVCache], source_mask: Tensor, beam: int, attention: bool = False
     ) -> None:
         self._weights, self._attention, self._taken = weights, attention, 0
         self._state = State.start(weights, source, source_mask, beam, FIRST_CAPACITY)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .kv_cache import PackedKVCache, can_pack
 from .layers import Convolution, Layer, Norm
-from .memory import PackedMemory, can_pack
 from .operations import attend_once
 
 
@@ -32,7 +32,7 @@ def _attend(layer: Layer, sentences: int, mask: Tensor | None, projected: Tensor
     fused = projected.view(members, sentences, rows // sentences, 3, layer.heads, -1)
     positions, head_width = fused.size(2), fused.size(5)
     if can_pack(layer.query_key_value, head_width):
-        memory = PackedMemory.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
+        memory = PackedKVCache.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
         memory.fill(0, fused)
         return memory.attend(projected, fused.new_zeros(sentences, 1, positions) if mask is None else mask, positions)
     query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)

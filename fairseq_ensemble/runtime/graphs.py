@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .decoder import State, Steps, run_step
-from .memory import Memory
+from .kv_cache import KVCache
 from .weights import Weights
 
 _WARM_UP_RUNS = 2
@@ -86,10 +86,10 @@ class ReplayedSteps(Steps):
     """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
 
     @torch.inference_mode()  # as in the steps, where an earlier search may have made the bucket
-    def __init__(self, buckets: Buckets, source: list[Memory], source_mask: Tensor, beam: int) -> None:
+    def __init__(self, buckets: Buckets, source: list[KVCache], source_mask: Tensor, beam: int) -> None:
         self._buckets, self._beam, self._taken = buckets, beam, 0
         extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
-        source = [Memory(pad(own.stored, (0, 0, 0, extra))) for own in source]
+        source = [KVCache(pad(own.stored, (0, 0, 0, extra))) for own in source]
         state = State.start(
             buckets.weights, source, pad(source_mask, (0, extra), value=-torch.inf), beam, _FIRST_CAPACITY
         )
@@ -99,7 +99,7 @@ class ReplayedSteps(Steps):
         """Put these sentences of `state` in a bucket, and fill it with copies of the last."""
         size = bucket_size(len(sentences))
         state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
-        state.source, state.cache = ([Memory(own.compact()) for own in kept] for kept in (state.source, state.cache))
+        state.source, state.cache = ([KVCache(own.compact()) for own in kept] for kept in (state.source, state.cache))
         self._bucket = self._buckets.holding(state)
         self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are
 

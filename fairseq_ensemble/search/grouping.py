@@ -7,7 +7,7 @@ from ..errors import EnsembleError
 from ..hub import without_commit
 from ..members import Group, Member
 from ..members.stacked import StackedGroup, shape_of, why_unstackable
-from ..members.stacked.support import Unbuilt
+from ..members.stacked.support import LazyStackedModel
 from ..members.wrappers import RemoteGroup, ReorderedGroup
 from .encoded import Engine
 
@@ -48,14 +48,16 @@ def build_engine(members: Sequence[Member], used: Sequence[int], kind: str, grap
 
 def build_group(member: Member) -> Group:
     """What runs one member alone, in the ensemble's order of tokens."""
-    if isinstance(member.model, Unbuilt):
+    if isinstance(member.model, LazyStackedModel):
         return _stack([member], graphs=False)
     return _in_order(member.spec.build_group(member))
 
 
 def _stack(members: Sequence[Member], graphs: bool) -> Group:
     model = members[0].model
-    return _in_order(model.stack(members, graphs) if isinstance(model, Unbuilt) else StackedGroup(members, graphs))
+    return _in_order(
+        model.stack(members, graphs) if isinstance(model, LazyStackedModel) else StackedGroup(members, graphs)
+    )
 
 
 def _in_order(group: Group) -> Group:

@@ -18,7 +18,7 @@ from fairseq_ensemble.models.encoder import Subsampler
 from fairseq_ensemble.runtime import int8, int8_cache
 from fairseq_ensemble.runtime.int8 import Int8Linear
 from fairseq_ensemble.runtime.int8_modules import quantize_linear_layers
-from fairseq_ensemble.runtime.memory import Memory, PackedMemory
+from fairseq_ensemble.runtime.kv_cache import KVCache, PackedKVCache
 from fairseq_ensemble.runtime.operations import Fused, Norm
 from fairseq_ensemble.runtime.processor import features
 
@@ -109,7 +109,7 @@ def test_packed_attention(queries, positions, head_width, sharpness, threads):
     mask = torch.randint(3, (len(kept), 1, positions)).log()
     mask[:, :, 0] = 0
     found = []
-    for kind in (Memory, PackedMemory):
+    for kind in (KVCache, PackedKVCache):
         memory = kind.empty(fused, (2, members, sentences, heads, positions, head_width))
         memory.fill(0, fused[:, :1])
         memory.fill(1, fused[:, 1:])

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ...runtime.decoder import attend_to_source
+from ...runtime.kv_cache import KVCache
 from ...runtime.layers import Layer
-from ...runtime.memory import Memory
 from ...runtime.operations import attend_once
 from ...runtime.weights import Weights
 from ..member import BranchDecoder, join_pasts
@@ -18,7 +18,7 @@ from .head import Head
 
 class StackedBranches(BranchDecoder):
     def __init__(
-        self, weights: Weights, head: Head, source: list[Memory], source_mask: Tensor, prompt: Tensor | None
+        self, weights: Weights, head: Head, source: list[KVCache], source_mask: Tensor, prompt: Tensor | None
     ) -> None:
         self._weights, self._head, self._source, self._source_mask = weights, head, source, source_mask
         self._prompt, self._as_tensor = prompt, partial(torch.tensor, device=source_mask.device)
@@ -81,6 +81,6 @@ def _attend_to_past(layer: Layer, cache: Tensor, is_real: Tensor, projected: Ten
     return mixed.flatten(1)[None]
 
 
-def _attend_by_sentence(layer: Layer, source: Memory, mask: Tensor, places: Tensor, width: int, x: Tensor) -> Tensor:
+def _attend_by_sentence(layer: Layer, source: KVCache, mask: Tensor, places: Tensor, width: int, x: Tensor) -> Tensor:
     padded = x.new_zeros(1, len(mask) * width, x.size(2)).index_copy_(1, places, x)
     return attend_to_source(layer, source, mask, None, padded)[:, places]

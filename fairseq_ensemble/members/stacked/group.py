@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...runtime.decoder import ExactSteps, Steps, project_source
 from ...runtime.graphs import Buckets, ReplayedSteps
-from ...runtime.memory import Memory
+from ...runtime.kv_cache import KVCache
 from ...runtime.operations import kernels_for
 from ...runtime.weights import Weights, of_members
 from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, attention_by_steps, softmax_in_place
@@ -51,13 +51,13 @@ class StackEncoded(EncodedGroup):
         self.prompt = prompt
         self._buckets = stack.part(members)
         self._weights = self._buckets.weights
-        self._kept_source: list[Memory] | None = None
+        self._kept_source: list[KVCache] | None = None
 
     def keep_source(self) -> None:
         """For members whose keys cost more to compute for each search than to hold."""
         self._kept_source = self.source()
 
-    def source(self) -> list[Memory]:
+    def source(self) -> list[KVCache]:
         return project_source(self._weights, self._states) if self._kept_source is None else self._kept_source
 
     def first_logits(self, tokens: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ _UNSUPPORTED_PARTS = (
 )
 
 
-class Unbuilt(nn.Module, ABC):
+class LazyStackedModel(nn.Module, ABC):
     """Its weights stay on disk until it is known which members share its stack."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -49,7 +49,7 @@ def encoder_layers(model: Any) -> list[Any]:
 
 def why_unstackable(member: Member) -> str | None:
     model = member.model
-    if isinstance(model, Unbuilt):
+    if isinstance(model, LazyStackedModel):
         return None
     if type(model) not in _ARCHITECTURES:
         return member.spec.why_not_native or f"{type(model).__name__} is not a plain Transformer"
@@ -71,7 +71,7 @@ def why_unstackable(member: Member) -> str | None:
 def shape_of(member: Member) -> Hashable:
     """Members with equal shapes can share a stack. Their input layers run apart, so those may differ."""
     model = member.model
-    if isinstance(model, Unbuilt):
+    if isinstance(model, LazyStackedModel):
         return id(member) if member.target_order is not None else (model.shape(), member.device, member.lexicon)
     layers = [*encoder_layers(model), *model.decoder.layers]
     parts = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]

@@ -16,7 +16,7 @@ from ....runtime.int8 import Int8Linear
 from ....runtime.int8_cache import Int8Cache
 from ....runtime.layers import Linear, Projection
 from ....runtime.weights import Parameters
-from ...stacked.support import Unbuilt
+from ...stacked.support import LazyStackedModel
 
 # A model that is saved without its head has no such prefix.
 _BASE_MODEL = re.compile(r"^(model|transformer|wav2vec2|hubert)\.")
@@ -78,7 +78,7 @@ class StoredWeights:
         return self.quantized(f"layer {name}", read)
 
 
-class StoredModel(Unbuilt):
+class StoredModel(LazyStackedModel):
     model_types: ClassVar[tuple[str, ...]]
     activation_settings: ClassVar[tuple[str, ...]]
     unsupported_settings: ClassVar[tuple[str, ...]] = ()

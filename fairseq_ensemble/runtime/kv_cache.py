@@ -17,15 +17,15 @@ _CPU_ROWS_AT_ONCE = 1024
 
 
 @dataclass
-class Memory:
+class KVCache:
     stored: Tensor  # [2, members, sentences, heads, slots, head width]
     places: Tensor | None = None  # of the sentences that remain. A kernel can skip the others, so nothing is copied
 
     @classmethod
-    def projected(cls, projection: Projection, states: Tensor, heads: int) -> "Memory":
+    def projected(cls, projection: Projection, states: Tensor, heads: int) -> "KVCache":
         """Of an encoder's states, [members, sentences, positions, width]."""
         members, sentences, positions, width = states.shape
-        kind = PackedMemory if can_pack(projection, width // heads) else Memory
+        kind = PackedKVCache if can_pack(projection, width // heads) else KVCache
         memory = kind.empty(states, (2, members, sentences, heads, positions, width // heads))
         at_once = max(1, _CPU_ROWS_AT_ONCE // (members * positions)) if states.is_cpu else sentences
         for first in range(0, sentences, at_once):
@@ -34,7 +34,7 @@ class Memory:
         return memory
 
     @classmethod
-    def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "Memory":
+    def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "KVCache":
         return cls(like.new_empty(shape))
 
     def fill(self, first: int, fused: Tensor) -> None:
@@ -48,12 +48,12 @@ class Memory:
         else:
             self.stored[:, :, self.places[:, None], :, slots] = fused[:, :, :, -2:].permute(1, 2, 3, 0, 4, 5)
 
-    def of_members(self, members: slice) -> "Memory":
+    def of_members(self, members: slice) -> "KVCache":
         return replace(self, stored=self.stored[:, members].contiguous())
 
-    def of_sentences(self, sentences: Tensor) -> "Memory":
+    def of_sentences(self, sentences: Tensor) -> "KVCache":
         kept = replace(self, places=sentences if self.places is None else self.places[sentences])
-        return kept if self._has_kernel else Memory(kept.compact())
+        return kept if self._has_kernel else KVCache(kept.compact())
 
     @property
     def _has_kernel(self) -> bool:
@@ -81,13 +81,13 @@ def can_pack(projection: Projection, head_width: int) -> bool:
     return isinstance(projection, Int8Linear) and head_width % _BLOCK == 0 and method().kernels is not None
 
 
-class PackedMemory(Memory):
+class PackedKVCache(KVCache):
     """In the layout of `packed_attention`. It is filled once, and all of a sentence's queries have one mask."""
 
     _has_kernel = True
 
     @classmethod
-    def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "Memory":
+    def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "KVCache":
         return cls(like.new_empty(*shape[:4], shape[4] + -shape[4] % _BLOCK, shape[5], dtype=torch.bfloat16))
 
     def fill(self, first: int, fused: Tensor) -> None:
