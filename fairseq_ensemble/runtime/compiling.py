@@ -7,17 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba import extending
+from numba.core.typing import Signature
 
 from ..caches import cache_entry
 from ..files import digest
 
 _PACKAGE = Path(__file__).parents[1]
+# What an intrinsic's definition returns: its signature, and the function that emits its LLVM IR.
+Definition = tuple[Signature, Callable[..., object]]
+# numba's type stubs count a definition's first parameter, the typing context, which callers do not pass.
+intrinsic: Callable[[Callable[..., Definition]], Callable[..., int]] = extending.intrinsic
 
 
-def cached(compiler: Callable[..., Any], *arguments: object, **options: object) -> Callable[[Any], Any]:
-    """`compiler` is `njit` or `cfunc`. Left to itself, numba would write inside the package, or fail if it cannot."""
+def cached(compiler: Callable[..., Any], *arguments: object, **options: object) -> Callable[..., Any]:
+    """A decorator that compiles with `compiler`, `njit` or `cfunc`, and keeps the machine code in our cache.
 
-    def decorate(function: Any) -> Any:
+    Left to itself, numba would write inside the package, or fail if it cannot.
+    """
+
+    def decorate(function: Callable[..., object]) -> object:
         folder, settings = _folder(), vars(numba.config)
         earlier, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(folder)
         try:
@@ -29,7 +38,7 @@ def cached(compiler: Callable[..., Any], *arguments: object, **options: object) 
 
 
 def digest_of_kernels(package: Path) -> str:
-    """numba watches only a kernel's own file, and not those that it inlines. So this covers all beside any kernel."""
+    """A digest of every file beside a kernel. numba watches only a kernel's file, and not those that it inlines."""
     folders = sorted({path.parent for path in package.rglob("*kernels.py")})
     return digest([path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))])
 

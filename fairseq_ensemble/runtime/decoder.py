@@ -32,14 +32,14 @@ class State:
 
     @classmethod
     def start(cls, weights: Weights, source: list[KVCache], source_mask: Tensor, beam: int, steps: int) -> "State":
+        """The state before the first step, with room for `steps` steps."""
         members, _, width = weights.embeddings.shape
+        sentences, slots = len(source_mask), steps * beam
         cache = [
-            KVCache(
-                source_mask.new_zeros(2, members, len(source_mask), layer.heads, steps * beam, width // layer.heads)
-            )
+            KVCache(source_mask.new_zeros(2, members, sentences, layer.heads, slots, width // layer.heads))
             for layer in weights.decoder_layers
         ]
-        ancestry = source_mask.new_full((len(source_mask), beam, steps * beam), -torch.inf)
+        ancestry = source_mask.new_full((sentences, beam, slots), -torch.inf)
         step = torch.zeros(1, dtype=torch.long, device=ancestry.device)
         return cls(list(source), source_mask, cache, ancestry, weights.positions(steps), step)
 
@@ -48,23 +48,25 @@ class State:
         return self.positions.size(1)
 
     def double_capacity(self, weights: Weights) -> None:
+        """Make room for twice as many steps."""
         slots = self.ancestry.size(2)
-        for index, own in enumerate(self.cache):
-            self.cache[index] = KVCache(pad(own.compact(), (0, 0, 0, slots)))
+        for index, cache in enumerate(self.cache):
+            self.cache[index] = KVCache(pad(cache.compact(), (0, 0, 0, slots)))
         self.ancestry = pad(self.ancestry, (0, slots), value=-torch.inf)
         self.positions = weights.positions(2 * self.capacity)
 
     def keep(self, sentences: Tensor) -> None:
-        for memories in (self.source, self.cache):
-            for index, own in enumerate(memories):
-                memories[index] = own.of_sentences(sentences)
+        """Keep only these sentences, in this order."""
+        for caches in (self.source, self.cache):
+            for index, cache in enumerate(caches):
+                caches[index] = cache.of_sentences(sentences)
         self.source_mask, self.ancestry = self.source_mask[sentences], self.ancestry[sentences]
 
 
 def project_source(weights: Weights, states: Tensor) -> list[KVCache]:
     """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
     attentions = [(layer.cross_attention, layer.heads) for layer in weights.decoder_layers]
-    return [KVCache.projected(own.key_value, states, heads) for own, heads in attentions if own is not None]
+    return [KVCache.projected(cross.key_value, states, heads) for cross, heads in attentions if cross is not None]
 
 
 @torch.inference_mode()
@@ -102,6 +104,7 @@ def _attend_to_past(layer: Layer, cache: KVCache, slots: Tensor, ancestry: Tenso
 def attend_to_source(
     layer: Layer, source: KVCache, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, query: Tensor
 ) -> Tensor:
+    """Cross-attention for `query`. `record` is a list to append attention weights to, and the heads to take."""
     if record is not None:
         by_head = query.view(len(query), len(mask), -1, layer.heads, query.size(2) // layer.heads).transpose(2, 3)
         attended, heads = record
@@ -116,11 +119,11 @@ class Steps(ABC):
 
     @abstractmethod
     def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        """As `run_step`."""
+        """Advance by the latest `tokens` [rows], and return what `run_step` does."""
 
     @abstractmethod
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        """As a `GroupDecoder`'s."""
+        """Continue from these `rows` of the last step. `sentences` are those that remain, if some have finished."""
 
 
 class ExactSteps(Steps):

@@ -12,7 +12,7 @@ from .operations import attend_once
 
 
 def as_attention_mask(padding: Tensor, dtype: torch.dtype) -> Tensor:
-    """[sentences, 1, positions], to be added to attention scores."""
+    """Turn `padding`, [sentences, positions], into a mask to add to attention scores, [sentences, 1, positions]."""
     return torch.zeros_like(padding, dtype=dtype).masked_fill_(padding, -torch.inf)[:, None]
 
 
@@ -21,8 +21,8 @@ def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor |
     shape, x = x.shape, x.flatten(1, 2)
     for layer in layers:
         x = layer.self_attention_block(x, partial(_attend, layer, shape[1], mask))
-        if (own := layer.convolution) is not None:
-            x = layer.block(x, own.norm, own.gate, partial(_convolve, own, shape[2], mask), own.output)
+        if (conv := layer.convolution) is not None:
+            x = layer.block(x, conv.norm, conv.gate, partial(_convolve, conv, shape[2], mask), conv.output)
         x = layer.feed_forward_block(x)
     return (x if norm is None else norm(x)).view(shape)
 
@@ -32,9 +32,9 @@ def _attend(layer: Layer, sentences: int, mask: Tensor | None, projected: Tensor
     fused = projected.view(members, sentences, rows // sentences, 3, layer.heads, -1)
     positions, head_width = fused.size(2), fused.size(5)
     if can_pack(layer.query_key_value, head_width):
-        memory = PackedKVCache.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
-        memory.fill(0, fused)
-        return memory.attend(projected, fused.new_zeros(sentences, 1, positions) if mask is None else mask, positions)
+        cache = PackedKVCache.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
+        cache.fill(0, fused)
+        return cache.attend(projected, fused.new_zeros(sentences, 1, positions) if mask is None else mask, positions)
     query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)
     mixed = attend_once(query, key, value, None if mask is None else mask.repeat(members, 1, 1)[:, None])
     return mixed.transpose(1, 2).reshape(members, rows, -1)
@@ -47,9 +47,7 @@ def _convolve(convolution: Convolution, positions: int, mask: Tensor | None, pro
         gated.masked_fill_(mask.mT.isinf(), 0)
     # The members' channels side by side, in one channels-last image of height 1.
     image = gated.permute(1, 2, 0, 3).flatten(2)[:, None].permute(0, 3, 1, 2)
-    kernel = convolution.kernel.flatten(0, 1)
-    mixed = functional.conv2d(
-        image, kernel, convolution.bias.flatten(), 1, (0, kernel.size(3) // 2), groups=len(kernel)
-    )
+    kernel, bias = convolution.kernel.flatten(0, 1), convolution.bias.flatten()
+    mixed = functional.conv2d(image, kernel, bias, padding=(0, kernel.size(3) // 2), groups=len(kernel))
     mixed = mixed[:, :, 0].unflatten(1, (members, width)).permute(1, 0, 3, 2).reshape(members, -1, width)
     return functional.silu(mixed)

@@ -1,13 +1,11 @@
 """A float32 product for many rows, on x86. Importing this module raises on other processors."""
 
-from typing import Any
-
 import numpy as np
 from numba import carray
 
 from .fused_kernels import FUSED_SIZES, finish, normed_row
 from .int8_tile import TILE_ROWS
-from .openmp import kernel, launch, next_task, own_share, sizes_of, wait_for_all_threads
+from .openmp import Pointers, kernel, launch, next_task, sizes_of, thread_share, wait_for_all_threads
 from .panels import PANEL_OUTPUTS, multiply_float_panel, outputs_at_once, room_for_panels, turn_panel
 
 __all__ = ["TILE_ROWS", "launch", "linear"]
@@ -16,20 +14,20 @@ _DEEPEST = 2048  # bytes of each row at once, so that a tile of rows stays in th
 
 
 @kernel
-def linear(pointers: Any) -> None:
-    """The inputs are a multiple of 16. `normed` is scratch space, with `TILE_ROWS` rows more than `x`."""
+def linear(pointers: Pointers) -> None:
+    """Multiply many rows by the weights. The inputs are a multiple of 16."""
     members, rows, inputs, outputs, biases_each = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     x = carray(pointers[4], (members * rows, inputs), np.float32)
     matrices = carray(pointers[5], (members, outputs, inputs), np.float32)
     biases = carray(pointers[6], (members, biases_each), np.float32)
     out = carray(pointers[7], members * rows * outputs, np.float32)
-    normed = carray(pointers[8], (members * rows + TILE_ROWS, inputs), np.float32)
-    start, stop = own_share(len(normed))
+    normed = carray(pointers[8], (members * rows + TILE_ROWS, inputs), np.float32)  # scratch space
+    start, stop = thread_share(len(normed))
     for row in range(start, stop):
         real = min(row, len(x) - 1)
-        own = normed_row(pointers, real // rows, x[real], normed[row])
+        values = normed_row(pointers, real // rows, x[real], normed[row])
         for k in range(inputs):
-            normed[row, k] = own[k]
+            normed[row, k] = values[k]
     wait_for_all_threads()
     width = 4 * inputs
     block = outputs_at_once(members * outputs, min(width, _DEEPEST))
@@ -46,7 +44,7 @@ def linear(pointers: Any) -> None:
             depth = min(_DEEPEST, width - done)
             for place in range(0, count, PANEL_OUTPUTS):
                 matrix_at = weights_at + (member * outputs + first + place) * width + done
-                turn_panel(matrix_at, count - place - 1, width, depth, turned_at + place * depth)  # type: ignore[call-arg]
+                turn_panel(matrix_at, count - place - 1, width, depth, turned_at + place * depth)
             for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
                 tile_at = rows_at + top * width + done
                 for place in range(0, count, PANEL_OUTPUTS):

@@ -1,19 +1,17 @@
 """`Fused`, inside a kernel. Its sizes and tensors come before the kernel's own."""
 
-from typing import Any
-
 import numpy as np
 from numba import carray
 
-from .openmp import inlined, sizes_of
+from .openmp import Pointers, inlined, sizes_of
 from .operations import EPSILON_UNIT
 
 FUSED_SIZES = 4
 
 
 @inlined
-def normed_row(pointers: Any, member: int, row: Any, scratch: Any) -> Any:
-    """`row` itself, or `scratch` with the member's layer norm of it."""
+def normed_row(pointers: Pointers, member: int, row: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    """The member's layer norm of `row`, written to `scratch`, or `row` itself if no norm is fused."""
     has_norm, epsilon = sizes_of(pointers, 2)
     width, result = len(row), row
     if has_norm:
@@ -34,8 +32,8 @@ def normed_row(pointers: Any, member: int, row: Any, scratch: Any) -> Any:
 
 
 @inlined
-def finish(pointers: Any, out: Any, start: int, count: int) -> None:
-    """The ReLU and the residual, for a stretch of the flattened output."""
+def finish(pointers: Pointers, out: np.ndarray, start: int, count: int) -> None:
+    """Apply the fused ReLU and residual to a stretch of the flattened output."""
     _, _, has_relu, has_residual = sizes_of(pointers, FUSED_SIZES)
     first, stop = np.uint64(start), np.uint64(start + count)  # unsigned, so that the loops vectorise
     if has_relu:

@@ -1,7 +1,8 @@
-"""Decoder steps replayed as CUDA graphs, which needs fixed shapes at fixed addresses.
+"""CUDA graphs: capturing work once to replay it, and decoder steps that run that way.
 
-Shapes are rounded up to a few buckets, and each bucket keeps its buffers and its graph for later batches. Without a
-GPU the same buckets run step by step, which is how the tests check everything but the capture itself.
+A graph needs fixed shapes at fixed addresses. So shapes are rounded up to a few buckets, and each bucket keeps its
+buffers and its graph for later batches. Without a GPU the same buckets run step by step, which is how the tests check
+everything but the capture itself.
 """
 
 import copy
@@ -23,11 +24,15 @@ MOST_CAPTURES = 24
 
 
 def bucket_size(count: int) -> int:
+    """`count`, rounded up to a power of two."""
     return 1 << (count - 1).bit_length()
 
 
 def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    """`work` must read and write tensors of fixed shapes at fixed addresses."""
+    """A function that replays `work` as a CUDA graph, or off a GPU `work` itself.
+
+    `work` must read and write tensors of fixed shapes at fixed addresses.
+    """
     if device.type != "cuda":
         return work
     with torch.cuda.device(device):
@@ -49,7 +54,7 @@ def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Te
 
 
 def _tensors(state: State) -> list[Tensor]:
-    return [*(own.stored for own in (*state.source, *state.cache)), state.source_mask, state.ancestry, state.step]
+    return [*(cache.stored for cache in state.source + state.cache), state.source_mask, state.ancestry, state.step]
 
 
 class _Bucket:
@@ -57,22 +62,22 @@ class _Bucket:
         self.state = copy.deepcopy(like)
         self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
         self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
-        steps = like.capacity
 
         def work() -> Tensor:
-            return run_step(weights, self.state, self.tokens, steps, False)[0]
+            return run_step(weights, self.state, self.tokens, self.state.capacity, False)[0]
 
         self.run = capture(work, self.tokens.device) if is_captured else work
 
 
 class Buckets:
-    """The first buckets that one set of weights needs. Later shapes run uncaptured. They serve one search at a time."""
+    """The buckets of one set of weights, for one search at a time. Only the first `MOST_CAPTURES` are captured."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self._buckets: dict[tuple[torch.Size, ...], _Bucket] = {}
 
     def holding(self, state: State) -> _Bucket:
+        """The bucket of this shape, with `state` copied into it."""
         key = (state.source_mask.shape, state.ancestry.shape)
         if key not in self._buckets and len(self._buckets) < MOST_CAPTURES:
             self._buckets[key] = _Bucket(self.weights, state, is_captured=True)
@@ -83,23 +88,23 @@ class Buckets:
 
 
 class ReplayedSteps(Steps):
-    """A finished sentence keeps its place until half have finished. Then the rest move to a smaller bucket."""
+    """Steps in buckets. Finished sentences stay until half have finished, and the rest then move to a smaller one."""
 
     @torch.inference_mode()  # as in the steps, where an earlier search may have made the bucket
     def __init__(self, buckets: Buckets, source: list[KVCache], source_mask: Tensor, beam: int) -> None:
         self._buckets, self._beam, self._taken = buckets, beam, 0
         extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
-        source = [KVCache(pad(own.stored, (0, 0, 0, extra))) for own in source]
-        state = State.start(
-            buckets.weights, source, pad(source_mask, (0, extra), value=-torch.inf), beam, _FIRST_CAPACITY
-        )
+        source = [KVCache(pad(cache.stored, (0, 0, 0, extra))) for cache in source]
+        mask = pad(source_mask, (0, extra), value=-torch.inf)
+        state = State.start(buckets.weights, source, mask, beam, _FIRST_CAPACITY)
         self._move(state, torch.arange(len(source_mask), device=source_mask.device))
 
     def _move(self, state: State, sentences: Tensor) -> None:
         """Put these sentences of `state` in a bucket, and fill it with copies of the last."""
         size = bucket_size(len(sentences))
         state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
-        state.source, state.cache = ([KVCache(own.compact()) for own in kept] for kept in (state.source, state.cache))
+        state.source = [KVCache(cache.compact()) for cache in state.source]
+        state.cache = [KVCache(cache.compact()) for cache in state.cache]
         self._bucket = self._buckets.holding(state)
         self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are
 

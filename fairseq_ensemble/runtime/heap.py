@@ -11,13 +11,13 @@ _LARGEST_IN_HEAP = 2**25  # where glibc's own threshold settles
 
 
 def release_freed_memory() -> None:
-    """glibc keeps the gaps that freed tensors leave, and later ones of other sizes do not fit in them."""
+    """Give the system the gaps that freed tensors leave. glibc keeps them, and tensors of other sizes do not fit."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 def keep_temporaries() -> None:
-    """glibc would give a step's large temporaries back at once, and the next step would fault every page in again.
+    """Have glibc keep a step's large temporaries, or the next step would fault every page in again.
 
     This changes the whole process, so only a command may call it.
     """
@@ -27,7 +27,7 @@ def keep_temporaries() -> None:
 
 
 def keep_heap_small() -> None:
-    """For loops over large tensors, which would touch more and more of the gaps. Most calls return at once."""
+    """Release freed memory at most once a second. A loop over large tensors would touch more and more of the gaps."""
     global _last_release
     if time.monotonic() - _last_release > _SECONDS_BETWEEN_RELEASES:
         release_freed_memory()

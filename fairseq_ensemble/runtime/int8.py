@@ -4,8 +4,8 @@ import importlib
 import logging
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -21,7 +21,9 @@ _ROUNDED_AT_ONCE = 2**20
 
 @dataclass(frozen=True)
 class Method:
-    kernels: Any  # None: only the weights are int8
+    """A way to multiply by int8 weights."""
+
+    kernels: ModuleType | None  # None: only the weights are int8
     largest_weight: int
     description: str
     onednn_from: float = math.inf  # the fewest inputs at which oneDNN multiplies many rows
@@ -29,6 +31,7 @@ class Method:
 
 @cache
 def method() -> Method:
+    """The best method for this processor, which is chosen and logged once."""
     chosen = _choose_method()
     logger.log(logging.DEBUG if chosen.kernels else logging.WARNING, "int8: %s", chosen.description)
     return chosen
@@ -49,20 +52,22 @@ def _choose_method() -> Method:
 
 @dataclass
 class Int8Linear:
+    """The members' linear layers, with int8 weights and a float32 scale for each output."""
+
     values: Tensor  # [members, outputs, inputs padded with zeros]
     terms: Tensor  # [members, 3, outputs]: each output's scale, the sum of its values, and its bias
     inputs: int
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor | None) -> "Int8Linear":
-        """One member's [outputs, inputs], with a scale for each output."""
+        """Quantise one member's `weight`, [outputs, inputs]."""
         outputs, inputs = weight.shape
         values = torch.zeros(outputs, inputs + -inputs % _WIDTH_MULTIPLE, dtype=torch.int8)
         terms, rows = torch.zeros(3, outputs), max(1, _ROUNDED_AT_ONCE // inputs)
         for start in range(0, outputs, rows):
-            part, own = slice(start, start + rows), weight[start : start + rows].detach().float()
-            scales = own.abs().amax(1).clamp_min(1e-30) / method().largest_weight
-            rounded = (own / scales[:, None]).round_()
+            part, block = slice(start, start + rows), weight[start : start + rows].detach().float()
+            scales = block.abs().amax(1).clamp_min(1e-30) / method().largest_weight
+            rounded = (block / scales[:, None]).round_()
             values[part, :inputs], terms[0, part], terms[1, part] = rounded, scales, rounded.sum(1)
         if bias is not None:
             terms[2] = bias.detach()
@@ -73,6 +78,7 @@ class Int8Linear:
         return self.values.size(1)
 
     def dequantized(self) -> Tensor:
+        """The weights in float32, [members, outputs, inputs]."""
         return self.values[:, :, : self.inputs] * self.terms[:, 0, :, None]
 
     def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
@@ -83,7 +89,7 @@ class Int8Linear:
         if (kernels := chosen.kernels) is None:
             return fused.around(self._with_float_rows, x)
         if rows > FEW_ROWS and width >= chosen.onednn_from:
-            return fused.around(self._with_onednn, x)
+            return fused.around(partial(self._with_onednn, kernels), x)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
         codes = self.values.new_empty(members * rows + kernels.TILE_ROWS, width)
         sizes, tensors = fused.for_kernel(x, out)
@@ -92,8 +98,8 @@ class Int8Linear:
         kernels.launch(kernel, (*sizes, members, rows, self.inputs, width, outputs), *tensors, *operands)
         return out
 
-    def _with_onednn(self, x: Tensor) -> Tensor:
-        (members, outputs, width), rows, kernels = self.values.shape, x.size(1), method().kernels
+    def _with_onednn(self, kernels: ModuleType, x: Tensor) -> Tensor:
+        (members, outputs, width), rows = self.values.shape, x.size(1)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
         codes = self.values.new_empty(members, rows, width)
         kernels.launch(kernels.quantize_signed, (members * rows, self.inputs, width), x.contiguous(), codes, ranges)

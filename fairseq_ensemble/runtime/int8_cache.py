@@ -33,7 +33,7 @@ class Int8Cache:
         return folder
 
     def read(self, name: str) -> Int8Linear | None:
-        """None if it is missing or damaged."""
+        """The matrix stored under `name`, or None if it is missing or damaged."""
         if self._folder is None:
             return None
         with (
@@ -46,6 +46,7 @@ class Int8Cache:
         return None
 
     def write(self, name: str, linear: Int8Linear) -> None:
+        """Store a matrix under `name`, unless it is small. A failure to write is ignored."""
         if self._folder is not None and linear.values.numel() >= FEWEST_WEIGHTS:
             metadata = {"inputs": str(linear.inputs), "checksum": _checksum(linear)}
             with suppress(EnsembleError, SafetensorError), replacing(self._folder / digest(name)) as scratch:

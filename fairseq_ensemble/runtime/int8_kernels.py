@@ -4,25 +4,20 @@ A row becomes bytes q, with x = low + step * q. Its product with weights w * sca
 scale * (step * (q . w) + low * sum(w)).
 """
 
-from typing import Any
-
 import numpy as np
 from numba import carray
 
 from .fused_kernels import FUSED_SIZES, finish, normed_row
-from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_ROWS, multiply_tile
-from .openmp import inlined, kernel, launch, next_task, own_share, sizes_of, wait_for_all_threads
+from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_OUTPUTS, TILE_ROWS, multiply_tile
+from .openmp import Pointers, inlined, kernel, launch, next_task, sizes_of, thread_share, wait_for_all_threads
 from .panels import PANEL_OUTPUTS, multiply_int8_panel, outputs_at_once, room_for_panels, turn_panel
 
 __all__ = ["INSTRUCTIONS", "TILE_ROWS", "launch", "linear", "linear_by_panels", "quantize_signed", "rescale"]
 
-assert INSTRUCTIONS is not None  # or `panels` has raised
-_TILE_OUTPUTS = INSTRUCTIONS.tile_outputs
-
 
 @inlined
-def _quantize_row(row: Any, codes: Any, ranges: Any, offset: int) -> None:
-    """The codes have `offset` taken off."""
+def _quantize_row(row: np.ndarray, codes: np.ndarray, ranges: np.ndarray, offset: int) -> None:
+    """Write a row's byte codes, less `offset`, and in `ranges` the step and the low end that decode them."""
     signed, unsigned = row.view(np.int32), row.view(np.uint32)
     # As integers, the largest float is the signed maximum and the most negative the unsigned. A NaN beats either.
     top, bottom = np.int32(0), np.uint32(2**31)
@@ -37,7 +32,9 @@ def _quantize_row(row: Any, codes: Any, ranges: Any, offset: int) -> None:
 
 
 @inlined
-def _rescale(dots: Any, ranges: Any, terms: Any, first: Any, count: int, out: Any, start: int) -> None:
+def _rescale(
+    dots: np.ndarray, ranges: np.ndarray, terms: np.ndarray, first: int, count: int, out: np.ndarray, start: int
+) -> None:
     step, low = ranges[0], ranges[1]
     for place in range(count):
         output = np.uint64(first + place)  # unsigned, so that no test for a negative index stops vectorising
@@ -46,7 +43,7 @@ def _rescale(dots: Any, ranges: Any, terms: Any, first: Any, count: int, out: An
 
 
 @inlined
-def _start(pointers: Any) -> Any:
+def _start(pointers: Pointers) -> tuple[np.intp, np.intp, np.ndarray, np.ndarray, np.ndarray]:
     """Quantise the rows. Returns the addresses of their codes and of the weights, and the other operands."""
     members, rows, inputs, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     x = carray(pointers[4], (members * rows, inputs), np.float32)
@@ -55,7 +52,7 @@ def _start(pointers: Any) -> Any:
     out = carray(pointers[7], members * rows * outputs, np.float32)
     codes = carray(pointers[8], (members * rows, width), np.uint8)
     ranges, scratch = carray(pointers[9], (members * rows, 2), np.float32), np.empty(inputs, np.float32)
-    start, stop = own_share(len(x))
+    start, stop = thread_share(len(x))
     for row in range(start, stop):
         _quantize_row(normed_row(pointers, row // rows, x[row], scratch), codes[row], ranges[row], 0)
     wait_for_all_threads()
@@ -63,30 +60,31 @@ def _start(pointers: Any) -> Any:
 
 
 @kernel
-def linear(pointers: Any) -> None:
+def linear(pointers: Pointers) -> None:
+    """Multiply a few rows by the weights, as they are stored."""
     members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     codes_at, weights_at, ranges, terms, out = _start(pointers)
     dots, blocks = np.empty((TILE_ROWS, BLOCK_OUTPUTS), np.int32), -(-outputs // BLOCK_OUTPUTS)
     dots_at = np.intp(dots.ctypes.data)
-    start, stop = own_share(members * blocks)
+    start, stop = thread_share(members * blocks)
     for index in range(start, stop):
         member, first = index // blocks, index % blocks * BLOCK_OUTPUTS
-        count, own_terms = min(BLOCK_OUTPUTS, outputs - first), terms[member]
+        count, member_terms = min(BLOCK_OUTPUTS, outputs - first), terms[member]
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
             height, is_first = min(TILE_ROWS, (member + 1) * rows - top), top == member * rows
-            for place in range(0, count, _TILE_OUTPUTS):
+            for place in range(0, count, TILE_OUTPUTS):
                 matrix_at = weights_at + (member * outputs + first + place) * width
                 last, out_at = count - place - 1, dots_at + 4 * place
-                multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)  # type: ignore[call-arg]
+                multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)
             for row in range(top, top + height):
-                _rescale(dots[row - top], ranges[row], own_terms, first, count, out, row * outputs + first)
+                _rescale(dots[row - top], ranges[row], member_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)
     dots[0, 0] = 0  # numba would free it after its last use, and does not count its address as one
 
 
 @kernel
-def linear_by_panels(pointers: Any) -> None:
-    """The same results. It reads the codes of up to `TILE_ROWS` rows past the last."""
+def linear_by_panels(pointers: Pointers) -> None:
+    """Multiply many rows, with the results of `linear`. It reads codes up to `TILE_ROWS` rows past the last."""
     members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     codes_at, weights_at, ranges, terms, out = _start(pointers)
     block = outputs_at_once(members * outputs, width)
@@ -97,35 +95,37 @@ def linear_by_panels(pointers: Any) -> None:
         if index >= members * blocks:
             break
         member, first = index // blocks, index % blocks * block
-        count, own_terms = min(block, outputs - first), terms[member]
+        count, member_terms = min(block, outputs - first), terms[member]
         for place in range(0, count, PANEL_OUTPUTS):
             matrix_at = weights_at + (member * outputs + first + place) * width
-            turn_panel(matrix_at, count - place - 1, width, width, turned_at + place * width)  # type: ignore[call-arg]
+            turn_panel(matrix_at, count - place - 1, width, width, turned_at + place * width)
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
             for place in range(0, count, PANEL_OUTPUTS):
                 panel_at = turned_at + place * width
                 multiply_int8_panel(codes_at + top * width, panel_at, width, width, dots_at + 4 * place, 4 * block)
             for row in range(top, min(top + TILE_ROWS, (member + 1) * rows)):
-                _rescale(dots[row - top], ranges[row], own_terms, first, count, out, row * outputs + first)
+                _rescale(dots[row - top], ranges[row], member_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)
     dots[0, 0] = turned[0] = 0  # as in `linear`
 
 
 @kernel
-def quantize_signed(pointers: Any) -> None:
+def quantize_signed(pointers: Pointers) -> None:
+    """Quantise rows to signed bytes, for oneDNN."""
     rows, inputs, width = sizes_of(pointers, 3)
     x, codes = carray(pointers[1], (rows, inputs), np.float32), carray(pointers[2], (rows, width), np.int8)
     ranges = carray(pointers[3], (rows, 2), np.float32)
-    start, stop = own_share(rows)
+    start, stop = thread_share(rows)
     for row in range(start, stop):
         _quantize_row(x[row], codes[row], ranges[row], 128)
 
 
 @kernel
-def rescale(pointers: Any) -> None:
+def rescale(pointers: Pointers) -> None:
+    """Turn oneDNN's int32 dot products into float32 outputs."""
     rows, outputs = sizes_of(pointers, 2)
     dots, out = carray(pointers[1], (rows, outputs), np.int32), carray(pointers[2], rows * outputs, np.float32)
     ranges, terms = carray(pointers[3], (rows, 2), np.float32), carray(pointers[4], (3, outputs), np.float32)
-    start, stop = own_share(rows)
+    start, stop = thread_share(rows)
     for row in range(start, stop):
         _rescale(dots[row], ranges[row], terms, 0, outputs, out, row * outputs)

@@ -21,7 +21,7 @@ _NARROWEST = 16  # raw features and small heads gain nothing
 
 
 class _FloatView(Tensor):
-    """For code that reads a layer's `weight` itself. Its type and shape cost nothing, and any use converts it."""
+    """An int8 layer's `weight`, for code that reads it. Its type and shape cost nothing, and any use converts it."""
 
     linear: Int8Linear
     __torch_function__: Any = torch._C._disabled_torch_function_impl
@@ -33,18 +33,21 @@ class _FloatView(Tensor):
         return view
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Callable[..., object], types: object, arguments: tuple = (), options: dict | None = None
+    ) -> object:
         arguments, options = tree_map_only(cls, lambda view: view.linear.dequantized()[0], (arguments, options or {}))
         return function(*arguments, **options)
 
 
 class Int8Module(nn.Module):
-    """In place of a linear layer, or with `is_convolution` of a convolution that is one frame wide."""
+    """An int8 stand-in for a linear layer, or with `is_convolution` for a convolution that is one frame wide."""
 
     def __init__(self, linear: Int8Linear, has_bias: bool, is_convolution: bool) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.inputs, linear.outputs
-        self.values, self.terms = (nn.Parameter(own[0], requires_grad=False) for own in (linear.values, linear.terms))
+        self.values = nn.Parameter(linear.values[0], requires_grad=False)
+        self.terms = nn.Parameter(linear.terms[0], requires_grad=False)
         self._has_bias, self._is_convolution = has_bias, is_convolution
 
     @property
@@ -78,6 +81,7 @@ class _Int8Convolution(nn.Module):
 
 
 def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None) -> None:
+    """Replace the model's linear layers and later subsampling convolutions with int8 ones, in place."""
     drop_unused_copies(model)
     for subsampler in [module for module in model.modules() if isinstance(module, Conv1dSubsampler | Subsampler)]:
         for index in range(1, len(subsampler.conv_layers)):  # the first reads raw features
@@ -91,7 +95,7 @@ def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None)
 
 
 def _matrix_of(layer: nn.Module) -> Tensor | None:
-    """By exact class, since a subclass or a hook may compute anything."""
+    """A layer's [outputs, inputs], if it has one. By exact class, since a subclass or a hook may compute anything."""
     if layer._forward_pre_hooks:
         return None
     if type(layer) is nn.Conv1d and (layer.kernel_size, layer.stride, layer.groups) == ((1,), (1,), 1):
@@ -100,7 +104,7 @@ def _matrix_of(layer: nn.Module) -> Tensor | None:
 
 
 def drop_unused_copies(model: nn.Module) -> None:
-    """fairseq 0.12.2 keeps a copy of each encoder weight, for a fast path that no longer runs."""
+    """Free the copy of each encoder weight that fairseq 0.12.2 keeps, for a fast path that no longer runs."""
     for layer in (module for module in model.modules() if isinstance(module, TransformerEncoderLayerBase)):
         for name, copy in layer.named_parameters(recurse=False):
             if name.endswith(("_weight", "_bias")):

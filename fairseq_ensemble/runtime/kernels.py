@@ -4,29 +4,28 @@ Each should take as long as reading its matrices once. MKL, oneDNN and OpenBLAS 
 repack a matrix or read it again for the last rows.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import carray
 
 from .fused_kernels import FUSED_SIZES, finish, normed_row
-from .openmp import inlined, kernel, launch, own_share, sizes_of
+from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
 
 __all__ = ["attention", "launch", "linear"]
 
 _BLOCK_ROWS = 5  # with two outputs, their sums fill most of a CPU's 16 vector registers
+_Block = tuple[np.float32, np.float32, np.float32, np.float32, np.float32]  # a number for each of those rows
 # Attention weights below e^-60 are skipped: they change no float32 sum, and multiply very slowly.
 NEGLIGIBLE_SCORE = -60
 
 
 @inlined
-def _add_products(sums: Any, values: Any, weight: Any) -> Any:
+def _add_products(sums: _Block, values: _Block, weight: np.float32) -> _Block:
     (a, b, c, d, e), (v, w, x, y, z) = sums, values
     return a + v * weight, b + w * weight, c + x * weight, d + y * weight, e + z * weight
 
 
 @inlined
-def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -> None:
+def _multiply(x: np.ndarray, matrix: np.ndarray, bias: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     """Outputs `start` to `stop`, two at a time: one from each half, so that memory is read in two steady streams."""
     half, last, zero = (stop - start + 1) // 2, len(x) - 1, np.float32(0)
     for one in range(start, start + half):
@@ -44,27 +43,28 @@ def _multiply(x: Any, matrix: Any, bias: Any, out: Any, start: int, stop: int) -
 
 
 @kernel
-def linear(pointers: Any) -> None:
+def linear(pointers: Pointers) -> None:
+    """Multiply a few rows by the weights, for `operations.linear`."""
     members, rows, inputs, outputs, biases_each = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     x = carray(pointers[4], (members, rows, inputs), np.float32)
     matrices = carray(pointers[5], (members, outputs, inputs), np.float32)
     biases = carray(pointers[6], (members, biases_each), np.float32)
     out = carray(pointers[7], (members, rows, outputs), np.float32)
     normed, flat_out = np.empty((rows, inputs), np.float32), carray(pointers[7], out.size, np.float32)
-    start, stop = own_share(members * outputs)
+    start, stop = thread_share(members * outputs)
     for m in range(start // outputs, -(-stop // outputs)):
         first, end = max(0, start - m * outputs), min(outputs, stop - m * outputs)
         for row in range(rows):
-            own = normed_row(pointers, m, x[m, row], normed[row])
+            values = normed_row(pointers, m, x[m, row], normed[row])
             for k in range(inputs):
-                normed[row, k] = own[k]
+                normed[row, k] = values[k]
         _multiply(normed, matrices[m], biases[m], out[m], first, end)
         for row in range(rows):
             finish(pointers, flat_out, (m * rows + row) * outputs + first, end - first)
 
 
 @inlined
-def quick_exp(x: Any) -> Any:
+def quick_exp(x: np.float32) -> np.float32:
     """e^x for x from -80 to 0. Unlike the C library's, this vectorises."""
     doublings = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
     rest = x - np.float32(doublings) * np.float32(np.log(2))
@@ -75,7 +75,7 @@ def quick_exp(x: Any) -> Any:
 
 
 @inlined
-def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
+def _mix(scores: np.ndarray, mask: np.ndarray, values: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
     """The mean of `values` under the softmax of one query's scores. `slots` is scratch space."""
     peak, total, count = np.float32(-np.inf), np.float32(0), 0
     for slot in range(len(scores)):
@@ -103,23 +103,24 @@ def _mix(scores: Any, mask: Any, values: Any, slots: Any, out: Any) -> None:
 
 
 @kernel
-def attention(pointers: Any) -> None:
+def attention(pointers: Pointers) -> None:
+    """Attend from each sentence's beams to its cached keys and values, for `operations.attend`."""
     members, stored, heads, slots, width, sentences, beam, parts, mask_rows, used = sizes_of(pointers, 10)
     projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
-    memory = carray(pointers[2], (2, members * stored, heads, slots, width), np.float32)
+    cache = carray(pointers[2], (2, members * stored, heads, slots, width), np.float32)
     places = carray(pointers[5], sentences, np.int64)
     masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
     out = carray(pointers[4], (members * sentences, beam, heads, width), np.float32)
     queries, scores = np.empty((beam, width), np.float32), np.empty((beam, used), np.float32)
     scratch, no_bias, scale = np.empty(used, np.uint32), np.empty(0, np.float32), np.float32(width**-0.5)
-    start, stop = own_share(members * sentences * heads)
+    start, stop = thread_share(members * sentences * heads)
     for index in range(start, stop):
         item, head = divmod(index, heads)
         place = item // sentences * stored + places[item % sentences]
         for row in range(beam):
             for k in range(width):
                 queries[row, k] = projected[item, row, 0, head, k] * scale
-        _multiply(queries, memory[0, place, head], no_bias, scores, 0, used)
+        _multiply(queries, cache[0, place, head], no_bias, scores, 0, used)
         for row in range(beam):
             mask = masks[item % sentences, row % mask_rows]
-            _mix(scores[row], mask, memory[1, place, head], scratch, out[item, row, head])
+            _mix(scores[row], mask, cache[1, place, head], scratch, out[item, row, head])

@@ -1,9 +1,6 @@
 """One layer's keys and values."""
 
-import importlib
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,46 +9,51 @@ from .int8 import Int8Linear, method
 from .layers import Projection
 from .operations import attend, kernels_for
 
-_BLOCK = 64  # of keys in a packed memory, and of a head's width
+_BLOCK = 64  # of keys in a packed cache, and of a head's width
 _CPU_ROWS_AT_ONCE = 1024
 
 
 @dataclass
 class KVCache:
+    """One layer's attention keys and values, for all the members and sentences."""
+
     stored: Tensor  # [2, members, sentences, heads, slots, head width]
     places: Tensor | None = None  # of the sentences that remain. A kernel can skip the others, so nothing is copied
 
     @classmethod
     def projected(cls, projection: Projection, states: Tensor, heads: int) -> "KVCache":
-        """Of an encoder's states, [members, sentences, positions, width]."""
+        """The keys and values of an encoder's states, [members, sentences, positions, width]."""
         members, sentences, positions, width = states.shape
         kind = PackedKVCache if can_pack(projection, width // heads) else KVCache
-        memory = kind.empty(states, (2, members, sentences, heads, positions, width // heads))
+        cache = kind.empty(states, (2, members, sentences, heads, positions, width // heads))
         at_once = max(1, _CPU_ROWS_AT_ONCE // (members * positions)) if states.is_cpu else sentences
         for first in range(0, sentences, at_once):
-            own = states[:, first : first + at_once]
-            memory.fill(first, projection(own.flatten(1, 2)).view(*own.shape[:3], 2, heads, -1))
-        return memory
+            batch = states[:, first : first + at_once]
+            cache.fill(first, projection(batch.flatten(1, 2)).view(*batch.shape[:3], 2, heads, -1))
+        return cache
 
     @classmethod
     def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "KVCache":
+        """An unfilled cache of this shape, on the device of `like`."""
         return cls(like.new_empty(shape))
 
     def fill(self, first: int, fused: Tensor) -> None:
-        """Sentences from the `first`. `fused` is [members, sentences, positions, parts, heads, head width]."""
+        """Store sentences from the `first` on. `fused` is [members, sentences, positions, parts, heads, head width]."""
         self.stored[:, :, first : first + fused.size(1)] = fused[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5)
 
     def write(self, slots: Tensor, fused: Tensor) -> None:
-        """These slots of each sentence that remains."""
+        """Store one step's keys and values in these slots of each sentence that remains."""
         if self.places is None:
             self.stored.index_copy_(4, slots, fused[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5))
         else:
             self.stored[:, :, self.places[:, None], :, slots] = fused[:, :, :, -2:].permute(1, 2, 3, 0, 4, 5)
 
     def of_members(self, members: slice) -> "KVCache":
+        """The cache of only these members."""
         return replace(self, stored=self.stored[:, members].contiguous())
 
     def of_sentences(self, sentences: Tensor) -> "KVCache":
+        """The cache of only these sentences, in this order."""
         kept = replace(self, places=sentences if self.places is None else self.places[sentences])
         return kept if self._has_kernel else KVCache(kept.compact())
 
@@ -60,29 +62,25 @@ class KVCache:
         return kernels_for(self.stored, self.stored.size(3) * self.stored.size(5)) is not None
 
     def compact(self) -> Tensor:
-        """Only the sentences that remain."""
+        """`stored`, with only the sentences that remain."""
         return self.stored if self.places is None else self.stored.index_select(2, self.places)
 
     def keys(self) -> Tensor:
+        """The remaining sentences' keys, [members, sentences, heads, slots, head width]."""
         return self.compact()[0]
 
     def attend(self, projected: Tensor, mask: Tensor, used: int) -> Tensor:
-        """As `operations.attend`."""
+        """Attend to the first `used` slots. The shapes are those of `operations.attend`."""
         return attend(projected, self.stored, mask, used, self.places)
 
 
-@cache
-def _packed_kernels() -> Any:
-    return importlib.import_module(f"{__package__}.packed_attention")
-
-
 def can_pack(projection: Projection, head_width: int) -> bool:
-    """bfloat16 rounds less than int8 has already."""
+    """Whether this projection's keys and values can be packed in bfloat16, which rounds less than int8 has already."""
     return isinstance(projection, Int8Linear) and head_width % _BLOCK == 0 and method().kernels is not None
 
 
 class PackedKVCache(KVCache):
-    """In the layout of `packed_attention`. It is filled once, and all of a sentence's queries have one mask."""
+    """A cache in the layout of `packed_attention`. It is filled once, and all of a sentence's queries have one mask."""
 
     _has_kernel = True
 
@@ -91,7 +89,9 @@ class PackedKVCache(KVCache):
         return cls(like.new_empty(*shape[:4], shape[4] + -shape[4] % _BLOCK, shape[5], dtype=torch.bfloat16))
 
     def fill(self, first: int, fused: Tensor) -> None:
-        kernels, sizes = _packed_kernels(), (*self.stored.shape[1:], first, *fused.shape[1:4])
+        from . import packed_attention as kernels
+
+        sizes = (*self.stored.shape[1:], first, *fused.shape[1:4])
         kernels.launch(kernels.pack, sizes, fused.contiguous(), self.stored)
 
     def keys(self) -> Tensor:
@@ -99,10 +99,12 @@ class PackedKVCache(KVCache):
         return packed.view(*packed.shape[:3], -1, packed.size(4), _BLOCK).mT.reshape(packed.shape).float()
 
     def attend(self, projected: Tensor, mask: Tensor, used: int) -> Tensor:
-        kernels, (members, rows, parts_width) = _packed_kernels(), projected.shape
+        from . import packed_attention as kernels
+
+        members, rows, parts_width = projected.shape
         out = projected.new_empty(members, rows, self.stored.size(3) * self.stored.size(5))
         sizes = (*self.stored.shape[1:], len(mask), rows // len(mask), parts_width // out.size(2), mask.size(2))
         places = torch.arange(len(mask)) if self.places is None else self.places
         tensors = projected, self.stored, places, mask, out
-        kernels.launch(kernels.attention, sizes, *(own.contiguous() for own in tensors))
+        kernels.launch(kernels.attention, sizes, *(tensor.contiguous() for tensor in tensors))
         return out

@@ -11,6 +11,8 @@ from .operations import NOTHING_FUSED, Fused, Norm, linear
 
 @dataclass
 class Linear:
+    """The members' linear layers, in floating point."""
+
     weight: Tensor  # [members, outputs, inputs]
     bias: Tensor | None  # [members, 1, outputs]
 
@@ -28,6 +30,8 @@ Projection = Linear | Int8Linear
 
 @dataclass
 class CrossAttention:
+    """The weights with which a decoder layer reads the source."""
+
     norm: Norm
     query: Projection
     key_value: Projection
@@ -36,6 +40,8 @@ class CrossAttention:
 
 @dataclass
 class Convolution:
+    """The weights of an encoder layer's gated depthwise convolution."""
+
     norm: Norm
     gate: Projection
     kernel: Tensor  # [members, width, 1, 1, kernel size]
@@ -45,6 +51,8 @@ class Convolution:
 
 @dataclass
 class Layer:
+    """An encoder or decoder layer. Its blocks take and return [members, rows, width]."""
+
     heads: int
     is_pre_norm: bool
     activation: Callable[[Tensor], Tensor]
@@ -58,26 +66,24 @@ class Layer:
     convolution: Convolution | None = None
 
     def block(
-        self,
-        x: Tensor,
-        norm: Norm,
-        first: Projection,
-        between: Callable[[Tensor], Tensor],
-        last: Projection,
+        self, x: Tensor, norm: Norm, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
     ) -> Tensor:
-        """Two projections with something between them, inside a residual connection and its norm."""
+        """Run two projections with something between them, inside a residual connection and its norm."""
         is_relu = between is nn.functional.relu
         hidden = first(x, Fused(norm if self.is_pre_norm else None, is_relu))
         out = last(hidden if is_relu else between(hidden), Fused(residual=x))
         return out if self.is_pre_norm else norm(out)
 
     def self_attention_block(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """Run self-attention. `attend` takes the queries, keys and values side by side."""
         return self.block(x, self.attention_norm, self.query_key_value, attend, self.attention_output)
 
     def cross_attention_block(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
-        own = self.cross_attention
-        assert own is not None
-        return self.block(x, own.norm, own.query, attend, own.output)
+        """Run attention to the source. `attend` takes the queries."""
+        cross = self.cross_attention
+        assert cross is not None
+        return self.block(x, cross.norm, cross.query, attend, cross.output)
 
     def feed_forward_block(self, x: Tensor) -> Tensor:
+        """Run the feed-forward network."""
         return self.block(x, self.feed_forward_norm, self.expand, self.activation, self.contract)

@@ -10,34 +10,35 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import carray, cfunc, njit, types
-from numba.extending import intrinsic
+from numba.core.ccallback import CFunc
 from torch import Tensor
 
-from .compiling import cached
+from .compiling import Definition, cached, intrinsic
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
 _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
     ("GOMP_parallel", _OPENMP)
 )
-_SIGNATURE = types.void(types.CPointer(types.voidptr))  # the address of the sizes, then of each tensor
+Pointers = Sequence[ctypes.c_void_p]  # a kernel's one argument, a C array: the sizes' address, then each tensor's
+_SIGNATURE = types.void(types.CPointer(types.voidptr))
 
 
-def _openmp_function(name: str, signature: Any) -> Any:
+def _openmp_function(name: str, result: types.Type) -> Any:
     binding.add_symbol(name, ctypes.cast(getattr(_OPENMP, name), ctypes.c_void_p).value)
-    return types.ExternalFunction(name, signature)
+    return types.ExternalFunction(name, result())
 
 
-_thread_number = _openmp_function("omp_get_thread_num", types.int32())
-_thread_count = _openmp_function("omp_get_num_threads", types.int32())
-wait_for_all_threads = _openmp_function("GOMP_barrier", types.void())
-inlined: Any = njit(inline="always")
+_thread_number = _openmp_function("omp_get_thread_num", types.int32)
+_thread_count = _openmp_function("omp_get_num_threads", types.int32)
+wait_for_all_threads = _openmp_function("GOMP_barrier", types.void)
+inlined = njit(inline="always")
 # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
 kernel = cached(cfunc, _SIGNATURE, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
-def launch(compiled: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None:
+def launch(compiled: CFunc, sizes: Sequence[int], *tensors: Tensor | None) -> None:
     """Run a kernel on every thread. The tensors must be contiguous, with the types and shapes that it gives them."""
     numbers = array("q", (0, *sizes))  # the first counts the tasks that threads have taken
     addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
@@ -46,25 +47,25 @@ def launch(compiled: Any, sizes: Sequence[int], *tensors: Tensor | None) -> None
 
 
 @inlined
-def sizes_of(pointers: Any, count: int) -> Any:
+def sizes_of(pointers: Pointers, count: int) -> np.ndarray:
+    """The first `count` of the sizes that `launch` was given."""
     return carray(pointers[0], count, np.int64)
 
 
 @inlined
-def own_share(total: int) -> tuple[int, int]:
+def thread_share(total: int) -> tuple[int, int]:
+    """The start and stop of this thread's equal share of `total` items."""
     thread, threads = _thread_number(), _thread_count()
     return total * thread // threads, total * (thread + 1) // threads
 
 
 @intrinsic
-def _next_task(_: Any, pointers: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        number = context.get_value_type(types.int64)
+def next_task(_: object, pointers: types.CPointer) -> Definition:
+    """Give 0, 1, 2 and so on, each to the thread that asks first. Equal shares would wait for the slowest core."""
+
+    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> ir.Value:
+        number = ir.IntType(64)
         sizes = builder.bitcast(builder.load(arguments[0]), number.as_pointer())
         return builder.atomic_rmw("add", builder.gep(sizes, [number(-1)]), number(1), "monotonic")
 
     return types.int64(pointers), generate
-
-
-# 0, 1, 2 and so on, each to the thread that asks first. Equal shares would wait for the slowest core.
-next_task: Any = _next_task

@@ -1,4 +1,4 @@
-"""The engine's matrix product and its decoder's attention, each by the fastest means for the device and the size."""
+"""The layer norm, matrix product and attention, each by the fastest means for the device and the size."""
 
 import importlib
 import logging
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,11 +20,14 @@ logger = logging.getLogger(__name__)
 FEW_ROWS = 32
 # Narrower members do not earn back the second that the kernels take to load.
 NARROWEST_FOR_KERNELS = 192
+EPSILON_UNIT = 1e-18  # a kernel's sizes are integers, so a norm's epsilon is counted in these
 _PANEL_STEP = 16  # floats in the widest vector
 
 
 @dataclass
 class Norm:
+    """The members' layer norms, over [members, rows, width]."""
+
     gain: Tensor  # [members, 1, width]
     bias: Tensor
     epsilon: float
@@ -35,28 +39,29 @@ class Norm:
 
 
 class Fused(NamedTuple):
+    """The operations around a matrix product, which a kernel does in the same pass."""
+
     norm: Norm | None = None  # of the input
     relu: bool = False
     residual: Tensor | None = None  # added last
 
     def around(self, product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """By torch, one operation at a time."""
+        """Run `product` on `x` and these operations around it, one at a time in torch."""
         out = product(x if self.norm is None else self.norm(x))
         out = out.relu_() if self.relu else out
         return out if self.residual is None else out.add_(self.residual)
 
     def for_kernel(self, x: Tensor, out: Tensor) -> tuple[tuple[int, ...], tuple[Tensor | None, ...]]:
         """The sizes and tensors that `fused_kernels` reads."""
-        norm, residual, gain, bias = self.norm, self.residual, None, None
+        norm, gain, bias, epsilon = self.norm, None, None, 0
         if norm is not None:
-            gain, bias = (_checked(own, (x.size(0), 1, x.size(2))) for own in (norm.gain, norm.bias))
-        residual = None if residual is None else _checked(residual, out.shape)
-        epsilon = 0 if norm is None else round(norm.epsilon / EPSILON_UNIT)
+            gain, bias = (_checked(tensor, (x.size(0), 1, x.size(2))) for tensor in (norm.gain, norm.bias))
+            epsilon = round(norm.epsilon / EPSILON_UNIT)
+        residual = None if self.residual is None else _checked(self.residual, out.shape)
         return (norm is not None, epsilon, self.relu, residual is not None), (gain, bias, residual)
 
 
 NOTHING_FUSED = Fused()
-EPSILON_UNIT = 1e-18  # a kernel's sizes are integers
 
 
 def _checked(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -66,7 +71,7 @@ def _checked(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 @cache
-def _load_kernels(module: str = "kernels") -> Any:
+def _load_kernels(module: str = "kernels") -> ModuleType | None:
     try:
         return importlib.import_module(f"{__package__}.{module}")
     except Exception as error:  # they only save time, and numba can fail in many ways
@@ -75,18 +80,19 @@ def _load_kernels(module: str = "kernels") -> Any:
 
 
 @cache
-def _load_panels() -> Any:
-    """torch's BLAS is Intel's, and is tuned for Intel's processors."""
+def _load_panels() -> ModuleType | None:
+    """The kernel for many rows, on AMD only. torch's BLAS is Intel's, and is tuned for Intel's processors."""
     is_amd = importlib.import_module("llvmlite.binding").get_host_cpu_name().startswith("znver")
     return _load_kernels("float_panels") if is_amd else None
 
 
-def kernels_for(x: Tensor, width: int) -> Any:
+def kernels_for(x: Tensor, width: int) -> ModuleType | None:
+    """The CPU kernels, loaded on first use, or None if they do not suit this tensor and width or do not load."""
     return _load_kernels() if x.is_cpu and x.dtype == torch.float32 and width >= NARROWEST_FOR_KERNELS else None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHING_FUSED) -> Tensor:
-    """[members, rows, inputs] by [members, outputs, inputs], plus [members, 1, outputs]."""
+    """Multiply [members, rows, inputs] by [members, outputs, inputs], and add [members, 1, outputs]."""
     (members, outputs, inputs), rows = weight.shape, x.size(1)
     if x.shape != (members, rows, inputs):  # a kernel would read past the end
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
@@ -114,7 +120,7 @@ def _torch_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 
 
 def windows(x: Tensor, size: int, stride: int) -> Tensor:
-    """From [members, frames, width] to the input of a convolution that is stored as a linear layer."""
+    """View [members, frames, width] as windows of frames, for a convolution that is stored as a linear layer."""
     return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))
 
 
@@ -131,7 +137,7 @@ def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, places: T
         out = projected.new_empty(members, rows, width)
         sizes = (*memory.shape[1:], sentences, rows // sentences, projected.size(2) // width, mask.size(1), used)
         tensors = projected, memory, mask, out, torch.arange(sentences) if places is None else places
-        kernels.launch(kernels.attention, sizes, *(own.contiguous() for own in tensors))
+        kernels.launch(kernels.attention, sizes, *(tensor.contiguous() for tensor in tensors))
         return out
     queries = projected[:, :, :width].view(members * sentences, -1, heads, head_width).transpose(1, 2)
     keys, values = (memory if places is None else memory[:, :, places]).flatten(1, 2)[:, :, :, :used]
@@ -146,6 +152,6 @@ def attend_once(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | No
 
 
 def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
-    """cuDNN plans again for every new shape, and each step of a decoder has one."""
+    """A context that turns cuDNN's attention off. It plans again for every new shape, and each decoder step has one."""
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel(others) if device.type == "cuda" else nullcontext()

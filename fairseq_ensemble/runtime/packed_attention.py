@@ -4,36 +4,39 @@ Each block of 64 keys is stored transposed. Both of attention's products are the
 each spread over a vector, times rows of 64 neighbours.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.types import Type
 
-from .int8_tile import INSTRUCTIONS, call_intrinsic
+from .compiling import Definition, intrinsic
+from .int8_tile import VECTOR_BYTES, call_intrinsic
 from .kernels import NEGLIGIBLE_SCORE, quick_exp
-from .openmp import inlined, kernel, launch, own_share, sizes_of
+from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
 
 __all__ = ["attention", "launch", "pack"]
 
 BLOCK = 64
 _ROWS = 5
 # Five rows of these vectors fit the registers.
-_LANES, _VECTORS = (16, 4) if INSTRUCTIONS and INSTRUCTIONS.vector_bytes == 64 else (8, 2)
+_LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 
 
 @intrinsic
-def _multiply(_: Any, rows: Any, rows_step: Any, matrix: Any, matrix_step: Any, depth: Any, out: Any) -> Any:
+def _multiply(
+    _: object, rows: Type, rows_step: Type, matrix: Type, matrix_step: Type, depth: Type, out: Type
+) -> Definition:
     """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` steps as `rows` does."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
         rows, rows_step, matrix, matrix_step, depth, out = arguments
         index, floats = depth.type, ir.VectorType(ir.FloatType(), _LANES)
         halves, words = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
 
-        def pointer(start: Any, count: Any, step: Any, offset: int, kind: Any) -> Any:
+        def pointer(start: ir.Value, count: ir.Value, step: ir.Value, offset: int, kind: ir.Type) -> ir.Value:
             address = builder.add(builder.add(start, builder.mul(count, step)), index(offset))
             return builder.inttoptr(address, kind.as_pointer())
 
@@ -44,52 +47,52 @@ def _multiply(_: Any, rows: Any, rows_step: Any, matrix: Any, matrix_step: Any, 
                 stored = (
                     builder.load(pointer(matrix, loop.index, matrix_step, 2 * at, halves), align=2) for at in columns
                 )
-                loaded = [builder.bitcast(builder.shl(builder.zext(own, words), words(16)), floats) for own in stored]
+                loaded = [builder.bitcast(builder.shl(builder.zext(half, words), words(16)), floats) for half in stored]
                 column = builder.add(rows, builder.mul(loop.index, index(4)))
-                for row, own_sums in enumerate(sums):
+                for row, row_sums in enumerate(sums):
                     number = builder.load(pointer(column, index(row), rows_step, 0, floats.element))
                     single = builder.insert_element(floats(None), number, index(0))
                     spread = builder.shuffle_vector(single, single, words(None))
-                    for vector, total in zip(loaded, own_sums, strict=True):
+                    for vector, total in zip(loaded, row_sums, strict=True):
                         operands = spread, vector, builder.load(total)
                         builder.store(call_intrinsic(builder, f"llvm.fmuladd.v{_LANES}f32", floats, *operands), total)
-            for row, own_sums in enumerate(sums):
-                for at, total in zip(columns, own_sums, strict=True):
+            for row, row_sums in enumerate(sums):
+                for at, total in zip(columns, row_sums, strict=True):
                     builder.store(builder.load(total), pointer(out, index(row), rows_step, 4 * at, floats), align=4)
 
     return types.void(*[types.intp] * 6), generate
 
 
 @inlined
-def _rounded(bits: Any) -> Any:
+def _rounded(bits: np.uint32) -> np.uint16:
     return np.uint16(min(bits, np.uint32(0xFFFF7FFF)) + np.uint32(0x8000) >> np.uint32(16))
 
 
 @kernel
-def pack(pointers: Any) -> None:
-    """Some adjacent sentences' keys and values, which are the last two parts of a projection."""
+def pack(pointers: Pointers) -> None:
+    """Store some adjacent sentences' keys and values, which are the last two parts of a projection."""
     members, sentences, heads, slots, width, first, count, positions, parts = sizes_of(pointers, 9)
     fused = carray(pointers[1], (members, count, positions, parts, heads, width), np.uint32)
     keys = carray(pointers[2], (2, members, sentences, heads, slots // BLOCK, width, BLOCK), np.uint16)[0]
     values = carray(pointers[2], (2, members, sentences, heads, slots, width), np.uint16)[1]
-    start, stop = own_share(members * count * heads)
+    start, stop = thread_share(members * count * heads)
     for index in range(start, stop):
         member, sentence, head = index // heads // count, index // heads % count, index % heads
-        own_keys, own_values = keys[member, first + sentence, head], values[member, first + sentence, head]
-        own_keys[positions // BLOCK :] = 0
-        own_values[positions:] = 0
+        head_keys, head_values = keys[member, first + sentence, head], values[member, first + sentence, head]
+        head_keys[positions // BLOCK :] = 0
+        head_values[positions:] = 0
         for position in range(positions):
             key, value = fused[member, sentence, position, parts - 2, head], fused[member, sentence, position, -1, head]
-            block, lane = own_keys[position // BLOCK], position % BLOCK
+            block, lane = head_keys[position // BLOCK], position % BLOCK
             for k in range(width):
                 block[k, lane] = _rounded(key[k])
             for k in range(width):
-                own_values[position, k] = _rounded(value[k])
+                head_values[position, k] = _rounded(value[k])
 
 
 @inlined
-def _softmax(scores: Any, mask: Any, used: int) -> Any:
-    """In place and unnormalised. Returns the sum. The peak is found among integers, since those vectorise."""
+def _softmax(scores: np.ndarray, mask: np.ndarray, used: int) -> np.float32:
+    """An unnormalised softmax, in place. Returns the sum. The peak is found among integers, since those vectorise."""
     bits, top = scores.view(np.int32), np.int32(-(2**31))
     for slot in range(used):
         scores[slot] += mask[slot]
@@ -104,39 +107,37 @@ def _softmax(scores: Any, mask: Any, used: int) -> Any:
 
 
 @kernel
-def attention(pointers: Any) -> None:
+def attention(pointers: Pointers) -> None:
+    """Attend from each sentence's queries to its packed keys and values."""
     members, stored, heads, slots, width, sentences, queries, parts, positions = sizes_of(pointers, 9)
     projected = carray(pointers[1], (members * sentences, queries, parts, heads, width), np.float32)
-    memory = carray(pointers[2], (2, members, stored, heads, slots, width), np.uint16)
+    cache = carray(pointers[2], (2, members, stored, heads, slots, width), np.uint16)
     places, masks = carray(pointers[3], sentences, np.int64), carray(pointers[4], (sentences, positions), np.float32)
     out = carray(pointers[5], (members * sentences, queries, heads, width), np.float32)
     # Three matrices with one step, which is no multiple of a page so that their rows do not share cache sets.
     work, scale = np.zeros((3, _ROWS, max(slots, width) + 16), np.float32), np.float32(width**-0.5)
     scaled, scores, mixed, step, totals = work[0], work[1], work[2], work.strides[1], np.empty(_ROWS, np.float32)
-    scaled_at, scores_at, mixed_at = (
-        np.intp(scaled.ctypes.data),
-        np.intp(scores.ctypes.data),
-        np.intp(mixed.ctypes.data),
-    )
-    start, stop = own_share(members * sentences * heads)
+    scaled_at, scores_at = np.intp(scaled.ctypes.data), np.intp(scores.ctypes.data)
+    mixed_at = np.intp(mixed.ctypes.data)
+    start, stop = thread_share(members * sentences * heads)
     for index in range(start, stop):
         head, item = divmod(index, members * sentences)  # each thread gets long sentences and short ones
         member, mask, used = item // sentences, masks[item % sentences], positions
         while used > 1 and mask[used - 1] == -np.inf:
             used -= 1
-        keys_at = np.intp(memory[0, member, places[item % sentences], head].ctypes.data)
-        values_at = keys_at + memory.strides[0]
+        keys_at = np.intp(cache[0, member, places[item % sentences], head].ctypes.data)
+        values_at = keys_at + cache.strides[0]
         for top in range(0, queries, _ROWS):
             height = min(_ROWS, queries - top)
             for row in range(height):
                 for k in range(width):
                     scaled[row, k] = projected[item, top + row, 0, head, k] * scale
             for slot in range(0, used, BLOCK):
-                _multiply(scaled_at, step, keys_at + 2 * slot * width, 2 * BLOCK, width, scores_at + 4 * slot)  # type: ignore[call-arg]
+                _multiply(scaled_at, step, keys_at + 2 * slot * width, 2 * BLOCK, width, scores_at + 4 * slot)
             for row in range(height):
                 totals[row] = _softmax(scores[row], mask, used)
             for k in range(0, width, BLOCK):
-                _multiply(scores_at, step, values_at + 2 * k, 2 * width, used, mixed_at + 4 * k)  # type: ignore[call-arg]
+                _multiply(scores_at, step, values_at + 2 * k, 2 * width, used, mixed_at + 4 * k)
             for row in range(height):
                 for k in range(width):
                     out[item, top + row, head, k] = mixed[row, k] / totals[row]

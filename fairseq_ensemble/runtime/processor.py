@@ -11,10 +11,12 @@ _QUESTIONS = {"avx512_vnni": "vnni", "amx_int8": "amx_tile", "avx512_bf16": "avx
 
 @cache
 def features() -> tuple[str, ...]:
+    """The names of those instruction sets that this CPU has."""
     if hasattr(torch.cpu, "get_capabilities"):
         return tuple(name for name in _TELLING if torch.cpu.get_capabilities().get(name))
     return tuple(name for name, asked in _QUESTIONS.items() if getattr(torch.cpu, f"_is_{asked}_supported")())
 
 
 def has_bfloat16() -> bool:
+    """Whether this CPU has instructions for bfloat16."""
     return any(name.endswith("bf16") for name in features())

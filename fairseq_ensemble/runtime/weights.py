@@ -16,6 +16,8 @@ Stacked = TypeVar("Stacked")
 
 @dataclass
 class Weights:
+    """The weights of a group of Transformers of one shape, stacked by member."""
+
     embeddings: Tensor  # [members, vocabulary, width]
     learned_positions: Tensor | None
     decoder_layers: list[Layer]
@@ -31,7 +33,7 @@ class Weights:
 
     @property
     def like_activations(self) -> Tensor:
-        """For its type and device. The embeddings can be stored more narrowly."""
+        """A tensor with the activations' type and device. The embeddings can be stored more narrowly."""
         return self.decoder_layers[0].attention_norm.gain
 
     def positions(self, steps: int) -> Tensor:
@@ -43,6 +45,7 @@ class Weights:
         return learned[:, (first + torch.arange(steps)).clamp_max(learned.size(1) - 1)]
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """The decoder's input for `tokens` and their position embeddings, [members, rows, width]."""
         x = positions.add(self.embeddings[:, tokens], alpha=self.embedding_scale)
         return x if self.embedding_norm is None else self.embedding_norm(x)
 
@@ -71,6 +74,8 @@ class LayerNames(NamedTuple):
 
 
 class LayerStyle(NamedTuple):
+    """What a layer's weights do not tell about it."""
+
     heads: int
     is_pre_norm: bool
     activation: Callable[[Tensor], Tensor]
@@ -81,19 +86,23 @@ class Parameters(ABC):
     """Gives the parameters that several members have under one name, stacked."""
 
     @abstractmethod
-    def tensor(self, name: str) -> Tensor: ...
+    def tensor(self, name: str) -> Tensor:
+        """The parameter of this name, with the members along a new first dimension."""
 
     @abstractmethod
     def linear(self, *paths: str) -> Projection:
-        """One projection, or several fused into one."""
+        """The projection at a path, or those at several paths fused into one."""
 
     @abstractmethod
-    def epsilon(self, path: str) -> float: ...
+    def epsilon(self, path: str) -> float:
+        """The epsilon of the layer norm at `path`."""
 
     def norm(self, path: str) -> Norm:
+        """The layer norm at `path`."""
         return Norm(self.tensor(f"{path}.weight")[:, None], self.tensor(f"{path}.bias")[:, None], self.epsilon(path))
 
     def layer(self, path: str, style: LayerStyle, reads_source: bool = False) -> Layer:
+        """The Transformer layer at `path`, with cross-attention if it `reads_source`."""
         names, cross_attention = style.names, None
         if reads_source:
             cross_attention = CrossAttention(
