@@ -1,7 +1,6 @@
 """fairseq's commands load `--path` and `--lm-path` themselves, and know only checkpoints. Our tasks take that over."""
 
 import weakref
-from typing import Any
 
 from fairseq import checkpoint_utils
 
@@ -10,22 +9,27 @@ _latest: "weakref.ref[LoadsItsMembers] | None" = None
 
 
 class LoadsItsMembers:
-    def load_named_models(self, names: list[str], overrides: dict[str, Any], is_own_call: bool) -> Any:
-        """The models and a config, as fairseq returns them, or None to leave the work to fairseq.
+    """A task that loads its models in fairseq's place."""
+
+    def load_named_models(self, names: list[str], overrides: dict[str, object], is_own_call: bool) -> object:
+        """Load the models and a config, as fairseq returns them, or return None to leave the work to fairseq.
 
         `fairseq-generate` passes no task when it loads the language model, so such calls come here too.
         """
         raise NotImplementedError
 
     def take_over_loading(self) -> None:
+        """Send fairseq's calls of `load_model_ensemble` to this task."""
         global _latest
         _latest, checkpoint_utils.load_model_ensemble = weakref.ref(self), _load
 
 
-def _load(filenames: list[str], arg_overrides: Any = None, task: Any = None, *rest: Any, **options: Any) -> Any:
+def _load(
+    filenames: list[str], arg_overrides: dict | None = None, task: object = None, *rest: object, **options: object
+) -> object:
     loader = _latest() if task is None and _latest is not None else task
     if isinstance(loader, LoadsItsMembers):
-        loaded = loader.load_named_models(list(filenames), dict(arg_overrides or {}), is_own_call=task is loader)
+        loaded = loader.load_named_models(list(filenames), dict(arg_overrides or {}), task is loader)
         if loaded is not None:
             return loaded
     return _stock_load(filenames, arg_overrides, task, *rest, **options)

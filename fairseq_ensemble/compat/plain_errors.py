@@ -12,7 +12,7 @@ from ..runtime.heap import keep_temporaries
 
 
 def adapt_fairseqs_command() -> None:
-    """Only under a `fairseq-*` command: a program that imports us keeps its tracebacks, and its allocator."""
+    """Under a `fairseq-*` command, set up plain errors and the allocator. A program that imports us keeps its own."""
     command = Path(sys.argv[0] if sys.argv else "")
     if not (command.name.startswith("fairseq-") or command.parent.name == "fairseq_cli"):
         return

@@ -5,6 +5,7 @@ import logging
 
 
 def import_fairseq_quietly() -> None:
+    """Import fairseq, and leave the root logger as it was."""
     # `logging.basicConfig` leaves a logger alone if it has a handler.
     root, placeholder = logging.getLogger(), logging.NullHandler()
     root.addHandler(placeholder)

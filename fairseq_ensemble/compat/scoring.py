@@ -5,6 +5,7 @@ and the patch knows its scorer from other tasks' by the dictionary that `fairseq
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ _stock_build_scorer = scoring.build_scorer
 
 @dataclass
 class Scoring:
+    """How one of our tasks wants `fairseq-generate` to score its output."""
+
     dictionary: Dictionary
     normalize: Normalizer
     by_words: bool  # whether `--scoring bleu`, which counts tokens, must count words instead
@@ -27,9 +30,10 @@ class Scoring:
     references: deque[str] = field(default_factory=deque)  # in decoding order; while empty, fairseq's own serve
 
     def announce(self) -> None:
+        """Have fairseq build its scorers through this object from now on."""
         scoring.build_scorer = self._build_scorer
 
-    def _build_scorer(self, choice: Any, dictionary: Dictionary) -> Any:
+    def _build_scorer(self, choice: Any, dictionary: Dictionary) -> object:
         name = getattr(choice, "_name", choice)
         if dictionary is not self.dictionary or (name == "bleu" and not self.by_words):
             return _stock_build_scorer(choice, dictionary)
@@ -47,13 +51,13 @@ class Scoring:
         return scorer
 
 
-def _adding_words(scorer: Any) -> Any:
+def _adding_words(scorer: "scoring.bleu.Scorer") -> Callable[[str, str], None]:
     words = Dictionary()
     return lambda reference, hypothesis: scorer.add(words.encode_line(reference), words.encode_line(hypothesis))
 
 
 class _ErrorRateScorer(scoring.BaseScorer):
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: object) -> None:
         super().__init__(cfg)
         self._normalize = EvaluationTokenizer(
             tokenizer_type=getattr(cfg, "wer_tokenizer", "none"),

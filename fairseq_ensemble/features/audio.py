@@ -16,7 +16,7 @@ _SILENT_RANGE = 5 / 32_768  # dither spans 2 steps of 16-bit audio, and resampli
 
 
 def import_torchaudio() -> ModuleType:
-    """Imported on use, so that text ensembles work without it."""
+    """Import torchaudio, or say how to mend it. It is imported on use, so that text ensembles work without it."""
     try:
         import torchaudio
     except (ImportError, OSError) as error:
@@ -34,28 +34,30 @@ def _resampler(source_rate: int, target_rate: int) -> torch.nn.Module:
 
 @dataclass(frozen=True)
 class Audio:
+    """A mono waveform and its sample rate."""
+
     samples: Tensor  # [samples], mono float32 in [-1, 1]
     sample_rate: int
 
     def at_rate(self, sample_rate: int) -> Tensor:
+        """The samples, resampled to `sample_rate`."""
         if sample_rate == self.sample_rate:
             return self.samples
         # Members of other rates were trained on 16 kHz files through this filter. It grows with an awkward ratio.
         if self.sample_rate == USUAL_RATE and math.gcd(USUAL_RATE, sample_rate) >= 25:
             return _resampler(USUAL_RATE, sample_rate)(self.samples)
-        return torch.from_numpy(soxr.resample(self.samples.cpu().numpy(), self.sample_rate, sample_rate)).to(
-            self.samples
-        )
+        resampled = soxr.resample(self.samples.cpu().numpy(), self.sample_rate, sample_rate)
+        return torch.from_numpy(resampled).to(self.samples)
 
     @property
     def is_silent(self) -> bool:
-        """Constant, but for the last bit of 16-bit audio, and the ringing that resampling leaves at the ends."""
+        """Whether it is constant, but for the last bit of 16-bit audio and resampling's ringing at the ends."""
         edge = min(self.sample_rate // 40, len(self.samples) // 4)
         lowest, highest = self.samples[edge : len(self.samples) - edge].aminmax()
         return bool(highest - lowest <= _SILENT_RANGE)
 
     def at_speed(self, factor: float) -> "Audio":
-        """Played faster or slower, which moves pitch and formants too."""
+        """The recording played `factor` times as fast, which moves pitch and formants too."""
         if factor == 1:
             return self
         return Audio(_resampler(round(100 * factor), 100)(self.samples), self.sample_rate)

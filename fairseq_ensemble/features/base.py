@@ -28,6 +28,7 @@ class FeatureConfig:
         return self.bins if self.subspace is None else len(self.subspace)
 
     def with_random_subspace(self, size: int, seed: int) -> "FeatureConfig":
+        """A copy that reads only `size` of the bins, drawn by `seed`."""
         if not 0 < size <= self.bins:
             raise EnsembleError(f"--subspace-bins must be from 1 to the feature's {self.bins} bins, not {size}.")
         chosen = torch.randperm(self.bins, generator=torch.Generator().manual_seed(seed))[:size]
@@ -40,11 +41,13 @@ def frame_shape(sample_rate: int) -> tuple[int, int]:
 
 
 def count_frames(samples: int, sample_rate: int) -> int:
+    """The number of whole frames in this many samples."""
     length, hop = frame_shape(sample_rate)
     return max(0, 1 + (samples - length) // hop)
 
 
 def floored_log(power: Tensor) -> Tensor:
+    """The natural logarithm, floored so that silence stays finite."""
     return power.clamp_min(LOG_FLOOR).log()
 
 
@@ -60,20 +63,24 @@ class Signals:
 
     @cached_property
     def emphasized(self) -> Tensor:
+        """The waveforms after pre-emphasis, with zeros past each one's end."""
         emphasized = self.waveforms.clone()
         emphasized[:, 1:] -= PRE_EMPHASIS * self.waveforms[:, :-1]
         positions = torch.arange(emphasized.size(1), device=emphasized.device)
         return emphasized.masked_fill_(positions >= self.lengths[:, None], 0)
 
     @cached_property
-    def frames(self) -> Tensor:  # [batch, frames, frame_length]
+    def frames(self) -> Tensor:
+        """The frames under a Hamming window, [batch, frames, frame_length]."""
         window = torch.hamming_window(self.frame_length, periodic=False, device=self.waveforms.device)
         return self.emphasized.unfold(1, self.frame_length, self.hop) * window
 
     @cached_property
-    def spectrum(self) -> Tensor:  # [batch, frames, fft_size / 2 + 1], complex
+    def spectrum(self) -> Tensor:
+        """The complex STFT, [batch, frames, fft_size / 2 + 1]."""
         return torch.fft.rfft(self.frames, self.fft_size)
 
     @cached_property
     def power(self) -> Tensor:
+        """The power spectrum, in the shape of `spectrum`."""
         return (self.spectrum.real.square() + self.spectrum.imag.square()) / self.fft_size

@@ -27,6 +27,7 @@ def _kernels(sample_rate: int, bins: int) -> Tensor:  # [span, 2 * bins]: cosine
 
 
 def cqt(signals: Signals, bins: int) -> Tensor:
+    """The log power of the constant-Q transform, [batch, frames, bins]."""
     kernels = _kernels(signals.sample_rate, bins).to(signals.waveforms)
     # Pad so that the long frames have the same centres as the STFT's.
     overhang = len(kernels) - signals.frame_length

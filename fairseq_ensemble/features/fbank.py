@@ -8,6 +8,7 @@ from .base import Signals
 
 
 def fbank(signals: Signals, bins: int) -> Tensor:
+    """Kaldi's log mel energies, [batch, frames, bins]."""
     kaldi = import_torchaudio().compliance.kaldi
     rows = signals.waveforms[:, None] * 2**15
     return torch.stack([kaldi.fbank(row, num_mel_bins=bins, sample_frequency=signals.sample_rate) for row in rows])

@@ -12,7 +12,8 @@ GAMMATONE_LOWEST_HZ = 50
 
 
 @cache
-def mel_bank(sample_rate: int, fft_size: int, bins: int) -> Tensor:  # [frequencies, bins]
+def mel_bank(sample_rate: int, fft_size: int, bins: int) -> Tensor:
+    """Triangular mel filters, [frequencies, bins]."""
     from spafe.fbanks.mel_fbanks import mel_filter_banks
 
     # spafe's mel bank is right only when it spans 0 to Nyquist.
@@ -36,6 +37,7 @@ def _dct_matrix(bins: int) -> Tensor:
 
 
 def mel(signals: Signals, bins: int) -> Tensor:
+    """Log mel energies, [batch, frames, bins]."""
     return floored_log(signals.power @ mel_bank(signals.sample_rate, signals.fft_size, bins).to(signals.power))
 
 
@@ -45,4 +47,5 @@ def mfcc(signals: Signals, bins: int) -> Tensor:
 
 
 def gammatone(signals: Signals, bins: int) -> Tensor:
+    """Log gammatone energies, [batch, frames, bins]."""
     return floored_log(signals.power @ _gammatone_bank(signals.sample_rate, signals.fft_size, bins).to(signals.power))

@@ -23,7 +23,7 @@ _ROUNDING = 1e-6  # a bin that varies by less than this share of the largest val
 
 
 def extract(name: str, waveforms: Tensor, sample_rate: int = 16_000, bins: int = 80) -> Tensor:
-    """One feature before normalisation: [batch, samples] to [batch, frames, bins]."""
+    """Compute one feature, without normalisation: [batch, samples] to [batch, frames, bins]."""
     _check(FeatureConfig(name, sample_rate, bins))
     lengths = torch.full((len(waveforms),), waveforms.size(1), device=waveforms.device)
     return FEATURES[name](Signals(waveforms, lengths, sample_rate), bins)
@@ -59,16 +59,17 @@ class FrontEnd:
     def __call__(self, recordings: Sequence[Audio]) -> list[Tensor]:
         """One [frames, width] matrix for each recording."""
         batches = {rate: signals_of(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
-        parts: list[list[Tensor]] = [[] for _ in recordings]
+        inputs: list[list[Tensor]] = [[] for _ in recordings]
         for config in self.columns:
             signals = batches[config.sample_rate]
             features = FEATURES[config.name](signals, config.bins)
-            for own_parts, matrix, samples in zip(parts, features, signals.lengths.tolist(), strict=True):
-                own_parts.append(self.normalize(matrix[: count_frames(samples, config.sample_rate)], config))
+            for parts, matrix, samples in zip(inputs, features, signals.lengths.tolist(), strict=True):
+                parts.append(self.normalize(matrix[: count_frames(samples, config.sample_rate)], config))
         # Frame counts at different sample rates can differ by one.
-        return [torch.cat([part[: min(map(len, own))] for part in own], dim=1) for own in parts]
+        return [torch.cat([part[: min(map(len, parts))] for part in parts], dim=1) for parts in inputs]
 
     def normalize(self, matrix: Tensor, config: FeatureConfig) -> Tensor:
+        """Take the bins of [frames, bins] that the member reads, and normalise them as `config` says."""
         if config.subspace is not None:
             matrix = matrix[:, list(config.subspace)]
         if config.normalization == "utterance":
@@ -81,10 +82,10 @@ class FrontEnd:
 
 
 def signals_of(recordings: Sequence[Audio], sample_rate: int) -> Signals:
+    """Resample recordings and pad them into one batch. Each must last at least a frame."""
     waveforms = [recording.at_rate(sample_rate) for recording in recordings]
     lengths = [len(waveform) for waveform in waveforms]
     if count_frames(min(lengths), sample_rate) == 0:
         raise EnsembleError(f"A recording of {min(lengths)} samples at {sample_rate} Hz is shorter than one frame.")
-    return Signals(
-        pad_sequence(waveforms, batch_first=True), torch.tensor(lengths).to(waveforms[0].device), sample_rate
-    )
+    padded = pad_sequence(waveforms, batch_first=True)
+    return Signals(padded, torch.tensor(lengths, device=padded.device), sample_rate)

@@ -19,6 +19,7 @@ def _smoothed_log_magnitude(signals: Signals) -> Tensor:
 
 
 def group_delay(signals: Signals, bins: int) -> Tensor:
+    """The modified group delay, averaged in mel bands, [batch, frames, bins]."""
     ramp = torch.arange(signals.frame_length, device=signals.frames.device)
     ramped = torch.fft.rfft(signals.frames * ramp, signals.fft_size)
     delay = (signals.spectrum * ramped.conj()).real * torch.exp(-SMOOTHED_EXPONENT * _smoothed_log_magnitude(signals))

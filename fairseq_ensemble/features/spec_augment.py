@@ -10,6 +10,8 @@ from ..errors import EnsembleError
 
 @dataclass(frozen=True)
 class SpecAugment:
+    """A masking policy: how many bands of bins and of frames to mask, and the widest of each."""
+
     bin_masks: int
     bin_width: int
     frame_masks: int
@@ -18,7 +20,7 @@ class SpecAugment:
 
     @classmethod
     def parse(cls, policy: str) -> "SpecAugment":
-        """A policy's name, or its five numbers with commas."""
+        """Read a policy from its name, or from its five numbers with commas."""
         if policy in POLICIES:
             return POLICIES[policy]
         try:
@@ -34,10 +36,8 @@ class SpecAugment:
         """Mask a copy of [frames, bins] with zeros, the mean of a normalised feature."""
         masked = features.clone()
         frame_width = min(self.frame_width, int(self.frame_share * len(masked)))
-        for view, count, widest in (
-            (masked.T, self.bin_masks, self.bin_width),
-            (masked, self.frame_masks, frame_width),
-        ):
+        axes = (masked.T, self.bin_masks, self.bin_width), (masked, self.frame_masks, frame_width)
+        for view, count, widest in axes:
             for width in random.integers(min(widest, len(view)) + 1, size=count):
                 start = random.integers(len(view) - width + 1)
                 view[start : start + width] = 0

@@ -1,7 +1,7 @@
 """`asr_transformer` and `asr_transformer_tiny`."""
 
 from argparse import Namespace
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel, register_model
@@ -26,7 +26,7 @@ class AsrTransformer(FairseqEncoderDecoderModel):
     """A pre-norm Transformer over subsampled frames, with an optional CTC head."""
 
     @classmethod
-    def build_model(cls, cfg: AsrTransformerConfig, task: Any) -> "AsrTransformer":
+    def build_model(cls, cfg: AsrTransformerConfig, task: object) -> "AsrTransformer":
         if not isinstance(task, ReadsFeatures):
             raise EnsembleError("The asr_transformer architectures need --task ensemble_speech_to_text.")
         if cfg.encoder_conv_kernel and cfg.encoder_conv_kernel % 2 == 0:
@@ -39,17 +39,17 @@ class AsrTransformer(FairseqEncoderDecoderModel):
         dictionary = task.target_dictionary
         return cls(AsrEncoder(cfg, task.input_width, len(dictionary)), _build_decoder(cfg, dictionary))
 
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, Any]:
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, dict]:
         encoder_out = self.encoder(src_tokens, src_lengths)
         logits, extra = self.decoder(prev_output_tokens, encoder_out=encoder_out)
         return logits, extra | {"encoder_out": encoder_out}
 
-    # The next two are what fairseq's label_smoothed_cross_entropy_with_ctc asks of a model.
-
     def get_ctc_target(self, sample: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The targets and their lengths, for fairseq's `label_smoothed_cross_entropy_with_ctc`."""
         return sample["target"], sample["target_lengths"]
 
-    def get_ctc_output(self, net_output: tuple[Any, Any], sample: object) -> tuple[Tensor, Tensor]:
+    def get_ctc_output(self, net_output: tuple[Tensor, dict], sample: object) -> tuple[Tensor, Tensor]:
+        """The CTC head's log-probabilities, [frames, batch, vocabulary], and their lengths, for that criterion."""
         if self.encoder.ctc_proj is None:
             raise EnsembleError("The criterion has a CTC loss, but the model was built without a CTC head.")
         encoder_out = net_output[1]["encoder_out"]
@@ -57,10 +57,9 @@ class AsrTransformer(FairseqEncoderDecoderModel):
         return log_probs, (~encoder_out["encoder_padding_mask"][0]).sum(1)
 
 
-# A model of its own and not an `--arch` preset, because hydra ignores presets.
 @register_model("asr_transformer_tiny", dataclass=TinyAsrTransformerConfig)
 class TinyAsrTransformer(AsrTransformer):
-    pass
+    """The same model with small defaults. It is no `--arch` preset, because hydra ignores presets."""
 
 
 def _build_decoder(cfg: AsrTransformerConfig, dictionary: Dictionary) -> TransformerDecoderBase:

@@ -10,7 +10,7 @@ from ..flags import flag
 
 @dataclass
 class AsrTransformerConfig(FairseqDataclass):
-    """The thesis's model."""
+    """The settings of `asr_transformer`. The defaults are the thesis's model."""
 
     conv_layers: int = flag(2, "convolutions before the encoder; each halves the frame rate")
     conv_channels: int = flag(1024, "channels of those convolutions, before the GLU")
@@ -29,7 +29,7 @@ class AsrTransformerConfig(FairseqDataclass):
 
 @dataclass
 class TinyAsrTransformerConfig(AsrTransformerConfig):
-    """Small enough to train on a CPU."""
+    """The settings of `asr_transformer_tiny`, which is small enough to train on a CPU."""
 
     conv_channels: int = 192
     encoder_embed_dim: int = 96

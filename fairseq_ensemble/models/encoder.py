@@ -1,7 +1,6 @@
 """The speech encoder. Its parameters are named as in `s2t_transformer`, without that model's unused copies."""
 
 import math
-from typing import Any
 
 import torch
 from fairseq.models import FairseqEncoder
@@ -13,7 +12,7 @@ from .config import AsrTransformerConfig
 
 
 def padding_mask(lengths: Tensor, frames: int) -> Tensor:
-    """[batch, frames], true on padding."""
+    """A mask that is true on padding, [batch, frames]."""
     return torch.arange(frames, device=lengths.device) >= lengths[:, None]
 
 
@@ -27,6 +26,8 @@ def subsample(convolutions: nn.ModuleList, features: Tensor, lengths: Tensor) ->
 
 
 class Subsampler(nn.Module):
+    """The convolutions before the encoder's layers. Each halves the frame rate."""
+
     def __init__(self, cfg: AsrTransformerConfig, input_width: int) -> None:
         super().__init__()
         widths = [input_width, *[cfg.conv_channels // 2] * (cfg.conv_layers - 1), cfg.encoder_embed_dim]
@@ -39,6 +40,8 @@ class Subsampler(nn.Module):
 
 
 class SelfAttention(nn.Module):
+    """Multi-head self-attention over [batch, frames, width]."""
+
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.num_heads = heads
@@ -72,6 +75,8 @@ class LocalConvolution(nn.Module):
 
 
 class EncoderLayer(nn.Module):
+    """A pre-norm Transformer layer, with an optional convolution after its attention."""
+
     def __init__(self, cfg: AsrTransformerConfig) -> None:
         super().__init__()
         width = cfg.encoder_embed_dim
@@ -92,6 +97,8 @@ class EncoderLayer(nn.Module):
 
 
 class AsrEncoder(FairseqEncoder):
+    """Encodes features, [batch, frames, bins], as states, [subsampled frames, batch, width]."""
+
     def __init__(self, cfg: AsrTransformerConfig, input_width: int, vocabulary_size: int) -> None:
         super().__init__(None)
         width = cfg.encoder_embed_dim
@@ -103,7 +110,7 @@ class AsrEncoder(FairseqEncoder):
         self.layer_norm = nn.LayerNorm(width)
         self.ctc_proj = nn.Linear(width, vocabulary_size) if cfg.ctc_head else None
 
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor, **_: Any) -> dict[str, list[Tensor]]:
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor, **_: object) -> dict[str, list[Tensor]]:
         x, lengths = self.subsample(src_tokens.to(self.layer_norm.weight.dtype), src_lengths)
         padding = padding_mask(lengths, x.size(1))
         x = self.dropout(self.embed_positions(padding) + self.embed_scale * x)
