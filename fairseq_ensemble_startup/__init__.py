@@ -39,7 +39,7 @@ def _apply(patch: str, *arguments: object) -> None:
 
 
 def _patches_for(name: str) -> list[str]:
-    """Any of fairseq's modules may call `eval`."""
+    """The patches to run after a module loads. Each of fairseq's gets `safe_eval`, since it may call `eval`."""
     return [*_AFTER_IMPORT.get(name, ()), *(["safe_eval"] if name.startswith("fairseq.") else [])]
 
 
@@ -51,7 +51,7 @@ def _mend(module: ModuleType) -> None:
 class _Finder:
     """Watches imports, and leaves the finding to the other finders."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+    def find_spec(self, name: str, path: list[str] | None = None, target: object = None) -> object:
         # Another finder may load hydra itself, as pytest's does for its plugins. Then its first import is the cue.
         if name in ("fairseq", "hydra") or "hydra" in sys.modules:
             for patch in _BEFORE_IMPORT:

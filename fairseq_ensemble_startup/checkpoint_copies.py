@@ -1,12 +1,13 @@
 """fairseq writes one checkpoint atomically, then copies it to checkpoint_last.pt. A kill there loses the run."""
 
 import os
-from typing import Any
+from types import ModuleType
 
 from .patching import ModuleView
 
 
-def apply(checkpoint_utils: Any) -> None:
+def apply(checkpoint_utils: ModuleType) -> None:
+    """Make each copy under a temporary name, and rename it when it is whole."""
     paths = checkpoint_utils.PathManager
 
     def copy(source: str, destination: str, overwrite: bool = False) -> bool:
@@ -16,4 +17,4 @@ def apply(checkpoint_utils: Any) -> None:
         os.replace(f"{destination}.tmp", destination)  # noqa: PTH105
         return copied
 
-    checkpoint_utils.PathManager = ModuleView(paths, copy=copy)
+    vars(checkpoint_utils).update(PathManager=ModuleView(paths, copy=copy))

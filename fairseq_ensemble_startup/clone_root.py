@@ -3,14 +3,15 @@
 import argparse
 import functools
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 
-def apply(utils: Any) -> None:
+def apply(utils: ModuleType) -> None:
+    """Make `import_user_module` find the package in a clone."""
     stock_import = utils.import_user_module
 
     @functools.wraps(stock_import)
-    def import_user_module(args: Any) -> None:
+    def import_user_module(args: object) -> None:
         given = getattr(args, "user_dir", None)
         package = Path(given or "") / "fairseq_ensemble"
         # A plugin of the user's own may hold a copy of ours.
@@ -18,4 +19,4 @@ def apply(utils: Any) -> None:
             args = argparse.Namespace(user_dir=str(package))
         stock_import(args)
 
-    utils.import_user_module = import_user_module
+    vars(utils).update(import_user_module=import_user_module)

@@ -7,12 +7,13 @@ from typing import Any
 
 
 def apply() -> None:
+    """Make fairseq's and hydra's dataclasses hashable as they are defined."""
     if sys.version_info < (3, 11):
         return
     stock_dataclass = dataclasses.dataclass
 
     @functools.wraps(stock_dataclass)
-    def dataclass(cls: Any = None, /, **options: Any) -> Any:
+    def dataclass(cls: Any = None, /, **options: bool) -> object:
         if cls is None:
             return functools.partial(dataclass, **options)
         cls = stock_dataclass(cls, **options)

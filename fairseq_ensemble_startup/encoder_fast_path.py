@@ -1,16 +1,17 @@
 """Post-norm encoder layers call a private torch kernel whose arguments have changed ("Mask Type should be defined")."""
 
 import functools
-from typing import Any
+from types import ModuleType
 
 
-def apply(transformer_layer: Any) -> None:
+def apply(transformer_layer: ModuleType) -> None:
+    """Turn the fast path off in each new encoder layer."""
     layer_class = transformer_layer.TransformerEncoderLayerBase
     stock_init = layer_class.__init__
 
     @functools.wraps(stock_init)
-    def init(layer: Any, *arguments: Any, **options: Any) -> None:
+    def init(layer: object, *arguments: object, **options: object) -> None:
         stock_init(layer, *arguments, **options)
-        layer.can_use_fastpath = False
+        vars(layer).update(can_use_fastpath=False)
 
     layer_class.__init__ = init

@@ -3,16 +3,17 @@
 import functools
 import importlib
 import sys
-from typing import Any
+from types import ModuleType
 
 
-def apply(utils: Any) -> None:
+def apply(utils: ModuleType) -> None:
+    """Make `import_user_module` register our tasks, if our package is imported."""
     stock_import = utils.import_user_module
 
     @functools.wraps(stock_import)
-    def import_user_module(args: Any) -> None:
+    def import_user_module(args: object) -> None:
         stock_import(args)
         if getattr(args, "user_dir", None) and "fairseq_ensemble" in sys.modules:
             importlib.import_module("fairseq_ensemble.tasks")
 
-    utils.import_user_module = import_user_module
+    vars(utils).update(import_user_module=import_user_module)

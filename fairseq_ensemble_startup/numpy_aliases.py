@@ -1,10 +1,10 @@
 """fairseq uses `np.int` in span masking, and `np.compat.long` in language-model data and length buckets."""
 
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
 
 from .patching import ModuleView
 
 
-def apply(module: Any) -> None:
-    module.np = ModuleView(module.np, int=int, compat=SimpleNamespace(long=int))
+def apply(module: ModuleType) -> None:
+    """Give one module a numpy that still has these names."""
+    vars(module).update(np=ModuleView(module.np, int=int, compat=SimpleNamespace(long=int)))

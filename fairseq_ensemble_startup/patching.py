@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
 
 
-def spec_with_callback(name: str, path: Any, callback: Callable[[ModuleType], None]) -> ModuleSpec | None:
+def spec_with_callback(name: str, path: list[str] | None, callback: Callable[[ModuleType], None]) -> ModuleSpec | None:
     """Find a submodule as usual, and arrange for `callback` to run once it has loaded."""
     spec = PathFinder.find_spec(name, path)
     if spec is None or spec.loader is None:
@@ -28,5 +27,5 @@ class ModuleView:
         self._module = module
         vars(self).update(replacements)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._module, name)

@@ -11,6 +11,7 @@ def _find_module(finder: FileFinder, name: str) -> object:
 
 
 def apply() -> None:
+    """Put both back, where they are missing."""
     if not hasattr(FileFinder, "find_module"):
         setattr(FileFinder, "find_module", _find_module)  # noqa: B010 (its type differs between Pythons)
     sys.modules.setdefault("typing.io", typing)

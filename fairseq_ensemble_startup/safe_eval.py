@@ -9,7 +9,7 @@ from typing import Any
 
 from .safe_loading import TRUST_ADVICE, CheckpointError, is_trusting
 
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[type, Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -19,8 +19,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 _MOST_ITEMS = 10_000
 
 
-def evaluate_setting(expression: str) -> Any:
-    """Stands for `eval`. What the user typed as an argument, or trusts, is evaluated in full."""
+def evaluate_setting(expression: str) -> object:
+    """Evaluate a setting safely, in place of `eval`. What the user typed as an argument, or trusts, runs in full."""
     if not isinstance(expression, str):
         raise TypeError(f"eval() takes a string, not {type(expression).__name__}")  # fairseq's `eval_bool` expects it
     if is_trusting() or any(expression in (word, word.partition("=")[2]) for word in sys.argv[1:]):
@@ -48,5 +48,5 @@ def _value_of(node: ast.expr) -> Any:
 
 
 def apply(module: ModuleType) -> None:
-    """A module's own name comes before the builtin."""
+    """Give the module our `eval`. A module's own name comes before the builtin."""
     vars(module).setdefault("eval", evaluate_setting)

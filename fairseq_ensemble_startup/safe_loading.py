@@ -6,7 +6,8 @@ import os
 import pickle
 import re
 import zipfile
-from typing import Any
+from types import ModuleType
+from typing import Any, BinaryIO
 
 from .patching import ModuleView
 
@@ -19,11 +20,12 @@ class CheckpointError(pickle.UnpicklingError):
 
 
 def is_trusting() -> bool:
+    """Whether the user has allowed checkpoints to run code."""
     return os.environ.get(TRUST_VARIABLE) == "1"
 
 
-def _forget_classes_to_import(settings: Any, seen: set[int]) -> None:
-    """fairseq sets up tasks from stored settings, and ours would import a combiner or a selector that they name."""
+def _forget_classes_to_import(settings: object, seen: set[int]) -> None:
+    """Clear stored settings that name a combiner or a selector to import, as our tasks would when fairseq sets up."""
     settings = vars(settings) if isinstance(settings, argparse.Namespace) else settings
     if id(settings) in seen or not isinstance(settings, dict | list | tuple):
         return
@@ -36,12 +38,12 @@ def _forget_classes_to_import(settings: Any, seen: set[int]) -> None:
         _forget_classes_to_import(value, seen)
 
 
-def _plain_data_types() -> list[Any]:
+def _plain_data_types() -> list:
     import numpy as np
     from fairseq.data import Dictionary
     from fairseq.logging import meters
 
-    allowed: list[Any] = [argparse.Namespace, collections.defaultdict, dict, Dictionary, np.ndarray, np.dtype]
+    allowed: list = [argparse.Namespace, collections.defaultdict, dict, Dictionary, np.ndarray, np.dtype]
     allowed += {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
     # Files name these by the module that held them when they were written.
     for function in (np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]):
@@ -51,8 +53,8 @@ def _plain_data_types() -> list[Any]:
     return allowed
 
 
-def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
-    """`torch.load`. It runs pickled code only if the user has said so: to us, or in any way that torch offers."""
+def load(file: str | os.PathLike[str] | BinaryIO, map_location: Any = "cpu", **options: Any) -> object:
+    """Load a file as `torch.load` does. It runs pickled code only if the user has allowed that, to us or to torch."""
     import torch
 
     is_path = isinstance(file, str | os.PathLike)
@@ -64,7 +66,7 @@ def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
     # Leaving the block removes what it names, so it must not name what the program had allowed itself.
     already = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals([own for own in _plain_data_types() if own not in already]):
+        with torch.serialization.safe_globals([kind for kind in _plain_data_types() if kind not in already]):
             state = torch.load(file, map_location=map_location, **options)
         if isinstance(state, dict) and not is_trusting():
             _forget_classes_to_import([state.get("args"), state.get("cfg")], set())
@@ -85,12 +87,14 @@ def load(file: Any, map_location: Any = "cpu", **options: Any) -> Any:
         ) from error
 
 
-def read_checkpoint(file: Any, map_location: Any = "cpu", **_: object) -> Any:
+def read_checkpoint(file: str | os.PathLike[str] | BinaryIO, map_location: object = "cpu", **_: object) -> dict:
+    """Load a file safely, and check that it is a fairseq checkpoint."""
     state = load(file, map_location)
     if not isinstance(state, dict) or "model" not in state:
         raise CheckpointError(f"{file} is a torch file, but not a fairseq checkpoint: it has no 'model' entry.")
     return state
 
 
-def apply(checkpoint_utils: Any) -> None:
-    checkpoint_utils.torch = ModuleView(checkpoint_utils.torch, load=load)
+def apply(checkpoint_utils: ModuleType) -> None:
+    """Make fairseq read checkpoints with our `load`."""
+    vars(checkpoint_utils).update(torch=ModuleView(checkpoint_utils.torch, load=load))

@@ -1,17 +1,18 @@
 """fairseq reads every audio file through `torchaudio.sox_effects`, which torchaudio 2.9 removed."""
 
 import functools
+from types import ModuleType
 from typing import Any
 
 
 def convert_waveform(
-    waveform: Any,
+    waveform: object,
     sample_rate: int,
     normalize_volume: bool = False,
     to_mono: bool = False,
     to_sample_rate: int | None = None,
-) -> tuple[Any, int]:
-    """Stands in for fairseq's function. `waveform` is an array or a tensor, [channels, samples]."""
+) -> tuple[object, int]:
+    """Normalise, resample and mix down an array or a tensor, [channels, samples], as fairseq's function does."""
     import torch
 
     samples = torch.as_tensor(waveform)
@@ -26,14 +27,15 @@ def convert_waveform(
     return samples if torch.is_tensor(waveform) else samples.numpy(), to_sample_rate or sample_rate
 
 
-def apply(audio_utils: Any) -> None:
+def apply(audio_utils: ModuleType) -> None:
+    """Fall back on our `convert_waveform` where fairseq's fails."""
     stock = audio_utils.convert_waveform
 
     @functools.wraps(stock)
-    def convert(*arguments: Any, **options: Any) -> tuple[Any, int]:
+    def convert(*arguments: Any, **options: Any) -> tuple[object, int]:
         try:
             return stock(*arguments, **options)
         except (ImportError, OSError, RuntimeError):  # an older torchaudio has it only where libsox is installed
             return convert_waveform(*arguments, **options)
 
-    audio_utils.convert_waveform = convert
+    vars(audio_utils).update(convert_waveform=convert)
