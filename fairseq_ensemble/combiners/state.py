@@ -34,10 +34,7 @@ class Provenance:
     def as_stored(self) -> dict[str, Any]:
         # The names serve only in messages, and the file may be shared.
         names = [Path(own).name if Path(own).is_absolute() else own for own in self.member_names]
-        stored = asdict(self) | {"member_names": names}
-        if not self.revisions:
-            del stored["revisions"]  # which leaves a file that the first release reads
-        return stored
+        return asdict(self) | {"member_names": names}
 
     def require_same(self, present: "Provenance", path: Path) -> None:
         """Refuse other members than these, for the state in `path`."""
@@ -72,13 +69,12 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
-    fitted_on = (provenance or Provenance()).as_stored()
     header = {
-        "format": FORMAT_VERSION if "revisions" in fitted_on else 1,
+        "format": FORMAT_VERSION,
         "combiner": name_of(type(combiner)),
         "options": asdict(combiner.config),
         "shape": combiner.fitted_shape,
-        "provenance": fitted_on,
+        "provenance": (provenance or Provenance()).as_stored(),
         "checksum": _checksum(tensors),
     }
     return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
@@ -121,10 +117,6 @@ class StateFile:
             combiner.load_state_dict(self.tensors)
         except RuntimeError as error:
             raise EnsembleError(f"{self.path} does not fit the class {type(combiner).__name__}: {error}") from None
-
-    def require_members(self, present: Provenance) -> None:
-        """Refuse an ensemble other than the one that the combiner was fitted on."""
-        self.provenance.require_same(present, self.path)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

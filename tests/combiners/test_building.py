@@ -56,6 +56,12 @@ def test_bad_flags_are_named(name, flags, message):
         build_combiner(name, **flags)(PROFILE)
 
 
+def test_a_state_file_is_written_in_the_latest_format(state):
+    with safetensors.safe_open(state, "pt") as file:
+        header = json.loads(file.metadata()["fairseq_ensemble"])
+    assert header["format"] == 2 and header["provenance"]["revisions"] == []
+
+
 def test_a_state_file_names_its_combiner_and_options(state):
     assert build_combiner(state=state).config.similarity == "euclidean"
     for flags, message in [
