@@ -1,11 +1,10 @@
-"""The results of a comparison, and `results.json`. Its format 2 added fields to format 1, each with a default."""
+"""The results of a comparison, and `results.json`, which stores them."""
 
 import json
 import os
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Literal
 
 from ..errors import EnsembleError, require_format
 from .diversity import Diversity
@@ -164,28 +163,18 @@ def format_results(comparison: Comparison) -> str:
 
 
 def read_results(path: str | os.PathLike[str]) -> Comparison:
-    """Open the `results.json` of any release."""
+    """Open the `results.json` of any release. Format 2 added fields to format 1, each with a default."""
+    from pydantic import TypeAdapter, ValidationError
+
     try:
         stored = json.loads(Path(path).read_bytes())
         require_format(stored["format"], FORMAT_VERSION, str(path))
-        return _build(Comparison, stored)
+        return TypeAdapter(Comparison).validate_python(stored, extra="forbid")
     except EnsembleError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise EnsembleError(f"Cannot read {path} as the results of a comparison: {error!r}.") from None
-
-
-def _build(kind: Any, value: Any) -> Any:
-    origin, inner = get_origin(kind), get_args(kind)
-    if value is None:
-        return None
-    if origin is UnionType:
-        return _build(inner[0], value)
-    if origin is list:
-        return [_build(inner[0], own) for own in value]
-    if origin is dict:
-        return {key: _build(inner[1], own) for key, own in value.items()}
-    if isinstance(kind, type) and is_dataclass(kind):
-        kinds = get_type_hints(kind)
-        return kind(**{name: _build(kinds[name], own) for name, own in value.items()})
-    return tuple(value) if origin is tuple else value
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        fault = repr(error)
+    raise EnsembleError(f"Cannot read {path} as the results of a comparison: {fault}.")

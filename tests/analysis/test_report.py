@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -97,6 +98,22 @@ def test_results_open_again(report, tmp_path):
     (tmp_path / "later.json").write_text('{"format": 3}')
     with pytest.raises(EnsembleError, match="format version 3"):
         read_results(tmp_path / "later.json")
+
+
+def test_nan_and_infinities_open_again(report, tmp_path):
+    stored = asdict(report[0]) | {"fit_scores": {"a": math.nan, "b": math.inf, "c": -math.inf}}
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    assert json.dumps(read_results(tmp_path / "results.json").fit_scores) == json.dumps(stored["fit_scores"])
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [({"novelty": 1}, "novelty"), ({"selection": {"x": 1}}, "selection.x"), ({"tests": [{}]}, "tests.0")],
+)
+def test_bad_results_are_refused_in_one_line(report, tmp_path, change, place):
+    (tmp_path / "results.json").write_text(json.dumps(asdict(report[0]) | change))
+    with pytest.raises(EnsembleError, match=rf"as the results of a comparison: {place}.*\.$"):
+        read_results(tmp_path / "results.json")
 
 
 def holds(whole, part):
