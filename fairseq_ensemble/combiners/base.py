@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..errors import EnsembleError
 
+Array = Tensor | ArrayLike
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
 _TELLING_NATS = 2.0  # from a flatter profile, true log-scores could look like probabilities
@@ -18,7 +20,10 @@ _TELLING_NATS = 2.0  # from a flatter profile, true log-scores could look like p
 
 @dataclass(frozen=True)
 class Context:
-    """From the text that each member writes alone. Both are [members, rows], and equal for the rows of one input."""
+    """How reliable each member seems on an input, judged by the text that it writes alone.
+
+    Both fields are [members, rows], and equal for the rows of one input.
+    """
 
     doubt: Tensor  # the entropy of its choices, in nats for each character of that text
     disagreement: Tensor  # the share of letters in which that text differs from the others', on average
@@ -27,11 +32,12 @@ class Context:
         return Context(self.doubt[:, rows], self.disagreement[:, rows])
 
     def cpu(self) -> "Context":
+        """Return a copy on the CPU."""
         return Context(self.doubt.cpu(), self.disagreement.cpu())
 
 
-def as_profile(log_probs: Any) -> Tensor:
-    """Finite float32 log-probabilities, [members, rows, vocabulary]."""
+def as_profile(log_probs: Array) -> Tensor:
+    """Convert log-probabilities [members, rows, vocabulary] to a finite float32 tensor."""
     profile = torch.as_tensor(log_probs)
     if profile.dim() != 3:
         raise EnsembleError(f"A profile is [members, rows, vocabulary], but this one is {list(profile.shape)}.")
@@ -62,17 +68,19 @@ class Combiner(nn.Module):
     fitted_shape: tuple[int, int] | None = None  # members and vocabulary size, if `fit` records them
     _returns_logs = False  # known once it has been seen to
 
-    def __init__(self, config: Any = None) -> None:
+    def __init__(self, config: object = None) -> None:
         super().__init__()
         self.config: Any = self.Config() if config is None else config
         self.register_buffer("weights", None)
 
     @classmethod
     def can_fit(cls) -> bool:
+        """Whether the rule has a `fit` method."""
         return hasattr(cls, "fit")
 
     @classmethod
     def needs_fitting(cls) -> bool:
+        """Whether the rule learns, and has no default to use until it has."""
         return cls.can_fit() and not cls.fitting_is_optional
 
     def runs_unfitted(self) -> bool:
@@ -83,10 +91,10 @@ class Combiner(nn.Module):
     def has_state(self) -> bool:
         return any(tensor is not None for tensor in self._buffers.values()) or bool(self._parameters or self._modules)
 
-    def __call__(self, log_probs: Any, context: Context | None = None) -> Tensor:
-        profile = as_profile(log_probs)
+    def __call__(self, log_probs: Array, context: Context | None = None) -> Tensor:
+        profile, rule = as_profile(log_probs), type(self).__name__
         if self.needs_fitting() and not self.has_state:
-            raise EnsembleError(f"{type(self).__name__} has not been fitted: call fit(data), or load a state file.")
+            raise EnsembleError(f"{rule} has not been fitted: call fit(data), or load a state file.")
         self.check_member_count(len(profile))
         if self.fitted_shape is not None and self.fitted_shape != (len(profile), profile.size(2)):
             raise EnsembleError(
@@ -95,14 +103,11 @@ class Combiner(nn.Module):
             )
         scores = super().__call__(profile, context) if self.takes_context else super().__call__(profile)
         if not isinstance(scores, Tensor):
-            raise EnsembleError(
-                f"{type(self).__name__}.forward must return a torch tensor of log-scores, not {type(scores).__name__}."
-            )
+            kind = type(scores).__name__
+            raise EnsembleError(f"{rule}.forward must return a torch tensor of log-scores, not {kind}.")
         if scores.shape != profile.shape[1:]:
-            raise EnsembleError(
-                f"{type(self).__name__}.forward must return [rows, vocabulary] = {list(profile.shape[1:])}, "
-                f"not {list(scores.shape)}."
-            )
+            expected, found = list(profile.shape[1:]), list(scores.shape)
+            raise EnsembleError(f"{rule}.forward must return [rows, vocabulary] = {expected}, not {found}.")
         if not (self._returns_logs or type(self).__module__.startswith(f"{__package__}.") or scores.is_meta):
             self._require_logs(scores.detach().float(), profile)
         return scores.float().log_softmax(-1)
@@ -126,23 +131,25 @@ class Combiner(nn.Module):
             self.register_buffer(name, tensor.detach())
 
     def set_weights(self, weights: Sequence[float]) -> None:
+        """Check the members' weights, and keep them scaled to sum to 1."""
         if not all(math.isfinite(weight) and weight >= 0 for weight in weights) or not any(weights):
             raise EnsembleError(f"Weights must be finite, 0 or more, and not all 0. Got {list(weights)}.")
         values = torch.tensor(weights, dtype=torch.float64) / max(weights)
         self.weights = (values / values.sum()).float()
 
     def check_member_count(self, members: int) -> None:
+        """Refuse a number of members that the weights or the options do not suit."""
         if self.weights is not None and len(self.weights) != members:
             raise EnsembleError(f"There are {len(self.weights)} weights for {members} members. Give one for each.")
 
     def member_weights(self, profile: Tensor) -> Tensor:
-        """[members, 1, 1]: the given weights, or equal ones."""
+        """The members' weights, [members, 1, 1]: the given ones, or else equal ones."""
         if self.weights is None:
             return profile.new_full((len(profile), 1, 1), 1 / len(profile))
         return self.weights[:, None, None]
 
     def without_idle_members(self, members: int) -> tuple["Combiner", list[int]]:
-        """The members that affect the result, and this rule for them alone."""
+        """Return this rule for only the members that affect the result, and those members' indices."""
         if not self.takes_weights or self.weights is None or self.weights.all():
             return self, list(range(members))
         active = self.weights.nonzero()[:, 0]

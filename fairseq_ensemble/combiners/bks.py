@@ -46,6 +46,6 @@ class BehaviourKnowledgeSpace(Calibrated):
 
 def _keys(labels: Tensor) -> Tensor:
     keys = torch.zeros_like(labels[0])
-    for own in labels:
-        keys = keys * _KEY_BASE + own
+    for member_labels in labels:
+        keys = keys * _KEY_BASE + member_labels
     return keys

@@ -8,9 +8,10 @@ from typing import Any
 
 from ..errors import EnsembleError
 from ..flags import parse_weights, split_options
+from ..registry import name_of
 from .base import Combiner
 from .options import build_config
-from .registry import combiner_names, find_combiner, name_of
+from .registry import combiner_names, find_combiner
 from .state import StateFile
 
 DEFAULT_COMBINER = "average"
@@ -20,7 +21,7 @@ def build_combiner(
     name: str | None = None,
     *,
     weights: str | Sequence[float] | None = None,
-    options: str | Mapping[str, Any] | None = None,
+    options: str | Mapping[str, object] | None = None,
     state: str | PathLike[str] | StateFile | None = None,
 ) -> Combiner:
     """Build a combiner from the values of `--combiner`, `--combiner-weights`, `-options` and `-state`."""
@@ -38,33 +39,32 @@ def build_combiner(
     return combiner
 
 
-def _instantiate(cls: type[Combiner], options: str | Mapping[str, Any] | None) -> Combiner:
+def _instantiate(cls: type[Combiner], options: str | Mapping[str, object] | None) -> Combiner:
     config = build_config(cls, options)
     return (cls(config) if fields(config) else cls()).eval()
 
 
-def _restore(state: StateFile, name: str | None, options: str | Mapping[str, Any] | None) -> Combiner:
+def _restore(state: StateFile, name: str | None, options: str | Mapping[str, object] | None) -> Combiner:
+    path = state.path
     # Importing a module runs it, so a file alone may not choose one.
     if name is None and state.combiner not in combiner_names():
         raise EnsembleError(
-            f"{state.path} holds the combiner '{state.combiner}', which is not registered. "
+            f"{path} holds the combiner '{state.combiner}', which is not registered. "
             "Name its class with --combiner module:Class."
         )
     cls = find_combiner(name or state.combiner)
     if name_of(cls) != state.combiner:
-        raise EnsembleError(
-            f"{state.path} was fitted for {state.combiner}, not {name}. Leave out --combiner, or refit."
-        )
+        raise EnsembleError(f"{path} was fitted for {state.combiner}, not {name}. Leave out --combiner, or refit.")
     combiner = _instantiate(cls, state.options)
     if build_config(cls, state.options | split_options(options)) != combiner.config:
-        raise EnsembleError(
-            f"{state.path} was fitted with {asdict(combiner.config)}. Leave out --combiner-options, or refit."
-        )
+        fitted_with = asdict(combiner.config)
+        raise EnsembleError(f"{path} was fitted with {fitted_with}. Leave out --combiner-options, or refit.")
     state.load_into(combiner)
     return combiner
 
 
-def build_fittable(combiner: str | Combiner, options: str | Mapping[str, Any] | None = None) -> Any:
+def build_fittable(combiner: str | Combiner, options: str | Mapping[str, object] | None = None) -> Any:
+    """Build a combiner, or take a built one, and refuse it if it has no `fit`."""
     built = build_combiner(combiner, options=options) if isinstance(combiner, str) else combiner
     if not built.can_fit():
         raise EnsembleError(f"The combiner {combiner} has nothing to fit. Give it straight to --combiner.")
@@ -72,6 +72,7 @@ def build_fittable(combiner: str | Combiner, options: str | Mapping[str, Any] | 
 
 
 def describe(combiner: Combiner) -> str:
+    """Name a combiner in one line, with its options and weights."""
     details = [f"{key}={value}" for key, value in asdict(combiner.config).items()]
     if combiner.weights is not None:
         details.append("weights " + ",".join(f"{weight:.3g}" for weight in combiner.weights.tolist()))

@@ -20,7 +20,7 @@ _CALIBRATION_ELEMENTS = 20_000_000
 
 
 def fit_scales(terms: Callable[[Tensor], Tensor], data: FitData, start: list[float]) -> Tensor:
-    """The positive factors that make `log_softmax(sum of factor * term)` most likely, with a weak pull to `start`.
+    """Fit the positive factors that make `log_softmax(sum of factor * term)` most likely, with a weak pull to `start`.
 
     `terms` maps a profile to [terms, rows, vocabulary].
     """
@@ -54,9 +54,11 @@ class Sharpened(Combiner):
     sharpness_per_nat: float | None = None
 
     def scores(self, log_probs: Tensor) -> Tensor:
+        """The rule's support for each token, [rows, vocabulary]."""
         raise NotImplementedError
 
     def default_sharpness(self, vocabulary_size: int) -> float:
+        """The sharpness to use where none is given or fitted."""
         return max(1.0, (self.sharpness_per_nat or 0) * math.log(vocabulary_size))
 
     def forward(self, log_probs: Tensor) -> Tensor:
@@ -67,17 +69,20 @@ class Sharpened(Combiner):
 class Calibrated(Sharpened):
     """A rule that also defines `learn`. Its sharpness is fitted on utterances that `learn` has not seen."""
 
-    def learn(self, data: FitData) -> None:
-        raise NotImplementedError
-
-    def calibrate(self, held_out: FitData) -> None:
-        start = self.default_sharpness(held_out.vocabulary_size)
-        self.remember(sharpness=fit_scales(lambda profile: self.scores(profile)[None], held_out, [start])[0])
-
     # True for a rule with so few parameters that it cannot overfit, and needs no second round of learning.
     calibrates_in_sample = False
 
+    def learn(self, data: FitData) -> None:
+        """Learn everything that `scores` needs."""
+        raise NotImplementedError
+
+    def calibrate(self, held_out: FitData) -> None:
+        """Fit the sharpness by likelihood."""
+        start = self.default_sharpness(held_out.vocabulary_size)
+        self.remember(sharpness=fit_scales(lambda profile: self.scores(profile)[None], held_out, [start])[0])
+
     def fit(self, data: FitData) -> None:
+        """Learn the rule, and calibrate it unless the sharpness is given."""
         self.cpu()
         self.fitted_shape = (data.members, data.vocabulary_size)
         if self.config.sharpness is None and not self.calibrates_in_sample:

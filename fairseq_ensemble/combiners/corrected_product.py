@@ -20,7 +20,7 @@ _INITIAL_MISMATCH_LOGIT = -3.0
 
 
 def mismatch(log_probs: Tensor, true_log_probs: Tensor) -> Tensor:
-    """The paper's q, [members, rows]. It is an oracle: it needs the true posterior under the test conditions."""
+    """Measure the paper's q, [members, rows]. It is an oracle: it needs the true posterior in the test conditions."""
     return (1 - torch.minimum(log_probs, true_log_probs).exp().sum(-1)).clamp(0, 1)
 
 
@@ -58,6 +58,7 @@ class CorrectedProduct(Sharpened):
             raise EnsembleError(f"The option q has {len(given)} values for {members} members. Give one for each.")
 
     def fit(self, data: FitData) -> None:
+        """Train the estimator of mismatch, on clean and corrupted input, together with the sharpness."""
         if self.config.q is not None:
             raise EnsembleError("With the option q there is nothing to fit. Leave it out to fit the estimator.")
         samples, cues, is_held_out = router_samples(data, with_corrupted=True)
@@ -88,6 +89,5 @@ class CorrectedProduct(Sharpened):
 def _estimate_and_correct(router: dict[str, Tensor], cues: Tensor, log_probs: Tensor, vocabulary_size: int) -> Tensor:
     # The prior is uniform: a member's posterior already holds the context, which token frequencies know nothing of.
     logits = route(router, cues)
-    return _correct(
-        log_probs, logsigmoid(logits), logsigmoid(-logits), log_probs.new_full((), -math.log(vocabulary_size))
-    )
+    log_prior = log_probs.new_full((), -math.log(vocabulary_size))
+    return _correct(log_probs, logsigmoid(logits), logsigmoid(-logits), log_prior)

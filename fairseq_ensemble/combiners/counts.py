@@ -8,7 +8,7 @@ _MOST_ENTRIES = 4_000_000
 
 
 def count_by_cell(cells: Tensor, targets: Tensor, cell_count: int, vocabulary_size: int) -> tuple[Tensor, Tensor]:
-    """Each cell's commonest true tokens and their counts, both [cells, K], padded with counts of 0."""
+    """Count each cell's commonest true tokens. Returns the tokens and their counts, [cells, K], padded with 0s."""
     pairs, counts = (cells * vocabulary_size + targets).unique(return_counts=True)
     order = ((pairs // vocabulary_size) * (counts.max() + 1) - counts).argsort(stable=True)
     pairs, counts = pairs[order], counts[order]
@@ -23,5 +23,5 @@ def count_by_cell(cells: Tensor, targets: Tensor, cell_count: int, vocabulary_si
 
 
 def look_up(tokens: Tensor, table: Tensor, cells: Tensor, vocabulary_size: int) -> Tensor:
-    """The counts of some cells [...], in full: [..., vocabulary]."""
+    """Expand the counts of some cells [...] to the whole vocabulary: [..., vocabulary]."""
     return table.new_zeros(*cells.shape, vocabulary_size).scatter_add_(-1, tokens[cells].long(), table[cells])

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import EnsembleError
-from .base import LOG_ZERO, Context, as_profile
+from .base import LOG_ZERO, Array, Context, as_profile
 
 # Vocabularies up to this size are kept whole. Larger ones keep their TOP_TOKENS most likely tokens.
 DENSE_VOCABULARY = 128
@@ -30,7 +29,8 @@ class ProfileBatch:
     context: Context | None = None
 
     @classmethod
-    def from_profile(cls, log_probs: Any, targets: Any, utterances: Any = None) -> "ProfileBatch":
+    def from_profile(cls, log_probs: Array, targets: Array, utterances: Array | None = None) -> "ProfileBatch":
+        """Compress a full profile [members, rows, vocabulary]. By default each row is an utterance of its own."""
         profile, targets = as_profile(log_probs), torch.as_tensor(targets).long()
         members, rows, size = profile.shape
         if targets.shape != (rows,) or not ((targets >= 0) & (targets < size)).all():
@@ -49,14 +49,18 @@ class ProfileBatch:
 
     @classmethod
     def join(cls, batches: Sequence["ProfileBatch"]) -> "ProfileBatch":
-        row_dimension = {"top_log_probs": 1, "top_tokens": 0, "tail_log_probs": 1, "targets": 0, "utterances": 0}
-        joined: dict[str, Any] = {
-            name: torch.cat([getattr(batch, name) for batch in batches], dim) for name, dim in row_dimension.items()
-        }
-        contexts = [(own.doubt, own.disagreement) for batch in batches if (own := batch.context) is not None]
-        is_known = len(contexts) == len(batches)
-        context = Context(*(torch.cat(own, 1) for own in zip(*contexts, strict=True))) if is_known else None
-        return replace(batches[0], context=context, **joined)
+        """Concatenate the batches' rows. The context is kept only if every batch has one."""
+        contexts = [(batch.context.doubt, batch.context.disagreement) for batch in batches if batch.context]
+        by_field = (torch.cat(parts, 1) for parts in zip(*contexts, strict=True))
+        return cls(
+            torch.cat([batch.top_log_probs for batch in batches], 1),
+            torch.cat([batch.top_tokens for batch in batches]),
+            torch.cat([batch.tail_log_probs for batch in batches], 1),
+            torch.cat([batch.targets for batch in batches]),
+            torch.cat([batch.utterances for batch in batches]),
+            batches[0].vocabulary_size,
+            Context(*by_field) if len(contexts) == len(batches) else None,
+        )
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -102,7 +106,10 @@ class ProfileBatch:
 
 @dataclass
 class FitData:
-    """Iterate over it, any number of times, for `ProfileBatch`es whose full profiles fit easily in memory."""
+    """The samples that a combiner is fitted on.
+
+    Iterate over it, any number of times, for `ProfileBatch`es whose full profiles fit easily in memory.
+    """
 
     samples: ProfileBatch
     utterance_ids: Sequence[str] = ()
@@ -115,8 +122,8 @@ class FitData:
             raise EnsembleError("There are no samples to fit on.")
 
     @classmethod
-    def from_log_probs(cls, log_probs: Any, targets: Any, utterances: Any = None) -> "FitData":
-        """From any classifiers' log-probabilities [members, samples, classes] and the true classes [samples]."""
+    def from_log_probs(cls, log_probs: Array, targets: Array, utterances: Array | None = None) -> "FitData":
+        """Build it from any classifiers' log-probabilities [members, samples, classes] and true classes [samples]."""
         return cls(ProfileBatch.from_profile(log_probs, targets, utterances))
 
     @property
@@ -163,14 +170,14 @@ class FitData:
         return FitData(ProfileBatch.join(batches), self.utterance_ids)
 
     def sample(self, tokens: int) -> "FitData":
-        """At most this many tokens, drawn at random."""
+        """Draw at most this many tokens at random."""
         if tokens >= self.tokens:
             return self
         rows = torch.randperm(self.tokens, generator=torch.Generator().manual_seed(0))[:tokens]
         return replace(self, samples=self.samples[rows])
 
     def split(self) -> tuple["FitData", "FitData"]:
-        """Three quarters of the utterances, and the other quarter. A single utterance serves as both."""
+        """Split the utterances into three quarters and a quarter. A single utterance serves as both."""
         utterances = self.samples.utterances.unique()
         if len(utterances) == 1:
             return self, self

@@ -29,6 +29,7 @@ class LogLinear(Combiner):
     exponents: Tensor
 
     def fit(self, data: FitData) -> None:
+        """Fit the exponents by likelihood."""
         log_probs, counts, columns = data.samples.compact()
         log_probs.clamp_min_(_FLOOR)
         true_log_probs = log_probs[:, torch.arange(data.tokens), columns].mean(1)

@@ -12,7 +12,7 @@ _NEGLIGIBLE_EXPONENT = 1e-4
 
 
 def log_power_mean(log_probs: Tensor, weights: Tensor, exponent: float) -> Tensor:
-    """ln (sum_i w_i d_i^a)^(1/a) over the first dimension."""
+    """The log of the weighted power mean over the first dimension: ln (sum_i w_i d_i^a)^(1/a)."""
     if len(log_probs) == 1 and not weights.requires_grad:
         return log_probs[0]
     if abs(exponent) < _NEGLIGIBLE_EXPONENT:
@@ -24,6 +24,8 @@ def log_power_mean(log_probs: Tensor, weights: Tensor, exponent: float) -> Tenso
 
 
 class Mean(Combiner):
+    """A weighted power mean of the probabilities. Each subclass sets the exponent."""
+
     takes_weights = True
     exponent: float
 

@@ -1,17 +1,22 @@
 """scikit-learn's binary classifiers, trained there and then run as plain tensors, so that no pickle is stored."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+    from sklearn.tree._tree import Tree
+
 _FOREST_FLOOR = 1e-4
 
 
-def train_classifier(kind: str, inputs: np.ndarray, labels: np.ndarray) -> Any:
+def train_classifier(kind: str, inputs: np.ndarray, labels: np.ndarray) -> "BaseEstimator":
+    """Train a binary classifier of this kind on inputs [samples, features]."""
     from sklearn import ensemble, exceptions, linear_model, neural_network
 
     classifier = {
@@ -31,7 +36,8 @@ def train_classifier(kind: str, inputs: np.ndarray, labels: np.ndarray) -> Any:
         return classifier.fit(inputs, labels)
 
 
-def export_classifier(kind: str, classifier: Any) -> dict[str, Tensor]:
+def export_classifier(kind: str, classifier: "BaseEstimator") -> dict[str, Tensor]:
+    """Convert a trained classifier to the tensors that `predict_log_probs` takes."""
     if kind == "logistic":
         arrays = {"output_weight": classifier.coef_[0], "output_bias": classifier.intercept_}
     elif kind == "network":
@@ -58,7 +64,7 @@ def predict_log_probs(kind: str, model: dict[str, Tensor], inputs: Tensor) -> Te
     return logsigmoid(inputs @ model["output_weight"] + model["output_bias"])
 
 
-def _export_trees(trees: list[Any], leaf_values: list[np.ndarray]) -> dict[str, Tensor]:
+def _export_trees(trees: list["Tree"], leaf_values: list[np.ndarray]) -> dict[str, Tensor]:
     """All the trees' nodes in one list. A leaf is its own child, so every walk can take the same number of steps."""
     roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
     children = []

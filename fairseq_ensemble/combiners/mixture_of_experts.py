@@ -1,4 +1,4 @@
-"""A mixture of frozen experts (Jacobs et al., 1991)."""
+"""A mixture of frozen experts (Jacobs et al., 1991), and its router, which `corrected_product` also uses."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -33,12 +33,16 @@ def describe_members(log_probs: Tensor, counts: Tensor | None = None) -> Tensor:
         _log(probs.gather(2, others_choice)[..., 0]),  # and the reverse
         others_top[..., 0],
     ]
-    own = torch.stack(cues, dim=2)
-    return torch.cat([own, own - own.mean(0)], dim=2)
+    stacked = torch.stack(cues, dim=2)
+    return torch.cat([stacked, stacked - stacked.mean(0)], dim=2)
+
+
+def _log(probs: Tensor) -> Tensor:
+    return probs.clamp_min(_FLOOR).log() / 4
 
 
 def new_router(members: int, cues: int, bias: float = 0.0) -> dict[str, Tensor]:
-    """Its output starts at `bias` for every member, so that an untrained router gives the plain rule."""
+    """Make an untrained router. Its output is `bias` for every member, so that it gives the plain rule."""
     random = torch.Generator().manual_seed(0)
     return {
         "router_input": torch.randn(cues, _HIDDEN_UNITS, generator=random) / cues**0.5,
@@ -49,7 +53,7 @@ def new_router(members: int, cues: int, bias: float = 0.0) -> dict[str, Tensor]:
 
 
 def route(router: dict[str, Tensor], cues: Tensor) -> Tensor:
-    """One logit for each member and row."""
+    """Run the router on cues [members, rows, cues], for one logit for each member and row."""
     hidden = (cues @ router["router_input"] + router["router_hidden_bias"]).tanh()
     return hidden @ router["router_output"] + router["router_output_bias"]
 
@@ -60,10 +64,6 @@ def router_samples(data: FitData, with_corrupted: bool) -> tuple[ProfileBatch, T
     samples = ProfileBatch.join([source.samples for source in sources])
     cues = torch.cat([describe_members(*batch.compact()[:2]) for batch in FitData(samples)], dim=1)
     return samples, cues, torch.isin(samples.utterances, data.split()[1].samples.utterances)
-
-
-def _log(probs: Tensor) -> Tensor:
-    return probs.clamp_min(_FLOOR).log() / 4
 
 
 @register_combiner("mixture_of_experts")
@@ -94,7 +94,7 @@ class MixtureOfExperts(Calibrated):
 
 
 def mixture_loss(kind: str, log_weights: Tensor, true_log_probs: Tensor, products: Tensor) -> Tensor:
-    """The mean loss. The squared errors are expanded, so that they need only the members' inner products."""
+    """The router's mean loss. The squared errors are expanded, so that they need only the members' inner products."""
     log_pooled = (log_weights + true_log_probs).logsumexp(0)
     if kind == "likelihood":
         return -log_pooled.mean()

@@ -13,7 +13,7 @@ _CHECK_ROWS = 8192
 
 @torch.enable_grad()
 def minimize(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    """For a few parameters and a smooth loss."""
+    """Find a minimum by L-BFGS, which suits a few parameters and a smooth loss."""
     point = start.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([point], max_iter=40, tolerance_change=1e-7, line_search_fn="strong_wolfe")
 
@@ -31,7 +31,7 @@ def minimize(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
 def train_with_early_stopping(
     loss: Callable[[dict[str, Tensor], Tensor], Tensor], start: dict[str, Tensor], is_held_out: Tensor
 ) -> dict[str, Tensor]:
-    """Adam on `loss(parameters, rows)`. Returns what did best on the held-out rows, which may be `start` itself."""
+    """Run Adam on `loss(parameters, rows)`. Returns what did best on the held-out rows, which may be `start` itself."""
     random = torch.Generator().manual_seed(0)
     held_out, training = is_held_out.nonzero()[:, 0], (~is_held_out).nonzero()[:, 0]
     held_out = held_out[torch.randperm(len(held_out), generator=random)[:_CHECK_ROWS]]

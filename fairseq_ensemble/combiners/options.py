@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from ..errors import EnsembleError
 from ..flags import split_options
-from .registry import name_of
+from ..registry import name_of
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def build_config(cls: Any, options: str | Mapping[str, Any] | None, noun: str = "combiner") -> Any:
-    """A combiner's or a selector's `Config`, with each option checked against its field."""
+def build_config(cls: Any, options: str | Mapping[str, object] | None, noun: str = "combiner") -> Any:
+    """Build a combiner's or a selector's `Config`, with each option checked against its field."""
     hints = typing.get_type_hints(cls.Config)
     values = split_options(options)
     if unknown := [key for key in values if key not in hints]:
@@ -28,7 +28,7 @@ def build_config(cls: Any, options: str | Mapping[str, Any] | None, noun: str = 
 
 
 def describe_options(cls: Any) -> str:
-    """Each option with its default, which comes first where there is a choice."""
+    """List a rule's options, each with its default, which comes first where there is a choice."""
     hints = typing.get_type_hints(cls.Config)
     described = []
     for field in fields(cls.Config):
@@ -38,13 +38,14 @@ def describe_options(cls: Any) -> str:
     return ", ".join(described)
 
 
-def require_at_least(config: Any, **minimums: float) -> None:
+def require_at_least(config: object, **minimums: float) -> None:
+    """Refuse an option that is below its minimum. None passes."""
     for key, minimum in minimums.items():
         if getattr(config, key) is not None and getattr(config, key) < minimum:
             raise EnsembleError(f"The option {key} must be at least {minimum}, not {getattr(config, key)}.")
 
 
-def _convert(key: str, value: Any, hint: Any) -> Any:
+def _convert(key: str, value: object, hint: type) -> object:
     origin, arguments, text = typing.get_origin(hint), typing.get_args(hint), str(value)
     if origin in (typing.Union, types.UnionType):
         return None if text.lower() == "none" else _convert(key, value, arguments[0])

@@ -9,14 +9,8 @@ from .registry import register_combiner
 
 
 def log_product(log_probs: Tensor, log_prior: Tensor | float) -> Tensor:
-    """ln (prior^-(p-1) prod_i d_i)"""
+    """The log of the product rule for p members: ln (prior^-(p-1) prod_i d_i)."""
     return log_probs.sum(0) - (len(log_probs) - 1) * log_prior
-
-
-def count_log_prior(data: FitData) -> Tensor:
-    """The true tokens' frequencies. Dividing by a tiny prior would favour a token, so an unseen one counts once."""
-    counts = torch.bincount(data.samples.targets, minlength=data.vocabulary_size).clamp_min(1)
-    return (counts / counts.sum()).log()
 
 
 @register_combiner("product")
@@ -26,7 +20,9 @@ class Product(Combiner):
     fitting_is_optional = True
 
     def fit(self, data: FitData) -> None:
-        self.remember(log_prior=count_log_prior(data))
+        """Count the true tokens for the priors. A tiny prior would favour its token, so an unseen one counts once."""
+        counts = torch.bincount(data.samples.targets, minlength=data.vocabulary_size).clamp_min(1)
+        self.remember(log_prior=(counts / counts.sum()).log())
         self.fitted_shape = (data.members, data.vocabulary_size)
 
     def forward(self, log_probs: Tensor) -> Tensor:

@@ -40,12 +40,9 @@ class Reliable(Combiner):
         super().__init__(config)
         require_at_least(self.config, steepness=0, bound=0)
 
-    @property
-    def steepness(self) -> float | Tensor:
-        return getattr(self, "fitted_steepness", self.config.steepness)
-
     def forward(self, log_probs: Tensor, context: Context | None = None) -> Tensor:
-        trust = log_trust(context or _context_of_one_step(log_probs), self.steepness)
+        steepness = getattr(self, "fitted_steepness", self.config.steepness)
+        trust = log_trust(context or _context_of_one_step(log_probs), steepness)
         return self._pool(log_probs, self.member_weights(log_probs)[:, 0].log() + trust)
 
     def _pool(self, log_probs: Tensor, log_weights: Tensor) -> Tensor:
@@ -54,7 +51,7 @@ class Reliable(Combiner):
         return (weights * torch.maximum(log_probs, floor)).sum(0)
 
     def fit(self, data: FitData) -> None:
-        """The weights and the steepness, by likelihood."""
+        """Fit the weights and the steepness by likelihood."""
         self.cpu()
         log_probs, counts, columns = data.samples.compact()
         context = data.samples.context or _context_of_one_step(log_probs, counts)

@@ -24,10 +24,10 @@ def describe_candidates(log_probs: Tensor, top_k: int) -> tuple[Tensor, Tensor, 
     top_values, top_columns = log_probs.topk(min(top_k, log_probs.size(2)))
     columns = top_columns.transpose(0, 1).flatten(1)
     is_first = ~(columns[:, :, None] == columns[:, None]).tril(-1).any(2)
-    own = log_probs.gather(2, columns.expand(len(log_probs), -1, -1))  # [members, rows, candidates]
-    ranks = 1 + (top_values[:, :, None] > own[..., None]).sum(3)
-    mean = own.exp().mean(0, keepdim=True)
-    per_member = [own.exp(), own.clamp_min(_LOG_FLOOR) / 4, 1 / ranks, top_values[..., :1].exp().expand_as(own)]
+    rated = log_probs.gather(2, columns.expand(len(log_probs), -1, -1))  # [members, rows, candidates]
+    ranks = 1 + (top_values[:, :, None] > rated[..., None]).sum(3)
+    mean = rated.exp().mean(0, keepdim=True)
+    per_member = [rated.exp(), rated.clamp_min(_LOG_FLOOR) / 4, 1 / ranks, top_values[..., :1].exp().expand_as(rated)]
     pooled = [mean, mean.logit(math.exp(_LOG_FLOOR)) / 4, mean - mean.amax(2, keepdim=True)]
     return columns, is_first, torch.cat([*per_member, *pooled]).permute(1, 2, 0)
 

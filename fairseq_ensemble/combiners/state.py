@@ -5,7 +5,6 @@ import json
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -13,8 +12,8 @@ from torch import Tensor
 
 from ..errors import EnsembleError, require_format
 from ..files import OutputFile
+from ..registry import name_of
 from .base import Combiner
-from .registry import name_of
 
 FORMAT_VERSION = 2
 _METADATA_KEY = "fairseq_ensemble"
@@ -31,9 +30,9 @@ class Provenance:
     subset: str = ""
     revisions: list[str] = field(default_factory=list)  # each member's commit on the hub, if any came from there
 
-    def as_stored(self) -> dict[str, Any]:
-        # The names serve only in messages, and the file may be shared.
-        names = [Path(own).name if Path(own).is_absolute() else own for own in self.member_names]
+    def as_stored(self) -> dict[str, object]:
+        """The fields for a file, less absolute paths: the names serve only in messages, and it may be shared."""
+        names = [Path(name).name if Path(name).is_absolute() else name for name in self.member_names]
         return asdict(self) | {"member_names": names}
 
     def require_same(self, present: "Provenance", path: Path) -> None:
@@ -66,6 +65,7 @@ def save_combiner(
 
 
 def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes:
+    """The bytes of a combiner's state file."""
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
@@ -82,15 +82,18 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
 
 @dataclass(frozen=True)
 class StateFile:
+    """The contents of a file that `fairseq-ensemble fit` wrote."""
+
     path: Path
     combiner: str
-    options: dict[str, Any]
+    options: dict[str, object]
     shape: tuple[int, int] | None
     provenance: Provenance
     tensors: dict[str, Tensor]
 
     @classmethod
     def read(cls, path: Path) -> "StateFile":
+        """Open a state file of any release, and check it against its checksum."""
         if not path.is_file():
             raise EnsembleError(f"There is no state file {path}. `fairseq-ensemble fit --output FILE` writes one.")
         try:
@@ -109,6 +112,7 @@ class StateFile:
             raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble fit`.") from error
 
     def load_into(self, combiner: Combiner) -> None:
+        """Give a new combiner the fitted state."""
         combiner.fitted_shape = self.shape
         # A buffer's shape is known only after fitting, so the file's own tensors become the buffers.
         parameters = dict(combiner.named_parameters())

@@ -1,4 +1,4 @@
-"""Sparse decision templates, which `decision_template` and `dempster_shafer` share.
+"""Decision templates, and the two rules that compare a profile with them.
 
 A token's template is the mean profile of the samples where it was the true token. Dense templates for 10,000 tokens
 and five members take 2 GB. Each row here keeps its top K entries, the mean of the rest, and its exact norm.
@@ -29,10 +29,10 @@ def _back_off(data: FitData) -> tuple[Tensor, Tensor]:
     return usual, (1 - usual) / max(data.vocabulary_size - 1, 1)
 
 
-def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the templates of the true tokens that were seen, a few at a time and in order, with their counts.
+def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield the true tokens that were seen, a few at a time, with their templates and their counts.
 
-    They are [members, tokens, vocabulary]. Each is shrunk towards its token's back-off.
+    The templates are [members, tokens, vocabulary]. Each is shrunk towards its token's back-off.
     """
     size, members = data.vocabulary_size, data.members
     usual, elsewhere = _back_off(data)
@@ -46,10 +46,12 @@ def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor
         above_tail = batch.top_log_probs.exp() - tail[:, :, None]
         sums.view(members, -1).index_add_(1, (rows[:, None] * size + batch.top_tokens).flatten(), above_tail.flatten(1))
         sums[:, torch.arange(len(tokens)), tokens] += pseudo_count * (usual - elsewhere)
-        yield sums.div_((counts + pseudo_count)[:, None]), counts
+        yield tokens, sums.div_((counts + pseudo_count)[:, None]), counts
 
 
 class TemplateRule(Calibrated):
+    """A rule that learns a sparse template for each token."""
+
     @dataclass
     class Config(Calibrated.Config):
         top_k: int = 32
@@ -63,9 +65,10 @@ class TemplateRule(Calibrated):
     top_tokens: Tensor  # [members, true token, K]
     tail_means: Tensor  # [members, true token]
     square_norms: Tensor  # [members, true token]
-    precisions: Tensor  # [members, vocabulary], the weight of each entry in a distance
+    precisions: Tensor  # [members, vocabulary]
 
     def learn_precisions(self, data: FitData) -> Tensor:
+        """The weight of each entry in a distance, [members, vocabulary]."""
         return torch.ones(data.members, data.vocabulary_size)
 
     def learn(self, data: FitData) -> None:
@@ -76,12 +79,9 @@ class TemplateRule(Calibrated):
         values[:, :, 0] = usual
         tokens = ((torch.arange(size)[:, None] + torch.arange(kept)) % size).int().repeat(data.members, 1, 1)
         tail = elsewhere.repeat(1, size) if kept < size else torch.zeros(data.members, size)
-        norms = (
-            elsewhere.square() * precisions.sum(1, keepdim=True) + (usual.square() - elsewhere.square()) * precisions
-        )
-        remaining = data.samples.targets.unique()
-        for templates, counts in dense_templates(data, self.config.pseudo_count):
-            seen, remaining = remaining[: len(counts)], remaining[len(counts) :]
+        at_true_token = (usual.square() - elsewhere.square()) * precisions
+        norms = elsewhere.square() * precisions.sum(1, keepdim=True) + at_true_token
+        for seen, templates, _ in dense_templates(data, self.config.pseudo_count):
             top = templates.topk(kept)
             values[:, seen], tokens[:, seen] = top.values, top.indices.int()
             tail[:, seen] = (templates.sum(2) - top.values.sum(2)).clamp_min(0) / max(size - kept, 1)
@@ -96,23 +96,19 @@ class TemplateRule(Calibrated):
         """
         if self.top_values.device.type != "cpu" or self.top_values.size(1) <= DENSE_VOCABULARY:
             return [(slice(None), self.top_tokens, self.top_values)]
-        parts: list[tuple[Tensor | slice, Tensor, Tensor]] = [
-            (slice(None), self.top_tokens[..., :1], self.top_values[..., :1])
-        ]
-        if len(seen := (self.top_values[..., 1:2] > self.tail_means[..., None]).any(2).any(0).nonzero()[:, 0]):
-            parts.append((seen, self.top_tokens[:, seen, 1:], self.top_values[:, seen, 1:]))
-        return parts
+        first = (slice(None), self.top_tokens[..., :1], self.top_values[..., :1])
+        seen = (self.top_values[..., 1:2] > self.tail_means[..., None]).any(2).any(0).nonzero()[:, 0]
+        return [first, (seen, self.top_tokens[:, seen, 1:], self.top_values[:, seen, 1:])] if len(seen) else [first]
 
     def square_distances(self, probs: Tensor) -> Tensor:
-        """Between each member's distribution and its row of each template: [members, rows, true token]."""
+        """The squared distance from each member's distribution to its row of each template: [members, rows, token]."""
         scaled = probs * self.precisions[:, None]
         products = self.tail_means[:, None] * scaled.sum(2, keepdim=True)
         for templates, tokens, values in self._entries():
             above_tail = values - self.tail_means[:, templates, None]
-            for total, own, indices, weights in zip(products, scaled, tokens, above_tail, strict=True):
-                total[:, templates] += embedding_bag(
-                    indices, own.T.contiguous(), per_sample_weights=weights, mode="sum"
-                ).T
+            for total, member_probs, indices, weights in zip(products, scaled, tokens, above_tail, strict=True):
+                by_token = member_probs.T.contiguous()
+                total[:, templates] += embedding_bag(indices, by_token, per_sample_weights=weights, mode="sum").T
         return ((scaled * probs).sum(2, keepdim=True) + self.square_norms[:, None] - 2 * products).clamp_min_(0)
 
     def overlaps(self, probs: Tensor) -> Tensor:
@@ -132,11 +128,9 @@ def _overlaps_above_tail(probs: Tensor, tokens: Tensor, values: Tensor, tail: Te
     """For one member, min(x, top) - min(x, tail), which is clamp(x, tail, top) - tail: [rows, templates]."""
     by_token, step = probs.T.contiguous(), max(1, _GATHERED_ELEMENTS // (len(probs) * tokens.size(1)))
     sums = []
-    for own_tokens, top, own_tail in zip(tokens.split(step), values.split(step), tail.split(step), strict=True):
-        gathered = by_token.index_select(0, own_tokens.flatten()).view(*own_tokens.shape, len(probs))
-        sums.append(
-            gathered.clamp_(own_tail[:, None, None], top[:, :, None]).sum(1) - tokens.size(1) * own_tail[:, None]
-        )
+    for block, top, floor in zip(tokens.split(step), values.split(step), tail[:, None].split(step), strict=True):
+        gathered = by_token.index_select(0, block.flatten()).view(*block.shape, len(probs))
+        sums.append(gathered.clamp_(floor[:, :, None], top[:, :, None]).sum(1) - tokens.size(1) * floor)
     return torch.cat(sums).T
 
 
@@ -160,7 +154,7 @@ class DecisionTemplate(TemplateRule):
         above_tail = (2 * samples.top_log_probs).exp() - tail[:, :, None]
         squares = tail.sum(1, keepdim=True).repeat(1, data.vocabulary_size)
         squares.index_add_(1, samples.top_tokens.flatten(), above_tail.flatten(1))
-        for templates, counts in dense_templates(data, pseudo_count=0.0):
+        for _, templates, counts in dense_templates(data, pseudo_count=0.0):
             squares -= torch.einsum("t,mtv->mv", counts, templates.square_())
         return 1 / (squares / data.tokens).clamp_min(_VARIANCE_FLOOR)
 

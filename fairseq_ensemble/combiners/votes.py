@@ -13,17 +13,19 @@ _MOST_MEMBERS_TO_ENUMERATE = 10
 
 
 def tie_breaker(log_probs: Tensor) -> Tensor:
-    """Orders tokens by mean probability, but is too small to outweigh a whole vote or point."""
+    """A term that orders tokens by mean probability, but is too small to outweigh a whole vote or point."""
     return log_probs.exp().mean(0) / 4
 
 
 def count_votes(log_probs: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Count the members that put each token first, or add up their weights: [rows, vocabulary]."""
     labels = log_probs.argmax(2).T
     votes = log_probs.new_ones(()) if weights is None else weights
     return torch.zeros_like(log_probs[0]).scatter_add_(1, labels, votes.expand_as(labels))
 
 
 def vote_shares(log_probs: Tensor) -> Tensor:
+    """Each token's share of the votes, with ties broken: [rows, vocabulary]."""
     return (count_votes(log_probs) + tie_breaker(log_probs)) / len(log_probs)
 
 
@@ -78,10 +80,6 @@ class Borda(Sharpened):
 
     uses_order_only = True
     sharpness_per_nat = 0.7
-
-    def points(self, log_probs: Tensor) -> Tensor:
-        """The textbook count: c - 1 points for a member's best token, down to 0."""
-        return len(log_probs) * log_probs.size(2) - rank_sums(log_probs)
 
     def scores(self, log_probs: Tensor) -> Tensor:
         return -((rank_sums(log_probs) - tie_breaker(log_probs)) / len(log_probs)).log()

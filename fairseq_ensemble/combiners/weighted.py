@@ -18,7 +18,7 @@ _POOL_FLOOR = 1e-10
 
 
 def log_odds_weights(error_rates: Tensor, signed: bool = False) -> Tensor:
-    """ln((1 - e) / e), scaled to sum to 1. A member with over 50% errors gets 0, or a negative weight if `signed`."""
+    """Weigh members by ln((1 - e) / e), scaled to sum to 1. Over 50% errors gives 0, or less if `signed`."""
     odds = -error_rates.double().logit(_ERROR_RATE_MARGIN)
     odds = odds if signed else odds.clamp_min(0)
     if odds.sum() <= 0:

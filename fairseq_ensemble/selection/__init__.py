@@ -4,12 +4,4 @@ from . import mbr, rescore, rover  # noqa: F401 (importing a selector registers 
 from .base import Pool, ScoredText, Selector
 from .building import build_selector, register_selector, save_selector, selector_names
 
-__all__ = [
-    "Pool",
-    "ScoredText",
-    "Selector",
-    "build_selector",
-    "register_selector",
-    "save_selector",
-    "selector_names",
-]
+__all__ = ["Pool", "ScoredText", "Selector", "build_selector", "register_selector", "save_selector", "selector_names"]

@@ -1,6 +1,6 @@
 """The contract between a selector and everything that uses one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
@@ -21,7 +21,8 @@ class ScoredText:
     member_scores: tuple[float, ...]  # each member's natural log-probability of the whole text
     lm_score: float | None = None  # and the language model's
 
-    def as_record(self) -> dict[str, Any]:
+    def as_record(self) -> dict[str, object]:
+        """The fields that are set, ready for JSON."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
@@ -41,12 +42,12 @@ class Pool:
 
     @property
     def member_scores(self) -> np.ndarray:
-        """[hypotheses, members]"""
+        """Each member's score of each text, [hypotheses, members]."""
         return np.array([hypothesis.member_scores for hypothesis in self.hypotheses])
 
     def losses(self, reference: str) -> np.ndarray:
         """Each hypothesis's word errors against this text. For translation, its words times one minus chrF."""
-        truth, texts = self.normalize(reference), [self.normalize(own.text) for own in self.hypotheses]
+        truth, texts = self.normalize(reference), [self.normalize(hypothesis.text) for hypothesis in self.hypotheses]
         if self.is_translation:
             words = max(1, len(truth.split()))
             return np.array([words * (1 - sentence_chrf(text, [truth]).score / 100) for text in texts])
@@ -54,29 +55,34 @@ class Pool:
 
 
 class Selector:
-    """Write `choose`. A selector that learns also has `fit(pools, references)`, and keeps the result in `state`."""
+    """Turns a pool of finished hypotheses into one text.
+
+    Write `choose`. A selector that learns also has `fit(pools, references)`, and keeps the result in `state`.
+    """
 
     @dataclass
     class Config:
         """The options that `--selector-options` may set."""
 
     name: ClassVar[str]
+    fit: Callable[[Sequence[Pool], Sequence[str]], None]  # only a selector that learns has it
 
-    def __init__(self, config: Any = None) -> None:
+    def __init__(self, config: object = None) -> None:
         self.config: Any = self.Config() if config is None else config
         self.state: dict[str, Any] = {}  # anything that JSON can hold
 
     @classmethod
     def can_fit(cls) -> bool:
+        """Whether the selector has a `fit` method."""
         return hasattr(cls, "fit")
 
     @property
     def reads_trust(self) -> bool:
-        """Working out `Pool.trust` takes a greedy search by each member."""
+        """Whether `choose` needs `Pool.trust`, which costs a greedy search by each member."""
         return False
 
     def choose(self, pool: Pool) -> str:
-        """The output. It need not be one of the pool's texts."""
+        """Return the output for one input. It need not be one of the pool's texts."""
         raise NotImplementedError
 
     def check_member_count(self, members: int) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from ..combiners.options import build_config
 from ..combiners.state import Provenance
@@ -23,14 +22,17 @@ register_selector, selector_names = _SELECTORS.register, _SELECTORS.names
 
 @dataclass(frozen=True)
 class SelectorFile:
+    """The contents of a file that `fairseq-ensemble fit --selector` wrote."""
+
     path: Path
     selector: str
-    options: dict[str, Any]
-    state: dict[str, Any]
+    options: dict[str, object]
+    state: dict[str, object]
     provenance: Provenance
 
     @classmethod
     def read(cls, path: Path) -> "SelectorFile":
+        """Open a selector's state file of any release."""
         if not path.is_file():
             raise EnsembleError(f"There is no state file {path}. `fairseq-ensemble fit --selector` writes one.")
         try:
@@ -47,7 +49,7 @@ class SelectorFile:
 def build_selector(
     name: str | None = None,
     *,
-    options: str | Mapping[str, Any] | None = None,
+    options: str | Mapping[str, object] | None = None,
     state: str | PathLike[str] | SelectorFile | None = None,
 ) -> Selector:
     """Build a selector from the values of `--selector`, `--selector-options` and `--selector-state`."""
@@ -61,15 +63,15 @@ def build_selector(
     if name is None and file.selector not in selector_names():  # importing a module runs it, so a file may not ask to
         raise EnsembleError(f"{file.path} holds the selector '{file.selector}'. Name its class with --selector.")
     if name_of(_SELECTORS.find(name or file.selector)) != file.selector or split_options(options):
-        raise EnsembleError(
-            f"{file.path} was fitted for {file.selector}. Leave out the other --selector flags, or refit."
-        )
+        remedy = "Leave out the other --selector flags, or refit."
+        raise EnsembleError(f"{file.path} was fitted for {file.selector}. {remedy}")
     selector = build_selector(name or file.selector, options=file.options)
     selector.state = file.state
     return selector
 
 
 def serialize_selector(selector: Selector, provenance: Provenance | None = None) -> str:
+    """The text of a selector's state file."""
     stored = {
         "format": FORMAT_VERSION,
         "selector": name_of(type(selector)),
@@ -80,9 +82,8 @@ def serialize_selector(selector: Selector, provenance: Provenance | None = None)
     try:
         return json.dumps(stored, indent=2) + "\n"
     except TypeError as error:
-        raise EnsembleError(
-            f"The state of {type(selector).__name__} must be plain lists and numbers: {error}"
-        ) from None
+        name = type(selector).__name__
+        raise EnsembleError(f"The state of {name} must be plain lists and numbers: {error}") from None
 
 
 def save_selector(

@@ -42,12 +42,10 @@ class Rescore(Selector):
         return pool.hypotheses[int((self._features(pool) @ weights).argmax())].text
 
     def _weights(self, pool: Pool) -> np.ndarray:
-        if not self.state:
+        if not (state := self.state):
             return np.array([*(self._given or pool.member_weights), pool.lm_weight, pool.word_bonus])
         try:
-            weights = np.array(
-                [*self.state["member_weights"], self.state["lm_weight"], self.state["word_bonus"]], float
-            )
+            weights = np.array([*state["member_weights"], state["lm_weight"], state["word_bonus"]], float)
         except (KeyError, TypeError, ValueError):
             raise EnsembleError("rescore's state needs numbers for member_weights, lm_weight and word_bonus.") from None
         if weights[-2] and pool.hypotheses[0].lm_score is None:
@@ -55,7 +53,7 @@ class Rescore(Selector):
         return weights
 
     def fit(self, pools: Sequence[Pool], references: Sequence[str]) -> None:
-        """The count of errors is flat almost everywhere, so this lowers their expectation under a softmax."""
+        """Fit the weights to lower the expected errors under a softmax. Their count is flat almost everywhere."""
         from scipy.optimize import minimize
         from scipy.special import softmax
 
@@ -82,6 +80,6 @@ class Rescore(Selector):
         self.state = {"member_weights": members, "lm_weight": lm_weight, "word_bonus": word_bonus}
 
     def _features(self, pool: Pool) -> np.ndarray:
-        extras = [(own.lm_score or 0.0, len(own.text.split())) for own in pool.hypotheses]
+        extras = [(hypothesis.lm_score or 0.0, len(hypothesis.text.split())) for hypothesis in pool.hypotheses]
         trust = np.array(pool.trust) * len(pool.trust) if self.reads_trust and pool.trust else 1.0
         return np.hstack([pool.member_scores * trust, extras])

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..analysis.error_rates import count_errors
 from ..registry import name_of
@@ -22,42 +21,45 @@ _NOISE = (1.0, 2.0, 4.0)  # in each member's scores, in nats
 
 
 def simulate_pools(count: int, seed: int = 0) -> tuple[list[Pool], list[str]]:
-    """Pools of three members that prefer fewer errors, the first most reliably, and the true texts."""
+    """Make up pools of three members that prefer fewer errors, the first most reliably, and the true texts."""
     choose, pools, references = random.Random(seed), [], []
     for _ in range(count):
         truth = choose.choices(_WORDS, k=choose.randint(3, 9))
         drawn = (" ".join(choose.choice(_WORDS) if choose.random() < 0.2 else word for word in truth) for _ in range(6))
         texts = list(dict.fromkeys(drawn))
         errors = count_errors([" ".join(truth)] * len(texts), texts).errors.tolist()
-        scores = [tuple(choose.gauss(-20 - 2 * own, noise) for noise in _NOISE) for own in errors]
+        scores = [tuple(choose.gauss(-20 - 2 * wrong, noise) for noise in _NOISE) for wrong in errors]
         hypotheses = [ScoredText(text, -0.1 * rank, scores[rank]) for rank, text in enumerate(texts)]
-        own_best = [by_text.index(max(by_text)) for by_text in zip(*scores, strict=True)]
-        pools.append(Pool(hypotheses, own_best, [1 / 3] * 3))
+        favourites = [by_text.index(max(by_text)) for by_text in zip(*scores, strict=True)]
+        pools.append(Pool(hypotheses, favourites, [1 / 3] * 3))
         references.append(" ".join(truth))
     return pools, references
 
 
-def ready_selector(name: str, options: str | Mapping[str, Any] | None = None) -> Selector:
+def ready_selector(name: str, options: str | Mapping[str, object] | None = None) -> Selector:
     """Build a selector, and fit it on simulated pools if it learns."""
-    selector: Any = build_selector(name, options=options)
+    selector = build_selector(name, options=options)
     if selector.can_fit():
         selector.fit(*simulate_pools(60))
     return selector
 
 
 def check_a_lone_text_is_kept(selector: Selector) -> None:
+    """Check that a pool of one text gives that text."""
     for text in ("Red, café <i>", ""):
         pool = Pool([ScoredText(text, -1.0, (-3.0, -2.0, -1.0))], [0, 0, 0], [1 / 3] * 3)
         assert selector(pool) == selector(replace(pool, is_translation=True)) == text, "it changed the only text"
 
 
 def check_no_word_is_invented(selector: Selector) -> None:
+    """Check that every word of the output is in some hypothesis."""
     for pool in _pools():
         written = {word for hypothesis in pool.hypotheses for word in hypothesis.text.split()}
         assert set(selector(replace(pool, normalize=str.upper)).split()) <= written, "a word is in no hypothesis"
 
 
 def check_pools_are_independent_and_unchanged(selector: Selector) -> None:
+    """Check that a pool is not written to, and gives the same text whatever came before."""
     pools = _pools()
     before, chosen = copy.deepcopy(pools), list(map(selector, pools))
     assert pools == before, "the selector changed its input"
@@ -65,13 +67,14 @@ def check_pools_are_independent_and_unchanged(selector: Selector) -> None:
 
 
 def check_very_low_scores(selector: Selector) -> None:
-    """A long text's are far below what `exp` can hold."""
+    """Check that only differences of scores count. A long text's are far below what `exp` can hold."""
     for pool in _pools():
-        lowered = [replace(own, member_scores=tuple(s - 5000 for s in own.member_scores)) for own in pool.hypotheses]
+        lowered = [replace(text, member_scores=tuple(s - 5000 for s in text.member_scores)) for text in pool.hypotheses]
         assert selector(replace(pool, hypotheses=lowered)) == selector(pool), "only differences of scores may count"
 
 
 def check_save_and_load(selector: Selector) -> None:
+    """Check that the selector chooses the same once saved and loaded."""
     with tempfile.TemporaryDirectory() as folder:
         save_selector(selector, path := Path(folder) / "state.json")
         loaded = build_selector(name_of(type(selector)), state=path)

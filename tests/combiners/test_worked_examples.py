@@ -5,7 +5,7 @@ import torch
 
 from fairseq_ensemble import EnsembleError, FitData, build_combiner
 from fairseq_ensemble.combiners.mixture_of_experts import mixture_loss
-from fairseq_ensemble.combiners.votes import count_votes
+from fairseq_ensemble.combiners.votes import count_votes, rank_sums
 from fairseq_ensemble.testing import simulate_members
 
 from mismatch_experiment import error_rates
@@ -59,7 +59,8 @@ def test_product_with_counted_priors():
 
 def test_borda():
     borda = build_combiner("borda")
-    assert borda.points(PROFILE).tolist() == [[3, 7, 6, 2]]
+    points = len(PROFILE) * PROFILE.size(2) - rank_sums(PROFILE)  # c - 1 for a member's best token, down to 0
+    assert points.tolist() == [[3, 7, 6, 2]]
     assert borda(PROFILE).argsort(descending=True).tolist() == [[1, 2, 0, 3]]
 
 

@@ -15,7 +15,7 @@ from helpers import ROOT
 
 
 def pool_of(scores, own_best=(0, 0), **settings):
-    hypotheses = [ScoredText(text, 0.0, own) for text, own in scores.items()]
+    hypotheses = [ScoredText(text, 0.0, by_member) for text, by_member in scores.items()]
     return Pool(hypotheses, own_best, [1 / len(own_best)] * len(own_best), **settings)
 
 
@@ -31,7 +31,7 @@ def test_rescore_adds_up_members_language_model_and_bonus():
     assert build_selector("rescore")(pool) == "b c"
     assert build_selector("rescore", options="weights=3:1")(pool) == "a"
     assert build_selector("rescore")(replace(pool, word_bonus=-0.6)) == "a"
-    fused = [replace(own, lm_score=score) for own, score in zip(pool.hypotheses, (-1, -3), strict=True)]
+    fused = [replace(hypothesis, lm_score=score) for hypothesis, score in zip(pool.hypotheses, (-1, -3), strict=True)]
     assert build_selector("rescore")(replace(pool, hypotheses=fused, lm_weight=0.3)) == "a"
 
 
@@ -46,7 +46,7 @@ def test_fitting_trusts_the_reliable_member_and_makes_fewer_errors_on_new_pools(
     fitted.fit(*simulate_pools(200))
     first, second, third = fitted.state["member_weights"]
     before, after = (
-        count_errors(references, list(map(own, pools))).rate for own in (build_selector("rescore"), fitted)
+        count_errors(references, list(map(selector, pools))).rate for selector in (build_selector("rescore"), fitted)
     )
     assert first > second > third and after < before
 
@@ -54,7 +54,7 @@ def test_fitting_trusts_the_reliable_member_and_makes_fewer_errors_on_new_pools(
 @pytest.mark.parametrize("is_translation", [False, True])
 def test_mbr_prefers_the_consensus_to_the_mode(is_translation):
     odds = {"xx yy zz": 0.3, "aa bb cc": 0.28, "aa bb dd": 0.21, "aa ee cc": 0.21}
-    pool = pool_of({text: (math.log(own),) for text, own in odds.items()}, [0], is_translation=is_translation)
+    pool = pool_of({text: (math.log(chance),) for text, chance in odds.items()}, [0], is_translation=is_translation)
     assert build_selector("mbr")(pool) == "aa bb cc"
     assert build_selector("mbr", options="temperature=0.01")(pool) == "xx yy zz"
 
