@@ -22,6 +22,8 @@ Kind = Literal["member", "combiner", "fitted", "selector", "baseline", "selectio
 
 @dataclass
 class Row:
+    """One system's results on one test set."""
+
     system: str
     kind: Kind
     scores: dict[str, float]  # by metric
@@ -43,6 +45,8 @@ class Example:
 
 @dataclass
 class Group:
+    """The scores on some of a test set's utterances, such as one speaker's."""
+
     name: str
     utterances: int
     words: int
@@ -63,20 +67,22 @@ class Mistakes:
 
 @dataclass
 class Robustness:
-    """One test set in white noise."""
+    """The systems' scores on one test set at several levels of white noise."""
 
     subset: str
     decibels: list[float]
     scores: dict[str, list[float]]  # by system: without noise, and then at each level
 
     def losses(self, system: str, members: list[str]) -> list[float]:
-        """At each level, against the member that is best there."""
+        """How far a system trails, at each level, the member that is best there."""
         best = map(min, zip(*(self.scores[member] for member in members), strict=True))
-        return [own - other for own, other in zip(self.scores[system], best, strict=True)]
+        return [score - other for score, other in zip(self.scores[system], best, strict=True)]
 
 
 @dataclass
 class SubsetResults:
+    """Every system's results on one test set."""
+
     subset: str
     utterances: int
     words: int
@@ -90,12 +96,13 @@ class SubsetResults:
     mistakes: Mistakes | None = None
 
     def row(self, system: str) -> Row:
+        """Find a system's row by its name."""
         return next(row for row in self.rows if row.system == system)
 
 
 @dataclass
 class Selection:
-    """Members under `average`, chosen on the fitting set. Both name systems that have rows and fit scores."""
+    """Subsets of the members under `average`, chosen on the fitting set. Their systems have rows and fit scores."""
 
     best_of_size: list[tuple[str, list[str]]] = field(default_factory=list)  # system and members, from one member up
     without: dict[str, str] = field(default_factory=dict)  # member -> the system that leaves it out
@@ -103,6 +110,8 @@ class Selection:
 
 @dataclass
 class Recommendation:
+    """The system that did best on the fitting set, and how to run it."""
+
     system: str
     command: str
     state_file: str | None
@@ -113,7 +122,7 @@ class Recommendation:
 
 @dataclass
 class Comparison:
-    """Of members, or of files of their output. Files have no fitting set, no beam and no recommendation."""
+    """The results of comparing members, or files of output, which have no fitting set, beam or recommendation."""
 
     metric_name: str  # the one that decides
     members: dict[str, str]  # name -> entry of --path
@@ -137,7 +146,7 @@ class Comparison:
         return METRICS[self.metric_name]
 
     def verdict(self, difference: Difference | None, speakers: int = 0) -> str:
-        """better, worse, or unclear where the corrected test cannot tell or there are too few speakers."""
+        """Judge a difference: better, worse, or unclear where the corrected test cannot tell or speakers are few."""
         if difference is None or difference.corrected_p > LEVEL or 0 < speakers < FEWEST_SPEAKERS:
             return "unclear"
         return "better" if (difference.estimate < 0) == self.metric.lower_is_better else "worse"
@@ -159,6 +168,7 @@ class Comparison:
 
 
 def format_results(comparison: Comparison) -> str:
+    """The text of `results.json`."""
     return json.dumps(asdict(comparison) | {"format": FORMAT_VERSION}, ensure_ascii=False, indent=1)
 
 

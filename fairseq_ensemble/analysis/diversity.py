@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import EnsembleError
 
 
 @dataclass(frozen=True)
 class PairDiversity:
+    """How differently two members err. `first` and `second` are their indices."""
+
     first: int
     second: int
     disagreement: float
@@ -20,6 +22,8 @@ class PairDiversity:
 
 @dataclass(frozen=True)
 class Diversity:
+    """How differently an ensemble's members err, pair by pair and as a whole."""
+
     pairs: list[PairDiversity]
     # The pairwise measures' means, over the pairs where they are defined.
     disagreement: float | None
@@ -32,18 +36,17 @@ class Diversity:
     accuracies: list[float]
 
 
-def diversity_of_probabilities(probabilities: Any, targets: Any) -> Diversity:
-    """From any classifiers' scores [members, samples, classes] and the true classes [samples]."""
+def diversity_of_probabilities(probabilities: ArrayLike, targets: ArrayLike) -> Diversity:
+    """Measure diversity from any classifiers' scores [members, samples, classes] and the true classes [samples]."""
     scores, truth = np.asarray(probabilities), np.asarray(targets)
     if scores.ndim != 3 or truth.shape != scores.shape[1:2]:
-        raise EnsembleError(
-            f"Expected [members, samples, classes] and [samples], not {scores.shape} and {truth.shape}."
-        )
+        shapes = f"{scores.shape} and {truth.shape}"
+        raise EnsembleError(f"Expected [members, samples, classes] and [samples], not {shapes}.")
     return measure_diversity(scores.argmax(2) == truth)
 
 
-def measure_diversity(is_right: Any, counts: Any = None) -> Diversity:
-    """`is_right` is [members, samples]. `counts` says how often each sample occurred, if not once."""
+def measure_diversity(is_right: ArrayLike, counts: ArrayLike | None = None) -> Diversity:
+    """Measure diversity from `is_right`, [members, samples]. `counts` is how often each sample came, if not once."""
     right = np.asarray(is_right, dtype=bool)
     if right.ndim != 2 or right.size == 0:
         raise EnsembleError(f"Diversity needs a [members, samples] table with at least one sample, not {right.shape}.")

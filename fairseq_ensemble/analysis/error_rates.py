@@ -1,4 +1,4 @@
-"""Word and character error rates. They equal jiwer's."""
+"""Word and character error rates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,9 +23,10 @@ class ErrorCounts:
 
 
 def count_errors(references: Sequence[str], hypotheses: Sequence[str], characters: bool = False) -> ErrorCounts:
+    """Count each utterance's word or character errors. They equal jiwer's, and a property test holds them to it."""
     counts = []
     for pair in zip(references, hypotheses, strict=True):
         words = [composed(text).split() for text in pair]
-        true, own = map(" ".join, words) if characters else words
-        counts.append((Levenshtein.distance(true, own), len(true)))
+        true, written = map(" ".join, words) if characters else words
+        counts.append((Levenshtein.distance(true, written), len(true)))
     return ErrorCounts(*np.array(counts, np.int64).reshape(-1, 2).T)

@@ -1,10 +1,9 @@
-"""RawCorpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
+"""Corpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sacrebleu
@@ -22,6 +21,8 @@ _TOKENIZER_OF = dict.fromkeys(("zh", "zho", "cmn", "yue", "chinese"), "zh") | di
 
 @dataclass(frozen=True)
 class Metric:
+    """A corpus score, such as WER or BLEU, that is computed from the sums of each utterance's statistics."""
+
     label: str
     lower_is_better: bool
     statistics: Callable[[Sequence[str], Sequence[str]], np.ndarray]  # references, hypotheses -> [utterances, k]
@@ -29,10 +30,11 @@ class Metric:
     signature: Callable[[], str] = str  # sacreBLEU's, once it has scored something
 
     def score(self, statistics: np.ndarray) -> float:
+        """Score a corpus from its statistics, [utterances, k]."""
         return float(self.from_totals(statistics.sum(0, keepdims=True))[0])
 
     def best(self, scores: dict[str, float]) -> str:
-        """The first of the best."""
+        """Name the system with the best score. The first wins a tie."""
         return (min if self.lower_is_better else max)(scores, key=scores.__getitem__)
 
 
@@ -45,7 +47,7 @@ def _error_rates(totals: np.ndarray) -> np.ndarray:
     return 100 * totals[:, 0] / np.maximum(totals[:, 1], 1)
 
 
-def _from_sacrebleu(label: str, metric: Any) -> Metric:
+def _from_sacrebleu(label: str, metric: sacrebleu.BLEU | sacrebleu.CHRF) -> Metric:
     # These two methods are the ones that sacrebleu's own significance tests use.
     return Metric(
         label,
@@ -67,12 +69,14 @@ METRICS = {
 
 
 def choose_bleu_tokenizer(given: str | None, language: str | None) -> str:
+    """Return the given sacreBLEU tokenizer, once checked, or else the one that suits the language."""
     if given not in (None, *BLEU_TOKENIZERS):
         raise EnsembleError(f"Unknown --bleu-tokenizer '{given}'. Choose from: {', '.join(BLEU_TOKENIZERS)}.")
     return given or _TOKENIZER_OF.get(re.split("[-_]", (language or "").lower())[0], "13a")
 
 
 def metrics_for(bleu_tokenizer: str) -> dict[str, Metric]:
+    """The metrics by name, with BLEU under this tokenizer."""
     try:
         return METRICS | {"bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(force=True, tokenize=bleu_tokenizer))}
     except RuntimeError as error:

@@ -31,12 +31,12 @@ _MARKED_WORDS = {
 
 
 def composed(text: str) -> str:
-    """An accent is the same accent whether or not it is stored apart from its letter."""
+    """Bring a text to Unicode's NFC, so that an accent is the same whether or not it is stored with its letter."""
     return unicodedata.normalize("NFC", text)
 
 
 def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalizer:
-    """`english` takes its spellings from the first of `model_folders` that has them, or else from the hub."""
+    """Build the named normaliser. `english` takes spellings from the first of `model_folders` with them, or the hub."""
     if name not in NORMALIZERS:
         raise EnsembleError(f"Unknown normalizer '{name}'. Choose from: {', '.join(NORMALIZERS)}.")
     if name == "none":
@@ -60,7 +60,7 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
 
 
 def _spellings(model_folders: Iterable[Path]) -> dict[str, str]:
-    path = next((own for folder in model_folders if (own := folder / _SPELLINGS_FILE).is_file()), None)
+    path = next((file for folder in model_folders if (file := folder / _SPELLINGS_FILE).is_file()), None)
     try:
         path = path or HubModel(_SPELLINGS_MODEL).file(_SPELLINGS_FILE, prefer_cache=True)
         return json.loads(path.read_bytes())

@@ -11,6 +11,8 @@ _MOST_GROUPS, _QUANTILES, _FEWEST_VALUES_TO_BIN = 50, 4, 9
 
 @dataclass
 class References:
+    """A test set's ids and true texts, with any other columns of its table."""
+
     ids: list[str]
     texts: list[str]
     columns: dict[str, list[str]] = field(default_factory=dict)
@@ -18,11 +20,13 @@ class References:
 
     @property
     def speakers(self) -> list[str]:
-        """Empty if none is named. Utterances without one count as a single speaker's."""
+        """Each utterance's speaker, or nothing if none is named. Those without one count as a single speaker's."""
         named = self.columns.get(SPEAKER, [])
         return named if any(named) else []
 
     def only(self, rows: list[int]) -> "References":
+        """Keep only these rows."""
+
         def kept(values: list[str]) -> list[str]:
             return [values[row] for row in rows] if values else []
 
@@ -37,8 +41,9 @@ class References:
             if name != SPEAKER and len(counts) >= _FEWEST_VALUES_TO_BIN and (numbers := _numbers(values)) is not None:
                 found[name] = _by_quantile(numbers)
             elif name == SPEAKER or len(counts) <= min(_MOST_GROUPS, len(values) / 2):
-                rows = np.split(np.argsort(values, kind="stable"), np.cumsum([counts[own] for own in sorted(counts)]))
-                found[name] = {value or "(empty)": own for value, own in zip(sorted(counts), rows, strict=False)}
+                ordered = sorted(counts)
+                groups = np.split(np.argsort(values, kind="stable"), np.cumsum([counts[value] for value in ordered]))
+                found[name] = {value or "(empty)": rows for value, rows in zip(ordered, groups, strict=False)}
         return {name: groups for name, groups in found.items() if len(groups) > 1}
 
 
@@ -52,7 +57,6 @@ def _numbers(values: list[str]) -> np.ndarray | None:
 
 def _by_quantile(numbers: np.ndarray) -> dict[str, np.ndarray]:
     bins = np.searchsorted(np.quantile(numbers, np.arange(1, _QUANTILES) / _QUANTILES), numbers)
-    groups = [np.flatnonzero(bins == own) for own in np.unique(bins)]
-    return {
-        " to ".join(f"{end:.6g}" for end in np.unique([min(numbers[own]), max(numbers[own])])): own for own in groups
-    }
+    groups = [np.flatnonzero(bins == quantile) for quantile in np.unique(bins)]
+    ranges = (np.unique([min(numbers[rows]), max(numbers[rows])]) for rows in groups)
+    return {" to ".join(f"{end:.6g}" for end in ends): rows for ends, rows in zip(ranges, groups, strict=True)}

@@ -10,14 +10,14 @@ _GAP, _SUBSTITUTION = 3, 4  # NIST's costs. With equal ones, a word could pass o
 
 
 def rover(transcripts: Sequence[str], key: Callable[[str], str] = str) -> str:
-    """A tied vote goes to the earliest transcript, so give the best first. Words with one `key` vote together."""
+    """Vote on each word. Give the best transcript first, since it wins ties. Words with one `key` vote together."""
     if 2 * transcripts.count(transcripts[0]) >= len(transcripts):
         return transcripts[0]
-    words = [own.split() for own in transcripts]
-    keys = words if key is str else [list(map(key, own)) for own in words]
+    words = [transcript.split() for transcript in transcripts]
+    keys = words if key is str else [list(map(key, transcript)) for transcript in words]
     chosen: list[str] = []
     for starts, ends in pairwise([[0] * len(keys), *_anchors(keys), list(map(len, keys))]):
-        parts = [own[start:end] for own, start, end in zip(keys, starts, ends, strict=True)]
+        parts = [transcript[start:end] for transcript, start, end in zip(keys, starts, ends, strict=True)]
         if 2 * parts.count(parts[0]) >= len(parts):
             chosen += words[0][starts[0] : ends[0]]
         else:
@@ -30,15 +30,15 @@ def _anchors(keys: Sequence[list[str]]) -> Iterator[list[int]]:
     matches = [
         {
             block.a + offset: block.b + offset
-            for block in Levenshtein.editops(keys[0], own).as_matching_blocks()
+            for block in Levenshtein.editops(keys[0], other).as_matching_blocks()
             for offset in range(1, block.size)
         }
-        for own in keys[1:]
+        for other in keys[1:]
     ]
     shared = set(matches[0]).intersection(*matches[1:])
     for place in sorted(shared):
         if place - 1 not in shared or place + 1 not in shared:
-            yield [place, *(own[place] for own in matches)]
+            yield [place, *(places[place] for places in matches)]
 
 
 def _vote(keys: Sequence[list[str]]) -> Iterator[tuple[int, int]]:
@@ -54,7 +54,7 @@ def _vote(keys: Sequence[list[str]]) -> Iterator[tuple[int, int]]:
 
 
 def _words_in(slot: _Slot, keys: Sequence[list[str]]) -> list[str | None]:
-    return [None if place is None else own[place] for place, own in zip(slot, keys, strict=False)]
+    return [None if place is None else transcript[place] for place, transcript in zip(slot, keys, strict=False)]
 
 
 def _merge(slots: list[_Slot], keys: Sequence[list[str]], seen: int) -> list[_Slot]:

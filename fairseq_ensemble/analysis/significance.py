@@ -73,7 +73,7 @@ def paired_bootstrap(
 def paired_test(
     metric: Metric, statistics: Mapping[str, np.ndarray], pairs: Sequence[tuple[str, str]], speakers: Sequence[str] = ()
 ) -> dict[tuple[str, str], Difference]:
-    """Over speakers if there are enough, and otherwise over utterances. `speakers` names each utterance's."""
+    """Compare each (system, baseline) pair: over `speakers`, each utterance's, if enough, or else over utterances."""
     if len(set(speakers)) < FEWEST_SPEAKERS:
         return paired_bootstrap(metric, statistics, pairs)
     return paired_jackknife(metric, statistics, pairs, speakers)
@@ -87,7 +87,7 @@ def paired_jackknife(
     draws: int = 20_000,
     seed: int = 0,
 ) -> dict[tuple[str, str], Difference]:
-    """Leave out one speaker at a time, and use Student's t. A bootstrap over few speakers cries wolf."""
+    """Compare each pair by leaving out one speaker at a time, with Student's t. A bootstrap over few cries wolf."""
     from scipy.special import stdtr, stdtrit
 
     if not pairs:
@@ -106,12 +106,12 @@ def paired_jackknife(
     p, margins = 2 * stdtr(count - 1, -observed), stdtrit(count - 1, 1 - LEVEL / 2) * errors
     corrected_p = np.maximum(p, 1 - np.searchsorted(largest, observed) / (1 + draws))
     wide = np.maximum(margins, np.quantile(largest, 1 - LEVEL) * errors)
-    bounds = (estimates - margins, estimates + margins, p, estimates - wide, estimates + wide, corrected_p)
-    return {pair: Difference(*map(float, own)) for pair, *own in zip(pairs, estimates, *bounds, errors, strict=True)}
+    columns = (estimates - margins, estimates + margins, p, estimates - wide, estimates + wide, corrected_p, errors)
+    return {pair: Difference(*map(float, values)) for pair, *values in zip(pairs, estimates, *columns, strict=True)}
 
 
 def _largest_t(values: np.ndarray, draws: int, seed: int) -> np.ndarray:
-    """Sorted draws of it, were there no differences, by rotating the [speakers, pairs] values (Langsrud, 2005)."""
+    """Sorted draws of the largest t under no difference, by rotating the [speakers, pairs] values (Langsrud, 2005)."""
     random, count = np.random.default_rng(seed), len(values)
     directions = np.linalg.qr(values / np.linalg.norm(values, axis=0).clip(1e-9), mode="r")
     axes = random.standard_normal((draws, len(directions)))
@@ -130,6 +130,6 @@ def _resample_scores(
     for start in range(0, resamples, at_once):
         draws = random.integers(size, size=(min(at_once, resamples - start), size))
         counts = np.stack([np.bincount(draw, minlength=size) for draw in draws]).astype(float)
-        for name, own in statistics.items():
-            scores[name].append(metric.from_totals(counts @ own))
+        for name, by_utterance in statistics.items():
+            scores[name].append(metric.from_totals(counts @ by_utterance))
     return {name: np.concatenate(parts) for name, parts in scores.items()}

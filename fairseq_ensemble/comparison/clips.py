@@ -16,7 +16,7 @@ _RATE, _LONGEST_SECONDS = 16_000, 35
 
 
 def clips_of(test: SubsetResults, references: References) -> dict[tuple[str, str], bytes]:
-    """By subset and id. Stored features and missing files have none."""
+    """Encode the examples' recordings as MP3s, by subset and id. Stored features and missing files have none."""
     locations, clips = dict(zip(references.ids, references.audio, strict=False)), {}
     for example in (*test.mended, *test.broken):
         if example.id in locations:
@@ -28,8 +28,8 @@ def clips_of(test: SubsetResults, references: References) -> dict[tuple[str, str
 def _as_mp3(location: str) -> bytes:
     samples, encoded = np.zeros(0, np.float32), io.BytesIO()
     with open_location(location) as file, open_sound(file, location) as sound:
-        for piece in sound.mono(_RATE):
-            if len(samples := np.append(samples, piece)) >= _LONGEST_SECONDS * _RATE:
+        for block in sound.mono(_RATE):
+            if len(samples := np.append(samples, block)) >= _LONGEST_SECONDS * _RATE:
                 break
     soundfile.write(encoded, samples[: _LONGEST_SECONDS * _RATE].clip(-1, 1), _RATE, format="MP3")
     return encoded.getvalue()

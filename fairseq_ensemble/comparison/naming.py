@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def name_members(paths: Sequence[str], taken: Sequence[str]) -> list[str]:
-    """Short distinct names: the files' if they differ, or else their folders', or else numbered."""
+    """Give members short distinct names: their files' if they differ, or else their folders', or else numbered."""
     files = [Path(re.sub("@[0-9a-f]{40}$", "", path)).absolute() for path in paths]
     stems = [file.stem if file.is_file() else file.name for file in files]  # whisper-tiny.en keeps its .en
     for names in (

@@ -1,4 +1,4 @@
-"""From a test set's hypotheses to its results."""
+"""Scoring a test set: from each system's texts to its scores, significance tests, errors and examples."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,32 +19,29 @@ from ..analysis.significance import Difference, paired_test
 from ..files import file_stem, json_lines
 from .report.tables import as_csv
 
-_VERDICTS = {"replace": "substitute"}
 _EXAMPLES, _COMMONEST = 6, 12
 
 
 def mark_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
-    """Each word with its verdict: equal, substitute or insert; and each missed reference word with delete."""
-    true, own, marked = reference.split(), hypothesis.split(), []
-    for chunk in Levenshtein.opcodes(true, own):
-        words = (
-            true[chunk.src_start : chunk.src_end] if chunk.tag == "delete" else own[chunk.dest_start : chunk.dest_end]
-        )
-        marked += [(word, _VERDICTS.get(chunk.tag, chunk.tag)) for word in words]
+    """Mark each written word as equal, substitute or insert, and each missed reference word as delete."""
+    true, written, marked = reference.split(), hypothesis.split(), []
+    for edit, true_start, true_end, start, end in Levenshtein.opcodes(true, written).as_list():
+        words = true[true_start:true_end] if edit == "delete" else written[start:end]
+        marked += [(word, "substitute" if edit == "replace" else edit) for word in words]
     return marked
 
 
 class Edits:
-    """One system's errors on a whole set."""
+    """One system's word errors on a whole set."""
 
     def __init__(self, references: Sequence[str], hypotheses: Sequence[str]) -> None:
         self.confusions: Counter[tuple[str, str]] = Counter()  # the true word and the one written; either may be empty
         wrong, passed = [], 0
         for reference, hypothesis in zip(references, hypotheses, strict=True):
-            true, own = reference.split(), hypothesis.split()
-            for edit in Levenshtein.editops(true, own):
-                kind, at, own_at = edit.tag, edit.src_pos, edit.dest_pos
-                self.confusions["" if kind == "insert" else true[at], "" if kind == "delete" else own[own_at]] += 1
+            true, written = reference.split(), hypothesis.split()
+            for edit in Levenshtein.editops(true, written):
+                kind, at, to = edit.tag, edit.src_pos, edit.dest_pos
+                self.confusions["" if kind == "insert" else true[at], "" if kind == "delete" else written[to]] += 1
                 if kind != "insert":
                     wrong.append(passed + at)
             passed += len(true)
@@ -53,6 +50,7 @@ class Edits:
 
     @property
     def counts(self) -> dict[str, int]:
+        """How many substitutions, deletions and insertions there are."""
         counts = dict.fromkeys(("substitutions", "deletions", "insertions"), 0)
         for (true, written), count in self.confusions.items():
             counts["insertions" if not true else "substitutions" if written else "deletions"] += count
@@ -60,7 +58,7 @@ class Edits:
 
 
 class ScoredSubset:
-    """It adds ROVER and the oracle to `texts`. Their ties go to the earliest of `members`."""
+    """Scores each system's texts on one test set. It adds ROVER and the oracle, whose ties go to the first member."""
 
     def __init__(
         self,
@@ -74,16 +72,18 @@ class ScoredSubset:
         self.subset, self.references, self.texts = subset, references, dict(texts)
         self._members, self._metrics = members, metrics
         self.truth = list(map(normalize, references.texts))
-        self.scored = {system: list(map(normalize, own)) for system, own in texts.items()}
+        self.scored = {system: list(map(normalize, hypotheses)) for system, hypotheses in texts.items()}
         closest = np.stack([count_errors(self.truth, self.scored[name]).errors for name in members]).argmin(0)
         self.add(ROVER, self.vote(members))
-        for own in (self.texts, self.scored):
-            own[ORACLE] = [own[members[member]][row] for row, member in enumerate(closest)]
+        for by_system in (self.texts, self.scored):
+            by_system[ORACLE] = [by_system[members[member]][row] for row, member in enumerate(closest)]
 
     def add(self, system: str, normalized: list[str]) -> None:
+        """Add a system whose texts are already normalised."""
         self.texts[system] = self.scored[system] = normalized
 
     def vote(self, members: Sequence[str]) -> list[str]:
+        """Run ROVER over these members' normalised texts."""
         return [rover(transcripts) for transcripts in zip(*(self.scored[name] for name in members), strict=True)]
 
     @cached_property
@@ -102,6 +102,7 @@ class ScoredSubset:
         return np.array([word for text in self.truth for word in text.split()], object)
 
     def word_diversity(self, members: Sequence[str]) -> tuple[Diversity, Counter[str]]:
+        """Measure the members' diversity on the references' words, and count those words."""
         return measure_diversity([self._edits[name].is_right for name in members]), Counter(self._words.tolist())
 
     def results(
@@ -113,24 +114,17 @@ class ScoredSubset:
         diversity: Diversity,
         tokens: Counter[str],
     ) -> SubsetResults:
+        """Score and test the systems in `kinds`. The examples and mistakes set `featured` against the best member."""
         metric, statistics = self._metrics[metric_name], self._statistics[metric_name]
         best = metric.best({name: metric.score(statistics[name]) for name in self._members})
         differences = self._test(kinds, metric_name, best)
-        rows = [
-            Row(
-                system,
-                kind,
-                {name: own.score(self._statistics[name][system]) for name, own in self._metrics.items()},
-                seconds.get(system),
-                differences.get((system, best)),
-                differences.get((system, AVERAGE)),
-                self._edits[system].counts,
-            )
-            for system, kind in kinds.items()
-        ]
+        rows = []
+        for system, kind in kinds.items():
+            scores = {name: scorer.score(self._statistics[name][system]) for name, scorer in self._metrics.items()}
+            against = differences.get((system, best)), differences.get((system, AVERAGE))
+            rows.append(Row(system, kind, scores, seconds.get(system), *against, self._edits[system].counts))
         before, after = (count_errors(self.truth, self.scored[system]).errors for system in (best, featured))
         mended, broken = (self._examples(sign * (before - after), best, featured) for sign in (1, -1))
-        token_counts = sorted(tokens.items(), key=lambda item: (-item[1], item[0]))
         return SubsetResults(
             subset=self.subset,
             utterances=len(self.truth),
@@ -138,7 +132,7 @@ class ScoredSubset:
             best_member=best,
             rows=rows,
             diversity=diversity,
-            token_counts=token_counts,
+            token_counts=sorted(tokens.items(), key=lambda item: (-item[1], item[0])),
             mended=mended,
             broken=broken,
             speakers=len(set(self.references.speakers)),
@@ -159,19 +153,15 @@ class ScoredSubset:
             for system in (member, ensemble)
         }
         before, after = (self._edits[system].is_right for system in (member, ensemble))
-        mended, broken = (Counter(self._words[own].tolist()) for own in (after & ~before, before & ~after))
+        mended, broken = (Counter(self._words[mask].tolist()) for mask in (after & ~before, before & ~after))
         words = np.array([len(text.split()) for text in self.truth])
         score = self._metrics[metric_name].score
         shown = {system: self._statistics[metric_name][system] for system in (ensemble, *self._members)}
-        groups = {
-            column: [
-                Group(
-                    name, len(rows), int(words[rows].sum()), {system: score(own[rows]) for system, own in shown.items()}
-                )
-                for name, rows in grouping.items()
-            ]
-            for column, grouping in self.references.groupings(words).items()
-        }
+        groups: dict[str, list[Group]] = {}
+        for column, grouping in self.references.groupings(words).items():
+            for name, rows in grouping.items():
+                scores = {system: score(statistics[rows]) for system, statistics in shown.items()}
+                groups.setdefault(column, []).append(Group(name, len(rows), int(words[rows].sum()), scores))
         commonest = mended.most_common(_COMMONEST), broken.most_common(_COMMONEST)
         return Mistakes(confusions, *commonest, mended.total(), broken.total(), groups)
 
@@ -184,6 +174,7 @@ class ScoredSubset:
         return examples
 
     def hypothesis_files(self) -> dict[str, str]:
+        """Every system's texts as JSON lines and as CSV, by path within the report's folder."""
         rows = list(zip(self.references.ids, self.references.texts, *self.texts.values(), strict=True))
         records = (
             {"id": name, "reference": text, "hypotheses": dict(zip(self.texts, rest, strict=True))}

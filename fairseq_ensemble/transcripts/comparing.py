@@ -10,7 +10,7 @@ import numpy as np
 
 from ..analysis.comparison import MBR, ORACLE, ROVER, Comparison, Kind, Selection
 from ..analysis.error_rates import count_errors
-from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
+from ..analysis.metrics import METRICS, choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
 from ..analysis.references import References
 from ..comparison.clips import clips_of
@@ -47,7 +47,7 @@ def compare_files(
     metrics = {name: metrics[name] for name in (("wer", "cer") if metric in ("wer", "cer") else ("bleu", "chrf"))}
     truth = read_transcripts(os.fspath(references), holds_references=True)
     known = {entry.id for entry in truth.entries if entry.id}
-    files = [read_transcripts(os.fspath(own), known_ids=known) for own in hypotheses]
+    files = [read_transcripts(os.fspath(path), known_ids=known) for path in hypotheses]
     paths = [str(file.path) for file in files]
     inputs = [truth.path, *map(Path, paths), *([] if speakers is None else [Path(speakers)])]
     folder = open_report_folder(Path(output), [truth.path.stem], force, inputs)
@@ -58,9 +58,8 @@ def compare_files(
     if not any(map(normalize, test_set.texts)):
         raise EnsembleError(f"{truth.path} has no words to score against.")
 
-    scored = ScoredSubset(
-        truth.path.stem, test_set, dict(zip(members, texts, strict=True)), members, metrics, normalize
-    )
+    texts_of = dict(zip(members, texts, strict=True))
+    scored = ScoredSubset(truth.path.stem, test_set, texts_of, members, metrics, normalize)
     scored.add(MBR, _nearest_to_the_others([scored.scored[name] for name in members], metric))
     without = {name: f"{ROVER} without {name}" for name in members if len(members) > 2}
     times = dict(zip(members, seconds or (), strict=False))
@@ -69,12 +68,9 @@ def compare_files(
     if seconds:
         times |= dict.fromkeys((ROVER, MBR), sum(seconds))
         times |= {system: sum(seconds) - times[name] for name, system in without.items()}
-    groups: dict[Kind, Sequence[str]] = {
-        "member": members,
-        "baseline": [ROVER, MBR, ORACLE],
-        "selection": [*without.values()],
-    }
-    kinds = {system: kind for kind, group in groups.items() for system in group}
+    kinds: dict[str, Kind] = dict.fromkeys(members, "member")
+    kinds.update(dict.fromkeys((ROVER, MBR, ORACLE), "baseline"))
+    kinds.update(dict.fromkeys(without.values(), "selection"))
     test = scored.results(kinds, metric, ROVER, times, *scored.word_diversity(members))
     if len(members) == 2:
         notes.append(f"With two systems every vote is a tie, so ROVER is {members[0]}, the first.")
@@ -83,9 +79,10 @@ def compare_files(
             f"{', '.join(suspect)}: nearly every word is wrong. If case or punctuation differ, give --normalizer. If a "
             "file has no ids, check that its lines are in the references' order."
         )
+    path_of = dict(zip(members, paths, strict=True))
     comparison = Comparison(
         metric_name=metric,
-        members=dict(zip(members, paths, strict=True)),
+        members=path_of,
         beam=0,
         fit_subset="",
         fit_scores={},
@@ -94,8 +91,8 @@ def compare_files(
         tests=[test],
         notes=notes,
         normalizer=normalizer,
-        identities={name: _hash_of(Path(path)) for name, path in zip(members, paths, strict=True)},
-        signatures={name: signature for name, own in metrics.items() if (signature := own.signature())},
+        identities={name: f"SHA-256 {checksum_of(Path(path))[:12]}" for name, path in path_of.items()},
+        signatures={name: signature for name, scorer in metrics.items() if (signature := scorer.signature())},
     )
     write_report(folder, comparison, clips_of(test, test_set), scored.hypothesis_files())
     return comparison
@@ -111,15 +108,15 @@ def _check_options(
 ) -> None:
     if systems < 2:
         raise EnsembleError("A comparison needs at least two files in --hypotheses.")
-    if metric not in (known := metrics_for("13a")):
-        raise EnsembleError(f"Unknown metric '{metric}'. Choose from: {', '.join(known)}.")
+    if metric not in METRICS:
+        raise EnsembleError(f"Unknown metric '{metric}'. Choose from: {', '.join(METRICS)}.")
     if tokenizer and metric in ("wer", "cer"):
         raise EnsembleError("--bleu-tokenizer would have no effect. Give --metric bleu.")
     if unmatched not in UNMATCHED:
         raise EnsembleError(f"--unmatched is one of {', '.join(UNMATCHED)}, not '{unmatched}'.")
     if names is not None and not len(names) == len(set(names) - {"", ROVER, MBR, ORACLE}) == systems:
         raise EnsembleError(f"--names needs {systems} different names, other than {ROVER}, {MBR} and {ORACLE}.")
-    if seconds is not None and (len(seconds) != systems or not all(0 < own < math.inf for own in seconds)):
+    if seconds is not None and (len(seconds) != systems or not all(0 < taken < math.inf for taken in seconds)):
         raise EnsembleError(f"--seconds needs {systems} numbers above 0, one for each file.")
 
 
@@ -143,24 +140,19 @@ def _join(
         if unmatched == "skip":
             kept &= texts.keys()
     if notes:
-        notes.append(
-            "Missing outputs count as empty." if unmatched == "empty" else "Only what every file has is scored."
-        )
+        is_filled = unmatched == "empty"
+        notes.append("Missing outputs count as empty." if is_filled else "Only what every file has is scored.")
     rows = sorted(kept)
     return references.only(rows), [[texts.get(row, "") for row in rows] for texts in by_row], notes
 
 
 def _nearest_to_the_others(by_system: Sequence[list[str]], metric: str) -> list[str]:
     """Minimum Bayes risk, with every system equally likely: by word errors, or for translation by chrF."""
-    risks, chrf = np.zeros((len(by_system), len(by_system[0]))), metrics_for("13a")["chrf"]
+    risks, chrf = np.zeros((len(by_system), len(by_system[0]))), METRICS["chrf"]
     for first, second in combinations(range(len(by_system)), 2):
         if metric in ("wer", "cer"):
             risks[[first, second]] += count_errors(by_system[first], by_system[second], metric == "cer").errors
         else:
-            for own, other in ((first, second), (second, first)):
-                risks[own] -= chrf.from_totals(chrf.statistics(by_system[other], by_system[own]))
+            for system, other in ((first, second), (second, first)):
+                risks[system] -= chrf.from_totals(chrf.statistics(by_system[other], by_system[system]))
     return [by_system[system][row] for row, system in enumerate(risks.argmin(0))]
-
-
-def _hash_of(path: Path) -> str:
-    return f"SHA-256 {checksum_of(path)[:12]}"

@@ -11,8 +11,9 @@ from ..data.tables import COLUMNS, read_table
 from ..errors import EnsembleError
 
 _ID_COLUMNS = ("id", "utt_id", "utterance_id", "utt", "key", "name")
-_OWN_TEXT_COLUMNS = {True: ("reference", "ref"), False: ("hypothesis", "hyp", "pred_text", "prediction", "output")}
-TEXT_COLUMNS = (*_OWN_TEXT_COLUMNS[True], *_OWN_TEXT_COLUMNS[False], *COLUMNS["text"])
+_REFERENCE_COLUMNS = ("reference", "ref")
+_HYPOTHESIS_COLUMNS = ("hypothesis", "hyp", "pred_text", "prediction", "output")
+TEXT_COLUMNS = (*_REFERENCE_COLUMNS, *_HYPOTHESIS_COLUMNS, *COLUMNS["text"])
 TRN_LINE = re.compile(r"(.*)\(\s*([^\s()]+)(?:\s+-?\d+)?\s*\)\s*")  # Sphinx puts a score after the id
 CTM_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+(\d*\.?\d+)\s+\d*\.?\d+\s+(\S+)(?:\s+\S+){0,3}\s*")
 LOG_LINE = re.compile(r"([TDH])-(\d+)\t(.*)")
@@ -21,6 +22,8 @@ _NOT_WORDS = ("<s>", "</s>", "@")
 
 @dataclass(slots=True)
 class Entry:
+    """One utterance of a file, and the line where it starts."""
+
     line: int
     id: str | None  # None where only its place tells
     text: str
@@ -33,19 +36,23 @@ class Entry:
 
 @dataclass(frozen=True)
 class Source:
+    """A file's lines, for a reader to parse."""
+
     path: Path
     lines: list[str]
     holds_references: bool
 
     def filled(self) -> Iterator[tuple[int, str]]:
-        """With their numbers. NIST's files have comments."""
+        """Yield the numbered lines that are neither blank nor comments, which NIST's files have."""
         return ((at, line) for at, line in enumerate(self.lines, 1) if line.strip() and not line.startswith(";;"))
 
     def refuse(self, line: int, reason: str) -> EnsembleError:
+        """Make the error for a fault on one line."""
         return EnsembleError(f"{self.path}, line {line}: {reason}")
 
 
 def first_of(row: Mapping[str, str], names: tuple[str, ...]) -> str | None:
+    """The cell of the first of these columns that the row has."""
     return next((row[name] for name in names if name in row), None)
 
 
@@ -120,7 +127,7 @@ def _is_null(value: object) -> bool:
 
 
 def _from_row(source: Source, line: int, row: dict[str, str]) -> Entry:
-    names = (*_OWN_TEXT_COLUMNS[source.holds_references], *COLUMNS["text"])
+    names = (*(_REFERENCE_COLUMNS if source.holds_references else _HYPOTHESIS_COLUMNS), *COLUMNS["text"])
     if (text := first_of(row, names)) is None:
         raise source.refuse(line, f"there is no text. Name it one of: {', '.join(names)}.")
     others = {name: cell for name, cell in row.items() if name not in ("", *TEXT_COLUMNS, *_ID_COLUMNS)}

@@ -16,7 +16,7 @@ _NAMED = 5
 
 
 def as_references(file: Transcripts, speakers: str | None) -> References:
-    """`speakers` is a file of `id speaker` lines."""
+    """Turn a file's entries into a test set. `speakers` is a file of `id speaker` lines."""
     entries, roots = file.entries, audio_roots(file.path, "clips")  # Common Voice's folder
     ids = [entry.id or str(row) for row, entry in enumerate(entries, 1)]
     names = dict.fromkeys(name for entry in entries for name in entry.columns)
@@ -37,7 +37,10 @@ def as_references(file: Transcripts, speakers: str | None) -> References:
 
 
 def texts_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, str], list[str]]:
-    """Also returns the ids that the references lack. A file's path, less its folders and suffix, counts as its id."""
+    """Match a file's texts to the references' rows, and list the ids that the references lack.
+
+    An audio file's path, less its folders and suffix, counts as its id.
+    """
     if not file.has_ids:
         return _by_place(references, file), []
     if not references.has_ids:
@@ -59,7 +62,7 @@ def texts_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, 
     owners: dict[int, str] = {}
     for entry in file.entries:
         name = entry.id or ""
-        found = rows[name] if name in rows else next((rows[own] for own in _aliases(name) if own in rows), None)
+        found = rows[name] if name in rows else next((rows[alias] for alias in _aliases(name) if alias in rows), None)
         if found is None:
             extra.append(name)
         elif found in texts:
@@ -85,12 +88,13 @@ def _by_place(references: Transcripts, file: Transcripts) -> dict[int, str]:
             f"line for each, with an empty line for an empty output. If it has ids, name it as kaldi:{file.path}."
         )
     if file.format == references.format == "lines":
-        own, true = ([word for entry in side.entries for word in entry.text.split()[:1]] for side in (file, references))
-        if own != true and len(set(own)) == count and set(own) == set(true):
+        written, true = ([word for entry in f.entries for word in entry.text.split()[:1]] for f in (file, references))
+        if written != true and len(set(written)) == count and set(written) == set(true):
             raise ambiguous(references.path, true[0])
     return dict(enumerate(texts))
 
 
 def list_of(ids: Sequence[str]) -> str:
+    """Quote the first few ids for a message, and count the rest."""
     named = ", ".join(f"'{name}'" for name in ids[:_NAMED])
     return f"{named} and {len(ids) - _NAMED} more" if len(ids) > _NAMED else named

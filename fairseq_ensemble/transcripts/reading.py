@@ -18,6 +18,8 @@ _TOO_MANY_TO_BE_CHANCE = 30  # sentences that all start with different words
 
 @dataclass(frozen=True)
 class Transcripts:
+    """The utterances of one file, and the format that it was read in."""
+
     path: Path
     format: str
     entries: list[Entry]
@@ -28,7 +30,7 @@ class Transcripts:
 
 
 def read_transcripts(given: str, holds_references: bool = False, known_ids: Collection[str] = ()) -> Transcripts:
-    """`known_ids`, which are the references', help to tell `id text` from plain lines."""
+    """Read `FILE` or `FORMAT:FILE`. `known_ids`, the references', help to tell `id text` from plain lines."""
     form, _, name = given.partition(":")
     if form not in READERS or Path(given).exists():
         form, name = "", given
@@ -43,9 +45,8 @@ def read_transcripts(given: str, holds_references: bool = False, known_ids: Coll
     first_lines: dict[str, int] = {}
     for entry in entries:
         if len(words := entry.text.split()) > MOST_WORDS:
-            raise source.refuse(
-                entry.line, f"{len(words)} words are over the limit of {MOST_WORDS}. Split the utterance."
-            )
+            reason = f"{len(words)} words are over the limit of {MOST_WORDS}. Split the utterance."
+            raise source.refuse(entry.line, reason)
         entry.text = " ".join(words)
         if entry.id == "" or (entry.id is None) != (entries[0].id is None):
             raise source.refuse(entry.line, "either every utterance has an id or none has.")
@@ -57,7 +58,7 @@ def read_transcripts(given: str, holds_references: bool = False, known_ids: Coll
 
 
 def _recognize(source: Source, known_ids: Collection[str]) -> str:
-    lines = [line for _, line in source.filled()]
+    lines, suffix = [line for _, line in source.filled()], source.path.suffix.lower()
 
     def share(fits: Callable[[str], object]) -> float:
         return sum(map(bool, map(fits, lines))) / len(lines)
@@ -70,23 +71,17 @@ def _recognize(source: Source, known_ids: Collection[str]) -> str:
         return "jsonl"
     if any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5])):
         return "table"
-    if (
-        source.path.suffix.lower() == ".ctm"
-        or share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST
-    ):
+    if suffix == ".ctm" or share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST:
         return "ctm"
-    if source.path.suffix.lower() == ".trn" or share(TRN_LINE.fullmatch) > _MOST:
+    if suffix == ".trn" or share(TRN_LINE.fullmatch) > _MOST:
         return "trn"
-    if (
-        source.path.suffix.lower() in (".csv", ".stm", ".srt", ".vtt")
-        or share(lambda line: line.strip().count("\t") > 1) > _MOST
-    ):
+    if suffix in (".csv", ".stm", ".srt", ".vtt") or share(lambda line: line.strip().count("\t") > 1) > _MOST:
         raise EnsembleError(
             f"{source.path} has no header with columns named id and text, and is in no other format that is read."
         )
-    return _ids_or_plain(
-        source, [composed(line.split()[0]) for line in lines], known_ids, share(lambda line: "\t" in line)
-    )
+    if all("\t" in line for line in lines):
+        return "kaldi"
+    return _ids_or_plain(source, [composed(line.split()[0]) for line in lines], known_ids)
 
 
 def _is_header(line: str, is_first: bool) -> bool:
@@ -95,10 +90,10 @@ def _is_header(line: str, is_first: bool) -> bool:
     return is_short and any(name in TEXT_COLUMNS for name in names) and (is_first or "id" in names) and len(names) > 1
 
 
-def _ids_or_plain(source: Source, first_words: list[str], known_ids: Collection[str], tabbed: float) -> str:
+def _ids_or_plain(source: Source, first_words: list[str], known_ids: Collection[str]) -> str:
     count, distinct = len(first_words), len(set(first_words))
     like_ids = sum(bool(_LIKE_AN_ID.search(word)) for word in first_words) / count
-    if sum(word in known_ids for word in first_words) > _MOST * count or tabbed == 1:
+    if sum(word in known_ids for word in first_words) > _MOST * count:
         return "kaldi"
     if like_ids >= _NEARLY_ALL and distinct >= _NEARLY_ALL * count:
         return "kaldi"
@@ -108,6 +103,7 @@ def _ids_or_plain(source: Source, first_words: list[str], known_ids: Collection[
 
 
 def ambiguous(path: Path, first_word: str) -> EnsembleError:
+    """Make the error for a file whose lines may or may not start with ids."""
     return EnsembleError(
         f"It is unclear whether the lines of {path} start with ids or with words: the first starts with "
         f"'{first_word}'. Name the file as kaldi:{path} for ids, or as lines:{path} for plain text."

@@ -45,6 +45,7 @@ def report(tmp_path_factory):
 
 @given(SENTENCES.filter(bool), SENTENCES)
 def test_counts_equal_jiwers(reference, hypothesis):
+    """We call rapidfuzz directly, so this holds the word and character errors equal to jiwer's."""
     words = jiwer.process_words(reference, hypothesis)
     assert list(Edits([reference], [hypothesis]).counts.values()) == [
         words.substitutions,
@@ -89,7 +90,7 @@ def test_users_text_stays_text_in_tables(report):
 
 def test_a_command_over_several_lines_has_the_same_words():
     command = """printf '%s\\n' 'a --b' "$(echo c --d)" --e 'it'"'"'s --f' --g"""
-    before, after = (subprocess.check_output(["sh", "-c", own]) for own in (command, one_flag_a_line(command)))
+    before, after = (subprocess.check_output(["sh", "-c", script]) for script in (command, one_flag_a_line(command)))
     assert before == after and one_flag_a_line(command).count("\n") == 2
 
 
@@ -118,7 +119,7 @@ def test_bad_results_are_refused_in_one_line(report, tmp_path, change, place):
 
 def holds(whole, part):
     if isinstance(part, dict):
-        return all(holds(whole[key], own) for key, own in part.items())
+        return all(holds(whole[key], value) for key, value in part.items())
     return all(holds(*pair) for pair in zip(whole, part, strict=True)) if isinstance(part, list) else whole == part
 
 

@@ -91,9 +91,9 @@ def test_errors_rover_and_significance_agree_with_nists_tools(tmp_path):
         return " ".join(choose.choice(words) if choose.random() < rate else word for word in text.split())
 
     systems = [[mishear(text, rate) for text in truth] for rate in (0.06, 0.08, 0.1)]
-    counts = {place: METRICS["wer"].statistics(truth, own) for place, own in enumerate(systems)}
-    assert [against_sctk.their_errors(tmp_path, truth, own) for own in systems] == [
-        own[:, 0].sum() for own in counts.values()
+    counts = {place: METRICS["wer"].statistics(truth, texts) for place, texts in enumerate(systems)}
+    assert [against_sctk.their_errors(tmp_path, truth, texts) for texts in systems] == [
+        statistics[:, 0].sum() for statistics in counts.values()
     ]
     for transcripts in zip(*systems, strict=True):
         assert rover(transcripts) == against_sctk.their_rover(tmp_path, transcripts)

@@ -11,7 +11,7 @@ WER = METRICS["wer"]
 
 def test_speakers_of_one_size_give_the_paired_t_test():
     first, second = np.random.default_rng(0).integers(5, 30, (2, 8))
-    statistics = {name: np.stack([own, np.full(8, 100)], 1) for name, own in (("a", first), ("b", second))}
+    statistics = {name: np.stack([errors, np.full(8, 100)], 1) for name, errors in (("a", first), ("b", second))}
     found, expected = (
         paired_test(WER, statistics, [("a", "b")], list("stuvwxyz"))["a", "b"],
         stats.ttest_rel(first, second),
@@ -24,7 +24,7 @@ def test_speakers_of_one_size_give_the_paired_t_test():
 def test_the_correction_counts_different_systems_and_not_copies():
     errors, speakers = np.random.default_rng(1).integers(5, 30, (12, 20)), list(map(str, range(20)))
     statistics = dict(enumerate(np.stack([errors, np.full_like(errors, 100)], 2)))
-    apart = paired_test(WER, statistics, [(own, own + 1) for own in range(0, 12, 2)], speakers)[0, 1]
+    apart = paired_test(WER, statistics, [(system, system + 1) for system in range(0, 12, 2)], speakers)[0, 1]
     copies = paired_test(
         WER, statistics | dict.fromkeys("xy", statistics[0]), [(0, 1), ("x", 1), ("y", 1), ("x", "y")], speakers
     )

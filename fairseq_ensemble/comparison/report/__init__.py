@@ -1,21 +1,17 @@
 """A comparison's outputs: a terminal table, JSON, CSV, tables for a paper, figures and one offline page."""
 
-from collections.abc import Mapping
-
 from ...analysis.comparison import Comparison, format_results
 from ...files import file_stem
 from .figures import draw_figures
-from .page import render_page
+from .page import Clips, render_page
 from .paper import latex_table, markdown_table, methods
 from .tables import print_comparison, results_csv
 
 __all__ = ["print_comparison", "report_files"]
 
 
-def report_files(
-    comparison: Comparison, clips: Mapping[tuple[str, str], bytes] | None = None
-) -> dict[str, str | bytes]:
-    """Each file's contents, by its path within the report's folder. `clips` are MP3s, by subset and utterance."""
+def report_files(comparison: Comparison, clips: Clips | None = None) -> dict[str, str | bytes]:
+    """Render the report's files, by their paths within its folder."""
     figures = {test.subset: draw_figures(comparison, test) for test in comparison.tests}
     files: dict[str, str | bytes] = {
         "results.json": format_results(comparison),

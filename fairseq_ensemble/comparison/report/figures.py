@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from itertools import cycle, product
 
 import matplotlib
@@ -29,11 +28,17 @@ _SUFFIXES = ("pdf", "svg")
 
 
 def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
-    """Every figure in both formats, by file name."""
+    """Draw every figure that applies, in both formats, by file name."""
+    applies = {
+        _ensemble_size: comparison.selection.best_of_size,
+        _tokens: comparison.recommendation,
+        _cost: any(row.seconds for row in test.rows),
+        _noise: comparison.robustness and comparison.robustness.subset == test.subset,
+    }
     drawn = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for draw in _drawings(comparison, test):
+        for draw in (_comparison, _disagreement, _difficulty, *filter(applies.get, applies)):
             figure = Figure(_SMALL, layout="constrained")
             draw(figure.subplots(), comparison, test)
             name = draw.__name__.strip("_")
@@ -48,16 +53,6 @@ def figure_names() -> list[str]:
     """Every file name that `draw_figures` can give."""
     drawings = (_comparison, _disagreement, _difficulty, _ensemble_size, _tokens, _cost, _noise)
     return [f"{draw.__name__.strip('_')}.{suffix}" for draw in drawings for suffix in _SUFFIXES]
-
-
-def _drawings(comparison: Comparison, test: SubsetResults) -> list[Callable[[Axes, Comparison, SubsetResults], None]]:
-    applies = {
-        _ensemble_size: comparison.selection.best_of_size,
-        _tokens: comparison.recommendation,
-        _cost: any(row.seconds for row in test.rows),
-        _noise: comparison.robustness and comparison.robustness.subset == test.subset,
-    }
-    return [_comparison, _disagreement, _difficulty, *(draw for draw in applies if applies[draw])]
 
 
 def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
@@ -89,9 +84,8 @@ def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> N
     sizes = [len(members) for _, members in comparison.selection.best_of_size]
     fit_scores = [comparison.fit_scores[system] for system in systems]
     axes.plot(sizes, fit_scores, "o--", color=_GREY, label=f"{comparison.fit_subset} (chose the members)")
-    axes.plot(
-        sizes, [test.row(s).scores[comparison.metric_name] for s in systems], "o-", color=_BLUE, label=test.subset
-    )
+    test_scores = [test.row(system).scores[comparison.metric_name] for system in systems]
+    axes.plot(sizes, test_scores, "o-", color=_BLUE, label=test.subset)
     axes.set(xticks=sizes, xlabel="Members, averaged", ylabel=comparison.metric.label)
     axes.legend(frameon=False)
 
@@ -104,13 +98,13 @@ def _cost(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     for point in points:
         if sign * point[1] < sign * front[-1][1]:
             front.append(point)
-    axes.step([own[0] for own in front], [own[1] for own in front], where="post", color=_GREY, linewidth=0.8)
+    axes.step([point[0] for point in front], [point[1] for point in front], where="post", color=_GREY, linewidth=0.8)
     markers = cycle(product("osD^v", matplotlib.color_sequences["tab10"]))
     for point in points:
         if point in front or point[2] in (*comparison.members, comparison.featured):
             marker, colour = next(markers)
-            axes.plot(*point[:2], marker, color=colour, zorder=3)
-            axes.lines[-1].set_label(f" {point[2]}")  # a label that starts with _ would be hidden
+            # The space keeps a name that starts with _ from being hidden.
+            axes.plot(*point[:2], marker, color=colour, zorder=3, label=f" {point[2]}")
         else:
             axes.plot(*point[:2], ".", color=_PALE)
     axes.set(xlim=(0, None), xlabel=f"Seconds for {test.subset}", ylabel=comparison.metric.label)
@@ -128,7 +122,7 @@ def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
             axes.plot(scores, "s--" if system in members else "o-", label=f" {system}", markersize=4)
         else:
             axes.plot(scores, color=_PALE, linewidth=0.6, zorder=1)
-    axes.set_xticks(range(len(noise.decibels) + 1), ["No noise", *(f"{own:g} dB" for own in noise.decibels)])
+    axes.set_xticks(range(len(noise.decibels) + 1), ["No noise", *(f"{level:g} dB" for level in noise.decibels)])
     axes.set(xlabel="Speech over white noise", ylabel=comparison.metric.label)
     axes.figure.legend(loc="outside right upper", frameon=False)
 
@@ -142,9 +136,8 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
     axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1.1 * largest, aspect="auto")
     for (row, column), value in np.ndenumerate(matrix):
         if row != column:
-            axes.text(
-                column, row, f"{value:.1f}", ha="center", va="center", color="w" if value > 0.6 * largest else "k"
-            )
+            colour = "w" if value > 0.6 * largest else "k"
+            axes.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour)
     axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.spines[:].set_visible(False)
@@ -154,9 +147,8 @@ def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None
     counts = test.diversity.histogram
     axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), counts)
     unit = "tokens" if comparison.recommendation else "words"
-    axes.set(
-        xticks=range(len(counts)), xlabel=f"{comparison.noun.title()}s that are right", ylabel=f"% of reference {unit}"
-    )
+    axes.set_xticks(range(len(counts)))
+    axes.set(xlabel=f"{comparison.noun.title()}s that are right", ylabel=f"% of reference {unit}")
 
 
 def _tokens(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:

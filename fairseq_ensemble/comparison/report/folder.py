@@ -9,6 +9,7 @@ from ...analysis.comparison import Comparison
 from ...files import OutputFolder, file_stem
 from . import report_files
 from .figures import figure_names
+from .page import Clips
 
 ENSEMBLE_FILE = "ensemble.yaml"
 
@@ -16,7 +17,7 @@ ENSEMBLE_FILE = "ensemble.yaml"
 def open_report_folder(
     path: Path, subsets: Iterable[str], force: bool, inputs: Iterable[Path] = (), more: Iterable[str] = ()
 ) -> OutputFolder:
-    """Refuse a folder in which a report on these subsets, with `more` files, would replace what it may not."""
+    """Open the folder for a report on these subsets, with `more` files. Refuse if it would replace what it may not."""
     folder = OutputFolder(path, "compare", force, inputs)
     folder.check("report.html", "results.json", "results.csv", "methods.txt", *more)
     for stem in map(file_stem, subsets):
@@ -25,24 +26,16 @@ def open_report_folder(
     return folder
 
 
-def write_report(
-    folder: OutputFolder,
-    comparison: Comparison,
-    clips: Mapping[tuple[str, str], bytes],
-    more: Mapping[str, str | bytes],
-) -> None:
-    """`more` holds other files, by their paths within the folder."""
+def write_report(folder: OutputFolder, comparison: Comparison, clips: Clips, more: Mapping[str, str | bytes]) -> None:
+    """Write the report, and remove what is left of an earlier one. `more` holds other files, by path in the folder."""
     packages = ["fairseq-ensemble", *(["fairseq", "torch", "transformers"] if comparison.recommendation else [])]
     if comparison.normalizer != "none":
         packages.append("transformers")
-    comparison.versions = dict(_versions_of(packages))
+    comparison.versions = {}
+    for name in packages:
+        with suppress(metadata.PackageNotFoundError):  # as when it runs from a folder
+            comparison.versions[name] = metadata.version(name)
     files = {**report_files(comparison, clips), **more}
     with folder.locked():
         folder.write(files)
         folder.remove_all_but(files)
-
-
-def _versions_of(packages: Iterable[str]) -> Iterable[tuple[str, str]]:
-    for name in packages:
-        with suppress(metadata.PackageNotFoundError):  # as when it runs from a folder
-            yield name, metadata.version(name)

@@ -12,14 +12,13 @@ from ...analysis.comparison import Comparison
 from ...analysis.metrics import METRICS
 from . import paper, wording
 
+Clips = Mapping[tuple[str, str], bytes]  # MP3s, by subset and utterance
 _HERE = Path(__file__).parent
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
-def render_page(
-    comparison: Comparison, figures: dict[str, dict[str, bytes]], clips: Mapping[tuple[str, str], bytes] | None = None
-) -> str:
-    """`figures` holds each subset's images by file name."""
+def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]], clips: Clips | None = None) -> str:
+    """Render report.html. `figures` holds each subset's images by file name."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -37,6 +36,7 @@ def render_page(
 
 
 def one_flag_a_line(command: str) -> str:
+    """Break a shell command before each of its flags."""
     first, *words = _SHELL_WORD.findall(command)
     return first + "".join(f" \\\n  {word}" if word.startswith("--") else f" {word}" for word in words)
 

@@ -29,14 +29,17 @@ _NORMALIZERS = {
 
 
 def as_latex(text: str) -> str:
+    """Escape a text for LaTeX, on one line."""
     return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(str.maketrans(_LATEX)))
 
 
 def as_markdown(text: str) -> str:
+    """Escape a text for Markdown, on one line."""
     return re.sub(r"([\\`*_\[\]<>|&~$#!])", r"\\\1", " ".join(text.split()))
 
 
 def latex_table(comparison: Comparison, test: SubsetResults) -> str:
+    """A test set's results as a booktabs table."""
     header, *rows = _cells(comparison, test, as_latex, lambda change: change and f"${change.replace('*', '^*')}$")
     kinds, body = [row.kind for row in test.rows if row.kind != "selection"], []
     for row, kind, before in zip(rows, kinds, [None, *kinds], strict=False):
@@ -50,6 +53,7 @@ def latex_table(comparison: Comparison, test: SubsetResults) -> str:
 
 
 def markdown_table(comparison: Comparison, test: SubsetResults) -> str:
+    """A test set's results as a Markdown table, with its caption."""
     header, *rows = _cells(comparison, test, as_markdown, lambda change: change.replace("*", r"\*"))
     lines = [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * len(header[1:])], *rows)]
     return "\n".join([*lines, "", as_markdown(_caption(comparison, test)), ""])
@@ -70,27 +74,25 @@ def _cells(
 def _caption(comparison: Comparison, test: SubsetResults) -> str:
     return (
         f"Results on {test.subset} ({wording.describe_size(test)}). Differences in {comparison.metric.label} have "
-        f"simultaneous 95% intervals, and a star marks significance. {wording.coverage(comparison, test)}"
+        f"simultaneous 95% intervals, and a star marks significance. {wording.coverage(test)}"
     )
 
 
 def methods(comparison: Comparison) -> str:
-    """Plain text."""
+    """Describe the comparison in plain text, for a paper's section on methods."""
     named = []
     for name, entry in comparison.members.items():
-        details = [own for own in (entry, comparison.identities.get(name)) if own and own != name]
+        details = [detail for detail in (entry, comparison.identities.get(name)) if detail and detail != name]
         named.append(f"{name} ({', '.join(details)})")
     sentences = [f"We compared {wording.counted(len(named), comparison.noun)}: {'; '.join(named)}."]
     if comparison.recommendation is None:
         sentences.append("ROVER (Fiscus, 1997) and minimum Bayes risk selection gave each one vote.")
     else:
-        sentences.append(
-            f"The beam was {comparison.beam}, and rules were fitted and chosen on {comparison.fit_subset}."
-        )
+        beam, subset = comparison.beam, comparison.fit_subset
+        sentences.append(f"The beam was {beam}, and rules were fitted and chosen on {subset}.")
     sentences.append(_NORMALIZERS[comparison.normalizer])
-    sentences += [
-        f"The sacreBLEU signature of {METRICS[name].label} is {own}." for name, own in comparison.signatures.items()
-    ]
+    for name, signature in comparison.signatures.items():
+        sentences.append(f"The sacreBLEU signature of {METRICS[name].label} is {signature}.")
     for test in comparison.tests:
         how = "a paired bootstrap over utterances with 4,000 resamples (Bisani and Ney, 2004)"
         if test.speakers >= FEWEST_SPEAKERS:

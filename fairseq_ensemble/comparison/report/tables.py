@@ -19,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     output = io.StringIO()
     writer = csv.writer(output)
     for row in rows:
@@ -30,12 +30,12 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 
 
 def results_csv(comparison: Comparison) -> str:
+    """The text of `results.csv`: a row for each test set and system."""
     names = [field.name for field in fields(Difference)][:-1]
     edits = list(comparison.tests[0].rows[0].edits)
     header = ["subset", "system", "kind", *comparison.tests[0].rows[0].scores, "fit_score", "seconds"]
-    table: list[list[object]] = [
-        [*header, *(f"vs_{base}_{name}" for base in ("best_member", "average") for name in names), *edits]
-    ]
+    changes = [f"vs_{base}_{name}" for base in ("best_member", "average") for name in names]
+    table: list[list[object]] = [[*header, *changes, *edits]]
     for test in comparison.tests:
         for row in test.rows:
             cells = [test.subset, row.system, row.kind, *row.scores.values(), comparison.fit_scores.get(row.system)]
@@ -48,6 +48,7 @@ def results_csv(comparison: Comparison) -> str:
 
 
 def print_comparison(comparison: Comparison) -> None:
+    """Print each test set's table and findings, and then the recommendation."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
@@ -59,7 +60,7 @@ def print_comparison(comparison: Comparison) -> None:
             f"Changes in {comparison.metric.label} have 95% intervals, corrected for the number of comparisons. "
             "Without a *, the test set cannot tell the two systems apart."
         )
-        console.print("\n".join([coverage(comparison, test), *findings(comparison, test)]))
+        console.print("\n".join([coverage(test), *findings(comparison, test)]))
     if noise := comparison.robustness:
         worst = max(noise.losses(comparison.featured, list(comparison.members)))
         console.print(f"At its worst noise level, {comparison.featured} is {worst:+.2f} against the best member there.")
@@ -68,9 +69,8 @@ def print_comparison(comparison: Comparison) -> None:
     if chosen := comparison.recommendation:
         console.print(f"\nRecommended: {chosen.system}. {reason_for_recommendation(comparison)}")
         if chosen.ensemble_file:
-            console.print(
-                f"Give any subcommand --ensemble {shlex.quote(chosen.ensemble_file)}, or run:", soft_wrap=True
-            )
+            flag = f"--ensemble {shlex.quote(chosen.ensemble_file)}"
+            console.print(f"Give any subcommand {flag}, or run:", soft_wrap=True)
         console.print(f"  {chosen.command}", soft_wrap=True)
 
 

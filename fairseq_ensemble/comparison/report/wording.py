@@ -9,28 +9,32 @@ _HOPELESS_GROWTH = 100
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 word" or "1,200 words"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_size(test: SubsetResults) -> str:
+    """Say how many utterances, words and speakers a test set has."""
     sizes = {"utterance": test.utterances, "word": test.words, "speaker": test.speakers}
     return ", ".join(counted(count, noun) for noun, count in sizes.items() if count)
 
 
 def format_difference(difference: Difference | None) -> str:
+    """Format a difference with its corrected interval."""
     if difference is None:
         return ""
     return f"{difference.estimate:+.2f} [{difference.corrected_low:+.2f}, {difference.corrected_high:+.2f}]"
 
 
 def format_p(difference: Difference | None, speakers: int = 0) -> str:
+    """Format the corrected p-value, or nothing where there are too few speakers for one."""
     if difference is None or 0 < speakers < FEWEST_SPEAKERS:
         return ""
     return "<0.001" if difference.corrected_p < 0.001 else f"{difference.corrected_p:.3f}"
 
 
-def coverage(comparison: Comparison, test: SubsetResults) -> str:
-    """What the intervals do and do not allow for."""
+def coverage(test: SubsetResults) -> str:
+    """Say what the intervals do and do not allow for."""
     if test.speakers >= FEWEST_SPEAKERS:
         return f"The intervals are over {test.speakers} speakers, so they allow for new speakers like these."
     if test.speakers:
@@ -44,6 +48,7 @@ def coverage(comparison: Comparison, test: SubsetResults) -> str:
 
 
 def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
+    """Say how the featured system compares with its baselines, in a few sentences for each."""
     system, best = comparison.featured, test.best_member
     row = test.row(system)
     pairs = [(system, best, f"the best {comparison.noun}, {best}", row.against_best_member)]
@@ -59,12 +64,12 @@ def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
 def _finding(
     comparison: Comparison, test: SubsetResults, system: str, baseline: str, described: str, change: Difference | None
 ) -> str:
-    own, other = (test.row(name).scores[comparison.metric_name] for name in (system, baseline))
-    figures = f"{comparison.metric.label} {own:.2f} against {other:.2f}"
+    score, other = (test.row(name).scores[comparison.metric_name] for name in (system, baseline))
+    figures = f"{comparison.metric.label} {score:.2f} against {other:.2f}"
     if (verdict := comparison.verdict(change, test.speakers)) != "unclear":
         return f"{system} is {verdict} than {described} ({figures}). That is unlikely to be chance."
     sentence = f"This test set cannot tell {system} from {described} ({figures})."
-    return sentence if own == other else f"{sentence} The gap could be chance. {_data_needed(test, change)}".strip()
+    return sentence if score == other else f"{sentence} The gap could be chance. {_data_needed(test, change)}".strip()
 
 
 def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
@@ -88,6 +93,7 @@ def _rounded(count: float) -> int:
 
 
 def reason_for_recommendation(comparison: Comparison) -> str:
+    """Say why the system is recommended, and whether its lead on the fitting set could be chance."""
     chosen, scores = comparison.recommendation, comparison.fit_scores
     assert chosen is not None
     how = ", cross-validated" if chosen.state_file else ""
