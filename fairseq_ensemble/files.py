@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,12 @@ class OutputFolder:
 
     def check(self, *names: str) -> None:
         """Refuse files that may not be written. Call it before the work that a refusal would lose."""
-        _require_writable_folder(self.path)
+        # Unlike pathlib's, this test does not raise in a folder that may not be entered.
+        nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if os.path.lexists(folder))
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError:
+            raise EnsembleError(f"Cannot write in {self.path}: {nearest} is not a writable folder.") from None
         for name in names:
             self._require_replaceable(name)
 
@@ -53,9 +58,8 @@ class OutputFolder:
                 if callable(content):
                     content(scratch)
                 else:
-                    scratch.write_bytes(
-                        content.encode(errors="backslashreplace") if isinstance(content, str) else content
-                    )
+                    raw = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+                    scratch.write_bytes(raw)
                 checksums[name] = checksum_of(scratch)
                 self._require_replaceable(name, checksums[name])
             append_note(self._record, {"format": FORMAT_VERSION, "command": self._command, "files": checksums})
@@ -71,9 +75,9 @@ class OutputFolder:
     def remove_all_but(self, names: Iterable[str]) -> list[Path]:
         """Delete what this command wrote here earlier, unless it was changed. Returns the deleted files."""
         earlier = sorted({name for name, _ in self._read_record()} - set(names))
-        outdated = [self.path / name for name in earlier if ".." not in Path(name).parts and not Path(name).anchor]
-        outdated = [path for path in outdated if os.path.realpath(path) not in self._inputs]
-        outdated = [path for path in outdated if self.is_unchanged(path.relative_to(self.path).as_posix())]
+        inside = [name for name in earlier if ".." not in Path(name).parts and not Path(name).anchor]
+        unchanged = [self.path / name for name in inside if self.is_unchanged(name)]
+        outdated = [path for path in unchanged if os.path.realpath(path) not in self._inputs]
         for path in outdated:
             path.unlink(missing_ok=True)
         return outdated
@@ -86,9 +90,8 @@ class OutputFolder:
             try:
                 self._lock.acquire(blocking=wait)
             except Timeout:
-                raise EnsembleError(
-                    f"Another run is writing in {self.path}. Wait for it, or write elsewhere."
-                ) from None
+                message = f"Another run is writing in {self.path}. Wait for it, or write elsewhere."
+                raise EnsembleError(message) from None
         try:
             yield
         finally:
@@ -155,16 +158,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise EnsembleError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _require_writable_folder(path: Path) -> None:
-    # Unlike pathlib's, this test does not raise in a folder that may not be entered.
-    folder = next(parent for parent in (path, *path.absolute().parents) if os.path.lexists(parent))
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        raise EnsembleError(f"Cannot write in {path}: {folder} is not a writable folder.") from None
-
-
-def append_note(journal: Path, note: dict[str, Any]) -> None:
+def append_note(journal: Path, note: Mapping[str, object]) -> None:
     """Record finished work, so that a stopped run can resume."""
     try:
         journal.parent.mkdir(parents=True, exist_ok=True)
@@ -178,10 +172,8 @@ def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
     if journal.is_file():
         with journal.open() as lines:
             for line in lines:
-                try:
+                with suppress(ValueError):  # cut short by a kill or a full disk; that work is done again
                     yield json.loads(line)
-                except ValueError:
-                    continue  # cut short by a kill or a full disk; that work is done again
 
 
 def checksum_of(path: Path) -> str:
@@ -201,5 +193,5 @@ def file_stem(name: str) -> str:
     return regex.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
 
 
-def json_lines(records: Iterable[dict[str, Any]]) -> str:
+def json_lines(records: Iterable[Mapping[str, object]]) -> str:
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

@@ -28,7 +28,7 @@ def without_commit(name: str) -> str:
 
 
 @contextmanager
-def _discreetly() -> Iterator[None]:
+def _without_telemetry() -> Iterator[None]:
     """Turns off the hub client's telemetry, which names the user's tools and reports on transfers, for our calls."""
     from huggingface_hub import constants
 
@@ -90,7 +90,7 @@ class HubModel:
         if not self._listing and self._unreachable:
             raise self._explain(self._unreachable)
         try:
-            with _discreetly():
+            with _without_telemetry():
                 return Path(huggingface_hub.hf_hub_download(self._repository, name, revision=self._revision))
         except Exception as error:  # the classes depend on the hub client's HTTP library
             raise self._explain(error) from None
@@ -113,7 +113,7 @@ class HubModel:
         import huggingface_hub
 
         try:
-            with _discreetly():
+            with _without_telemetry():
                 info = huggingface_hub.model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
         except Exception as error:
             self._unreachable = error
@@ -150,9 +150,7 @@ class HubModel:
                 f"{self._name} is not a file or folder here, and the hub refuses it (403). Check the spelling, and "
                 "that your token or your mirror gives access to it."
             )
-        reason = type(cause).__name__
-        with suppress(IndexError):
-            reason = str(cause).splitlines()[0].rstrip(".")
+        reason = str(cause).splitlines()[0].rstrip(".") if str(cause) else type(cause).__name__
         return EnsembleError(
             f"{self._name} is not a file or folder here, is not whole in the cache, and cannot be fetched: {reason}. "
             "The hub may be out of reach; a folder that holds the model works without it."

@@ -15,22 +15,17 @@ Item = TypeVar("Item")
 
 def track(items: Iterable[Item], title: str) -> Iterable[Item]:
     console = Console(stderr=True)
-    return (
-        progress.track(items, escape(title), console=console, transient=True)
-        if title and console.is_terminal
-        else items
-    )
+    if not title or not console.is_terminal:
+        return items
+    return progress.track(items, escape(title), console=console, transient=True)
 
 
 @contextmanager
 def audio_progress(files: int) -> Iterator[Callable[[object, float], None]]:
     """Yields a function that takes a file, and how many seconds of it are done."""
     console, seen = Console(stderr=True), set()
-    columns = (
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.TimeElapsedColumn(),
-    )
+    description = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.SpinnerColumn(), description, progress.TimeElapsedColumn()
     is_piped = not sys.stdout.isatty()
     with progress.Progress(
         *columns, console=console, transient=True, redirect_stdout=not is_piped, disable=not console.is_terminal

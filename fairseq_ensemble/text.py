@@ -48,9 +48,9 @@ def words_only(text: str) -> str:
     return " ".join(_BARE_WORD.findall(text.casefold().replace("\u2019", "'")))
 
 
-def has_letters(piece: bytes) -> bool:
+def has_letters(subword: bytes) -> bool:
     """Whether a token stands for something said. A mark, a digit or a part of a character counts."""
-    return bool(_HAS_LETTERS.search(piece.decode(errors="replace")))
+    return bool(_HAS_LETTERS.search(subword.decode(errors="replace")))
 
 
 def ends_sentence(word: str, following: str) -> bool:

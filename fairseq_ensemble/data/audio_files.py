@@ -71,17 +71,13 @@ def sample_rate_of(location: str) -> int | None:
 def open_audio(location: str, name: str | None = None, track: int | None = None) -> Iterator[Sound | Tensor]:
     """A track of a recording, or stored features. Messages call it `name`."""
     with open_location(location) as content:
-        if _holds_features(content):
+        holds_features = content.read(len(_NPY_MAGIC)) == _NPY_MAGIC
+        content.seek(0)
+        if holds_features:
             yield _read_features(content, name or location)
         else:
             with open_sound(content, name or location, track) as sound:
                 yield sound
-
-
-def _holds_features(file: BinaryIO) -> bool:
-    magic = file.read(len(_NPY_MAGIC))
-    file.seek(0)
-    return magic == _NPY_MAGIC
 
 
 def _read_features(file: BinaryIO, location: str) -> Tensor:

@@ -13,7 +13,7 @@ _AUDIO_SUFFIXES = {
     *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".3gp", ".avi", ".flv", ".wmv", ".ogv"),
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
 }
-_BINS = {"$recycle.bin", "#recycle", "__macosx"}  # the others' names start with a dot
+_TRASH = {"$recycle.bin", "#recycle", "__macosx"}  # the others' names start with a dot
 
 
 def audio_files(given: str) -> list[str]:
@@ -39,13 +39,13 @@ def _visible_files(top: str) -> Iterator[Path]:
     real_top = Path(os.path.realpath(top))
     seen = {*real_top.parents}
 
-    def remark(error: OSError) -> None:
+    def warn(error: OSError) -> None:
         print(f"Skipped the folder {error.filename}: {error.strerror}.", file=sys.stderr)
 
-    for folder, subfolders, names in os.walk(top, onerror=remark, followlinks=True):
+    for folder, subfolders, names in os.walk(top, onerror=warn, followlinks=True):
         if (real := Path(os.path.realpath(folder))) in seen:
             subfolders.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name.lower() not in _BINS)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name.lower() not in _TRASH)
         yield from (Path(folder, name) for name in names if not name.startswith("."))

@@ -36,7 +36,7 @@ class MemberSettings:
     joint_ctc_weight: float = 0.0
     usual_seconds: float | None = None  # speech: the 95th percentile of the training utterances' lengths
 
-    def as_task_state(self) -> dict[str, Any]:
+    def as_task_state(self) -> dict[str, object]:
         return {SETTINGS_KEY: {"format": FORMAT_VERSION, **asdict(self)}}
 
     @classmethod
@@ -72,7 +72,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise EnsembleError(str(error)) from None
 
 
-def stored_section(state: dict[str, Any], section: str) -> dict[str, Any]:
+def _config_section(state: dict[str, Any], section: str) -> dict[str, Any]:
     """One section of a checkpoint's config, whichever fairseq wrote it."""
     stored = state.get("args") or (state.get("cfg") or {}).get(section) or {}
     return vars(stored) if isinstance(stored, Namespace) else dict(stored)
@@ -89,9 +89,9 @@ class MemberFile:
         state = read_checkpoint(path)
         self.path = path
         self.settings = MemberSettings.from_task_state(state.get("task_state"), str(path))
-        self.model_config = stored_section(state, "model")
-        self.task_config = stored_section(state, "task")
-        self.train_subset = str(stored_section(state, "dataset").get("train_subset") or "train")
+        self.model_config = _config_section(state, "model")
+        self.task_config = _config_section(state, "task")
+        self.train_subset = str(_config_section(state, "dataset").get("train_subset") or "train")
         self.weight_shapes = {name: tuple(getattr(weight, "shape", ())) for name, weight in state["model"].items()}
         stored = (state.get("task_state") or {}).get("target_dictionary")  # wav2vec's task keeps it there
         self.stored_symbols: list[str] | None = stored and list(stored.symbols)

@@ -14,7 +14,6 @@ from ..features import Audio
 Damage = Callable[[Audio, np.random.Generator], Audio]
 
 _CODEC_RATE = 16_000
-_TELEPHONE_HERTZ = (300, 3400)
 _FIRST_ORDINARY_TOKEN = 3  # after <s>, <pad> and </s>
 _SAMPLES_PER_FRAME = 160  # a waveform is damaged as a matrix of such rows
 
@@ -24,7 +23,7 @@ def with_noise(audio: Audio, noise: np.ndarray, decibels: float) -> Audio:
     samples = audio.samples.numpy()
     noise = np.resize(noise, len(samples))
     gain = np.sqrt(np.mean(samples**2) / max(np.mean(noise**2), 1e-20) / 10 ** (decibels / 10))
-    return _like(audio, samples + gain * noise)
+    return _unclipped(audio, samples + gain * noise)
 
 
 def with_white_noise(audio: Audio, random: np.random.Generator, decibels: float) -> Audio:
@@ -45,12 +44,14 @@ def _reverberation(audio: Audio, random: np.random.Generator) -> Audio:
     length = int(random.uniform(0.3, 1.0) * audio.sample_rate)
     response = random.standard_normal(length) * np.logspace(0, -3, length)
     response[0] = np.linalg.norm(response)
-    return _like(audio, fftconvolve(audio.samples.numpy(), response / np.linalg.norm(response))[: len(audio.samples)])
+    echoing = fftconvolve(audio.samples.numpy(), response / np.linalg.norm(response))
+    return _unclipped(audio, echoing[: len(audio.samples)])
 
 
 def _telephone(audio: Audio, random: np.random.Generator) -> Audio:
-    low, high = _TELEPHONE_HERTZ
-    return _like(audio, _filtered(audio.samples.numpy(), audio.sample_rate, lambda hz: (low <= hz) & (hz <= high)))
+    """Keeps only the band that a telephone line passes."""
+    band = _filtered(audio.samples.numpy(), audio.sample_rate, lambda hz: (hz >= 300) & (hz <= 3400))
+    return _unclipped(audio, band)
 
 
 def _codec(audio: Audio, random: np.random.Generator) -> Audio:
@@ -75,7 +76,7 @@ def _filtered(samples: np.ndarray, rate: int, gain_at: Callable[[np.ndarray], np
     return np.fft.irfft(np.fft.rfft(samples) * gain_at(np.fft.rfftfreq(len(samples), 1 / rate)), len(samples))
 
 
-def _like(audio: Audio, samples: np.ndarray) -> Audio:
+def _unclipped(audio: Audio, samples: np.ndarray) -> Audio:
     return Audio(torch.from_numpy((samples / max(1, np.abs(samples).max())).astype(np.float32)), audio.sample_rate)
 
 

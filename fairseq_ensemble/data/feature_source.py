@@ -5,6 +5,7 @@ import logging
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from .manifest import Utterance, blaming
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+_CACHE_VERSION = 2
 
 
 class FeatureCache:
@@ -39,18 +40,17 @@ class FeatureCache:
                 matrix = archive["features"]
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             matrix = compute().half().numpy()
-            self._store(path, matrix)
+            if self._writable:
+                self._store(path, matrix)
         return torch.from_numpy(matrix).float()
 
     def _path(self, location: str, speed: float) -> Path:
         audio = file_of(location).stat()
-        key = (FORMAT_VERSION, self._settings, str(Path(location).absolute()), audio.st_size, audio.st_mtime_ns, speed)
+        key = (_CACHE_VERSION, self._settings, str(Path(location).absolute()), audio.st_size, audio.st_mtime_ns, speed)
         digest = hashlib.sha256(repr(key).encode()).hexdigest()
         return self._folder / digest[:2] / f"{digest[2:32]}.npz"
 
     def _store(self, path: Path, matrix: np.ndarray) -> None:
-        if not self._writable:
-            return
         try:
             with replacing(path) as scratch, scratch.open("wb") as file:
                 np.savez(file, features=matrix)
@@ -70,14 +70,12 @@ class FeatureSource:
         self._cache = FeatureCache(self.cache_folder, settings) if self.cache_folder else None
 
     def __call__(self, utterance: Utterance, speed: float = 1.0) -> Tensor:
-        def compute() -> Tensor:
-            rate = max(USUAL_RATE, *(config.sample_rate for config in self.front_end.columns))
-            return self.of_content(read_audio(utterance.audio, rate), utterance.audio, speed)
-
+        compute = partial(self._compute, utterance.audio, speed)
         with blaming(utterance.origin):
             return compute() if self._cache is None else self._cache.get(utterance.audio, speed, compute)
 
-    def of_content(self, content: Audio | Tensor, location: str, speed: float = 1.0) -> Tensor:
+    def _compute(self, location: str, speed: float) -> Tensor:
+        content = read_audio(location, max(USUAL_RATE, *(config.sample_rate for config in self.front_end.columns)))
         if isinstance(content, Audio):
             changed = content.at_speed(speed)
             return self.front_end([changed if count_frames(len(changed.samples), changed.sample_rate) else content])[0]

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY
+from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY, CompositeAudioFeatureTransform
 from fairseq.data.encoders import BPE_REGISTRY
 
 from ..errors import EnsembleError, require_format
@@ -108,7 +108,7 @@ class DataFolder:
             raise EnsembleError(f"{self.config_path} has waveform_transforms for {subset}, which are not supported.")
         # fairseq's main branch has a second name for them, and applies both lists.
         names = [name for key in ("transforms", "feature_transforms") for name in self._transform_names(key, subset)]
-        return partial(_apply_in_turn, [self._build_transform(name) for name in names]) if names else None
+        return CompositeAudioFeatureTransform([self._build_transform(name) for name in names]) if names else None
 
     def _transform_names(self, key: str, subset: str) -> list[str]:
         by_subset = self.config.get(key) or {}
@@ -129,9 +129,3 @@ class DataFolder:
             if path.is_file():
                 return path
         raise EnsembleError(f"{self.config_path} names the file '{name}', which does not exist.")
-
-
-def _apply_in_turn(transforms: list[Callable[[np.ndarray], np.ndarray]], features: np.ndarray) -> np.ndarray:
-    for transform in transforms:
-        features = transform(features)
-    return features

@@ -13,14 +13,14 @@ from ..errors import EnsembleError
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
 
 
-def file_name_of(location: str) -> str:
+def _file_name_of(location: str) -> str:
     """The file on disk that holds a location."""
     match = ":" in location and _ZIP_SLICE.fullmatch(location)
     return match[1] if match else location
 
 
 def file_of(location: str) -> Path:
-    return Path(file_name_of(location))
+    return Path(_file_name_of(location))
 
 
 def audio_roots(manifest: Path, audio_root: str) -> list[Path]:
@@ -34,7 +34,7 @@ def locate_audio(location: str, roots: Sequence[Path]) -> str:
     for root in roots:
         for spelling in (location, location.replace("\\", "/")):
             candidate = os.path.join(root, spelling)  # noqa: PTH118 (pathlib would triple the time to read a manifest)
-            if os.path.isfile(file_name_of(candidate)):  # noqa: PTH113
+            if os.path.isfile(_file_name_of(candidate)):  # noqa: PTH113
                 return candidate
     raise EnsembleError(f"there is no file {roots[0] / location}. Check the path, and audio_root if there is one.")
 

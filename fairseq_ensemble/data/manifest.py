@@ -13,7 +13,7 @@ from .locations import audio_roots, locate_audio
 from .tables import read_table
 
 HEADER = "id\taudio\tn_frames\ttgt_text\tspeaker\n"
-_OWN_COLUMNS = ("", *HEADER.split())
+_STANDARD_COLUMNS = ("", *HEADER.split())
 _UNWRITABLE = re.compile("[\t\n\r\udc80-\udcff]")
 
 
@@ -58,7 +58,7 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
             trusted_frames = 0
         speaker, language = sys.intern(row.get("speaker", "")), row.get("tgt_lang", "")
         text = " ".join(row["tgt_text"].split()) if "tgt_text" in row else None  # a no-break space is a space
-        others = {column: cell for column, cell in row.items() if column not in _OWN_COLUMNS} or None
+        others = {column: cell for column, cell in row.items() if column not in _STANDARD_COLUMNS} or None
         utterances[name] = Utterance(name, audio, frames, text, speaker, language, origin=origin, columns=others)
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
@@ -71,7 +71,7 @@ def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
 
 
 def format_manifest(utterances: Sequence[Utterance]) -> str:
-    others = [name for name in (utterances and utterances[0].columns) or () if name not in _OWN_COLUMNS]
+    others = [name for name in (utterances and utterances[0].columns) or () if name not in _STANDARD_COLUMNS]
     lines = ["\t".join([*HEADER.split(), *others]) + "\n"]
     for utterance in utterances:
         if _UNWRITABLE.search(utterance.audio):

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
 
 import sentencepiece
@@ -70,7 +70,7 @@ def prepare(
     folder.check(*prepared_files(corpus.subsets, build_vocabulary is not None))
     corpus.warn_of_weak_split()
     corpus.measure(folder.path / _JOURNAL, jobs)
-    files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(own) for name, own in corpus.subsets.items()}
+    files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(rows) for name, rows in corpus.subsets.items()}
     config: dict[str, object] = {FORMAT_KEY: FORMAT_VERSION, "audio_root": str(corpus.audio_root.resolve())}
     tokens = 0
     if build_vocabulary is not None:
@@ -83,24 +83,18 @@ def prepare(
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
     with folder.locked():
         folder.write(files)
-        others = [path for path in _manifests_in(folder.path) if path.name not in files]
-        _set_aside(others, folder)
+        _remove_earlier_manifests(folder, files)
     return tokens
 
 
-def _set_aside(manifests: Iterable[Path], folder: OutputFolder) -> None:
-    """An earlier manifest's rows may now be in the training set, and its paths are relative to another root."""
-    for path in manifests:
+def _remove_earlier_manifests(folder: OutputFolder, written: Container[str]) -> None:
+    """Removes them because their rows may now be in the training set, and their paths are relative to another root."""
+    for path in sorted(folder.path.glob("*.tsv")):
+        with path.open("rb") as file:
+            if path.name in written or file.read(len(HEADER)).rstrip() != HEADER.rstrip().encode():
+                continue
         if folder.is_unchanged(path.name):
             path.unlink()
             logger.warning("Removed %s, which an earlier run wrote.", path)
         else:
             logger.warning("%s stays. Check that its audio is found, and that its rows are not trained on.", path)
-
-
-def _manifests_in(folder: Path) -> Iterator[Path]:
-    """Those with our header."""
-    for path in sorted(folder.glob("*.tsv")):
-        with path.open("rb") as file:
-            if file.read(len(HEADER)).rstrip() == HEADER.rstrip().encode():
-                yield path

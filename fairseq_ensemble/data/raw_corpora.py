@@ -18,10 +18,9 @@ from .tables import read_text
 logger = logging.getLogger(__name__)
 
 _FILES_PER_NOTE = 500
-# AN4 has no dev set, so every tenth training speaker becomes one.
-DEV_SPEAKER_STRIDE = 10
-_TRANSCRIPT = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
-_TRANSCRIPTS = "*/*/*.trans.txt"
+_AN4_DEV_STRIDE = 10
+_AN4_LINE = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
+_LIBRISPEECH_TRANSCRIPTS = "*/*/*.trans.txt"
 
 
 @dataclass
@@ -30,7 +29,7 @@ class RawCorpus:
     subsets: dict[str, list[Utterance]]  # audio paths are relative to the root, and `frames` is 0 until measured
 
     def training_texts(self) -> list[str]:
-        texts = [u.text or "" for name, own in self.subsets.items() if name.startswith("train") for u in own]
+        texts = [row.text or "" for name, rows in self.subsets.items() if name.startswith("train") for row in rows]
         if not any(texts):
             raise EnsembleError(
                 f"No subset named train... has text to build a vocabulary from (subsets: {', '.join(self.subsets)}). "
@@ -39,25 +38,19 @@ class RawCorpus:
         return texts
 
     def warn_of_weak_split(self) -> None:
-        training = {name: own for name, own in self.subsets.items() if name.startswith("train")}
+        training = {name: rows for name, rows in self.subsets.items() if name.startswith("train")}
         if training and not any(name.startswith(("dev", "val")) for name in self.subsets):
             logger.warning("There is no dev subset. Training validates on one, and combiners are fitted on one.")
-        heard = {utterance.speaker for own in training.values() for utterance in own} - {""}
+        trained_on = {utterance.speaker for rows in training.values() for utterance in rows} - {""}
         for name in sorted(self.subsets.keys() - training.keys()):
-            if shared := sorted(heard & {utterance.speaker for utterance in self.subsets[name]}):
-                logger.warning(
-                    "%s shares %d of its speakers with training, such as %s. Its scores will flatter.",
-                    name,
-                    len(shared),
-                    shared[0],
-                )
+            if shared := sorted(trained_on & {utterance.speaker for utterance in self.subsets[name]}):
+                message = "%s shares %d of its speakers with training, such as %s. Its scores will flatter."
+                logger.warning(message, name, len(shared), shared[0])
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:
         """Check every file and fill in its length. Unchanged files that `journal` records are skipped."""
-        known: dict[str, int] = {}
-        for note in read_notes(journal):
-            known |= note
-        utterances = [utterance for own in self.subsets.values() for utterance in own]
+        known = {key: frames for note in read_notes(journal) for key, frames in note.items()}
+        utterances = [utterance for rows in self.subsets.values() for utterance in rows]
 
         def measure_one(utterance: Utterance) -> tuple[str, int]:
             location = str(self.audio_root / utterance.audio)
@@ -77,23 +70,23 @@ class RawCorpus:
 def read_an4(root: Path) -> RawCorpus:
     if not (root / "etc" / "an4_train.fileids").is_file():
         raise EnsembleError(f"{root} is not the AN4 corpus: it has no etc/an4_train.fileids.")
-    training = _read_part(root, "train")
+    training = _read_an4_subset(root, "train")
     speakers = sorted({utterance.speaker for utterance in training})
-    held_out = set(speakers[DEV_SPEAKER_STRIDE // 2 :: DEV_SPEAKER_STRIDE] or speakers[-1:])
+    held_out = set(speakers[_AN4_DEV_STRIDE // 2 :: _AN4_DEV_STRIDE] or speakers[-1:])
     subsets = {
         "train": [utterance for utterance in training if utterance.speaker not in held_out],
         "dev": [utterance for utterance in training if utterance.speaker in held_out],
-        "test": _read_part(root, "test"),
+        "test": _read_an4_subset(root, "test"),
     }
     return RawCorpus(root, subsets)
 
 
-def _read_part(root: Path, part: str) -> list[Utterance]:
-    transcription = root / "etc" / f"an4_{part}.transcription"
-    matches = (_TRANSCRIPT.fullmatch(line.strip()) for line in read_text(transcription).splitlines())
+def _read_an4_subset(root: Path, subset: str) -> list[Utterance]:
+    transcription = root / "etc" / f"an4_{subset}.transcription"
+    matches = (_AN4_LINE.fullmatch(line.strip()) for line in read_text(transcription).splitlines())
     texts = {match[2]: " ".join(match[1].split()) for match in matches if match}
     utterances = []
-    for file_id in map(Path, read_text(root / "etc" / f"an4_{part}.fileids").split()):
+    for file_id in map(Path, read_text(root / "etc" / f"an4_{subset}.fileids").split()):
         if file_id.name not in texts:
             raise EnsembleError(f"{transcription} has no transcript for {file_id.name}.")
         candidates = [f"wav/{file_id}{suffix}" for suffix in (".wav", ".flac", ".sph")]
@@ -105,22 +98,20 @@ def _read_part(root: Path, part: str) -> list[Utterance]:
 def read_librispeech(source: Path, subsets: Sequence[str] | None = None) -> RawCorpus:
     """The named subsets, or all that are there. `source` is the LibriSpeech folder or its parent."""
     root = source / "LibriSpeech" if (source / "LibriSpeech").is_dir() else source
-    present = sorted(folder.name for folder in root.glob("*/") if any(folder.glob(_TRANSCRIPTS)))
+    present = sorted(folder.name for folder in root.glob("*/") if any(folder.glob(_LIBRISPEECH_TRANSCRIPTS)))
     if not present:
         raise EnsembleError(f"{source} is not LibriSpeech: it has no SUBSET/SPEAKER/CHAPTER/*.trans.txt files.")
     if missing := [name for name in subsets or () if name not in present]:
         raise EnsembleError(f"{root} has no subset '{missing[0]}'. It has: {', '.join(present)}.")
-    return RawCorpus(root, {name: _read_subset(root, name) for name in subsets or present})
+    return RawCorpus(root, {name: _read_librispeech_subset(root, name) for name in subsets or present})
 
 
-def _read_subset(root: Path, subset: str) -> list[Utterance]:
+def _read_librispeech_subset(root: Path, subset: str) -> list[Utterance]:
     utterances = []
-    for transcripts in sorted((root / subset).glob(_TRANSCRIPTS)):
-        chapter = transcripts.parent.relative_to(root)
+    for transcripts in sorted((root / subset).glob(_LIBRISPEECH_TRANSCRIPTS)):
+        chapter, speaker = transcripts.parent.relative_to(root), transcripts.parent.parent.name
         for number, line in enumerate(read_text(transcripts).splitlines(), 1):
             if words := line.split():
-                audio, origin = f"{chapter}/{words[0]}.flac", f"{transcripts}, line {number}"
-                utterances.append(
-                    Utterance(words[0], audio, 0, " ".join(words[1:]), chapter.parent.name, origin=origin)
-                )
+                name, text, origin = words[0], " ".join(words[1:]), f"{transcripts}, line {number}"
+                utterances.append(Utterance(name, f"{chapter}/{name}.flac", 0, text, speaker, origin=origin))
     return utterances

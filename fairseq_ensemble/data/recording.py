@@ -29,7 +29,8 @@ class Recording(Protocol):
     track_titles: list[str]
     default_track: int
 
-    def count_channels(self, track: int) -> int: ...
+    def count_channels(self, track: int) -> int:
+        """The number of channels in a track."""
 
     def mono(self, track: int, channels: Sequence[int] | None, highest_rate: int) -> Iterator[Audio]:
         """The mix of some channels, or of all, in blocks."""
@@ -42,10 +43,10 @@ class Recording(Protocol):
 def open_recording(source: Source, sample_rate: int | None, index: int) -> Iterator[Recording | Tensor]:
     """Opens the `index`th input. A `.npy` file gives its matrix of stored features."""
     name = name_of(source, index)
-    if not is_stream(source) and not isinstance(source, str | os.PathLike):
-        yield ArrayRecording(source, sample_rate, name)
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
+        yield _ArrayRecording(source, sample_rate, name)
         return
-    with seekable_location(source, name) as location:
+    with _seekable_location(source, name) as location:
         with open_audio(location, name) as opened:
             content = _FileRecording(location, name, opened) if isinstance(opened, Sound) else opened
         yield content
@@ -60,15 +61,10 @@ def name_of(source: Source, index: int) -> str:
     return name if isinstance(name := getattr(source, "name", None), str) else f"file object {index}"
 
 
-def is_stream(source: object) -> bool:
-    """Whether it can be read only once."""
-    return Path(source).is_fifo() if isinstance(source, str | os.PathLike) else hasattr(source, "read")
-
-
 @contextmanager
-def seekable_location(source: Source, name: str) -> Iterator[str]:
+def _seekable_location(source: Source, name: str) -> Iterator[str]:
     """A stream is copied to a temporary file, since MP4 keeps its index at the end and tracks are read in turn."""
-    if isinstance(source, str | os.PathLike) and not is_stream(source):
+    if isinstance(source, str | os.PathLike) and not Path(source).is_fifo():
         yield os.fspath(source)
         return
     with tempfile.NamedTemporaryFile() as copy:
@@ -113,7 +109,7 @@ class _FileRecording:
             yield sound
 
 
-class ArrayRecording:
+class _ArrayRecording:
     """Samples from Python: floats or signed integers, with channels along either dimension."""
 
     def __init__(self, array: object, sample_rate: int | None, name: str) -> None:
@@ -138,10 +134,8 @@ class ArrayRecording:
         return self._samples.shape[1]
 
     def mono(self, track: int, channels: Sequence[int] | None, highest_rate: int) -> Iterator[Audio]:
-        audio, rate = (
-            Audio(torch.from_numpy(Mixer(channels)(self._samples.T)), self._rate),
-            min(self._rate, highest_rate),
-        )
+        audio = Audio(torch.from_numpy(Mixer(channels)(self._samples.T)), self._rate)
+        rate = min(self._rate, highest_rate)
         yield Audio(audio.at_rate(rate), rate)
 
     def unmixed(self, track: int, rate: int) -> Iterator[np.ndarray]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from fairseq.data import BaseWrapperDataset
+from fairseq.data import BaseWrapperDataset, FairseqDataset
 
 
 class SampledDataset(BaseWrapperDataset):
-    def __init__(self, dataset: Any, rows: np.ndarray) -> None:
+    def __init__(self, dataset: FairseqDataset, rows: np.ndarray) -> None:
         super().__init__(dataset)
         self._rows = rows
 
@@ -15,7 +15,7 @@ class SampledDataset(BaseWrapperDataset):
         indices = self.dataset.ordered_indices()
         return indices.repeat(np.bincount(self._rows, minlength=len(self.dataset))[indices])
 
-    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> Any:
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: tuple[int, int]) -> tuple[np.ndarray, list[int]]:
         return self.dataset.filter_indices_by_size(indices, max_sizes)
 
     def __getattr__(self, name: str) -> Any:

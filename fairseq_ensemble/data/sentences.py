@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -49,9 +48,7 @@ def read_sentences(folder: Path, subset: str, source_lang: str | None, target_la
 
 def _read_parallel(source_path: Path, target_path: Path) -> list[Sentence]:
     sources = split_lines(read_text(source_path))
-    targets: Sequence[str | None] = (
-        split_lines(read_text(target_path)) if target_path.is_file() else [None] * len(sources)
-    )
+    targets = split_lines(read_text(target_path)) if target_path.is_file() else [None for _ in sources]
     if len(sources) != len(targets):
         raise EnsembleError(f"{source_path} has {len(sources)} lines, but {target_path} has {len(targets)}.")
     return [
@@ -89,7 +86,7 @@ class SentenceDataset(FairseqDataset):
     def __getitem__(self, index: int) -> int:
         return index
 
-    def collater(self, samples: Sequence[int]) -> dict[str, Any]:
+    def collater(self, samples: Sequence[int]) -> dict[str, object]:
         if not samples:
             return {}
         rows = list(map(int, samples))
@@ -108,10 +105,6 @@ class SentenceDataset(FairseqDataset):
     def size(self, index: int) -> tuple[int, int]:
         target = self._targets[index]
         return self.num_tokens(index), 0 if target is None else len(target)
-
-    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: tuple[int, int]) -> tuple[np.ndarray, list[int]]:
-        fits = np.array([np.less_equal(self.size(index), max_sizes).all() for index in indices], dtype=bool)
-        return indices[fits], indices[~fits].tolist()
 
     def ordered_indices(self) -> np.ndarray:
         return np.argsort(-self.sizes, kind="stable")

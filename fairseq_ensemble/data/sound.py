@@ -4,29 +4,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, groupby
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import av
 import av.filter
 import numpy as np
 import soxr
+from av.container import InputContainer
 
 from ..errors import EnsembleError
 from .mixing import Mixer, gain_for, require_finite
 from .truncation import is_cut_short
 
-LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1_000, 384_000, 64
+_LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1_000, 384_000, 64
 
+_Mix = Callable[[np.ndarray], np.ndarray]  # takes [channels, samples]
 _G721_TAG = "@\0\0\0"
 _SHORTEST_GAP_SECONDS = 0.1  # less is the jitter of timestamps, or an encoder's delay
 _LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
 
 
 def require_ordinary(rate: int, channels: int, name: str) -> None:
-    if not LOWEST_RATE <= rate <= HIGHEST_RATE:
-        raise EnsembleError(f"{name} has {rate} samples a second. The limits are {LOWEST_RATE} and {HIGHEST_RATE}.")
-    if channels > MOST_CHANNELS:
-        raise EnsembleError(f"{name} has {channels} channels, and the limit is {MOST_CHANNELS}. Mix it down.")
+    if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
+        raise EnsembleError(f"{name} has {rate} samples a second. The limits are {_LOWEST_RATE} and {_HIGHEST_RATE}.")
+    if channels > _MOST_CHANNELS:
+        raise EnsembleError(f"{name} has {channels} channels, and the limit is {_MOST_CHANNELS}. Mix it down.")
 
 
 @contextmanager
@@ -58,7 +60,7 @@ def _open_track(file: BinaryIO, name: str, track: int | None, gain: float) -> It
 class Sound:
     """A track that can be read once. Where it is read `timed`, silence keeps it on the container's clock."""
 
-    def __init__(self, container: Any, file: BinaryIO, name: str, track: int | None, gain: float) -> None:
+    def __init__(self, container: InputContainer, file: BinaryIO, name: str, track: int | None, gain: float) -> None:
         streams = container.streams.audio
         defaults = (index for index, stream in enumerate(streams) if stream.disposition & av.stream.Disposition.default)
         self.track = next(defaults, 0) if track is None else track
@@ -106,13 +108,7 @@ class Sound:
         self._codec.decode(last)
         return round(duration * self._stream.time_base * self.rate)
 
-    def _read(
-        self,
-        rate: int,
-        new_mixer: Callable[[], Callable[[np.ndarray], np.ndarray]],
-        shape: tuple[int, ...],
-        timed: bool,
-    ) -> Iterator[np.ndarray]:
+    def _read(self, rate: int, mixer: Callable[[], _Mix], shape: tuple[int, ...], timed: bool) -> Iterator[np.ndarray]:
         """Reads each stretch between gaps, and between the changes of format where files were joined."""
         clock, filled = _Clock(self._container, self._name), 0
 
@@ -120,11 +116,10 @@ class Sound:
             return clock.missing_before(frame) if timed else 0, frame.rate, frame.layout.name, frame.format.name
 
         for (missing, stretch_rate, *_), frames in groupby(self._frames, stretch_of):
-            require_ordinary(stretch_rate, 1, self._name)
             while (count := min(rate, round(missing * rate) - filled)) > 0:
                 filled += count
                 yield np.zeros((count, *shape), np.float32)
-            mixed = map(new_mixer(), map(self._checked, _as_arrays(frames, stretch_rate)))
+            mixed = map(mixer(), map(self._checked, _as_arrays(frames, stretch_rate)))
             if stretch_rate == rate:
                 yield from mixed
             else:
@@ -159,7 +154,7 @@ class Sound:
 class _Clock:
     """Compares the sound so far with the container's time, which players count from the start of its first stream."""
 
-    def __init__(self, container: Any, name: str) -> None:
+    def __init__(self, container: InputContainer, name: str) -> None:
         self._origin = (container.start_time or 0) / av.time_base
         self._can_restart = bool(container.format.flags & av.format.Flags.ts_discont.value)
         self._name = name
@@ -178,7 +173,7 @@ class _Clock:
         return self._missing
 
 
-def _as_arrays(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
+def _as_arrays(frames: Iterator[av.AudioFrame], size: int) -> Iterator[np.ndarray]:
     """Floats, [channels, size]. They are taken interleaved, because PyAV misreads eight or more planes."""
     first, graph = next(frames), av.filter.Graph()
     graph.threads = 1  # a forked loader would wait for ever, as it freed a graph whose threads were its parent's
@@ -189,5 +184,6 @@ def _as_arrays(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
         graph.push(frame)
         with suppress(av.BlockingIOError, av.EOFError):  # it has no whole block left
             while True:
-                converted: Any = graph.pull()
+                converted = graph.pull()
+                assert isinstance(converted, av.AudioFrame)
                 yield converted.to_ndarray().reshape(converted.samples, -1).T

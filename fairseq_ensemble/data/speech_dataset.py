@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +16,8 @@ from ..features.spec_augment import SpecAugment
 from .manifest import Utterance
 from .vocabulary import EOS, PAD, UNK, Tokenizer
 
-Item = tuple[int, Tensor]
-_HEADER = 3  # the number of values, the sample rate of a recording and the bins of stored features
+Item = tuple[int, Tensor]  # a row's index, and its features or its packed recording
+_PACKED_HEADER = 3  # the number of values, the sample rate of a recording and the bins of stored features
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class SpeechDataset(FairseqDataset):
     def frames_of(self, item: Item) -> int:
         return len(item[1])
 
-    def collater(self, samples: Sequence[Item]) -> dict[str, Any]:
+    def collater(self, samples: Sequence[Item]) -> dict[str, object]:
         if not samples:
             return {}
         items = sorted(samples, key=lambda item: -self.frames_of(item))
@@ -134,16 +133,15 @@ class SpeechDataset(FairseqDataset):
 
 
 def pack(content: Audio | Tensor) -> Tensor:
-    values, rate, bins = (
-        (content.samples, content.sample_rate, 0) if isinstance(content, Audio) else (content, 0, content.size(1))
-    )
+    values = content.samples if isinstance(content, Audio) else content
+    rate, bins = (content.sample_rate, 0) if isinstance(content, Audio) else (0, content.size(1))
     header = torch.tensor([values.numel(), rate, bins], dtype=torch.int32)
     return torch.cat([header.view(torch.float32), values.flatten()])
 
 
 def unpack(row: Tensor) -> Audio | Tensor:
-    count, rate, bins = row[:_HEADER].view(torch.int32).tolist()
-    values = row[_HEADER : _HEADER + count].cpu()
+    count, rate, bins = row[:_PACKED_HEADER].view(torch.int32).tolist()
+    values = row[_PACKED_HEADER : _PACKED_HEADER + count].cpu()
     return Audio(values, rate) if rate else values.view(-1, bins)
 
 
@@ -156,6 +154,6 @@ class RecordingDataset(SpeechDataset):
     def frames_of(self, item: Item) -> int:
         return self.num_tokens(item[0])
 
-    def collater(self, samples: Sequence[Item]) -> dict:
+    def collater(self, samples: Sequence[Item]) -> dict[str, object]:
         batch = super().collater(samples)
         return batch and batch | {"subset": self.subset}

@@ -1,4 +1,4 @@
-"""Any table of audio paths and transcripts."""
+"""Reading a corpus from a table of audio paths and transcripts."""
 
 import hashlib
 import re
@@ -42,12 +42,10 @@ def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus
             require_new_id(name, utterances)
             others = {column: cell for column, cell in row.items() if column not in _READ_COLUMNS}
             utterances[name] = Utterance(name, audio, 0, text, speaker, origin=origin, columns=others or None)
-            if cells["subset"] is not None:
-                if not re.fullmatch(r"\w[\w.-]*", cells["subset"]):
-                    raise EnsembleError(
-                        f"the subset is '{cells['subset']}'. Give a plain name, such as train, dev or test."
-                    )
-                subsets.setdefault(cells["subset"].lower(), []).append(utterances[name])
+            if (subset := cells["subset"]) is not None:
+                if not re.fullmatch(r"\w[\w.-]*", subset):
+                    raise EnsembleError(f"the subset is '{subset}'. Give a plain name, such as train, dev or test.")
+                subsets.setdefault(subset.lower(), []).append(utterances[name])
     if not utterances:
         raise EnsembleError(f"{path} has a header but no rows.")
     _refuse_mistyped(subsets)
@@ -58,14 +56,14 @@ def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus
 
 def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
     """A name that is nearly a usual one, or nearly that of a larger subset, and differs by more than a number."""
-    for name, own in subsets.items():
+    for name, utterances in subsets.items():
         stem = re.split(r"[\d._-]", name)[0]
-        larger = [other for other in subsets if len(subsets[other]) > len(own) and other.isalpha()]
+        larger = [other for other in subsets if len(subsets[other]) > len(utterances) and other.isalpha()]
         known = [*_USUAL_SUBSETS, *larger]
         if stem not in known and (close := get_close_matches(stem, known, cutoff=0.66)):
             meant = min(close, key=known.index)
             raise EnsembleError(
-                f"{own[0].origin}: the subset is '{name}', which looks like a slip for '{meant}'. Correct it, or "
+                f"{utterances[0].origin}: the subset is '{name}', which looks like a slip for '{meant}'. Correct it, or "
                 f"if it is meant, call it {meant}-{name}."
             )
 
@@ -73,9 +71,9 @@ def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
 def _hold_out(utterances: list[Utterance], path: Path, test_speakers: str | None) -> dict[str, list[Utterance]]:
     subsets: dict[str, list[Utterance]] = {"train": [], "dev": [], "test": []}
     if test_speakers is not None:
-        tested = _choose_speakers(test_speakers, {own.speaker for own in utterances} - {""}, path)
-        subsets["test"] = [own for own in utterances if own.speaker in tested]
-        utterances = [own for own in utterances if own.speaker not in tested]
+        tested = _choose_speakers(test_speakers, {utterance.speaker for utterance in utterances} - {""}, path)
+        subsets["test"] = [utterance for utterance in utterances if utterance.speaker in tested]
+        utterances = [utterance for utterance in utterances if utterance.speaker not in tested]
     by_speaker = len({utterance.speaker for utterance in utterances}) >= _FEWEST_TO_SPLIT - bool(test_speakers)
     keys = [utterance.speaker if by_speaker else utterance.id for utterance in utterances]
     shuffled = _shuffle(set(keys))

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import EnsembleError
 
 # LibriSpeech's 960 hours make a manifest of 70 MB.
-LARGEST_FILE = 4 * 2**30
+_LARGEST_FILE = 4 * 2**30
 # What people call each column.
 COLUMNS = {
     "audio": ("audio", "path", "file", "filename", "file_name", "audio_path", "audio_filepath", "wav", "wav_filename"),
@@ -26,7 +26,7 @@ _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}(:\d+:\d+)?$")
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        if path.stat().st_size > _LARGEST_FILE:
             raise EnsembleError(f"{path} is larger than 4 GB. Split it into several subsets.")
         return as_text(path.read_bytes(), str(path))
     except OSError as error:
@@ -56,31 +56,22 @@ def read_table(
     del text
     header_line, delimiter, is_quoted, header = _find_header(lines, path, key_columns, delimiters)
     is_csv = is_quoted or is_from_spreadsheet or delimiter != "\t"
-    reader = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
+    quoting = csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     last_line = header_line
     try:
         for fields in reader:
             line, last_line = last_line + 1, header_line + reader.line_num
-            cells = [field.strip() for field in fields]
+            cells, origin = [field.strip() for field in fields], f"{path}, line {line}"
             if not any(cells):
                 continue
             if last_line > line:
-                _refuse_merged_rows(cells, delimiter, header, key_columns, f"{path}, line {line}")
+                _refuse_merged_rows(cells, delimiter, header, key_columns, origin)
             if len(cells) < len(header) or any(cells[len(header) :]):
-                remedy = (
-                    f"Put quotes around text that holds a '{delimiter}'"
-                    if is_csv
-                    else "Look for a missing or stray tab"
-                )
-                raise EnsembleError(
-                    f"{path}, line {line}: {len(cells)} fields, but the header has {len(header)}. {remedy}."
-                )
+                remedy = "Look for a missing or stray tab"
+                if is_csv:
+                    remedy = f"Put quotes around text that holds a '{delimiter}'"
+                raise EnsembleError(f"{origin}: {len(cells)} fields, but the header has {len(header)}. {remedy}.")
             yield line, dict(zip(header, cells, strict=False))
     except csv.Error as error:
         remedy = " Check its quotes: one inside quoted text is written twice." if is_csv else ""
@@ -104,9 +95,9 @@ def _refuse_merged_rows(
     """A quote that is never closed takes in the rows after it, up to the next stray one."""
     key = next(column for column, name in enumerate(header) if name in key_columns)
     for line in delimiter.join(cells).splitlines()[1:]:
-        if len(own := line.split(delimiter)) >= len(header) and _FILE_NAME.search(own[key].strip()):
+        if len(row := line.split(delimiter)) >= len(header) and _FILE_NAME.search(row[key].strip()):
             raise EnsembleError(
-                f"{origin}: a quote opens here and takes in the row of {own[key].strip()}. Check its quotes: text that "
+                f"{origin}: a quote opens here and takes in the row of {row[key].strip()}. Check its quotes: text that "
                 "holds one is wrapped in quotes, with the inner one written twice."
             )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import sentencepiece
 import torch
@@ -28,7 +28,15 @@ class Tokenizer(Protocol):
     def encode(self, text: str) -> Tensor:
         """Token indices, ending in </s>."""
 
-    def decode(self, tokens: Sequence[int]) -> str: ...
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text that token indices spell."""
+
+
+class TextTransform(Protocol):
+    """fairseq's interface for a BPE or a pre-tokenizer, which rewrites text as tokens with spaces between, and back."""
+
+    def encode(self, text: str, /) -> str: ...
+    def decode(self, tokens: str, /) -> str: ...
 
 
 def read_symbols(path: Path) -> list[str]:
@@ -49,7 +57,7 @@ def as_dictionary(symbols: Sequence[str]) -> Dictionary:
     return dictionary
 
 
-class SentencePieces:
+class _SentencePieceBPE:
     """fairseq's tokenizer interface over a model held in memory."""
 
     def __init__(self, model: bytes, already_joined: bool = False) -> None:
@@ -62,8 +70,8 @@ class SentencePieces:
     def encode(self, text: str) -> str:
         return " ".join(self._processor.encode(text, out_type=str))
 
-    def decode(self, pieces: str) -> str:
-        return pieces if self._already_joined else " ".join(pieces.replace(" ", "").replace("\u2581", " ").split())
+    def decode(self, subwords: str) -> str:
+        return subwords if self._already_joined else " ".join(subwords.replace(" ", "").replace("\u2581", " ").split())
 
 
 @dataclass
@@ -72,16 +80,16 @@ class Vocabulary:
 
     symbols: list[str]
     sentencepiece_model: bytes | None = None
-    bpe: dict[str, Any] = field(default_factory=dict)
-    pre_tokenizer: dict[str, Any] = field(default_factory=dict)
+    bpe: dict[str, object] = field(default_factory=dict)
+    pre_tokenizer: dict[str, object] = field(default_factory=dict)
 
-    def build_bpe(self, already_joined: bool = False) -> Any:
+    def build_bpe(self, already_joined: bool = False) -> TextTransform | None:
         """`already_joined`: `--post-process` has joined the pieces, and joining them again would drop the spaces."""
         if self.sentencepiece_model is not None:
-            return SentencePieces(self.sentencepiece_model, already_joined)
+            return _SentencePieceBPE(self.sentencepiece_model, already_joined)
         return encoders.build_bpe(Namespace(**{"bpe": None} | self.bpe))
 
-    def build_pre_tokenizer(self) -> Any:
+    def build_pre_tokenizer(self) -> TextTransform | None:
         return encoders.build_tokenizer(Namespace(**{"tokenizer": None} | self.pre_tokenizer))
 
     @cached_property
@@ -89,7 +97,7 @@ class Vocabulary:
         return as_dictionary(self.symbols)
 
     @cached_property
-    def _tokenizers(self) -> list[Any]:
+    def _tokenizers(self) -> list[TextTransform]:
         return [step for step in (self.build_pre_tokenizer(), self.build_bpe()) if step is not None]
 
     def encode(self, text: str) -> Tensor:

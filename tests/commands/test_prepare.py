@@ -36,14 +36,14 @@ def test_a_table_is_split_by_speaker(table, tmp_path):
     ours("prepare table", table, tmp_path / "data")
     folder = DataFolder(tmp_path / "data")
     subsets = [folder.utterances(name) for name in ("train", "dev", "test")]
-    assert [len({u.speaker for u in own}) for own in subsets] == [8, 1, 1]
-    assert sorted(u.text for own in subsets for u in own) == sorted(text for *_, text in ROWS)
+    assert [len({u.speaker for u in rows}) for rows in subsets] == [8, 1, 1]
+    assert sorted(u.text for rows in subsets for u in rows) == sorted(text for *_, text in ROWS)
     assert folder.vocabulary().decode(folder.vocabulary().encode("ONE TWO").tolist()) == "ONE TWO"
 
 
 @pytest.mark.parametrize(("given", "count"), [("speaker3, speaker7", 2), ("4", 4)])
 def test_the_test_speakers_can_be_chosen(table, given, count):
-    speakers = {name: {u.speaker for u in own} for name, own in read_table_corpus(table, given).subsets.items()}
+    speakers = {name: {u.speaker for u in rows} for name, rows in read_table_corpus(table, given).subsets.items()}
     assert len(speakers["test"]) == count and sum(map(len, speakers.values())) == 10
     assert given.isdecimal() or speakers["test"] == {"speaker3", "speaker7"}
 
@@ -170,11 +170,11 @@ def test_typed_quotes_between_tabs_stay(tmp_path, texts, ending):
 def test_a_weak_split_is_remarked_and_an_earlier_manifest_is_removed(table, tmp_path, caplog):
     ours("prepare table", table, tmp_path / "data")
     assert not caplog.records
-    own = write_table(tmp_path / "data" / "mine.tsv", ("audio",), (CLIP,))
+    handwritten = write_table(tmp_path / "data" / "mine.tsv", ("audio",), (CLIP,))
     rows = [(audio, text, "ann", split) for (_, audio, text), split in zip(ROWS, ("train", "test2"), strict=False)]
     ours("prepare table", write_table(table, ("audio", "text", "speaker", "split"), *rows), tmp_path / "data")
     assert "no dev subset" in caplog.text and "test2 shares 1 of its speakers with training, such as ann" in caplog.text
-    names = sorted(path.name for path in own.parent.glob("*.tsv*"))
+    names = sorted(path.name for path in handwritten.parent.glob("*.tsv*"))
     assert names == ["mine.tsv", "test2.tsv", "train.tsv"]
 
 

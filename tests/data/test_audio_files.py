@@ -155,8 +155,8 @@ def encode(path, samples, rate, codec, channels=1, with_picture=False, **options
 
 def likeness(audio, samples):
     """The best correlation at any delay, since lossy encoders add one."""
-    own = audio.at_rate(16_000).numpy()
-    return correlate(own, samples).max() / np.linalg.norm(own) / np.linalg.norm(samples)
+    decoded = audio.at_rate(16_000).numpy()
+    return correlate(decoded, samples).max() / np.linalg.norm(decoded) / np.linalg.norm(samples)
 
 
 @pytest.mark.parametrize(
@@ -214,8 +214,8 @@ def test_a_file_that_was_written_to_a_pipe(tmp_path, name, unstate):
     st.sampled_from(["WAV PCM_16", "WAV FLOAT", "W64 PCM_24", "AIFF PCM_16", "CAF PCM_32", "AU ULAW", "FLAC PCM_16"]),
 )
 def test_a_tone_survives_any_rate_channels_and_codec(tmp_path_factory, rate, channels, kind):
-    def tone(own_rate):
-        return 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(1.2 * own_rate)) / own_rate)
+    def tone(sample_rate):
+        return 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(1.2 * sample_rate)) / sample_rate)
 
     path, (container, coding) = tmp_path_factory.getbasetemp() / "tone", kind.split()
     if container == "FLAC":  # its own limits
@@ -291,7 +291,7 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():
     burst = torch.cat([torch.rand(2300) + 0.1, torch.zeros(300)])
     whole = burst.repeat(12)
     first, *rest = (Audio(block, 1000) for block in whole.split(4000))
-    pieces = [piece.samples for piece in split_at_pauses(first, rest, limit_seconds=10, piece_seconds=6)]
-    assert torch.equal(torch.cat(pieces), whole) and max(map(len, pieces)) <= 6000
-    assert all(piece[-1] == 0 for piece in pieces)
+    chunks = [chunk.samples for chunk in split_at_pauses(first, rest, limit_seconds=10, piece_seconds=6)]
+    assert torch.equal(torch.cat(chunks), whole) and max(map(len, chunks)) <= 6000
+    assert all(chunk[-1] == 0 for chunk in chunks)
     assert len(list(split_at_pauses(first, rest, limit_seconds=40, piece_seconds=6))) == 1

@@ -61,9 +61,9 @@ def test_faults_are_named_with_their_line(tmp_path, content, message):
 
 
 @given(st.lists(st.sampled_from(["id", "audio", "n_frames", "\t", "\n", "\r", "\0", '"', "-1", "x" * 300, str(CLIP)])))
-def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
+def test_any_text_is_read_or_refused(tmp_path_factory, fragments):
     path = tmp_path_factory.getbasetemp() / "fuzzed.tsv"
-    path.write_text("id\taudio\n" + "".join(pieces))
+    path.write_text("id\taudio\n" + "".join(fragments))
     with contextlib.suppress(EnsembleError):
         assert all(utterance.frames > 0 for utterance in read_manifest(path))
 
