@@ -25,6 +25,7 @@ def cache_entry(name: str, version: str) -> Path | None:
 
 
 def remove_other_versions(entry: Path) -> None:
+    """Deletes the cache entries that have the same name as `entry` and another version."""
     for other in entry.parent.glob(f"{entry.name.rpartition('-')[0]}-*"):
         if other != entry:
             shutil.rmtree(other, ignore_errors=True)

@@ -38,5 +38,5 @@ def report_system_error(error: OSError) -> None:
 
 
 def drop_unread_output() -> None:
-    """After a reader such as `head` has left. Python would fail again, aloud, as it flushed at exit."""
+    """Discard standard output once a reader such as `head` has left, or Python would fail again flushing it at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

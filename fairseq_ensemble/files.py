@@ -133,6 +133,7 @@ class OutputFile:
         self._folder.check(path.name)
 
     def write(self, content: Content) -> None:
+        """Write the file, replacing it only once it is whole."""
         self._folder.write({self.path.name: content})
 
 
@@ -169,6 +170,7 @@ def append_note(journal: Path, note: Mapping[str, object]) -> None:
 
 
 def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
+    """Yield what `append_note` recorded in a journal, oldest first."""
     if journal.is_file():
         with journal.open() as lines:
             for line in lines:
@@ -186,12 +188,15 @@ def checksum_of(path: Path) -> str:
 
 
 def digest(*parts: object) -> str:
+    """A short hash of the parts' `repr`, to name a cache or a journal by."""
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def file_stem(name: str) -> str:
+    """A name made safe for use in a file name."""
     return regex.sub(r"[^\w.+=-]+", "_", name).strip("_.") or "unnamed"
 
 
 def json_lines(records: Iterable[Mapping[str, object]]) -> str:
+    """The records as JSON Lines, with text other than ASCII left readable."""
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

@@ -22,7 +22,7 @@ _TALKATIVE_LOGGERS = ("httpx", "httpx2", "huggingface_hub.repocard_data")
 
 
 def without_commit(name: str) -> str:
-    """A member's name as a note gives it."""
+    """A member's name without its pinned commit, for the log. At debug level the commit stays."""
     repository, _, revision = name.rpartition("@")
     return repository if _COMMIT.fullmatch(revision) and not logger.isEnabledFor(logging.DEBUG) else name
 
@@ -57,7 +57,7 @@ def weight_files(names: Iterable[str]) -> list[str]:
 
 
 class HubModel:
-    """The hub is asked once, briefly. If it does not answer, the cached copy serves."""
+    """A model's files on the hub, fetched on demand. The hub is asked once, briefly; failing that, the cache serves."""
 
     def __init__(self, repository: str, revision: str | None = None) -> None:
         self._repository, self._revision = repository, revision
@@ -74,14 +74,17 @@ class HubModel:
         return folder
 
     def fetch_weights(self) -> None:
+        """Downloads the weights into `folder`, unless they are there."""
         self._complete(self.folder, weight_files(self._listing))
         if self._unreachable and not weight_files(path.name for path in self.folder.iterdir()):
             raise self._explain(self._unreachable)
 
     def fetch_code(self) -> None:
+        """Downloads the model's Python files into `folder`, unless they are there."""
         self._complete(self.folder, [name for name in self._listing if name.endswith(".py")])
 
     def file(self, name: str, prefer_cache: bool = False) -> Path:
+        """The path of one file, downloaded if need be. With `prefer_cache`, a cached copy is not checked."""
         import huggingface_hub
 
         cached = huggingface_hub.try_to_load_from_cache(self._repository, name, revision=self._revision)

@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 
 
 def track(items: Iterable[Item], title: str) -> Iterable[Item]:
+    """Iterates over `items` under a progress bar. With no title, or no terminal, there is no bar."""
     console = Console(stderr=True)
     if not title or not console.is_terminal:
         return items
@@ -22,7 +23,7 @@ def track(items: Iterable[Item], title: str) -> Iterable[Item]:
 
 @contextmanager
 def audio_progress(files: int) -> Iterator[Callable[[object, float], None]]:
-    """Yields a function that takes a file, and how many seconds of it are done."""
+    """Shows progress through recordings. Yields a function that takes a file, and how many seconds of it are done."""
     console, seen = Console(stderr=True), set()
     description = progress.TextColumn("{task.description}", markup=False)
     columns = progress.SpinnerColumn(), description, progress.TimeElapsedColumn()

@@ -29,12 +29,12 @@ _ABBREVIATION = regex.compile(
 
 
 def find_words(text: str) -> list[regex.Match[str]]:
-    """Where each word is, with its punctuation."""
+    """Finds where each word is, with its punctuation."""
     return list(_WORD.finditer(text))
 
 
 def split_words(text: str) -> list[str]:
-    """As `str.split`, but also within scripts that have no spaces."""
+    """Splits text into words as `str.split` does, but also within scripts that have no spaces."""
     return text.split() if text.isascii() else _WORD.findall(text)
 
 
@@ -62,6 +62,6 @@ def ends_sentence(word: str, following: str) -> bool:
 
 
 def split_sentences(text: str) -> list[str]:
-    """A text with one sentence, or none, comes back as it is."""
+    """Splits text into sentences. A text with one sentence, or none, comes back as it is."""
     starts = [after.start() for word, after in pairwise(find_words(text)) if ends_sentence(word[0], after[0])]
     return [text[start:end].strip() for start, end in pairwise([0, *starts, len(text)])] if starts else [text]

@@ -18,10 +18,7 @@ _NPY_MAGIC = b"\x93NUMPY"
 
 
 def read_audio(location: str, highest_rate: int | None = None) -> Audio | Tensor:
-    """A recording mixed to mono, or the [frames, bins] matrix of a `.npy` location.
-
-    One above `highest_rate` is brought down to it as it is read, so that its own rate costs no memory.
-    """
+    """Reads a recording as mono, or a `.npy` file as [frames, bins]. `highest_rate` caps the rate, to save memory."""
     with open_audio(location) as opened:
         if not isinstance(opened, Sound):
             return opened
@@ -31,7 +28,7 @@ def read_audio(location: str, highest_rate: int | None = None) -> Audio | Tensor
 
 
 def read_stored_features(location: str) -> Tensor | None:
-    """None for a recording, which is not decoded."""
+    """Reads the [frames, bins] matrix of a `.npy` location. A recording gives None, and is not decoded."""
     with open_audio(location) as opened:
         return None if isinstance(opened, Sound) else opened
 
@@ -52,7 +49,7 @@ def in_blocks(parts: Iterable[np.ndarray], rate: int, name: str, block_seconds: 
 
 
 def measure_frames(location: str) -> int:
-    """The true length in frames. It finds what `read_audio` would refuse."""
+    """Measures a location's true length in frames. It refuses what `read_audio` would refuse."""
     with open_audio(location) as opened:
         if not isinstance(opened, Sound):
             return len(opened)
@@ -62,14 +59,14 @@ def measure_frames(location: str) -> int:
 
 
 def sample_rate_of(location: str) -> int | None:
-    """Stored features have none."""
+    """A recording's sample rate, or None for stored features."""
     with open_audio(location) as opened:
         return opened.rate if isinstance(opened, Sound) else None
 
 
 @contextmanager
 def open_audio(location: str, name: str | None = None, track: int | None = None) -> Iterator[Sound | Tensor]:
-    """A track of a recording, or stored features. Messages call it `name`."""
+    """Opens a track of a recording, or reads stored features. Messages call it `name`."""
     with open_location(location) as content:
         holds_features = content.read(len(_NPY_MAGIC)) == _NPY_MAGIC
         content.seek(0)
@@ -91,5 +88,6 @@ def _read_features(file: BinaryIO, location: str) -> Tensor:
 
 
 def require_a_frame(samples: int, sample_rate: int, name: str) -> None:
+    """Refuses audio that is shorter than one 25 ms frame."""
     if samples * 40 < sample_rate:
         raise EnsembleError(f"{name} is shorter than one 25 ms frame: {samples} samples at {sample_rate} Hz.")

@@ -35,7 +35,7 @@ def audio_files(given: str) -> list[str]:
 
 
 def _visible_files(top: str) -> Iterator[Path]:
-    """Linked folders are followed, each once. One that leads back above `top` would take in all that is there."""
+    """Yields the files below `top`. A link to a folder is followed once, unless it leads back above `top`."""
     real_top = Path(os.path.realpath(top))
     seen = {*real_top.parents}
 

@@ -37,10 +37,12 @@ class MemberSettings:
     usual_seconds: float | None = None  # speech: the 95th percentile of the training utterances' lengths
 
     def as_task_state(self) -> dict[str, object]:
+        """These settings as an entry of a checkpoint's `task_state`."""
         return {SETTINGS_KEY: {"format": FORMAT_VERSION, **asdict(self)}}
 
     @classmethod
     def from_task_state(cls, task_state: dict[str, Any] | None, name: str) -> "MemberSettings | None":
+        """Reads the settings of the checkpoint `name`. One that stock fairseq wrote gives None."""
         stored = (task_state or {}).get(SETTINGS_KEY)
         if stored is None:
             return None
@@ -54,6 +56,7 @@ class MemberSettings:
 
 @contextmanager
 def trusting(trust_checkpoints: bool) -> Iterator[None]:
+    """Lets checkpoints run their pickled code within the block, if `trust_checkpoints` is set."""
     if not trust_checkpoints or safe_loading.is_trusting():
         yield
         return
@@ -65,7 +68,7 @@ def trusting(trust_checkpoints: bool) -> Iterator[None]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The file's contents, mapped and not yet read into memory."""
+    """Opens a checkpoint safely. Its tensors are mapped, and not yet read into memory."""
     try:
         return safe_loading.read_checkpoint(path)
     except safe_loading.CheckpointError as error:
@@ -79,11 +82,12 @@ def _config_section(state: dict[str, Any], section: str) -> dict[str, Any]:
 
 
 def fingerprint_symbols(symbols: list[str]) -> str:
+    """A digest of a dictionary's symbols, in their order."""
     return hashlib.sha256("\n".join(symbols).encode()).hexdigest()[:32]
 
 
 class MemberFile:
-    """A checkpoint, as far as it can be known before its model is built."""
+    """What a checkpoint tells about its member before the model is built."""
 
     def __init__(self, path: Path) -> None:
         state = read_checkpoint(path)

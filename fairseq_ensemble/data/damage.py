@@ -1,4 +1,4 @@
-"""Damage to recordings and to members' inputs, so that a rule is fitted on members that sometimes fail."""
+"""Damage to recordings (`DAMAGES`) and to batches (`Corrupter`), to fit a rule on members that sometimes fail."""
 
 import io
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _SAMPLES_PER_FRAME = 160  # a waveform is damaged as a matrix of such rows
 
 
 def with_noise(audio: Audio, noise: np.ndarray, decibels: float) -> Audio:
-    """`decibels` is the ratio of their mean powers over the whole recording. `noise` repeats if it is short."""
+    """Adds `noise`, repeated if it is short, at a signal-to-noise ratio of `decibels` over the whole recording."""
     samples = audio.samples.numpy()
     noise = np.resize(noise, len(samples))
     gain = np.sqrt(np.mean(samples**2) / max(np.mean(noise**2), 1e-20) / 10 ** (decibels / 10))
@@ -27,18 +27,19 @@ def with_noise(audio: Audio, noise: np.ndarray, decibels: float) -> Audio:
 
 
 def with_white_noise(audio: Audio, random: np.random.Generator, decibels: float) -> Audio:
+    """Adds white noise at a signal-to-noise ratio of `decibels`."""
     return with_noise(audio, random.standard_normal(len(audio.samples)), decibels)
 
 
 def _noise(audio: Audio, random: np.random.Generator) -> Audio:
-    """Its power falls by 1.5 to 4.5 dB for each octave above 100 Hz. The ratio is from -3 to 12 dB."""
+    """Adds noise whose power falls by 1.5 to 4.5 dB for each octave above 100 Hz, at a ratio of -3 to 12 dB."""
     slope = random.uniform(0.25, 0.75)
     noise = _filtered(random.standard_normal(len(audio.samples)), audio.sample_rate, lambda hz: hz.clip(100) ** -slope)
     return with_noise(audio, noise, random.uniform(-3, 12))
 
 
 def _reverberation(audio: Audio, random: np.random.Generator) -> Audio:
-    """A room that takes 0.3 to 1 s to fall by 60 dB, with as much energy in its echoes as in the direct sound."""
+    """Adds a room that takes 0.3 to 1 s to fall by 60 dB, with as much energy in its echoes as in the direct sound."""
     from scipy.signal import fftconvolve
 
     length = int(random.uniform(0.3, 1.0) * audio.sample_rate)
@@ -55,7 +56,7 @@ def _telephone(audio: Audio, random: np.random.Generator) -> Audio:
 
 
 def _codec(audio: Audio, random: np.random.Generator) -> Audio:
-    """Opus, at its lowest bit rate."""
+    """Passes the audio through Opus, at its lowest bit rate."""
     samples, file = audio.at_rate(_CODEC_RATE).numpy(), io.BytesIO()
     soundfile.write(file, samples, _CODEC_RATE, "OPUS", format="OGG", compression_level=1.0)
     decoded = soundfile.read(io.BytesIO(file.getvalue()), dtype="float32")[0][: len(samples)]
@@ -66,6 +67,7 @@ DAMAGES = {"noise": _noise, "reverberation": _reverberation, "telephone": _telep
 
 
 def parse_damages(names: str) -> list[Damage]:
+    """Looks up a comma-separated list of names in `DAMAGES`. `all` gives every one."""
     chosen = list(DAMAGES) if names == "all" else list(dict.fromkeys(name.strip() for name in names.split(",")))
     if unknown := [name for name in chosen if name not in DAMAGES]:
         raise EnsembleError(f"Unknown damage '{unknown[0]}'. Give all, or some of: {', '.join(DAMAGES)}.")
@@ -81,7 +83,7 @@ def _unclipped(audio: Audio, samples: np.ndarray) -> Audio:
 
 
 class Corrupter:
-    """Members take turns, by row of the batch. Speech gets noise, lost bins or lost frames; text is shuffled."""
+    """Damages each row of a batch for one member, in turns. Speech gets noise or loses parts; text is shuffled."""
 
     def __init__(self, members: int) -> None:
         self._members = members

@@ -1,4 +1,4 @@
-"""From a manifest row to a member's input, for training."""
+"""From a manifest row to a member's features for training, through a cache on disk."""
 
 import hashlib
 import logging
@@ -26,7 +26,7 @@ _CACHE_VERSION = 2
 
 
 class FeatureCache:
-    """One float16 file per recording and setting. Its name covers both, so a stale entry is never read."""
+    """Keeps features on disk, as float16. A file's name covers its recording and settings, so it is never stale."""
 
     def __init__(self, folder: Path, settings: str) -> None:
         self._folder = folder
@@ -34,6 +34,7 @@ class FeatureCache:
         self._writable = True
 
     def get(self, location: str, speed: float, compute: Callable[[], Tensor]) -> Tensor:
+        """The features of a recording at a speed. If they are not cached, they are computed and stored."""
         path = self._path(location, speed)
         try:
             with np.load(path, allow_pickle=False) as archive:  # a zip, so that it has a checksum
@@ -61,6 +62,8 @@ class FeatureCache:
 
 @dataclass
 class FeatureSource:
+    """Gives an utterance's features, [frames, bins], from its audio, its `.npy` row or the cache."""
+
     front_end: FrontEnd
     stored_feature: str = "fbank"  # what `.npy` rows hold
     cache_folder: Path | None = None
@@ -87,6 +90,7 @@ class FeatureSource:
 
 
 def require_stored_feature(matrix: Tensor, location: str, stored: str, wanted: FeatureConfig, reader: str) -> None:
+    """Refuses a matrix of the `stored` feature if `reader` wants another feature, or another number of bins."""
     if (wanted.name, wanted.bins) != (stored, matrix.size(1)):
         raise EnsembleError(
             f"{location} holds {matrix.size(1)} bins of {stored}, but {reader} reads {wanted.bins} bins of "

@@ -25,7 +25,7 @@ DEFAULT_CONFIG = "config.yaml"
 
 
 class DataFolder:
-    """Members trained by our task bring their own settings, so the config is optional until something asks for it."""
+    """A folder of speech manifests. Its config is optional until needed, since our members bring their settings."""
 
     def __init__(self, root: Path, config_name: str = DEFAULT_CONFIG) -> None:
         self.root = root
@@ -67,6 +67,7 @@ class DataFolder:
         return utterances
 
     def vocabulary(self) -> Vocabulary:
+        """Reads the dictionary and the tokenizers that the config names."""
         symbols = read_symbols(self.root / self.config.get("vocab_filename", "dict.txt"))
         bpe = dict(self.config.get("bpe_tokenizer") or {})
         pre_tokenizer = dict(self.config.get("pre_tokenizer") or {})
@@ -81,7 +82,7 @@ class DataFolder:
         return Vocabulary(symbols, None, bpe | beside, pre_tokenizer)
 
     def stock_sample_rate(self, train_subset: str, decoded_subset: str) -> int:
-        """Stock fairseq computes features at each file's own rate and does not record it, so the audio must tell."""
+        """The rate that stock members were trained at. fairseq uses each file's own, unrecorded, so the audio tells."""
         if stated := self.config.get("sample_rate"):
             return stated
         return self._rate_of(train_subset) or min(USUAL_RATE, self._rate_of(decoded_subset) or USUAL_RATE)

@@ -14,16 +14,18 @@ _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
 
 
 def _file_name_of(location: str) -> str:
-    """The file on disk that holds a location."""
+    """As `file_of`, without the cost of making a `Path`."""
     match = ":" in location and _ZIP_SLICE.fullmatch(location)
     return match[1] if match else location
 
 
 def file_of(location: str) -> Path:
+    """The file on disk that holds a location."""
     return Path(_file_name_of(location))
 
 
 def audio_roots(manifest: Path, audio_root: str) -> list[Path]:
+    """The folders in which a manifest's relative audio paths are looked for, in order."""
     return list(dict.fromkeys([manifest.parent / audio_root, manifest.parent, Path(audio_root)]))
 
 
@@ -41,6 +43,7 @@ def locate_audio(location: str, roots: Sequence[Path]) -> str:
 
 @contextmanager
 def open_location(location: str) -> Iterator[BinaryIO]:
+    """Opens a file, or a slice of an archive, for reading."""
     try:
         # Opened by its descriptor, so that its contents decide its format, and not its name.
         with file_of(location).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:

@@ -19,6 +19,8 @@ _UNWRITABLE = re.compile("[\t\n\r\udc80-\udcff]")
 
 @dataclass(slots=True)
 class Utterance:
+    """One row of a manifest: where its audio is, its length in frames and its transcript."""
+
     id: str
     audio: str
     frames: int
@@ -66,11 +68,13 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
 
 
 def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
+    """Refuses an id that an earlier row has."""
     if name in earlier:
         raise EnsembleError(f"the id '{name}' is already used at {earlier[name].origin}. Ids must differ.")
 
 
 def format_manifest(utterances: Sequence[Utterance]) -> str:
+    """The text of a manifest: fairseq's columns, then any others that the first utterance has."""
     others = [name for name in (utterances and utterances[0].columns) or () if name not in _STANDARD_COLUMNS]
     lines = ["\t".join([*HEADER.split(), *others]) + "\n"]
     for utterance in utterances:

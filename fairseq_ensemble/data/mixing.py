@@ -13,17 +13,18 @@ _HIGHEST_ORDINARY_PEAK = 2.0
 
 
 def gain_for(peak: float) -> float:
-    """Brings floats that were saved at an integer's scale, or far too loud, within [-1, 1]."""
+    """The power of two that brings floats saved at an integer's scale, or far too loud, within [-1, 1]."""
     return 2.0 ** -math.ceil(math.log2(peak)) if _HIGHEST_ORDINARY_PEAK < peak < math.inf else 1.0
 
 
 def require_finite(samples: np.ndarray, name: str) -> None:
+    """Refuses samples that hold NaN or infinity."""
     if not np.isfinite(samples).all():
         raise EnsembleError(f"{name} holds NaN or infinite samples. Export it again.")
 
 
 class Mixer:
-    """The mean of some channels, or the loudest of them where the mean would cancel. By default it takes all."""
+    """Mixes some channels, by default all, to mono: their mean, or the loudest where the mean would cancel."""
 
     def __init__(self, channels: Sequence[int] | None = None) -> None:
         self._channels = channels

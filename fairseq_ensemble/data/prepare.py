@@ -28,7 +28,7 @@ _TRAINING_CONFIG = {
 
 
 def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
-    """A model of at most `size` pieces, with fairseq's special tokens in fairseq's order."""
+    """Trains a SentencePiece model of at most `size` subwords, with fairseq's special tokens in fairseq's order."""
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -51,6 +51,7 @@ def train_sentencepiece(texts: Sequence[str], kind: str, size: int) -> bytes:
 
 
 def read_sentencepiece(path: Path) -> bytes:
+    """Reads a SentencePiece model file, and checks that it is one."""
     try:
         return sentencepiece.SentencePieceProcessor(model_file=str(path)).serialized_model_proto()
     except (OSError, RuntimeError, ValueError):
@@ -58,7 +59,7 @@ def read_sentencepiece(path: Path) -> bytes:
 
 
 def prepared_files(subsets: Iterable[str], has_vocabulary: bool = True) -> list[str]:
-    """The names that `prepare` writes."""
+    """The names of the files that `prepare` writes."""
     vocabulary = ["sentencepiece.model", "dict.txt"] if has_vocabulary else []
     return [*(f"{name}.tsv" for name in subsets), DEFAULT_CONFIG, *vocabulary]
 

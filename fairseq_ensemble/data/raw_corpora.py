@@ -1,4 +1,4 @@
-"""A corpus as it is published, the measuring of its audio, and readers for AN4 and LibriSpeech."""
+"""Corpora before they are prepared: `RawCorpus`, and the readers that make one from AN4 or LibriSpeech."""
 
 import logging
 import re
@@ -25,10 +25,13 @@ _LIBRISPEECH_TRANSCRIPTS = "*/*/*.trans.txt"
 
 @dataclass
 class RawCorpus:
+    """A corpus as it is published, divided into subsets."""
+
     audio_root: Path
     subsets: dict[str, list[Utterance]]  # audio paths are relative to the root, and `frames` is 0 until measured
 
     def training_texts(self) -> list[str]:
+        """The transcripts of the training subsets, to build a vocabulary from."""
         texts = [row.text or "" for name, rows in self.subsets.items() if name.startswith("train") for row in rows]
         if not any(texts):
             raise EnsembleError(
@@ -38,6 +41,7 @@ class RawCorpus:
         return texts
 
     def warn_of_weak_split(self) -> None:
+        """Warns if there is no dev subset, or if a held-out subset shares speakers with training."""
         training = {name: rows for name, rows in self.subsets.items() if name.startswith("train")}
         if training and not any(name.startswith(("dev", "val")) for name in self.subsets):
             logger.warning("There is no dev subset. Training validates on one, and combiners are fitted on one.")
@@ -68,6 +72,7 @@ class RawCorpus:
 
 
 def read_an4(root: Path) -> RawCorpus:
+    """Reads CMU's AN4 corpus. It has no dev set, so every tenth training speaker becomes one."""
     if not (root / "etc" / "an4_train.fileids").is_file():
         raise EnsembleError(f"{root} is not the AN4 corpus: it has no etc/an4_train.fileids.")
     training = _read_an4_subset(root, "train")
@@ -96,7 +101,7 @@ def _read_an4_subset(root: Path, subset: str) -> list[Utterance]:
 
 
 def read_librispeech(source: Path, subsets: Sequence[str] | None = None) -> RawCorpus:
-    """The named subsets, or all that are there. `source` is the LibriSpeech folder or its parent."""
+    """Reads the named subsets of LibriSpeech, or all that are there. `source` is its folder, or the one above."""
     root = source / "LibriSpeech" if (source / "LibriSpeech").is_dir() else source
     present = sorted(folder.name for folder in root.glob("*/") if any(folder.glob(_LIBRISPEECH_TRANSCRIPTS)))
     if not present:

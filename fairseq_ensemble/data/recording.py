@@ -23,7 +23,7 @@ Source: TypeAlias = str | os.PathLike[str] | IO[bytes] | np.ndarray | Tensor
 
 
 class Recording(Protocol):
-    """Tracks and channels count from 0, and the sound is on the container's clock."""
+    """Sound that can be read many times, on its container's clock. Tracks and channels count from 0."""
 
     name: str
     track_titles: list[str]
@@ -36,7 +36,7 @@ class Recording(Protocol):
         """The mix of some channels, or of all, in blocks."""
 
     def unmixed(self, track: int, rate: int) -> Iterator[np.ndarray]:
-        """Blocks of [samples, channels]."""
+        """Every channel at `rate`, in blocks of [samples, channels]."""
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def name_of(source: Source, index: int) -> str:
 
 @contextmanager
 def _seekable_location(source: Source, name: str) -> Iterator[str]:
-    """A stream is copied to a temporary file, since MP4 keeps its index at the end and tracks are read in turn."""
+    """Yields a file's path. A stream is copied first: MP4 keeps its index at the end, and tracks are read in turn."""
     if isinstance(source, str | os.PathLike) and not Path(source).is_fifo():
         yield os.fspath(source)
         return
@@ -143,7 +143,7 @@ class _ArrayRecording:
 
 
 def read_whole(source: Source, sample_rate: int | None, index: int, highest_rate: int) -> Audio | Tensor:
-    """The default track as one mono utterance, or stored features."""
+    """Reads the default track as one mono utterance, or a `.npy` file's stored features."""
     with open_recording(source, sample_rate, index) as recording:
         if isinstance(recording, Tensor):
             return recording

@@ -1,4 +1,4 @@
-"""Some rows of a fairseq dataset, which may repeat. They keep their ids."""
+"""A sample of a fairseq dataset's rows."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from fairseq.data import BaseWrapperDataset, FairseqDataset
 
 
 class SampledDataset(BaseWrapperDataset):
+    """Some rows of a fairseq dataset, which may repeat. They keep their ids."""
+
     def __init__(self, dataset: FairseqDataset, rows: np.ndarray) -> None:
         super().__init__(dataset)
         self._rows = rows
@@ -19,7 +21,7 @@ class SampledDataset(BaseWrapperDataset):
         return self.dataset.filter_indices_by_size(indices, max_sizes)
 
     def __getattr__(self, name: str) -> Any:
-        """Such as the rows' names and texts."""
+        """Forwards the wrapped dataset's other attributes, such as the rows' names and texts."""
         if name == "dataset":  # while unpickling
             raise AttributeError(name)
         return getattr(self.dataset, name)

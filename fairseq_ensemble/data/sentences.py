@@ -17,6 +17,8 @@ from .vocabulary import PAD, SPECIAL_SYMBOLS
 
 @dataclass(slots=True)
 class Sentence:
+    """A line to translate, with its reference `text` if there is one."""
+
     id: str
     source: str
     text: str | None = None
@@ -24,7 +26,7 @@ class Sentence:
 
 
 def read_sentences(folder: Path, subset: str, source_lang: str | None, target_lang: str | None) -> list[Sentence]:
-    """From `SUBSET.tsv`, or from parallel files `SUBSET.LANG` or `SUBSET.SOURCE-TARGET.LANG`."""
+    """Reads a subset from `SUBSET.tsv`, or from parallel files `SUBSET.LANG` or `SUBSET.SOURCE-TARGET.LANG`."""
     table = folder / f"{subset}.tsv"
     stems = [f"{subset}.{source_lang}-{target_lang}", f"{subset}.{target_lang}-{source_lang}", subset]
     stem = next((stem for stem in stems if (folder / f"{stem}.{source_lang}").is_file()), None)
@@ -58,16 +60,17 @@ def _read_parallel(source_path: Path, target_path: Path) -> list[Sentence]:
 
 
 def pack_text(text: str) -> Tensor:
-    """Its bytes, above the special tokens. `fairseq-interactive` forwards only tensors."""
+    """Packs a text's bytes as ids above the special tokens, because `fairseq-interactive` forwards only tensors."""
     return torch.tensor(list(text.encode(errors="replace")), dtype=torch.long) + len(SPECIAL_SYMBOLS)
 
 
 def unpack_text(row: Tensor) -> str:
+    """The text that `pack_text` packed, from a row that may be padded."""
     return bytes((row[row != PAD] - len(SPECIAL_SYMBOLS)).tolist()).decode()
 
 
 class SentenceDataset(FairseqDataset):
-    """`sizes` are the sources' lengths in the members' tokens, and `encode` gives a target's tokens."""
+    """Batches of packed text. `sizes` are the sources' lengths in the members' tokens; `encode` tokenizes a target."""
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ _LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
 
 
 def require_ordinary(rate: int, channels: int, name: str) -> None:
+    """Refuses a sample rate or a number of channels beyond our limits."""
     if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
         raise EnsembleError(f"{name} has {rate} samples a second. The limits are {_LOWEST_RATE} and {_HIGHEST_RATE}.")
     if channels > _MOST_CHANNELS:
@@ -33,7 +34,7 @@ def require_ordinary(rate: int, channels: int, name: str) -> None:
 
 @contextmanager
 def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator["Sound"]:
-    """Opens a track, counted from 0, or else the file's default one."""
+    """Opens a track, counted from 0, or else the default one. Floats are read once before, to find their scale."""
     with _open_track(file, name, track, gain=1.0) as sound:
         if not sound.holds_floats:
             yield sound
@@ -71,6 +72,7 @@ class Sound:
         self._stream = streams[self.track]
         self._codec = self._stream.codec_context
         self._codec.thread_count = 1
+        self._time_base = self._stream.time_base or 0
         self.rate: int = self._codec.sample_rate
         self.channels: int = self._codec.channels
         self.holds_floats: bool = self._codec.name.startswith("pcm_f")
@@ -91,7 +93,7 @@ class Sound:
         return self._read(rate, partial(Mixer, channels), (), timed)
 
     def unmixed(self, rate: int, timed: bool = True) -> Iterator[np.ndarray]:
-        """As `mono`, but [samples, channels]. A stretch with fewer channels is filled up with silent ones."""
+        """Every channel at `rate`, as [samples, channels]. A stretch with fewer is filled up with silent ones."""
 
         def fill_up(samples: np.ndarray) -> np.ndarray:
             return np.pad(samples, ((0, max(0, self.channels - len(samples))), (0, 0)))[: self.channels].T
@@ -99,14 +101,14 @@ class Sound:
         return self._read(rate, lambda: fill_up, (self.channels,), timed)
 
     def count_samples(self) -> int:
-        """It finds what `mono` would refuse, but decodes only the end of a lossless file."""
+        """Counts the samples, and refuses what `mono` would. Of a lossless file it decodes only the end."""
         if not self._codec.name.startswith(("flac", "pcm_s", "pcm_u")):
             return sum(map(len, self.mono(self.rate)))
         last, duration = None, 0
         for last in self._packets():
             duration += last.duration or 0
         self._codec.decode(last)
-        return round(duration * self._stream.time_base * self.rate)
+        return round(duration * self._time_base * self.rate)
 
     def _read(self, rate: int, mixer: Callable[[], _Mix], shape: tuple[int, ...], timed: bool) -> Iterator[np.ndarray]:
         """Reads each stretch between gaps, and between the changes of format where files were joined."""
@@ -147,7 +149,7 @@ class Sound:
                 last, duration = packet, duration + (packet.duration or 0)
                 yield packet
         if last is not None and is_cut_short(self._file, self._stream, last, duration):
-            seconds = float(duration * self._stream.time_base)
+            seconds = float(duration * self._time_base)
             raise EnsembleError(f"{self._name} is cut short: it has only its first {seconds:.1f} s. Copy it again.")
 
 
@@ -156,7 +158,7 @@ class _Clock:
 
     def __init__(self, container: InputContainer, name: str) -> None:
         self._origin = (container.start_time or 0) / av.time_base
-        self._can_restart = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self._can_restart = bool(container.format.flags & av.format.Flags["ts_discont"].value)
         self._name = name
         self._decoded = self._missing = 0.0
 
@@ -174,7 +176,7 @@ class _Clock:
 
 
 def _as_arrays(frames: Iterator[av.AudioFrame], size: int) -> Iterator[np.ndarray]:
-    """Floats, [channels, size]. They are taken interleaved, because PyAV misreads eight or more planes."""
+    """Converts frames to floats, [channels, size]. It interleaves them, because PyAV misreads eight or more planes."""
     first, graph = next(frames), av.filter.Graph()
     graph.threads = 1  # a forked loader would wait for ever, as it freed a graph whose threads were its parent's
     source = graph.add_abuffer(sample_rate=first.rate, format=first.format.name, layout=first.layout.name)

@@ -22,12 +22,15 @@ _PACKED_HEADER = 3  # the number of values, the sample rate of a recording and t
 
 @dataclass(frozen=True)
 class Augmentation:
+    """How training varies an utterance: a speed drawn from `speeds`, then SpecAugment."""
+
     speeds: tuple[float, ...]
     spec_augment: SpecAugment
     seed: int
 
     @classmethod
     def parse(cls, speeds: str, spec_augment: str, seed: int) -> "Augmentation":
+        """Builds it from the values of `--speed-perturb` and `--spec-augment`."""
         try:
             factors = tuple(float(speed) for speed in speeds.split(","))
         except ValueError:
@@ -38,6 +41,8 @@ class Augmentation:
 
 
 class SpeechDataset(FairseqDataset):
+    """Batches of utterances' features and targets, longest first."""
+
     def __init__(
         self,
         utterances: Sequence[Utterance],
@@ -73,6 +78,7 @@ class SpeechDataset(FairseqDataset):
         self._epoch.fill_(epoch)
 
     def target(self, index: int) -> Tensor:
+        """A row's reference as token indices, after its language's tag if those are used."""
         utterance = self.utterances[index]
         tokens = self._vocabulary.encode(utterance.text or "")
         if not self._language_tags:
@@ -80,6 +86,7 @@ class SpeechDataset(FairseqDataset):
         return torch.cat([torch.tensor([self._language_tags.get(f"<lang:{utterance.language}>", UNK)]), tokens])
 
     def frames_of(self, item: Item) -> int:
+        """An item's length in frames."""
         return len(item[1])
 
     def collater(self, samples: Sequence[Item]) -> dict[str, object]:
@@ -124,6 +131,7 @@ class SpeechDataset(FairseqDataset):
         return np.argsort(-self.sizes, kind="stable")
 
     def explain_too_long(self, index: int, limits: tuple[int, int]) -> str:
+        """The message for a row that exceeds the `limits` on frames and tokens."""
         (frames, tokens), utterance = self.size(index), self.utterances[index]
         return (
             f"{utterance.origin or utterance.audio}: '{utterance.id}' has {frames} frames and {tokens} tokens; "
@@ -133,6 +141,7 @@ class SpeechDataset(FairseqDataset):
 
 
 def pack(content: Audio | Tensor) -> Tensor:
+    """Packs a recording or stored features into one row of floats, so that either can travel in a fairseq batch."""
     values = content.samples if isinstance(content, Audio) else content
     rate, bins = (content.sample_rate, 0) if isinstance(content, Audio) else (0, content.size(1))
     header = torch.tensor([values.numel(), rate, bins], dtype=torch.int32)
@@ -140,13 +149,14 @@ def pack(content: Audio | Tensor) -> Tensor:
 
 
 def unpack(row: Tensor) -> Audio | Tensor:
+    """The recording or stored features that `pack` packed, from a row that may be padded."""
     count, rate, bins = row[:_PACKED_HEADER].view(torch.int32).tolist()
     values = row[_PACKED_HEADER : _PACKED_HEADER + count].cpu()
     return Audio(values, rate) if rate else values.view(-1, bins)
 
 
 class RecordingDataset(SpeechDataset):
-    """Its items are packed recordings, and its `src_lengths` still count frames."""
+    """Batches of packed recordings, for decoding. Its `src_lengths` still count frames."""
 
     subset = ""
     originals: int | None = None  # any rows beyond this many are copies of those, in order

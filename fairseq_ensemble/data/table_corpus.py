@@ -22,8 +22,9 @@ _FEWEST_TO_SPLIT = 3
 
 
 def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus:
-    """Without a `subset` column, a tenth goes to dev and a tenth to test: by speaker, if there are enough.
+    """Reads a table of audio paths and transcripts, and divides it into subsets.
 
+    Without a `subset` column, a tenth goes to dev and a tenth to test: by speaker, if there are enough.
     `test_speakers` names those of the test set, with commas between, or says how many there are.
     """
     utterances: dict[str, Utterance] = {}
@@ -55,7 +56,7 @@ def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus
 
 
 def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
-    """A name that is nearly a usual one, or nearly that of a larger subset, and differs by more than a number."""
+    """Refuses a name that is nearly a usual one, or nearly a larger subset's, and differs by more than a number."""
     for name, utterances in subsets.items():
         stem = re.split(r"[\d._-]", name)[0]
         larger = [other for other in subsets if len(subsets[other]) > len(utterances) and other.isalpha()]
@@ -63,8 +64,8 @@ def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
         if stem not in known and (close := get_close_matches(stem, known, cutoff=0.66)):
             meant = min(close, key=known.index)
             raise EnsembleError(
-                f"{utterances[0].origin}: the subset is '{name}', which looks like a slip for '{meant}'. Correct it, or "
-                f"if it is meant, call it {meant}-{name}."
+                f"{utterances[0].origin}: the subset is '{name}', which looks like a slip for '{meant}'. Correct it, "
+                f"or if it is meant, call it {meant}-{name}."
             )
 
 
@@ -107,5 +108,5 @@ def _choose_speakers(given: str, speakers: set[str], path: Path) -> set[str]:
 
 
 def _shuffle(keys: Iterable[str]) -> list[str]:
-    """By hash, so that the split does not depend on the order of the rows."""
+    """Orders keys by their hash, so that the split does not depend on the order of the rows."""
     return sorted(keys, key=lambda key: hashlib.sha256(key.encode()).digest())

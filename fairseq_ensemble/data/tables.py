@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Final
 
 from ..errors import EnsembleError
 
@@ -25,6 +26,7 @@ _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}(:\d+:\d+)?$")
 
 
 def read_text(path: Path) -> str:
+    """Reads a user's text file, in the encodings of `as_text`."""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise EnsembleError(f"{path} is larger than 4 GB. Split it into several subsets.")
@@ -34,7 +36,7 @@ def read_text(path: Path) -> str:
 
 
 def as_text(raw: bytes, name: str) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark."""
+    """Decodes UTF-8, or UTF-16 with its byte-order mark. Messages call the text `name`."""
     try:
         return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -56,7 +58,7 @@ def read_table(
     del text
     header_line, delimiter, is_quoted, header = _find_header(lines, path, key_columns, delimiters)
     is_csv = is_quoted or is_from_spreadsheet or delimiter != "\t"
-    quoting = csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE
+    quoting: Final = csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     last_line = header_line
     try:
@@ -79,7 +81,7 @@ def read_table(
 
 
 def _has_spreadsheet_quotes(text: str) -> bool:
-    """Excel wraps each cell that holds a quote, a comma or a line break, and doubles the quotes inside."""
+    """Whether all quotes are Excel's: around each cell with a quote, a comma or a line break, and doubled inside."""
     if '"' not in text:
         return False
     wrapped = _WRAPPED_CELL.findall(text)
@@ -92,7 +94,7 @@ def _has_spreadsheet_quotes(text: str) -> bool:
 def _refuse_merged_rows(
     cells: list[str], delimiter: str, header: list[str], key_columns: Collection[str], origin: str
 ) -> None:
-    """A quote that is never closed takes in the rows after it, up to the next stray one."""
+    """Refuses a row whose quote was never closed, and so took in the rows up to the next stray one."""
     key = next(column for column, name in enumerate(header) if name in key_columns)
     for line in delimiter.join(cells).splitlines()[1:]:
         if len(row := line.split(delimiter)) >= len(header) and _FILE_NAME.search(row[key].strip()):
@@ -121,7 +123,7 @@ def _find_header(
 
 
 def split_lines(text: str, keeps_tabs: bool = False) -> list[str]:
-    """Only a newline ends a line, as for `wc -l`, so that parallel files stay in step. Spaces are evened out."""
+    """Splits text into lines, and evens out spaces. As for `wc -l`, only a newline ends one, to keep files in step."""
     lines = text.split("\n" if "\n" in text else "\r")
     by_line = (line.split("\t") if keeps_tabs else [line] for line in (lines if lines[-1].strip() else lines[:-1]))
     return ["\t".join(" ".join(part.split()) for part in parts) for parts in by_line]

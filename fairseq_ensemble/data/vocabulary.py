@@ -51,6 +51,7 @@ def read_symbols(path: Path) -> list[str]:
 
 
 def as_dictionary(symbols: Sequence[str]) -> Dictionary:
+    """Builds a fairseq dictionary from all its symbols, the four special ones included."""
     dictionary = Dictionary()
     for symbol in symbols[dictionary.nspecial :]:
         dictionary.add_symbol(symbol, overwrite=True)
@@ -76,7 +77,7 @@ class _SentencePieceBPE:
 
 @dataclass
 class Vocabulary:
-    """Plain data, so that it can travel in a checkpoint. `bpe` and `pre_tokenizer` are as in fairseq's config.yaml."""
+    """A member's tokens and tokenizers, as plain data for its checkpoint. The settings are those of config.yaml."""
 
     symbols: list[str]
     sentencepiece_model: bytes | None = None
@@ -84,12 +85,13 @@ class Vocabulary:
     pre_tokenizer: dict[str, object] = field(default_factory=dict)
 
     def build_bpe(self, already_joined: bool = False) -> TextTransform | None:
-        """`already_joined`: `--post-process` has joined the pieces, and joining them again would drop the spaces."""
+        """Builds the subword tokenizer, if any. After `--post-process` has `already_joined` them, it keeps spaces."""
         if self.sentencepiece_model is not None:
             return _SentencePieceBPE(self.sentencepiece_model, already_joined)
         return encoders.build_bpe(Namespace(**{"bpe": None} | self.bpe))
 
     def build_pre_tokenizer(self) -> TextTransform | None:
+        """Builds the tokenizer that runs before the subword one, such as Moses, if there is any."""
         return encoders.build_tokenizer(Namespace(**{"tokenizer": None} | self.pre_tokenizer))
 
     @cached_property
