@@ -77,10 +77,10 @@ def prepare(
     if build_vocabulary is not None:
         model = build_vocabulary()
         processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-        pieces = [piece for piece in map(processor.id_to_piece, range(len(processor))) if piece not in SPECIAL_SYMBOLS]
-        files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{piece} 1\n" for piece in pieces)}
+        symbols = [token for token in map(processor.id_to_piece, range(len(processor))) if token not in SPECIAL_SYMBOLS]
+        files |= {"sentencepiece.model": model, "dict.txt": "".join(f"{symbol} 1\n" for symbol in symbols)}
         config |= _TRAINING_CONFIG
-        tokens = len(SPECIAL_SYMBOLS) + len(pieces)
+        tokens = len(SPECIAL_SYMBOLS) + len(symbols)
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
     with folder.locked():
         folder.write(files)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, groupby
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import av.filter
@@ -156,9 +156,9 @@ class Sound:
 class _Clock:
     """Compares the sound so far with the container's time, which players count from the start of its first stream."""
 
-    def __init__(self, container: InputContainer, name: str) -> None:
+    def __init__(self, container: Any, name: str) -> None:  # PyAV's stubs have the wrong type for a flag's value
         self._origin = (container.start_time or 0) / av.time_base
-        self._can_restart = bool(container.format.flags & av.format.Flags["ts_discont"].value)
+        self._can_restart = bool(container.format.flags & av.format.Flags.ts_discont.value)
         self._name = name
         self._decoded = self._missing = 0.0
 
