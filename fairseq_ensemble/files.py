@@ -172,7 +172,7 @@ def append_note(journal: Path, note: Mapping[str, object]) -> None:
 def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
     """Yield what `append_note` recorded in a journal, oldest first."""
     if journal.is_file():
-        with journal.open() as lines:
+        with journal.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):  # cut short by a kill or a full disk; that work is done again
                     yield json.loads(line)

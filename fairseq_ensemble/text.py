@@ -10,8 +10,9 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _LETTER = rf"[[{_UNSPACED}]&&\p{{L}}]"
 _OPENING = r"[\p{Ps}\p{Pi}]"
 _ATTACHED = r"[[\p{P}\p{M}\p{Line_Break=CJ}\u3005]--[\p{Ps}\p{Pi}]]"  # a line may not start with these
+_LEADING_VOWEL = r"(?:\p{Logical_Order_Exception}(?=\S))"  # Thai and Lao write these before their consonant
 _WORD = regex.compile(
-    rf"{_OPENING}*(?:\p{{Katakana}}[\p{{Katakana}}\u30fc]*|(?={_LETTER})\p{{Logical_Order_Exception}}?\X){_ATTACHED}*"
+    rf"{_OPENING}*(?:\p{{Katakana}}[\p{{Katakana}}\u30fc]*|(?={_LETTER}){_LEADING_VOWEL}?\X){_ATTACHED}*"
     rf"|(?:(?!{_OPENING}*{_LETTER})\S)+",
     regex.VERSION1,
 )

@@ -64,7 +64,8 @@ def name_of(source: Source, index: int) -> str:
 @contextmanager
 def _seekable_location(source: Source, name: str) -> Iterator[str]:
     """Yields a file's path. A stream is copied first: MP4 keeps its index at the end, and tracks are read in turn."""
-    if isinstance(source, str | os.PathLike) and not Path(source).is_fifo():
+    # pathlib raises for a path that the system refuses, which `open_location` explains better.
+    if isinstance(source, str | os.PathLike) and not (os.access(source, os.R_OK) and Path(source).is_fifo()):
         yield os.fspath(source)
         return
     with tempfile.NamedTemporaryFile() as copy:

@@ -109,7 +109,11 @@ def _find_header(
 ) -> tuple[int, str, bool, list[str]]:
     for number, line in zip(range(1, _LINES_SEARCHED_FOR_A_HEADER), lines, strict=False):
         delimiter = max(delimiters, key=line.count)
-        names = [name.strip().strip('"').strip().lower().replace(" ", "_") for name in line.split(delimiter)]
+        try:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            continue
+        names = [cell.strip().lower().replace(" ", "_") for cell in cells]
         if any(name in key_columns for name in names):
             while not names[-1]:
                 names.pop()

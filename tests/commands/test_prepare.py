@@ -60,6 +60,7 @@ def test_impossible_test_speakers_are_refused(table, tmp_path, capsys, given, ca
         f'audio,text,split\n{CLIP},"Oui, ""déjà""; bon",train\n',
         f'Recordings;;\r\n"Split";"File name";"Transcript";\r\nTrain;{CLIP};"Oui, ""déjà"";\nbon";\r\n;;;\r\n',
         f'text, audio, subset\n"Oui, ""déjà""; bon", {CLIP}, train',
+        f'audio,text,split,"Notes, if any"\n{CLIP},"Oui, ""déjà""; bon",train,\n',
         f'audio\ttext\tsubset\n{CLIP}\tOui, "déjà"; bon\ttrain\n',
         f'audio\ttext\tsubset\r\n{CLIP}\t"Oui, ""déjà""; bon"\ttrain\r\n',
     ],
@@ -183,3 +184,10 @@ def test_a_name_that_a_manifest_cannot_hold_is_refused(tmp_path, capsys):
     (tmp_path / "table.csv").write_text("audio,text,split\na\tb.ogg,one,train\n")
     assert main(["prepare", "table", str(tmp_path / "table.csv"), str(tmp_path / "data")]) == 1
     assert "line 2: a manifest cannot hold the name 'a\\tb.ogg'" in capsys.readouterr().err
+
+
+def test_a_damaged_journal_is_passed_over(table, tmp_path):
+    (journal := tmp_path / "lengths.jsonl").write_bytes(b"\xff\xfe\x80 what a crash left")
+    raw = read_table_corpus(table)
+    raw.measure(journal)
+    assert all(utterance.frames for utterance in raw.subsets["train"])

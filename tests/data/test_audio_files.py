@@ -295,3 +295,8 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():
     assert torch.equal(torch.cat(chunks), whole) and max(map(len, chunks)) <= 6000
     assert all(chunk[-1] == 0 for chunk in chunks)
     assert len(list(split_at_pauses(first, rest, limit_seconds=40, piece_seconds=6))) == 1
+
+
+def test_a_path_that_the_system_refuses_is_named(tmp_path):
+    with pytest.raises(EnsembleError, match=r"Cannot open .*x\.wav"):
+        read_whole(tmp_path / f"{'x' * 300}.wav", None, 0, 16_000)
