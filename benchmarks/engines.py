@@ -26,19 +26,20 @@ from fairseq_ensemble.compat.speech_transformer import mask_padding
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.vocabulary import Vocabulary, as_dictionary
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
-from fairseq_ensemble.members import Location, Member, MemberOptions, MemberSpec
+from fairseq_ensemble.members import Location, Member, MemberSpec
 from fairseq_ensemble.members.checkpoints.generic import GenericGroup
+from fairseq_ensemble.members.grouping import build_groups
 from fairseq_ensemble.members.lexicon import Lexicon
-from fairseq_ensemble.search.combined import Rule
-from fairseq_ensemble.search.generator import EnsembleGenerator
-from fairseq_ensemble.search.grouping import build_engine
-from fairseq_ensemble.search.options import SearchOptions
+from fairseq_ensemble.options import Options
+from fairseq_ensemble.search.beam import search
+from fairseq_ensemble.search.encoded import encode
+from fairseq_ensemble.search.rule import Rule
 from fairseq_ensemble.search.sources import Sources
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
 
 logging.disable(logging.INFO)
-logging.getLogger("fairseq_ensemble.search.generator").disabled = True  # every output reaches the length limit
+
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.float16) if ON_GPU else ("cpu", torch.float32)
@@ -63,14 +64,14 @@ def build_members(count: int, tokens: int, with_ctc: bool) -> tuple[list, object
 class Prebuilt(MemberSpec):
     """A model that is in memory already, and reads its features as they are given."""
 
-    reads, follows_stock, fingerprint, input_key = "speech", True, "", "features"
+    reads, fingerprint, input_key = "speech", "", "features"
 
     def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__(Location("random"), MemberOptions())
-        self._model = model
+        super().__init__(Location("random"), Options())
+        self._model, self.traits.beam_stop = model, "stock"
 
     @classmethod
-    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+    def recognizes(cls, location: Location, options: Options) -> bool:
         return False
 
     def prepare(self, source: torch.Tensor) -> torch.Tensor:
@@ -90,26 +91,31 @@ class Decoder:
     def __init__(self, engine: str, count: int, tokens: int = 10_000, ctc_weight: float = 0.0) -> None:
         self._before, self._length = resident_megabytes(), 30 if tokens > 100 else 100
         self._models, self._dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
-        self._engine = None
+        self._groups = None
         if engine != "stock":
             lexicon = Lexicon(Vocabulary(self._dictionary.symbols), "members")
-            members = [
+            self._members = [
                 Member(spec, spec.load(DEVICE, DTYPE), lexicon, ctc_weight) for spec in map(Prebuilt, self._models)
             ]
-            kind = "generic" if engine == "generic" else "stacked"
-            self._engine = build_engine(members, range(count), kind, graphs=engine == "graphs")
-            self._rule = Rule(build_combiner(), list(range(count)), use_graphs=engine == "graphs")
+            self._options = Options(
+                engine="generic" if engine == "generic" else "stacked", cuda_graphs=engine == "graphs"
+            )
+            self._groups = build_groups(self._members, range(count), self._options)
+        self._rules: dict[int, Rule] = {}  # by beam; each keeps its graphs
         self.seconds(1, 2)  # warm-up
 
     def seconds(self, batch: int, beam: int) -> float:
         source, lengths = torch.randn(batch, FRAMES, 80).to(DEVICE, DTYPE), torch.full((batch,), FRAMES, device=DEVICE)
         limits = {"min_len": self._length, "max_len_b": self._length}
-        if self._engine is None:
+        if self._groups is None:
             stock = SequenceGenerator(self._models, self._dictionary, beam_size=beam, **limits)
             sample = {"net_input": {"src_tokens": source, "src_lengths": lengths}}
             return seconds_of(lambda: stock.generate(self._models, sample))
-        ours = EnsembleGenerator(self._engine, self._rule, SearchOptions(beam=beam, **limits))
-        return seconds_of(lambda: ours.search(ours.engine.encode(Sources(list(source), lengths, "speech"))))
+        options = self._options.overridden({"beam": beam, **limits})
+        rule = self._rules.setdefault(beam, Rule(self._members, range(len(self._members)), build_combiner(), options))
+        return seconds_of(
+            lambda: search(encode(self._members, self._groups, Sources(list(source), lengths, "speech")), rule)
+        )
 
     def megabytes(self) -> float:
         """The peak so far, members included."""

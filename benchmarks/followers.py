@@ -5,6 +5,7 @@ python benchmarks/followers.py LibriSpeech/test-other
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 
 import soundfile
@@ -14,8 +15,9 @@ from fairseq_ensemble import Ensemble, System
 from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.scorer import Query
+from fairseq_ensemble.search.selecting import find
 
-from measuring import best_seconds, print_row
+from measuring import best_seconds, print_row, seconds_of
 
 CTC = "facebook/wav2vec2-base-960h"
 WORDS = ("THE", "THERE", "A", "AND", "ANOTHER", "OF", "OVER", "WHICH", "WITH", "HIS", "HERSELF", "NOT")
@@ -30,8 +32,8 @@ def main() -> None:
     files = [file for file in sorted(arguments.audio.rglob("*.flac")) if soundfile.info(file).duration < 30]
     flags = {"combiner": "geometric", "combiner_weights": [0.85, 0.15], "normalizer": "english"}
     ensemble = Ensemble.load([arguments.leader, CTC], **flags)
-    runner = ensemble.runner
-    alone, followed = runner.generators({"alone": System(members=[0]), "followed": ensemble.system}).values()
+    engine = ensemble.engine
+    alone, followed = map(engine.rule, (System(members=[0]), ensemble.system))
     print_row("Batch", "Alone, s", "With the follower", header=True)
     for size in (1, 8):
         # Each round has new utterances, because spellings are remembered. The very first only warms up.
@@ -39,13 +41,15 @@ def main() -> None:
         for _ in range(arguments.rounds + (size == 1)):
             chosen, files = files[:: len(files) // max(size, 3)][: max(size, 3)], files[1:]
             groups = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-            batches = [batch for own in groups for batch in runner.batches(build_dataset(runner, own, None))]
-            rounds.append([sum(runner.find(own, batch).seconds for batch in batches) for own in (alone, followed)])
+            batches = [batch for own in groups for batch in engine.batches(build_dataset(engine.corpus, own, None))]
+            rounds.append(
+                [sum(seconds_of(partial(find, batch.encoded, rule)) for batch in batches) for rule in (alone, followed)]
+            )
         rounds = rounds[-arguments.rounds :]
         ratio = statistics.median(second / first for first, second in rounds)
         print_row(size, f"{statistics.median(first for first, _ in rounds):.1f}", f"{ratio - 1:+.0%}")
 
-    member = runner.engine.members[1]
+    member = engine.members[1]
     print_row("Seconds of audio", "One word and 12 candidates, µs", header=True)
     for seconds in (10, 100, 1000):
         probs = torch.randn(1, 50 * seconds, len(member.lexicon.symbols)).softmax(2)

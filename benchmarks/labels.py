@@ -11,7 +11,7 @@ import numpy as np
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.engine.ensemble_file import EnsembleFile
+from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.ensemble import Result
 
 from english_sets import librispeech
@@ -34,7 +34,7 @@ def main() -> None:
     english = Ensemble.load("english", selector="none")
     together = [result for _, result in english.stream(files, words=False, agreement=True)]
     agreement = np.array([min((own.agreement or 0 for own in result.segments), default=0) for result in together])
-    members = EnsembleFile.open("english").settings["members"]
+    members = read_ensemble_file("english")["members"]
     alone = [Ensemble.load(member, precision="int8").transcribe(files, words=False) for member in members]
     print_row("--min-agreement", "Kept", "english", *(own.partition("@")[0] for own in members), header=True)
     for threshold in THRESHOLDS:

@@ -58,8 +58,10 @@ def _load(model: str, flags: dict[str, object]):
     import torch
 
     from fairseq_ensemble import Ensemble
+    from fairseq_ensemble.runtime.heap import keep_temporaries
 
     torch.set_num_threads(THREADS)
+    keep_temporaries()  # as our commands do
     return Ensemble.load(model, cpu=True, **flags)
 
 

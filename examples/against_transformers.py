@@ -15,8 +15,9 @@ import soundfile
 import torch
 import transformers
 
-from fairseq_ensemble import Ensemble, System
+from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.engine.decoding import decode_batches
 from fairseq_ensemble.engine.inputs import build_dataset
 
 
@@ -66,11 +67,10 @@ class Reference:
 
 
 def decode(ensemble: Ensemble, sources: Sequence[Any], is_ctc: bool) -> list[Output]:
-    runner, outputs = ensemble.runner, {}
-    generator = runner.generators({"": System(ensemble.combiner)})[""]
-    for batch in runner.batches(build_dataset(runner, sources, None)):
-        found = runner.find(generator, batch)
-        for row, text, (best, *_) in zip(batch.rows, found.texts, found.hypotheses, strict=True):
+    engine, outputs = ensemble.engine, {}
+    for rule, batch, found in decode_batches(engine, ensemble.system, build_dataset(engine.corpus, sources)):
+        for row, (best, *_) in zip(batch.rows, found, strict=True):
+            text = rule.detokenize(best.tokens)
             outputs[row] = Output(text, best.token_scores.sum()[None] if is_ctc else best.token_scores[:-1])
     return [outputs[row] for row in sorted(outputs)]
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.analysis import METRICS, paired_bootstrap
 from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.engine.decoding import find_texts
 from fairseq_ensemble.features import Audio
 
 COMBINERS = ("product", "average", "corrected_product", "mixture_of_experts", "reliable")
@@ -34,30 +35,30 @@ def replace_input(victim: int, features: Tensor, member: int, inputs: Tensor, le
 
 def main(run: Path, subset: str, members: str) -> None:
     ensemble = Ensemble.load([run / "members" / f"{feature}.pt" for feature in members.split(",")], run / "data")
-    runner, held_out = ensemble.runner, ensemble.fit_data("dev")
+    engine, held_out = ensemble.engine, ensemble.fit_data("dev")
     systems = {name: System(build_combiner(name)) for name in COMBINERS}
     for system in systems.values():
         if system.combiner.needs_fitting():
             system.combiner.fit(held_out)
-    dataset = runner.dataset(subset)
+    dataset = engine.subset(subset)
     audio = [read_audio(utterance.audio) for utterance in dataset.utterances]
 
     def statistics(damaged: list[Audio], victim: int) -> dict[str, np.ndarray]:
-        spec, generators = runner.lineup.specs[victim], runner.generators(systems)
+        spec, rules = engine.spec.members[victim], {name: engine.rule(system) for name, system in systems.items()}
         texts: dict[str, list[str]] = {name: [] for name in systems}
         for row, clean in enumerate(audio):
             alter = partial(replace_input, victim, spec.prepare(clean if row % 2 else damaged[row]))
-            (batch,) = runner.batches(runner.medium.dataset_of([("", clean)]), alter=alter)
-            for name, generator in generators.items():
-                texts[name] += runner.find(generator, batch).texts
-        return {name: WER.statistics(runner.references(dataset)[1], texts[name]) for name in systems}
+            (batch,) = engine.batches(engine.corpus.dataset_of([("", clean)]), alter=alter)
+            for name, found in find_texts(engine, rules, batch)[0].items():
+                texts[name] += found
+        return {name: WER.statistics(engine.corpus.references(dataset)[1], texts[name]) for name in systems}
 
     undamaged = {name: WER.score(found) for name, found in statistics(audio, victim=0).items()}
     print("| Damage | Combiner | Clean | Damaged | Against product | Product's loss won back |\n" + "|---" * 6 + "|")
     for damage, gain in GAIN_OF_THE_TRUE_SPEECH.items():
         # Half the set away is always another speaker.
         damaged = [mixed(own, gain, audio[row - len(audio) // 2]) for row, own in enumerate(audio)]
-        by_victim = [statistics(damaged, victim) for victim in range(runner.members)]
+        by_victim = [statistics(damaged, victim) for victim in range(len(engine.members))]
         pooled = {name: sum(found[name] for found in by_victim) for name in systems}
         differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems if name != "product"])
         lost = WER.score(pooled["product"]) - undamaged["product"]

@@ -13,7 +13,7 @@ from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
 from fairseq_ensemble.data.tables import read_table
-from fairseq_ensemble.engine.ensemble_file import EnsembleFile, format_ensemble
+from fairseq_ensemble.engine.ensemble_file import format_ensemble, read_ensemble_file
 from fairseq_ensemble.files import OutputFile
 
 from whisper_ensemble import prepare_for_whisper
@@ -42,7 +42,7 @@ def main() -> None:
     (data / "dev.tsv").write_text(format_manifest(rows))
     output = arguments.run / "english.yaml"
     tuning = Ensemble.load(MEMBERS, data, **START).tune("dev", output, damage="all")
-    OutputFile(output, "fit").write(format_ensemble(EnsembleFile.open(output).settings | SELECTOR, output))
+    OutputFile(output, "fit").write(format_ensemble(read_ensemble_file(output) | SELECTOR, output))
     print(f"WER on {len(rows)} rows and their damaged copies: {tuning.before:.2%} before, {tuning.after:.2%} after")
 
 

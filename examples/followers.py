@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairseq_ensemble import Ensemble, System
 from fairseq_ensemble.fitting.collecting import collect_pools
-from fairseq_ensemble.flags import DEFAULT_MAX_FIT_TOKENS
+from fairseq_ensemble.options import FitOptions
 from fairseq_ensemble.selection import Pool, Selector, build_selector
 
 from score_table import print_scores
@@ -38,7 +38,7 @@ def selectors(leader: str, data: Path, flags: dict) -> None:
     pooling = System(ensemble.combiner, selector=Selector())
     chosen = {name: build_selector(name) for name in ("rescore", "mbr", "rover")}
     for subset in ("dev-other", "test-other"):
-        pools, references = collect_pools(ensemble.runner, subset, pooling, DEFAULT_MAX_FIT_TOKENS)
+        pools, references = collect_pools(ensemble.engine, subset, pooling, FitOptions())
         if subset == "dev-other":
             chosen["rescore, fitted"] = fitted = build_selector("rescore")
             fitted.fit(pools, references)
@@ -61,7 +61,7 @@ def closest(pool: Pool, reference: str) -> str:
 def language_model(_: str, data: Path, flags: dict) -> None:
     flags = flags | {"lenpen": 0, "max_tokens": 40_000}
     ensemble, rates = Ensemble.load(CTC, data, lm_path=LANGUAGE_MODEL, **flags), {}
-    with ensemble.runner.loaded.memo.remembering():
+    with ensemble.engine.memo.remembering():
         for weight, bonus in FUSIONS:
             rate = ensemble.decode("dev-other", lm_weight=weight, word_bonus=bonus).errors("ensemble").rate
             print(f"--lm-weight {weight} --word-bonus {bonus}: {rate:.2%} WER on dev-other", flush=True)

@@ -18,8 +18,8 @@ from piper import PiperVoice, SynthesisConfig
 from scipy.signal import resample_poly
 
 VOICES = {
-    "ljspeech": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
-    "john": "en/en_US/john/medium/en_US-john-medium.onnx",
+    "ljspeech": "en/en_US/ljspeech/corpus/en_US-ljspeech-corpus.onnx",
+    "john": "en/en_US/john/corpus/en_US-john-corpus.onnx",
 }
 CLIPS = 48
 DEV_CLIPS = 18

@@ -1,8 +1,6 @@
 """Ensemble decoding for fairseq and Hugging Face models, with pluggable combiners.
 
-Public, and kept from one release to the next: the names in `__all__` here and in `analysis`, `combiners`, `ensemble`,
-`ensemble.comparing`, `features`, `members`, `selection`, `tasks` and `transcripts`, and the modules `errors`, `testing`
-and `selection.testing`. Other modules can change.
+The names that README.md and docs/ show are kept from one release to the next. Anything else can change.
 
 Importing this package loads neither fairseq nor torch. If fairseq is already loaded, as under `--user-dir`, it
 registers the tasks and architectures.

@@ -29,6 +29,8 @@ class Registry(Generic[Base]):
         self.classes: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[Registered], Registered]:
+        """A decorator that gives a class this name."""
+
         def register(cls: Any) -> Any:
             self._require_subclass(cls, name)
             if self.classes.setdefault(name, cls) is not cls:
@@ -39,6 +41,7 @@ class Registry(Generic[Base]):
         return register
 
     def names(self) -> list[str]:
+        """The registered names, and then those of installed packages."""
         return list(dict.fromkeys([*self.classes, *sorted(entry_points(group=self._group).names)]))
 
     def find(self, name: str) -> type[Base]:

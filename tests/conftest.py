@@ -4,6 +4,7 @@ import os
 import random
 from pathlib import Path
 
+import huggingface_hub
 import hypothesis
 import pytest
 import quick_configs
@@ -11,7 +12,6 @@ import soundfile
 import torch
 from filelock import FileLock
 
-from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.hub import HubModel
 
 from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
@@ -155,13 +155,15 @@ def few_clips(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def downloaded():
-    """A function that returns a hub name once its model is in the cache, and otherwise skips the test."""
+    """A function that returns a hub name once its model is in the cache. It skips if the hub's own client fails."""
 
     def fetch(name):
         try:
-            HubModel(name).fetch_weights()
-        except EnsembleError as error:
-            pytest.skip(str(error))
+            if not huggingface_hub.try_to_load_from_cache(name, "config.json"):
+                huggingface_hub.hf_hub_download(name, "config.json")
+        except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+            pytest.skip(f"The hub does not give {name}: {error}")
+        HubModel(name).fetch_weights()
         return name
 
     return fetch

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from fairseq_ensemble.runtime import graphs
-from fairseq_ensemble.search import combined as replay
+from fairseq_ensemble.search import replay
 
 HOST = torch.device("cpu")
 MOVES = ("to", "cuda", "cpu", "type_as")

@@ -17,7 +17,7 @@ import pytest
 import soundfile
 from matplotlib.figure import Figure
 
-from fairseq_ensemble.search.generator import EnsembleGenerator
+from fairseq_ensemble.search import beam
 
 import an4
 import an4_corruption
@@ -60,7 +60,7 @@ def run_example(monkeypatch, capsys):
         training_jobs, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: time.sleep(0.1))
     )
     # An untrained member never stops by itself, and the report's figures take seconds.
-    monkeypatch.setattr(EnsembleGenerator, "_limits", lambda _, sources: sources.lengths.clamp_max(10))
+    monkeypatch.setattr(beam, "length_limits", lambda _, sources: sources.lengths.clamp_max(10))
     monkeypatch.setattr(Figure, "savefig", lambda _, target, **options: save_figure(Figure(), target, **options))
 
     def run(module, *arguments, **constants):

@@ -1,10 +1,9 @@
-"""Imports run one way."""
+"""Imports run one way, and public names say what they are for."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
-
-import pytest
 
 import fairseq_ensemble
 
@@ -14,17 +13,15 @@ LAYERS = [
     {"errors", "files", "flags", "hub", "caches", "progress", "registry", "text"},
     {"combiners", "features", "analysis", "models"},
     {"selection", "runtime"},
-    {"data", "testing"},
+    {"data", "testing", "options"},
     {"compat"},
     {"members"},
     {"search"},
-    {"options"},
     {"corpora"},
     {"engine"},
     {"fitting", "transcription"},
-    {"comparison"},
+    {"comparison", "training"},
     {"ensemble", "transcripts"},
-    {"training"},
     {"tasks"},
     {"cli"},
     {"__main__"},
@@ -32,17 +29,33 @@ LAYERS = [
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
-@pytest.mark.parametrize(
-    "path", sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}), ids=lambda path: path.name
-)
-def test_a_module_imports_only_from_below(path):
-    own, package = (
-        path.relative_to(PACKAGE).parts[0].removesuffix(".py"),
-        ".".join(path.relative_to(PACKAGE.parent).parts[:-1]),
-    )
+def imports_of(path):
+    """The modules of ours that a file imports anywhere, also for its types only."""
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.level:
-            imported = f"{resolve_name('.' * node.level + (node.module or ''), package)}.{node.names[0].name}".split(
-                "."
-            )[1]
-            assert imported == own or DEPTH[imported] < DEPTH[own] or DEPTH[own] == 0, f"{own} imports {imported}"
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (name if (name := f"{source}.{alias.name}") in IMPORTABLE else source for alias in node.names)
+
+
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+IMPORTABLE = {name_of(path): path for path in sorted(PACKAGE.rglob("*.py"))}
+IMPORTS = {name: set(imports_of(path)) for name, path in IMPORTABLE.items() if name != "fairseq_ensemble"}
+
+
+def test_a_package_imports_only_from_below():
+    pairs = {(name.split(".")[1], other.split(".")[1]) for name, imported in IMPORTS.items() for other in imported}
+    assert [(user, used) for user, used in pairs if user != used and DEPTH[used] >= DEPTH[user] > 0] == []
+
+
+def test_no_modules_import_each_other():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) >= len(IMPORTS)
+
+
+def test_every_public_class_and_function_has_a_docstring():
+    nodes = ((name, node) for name, path in IMPORTABLE.items() for node in ast.parse(path.read_text()).body)
+    public = ((name, node) for name, node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef))
+    assert [f"{name}.{node.name}" for name, node in public if node.name[0] != "_" and not ast.get_docstring(node)] == []

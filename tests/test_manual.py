@@ -13,12 +13,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import yaml
 from matplotlib.figure import Figure
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli import train
 from fairseq_ensemble.engine import ensemble_file
-from fairseq_ensemble.search.generator import EnsembleGenerator
+from fairseq_ensemble.search import beam
 
 from helpers import MEMBERS, ROOT, USER_DIR, clip_rows, fairseq, ours, run_installed, write_table
 
@@ -60,7 +61,10 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(target)
     (folder / "recordings.csv").write_text("audio,text\n" + "".join(f"{audio},{text}\n" for _, audio, text in rows))
-    (folder / "english.yaml").write_text("format: 1\nmembers: [a.pt, b.pt]\n")
+    # The built-in file as it is, but for its two members' sizes.
+    english = yaml.safe_load((ensemble_file.BUILT_IN / "english.yaml").read_text())
+    (whisper := shutil.copytree(tiny("whisper"), folder / "whisper")).joinpath("normalizer.json").write_text("{}")
+    (folder / "english.yaml").write_text(yaml.safe_dump(english | {"members": [whisper.name, str(tiny("wav2vec2"))]}))
     (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/ensemble-files.md", "yaml"))
     (folder / "in.txt").write_text("One two.\n")
     write_table(folder / "ref.tsv", ("id", "text"), ("u1", "one two"))
@@ -83,7 +87,7 @@ def at_the_readers_desk(page, readers_files, tmp_path, monkeypatch):
     monkeypatch.setattr(train, "subprocess", SimpleNamespace(call=lambda words: fairseq("train", words[3:], MOMENT)))
     # An untrained member never stops by itself, and the report's figures take seconds.
     save_figure = Figure.savefig
-    monkeypatch.setattr(EnsembleGenerator, "_limits", lambda _, sources: sources.lengths.clamp_max(10))
+    monkeypatch.setattr(beam, "length_limits", lambda _, sources: sources.lengths.clamp_max(10))
     monkeypatch.setattr(Figure, "savefig", lambda _, target, **options: save_figure(Figure(), target, **options))
 
 

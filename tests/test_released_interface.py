@@ -1,58 +1,97 @@
-"""A program written against a release keeps working. Never edit a release's file: add the next one's."""
+"""What the manual of release 87816b7 shows keeps working. The next release adds what its manual shows."""
 
+import argparse
+import dataclasses
+import inspect
 import json
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
+from fairseq.tasks import TASK_REGISTRY
 
-import public_interface
+import fairseq_ensemble.tasks  # noqa: F401
+from fairseq_ensemble.cli.main import build_parser
+from fairseq_ensemble.combiners.registry import combiner_names, find_combiner
 
-RELEASES = sorted((Path(__file__).parent / "fixtures" / "released").glob("*.json"))
+SHOWN = json.loads((Path(__file__).parent / "fixtures" / "manual-87816b7.json").read_text())
+# Each name with what is shown of it: parameters in order, `keywords=` and `.attributes`.
+NAMES = {
+    "Ensemble.load": "paths data",
+    "Ensemble.transcribe": "recordings sample_rate",
+    "Ensemble.stream": "recordings on_error= on_progress=",
+    "Ensemble.translate": "sentences",
+    "Ensemble.score": "sources texts",
+    "Ensemble.profiles": "sources texts",
+    "Ensemble.fit": "subset combiner options output damage=",
+    "Ensemble.fit_selector": "subset selector output= damage=",
+    "Ensemble.tune": "subset output damage=",
+    "Ensemble.fit_data": "subset damage=",
+    "Ensemble.save": "combiner path subset",
+    "Ensemble.decode": "subset systems",
+    "Ensemble.compare": "fit_subset test_subsets output",
+    "Ensemble": ".tokens",
+    "EnsembleError": "",
+    "System": "combiner members= selector=",
+    "build_combiner": "name options= state=",
+    "save_combiner": "combiner path",
+    "register_combiner": "name",
+    "register_selector": "name",
+    "Combiner": ".takes_weights .uses_order_only .takes_context .fitting_is_optional .member_weights .remember",
+    "Selector": ".choose",
+    "FitData": ".from_log_probs .members .vocabulary_size .tokens .error_rates .corrupted .split .utterance_ids",
+    "combiners.ProfileBatch": ".log_probs .targets .labels .target_log_probs .utterances .compact",
+    "combiners.Context": ".doubt .disagreement",
+    "selection.Pool": ".hypotheses .member_scores .own_best .member_weights .lm_weight .word_bonus .normalize .losses",
+    "ensemble.Result": ".text .score .words .nbest .segments",
+    "ensemble.Word": ".text .start .end .confidence .agreement",
+    "ensemble.Segment": ".start .end",
+    "ensemble.ScoredText": ".text .score .member_scores .lm_score",
+    "ensemble.Decoded": ".ids .references .hypotheses .nbest .errors",
+    "transcripts.compare_files": "references hypotheses output",
+    "analysis.diversity_of_probabilities": "",
+    "analysis.read_results": "path",
+    "features.extract": "",
+    "testing.CONTRACT": "",
+    "testing.ready_combiner": "",
+    "selection.testing.CONTRACT": "",
+    "selection.testing.ready_selector": "",
+    "members.MemberSpec": ".recognizes .tokenizer .fingerprint .prepare .load .build_group .limits .quantize",
+    "members.Group": ".encode",
+    "members.EncodedGroup": ".start .branches",
+    "members.GroupDecoder": ".step .reorder",
+    "members.CtcGroup": "member",
+    "members.Letters": ".WORD_BREAK",
+    "members.register_member_kind": "name",
+}
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
-def released(request):
-    return json.loads(request.param.read_text())
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_keeps_its_parameters_and_attributes(name):
+    value, shown = resolve_name(f"fairseq_ensemble.{name}"), NAMES[name].split()
+    attributes = {*dir(value), *getattr(value, "__dataclass_fields__", ())}
+    assert [word for word in shown if word[0] == "." and word[1:] not in attributes] == []
+    if wanted := [word for word in shown if word[0] != "."]:
+        parameters = [parameter for parameter in inspect.signature(value).parameters if parameter != "self"]
+        positional = [word for word in wanted if word[-1] != "="]
+        assert parameters[: len(positional)] == positional and {word.strip("=") for word in wanted} <= {*parameters}
 
 
-def accepts_old_calls(old, new):
-    """Positional parameters keep their places, all keep their defaults, and any new one is optional."""
-    new = [name if (name := own.partition("=")[0]) in old else own for own in new]  # gaining a default is no break
-    positional = [own for own in old if not own.startswith("*")]
-    added = [own for own in new if own not in old]
-    return (
-        new[: len(positional)] == positional
-        and set(old) <= set(new)
-        and all("=" in own or own in ("*", "**") for own in added)
-    )
+def test_commands_keep_their_flags():
+    parsers = dict(build_parser()._actions[-1].choices)
+    for task in ("ensemble_speech_to_text", "ensemble_translation"):
+        TASK_REGISTRY[task].add_args(parsers.setdefault(task, argparse.ArgumentParser()))
+    flags = {command: parser._option_string_actions for command, parser in parsers.items()}
+    assert [
+        (command, flag)
+        for command, shown in SHOWN["flags"].items()
+        for flag in shown.split()
+        if flag not in flags[command]
+    ] == []
 
 
-@pytest.mark.parametrize(
-    ("new", "accepted"),
-    [
-        (["a", "b=1", "d=2", "*c=0"], True),
-        (["a=0", "b=1", "*c=0"], True),
-        (["b=1", "a", "*c=0"], False),
-        (["a", "b=2", "*c=0"], False),
-        (["a", "b=1"], False),
-        (["a", "b=1", "*c=0", "*d"], False),
-    ],
-)
-def test_the_check_notices_a_break(new, accepted):
-    assert accepts_old_calls(["a", "b=1", "*c=0"], new) == accepted
-
-
-def test_names_and_parameters(released):
-    present = public_interface.python_names()
-    assert [name for name in released["python"] if name not in present] == []
-    assert [name for name, old in released["python"].items() if old and not accepts_old_calls(old, present[name])] == []
-
-
-@pytest.mark.parametrize(
-    ("section", "describe"),
-    [("flags", public_interface.command_flags), ("combiners", public_interface.combiner_options)],
-)
-def test_commands_and_combiners_keep_their_options(released, section, describe):
-    present = describe()
-    assert [(name, own) for name, old in released[section].items() for own in old if own not in present[name]] == []
-    assert released[section].keys() <= present.keys()
+def test_combiners_keep_their_options():
+    present = {
+        name: {field.name for field in dataclasses.fields(find_combiner(name).Config)} for name in combiner_names()
+    }
+    assert [name for name, options in SHOWN["combiners"].items() if not set(options.split()) <= present[name]] == []

@@ -79,7 +79,7 @@ def test_the_hook_sleeps_and_the_package_is_lazy():
         "import sys; assert [m for m in sys.modules if m.startswith('fairseq')] == ['fairseq_ensemble_startup']\n"
         "from fairseq_ensemble.cli.main import build_parser; build_parser()\n"
         "assert not {'torch', 'fairseq', 'hydra', 'numpy'} & set(sys.modules)\n"
-        "import fairseq_ensemble.combiners, fairseq_ensemble.features, fairseq_ensemble.analysis.report\n"
+        "import fairseq_ensemble.combiners, fairseq_ensemble.features, fairseq_ensemble.comparison.report\n"
         "assert 'fairseq' not in sys.modules\n"
         "import logging, warnings; warnings.simplefilter('ignore'); from fairseq_ensemble import Ensemble\n"
         "assert not logging.root.handlers and logging.root.level == logging.WARNING"

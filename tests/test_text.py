@@ -21,6 +21,7 @@ from fairseq_ensemble.transcription.subtitles import cues_of
         "我|用|iPhone|打|电|话。",
         "「コーヒー」|を|ちょっ|と|飲|む。",
         "ไป|ที่|นี่",
+        "ไป |เ |ที่",
         "나는 |학교에 |간다.",
         "मैं |ठीक |हूँ।",
         "«Oui», |dit-il |(2×)",

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..files import OutputFile
-from ..flags import HELP
 from .shared_flags import add_force_argument
 
 
@@ -19,7 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_force_argument(parser)
     parser.add_argument("--strip", action="store_true", help="half precision, with no optimiser state or local paths")
     parser.add_argument("--joint-ctc-weight", type=float, metavar="W", help="store this decoding share of the CTC head")
-    parser.add_argument("--trust-checkpoints", action="store_true", help=HELP["trust_checkpoints"])
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -32,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     # A job that is told to stop then unwinds, which removes its half-written file.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with trusting(arguments.trust_checkpoints):
+        with trusting(bool(arguments.trust_checkpoints)):
             average_checkpoints(paths, output, arguments.strip, arguments.joint_ctc_weight)
     finally:
         signal.signal(signal.SIGTERM, earlier)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..flags import split_paths
-from .shared_flags import add_force_argument, add_member_arguments, add_normalizer_argument, load_ensemble, output_file
+from .shared_flags import add_force_argument, load_ensemble, output_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,16 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", required=True, type=Path, help="the file to train the next member with")
     add_force_argument(parser)
-    add_normalizer_argument(parser)
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..training.resampling import Boosting
 
-    if len(split_paths(arguments.path)) > 1:
+    if len(split_paths(arguments.members)) > 1:
         raise EnsembleError("A round weighs one member: give --path only the latest.")
-    output = output_file(arguments, "boost")
+    output = output_file(arguments)
     before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)
     decoded = load_ensemble(arguments).decode(arguments.train_subset)
     counts = decoded.errors("ensemble")

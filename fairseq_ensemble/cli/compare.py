@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
 from ..flags import as_flag
-from .shared_flags import add_fitting_arguments, add_force_argument, add_member_arguments, load_ensemble
+from ..options import CompareOptions, Options
+from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison
@@ -16,8 +17,9 @@ _FOR_BOTH = ("output", "force", "metric", "normalizer", "bleu_tokenizer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_fitting_arguments(parser, needs_data=False)
-    parser.add_argument("--gen-subset", default="test", help="test sets, with commas between (default: test)")
+    parser.add_argument("data", nargs="?", metavar="DATA", help="the data folder")
+    add_fit_subset_argument(parser)
+    parser.add_argument("--gen-subset", metavar="A,B", help="test sets, with commas between (default: test)")
     parser.add_argument(
         "--output",
         default=Path("report"),
@@ -25,11 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the report's folder (default: report); a stopped run resumes",
     )
     add_force_argument(parser)
-    parser.add_argument("--combiners", metavar="A,B[K=V]", help="compare only these, with options in brackets")
-    parser.add_argument("--selectors", metavar="A,B[K=V]", help="or none (default: all, unless --combiners is given)")
-    parser.add_argument("--metric", help="wer, cer, bleu or chrf decides (default: wer, or bleu for text members)")
-    parser.add_argument("--no-member-selection", action="store_true", help="skip leave-one-out and forward selection")
-    parser.add_argument("--noise", metavar="DB,DB", help="also test in white noise at these levels, as in 20,10,5,0")
     files = parser.add_argument_group("files in place of DATA and members")
     files.add_argument("--references", metavar="FILE", help="a table, id and text, plain lines, JSON lines, TRN or CTM")
     files.add_argument(
@@ -39,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--speakers", metavar="FILE", help="each id's speaker, as in Kaldi's utt2spk")
     files.add_argument("--seconds", nargs="+", type=float, metavar="S", help="the time that each system took")
     files.add_argument("--unmatched", metavar="RULE", help="for ids that a file lacks: refuse (default), empty or skip")
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -55,11 +51,13 @@ def run(arguments: argparse.Namespace) -> None:
 def _compare_files(arguments: argparse.Namespace) -> "Comparison":
     from ..transcripts import compare_files
 
-    parser = argparse.ArgumentParser()
-    add_arguments(parser)
-    given = {name for name, default in vars(parser.parse_args([])).items() if getattr(arguments, name) != default}
+    typed = {*Options.typed(arguments), *CompareOptions.typed(arguments)}
+    given = typed | {
+        name for name in (*_FOR_FILES, "data", "fit_subset", "gen_subset", "force") if getattr(arguments, name)
+    }
     if idle := sorted(given - {*_FOR_FILES, *_FOR_BOTH}):
-        named = "DATA" if idle[0] == "data" else as_flag(idle[0])
+        declared = Options.declared() | CompareOptions.declared()
+        named = "DATA" if idle[0] == "data" else declared[idle[0]].flag if idle[0] in declared else as_flag(idle[0])
         flag = as_flag(next(name for name in _FOR_FILES if name in given))
         raise EnsembleError(f"{named} is for comparing members, and {flag} for comparing files. Give one or the other.")
     if not (arguments.references and arguments.hypotheses):
@@ -74,14 +72,9 @@ def _compare_members(arguments: argparse.Namespace) -> "Comparison | None":
     ensemble = load_ensemble(arguments, distributed=True)
     comparison = ensemble.compare(
         arguments.fit_subset or ensemble.default_fit_subset,
-        list(dict.fromkeys(arguments.gen_subset.split(","))),
+        list(dict.fromkeys((arguments.gen_subset or "test").split(","))),
         arguments.output,
-        combiners=arguments.combiners,
-        selectors=arguments.selectors,
-        metric=arguments.metric,
-        select_members=not arguments.no_member_selection,
-        max_fit_tokens=arguments.max_fit_tokens,
-        noise=arguments.noise,
+        **CompareOptions.typed(arguments),
         force=arguments.force,
     )
-    return comparison if ensemble.runner.ranks.own == 0 else None
+    return comparison if ensemble.engine.ranks.rank == 0 else None

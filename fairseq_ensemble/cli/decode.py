@@ -4,31 +4,21 @@ import argparse
 from pathlib import Path
 
 from ..files import json_lines
-from .shared_flags import (
-    add_combiner_arguments,
-    add_force_argument,
-    add_member_arguments,
-    add_normalizer_argument,
-    load_ensemble,
-    output_file,
-)
+from .shared_flags import add_force_argument, load_ensemble, output_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the data folder")
-    parser.add_argument("--gen-subset", default="test", help="default: test")
     parser.add_argument("--output", required=True, type=Path, help="JSON lines: id, reference and text")
     add_force_argument(parser)
-    add_normalizer_argument(parser)
-    add_combiner_arguments(parser)
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    output = output_file(arguments, "decode")
+    output = output_file(arguments)
     ensemble = load_ensemble(arguments, distributed=True)
-    decoded = ensemble.decode(arguments.gen_subset)
-    if ensemble.runner.ranks.own:
+    subset = ensemble.engine.options.gen_subset
+    decoded = ensemble.decode(subset)
+    if ensemble.engine.ranks.rank:
         return
     texts = decoded.hypotheses["ensemble"]
     records: list[dict[str, object]] = [
@@ -39,10 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
         record["nbest"] = [own.as_record() for own in nbest]
     output.write(json_lines(records))
     metrics = (
-        [ensemble.runner.lineup.metrics[name] for name in ensemble.runner.medium.metric_names]
+        [ensemble.engine.spec.metrics[name] for name in ensemble.engine.corpus.metric_names]
         if any(decoded.references)
         else []
     )
     scored = [list(map(decoded.normalize, own)) for own in (decoded.references, texts)]
     scores = (f", {metric.label} {metric.score(metric.statistics(*scored)):.2f}" for metric in metrics)
-    print(f"{arguments.gen_subset}: {len(texts)} utterances{''.join(scores)}")
+    print(f"{subset}: {len(texts)} utterances{''.join(scores)}")

@@ -1,4 +1,4 @@
-"""Fit combiners, or a selector, on held-out data, and write their state files."""
+"""Fit combiners (--combiner A,B) or a selector on held-out data, and write their state files."""
 
 import argparse
 import re
@@ -7,16 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
-from ..files import OutputFile
-from ..flags import HELP, as_flag
-from .shared_flags import (
-    add_fitting_arguments,
-    add_force_argument,
-    add_member_arguments,
-    input_files,
-    load_ensemble,
-    output_file,
-)
+from ..flags import as_flag
+from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble, output_file
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
@@ -25,17 +17,8 @@ _FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_fitting_arguments(parser)
-    parser.add_argument("--combiner", help="a name or module:Class; several, with commas, share one pass")
-    parser.add_argument("--combiner-options", metavar="K=V,K=V", help=HELP["combiner_options"])
-    group = parser.add_argument_group("fitting a selector, on the hypotheses that the combiner finds")
-    for name in _FOR_A_SELECTOR:
-        group.add_argument(as_flag(name), metavar=name.split("_")[-1].upper(), help=HELP[name])
-    parser.add_argument(
-        "--damage",
-        metavar="A,B",
-        help="add a damaged copy of each recording: all, or some of noise, reverberation, telephone and codec",
-    )
+    parser.add_argument("data", metavar="DATA", help="the data folder")
+    add_fit_subset_argument(parser)
     parser.add_argument(
         "--objective",
         choices=["likelihood", "wer"],
@@ -43,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", required=True, type=Path, help="the state file; for several combiners, a folder")
     add_force_argument(parser)
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -60,9 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _load_with_rules(arguments: argparse.Namespace) -> "Ensemble":
-    output_file(arguments, "fit")  # refused before the members load
-    names = ("combiner", "combiner_options", *_FOR_A_SELECTOR)
-    return load_ensemble(arguments, **{name: getattr(arguments, name) for name in names})
+    output_file(arguments)  # refused before the members load
+    return load_ensemble(arguments)
 
 
 def _tune(arguments: argparse.Namespace) -> None:
@@ -108,11 +89,11 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():
-        OutputFile(output, "fit", arguments.force, input_files(arguments))  # refused before the members load
+        output_file(arguments, path=output)  # refused before the members load
 
-    ensemble = load_ensemble(arguments)
+    ensemble = load_ensemble(arguments, combiner=None, combiner_options=None)
     subset = arguments.fit_subset or ensemble.default_fit_subset
-    with ensemble.runner.loaded.memo.remembering():
+    with ensemble.engine.memo.remembering():
         with_context = any(combiner.takes_context for combiner in combiners.values())
         data = ensemble.fit_data(subset, arguments.max_fit_tokens, damage=arguments.damage, with_context=with_context)
         for name, combiner in combiners.items():

@@ -8,16 +8,9 @@ from typing import TYPE_CHECKING
 from ..data.audio_folders import audio_files
 from ..errors import EnsembleError
 from ..files import OutputFolder, digest
-from ..flags import as_flag
+from ..options import TranscribeOptions
 from ..progress import audio_progress, track
-from .shared_flags import (
-    add_combiner_arguments,
-    add_force_argument,
-    add_member_arguments,
-    add_normalizer_argument,
-    load_ensemble,
-)
-from .transcribe import add_cutting_arguments, skipping_failures
+from .shared_flags import add_force_argument, load_ensemble, skipping_failures
 from .translate import read_lines
 
 if TYPE_CHECKING:
@@ -25,7 +18,6 @@ if TYPE_CHECKING:
     from ..training.labelling import Journal, Label
 
 _MIN_AGREEMENT, _VOCABULARY_SIZE, _LINES_AT_ONCE = 0.95, 1000, 500
-_FOR_SPEECH = ("max_seconds", "no_vad", "track", "channels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,11 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shard-id", type=int, default=0, metavar="I", help="which of them this is, from 0")
     parser.add_argument("--vocab-type", choices=["word", "char", "unigram", "bpe"], help="default: unigram")
     parser.add_argument("--vocab-size", type=int, metavar="N", help=f"the most tokens (default: {_VOCABULARY_SIZE})")
-    add_cutting_arguments(parser)
-    parser.add_argument("--data", help="the members' data folder, which only stock members need")
-    add_normalizer_argument(parser, scores=False)
-    add_combiner_arguments(parser)
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -61,42 +48,39 @@ def run(arguments: argparse.Namespace) -> None:
     ensemble = load_ensemble(arguments)
     _refuse_idle_flags(arguments, ensemble)
     if arguments.min_agreement is None:
-        arguments.min_agreement = _MIN_AGREEMENT if ensemble.runner.members > 1 else 0
+        arguments.min_agreement = _MIN_AGREEMENT if len(ensemble.engine.members) > 1 else 0
 
-    label = _label_speech if ensemble.runner.medium.reads == "speech" else _label_text
+    label = _label_speech if ensemble.engine.corpus.reads == "speech" else _label_text
     label(arguments, ensemble, OutputFolder(arguments.output, "label", arguments.force, map(Path, arguments.inputs)))
 
 
 def _open_journal(arguments: argparse.Namespace, ensemble: "Ensemble") -> "Journal":
     from ..training.labelling import Journal
 
-    return Journal(arguments.output, ensemble.runner.lineup.digest(*(getattr(arguments, name) for name in _FOR_SPEECH)))
+    return Journal(arguments.output, ensemble.engine.spec.digest(TranscribeOptions.typed(arguments)))
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
     from ..corpora import BinarizedText, JoinedText
 
-    medium = ensemble.runner.medium
-    if isinstance(medium, JoinedText):
+    corpus = ensemble.engine.corpus
+    if isinstance(corpus, JoinedText):
         raise EnsembleError("A student reads one source, and these members read one each. Give one folder as --data.")
-    if arguments.nbest:
-        raise EnsembleError("--nbest would have no effect: a row has one label.")
-    if arguments.min_agreement and ensemble.runner.members == 1:
+    if arguments.min_agreement and len(ensemble.engine.members) == 1:
         raise EnsembleError("--min-agreement would have no effect: a single member agrees with itself.")
-    if medium.reads == "text" and (idle := [name for name in _FOR_SPEECH if getattr(arguments, name)]):
-        raise EnsembleError(f"{as_flag(idle[0])} is for speech, and these members read text.")
-    if isinstance(medium, BinarizedText) and (arguments.vocab_type or arguments.vocab_size):
+    if corpus.reads == "text" and (idle := list(TranscribeOptions.typed(arguments))):
+        raise EnsembleError(f"{TranscribeOptions.declared()[idle[0]].flag} is for speech, and these members read text.")
+    if isinstance(corpus, BinarizedText) and (arguments.vocab_type or arguments.vocab_size):
         raise EnsembleError("--vocab-type and --vocab-size would have no effect: the student gets the members' tokens.")
 
 
 def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
     from ..data.prepare import prepared_files
     from ..training.labelling import label_recordings, write_speech_folder
-    from ..transcription.channels import SoundChoice
 
     if pipes := [name for name in arguments.inputs if name == "-" or Path(name).is_fifo()]:
         raise EnsembleError(f"{pipes[0]} is a pipe, and clips are cut from files. Save it first.")
-    sound = SoundChoice(arguments.track, arguments.channels or "auto")
+    options = TranscribeOptions.of(TranscribeOptions.typed(arguments))
     folder.check(*prepared_files(["train", "dev"]))
     journal = _open_journal(arguments, ensemble)
     files = {_key_of(Path(file)): file for given in arguments.inputs for file in audio_files(given)}
@@ -106,14 +90,14 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: O
         failed = set(remaining)
         with audio_progress(len(remaining)) as show:
             for file, labels in label_recordings(
-                ensemble, remaining, folder, skip, show, arguments.max_seconds, not arguments.no_vad, sound
+                ensemble.engine, ensemble.system, remaining, folder, options, skip, show
             ):
                 journal.add(keys[file], labels)
                 failed.remove(file)
         for file in failed:
             journal.add(keys[file], None)
         if (kept := _kept(arguments, list(files), journal)) is not None:
-            normalize = ensemble.runner.lineup.normalize
+            normalize = ensemble.engine.spec.normalize
             kept = [own._replace(text=text) for own in kept if (text := normalize(own.text).strip())]
             write_speech_folder(folder, kept, _vocabulary(arguments, [own.text for own in kept]))
             print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
@@ -124,24 +108,24 @@ def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: Out
     from ..engine.inputs import sentences_of
     from ..training.labelling import label_sentences, text_file_names, write_subword_folder, write_text_folder
 
-    medium = ensemble.runner.medium
-    flagged = (medium.options.source_lang, medium.options.target_lang)
-    given = medium.languages if isinstance(medium, BinarizedText) else flagged
+    corpus = ensemble.engine.corpus
+    flagged = (corpus.options.source_lang, corpus.options.target_lang)
+    given = corpus.languages if isinstance(corpus, BinarizedText) else flagged
     languages = (given[0] or "source", given[1] or "target")
-    folder.check(*text_file_names(languages), *([] if isinstance(medium, BinarizedText) else ["sentencepiece.model"]))
+    folder.check(*text_file_names(languages), *([] if isinstance(corpus, BinarizedText) else ["sentencepiece.model"]))
     journal = _open_journal(arguments, ensemble)
     lines = [(origin, text) for name in arguments.inputs for origin, text in read_lines(name) if text.strip()]
-    lines = [sentence for line in sentences_of(ensemble.runner, lines) for sentence in line]
-    ensemble.runner.plan_batches(medium.dataset_of(lines))  # a line that is too long is refused before any work
-    medium.warn_of_unknown_lines(lines)
+    lines = [sentence for line in sentences_of(corpus, lines) for sentence in line]
+    ensemble.engine.plan_batches(corpus.dataset_of(lines))  # a line that is too long is refused before any work
+    corpus.warn_of_unknown_lines(lines)
     chunks = [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
     by_key = {digest(place, [text for _, text in chunk]): chunk for place, chunk in enumerate(chunks)}
     for key in track(_remaining(arguments, list(by_key), journal), "Labelling"):
-        journal.add(key, label_sentences(ensemble, by_key[key]))
+        journal.add(key, label_sentences(ensemble.engine, ensemble.system, by_key[key]))
     if (kept := _kept(arguments, list(by_key), journal)) is None:
         return
-    if isinstance(medium, BinarizedText):
-        write_text_folder(folder, kept, languages, [medium.source_dictionary, medium.tokenizer.dictionary])
+    if isinstance(corpus, BinarizedText):
+        write_text_folder(folder, kept, languages, [corpus.source_dictionary, corpus.tokenizer.dictionary])
     else:
         texts = [text for own in kept for text in (own.source, own.text)]
         write_subword_folder(folder, kept, languages, _vocabulary(arguments, texts))

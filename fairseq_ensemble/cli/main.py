@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..errors import EnsembleError, drop_unread_output, report, report_system_error
+from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
 from ..runtime.heap import keep_temporaries
 from . import (
     average,
@@ -51,8 +52,10 @@ def build_parser() -> argparse.ArgumentParser:
     for name, module in _SUBCOMMANDS.items():
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(subparser)
+        for options in (TranscribeOptions, CompareOptions if name == "compare" else FitOptions, Options):
+            options.add_flags(subparser, name)
         subparser.add_argument("--verbose", action="store_true", help="also name engines, kernels and revisions")
-        subparser.set_defaults(run=module.run)
+        subparser.set_defaults(run=module.run, command=name)
     return parser
 
 

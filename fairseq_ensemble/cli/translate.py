@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import EnsembleError
 from ..files import json_lines
-from .shared_flags import (
-    add_combiner_arguments,
-    add_force_argument,
-    add_member_arguments,
-    add_normalizer_argument,
-    load_ensemble,
-    output_file,
-)
+from .shared_flags import add_force_argument, load_ensemble, output_file
 
 if TYPE_CHECKING:
     from ..ensemble import Result
@@ -29,37 +22,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="*", default=["-"], metavar="FILE", help="default: - for standard input")
     parser.add_argument("--output", type=Path, help="write this file when all is done, and print nothing")
     add_force_argument(parser)
-    parser.add_argument("--data", help="the data folder, which only stock members need; or one for each member")
-    add_normalizer_argument(parser, scores=False)
-    add_combiner_arguments(parser)
-    add_member_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.force and not arguments.output:
         raise EnsembleError("--force would have no effect without --output.")
-    output = arguments.output and output_file(arguments, "translate", *map(Path, arguments.inputs))
+    output = arguments.output and output_file(arguments, *map(Path, arguments.inputs))
     is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
     lines = [] if is_typed else [line for name in arguments.inputs for line in read_lines(name)]
     ensemble = load_ensemble(arguments)
-    if ensemble.runner.medium.reads != "text":
+    if ensemble.engine.corpus.reads != "text":
         raise EnsembleError("These members read speech: use transcribe.")
 
     from ..engine import inputs
+
+    engine = ensemble.engine
 
     def with_text(lines: list[Line]) -> list[Line]:
         return [(origin, text) for origin, text in lines if text.strip()]
 
     # A sentence that is too long is refused before any work starts.
-    sentences = [sentence for line in inputs.sentences_of(ensemble.runner, with_text(lines)) for sentence in line]
-    ensemble.runner.plan_batches(ensemble.runner.medium.dataset_of(sentences))
-    ensemble.runner.medium.warn_of_unknown_lines(with_text(lines))
+    sentences = [sentence for line in inputs.sentences_of(engine.corpus, with_text(lines)) for sentence in line]
+    engine.plan_batches(engine.corpus.dataset_of(sentences))
+    engine.corpus.warn_of_unknown_lines(with_text(lines))
     chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     kept = []
     for chunk in _typed_lines() if is_typed else chunks:
         if is_typed:
-            ensemble.runner.medium.warn_of_unknown_lines(with_text(chunk))
-        results = iter(inputs.translate_lines(ensemble.runner, ensemble.system, with_text(chunk), words=False))
+            engine.corpus.warn_of_unknown_lines(with_text(chunk))
+        results = iter(inputs.translate_lines(engine, ensemble.system, with_text(chunk), words=False))
         found = [next(results) if text.strip() else None for _, text in chunk]
         if arguments.nbest:
             translated = json_lines(map(_as_record, found))

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
-from ..combiners.registry import name_of
 from ..errors import EnsembleError
+from ..registry import name_of
 
 _SPEC = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*")
 

@@ -15,7 +15,7 @@ from ..analysis.diversity import Diversity, measure_diversity
 from ..analysis.metrics import Metric
 from ..analysis.references import References
 from ..data.damage import with_white_noise
-from ..engine.engine import Runner
+from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..selection import Selector
@@ -24,9 +24,9 @@ from .passes import Pass, run_pass, run_pooling
 logger = logging.getLogger(__name__)
 
 
-def references_of(runner: Runner, subset: str) -> References:
-    dataset = runner.dataset(subset)
-    return References(*runner.references(dataset), *runner.medium.details(dataset))
+def references_of(engine: Engine, subset: str) -> References:
+    dataset = engine.subset(subset)
+    return References(*engine.corpus.references(dataset), *engine.corpus.details(dataset))
 
 
 def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:
@@ -48,7 +48,7 @@ def parse_levels(levels: str | Sequence[float]) -> list[float]:
 
 @dataclass
 class Contest:
-    runner: Runner
+    engine: Engine
     systems: Mapping[str, System]
     selectors: Mapping[str, Selector]
     pooling: str  # the system whose hypotheses the selectors choose from
@@ -56,21 +56,21 @@ class Contest:
 
     def decode(self, subset: str, follow_references: bool) -> Pass:
         logger.info("decoding %s with %d systems", subset, len(self.systems))
-        decoded = run_pass(self.runner, subset, self.systems, self.progress, follow_references=follow_references)
+        decoded = run_pass(self.engine, subset, self.systems, self.progress, follow_references=follow_references)
         if self.selectors:
             combiner = self.systems[self.pooling].combiner
-            pools, seconds = run_pooling(self.runner, subset, combiner, self.pooling, self.progress)
+            pools, seconds = run_pooling(self.engine, subset, combiner, self.pooling, self.progress)
             for label, selector in self.selectors.items():
                 decoded.texts[label], decoded.seconds[label] = dict(enumerate(map(selector, pools))), seconds  # type: ignore[assignment]
         return decoded
 
     def in_noise(self, subset: str, decibels: list[float], metric: Metric, clean: Mapping[str, float]) -> Robustness:
-        normalize = self.runner.lineup.normalize
+        normalize = self.engine.spec.normalize
         scores = {own: [clean[own]] for own in (*self.systems, *self.selectors)}
-        truth = list(map(normalize, references_of(self.runner, subset).texts))
+        truth = list(map(normalize, references_of(self.engine, subset).texts))
         for level in decibels:
             damage = partial(with_white_noise, decibels=level)
-            noisy = self.runner.add_damaged(f"{subset} at {level:g} dB", subset, [damage], keeps_originals=False)
+            noisy = self.engine.corpus.add_damaged(f"{subset} at {level:g} dB", subset, [damage], keeps_originals=False)
             for system, texts in self.decode(noisy, follow_references=False).hypotheses().items():
                 scores[system].append(metric.score(metric.statistics(truth, list(map(normalize, texts)))))
         return Robustness(subset, decibels, scores)

@@ -14,11 +14,12 @@ from ..analysis.metrics import Metric
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..combiners.state import StateFile
-from ..engine.engine import Runner
+from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..files import digest, file_stem
 from ..fitting.collecting import collect_fit_data
+from ..options import FitOptions
 from ..progress import track
 from ..selection import Selector
 from .candidates import Candidate
@@ -30,12 +31,12 @@ FOLDS = 3
 
 class FitSet:
     def __init__(
-        self, runner: Runner, subset: str, names: list[str], metric: Metric, progress: Path, max_tokens: int
+        self, engine: Engine, subset: str, names: list[str], metric: Metric, progress: Path, max_tokens: int
     ) -> None:
-        self._runner, self._subset, self._names, self._metric = runner, subset, names, metric
+        self._engine, self._subset, self._names, self._metric = engine, subset, names, metric
         self._progress, self._max_tokens = progress, max_tokens
-        self._normalize = runner.lineup.normalize
-        self._references = list(map(self._normalize, runner.references(runner.dataset(subset))[1]))
+        self._normalize = engine.spec.normalize
+        self._references = list(map(self._normalize, engine.corpus.references(engine.subset(subset))[1]))
         self._folds = np.random.default_rng(0).permutation(len(self._references)) % FOLDS
         self._hypotheses: dict[str, list[str]] = {}
         self.statistics: dict[str, np.ndarray] = {}
@@ -48,7 +49,7 @@ class FitSet:
 
     def decode(self, systems: Mapping[str, System]) -> None:
         new = {name: system for name, system in systems.items() if name not in self.statistics}
-        self._record(run_pass(self._runner, self._subset, new, self._progress).hypotheses())
+        self._record(run_pass(self._engine, self._subset, new, self._progress).hypotheses())
 
     def _record(self, hypotheses: dict[str, list[str]]) -> None:
         self._hypotheses |= hypotheses
@@ -73,7 +74,7 @@ class FitSet:
         texts: dict[str, dict[int, str]] = {label: {} for label in fitted}
         for fold, rows in enumerate(held_out):
             systems = {label: System(by_fold[fold]) for label, by_fold in fitted.items()}
-            for label, by_row in run_pass(self._runner, self._subset, systems, self._progress, rows).texts.items():
+            for label, by_row in run_pass(self._engine, self._subset, systems, self._progress, rows).texts.items():
                 texts[label] |= by_row
         self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
         return {label: by_fold[-1] for label, by_fold in fitted.items()}
@@ -84,8 +85,8 @@ class FitSet:
         """The same for selectors, which choose from what this combiner finds."""
         if not selectors.specs:
             return {}
-        pools, _ = run_pooling(self._runner, self._subset, combiner, label, self._progress)
-        references = self._runner.references(self._runner.dataset(self._subset))[1]
+        pools, _ = run_pooling(self._engine, self._subset, combiner, label, self._progress)
+        references = self._engine.corpus.references(self._engine.subset(self._subset))[1]
         choices, fitted = selectors.cross_validate(pools, references, self._folds)
         self._record(choices)
         return fitted
@@ -93,7 +94,7 @@ class FitSet:
     @cached_property
     def _data(self) -> FitData:
         alone = [self._hypotheses[name] for name in self._names]
-        return collect_fit_data(self._runner, self._subset, self._max_tokens, alone, self._needs_context)
+        return collect_fit_data(self._engine, self._subset, FitOptions(self._max_tokens), alone, self._needs_context)
 
     def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
         path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"

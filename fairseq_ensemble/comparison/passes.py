@@ -1,6 +1,5 @@
 """One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,14 +12,14 @@ from torch import Tensor
 
 from ..combiners import Combiner
 from ..data.sampled_dataset import SampledDataset
-from ..engine.engine import Batch, Runner
+from ..engine.decoding import find_texts
+from ..engine.engine import Batch, Engine
 from ..engine.results import System
 from ..files import append_note, digest, read_notes
-from ..fitting.collecting import targets_in_style
-from ..search.reference import force
-from ..search.selecting import SelectingGenerator
+from ..fitting.collecting import pool_batches, targets_in_style
+from ..search.scoring import walk_profiles
 from ..selection import Pool
-from .pools import Pooling, as_note, from_notes
+from .pools import Pooling, as_note, from_note
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Pass:
 
 
 def run_pass(
-    runner: Runner,
+    engine: Engine,
     subset: str,
     systems: Mapping[str, System],
     progress: Path,
@@ -50,12 +49,12 @@ def run_pass(
     follow_references: bool = False,
 ) -> Pass:
     """`progress` is a folder that belongs to these members, flags and data."""
-    dataset = runner.dataset(subset)
+    dataset = engine.subset(subset)
     rows = np.arange(len(dataset)) if rows is None else rows
     described = [(name, system.members) for name, system in systems.items()]
     stem = digest(subset, described, rows.tolist(), follow_references)
     result, done = Pass({name: {} for name in systems}), set()
-    for note in _earlier_notes(runner, progress, stem):
+    for note in _earlier_notes(engine, progress, stem):
         result.add(note)
         done.update(note["rows"])
     remaining = np.setdiff1d(rows, list(done))
@@ -63,56 +62,56 @@ def run_pass(
         return result
 
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
-    with runner.searching(systems) as generators:
-        for batch in runner.batches(SampledDataset(dataset, remaining), title, shared=True):
-            found, seconds = runner.find_texts(generators, batch)
+    with engine.searching(*systems.values()) as rules:
+        for batch in engine.batches(SampledDataset(dataset, remaining), title, shared=True):
+            found, seconds = find_texts(engine, dict(zip(systems, rules, strict=True)), batch)
             note = {"rows": batch.rows, "texts": found, "seconds": seconds}
             if follow_references:
                 alone = [found[name] for name, system in systems.items() if len(system.members or ()) == 1]
                 outputs = {row: texts for row, *texts in zip(batch.rows, *alone, strict=True)}
-                note |= _count_right_members(runner, batch, targets_in_style(runner, dataset, batch, outputs))
-            append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", note)
+                note |= _count_right_members(engine, batch, targets_in_style(engine, dataset, batch, outputs))
+            append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", note)
             notes.append(note)
-    for note in runner.ranks.gather(notes):
+    for note in engine.ranks.gather(notes):
         result.add(note)
     return result
 
 
 def run_pooling(
-    runner: Runner, subset: str, combiner: Combiner, label: str, progress: Path
+    engine: Engine, subset: str, combiner: Combiner, label: str, progress: Path
 ) -> tuple[list[Pool], float]:
     """The pool of each row under the combiner of that label, and the seconds that they took."""
-    dataset, stem = runner.dataset(subset), digest(subset, "pools", label)
-    earlier = _earlier_notes(runner, progress, stem)
+    dataset, stem = engine.subset(subset), digest(subset, "pools", label)
+    earlier = _earlier_notes(engine, progress, stem)
     notes: list[dict[str, Any]] = []
     remaining = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
-    with runner.searching({"": System(combiner, selector=Pooling())}) as generators:
-        generator = generators[""]
-        assert isinstance(generator, SelectingGenerator)
-        for batch in runner.batches(SampledDataset(dataset, remaining), f"Pooling {subset}", shared=True):
-            started = time.perf_counter() - batch.encoding_seconds
-            pools = generator.pools(batch.encoded, runner.prefixes(generator, batch))[1]
-            notes.append(
-                {"rows": batch.rows, "pools": list(map(as_note, pools)), "seconds": time.perf_counter() - started}
-            )
-            append_note(progress / f"{stem}-{runner.ranks.own}.jsonl", notes[-1])
-    notes = [*earlier, *runner.ranks.gather(notes)]
+    system, started = System(combiner, selector=Pooling()), engine.now()
+    for _, batch, _, pools in pool_batches(
+        engine, SampledDataset(dataset, remaining), system, f"Pooling {subset}", True
+    ):
+        notes.append({"rows": batch.rows, "pools": list(map(as_note, pools)), "seconds": engine.now() - started})
+        append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])
+        started = engine.now()
+    notes = [*earlier, *engine.ranks.gather(notes)]
     by_row = {row: pool for note in notes for row, pool in zip(note["rows"], note["pools"], strict=True)}
-    return from_notes(by_row, generator, runner), sum(note["seconds"] for note in notes)
+    rule, is_translation = engine.rule(system), engine.corpus.reads == "text"
+    return [from_note(by_row[row], rule, is_translation) for row in sorted(by_row)], sum(
+        note["seconds"] for note in notes
+    )
 
 
-def _earlier_notes(runner: Runner, progress: Path, stem: str) -> list[dict[str, Any]]:
+def _earlier_notes(engine: Engine, progress: Path, stem: str) -> list[dict[str, Any]]:
     """One rank reads the journals for all, so that all agree on what is left. Each then writes its own."""
-    journals = sorted(progress.glob(f"{stem}-*.jsonl")) if runner.ranks.own == 0 else []
-    return runner.ranks.gather([note for journal in journals for note in read_notes(journal)])
+    journals = sorted(progress.glob(f"{stem}-*.jsonl")) if engine.ranks.rank == 0 else []
+    return engine.ranks.gather([note for journal in journals for note in read_notes(journal)])
 
 
 @torch.no_grad()
-def _count_right_members(runner: Runner, batch: Batch, targets: list[Tensor]) -> dict[str, Counter[str]]:
+def _count_right_members(engine: Engine, batch: Batch, targets: list[Tensor]) -> dict[str, Counter[str]]:
     patterns: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    for step in force(runner.start_profile(batch), targets):
+    for step in walk_profiles(batch.encoded, targets, engine.options.candidates):
         is_right = step.log_probs.argmax(2) == step.tokens
         patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
-        tokens.update(runner.lineup.symbols[token] for token in step.tokens.tolist())
+        tokens.update(engine.spec.symbols[token] for token in step.tokens.tolist())
     return {"patterns": patterns, "tokens": tokens}

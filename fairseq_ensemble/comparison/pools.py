@@ -1,13 +1,13 @@
 """Selectors in a comparison. They all choose from one pool for each utterance, so only the pools are decoded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from ..engine.engine import Runner
-from ..search.selecting import SelectingGenerator
+from ..search.rule import Rule
+from ..search.selecting import as_pool
 from ..selection import Pool, ScoredText, Selector, build_selector, selector_names
 from .candidates import code_of, split_specs
 
@@ -60,10 +60,7 @@ def as_note(pool: Pool) -> dict[str, Any]:
     return {"hypotheses": list(map(asdict, pool.hypotheses)), "own_best": list(pool.own_best), "trust": pool.trust}
 
 
-def from_notes(notes: Mapping[int, dict[str, Any]], generator: SelectingGenerator, runner: Runner) -> list[Pool]:
-    pools = []
-    for _, note in sorted(notes.items()):
-        hypotheses = [ScoredText(**own) for own in note["hypotheses"]]
-        pool = generator.as_pool(hypotheses, note["own_best"], runner.medium.reads == "text")
-        pools.append(replace(pool, trust=note.get("trust")))
-    return pools
+def from_note(note: Mapping[str, Any], rule: Rule, is_translation: bool) -> Pool:
+    """The pool that `as_note` stored."""
+    hypotheses = [ScoredText(**fields) for fields in note["hypotheses"]]
+    return as_pool(rule, hypotheses, note["own_best"], is_translation, note["trust"])

@@ -1,54 +1,48 @@
 """The recommended system, as a command and as an ensemble file."""
 
-import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from ..engine.engine import Runner
-from ..engine.ensemble_file import format_ensemble, pinned
-from ..flags import as_flag, split_paths
+from ..engine.ensemble_file import format_ensemble
+from ..engine.spec import EnsembleSpec
+from ..options import Options
+from ..options.ensemble import GENERATE
 
 
-def flags_of(noun: str, name: str, options: str | None, state: Path | None) -> dict[str, Any]:
+def settings_for(noun: str, name: str, options: str | None, state: Path | None) -> dict[str, object]:
+    """The settings that give a combiner or a selector."""
     return {noun: name} | ({f"{noun}_options": options} if state is None else {f"{noun}_state": state})
 
 
 class Recommended:
-    """`rules` are its combiner's and selector's flags, and `flags` those that the members were loaded with."""
+    """The ensemble's options with these `rules` in place of its own, and with only one member if that is `alone`."""
 
-    def __init__(self, runner: Runner, alone: int | None, rules: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-        lineup = runner.lineup
-        self._task, self._specs, self._data = runner.medium.task_name, lineup.specs, lineup.options.data
-        others = {
-            name: value for name, value in flags.items() if not name.startswith(("combiner", "selector", "word_conf"))
-        }
-        self._flags = {**rules, **others}
+    def __init__(self, spec: EnsembleSpec, alone: int | None, rules: Mapping[str, object]) -> None:
+        self._task, self._members = spec.corpus.task_name, spec.members
+        given = spec.options.given_values().items()
+        settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "word_conf"))}
         if alone is not None:  # what is given for each member is cut to this one's
-            self._specs, own = [lineup.specs[alone]], lineup.specs[alone].options
-            entries = split_paths(self._flags.pop("member_tokenizers", None))
-            kept = os.pathsep.join([*entries[alone : alone + 1], *entries[runner.members :]])
-            self._flags["source_lang"] = own.source_lang
-            self._flags["member_tokenizers"] = kept if kept.strip(os.pathsep) else None
-            if not lineup.language_model:
-                self._flags["candidates"] = None
-            for name in {"padding_stride", "source_prefix"} - self._specs[0].used_options:
-                self._flags[name] = None
-            self._data = own.data
+            member, tokenizers = spec.members[alone], spec.options.member_tokenizers
+            kept = (*tokenizers[alone : alone + 1], *tokenizers[len(spec.members) :])
+            settings |= {"data": member.options.data, "source_lang": member.options.source_lang}
+            settings |= {"member_tokenizers": kept if any(kept) else None}
+            unread = {"padding_stride", "source_prefix"} - member.traits.used_options
+            settings |= dict.fromkeys([*unread, *([] if spec.language_model else ["candidates"])])
+            self._members = [member]
+        self._options = Options.of({**settings, **rules, "members": [member.name for member in self._members]})
 
     def command(self, subset: str, metric_name: str) -> str:
-        given = {"task": self._task, "path": ":".join(spec.name for spec in self._specs), **self._flags}
-        given |= {"gen_subset": subset, "scoring": {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")}
-        words = []
-        for name, value in given.items():
-            if value is not None and value is not False:
-                words += [as_flag(name), *([] if value is True else [str(value)])]
-        data = shlex.quote(str(self._data))
-        return f'fairseq-generate {data} --user-dir "$(fairseq-ensemble user-dir)" {shlex.join(words)}'
+        """The `fairseq-generate` call that decodes and scores a subset with it."""
+        scoring = {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")
+        flags = self._options.as_words(GENERATE, without=("data", "ensemble", "gen_subset"))
+        words = shlex.join(["--task", self._task, *flags, "--gen-subset", subset, "--scoring", scoring])
+        return (
+            f'fairseq-generate {shlex.quote(str(self._options.data))} --user-dir "$(fairseq-ensemble user-dir)" {words}'
+        )
 
     def ensemble_file(self, path: Path) -> str:
-        data = self._data if any(spec.tokenizer is None for spec in self._specs) else None
-        return format_ensemble(
-            {"members": [pinned(own.location) for own in self._specs], "data": data, **self._flags}, path
-        )
+        """The text of its ensemble file, if that is written at `path`."""
+        data = self._options.data if any(member.tokenizer is None for member in self._members) else None
+        pinned = [member.location.pinned_name for member in self._members]
+        return format_ensemble(self._options.given_values() | {"members": pinned, "data": data}, path)

@@ -2,20 +2,18 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
 from ..analysis.significance import paired_test
-from ..combiners import Combiner
 from ..combiners.state import serialize
-from ..engine.engine import Runner
+from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..files import digest, file_stem
-from ..flags import DEFAULT_MAX_FIT_TOKENS
+from ..options import CompareOptions
 from ..selection.building import serialize_selector
 from .candidates import parse_candidates
 from .clips import clips_of
@@ -23,7 +21,7 @@ from .contest import Contest, diversity_of, parse_levels, references_of
 from .fit_set import FitSet
 from .naming import name_members
 from .pools import SelectorCandidates
-from .recommending import Recommended, flags_of
+from .recommending import Recommended, settings_for
 from .report.folder import ENSEMBLE_FILE, open_report_folder, write_report
 from .scoring import ScoredSubset
 
@@ -32,85 +30,59 @@ logger = logging.getLogger(__name__)
 _PROGRESS_FOLDER = ".progress"
 
 
-@dataclass
-class CompareOptions:
-    combiners: str | Sequence[str | Combiner] | None = None  # `name`, `name[key=value]` or built; by default all
-    metric: str | None = None  # the one that decides; by default wer for speech and bleu for translation
-    select_members: bool = True
-    max_fit_tokens: int = DEFAULT_MAX_FIT_TOKENS
-    note: str | None = None  # shown in the report
-    selectors: str | Sequence[str] | None = None  # or "none"; by default all, unless `combiners` are named
-    noise: str | Sequence[float] | None = None  # levels of white noise for the first test set, in decibels
-    force: bool = False  # replace files in the report's folder that were edited, or written by others
-
-
-def compare(
-    runner: Runner,
-    fit_subset: str,
-    tests: Sequence[str],
-    output: Path,
-    options: CompareOptions,
-    flags: Mapping[str, Any],
-) -> Comparison:
-    """`flags` are the ones that the members were loaded with, which the recommended command repeats."""
-    return _Run(runner, fit_subset, tests, output, options, flags).finish()
-
-
-class _Run:
-    """Making one checks everything that can be refused before decoding."""
+class ComparisonRun:
+    """Runs a comparison. Its inputs are checked when it is built."""
 
     def __init__(
         self,
-        runner: Runner,
+        engine: Engine,
         fit_subset: str,
         tests: Sequence[str],
         output: Path,
         options: CompareOptions,
-        flags: Mapping[str, Any],
+        force: bool,
     ) -> None:
-        self._runner, self._lineup, self._options, self._flags = runner, runner.lineup, options, flags
+        self._engine, self._spec, self._options = engine, engine.spec, options
         self._fit_subset, self._tests, self._output = fit_subset, tests, output
-        known = runner.lineup.metrics
-        self._metric_name = options.metric or runner.medium.metric_names[0]
-        if self._metric_name not in known:
-            raise EnsembleError(f"Unknown metric '{self._metric_name}'. Choose from: {', '.join(known)}.")
-        self._metrics = {name: known[name] for name in (*runner.medium.metric_names, self._metric_name)}
+        known = engine.spec.metrics
+        self._metric_name = options.metric or engine.corpus.metric_names[0]
+        self._metrics = {name: known[name] for name in (*engine.corpus.metric_names, self._metric_name)}
         self._metric = known[self._metric_name]
 
         self._candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
         self._unfitted = {label: own.build() for label, own in self._candidates.items() if own.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
-        self._selector_candidates = SelectorCandidates(asked, runner.members)
+        self._selector_candidates = SelectorCandidates(asked, len(engine.members))
         self._notes = [options.note] if options.note else []
-        if "bleu" in self._metrics and self._lineup.bleu_tokenizer != "13a":
-            self._notes.append(f"BLEU uses sacreBLEU's {self._lineup.bleu_tokenizer} tokeniser.")
-        self._notes += _check_inputs(runner, fit_subset, tests)
+        if "bleu" in self._metrics and self._spec.bleu_tokenizer != "13a":
+            self._notes.append(f"BLEU uses sacreBLEU's {self._spec.bleu_tokenizer} tokeniser.")
+        self._notes += _check_inputs(engine, fit_subset, tests)
         self._decibels = [] if options.noise is None else parse_levels(options.noise)
         if self._decibels:
-            _require_recordings(runner, tests[0])
+            _require_recordings(engine, tests[0])
 
-        self._paths = [member.name for member in runner.engine.members]
+        self._paths = [member.name for member in engine.members]
         self._names = name_members(self._paths, taken=[*self._candidates, ROVER, ORACLE])
         self._members = {name: System(members=[position]) for position, name in enumerate(self._names)}
         states = [_combiner_file(label) for label in self._candidates]
         states += map(_selector_file, self._selector_candidates.specs)
-        self._folder = open_report_folder(output, tests, options.force, more=[ENSEMBLE_FILE, *states])
+        self._folder = open_report_folder(output, tests, force, more=[ENSEMBLE_FILE, *states])
         self._progress = output / _PROGRESS_FOLDER / self._digest()
         if self._progress.is_dir():
             logger.info("resuming the stopped run in %s", output)
-        self._fit_set = FitSet(runner, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
+        self._fit_set = FitSet(engine, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
         self._files: dict[str, str | bytes] = {}
         self._clips: dict[tuple[str, str], bytes] = {}
 
     def _digest(self) -> str:
         """Of all that a stopped run's work depends on."""
-        runner, lineup = self._runner, self._lineup
+        engine, spec = self._engine, self._spec
         subsets = (self._fit_subset, *self._tests)
-        data = [(runner.medium.describe_data(runner.dataset(subset)), subset) for subset in subsets]
-        language_model = lineup.language_model and lineup.language_model.fingerprint
+        data = [(engine.corpus.describe_data(engine.subset(subset)), subset) for subset in subsets]
+        language_model = spec.language_model and spec.language_model.fingerprint
         combiners = [own.fingerprint() for own in self._candidates.values()]
-        scorers = lineup.provenance(self._fit_subset), language_model, combiners
-        selectors, flags = self._selector_candidates.fingerprint(), sorted(self._flags.items())
+        scorers = spec.provenance(self._fit_subset), language_model, combiners
+        selectors, flags = self._selector_candidates.fingerprint(), engine.options.changed_values()
         return digest(scorers, selectors, flags, self._options.max_fit_tokens, data)
 
     def finish(self) -> Comparison:
@@ -118,7 +90,7 @@ class _Run:
         comparison = self._describe(self._recommend())
         self._test(comparison)
         comparison.signatures = {name: text for name, own in self._metrics.items() if (text := own.signature())}
-        if self._runner.ranks.own == 0:
+        if self._engine.ranks.rank == 0:
             write_report(self._folder, comparison, self._clips, self._files)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
         return comparison
@@ -144,7 +116,7 @@ class _Run:
 
     def _store_states(self) -> dict[str, Path]:
         """Add their files to the report's, and return where each will be."""
-        provenance, stored = self._lineup.provenance(self._fit_subset), {}
+        provenance, stored = self._spec.provenance(self._fit_subset), {}
         for label, combiner in self._combiners.items():
             if label in self._fitted or (self._candidates[label].given and combiner.has_state):
                 stored[label] = name = _combiner_file(label)
@@ -159,18 +131,18 @@ class _Run:
         choices = [*self._unfitted, *self._members, *self._fitted, *self._selectors]  # a tie goes to the plainer
         chosen, best_member = self._best_on_fit_set(choices), self._best_on_fit_set(self._members)
         pairs = [(system, rival) for rival in (AVERAGE, best_member) for system in choices if system != rival]
-        speakers = references_of(self._runner, self._fit_subset).speakers
+        speakers = references_of(self._engine, self._fit_subset).speakers
         leads = paired_test(self._metric, self._fit_set.statistics, pairs, speakers)
 
         states = self._store_states()
         combiner = self._pooling if chosen in self._selectors else chosen
-        rules: dict[str, Any] = {}
+        rules: dict[str, object] = {}
         if candidate := self._candidates.get(combiner):
-            rules |= flags_of("combiner", candidate.name, candidate.options, states.get(combiner))
+            rules |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
         if chosen in self._selectors:
-            rules |= flags_of("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
+            rules |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
         alone = self._names.index(chosen) if chosen in self._members else None
-        recommended = Recommended(self._runner, alone, rules, self._flags)
+        recommended = Recommended(self._spec, alone, rules)
         self._files[ENSEMBLE_FILE] = recommended.ensemble_file(self._output / ENSEMBLE_FILE)
         return Recommendation(
             system=chosen,
@@ -184,21 +156,21 @@ class _Run:
     def _describe(self, recommendation: Recommendation) -> Comparison:
         """All but the results on the test sets."""
         identities = [
-            f"revision {spec.location.revision}" if spec.location.revision else f"fingerprint {spec.fingerprint}"
-            for spec in self._lineup.specs
+            f"revision {member.location.revision}" if member.location.revision else f"fingerprint {member.fingerprint}"
+            for member in self._spec.members
         ]
         return Comparison(
             metric_name=self._metric_name,
             members=dict(zip(self._names, self._paths, strict=True)),
-            beam=self._runner.search.beam,
+            beam=self._engine.options.beam,
             fit_subset=self._fit_subset,
             fit_scores=self._fit_set.scores,
             recommendation=recommendation,
             selection=self._selection,
             tests=[],
             notes=self._notes + self._fit_set.notes,
-            normalizer=self._lineup.options.normalizer,
-            fit_speakers=len(set(references_of(self._runner, self._fit_subset).speakers)),
+            normalizer=self._spec.options.normalizer,
+            fit_speakers=len(set(references_of(self._engine, self._fit_subset).speakers)),
             identities=dict(zip(self._names, identities, strict=True)),
         )
 
@@ -214,12 +186,12 @@ class _Run:
         kinds |= {system: "selection" for system in self._selected if system not in kinds}
         rivals = self._members | {label: System(combiner) for label, combiner in self._combiners.items()}
         others = {name: system for name, system in self._selected.items() if name not in rivals}
-        contest = Contest(self._runner, rivals | others, self._selectors, self._pooling, self._progress)
+        contest = Contest(self._engine, rivals | others, self._selectors, self._pooling, self._progress)
         ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)
         for subset in self._tests:
             decoded = contest.decode(subset, follow_references=True)
-            references, texts = references_of(self._runner, subset), decoded.hypotheses()
-            scored = ScoredSubset(subset, references, texts, ranked, self._metrics, self._lineup.normalize)
+            references, texts = references_of(self._engine, subset), decoded.hypotheses()
+            scored = ScoredSubset(subset, references, texts, ranked, self._metrics, self._spec.normalize)
             diversity, tokens = diversity_of(decoded)
             results = scored.results(kinds, self._metric_name, comparison.featured, decoded.seconds, diversity, tokens)
             comparison.tests.append(results)
@@ -239,20 +211,20 @@ def _selector_file(label: str) -> str:
     return f"states/{file_stem(label)}.json"
 
 
-def _require_recordings(runner: Runner, subset: str) -> None:
+def _require_recordings(engine: Engine, subset: str) -> None:
     """Text and stored features take no noise, which damaging one row finds out."""
-    unchanged = runner.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
-    runner.dataset(unchanged)[0]
+    unchanged = engine.corpus.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
+    engine.subset(unchanged)[0]
 
 
-def _check_inputs(runner: Runner, fit_subset: str, tests: Sequence[str]) -> list[str]:
+def _check_inputs(engine: Engine, fit_subset: str, tests: Sequence[str]) -> list[str]:
     """Refuse what would fail later, and return any warnings."""
-    if runner.members < 2 or not tests:
+    if len(engine.members) < 2 or not tests:
         raise EnsembleError("A comparison needs at least two members in --path, and a test set.")
-    if runner.search.nbest:
+    if engine.options.nbest:
         raise EnsembleError("nbest would have no effect on a comparison. Leave it out.")
     for subset in (fit_subset, *tests):
-        if not any(runner.references(runner.dataset(subset))[1]):
+        if not any(engine.corpus.references(engine.subset(subset))[1]):
             raise EnsembleError(f"The subset '{subset}' has no reference texts, which a comparison needs.")
     if fit_subset not in tests:
         return []

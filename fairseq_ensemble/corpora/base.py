@@ -3,28 +3,29 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq.data import FairseqDataset
 from torch import Tensor
 
+from ..data.damage import Damage, parse_damages
 from ..data.vocabulary import Vocabulary
 from ..errors import EnsembleError
 from ..members import MemberSpec, Tokenizer
-from ..members.lexicon import Lexicon
-from ..members.spec import leader_among
-from ..options.ensemble import EnsembleOptions
-from ..search.options import SearchOptions
+from ..members.member import KnowsItsInput, leader_among
+from ..options import Options
 from ..search.sources import Sources
+from .codec import TextCodec
 
 logger = logging.getLogger(__name__)
 
 _MOST_LISTED = 12
 
 
-class Medium(ABC):
+class Corpus(ABC):
+    """What some members read, of one kind: speech, binarised text or plain text."""
+
     reads: ClassVar[str] = "text"
     task_name: ClassVar[str] = "ensemble_translation"
     default_fit_subset: ClassVar[str] = "valid"
@@ -34,13 +35,41 @@ class Medium(ABC):
     source_symbols: list[str] | None = None
     language: str | None = None  # of the output, where the data says
 
-    def __init__(self, specs: Sequence[MemberSpec], options: EnsembleOptions) -> None:
+    def __init__(self, specs: Sequence[MemberSpec], options: Options) -> None:
         self.specs, self.options = specs, options
         self.leader = specs[leader_among(specs)]
         self.root = Path(options.data or "")
         self.tokenizer = self._choose_tokenizer()
         if options.post_process and not isinstance(self.tokenizer, Vocabulary):
             raise EnsembleError(f"{self.leader.name} joins its own subwords. Leave out --post-process.")
+        self.codec = self._build_codec()
+        self._subsets: dict[str, FairseqDataset] = {}
+
+    def _build_codec(self) -> TextCodec:
+        return TextCodec(self.tokenizer)
+
+    def subset(self, name: str) -> FairseqDataset:
+        """A subset of the data folder, or one that `add_damaged` made. It is read once."""
+        if not self.options.data:
+            raise EnsembleError(f"The subset '{name}' is in a data folder: give it to Ensemble.load as data=.")
+        if name not in self._subsets:
+            self._subsets[name] = self.dataset(name)
+        return self._subsets[name]
+
+    def with_damage(self, subset: str, damage: str | None) -> str:
+        """The name of a subset that holds these rows, and then a damaged copy of each. The kinds take turns."""
+        if damage is None:
+            return subset
+        return self.add_damaged(f"{subset} with {damage} damage", subset, parse_damages(damage), keeps_originals=True)
+
+    def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
+        """Makes a subset with a damaged copy of each row, after the rows themselves if they are kept."""
+        raise EnsembleError("Noise and other damage are for speech, and these members read text.")
+
+    def references(self, dataset: FairseqDataset) -> tuple[list[str], list[str]]:
+        """The ids and the true texts of a dataset's rows."""
+        pairs = [self.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
+        return [name for name, _ in pairs], [text for _, text in pairs]
 
     @abstractmethod
     def _choose_tokenizer(self) -> Tokenizer:
@@ -84,27 +113,6 @@ class Medium(ABC):
     def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
         """The message that refuses a row beyond the limits."""
 
-    @cached_property
-    def hidden_tokens(self) -> set[int]:
-        """Tokens that are left out of the printed text."""
-        return set()
-
-    def detokenize(self, tokens: Tensor, lexicon: Lexicon | None = None) -> str:
-        """`lexicon` is that of the tokens, where they may be another member's than the leader's."""
-        if lexicon is None or lexicon.symbols is self.tokenizer.symbols:
-            return self._detokenize(tokens)
-        if isinstance(lexicon.tokenizer, Vocabulary):  # --post-process is for the leader's subwords
-            return lexicon.text_of(tokens.tolist())
-        return lexicon.tokenizer.decode(tokens.tolist())
-
-    def _detokenize(self, tokens: Tensor) -> str:
-        return self.tokenizer.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
-
-    @property
-    def can_encode_output(self) -> bool:
-        """Whether `tokenizer.encode` undoes `detokenize`."""
-        return not (self.options.post_process and self.reads == "text") and not self.hidden_tokens
-
     @property
     def most_sentences(self) -> int | None:
         """In a batch, unless --batch-size is given."""
@@ -114,7 +122,7 @@ class Medium(ABC):
         """A row longer than a batch would fail an assertion in fairseq, which names no row."""
         return min(limits[0], max_tokens or limits[0]), limits[1]
 
-    def check_search(self, search: SearchOptions) -> None:
+    def check_search(self, search: Options) -> None:
         """Refuse search flags that mean nothing for this input."""
         if search.match_source_len:
             raise EnsembleError("--match-source-len has a meaning only for binarised text.")
@@ -128,7 +136,7 @@ class Medium(ABC):
     def warn_of_unknown_lines(self, named: Sequence[tuple[str, Any]]) -> None:
         for name, text in named:
             for spec in self.specs:
-                if unknown := spec.unknown_parts(self.source_of(text, spec)):
+                if isinstance(spec, KnowsItsInput) and (unknown := spec.unknown_parts(self.source_of(text, spec))):
                     listed = " ".join(unknown[:_MOST_LISTED]) + " ..." * (len(unknown) > _MOST_LISTED)
                     logger.warning(
                         "%s has what %s cannot read, and the output may lack it: %s", name, spec.name, listed

@@ -13,12 +13,13 @@ from ..data.checkpoints import MemberFile
 from ..data.sentences import Sentence
 from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ..errors import EnsembleError
-from ..search.options import SearchOptions
+from ..options import Options
 from ..search.sources import Sources
-from .base import Medium
+from .base import Corpus
+from .codec import TextCodec
 
 
-class BinarizedText(Medium):
+class BinarizedText(Corpus):
     tokenizer: Vocabulary
 
     def _choose_tokenizer(self) -> Vocabulary:
@@ -92,14 +93,14 @@ class BinarizedText(Medium):
     def describe_data(self, dataset: Any) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 
-    def _detokenize(self, tokens: Tensor) -> str:
-        return data_utils.post_process(super()._detokenize(tokens), self.options.post_process)
+    def _build_codec(self) -> TextCodec:
+        return TextCodec(self.tokenizer, self.options.post_process)
 
     def limits_in_batches(self, limits: tuple[int, int], max_tokens: int | None) -> tuple[int, int]:
         """A pair counts as its longer side."""
         return min(limits[0], max_tokens or limits[0]), min(limits[1], max_tokens or limits[1])
 
-    def check_search(self, search: SearchOptions) -> None:
+    def check_search(self, search: Options) -> None:
         """Every flag has a meaning here."""
 
     def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:

@@ -11,11 +11,11 @@ from ..data.sentences import Sentence, SentenceDataset
 from ..data.vocabulary import Tokenizer
 from ..errors import EnsembleError
 from ..members import MemberSpec
-from ..members.spec import leader_among
-from ..options.ensemble import EnsembleOptions
-from ..search.options import SearchOptions
+from ..members.member import leader_among
+from ..options import Options
 from ..search.sources import Sources
 from .binarized import BinarizedText
+from .codec import TextCodec
 from .plain_text import PlainText
 
 
@@ -26,14 +26,14 @@ def join_sources(sources: Iterable[str]) -> str:
 class JoinedText(PlainText):
     """A sentence's source is the members' own, with tabs between. Its reference is the one in the leader's folder."""
 
-    def __init__(self, specs: Sequence[MemberSpec], options: EnsembleOptions) -> None:
+    def __init__(self, specs: Sequence[MemberSpec], options: Options) -> None:
         self._media: list[BinarizedText | PlainText] = []
         for position, spec in enumerate(specs):
-            spec.source_index = position
+            spec.traits.source_index = position
             own = replace(options, data=spec.options.data, source_lang=spec.options.source_lang)
-            if not spec.follows_stock:
+            if not spec.traits.reads_tokenized_text:
                 own = replace(own, post_process=None, dataset_impl=None)
-            self._media.append((BinarizedText if spec.follows_stock else PlainText)([spec], own))
+            self._media.append((BinarizedText if spec.traits.reads_tokenized_text else PlainText)([spec], own))
         self._leading = self._media[leader_among(specs)]
         self.language = self._leading.language
         super().__init__(specs, replace(options, data=self._leading.options.data))
@@ -48,13 +48,13 @@ class JoinedText(PlainText):
         return self._medium_of(spec).source_symbols
 
     def _medium_of(self, spec: MemberSpec) -> BinarizedText | PlainText:
-        return self._leading if spec.reads == "nothing" else self._media[spec.source_index]
+        return self._leading if spec.reads == "nothing" else self._media[spec.traits.source_index]
 
     def dataset(self, subset: str) -> SentenceDataset:
-        by_member = [medium.sentences(subset) for medium in self._media]
+        by_member = [corpus.sentences(subset) for corpus in self._media]
         if len(set(map(len, by_member))) > 1:
             counts = ", ".join(
-                f"{len(own)} in {medium.root}" for own, medium in zip(by_member, self._media, strict=True)
+                f"{len(own)} in {corpus.root}" for own, corpus in zip(by_member, self._media, strict=True)
             )
             raise EnsembleError(f"The folders of DATA are joined line by line, but '{subset}' has {counts}.")
         leader = self._media.index(self._leading)
@@ -77,7 +77,7 @@ class JoinedText(PlainText):
         return [line]
 
     def source_of(self, text: str, spec: MemberSpec) -> str:
-        return text.split("\t")[spec.source_index]
+        return text.split("\t")[spec.traits.source_index]
 
     def sources(self, sample: dict[str, Any]) -> Sources:
         return replace(super().sources(sample), are_joined=True)
@@ -86,10 +86,10 @@ class JoinedText(PlainText):
         name, text = super().reference(dataset, row)
         return name, post_process(text, self.options.post_process)
 
-    def _detokenize(self, tokens: Tensor) -> str:
-        return self._leading.detokenize(tokens)
+    def _build_codec(self) -> TextCodec:
+        return self._leading.codec
 
-    def check_search(self, search: SearchOptions) -> None:
+    def check_search(self, search: Options) -> None:
         super().check_search(search)
         if search.print_alignment:
             raise EnsembleError("--print-alignment needs one source, and DATA names several.")

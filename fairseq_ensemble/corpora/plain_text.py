@@ -10,13 +10,13 @@ from ..errors import EnsembleError
 from ..members import Tokenizer
 from ..search.sources import Sources
 from ..text import split_sentences
-from .base import Medium
+from .base import Corpus
 
 # No tokenizer's pieces are this long on average, so a longer line is refused without being tokenised.
 _MOST_CHARACTERS_PER_TOKEN = 32
 
 
-class PlainText(Medium):
+class PlainText(Corpus):
     def _choose_tokenizer(self) -> Tokenizer:
         if self.options.truncate_source or self.options.dataset_impl:
             raise EnsembleError(
@@ -30,7 +30,7 @@ class PlainText(Medium):
 
     def sentences_in(self, line: str) -> list[str]:
         """Given a paragraph, a model that was trained on single sentences leaves some out."""
-        return split_sentences(line) if any(spec.translates_sentences for spec in self.specs) else [line]
+        return split_sentences(line) if any(spec.traits.translates_sentences for spec in self.specs) else [line]
 
     def dataset(self, subset: str) -> SentenceDataset:
         return self._dataset(self.sentences(subset))

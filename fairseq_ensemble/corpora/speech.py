@@ -19,12 +19,14 @@ from ..errors import EnsembleError
 from ..features import Audio, count_frames
 from ..features.audio import USUAL_RATE
 from ..members import MemberSpec, Tokenizer
-from ..search.options import SearchOptions
+from ..members.member import ReadsDataFolder
+from ..options import Options
 from ..search.sources import Sources
-from .base import Medium
+from .base import Corpus
+from .codec import TextCodec
 
 
-class Speech(Medium):
+class Speech(Corpus):
     reads = "speech"
     task_name = "ensemble_speech_to_text"
     default_fit_subset = "dev"
@@ -37,11 +39,11 @@ class Speech(Medium):
 
     @cached_property
     def has_language_tags(self) -> bool:
-        return self.folder.has_language_tags and bool(self.hidden_tokens)
+        return self.folder.has_language_tags and bool(self.codec.hidden_tokens)
 
-    @cached_property
-    def hidden_tokens(self) -> set[int]:
-        return {index for index, symbol in enumerate(self.tokenizer.symbols) if symbol.startswith("<lang:")}
+    def _build_codec(self) -> TextCodec:
+        tags = (token for token, symbol in enumerate(self.tokenizer.symbols) if symbol.startswith("<lang:"))
+        return TextCodec(self.tokenizer, hidden_tokens=frozenset(tags))
 
     @property
     def highest_rate(self) -> int:
@@ -77,8 +79,9 @@ class Speech(Medium):
         utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
         return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
 
-    def damaged(self, dataset: RecordingDataset, damages: Sequence[Damage], keeps_originals: bool) -> RecordingDataset:
-        """A copy of each row, after the rows themselves if they are kept. A row is damaged alike every time."""
+    def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
+        """A row is damaged alike every time."""
+        dataset = self.subset(subset)
         copies = [replace(own, id=f"{own.id} (damaged)") for own in dataset.utterances]
         rows = {id(copy): row for row, copy in enumerate(copies)}
 
@@ -92,7 +95,8 @@ class Speech(Medium):
 
         damaged = self._dataset([*(dataset.utterances if keeps_originals else ()), *copies], read, None)
         damaged.subset, damaged.originals = dataset.subset, len(copies)
-        return damaged
+        self._subsets[name] = damaged
+        return name
 
     def _dataset(
         self, utterances: Sequence[Utterance], read: Callable[[Utterance, float], Tensor], constraints: Tensor | None
@@ -107,6 +111,10 @@ class Speech(Medium):
         """Refuse stored features that some member cannot read."""
         if not isinstance(content, Audio):
             for spec in self.specs:
+                if not isinstance(spec, ReadsDataFolder):
+                    raise EnsembleError(
+                        f"{location} holds stored features, but {spec.name} reads audio. Give the recording."
+                    )
                 spec.check_stored_features(content, location)
         return content
 
@@ -116,7 +124,7 @@ class Speech(Medium):
         silent = [row for row, item in enumerate(items) if _is_silent(item)]
         return Sources(items, sample["net_input"]["src_lengths"], "speech", subset, empty=silent)
 
-    def check_search(self, search: SearchOptions) -> None:
+    def check_search(self, search: Options) -> None:
         super().check_search(search)
         if self.has_language_tags and not (search.prefix_size or search.score_reference or self.options.language):
             raise EnsembleError(
@@ -125,9 +133,9 @@ class Speech(Medium):
             )
 
     def prefixes(self, targets: Tensor | None, size: int, sources: Sources) -> Tensor | None:
-        if not (self.hidden_tokens and self.options.language):
+        if not (self.codec.hidden_tokens and self.options.language):
             return super().prefixes(targets, size, sources)
-        tags = {self.tokenizer.symbols[token][len("<lang:") : -1]: token for token in sorted(self.hidden_tokens)}
+        tags = {self.tokenizer.symbols[token][len("<lang:") : -1]: token for token in sorted(self.codec.hidden_tokens)}
         if self.options.language not in tags or size > 1:
             raise EnsembleError(f"--language takes the place of --prefix-size, and is one of: {', '.join(tags)}.")
         return sources.lengths.new_full((len(sources), 1), tags[self.options.language])

@@ -1,33 +1,39 @@
-"""Loaded members at work: batches in, and each system's hypotheses out."""
+"""The engine: an ensemble's loaded members, which turn batches into encoder outputs, and systems into rules."""
 
+import logging
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from argparse import Namespace
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from fairseq.data import FairseqDataset
 from fairseq.data.data_utils import numpy_seed
-from torch import Tensor
+from fairseq.models import BaseFairseqModel
+from torch import Tensor, nn
 
-from ..corpora import Speech
-from ..data.damage import Damage, parse_damages
+from ..data.vocabulary import PAD
 from ..errors import EnsembleError
 from ..flags import as_flag
-from ..options.ensemble import search_overrides
+from ..members import Group, Member, MemberSpec
+from ..members.grouping import build_group, build_groups
+from ..members.memo import EncoderMemo
+from ..options import Options
 from ..progress import track
-from ..search.combined import Rule
-from ..search.encoded import Encoded, InputFilter, ProfileDecoder
-from ..search.generator import EnsembleGenerator, warn_of_cut_outputs
-from ..search.hypothesis import Hypotheses
-from ..search.reference import unpad
-from ..selection import ScoredText
-from .loading import LoadedMembers
-from .ranks import Ranks
-from .results import Decoded, System
+from ..runtime.processor import has_bfloat16
+from ..search.beam import warn_of_cut_outputs
+from ..search.encoded import Encoded, InputFilter, encode
+from ..search.rule import Rule
+from ..search.sources import Sources
+from .devices import Ranks
+from .results import System
+from .spec import EnsembleSpec
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
-_FEWEST_SYSTEMS_TO_SHARE = 6
 _ONLY_IN_FAIRSEQS_COMMANDS = {
     "score_reference": "From Python, call Ensemble.score.",
     "print_alignment": "Results here have no alignments.",
@@ -37,189 +43,178 @@ _ONLY_IN_FAIRSEQS_COMMANDS = {
 
 @dataclass
 class Batch:
-    rows: list[int]  # in the dataset
+    """Some rows of a dataset, with the members' encoder output."""
+
+    rows: list[int]
     targets: Tensor | None  # the references' tokens, padded
     encoded: Encoded
-    encoding_seconds: float
+    encoding_seconds: float = 0.0
 
     @property
     def references(self) -> list[Tensor]:
         assert self.targets is not None
-        return unpad(self.targets)
+        return [row[row != PAD] for row in self.targets]
 
 
-@dataclass
-class BatchOutput:
-    """What one system found in one batch."""
+class Engine:
+    """Runs a spec's members, whose `models` are loaded. `used` are the positions to run, by default all."""
 
-    hypotheses: Hypotheses
-    texts: list[str]  # of the best
-    seconds: float
-    nbest: list[tuple[ScoredText, ...]]  # empty ones, unless they were asked for
-
-
-class Runner:
-    def __init__(self, loaded: LoadedMembers, ranks: Ranks) -> None:
-        self.loaded, self.ranks = loaded, ranks
-        self.lineup, self.engine, self.device = loaded.lineup, loaded.engine, loaded.device
-        self.medium, options = self.lineup.medium, self.lineup.options
-        self.search = options.search
-        self._datasets: dict[str, Any] = {}
+    def __init__(
+        self,
+        spec: EnsembleSpec,
+        models: Sequence[nn.Module],
+        used: Sequence[int] | None = None,
+        ranks: Ranks | None = None,
+    ) -> None:
+        self.spec, self.options, self.corpus = spec, spec.options, spec.corpus
+        self.ranks, self.memo = ranks or Ranks(), EncoderMemo()
+        lexicons, orders, options = spec.token_sets.lexicons, spec.token_sets.orders, spec.options
+        self.members = [
+            Member(
+                member, models[position], lexicons[position], spec.ctc_weights[position], orders[position], self.memo
+            )
+            for position, member in enumerate(spec.members)
+        ]
+        self.device = self.members[0].device
+        _require_cpu_for_int8(self.device, options)  # fairseq's commands move the members after they load
+        if options.precision == "bfloat16" and self.device.type == "cpu" and not has_bfloat16():
+            logger.info("This processor has no instructions for bfloat16, so it is slower than float32 or int8.")
+        self.groups = build_groups(self.members, range(len(models)) if used is None else used, options)
+        self.language_model: Group | None = None
+        if (language_model := spec.language_model) is not None:
+            model = _prepared(load_model(language_model, self.device), options)
+            self.language_model = build_group(Member(language_model, model, lexicons[-1], target_order=orders[-1]))
         self._max_tokens = options.max_tokens or (None if options.batch_size else _DEFAULT_MAX_TOKENS)
-        self._batch_size = options.batch_size or self.medium.most_sentences
-        own = [member.limits for member in self.engine.members]
-        leading = [member.limits for member in self.engine.members if member.lexicon is self.lineup.token_sets.leading]
-        longest = options.max_source_positions or self.medium.longest_source
-        stated = (
-            min(filter(None, [longest, *(limits.source for limits in own)])),
-            min(filter(None, [options.max_target_positions, *(limits.target for limits in leading)])),
+        self.limits = self.corpus.limits_in_batches(self._stated_limits(), self._max_tokens)
+
+    @classmethod
+    def load(cls, spec: EnsembleSpec, devices: Sequence[torch.device], ranks: Ranks | None = None) -> "Engine":
+        """Loads the members. Neighbours in `--path` share a device, so that they can still be stacked."""
+        homes = [devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))]
+        # Models are built with random weights before theirs load, which must not move the program's random state.
+        with torch.random.fork_rng([device for device in devices if device.type == "cuda"]):
+            models = [_prepared(load_model(*pair), spec.options) for pair in zip(spec.members, homes, strict=True)]
+            return cls(spec, models, ranks=ranks)
+
+    def rule(self, system: System, options: Options | None = None, lists_scores: bool = False) -> Rule:
+        """A system, ready to search under these options, or else the ensemble's own."""
+        options, count = options or self.options, len(self.members)
+        positions = range(count) if system.members is None else system.members
+        if not positions or len(set(positions)) < len(positions) or not set(positions) <= set(range(count)):
+            raise EnsembleError(f"A system's members are distinct positions below {count}, not {list(positions)}.")
+        if options.lm_weight and self.language_model is None:
+            raise EnsembleError("--lm-weight would have no effect without --lm-path. Give both, or neither.")
+        if options.lm_path and not options.lm_weight:
+            logger.warning("--lm-path has no effect while --lm-weight is 0.")
+        if options.candidates and not self.spec.token_sets.has_followers:
+            raise EnsembleError("--candidates would have no effect: all the members have the same tokens.")
+        return Rule(
+            self.members,
+            positions,
+            system.combiner,
+            options,
+            language_model=self.language_model if options.lm_weight else None,
+            selector=system.selector,
+            lists_scores=lists_scores,
+            normalize=self.spec.normalize,
+            detokenize=self.corpus.codec.detokenize,
         )
-        self.limits = self.medium.limits_in_batches(stated, self._max_tokens)
 
-    @property
-    def members(self) -> int:
-        return len(self.engine.members)
+    @contextmanager
+    def searching(self, *systems: System, **overrides: object) -> Iterator[list[Rule]]:
+        """The systems' rules for one pass over some data, which ends with one warning for all outputs that were cut."""
+        options = self.options.with_search(overrides)
+        for name, remedy in _ONLY_IN_FAIRSEQS_COMMANDS.items():
+            if getattr(options, name):
+                raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
+        self.corpus.check_search(options)
+        if (options.nbest or 0) > options.beam:
+            raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
+        rules = [self.rule(system, options, lists_scores=bool(options.nbest)) for system in systems]
+        with torch.random.fork_rng(enabled=options.seed is not None):
+            if options.seed is not None:
+                torch.manual_seed(options.seed)
+            yield rules
+        warn_of_cut_outputs(sum(rule.outputs_at_limit for rule in rules))
 
-    def dataset(self, subset: str) -> Any:
-        if not self.lineup.options.data:
-            raise EnsembleError(f"The subset '{subset}' is in a data folder: give it to Ensemble.load as data=.")
-        if subset not in self._datasets:
-            dataset = self.medium.dataset(subset)
-            self.plan_batches(dataset)  # refuses rows that are too long, before any work starts
-            self._datasets[subset] = dataset
-        return self._datasets[subset]
+    def subset(self, name: str) -> FairseqDataset:
+        """A subset of the data folder. Rows that are too long are refused here, before any work starts."""
+        self.plan_batches(dataset := self.corpus.subset(name))
+        return dataset
 
-    def with_damage(self, subset: str, damage: str | None) -> str:
-        """The name of a subset that holds these rows, and then a damaged copy of each. The kinds take turns."""
-        if damage is None:
-            return subset
-        return self.add_damaged(f"{subset} with {damage} damage", subset, parse_damages(damage), keeps_originals=True)
-
-    def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
-        if not isinstance(self.medium, Speech):
-            raise EnsembleError("Noise and other damage are for speech, and these members read text.")
-        self._datasets[name] = self.medium.damaged(self.dataset(subset), damages, keeps_originals)
-        return name
-
-    def references(self, dataset: Any) -> tuple[list[str], list[str]]:
-        """The ids and the true texts of a dataset's rows."""
-        pairs = [self.medium.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
-        return [name for name, _ in pairs], [text for _, text in pairs]
-
-    def plan_batches(self, dataset: Any) -> list[Any]:
+    def plan_batches(self, dataset: FairseqDataset) -> list[np.ndarray]:
+        """The rows of each batch. It refuses a row beyond the limits."""
         if not len(dataset):
             return []
         with numpy_seed(1):
             rows = dataset.ordered_indices()
         if too_long := dataset.filter_indices_by_size(rows, self.limits)[1]:
-            raise EnsembleError(self.medium.explain_too_long(dataset, min(too_long), self.limits))
-        return list(dataset.batch_by_size(rows, self._max_tokens, self._batch_size))
+            raise EnsembleError(self.corpus.explain_too_long(dataset, min(too_long), self.limits))
+        return list(
+            dataset.batch_by_size(rows, self._max_tokens, self.options.batch_size or self.corpus.most_sentences)
+        )
 
     def batches(
         self,
-        dataset: Any,
+        dataset: FairseqDataset,
         title: str = "",
         alter: InputFilter | None = None,
         shared: bool = False,
-        members: Collection[int] | None = None,
+        positions: Collection[int] | None = None,
     ) -> Iterator[Batch]:
-        """Each batch with the members' encoder output, for any number of systems. `shared`: this rank's only."""
+        """Each batch, encoded by the members at these positions or by all. With `shared`, only this rank's batches."""
         planned = self.plan_batches(dataset)
-        own = planned[self.ranks.own :: self.ranks.count] if shared else planned
-        for rows in track(own, title if self.ranks.own == 0 else ""):
-            sample, started = dataset.collater([dataset[int(row)] for row in rows]), self._now()
-            sources = self.medium.sources(sample)
+        planned = planned[self.ranks.rank :: self.ranks.count] if shared else planned
+        for rows in track(planned, title if self.ranks.rank == 0 else ""):
+            sample, started = dataset.collater([dataset[int(row)] for row in rows]), self.now()
+            sources = self.corpus.sources(sample)
             sources.lengths = sources.lengths.to(self.device)
             targets = None if sample.get("target") is None else sample["target"].to(self.device)
-            encoded = self.engine.encode(sources, alter, members)
-            yield Batch(sample["id"].tolist(), targets, encoded, self._now() - started)
+            yield Batch(sample["id"].tolist(), targets, self.encode(sources, positions, alter), self.now() - started)
 
-    def start_profile(self, batch: Batch) -> ProfileDecoder:
-        """All the members, for one text of each row."""
-        return batch.encoded.start(candidates=self.search.candidates)
+    def encode(
+        self, sources: Sources, positions: Collection[int] | None = None, alter: InputFilter | None = None
+    ) -> Encoded:
+        """Runs the encoders on one batch."""
+        return encode(self.members, self.groups, sources, positions, alter)
 
-    def rule(self, system: System) -> Rule:
-        return self.loaded.rule(system.combiner, system.members, self.search)
-
-    def generators(self, systems: Mapping[str, System], **overrides: Any) -> dict[str, EnsembleGenerator]:
-        search = replace(self.search, **search_overrides(overrides))
-        for name, remedy in _ONLY_IN_FAIRSEQS_COMMANDS.items():
-            if getattr(search, name):
-                raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
-        self.medium.check_search(search)
-        if (search.nbest or 0) > search.beam:
-            raise EnsembleError(f"--nbest {search.nbest} needs a --beam at least as wide, and that is {search.beam}.")
-        return {name: self.loaded.generator(system, search, bool(search.nbest)) for name, system in systems.items()}
-
-    @contextmanager
-    def searching(self, systems: Mapping[str, System], **overrides: Any) -> Iterator[dict[str, EnsembleGenerator]]:
-        """The generators for one pass, which ends with one warning for all the outputs that were cut."""
-        generators = self.generators(systems, **overrides)
-        with torch.random.fork_rng(enabled=(seed := self.lineup.options.seed) is not None):
-            if seed is not None:
-                torch.manual_seed(seed)
-            yield generators
-        warn_of_cut_outputs(sum(generator.outputs_at_limit for generator in generators.values()))
-
-    def find(self, generator: EnsembleGenerator, batch: Batch) -> BatchOutput:
-        started = self._now()
-        hypotheses = generator.search(batch.encoded, self.prefixes(generator, batch))
-        texts = [self.medium.detokenize(n_best[0].tokens, generator.lexicon) for n_best in hypotheses]
-        listed = [
-            tuple(own.scored for own in n_best[: generator.options.nbest or 0] if own.scored) for n_best in hypotheses
-        ]
-        return BatchOutput(hypotheses, texts, self._now() - started, listed)
-
-    def prefixes(self, generator: EnsembleGenerator, batch: Batch) -> Tensor | None:
-        prefixes = self.medium.prefixes(batch.targets, generator.options.prefix_size, batch.encoded.sources)
+    def prefixes(self, rule: Rule, batch: Batch) -> Tensor | None:
+        """What the options force each of a batch's outputs to start with."""
+        prefixes = self.corpus.prefixes(batch.targets, rule.options.prefix_size, batch.encoded.sources)
         if prefixes is not None:
-            self.lineup.token_sets.require_leading(generator.lexicon, "A forced start")
+            self.spec.token_sets.require_leading(rule.lexicon, "A forced start")
         return prefixes
 
-    def find_texts(
-        self, generators: Mapping[str, EnsembleGenerator], batch: Batch
-    ) -> tuple[dict[str, list[str]], dict[str, float]]:
-        """Each system's texts, and its seconds. Systems that shared their members' steps have none of their own."""
-        texts, seconds = {}, {}
-        sharing = {name: generator for name, generator in generators.items() if generator.can_share_steps}
-        if len(sharing) >= _FEWEST_SYSTEMS_TO_SHARE:
-            outputs = EnsembleGenerator.search_together(list(sharing.values()), batch.encoded)
-            texts = {name: list(map(self.medium.detokenize, own)) for name, own in zip(sharing, outputs, strict=True)}
-        for name, generator in generators.items():
-            if name not in texts:
-                found = self.find(generator, batch)
-                texts[name] = found.texts
-                # The encoders ran once for all, and each system is charged for its members' share.
-                by_member = batch.encoded.seconds
-                share = sum(by_member[member] for member in generator.needed_members) / sum(by_member.values())
-                seconds[name] = found.seconds + share * batch.encoding_seconds
-        return {name: texts[name] for name in generators}, seconds
-
-    def decode(
-        self,
-        dataset: Any,
-        systems: Mapping[str, System],
-        title: str,
-        alter: InputFilter | None = None,
-        **overrides: Any,
-    ) -> Decoded:
-        by_row: list[tuple[int, list[tuple[str, tuple[ScoredText, ...]]]]] = []
-        with self.searching(systems, **overrides) as generators:
-            members = {member for generator in generators.values() for member in generator.needed_members}
-            lists_nbest = any(generator.options.nbest for generator in generators.values())
-            for batch in self.batches(dataset, title, alter, shared=True, members=members):
-                if lists_nbest:
-                    outputs = [self.find(generator, batch) for generator in generators.values()]
-                    found = [list(zip(own.texts, own.nbest, strict=True)) for own in outputs]
-                else:
-                    found = [[(text, ()) for text in own] for own in self.find_texts(generators, batch)[0].values()]
-                by_row += [(row, own) for row, *own in zip(batch.rows, *found, strict=True)]
-        ordered = [own for _, own in sorted(self.ranks.gather(by_row), key=lambda item: item[0])]
-        hypotheses = {name: [own[column][0] for own in ordered] for column, name in enumerate(systems)}
-        nbest = {name: [own[column][1] for own in ordered] for column, name in enumerate(systems) if lists_nbest}
-        return Decoded(*self.references(dataset), hypotheses, self.lineup.normalize, nbest)
-
-    def _now(self) -> float:
+    def now(self) -> float:
+        """The time, once the device has done its work."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         return time.perf_counter()
+
+    def _stated_limits(self) -> tuple[int, int]:
+        sources = [member.limits.source for member in self.members]
+        targets = [member.limits.target for member in self.members if member.lexicon is self.spec.token_sets.leading]
+        longest = self.options.max_source_positions or self.corpus.longest_source
+        return min(filter(None, [longest, *sources])), min(filter(None, [self.options.max_target_positions, *targets]))
+
+
+def load_model(member: MemberSpec, device: torch.device) -> nn.Module:
+    """Loads a member at its options' precision. It is quantised at once, so that only one is ever in float32."""
+    options = member.options
+    _require_cpu_for_int8(device, options)
+    dtype = torch.float16 if options.fp16 else torch.bfloat16 if options.precision == "bfloat16" else torch.float32
+    model = member.load(device, dtype)
+    if options.precision == "int8":
+        member.quantize(model)
+    return model
+
+
+def _prepared(model: nn.Module, options: Options) -> nn.Module:
+    if isinstance(model, BaseFairseqModel):
+        model.prepare_for_inference_(Namespace(generation=options))
+    return model
+
+
+def _require_cpu_for_int8(device: torch.device, options: Options) -> None:
+    if options.precision == "int8" and device.type != "cpu":
+        raise EnsembleError("--precision int8 is for the CPU. Add --cpu, or on a GPU give --fp16 in its place.")

@@ -1,55 +1,58 @@
-"""Decoding and scoring inputs that come from Python, and not from a data folder."""
+"""Translating and scoring inputs that come from Python or from loose files, and not from a data folder."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from statistics import fmean
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
+from fairseq.data import FairseqDataset
 from torch import Tensor
 
-from ..combiners.base import LOG_ZERO
-from ..corpora import JoinedText, Speech
+from ..corpora import Corpus, JoinedText, Speech
 from ..corpora.joined_text import join_sources
-from ..data.recording import name_of, read_whole
+from ..data.recording import Source, name_of, read_whole
 from ..errors import EnsembleError
 from ..members.lexicon import Lexicon
-from ..search.drafts import hearings_of
-from ..search.encoded import Encoded, leader_of
-from ..search.generator import EnsembleGenerator
-from ..search.reference import TextScores, force, score_texts
-from .engine import Batch, BatchOutput, Runner
-from .results import Result, System, Word, nbest_in_turn
-from .words import confidences, rate_words, tokens_of_words, without_punctuation, word_cues
+from ..search.scoring import score_texts, walk_profiles
+from .decoding import decode_results
+from .engine import Batch, Engine
+from .results import Result, System, nbest_in_turn
+from .words import rate_words
+
+Item = TypeVar("Item")
+Line = tuple[str, str]  # where it is from, and its text
 
 
-def as_list(inputs: Any) -> list[Any]:
+def as_list(inputs: Item | Iterable[Item]) -> list[Item]:
+    """One input, or several, as a list."""
     is_single = isinstance(inputs, str | bytes | os.PathLike | np.ndarray | Tensor) or hasattr(inputs, "read")
-    return [inputs] if is_single else list(inputs)
+    return [inputs] if is_single else list(inputs)  # type: ignore[arg-type, list-item]
 
 
-def named_lines(runner: Runner, sources: Sequence[Any]) -> list[tuple[str, str]]:
-    if isinstance(runner.medium, JoinedText):
-        sources = [join_sources(source) if isinstance(source, tuple) else source for source in sources]
-    if others := [source for source in sources if not isinstance(source, str)]:
-        raise EnsembleError(f"These members read text, and one input is a {type(others[0]).__name__}.")
-    return [(f"Sentence {number}", text) for number, text in enumerate(sources, 1)]
+def named_lines(corpus: Corpus, sources: Sequence[object]) -> list[Line]:
+    """Sentences from Python, each with a name for messages."""
+    lines = []
+    for number, source in enumerate(sources, 1):
+        text = join_sources(source) if isinstance(corpus, JoinedText) and isinstance(source, tuple) else source
+        if not isinstance(text, str):
+            raise EnsembleError(f"These members read text, and one input is a {type(text).__name__}.")
+        lines.append((f"Sentence {number}", text))
+    return lines
 
 
-def sentences_of(runner: Runner, lines: Sequence[tuple[str, str]]) -> list[list[tuple[str, str]]]:
-    """Each named line's sentences, under its name."""
-    return [[(name, sentence) for sentence in runner.medium.sentences_in(text)] for name, text in lines]
+def sentences_of(corpus: Corpus, lines: Sequence[Line]) -> list[list[Line]]:
+    """Each line's sentences, under its name."""
+    return [[(name, sentence) for sentence in corpus.sentences_in(text)] for name, text in lines]
 
 
-def translate_lines(runner: Runner, system: System, lines: Sequence[tuple[str, str]], words: bool) -> list[Result]:
-    """One result for each named line, however many sentences it has."""
-    by_line = sentences_of(runner, lines)
-    results = iter(decode(runner, system, runner.medium.dataset_of(list(chain(*by_line))), words))
-    return [_in_turn(list(islice(results, len(sentences))), runner.search.nbest) for sentences in by_line]
+def translate_lines(engine: Engine, system: System, lines: Sequence[Line], words: bool) -> list[Result]:
+    """One result for each line, however many sentences it has."""
+    by_line = sentences_of(engine.corpus, lines)
+    results = iter(decode_results(engine, system, engine.corpus.dataset_of(list(chain(*by_line))), words))
+    return [_in_turn(list(islice(results, len(sentences))), engine.options.nbest) for sentences in by_line]
 
 
 def _in_turn(results: Sequence[Result], nbest: int | None) -> Result:
@@ -63,99 +66,52 @@ def _in_turn(results: Sequence[Result], nbest: int | None) -> Result:
     )
 
 
-def build_dataset(runner: Runner, sources: Sequence[Any], sample_rate: int | None) -> Any:
-    medium = runner.medium
-    if not isinstance(medium, Speech):
-        sentences = named_lines(runner, sources)
-        dataset = medium.dataset_of(sentences)
-        medium.warn_of_unknown_lines(sentences)
+def build_dataset(corpus: Corpus, sources: Sequence[Source], sample_rate: int | None = None) -> FairseqDataset:
+    """A dataset in which each recording or text is one row, whole."""
+    if not isinstance(corpus, Speech):
+        dataset = corpus.dataset_of(lines := named_lines(corpus, sources))
+        corpus.warn_of_unknown_lines(lines)
         return dataset
     named = []
     for index, source in enumerate(sources):
-        name, content = name_of(source, index), read_whole(source, sample_rate, index, medium.highest_rate)
-        named.append((name, medium.checked(content, name)))
-    return medium.dataset_of(named)
+        name, content = name_of(source, index), read_whole(source, sample_rate, index, corpus.highest_rate)
+        named.append((name, corpus.checked(content, name)))
+    return corpus.dataset_of(named)
 
 
-def decode(runner: Runner, system: System, dataset: Any, words: bool) -> list[Result]:
+def score(engine: Engine, system: System, dataset: FairseqDataset, texts: Sequence[str]) -> list[Result]:
+    """A system's result for the given text of each row."""
     results: dict[int, Result] = {}
-    for generator, batch, found in search(runner, system, dataset):
-        best = [n_best[0] for n_best in found.hypotheses]
-        rated = (
-            rated_words(runner, generator, batch.encoded, [own.tokens for own in best]) if words else [()] * len(best)
-        )
-        for place, row in enumerate(batch.rows):
-            results[row] = Result(found.texts[place], best[place].score, rated[place], found.nbest[place])
+    rule = engine.rule(System(system.combiner, system.members))
+    for batch, given in _with_texts(engine, dataset, texts, rule.lexicon, rule.positions):
+        for row, tokens, scores in zip(batch.rows, given, score_texts(batch.encoded, rule, given), strict=True):
+            words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
+            results[row] = Result(texts[row], float(scores.combined.mean()), words)
     return [results[row] for row in sorted(results)]
 
 
-def search(runner: Runner, system: System, dataset: Any) -> Iterator[tuple[EnsembleGenerator, Batch, BatchOutput]]:
-    with runner.searching({"": system}) as generators:
-        generator = generators[""]
-        for batch in runner.batches(dataset, members=generator.needed_members):
-            yield generator, batch, runner.find(generator, batch)
-
-
-def rated_words(
-    runner: Runner, generator: EnsembleGenerator, encoded: Encoded, texts: Sequence[Tensor]
-) -> list[tuple[Word, ...]]:
-    """For one text of each sentence."""
-    rated, weights = [], runner.lineup.word_confidence
-    for place, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, generator.rule, texts), strict=True)):
-        words = _rate(runner, tokens, scores, generator.lexicon).words
-        if weights is not None:
-            chances = confidences(cues_of_words(runner, generator, encoded, place, tokens, scores.by_member), weights)
-            words = tuple(replace(word, confidence=own) for word, own in zip(words, chances.tolist(), strict=True))
-        rated.append(words)
-    return rated
-
-
-def cues_of_words(
-    runner: Runner, generator: EnsembleGenerator, encoded: Encoded, sentence: int, tokens: Tensor, by_member: Tensor
-) -> np.ndarray:
-    """`by_member` is the members' log-probabilities of the tokens."""
-    words, places = tokens_of_words(tokens, partial(runner.medium.detokenize, lexicon=generator.lexicon))
-    surprises = -by_member.clamp_min(LOG_ZERO).cpu().numpy()
-    by_word = [surprises[:, own].sum(1) for own in without_punctuation(places, tokens, generator.lexicon.pieces)]
-    own_texts = [hearings_of(encoded, member)[sentence].text for member in generator.rule.members]
-    return word_cues(words, np.reshape(by_word, (-1, len(own_texts))).T, own_texts)
-
-
-def score(runner: Runner, system: System, dataset: Any, texts: Sequence[str]) -> list[Result]:
-    results: dict[int, Result] = {}
-    rule = runner.rule(system)
-    members = [runner.engine.members[position] for position in rule.members]
-    lexicon = members[leader_of(members)].lexicon
-    for batch, tokens in _with_texts(runner, dataset, texts, lexicon, rule.members):
-        for row, own, scores in zip(batch.rows, tokens, score_texts(batch.encoded, rule, tokens), strict=True):
-            results[row] = replace(_rate(runner, own, scores, lexicon), text=texts[row])
-    return [results[row] for row in sorted(results)]
-
-
-@torch.no_grad()
-def profiles(runner: Runner, dataset: Any, texts: Sequence[str]) -> list[Tensor]:
-    steps: list[list[Tensor]] = [[] for _ in texts]
-    for batch, tokens in _with_texts(runner, dataset, texts, runner.lineup.token_sets.leading):
-        for step in force(runner.start_profile(batch), tokens):
-            for sentence, profile in zip(step.sentences.tolist(), step.log_probs.cpu().unbind(1), strict=True):
-                steps[batch.rows[sentence]].append(profile)
-    return [torch.stack(own, dim=1) for own in steps]
+def profiles(engine: Engine, dataset: FairseqDataset, texts: Sequence[str]) -> list[Tensor]:
+    """The decision profiles along the given text of each row, [members, tokens, vocabulary]."""
+    by_row: list[list[Tensor]] = [[] for _ in texts]
+    for batch, given in _with_texts(engine, dataset, texts, engine.spec.token_sets.leading):
+        for step in walk_profiles(batch.encoded, given, engine.options.candidates):
+            for sentence, profile in zip(step.rows.tolist(), step.log_probs.cpu().unbind(1), strict=True):
+                by_row[batch.rows[sentence]].append(profile)
+    return [torch.stack(steps, dim=1) for steps in by_row]
 
 
 def _with_texts(
-    runner: Runner, dataset: Any, texts: Sequence[str], lexicon: Lexicon, members: Sequence[int] | None = None
+    engine: Engine,
+    dataset: FairseqDataset,
+    texts: Sequence[str],
+    lexicon: Lexicon,
+    positions: Sequence[int] | None = None,
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
     if len(texts) != len(dataset):
         raise EnsembleError(f"There are {len(texts)} texts for {len(dataset)} inputs. Give one for each.")
-    tokens = [lexicon.tokenizer.encode(text).to(runner.device) for text in texts]
-    for number, own in enumerate(tokens, 1):
-        if len(own) > runner.limits[1]:
-            raise EnsembleError(f"Text {number} has {len(own)} tokens, and the limit is {runner.limits[1]}.")
-    for batch in runner.batches(dataset, members=members):
-        yield batch, [tokens[row] for row in batch.rows]
-
-
-def _rate(runner: Runner, tokens: Tensor, scores: TextScores, lexicon: Lexicon) -> Result:
-    detokenize = partial(runner.medium.detokenize, lexicon=lexicon)
-    words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), detokenize)
-    return Result(detokenize(tokens), float(scores.combined.mean()), words)
+    encoded = [lexicon.tokenizer.encode(text).to(engine.device) for text in texts]
+    for number, tokens in enumerate(encoded, 1):
+        if len(tokens) > engine.limits[1]:
+            raise EnsembleError(f"Text {number} has {len(tokens)} tokens, and the limit is {engine.limits[1]}.")
+    for batch in engine.batches(dataset, positions=positions):
+        yield batch, [encoded[row] for row in batch.rows]

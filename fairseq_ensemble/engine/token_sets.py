@@ -8,14 +8,14 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..corpora import Medium
+from ..corpora import Corpus
 from ..data.folder import DataFolder
 from ..data.vocabulary import UNK, Tokenizer, Vocabulary, read_symbols
 from ..errors import EnsembleError
-from ..flags import split_paths
 from ..hub import without_commit
 from ..members import MemberSpec
 from ..members.lexicon import Lexicon
+from ..members.member import TakesDictionaries, order_of
 from ..search.following.spelling import speller_between
 from ..text import has_letters
 
@@ -25,21 +25,21 @@ logger = logging.getLogger(__name__)
 class TokenSets:
     """`specs` are the members, and then any language model. Each gets a lexicon, and its own order of that's tokens."""
 
-    def __init__(self, specs: list[MemberSpec], leader: int, medium: Medium, language: str | None) -> None:
-        entries = split_paths(medium.options.member_tokenizers) or [""] * len(specs)
+    def __init__(self, specs: list[MemberSpec], leader: int, corpus: Corpus, language: str | None) -> None:
+        entries = corpus.options.member_tokenizers or [""] * len(specs)
         if len(entries) != len(specs):
             raise EnsembleError(
                 f"--member-tokenizers has {len(entries)} entries, and needs {len(specs)}: one for each member and then "
                 "one for any language model, with colons between. Leave those empty that need none, as in ':b.model'."
             )
-        tokenizers = [spec.tokenizer or medium.tokenizer_for(spec) for spec in specs]
+        tokenizers = [spec.tokenizer or corpus.tokenizer_for(spec) for spec in specs]
         for position, entry in enumerate(entries):
             if entry:
                 tokenizers[position] = specs[position].tokenizer = _supplied(
                     specs[position], tokenizers[position], entry
                 )
         # The leader's lexicon has the data's order of tokens, in which binarised references are stored.
-        leading = medium.tokenizer
+        leading = corpus.tokenizer
         if entries[leader] and isinstance(own := tokenizers[leader], Vocabulary):
             leading = replace(own, symbols=leading.symbols)
         self.leading = Lexicon(leading, specs[leader].name, language)
@@ -49,7 +49,10 @@ class TokenSets:
         for spec, tokenizer in zip(specs, tokenizers, strict=True):
             lexicon = by_symbols.setdefault(token_set_of(tokenizer), Lexicon(tokenizer, spec.name, language))
             self.lexicons.append(lexicon)
-            self.orders.append(spec.join(lexicon.symbols, medium.source_symbols_for(spec)))
+            if isinstance(spec, TakesDictionaries):
+                spec.take_dictionaries(lexicon.symbols, corpus.source_symbols_for(spec))
+            held = lexicon.symbols if spec.tokenizer is None else spec.tokenizer.symbols
+            self.orders.append(order_of(held, lexicon.symbols, spec.name, "target"))
             if lexicon is not self.leading:
                 _require_common_ground(self.leading, lexicon)
                 logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, self.leading.name)))

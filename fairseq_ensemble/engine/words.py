@@ -2,13 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from statistics import fmean
 
 import numpy as np
 from torch import Tensor
 
+from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer, composed
+from ..combiners.base import LOG_ZERO
+from ..search.drafts import drafts_of
+from ..search.encoded import Encoded
+from ..search.rule import Rule
+from ..search.scoring import score_texts
 from ..text import find_words, has_letters, split_words, words_only
 from .results import Word
 
@@ -58,22 +65,40 @@ def rate_words(
     )
 
 
-def weights_needed(members: int) -> int:
-    return 2 * members + 2
+def rated_words(encoded: Encoded, rule: Rule, texts: Sequence[Tensor]) -> list[tuple[Word, ...]]:
+    """The words of one text for each sentence, with their calibrated confidence if that was fitted."""
+    rated, weights = [], rule.options.word_confidence
+    for sentence, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, rule, texts), strict=True)):
+        words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
+        if weights is not None:
+            odds = word_cues(encoded, rule, sentence, tokens, scores.by_member) @ weights[:-1] + weights[-1]
+            chances = np.exp(-np.logaddexp(0, -odds)).tolist()
+            words = tuple(replace(word, confidence=chance) for word, chance in zip(words, chances, strict=True))
+        rated.append(words)
+    return rated
 
 
-def word_cues(words: Sequence[str], surprises: np.ndarray, own_texts: Sequence[str]) -> np.ndarray:
-    """[words, cues], from each member's negative log-probabilities [members, words] and the text that it writes alone.
+def word_cues(encoded: Encoded, rule: Rule, sentence: int, tokens: Tensor, by_member: Tensor) -> np.ndarray:
+    """The signs that each word is wrong, [words, cues], from the members' log-probabilities [members, tokens].
 
-    The cues are each member's log surprise, whether its text lacks the word, and the same for the words around.
+    They are each member's log surprise, whether its draft lacks the word, and the same for the words around.
     """
-    lacking = np.array([wrong_words(text, words, words_only) for text in own_texts], float).reshape(len(own_texts), -1)
+    words, places = tokens_of_words(tokens, rule.detokenize)
+    by_token, members = -by_member.clamp_min(LOG_ZERO).cpu().numpy(), len(rule.positions)
+    by_word = [by_token[:, said].sum(1) for said in without_punctuation(places, tokens, rule.lexicon.pieces)]
+    surprises = np.reshape(by_word, (-1, members)).T
+    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.positions]
+    lacking = np.array([wrong_words(draft, words, words_only) for draft in drafts], float).reshape(members, -1)
     padded = np.pad(lacking.mean(0), 1)
     return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
 
 
-def confidences(cues: np.ndarray, weights: Sequence[float]) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -(cues @ weights[:-1] + weights[-1])))
+def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
+    """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
+    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
+    plain, *others = (" ".join(split_words(words_only(rule.normalize(written)))) for written in (text, *drafts))
+    errors = count_errors([plain] * len(others), others).errors.mean()
+    return max(0.0, 1 - float(errors) / max(1, len(plain.split())))
 
 
 def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None:

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ..combiners import Combiner, Context
 from ..combiners.base import LOG_ZERO
-from ..search.combined import Rule
+from ..options import Options
 from ..search.encoded import Encoded, EncodedPart
-from ..search.options import SearchOptions
-from ..search.reference import walk_together
+from ..search.rule import Rule
+from ..search.scoring import GivenTexts, Step
 from ..selection import Pool
 
 _RIVALS = 15  # tokens that are kept beside a hypothesis's own
@@ -60,18 +60,20 @@ def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor
 
     The first view is the members as they are. If any has joint CTC, the others are its decoder and its head alone.
     """
-    views = [encoded.select(rule.members)]
+    views = [encoded.select(rule.positions)]
     if any(_is_joint(part) for part in views[0].parts):
         views += [Encoded([_at_share(part, share) for part in views[0].parts], encoded.sources) for share in (0, 1)]
 
-    def measure(profiles: list[Tensor], tokens: Tensor) -> Tensor:
-        profile = torch.stack(profiles).clamp_min(LOG_ZERO)
+    def measure(steps: Sequence[Step]) -> Tensor:
+        profile, tokens = torch.stack([step.log_probs for step in steps]).clamp_min(LOG_ZERO), steps[0].tokens
         rivals = profile.amax((0, 1)).scatter(1, tokens[:, None], -torch.inf).topk(min(_RIVALS, profile.size(3) - 1))
         kept = profile.gather(3, torch.cat([tokens[:, None], rivals.indices], 1).expand(*profile.shape[:2], -1, -1))
         rest = (1 - kept.exp().sum(3, keepdim=True)).clamp_min(0).log().clamp_min(LOG_ZERO)
         return torch.cat([kept, rest], 3).mT
 
-    found = walk_together(lambda beam: [own.start(beam, candidates=rule.candidates) for own in views], texts, measure)
+    given = GivenTexts(texts)
+    walks = (given.walk(view.start(given.beam, candidates=rule.candidates, texts=given.rows)) for view in views)
+    found = given.collect((steps[0], measure(steps)) for steps in zip(*walks, strict=True))
     return [[own.mT.cpu() for own in by_sentence] for by_sentence in found]
 
 
@@ -84,9 +86,7 @@ def _at_share(part: EncodedPart, share: float) -> EncodedPart:
 
 
 class Sweep:
-    def __init__(
-        self, cases: Sequence[Case], combiner: Combiner, search: SearchOptions, has_language_model: bool
-    ) -> None:
+    def __init__(self, cases: Sequence[Case], combiner: Combiner, search: Options, has_language_model: bool) -> None:
         self._combiner = copy.deepcopy(combiner).cpu()
         self._search = search
         self._has_language_model = has_language_model

@@ -1,7 +1,5 @@
 """Settings for the fewest errors. One pass finds a pool for each utterance, and every setting then only ranks those."""
 
-import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,48 +7,37 @@ from typing import Any
 import numpy as np
 
 from ..combiners.state import serialize
-from ..data.sampled_dataset import SampledDataset
-from ..engine.engine import Runner
-from ..engine.ensemble_file import SUFFIXES, format_ensemble, pinned, settings_of
-from ..engine.inputs import cues_of_words
+from ..engine.engine import Engine
+from ..engine.ensemble_file import SUFFIXES, format_ensemble, settings_of
 from ..engine.results import System
-from ..engine.words import fit_confidence, wrong_words
+from ..engine.words import fit_confidence, word_cues, wrong_words
 from ..errors import EnsembleError
 from ..files import OutputFolder
+from ..options import FitOptions
 from ..search.drafts import context_of
-from ..search.selecting import SelectingGenerator
 from ..selection import Selector
 from ..selection.building import serialize_selector
 from ..text import split_words
-from .collecting import draw_utterances, with_references
+from .collecting import FitSample, pool_batches
 from .sweep import Case, Settings, Sweep, profiles_along
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """What tuning found."""
+
     settings: dict[str, Any]  # as written
     # Errors for each word of the references, when choosing among the pools.
     before: float
     after: float
 
 
-def tune(
-    runner: Runner,
-    system: System,
-    subset: str,
-    damage: str | None,
-    max_tokens: int,
-    flags: Mapping[str, Any],
-    output: Path,
-    force: bool,
-) -> Tuning:
-    """`flags` are the ones that the members were loaded with."""
+def tune(engine: Engine, system: System, subset: str, options: FitOptions, output: Path, force: bool) -> Tuning:
+    """Finds the settings, and writes them as an ensemble file with any fitted states beside it."""
     if output.suffix.lower() not in SUFFIXES:
         raise EnsembleError(f"The result is an ensemble file, so name it {output.with_suffix('.yaml')}.")
-    lineup, search = runner.lineup, runner.search
-    if len(runner.rule(system).members) < runner.members:
+    spec, search = engine.spec, engine.options
+    if len(engine.rule(system).positions) < len(engine.members):
         raise EnsembleError("A member of weight 0 is not run, so its weight cannot be tuned. Start it above 0.")
     combiner_state, selector_state = output.with_suffix(".safetensors"), output.with_suffix(".json")
     folder = OutputFolder(output.parent, "fit", force)
@@ -59,8 +46,8 @@ def tune(
         folder.check(combiner_state.name)
     if system.selector is not None and system.selector.can_fit():
         folder.check(selector_state.name)
-    cases = _collect(runner, system, runner.with_damage(subset, damage), max_tokens)
-    shares = [member.ctc_weight for member in runner.engine.members if member.spec.has_decoder and member.ctc_weight]
+    cases = _collect(engine, system, FitSample(engine, subset, options))
+    shares = [member.ctc_weight for member in engine.members if member.spec.has_decoder and member.ctc_weight]
     sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
     weights = system.combiner.weights
     start = Settings(
@@ -72,16 +59,21 @@ def tune(
     )
     best = sweep.run(start)
     before, after = sweep.errors(start), sweep.errors(best)
-    settings = {"members": [pinned(spec.location) for spec in lineup.specs]} | settings_of(system.combiner, "combiner")
-    settings |= {name: value for name, value in flags.items() if not name.startswith(("combiner", "selector"))}
+    given = engine.options.given_values().items()
+    settings: dict[str, Any] = {
+        name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))
+    }
+    settings |= {"members": [member.location.pinned_name for member in spec.members]} | settings_of(
+        system.combiner, "combiner"
+    )
     settings |= {name: value for name, value in vars(best).items() if value != getattr(start, name)}
-    settings |= {"data": lineup.options.data} if any(spec.tokenizer is None for spec in lineup.specs) else {}
+    settings |= {"data": engine.options.data} if any(member.tokenizer is None for member in spec.members) else {}
     files: dict[str, str | bytes] = {}
     if sweep.can_reweigh:
         settings["combiner_weights"] = best.combiner_weights
     elif system.combiner.has_state:
         settings["combiner_state"] = combiner_state
-        files[combiner_state.name] = serialize(system.combiner, lineup.provenance(subset))
+        files[combiner_state.name] = serialize(system.combiner, spec.provenance(subset))
     selector: Any = system.selector
     if selector is not None:
         settings |= settings_of(selector, "selector")
@@ -89,29 +81,24 @@ def tune(
         if selector.can_fit():
             selector.fit([case.pool for case in cases], [case.reference for case in cases])
             settings["selector_state"] = selector_state
-            files[selector_state.name] = serialize_selector(selector, lineup.provenance(subset))
+            files[selector_state.name] = serialize_selector(selector, spec.provenance(subset))
         after = sum(case.loss_of(selector(case.pool)) for case in cases)
     cues, is_wrong = (np.concatenate([getattr(case, name) for case in cases]) for name in ("word_cues", "is_wrong"))
     settings["word_confidence"] = fit_confidence(cues, is_wrong)
     folder.write(files | {output.name: format_ensemble(settings, output)})
-    words = max(1, sum(len(lineup.normalize(case.reference).split()) for case in cases))
+    words = max(1, sum(len(spec.normalize(case.reference).split()) for case in cases))
     return Tuning(settings, before / words, after / words)
 
 
-def _collect(runner: Runner, system: System, subset: str, max_tokens: int) -> list[Case]:
-    whole, _, references = with_references(runner, subset, max_tokens)
-    dataset, cases = SampledDataset(whole, draw_utterances(whole, subset, max_tokens)), []
-    with runner.searching({"": System(system.combiner, selector=system.selector or Selector())}) as generators:
-        generator = generators[""]
-        assert isinstance(generator, SelectingGenerator)
-        for batch in runner.batches(dataset, f"Decoding {subset}"):
-            found, pools = generator.pools(batch.encoded, runner.prefixes(generator, batch))
-            context = context_of(batch.encoded, generator.rule.members).cpu()
-            along = profiles_along(batch.encoded, generator.rule, [[own.tokens for own in pool] for pool in found])
-            for place, (row, pool, profiles) in enumerate(zip(batch.rows, pools, along, strict=True)):
-                by_member = profiles[0][0, :, :, 0]
-                cues = cues_of_words(runner, generator, batch.encoded, place, found[place][0].tokens, by_member)
-                is_wrong = wrong_words(references[row], split_words(pool.hypotheses[0].text), runner.lineup.normalize)
-                totals = [float(own.token_scores.sum()) for own in found[place]]
-                cases.append(Case(pool, references[row], profiles, totals, context[place : place + 1], cues, is_wrong))
+def _collect(engine: Engine, system: System, sample: FitSample) -> list[Case]:
+    pooling, cases = System(system.combiner, selector=system.selector or Selector()), []
+    for rule, batch, found, pools in pool_batches(engine, sample.dataset, pooling, f"Decoding {sample.name}"):
+        context = context_of(batch.encoded, rule.positions).cpu()
+        along = profiles_along(batch.encoded, rule, [[hypothesis.tokens for hypothesis in nbest] for nbest in found])
+        for place, (row, pool, profiles) in enumerate(zip(batch.rows, pools, along, strict=True)):
+            reference = sample.references[row]
+            cues = word_cues(batch.encoded, rule, place, found[place][0].tokens, by_member=profiles[0][0, :, :, 0])
+            is_wrong = wrong_words(reference, split_words(pool.hypotheses[0].text), rule.normalize)
+            totals = [float(hypothesis.token_scores.sum()) for hypothesis in found[place]]
+            cases.append(Case(pool, reference, profiles, totals, context[place : place + 1], cues, is_wrong))
     return cases

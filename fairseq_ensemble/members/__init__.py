@@ -6,11 +6,11 @@ import_fairseq_quietly()
 
 from ..data.vocabulary import Tokenizer
 from . import checkpoints, pretrained  # noqa: F401 (importing a kind registers it)
+from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .letters import Letters
 from .location import Location
-from .member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member
+from .member import Group, Limits, Member, MemberSpec, Source
 from .registry import open_member, register_member_kind
-from .spec import Limits, MemberOptions, MemberSpec, Source
 from .unpadded import CtcGroup
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "Limits",
     "Location",
     "Member",
-    "MemberOptions",
     "MemberSpec",
     "Source",
     "Tokenizer",

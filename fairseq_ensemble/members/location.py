@@ -39,6 +39,11 @@ class Location:
         """The hub's commit, or nothing for local files."""
         return "" if self.hub is None else self.hub.folder.name
 
+    @property
+    def pinned_name(self) -> str:
+        """The name, with its commit if it is on the hub."""
+        return f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
+
     @cached_property
     def config(self) -> dict[str, Any]:
         """A Hugging Face model's config.json. It is empty for anything else."""

@@ -1,59 +1,139 @@
-"""A loaded member, and the interface of whatever runs members."""
+"""What a member is: its spec before the weights load, the loaded member, and the group that runs it."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, uint8
+from fairseq.models import BaseFairseqModel
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.vocabulary import EOS
+from ..data.vocabulary import Tokenizer
+from ..errors import EnsembleError
+from ..features import Audio
+from ..options import Options
+from ..runtime.int8_modules import quantize_linear_layers
+from .capabilities import EncodedGroup
 from .lexicon import Lexicon
+from .location import Location
+from .memo import EncoderMemo
 
-_BUDGET_BYTES = 3 * 2**30
-if TYPE_CHECKING:
-    from .spec import Limits, MemberSpec
+# A recording, the [frames, bins] matrix of a `.npy` row, or a sentence.
+Source = Audio | Tensor | str
 
 
-class EncoderMemo:
-    """It keeps the first outputs that fit. Passes repeat in one order, so replacing old ones would never hit."""
+@dataclass(frozen=True)
+class Limits:
+    """The most that a member takes. None is no limit."""
 
-    def __init__(self) -> None:
-        self._outputs: dict[tuple[str, bytes], Tensor] = {}
-        self._free_bytes: int | None = None
+    source: int | None = None  # frames of 10 ms, or tokens
+    target: int | None = None  # tokens, with </s>
+    sentences: int | None = None  # in a batch, unless --batch-size is given
 
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        if self._free_bytes is not None:
-            yield
-            return
-        self._free_bytes = _BUDGET_BYTES
-        try:
-            yield
-        finally:
-            self._outputs, self._free_bytes = {}, None
 
-    def recall(self, member: str, source: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
-        if self._free_bytes is None:
-            return encode(source)
-        key = member, hashlib.sha256(source.cpu().contiguous().view(uint8).numpy().data).digest()
-        if key in self._outputs:
-            return self._outputs[key].to(source.device)
-        output = encode(source)
-        if output.nbytes <= self._free_bytes:
-            self._outputs[key] = output.cpu()
-            self._free_bytes -= output.nbytes
-        return output
+@dataclass
+class Traits:
+    """Facts about a member by which defaults are chosen. A new kind need state none."""
+
+    reads_tokenized_text: bool = False  # as fairseq-preprocess was given it
+    translates_sentences: bool = False  # so that a line with several is split
+    beam_stop: str = "leading"
+    has_costly_steps: bool = True  # so that rules which agree should share them
+    needs_short_chunks: bool = False  # it fails on audio that is longer than a sentence
+    usual_seconds: float | None = None  # of the utterances that it was trained on; only one in twenty was longer
+    position_seconds: float | None = None  # what each position of its attention covers, if its input is padded
+    joint_ctc_weight: float = 0.0
+    used_options: set[str] = field(default_factory=set)  # of those that are refused if no member uses them
+    why_not_stacked: str | None = None
+    source_index: int = 0  # which source it reads, where DATA names several
+
+
+class MemberSpec(ABC):
+    """What is known of a member before its weights load. Each kind of member is one subclass."""
+
+    reads: ClassVar[Literal["speech", "text", "nothing"]]  # a language model reads nothing
+    tokenizer: Tokenizer | None = None  # None: it holds no dictionary, and takes the data folder's
+    limits = Limits()
+    sample_rate = 16_000
+    has_decoder = True
+    has_ctc_head = False
+    word_break: str | None = None  # the symbol that a CTC model may put after its last word
+
+    def __init__(self, location: Location, options: Options) -> None:
+        self.location, self.options = location, options
+        self.name, self.traits = location.name, Traits()
+
+    @classmethod
+    @abstractmethod
+    def recognizes(cls, location: Location, options: Options) -> bool:
+        """Whether this entry of `--path` is of this kind."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of the weights, by which a fitted combiner knows its members."""
+
+    @abstractmethod
+    def prepare(self, source: Any) -> Tensor:
+        """The model's input for one `Source`, with time along the first dimension."""
+
+    @abstractmethod
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        """The model, ready to decode: with dropout off."""
+
+    @abstractmethod
+    def build_group(self, member: "Member") -> "Group":
+        """What runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
+
+    def quantize(self, model: nn.Module) -> None:
+        """Changes what `load` gave in float32, for `--precision int8`."""
+        quantize_linear_layers(model)
+
+    @property
+    def input_key(self) -> Hashable:
+        """Equal for members that can share one call of `prepare`."""
+        return id(self)
+
+    def collate(self, prepared: list[Tensor]) -> Tensor:
+        """Pads what `prepare` gave into a batch."""
+        return pad_sequence(prepared, batch_first=True)
+
+
+@runtime_checkable
+class TakesDictionaries(Protocol):
+    """A kind whose model is built on the data's dictionaries, as fairseq's are."""
+
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
+        """Meets the tokens that it is to write, and those of its binarised source if it has one."""
+
+
+@runtime_checkable
+class ReadsDataFolder(Protocol):
+    """A kind that can read a speech folder's stored features, and applies its transforms."""
+
+    def for_subset(self, subset: str) -> MemberSpec:
+        """The member as it reads one subset."""
+
+    def check_stored_features(self, matrix: Tensor, location: str) -> None:
+        """Refuses features of another kind than its own."""
+
+
+@runtime_checkable
+class KnowsItsInput(Protocol):
+    """A kind that can tell what it would lose of a sentence."""
+
+    def unknown_parts(self, source: str) -> list[str]:
+        """The characters or tokens that it cannot read."""
 
 
 @dataclass
 class Member:
-    spec: "MemberSpec"
+    """A member whose weights are loaded."""
+
+    spec: MemberSpec
     model: Any  # what the spec loaded
     lexicon: Lexicon  # shared by the members that have the same tokens
     ctc_weight: float = 0.0
@@ -65,95 +145,25 @@ class Member:
         return self.spec.name
 
     @property
-    def limits(self) -> "Limits":
-        return self.spec.limits_of(self.model)
+    def limits(self) -> Limits:
+        """The spec's, or those that a model of fairseq's states once it is built."""
+        if not isinstance(self.model, BaseFairseqModel):
+            return self.spec.limits
+        stated = self.model.max_positions()
+        source, target = stated if isinstance(stated, tuple) else (None, stated)
+        return Limits(source and int(source), target and int(target))
 
     @cached_property
     def word_break(self) -> int | None:
         """The lexicon's index of the spec's `word_break`."""
         if self.spec.word_break is None or self.spec.tokenizer is None:
             return None
-        own = self.spec.tokenizer.symbols.index(self.spec.word_break)
-        return own if self.target_order is None else self.target_order.tolist().index(own)
+        token = self.spec.tokenizer.symbols.index(self.spec.word_break)
+        return token if self.target_order is None else self.target_order.tolist().index(token)
 
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
-
-
-class GroupDecoder(ABC):
-    """A group's decoding state. Its rows are `beam` hypotheses for each sentence, sentence by sentence."""
-
-    @abstractmethod
-    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        """From the prefixes [rows, length]: log-probabilities [members, rows, vocabulary], and attention
-        [members, rows, source] if it was asked for and exists."""
-
-    @abstractmethod
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        """Continue from these rows. `sentences` lists the ones that remain, or is None if all do."""
-
-
-class BranchDecoder(ABC):
-    """One member's decoder, for prefixes that branch and differ in length. It keeps no state."""
-
-    @abstractmethod
-    def step(
-        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
-    ) -> tuple[Tensor, list[Tensor]]:
-        """For each prefix: its sentence, its last token, and the memories of those before. The first has none.
-
-        Returns log-probabilities [prefixes, vocabulary], and each last token's memory: its keys and values,
-        [positions, layers, 2, heads, head width].
-        """
-
-
-def join_pasts(pasts: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
-    """Padded on the left: [layers, 2, prefixes, heads, positions, head width], and which positions are real."""
-    joined = [torch.cat(past) for past in pasts]
-    cache = pad_sequence(joined, batch_first=True, padding_side="left").permute(2, 3, 0, 4, 1, 5)
-    lengths = torch.tensor(list(map(len, joined)), device=cache.device)
-    return cache, torch.arange(cache.size(4), 0, -1, device=cache.device) <= lengths[:, None]
-
-
-@torch.no_grad()
-def attention_by_steps(decoder: GroupDecoder, texts: Sequence[Tensor]) -> list[Tensor] | None:
-    prefixes = torch.nn.functional.pad(pad_sequence(list(texts), True, EOS), (1, 0), value=EOS)
-    steps = []
-    for length in range(1, prefixes.size(1)):
-        if (attention := decoder.step(prefixes[:, :length])[1]) is None:
-            return None
-        steps.append(attention[0])
-    return [own[: len(text)] for own, text in zip(torch.stack(steps, 1), texts, strict=True)]
-
-
-class EncodedGroup:
-    """A group's encoder output for one batch. Any number of decoders can start from it."""
-
-    def start(self, beam: int, attention: bool) -> GroupDecoder:
-        """Only members with a decoder are asked."""
-        raise NotImplementedError
-
-    def ctc_probs(self) -> tuple[Tensor, Tensor]:
-        """The CTC heads' probabilities [members, batch, frames, vocabulary], and the frames of each sentence.
-        Only members with a CTC head are asked."""
-        raise NotImplementedError
-
-    def branches(self) -> BranchDecoder | None:
-        """A quick way for a lone member to follow. Without it, `start` serves, from the first token each time."""
-        return None
-
-    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        """Where the first member listens as it writes one text for each sentence: [tokens, positions], if it tells."""
-        return attention_by_steps(self.start(1, attention=True), texts)
-
-    def no_speech(self) -> Tensor | None:
-        """For a model that can say so, its probability that each recording holds no speech."""
-        return None
-
-    def part(self, members: slice) -> "EncodedGroup":
-        """The same output for some adjacent members of the group."""
-        return self
 
 
 class Group(ABC):
@@ -163,10 +173,23 @@ class Group(ABC):
 
     @abstractmethod
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        """`inputs` holds the own input of some adjacent members, from the `first`. The others are not run."""
+        """Runs the encoders of some adjacent members, from the `first`, each on its own input."""
 
 
-def softmax_in_place(logits: Tensor) -> Tensor:
-    """At 10,000 tokens a CTC head's output is the largest tensor of a search, so it is not copied."""
-    logits = logits.float()
-    return torch.softmax(logits, -1, out=logits)
+def leader_among(specs: Sequence[MemberSpec]) -> int:
+    """The position of the member in whose tokens the search runs."""
+    return next((position for position, spec in enumerate(specs) if spec.has_decoder), 0)
+
+
+def order_of(held: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:
+    """The index in a member's dictionary, `held`, of each of `symbols`. None if the two agree."""
+    if held == symbols:
+        return None
+    if sorted(held) != sorted(symbols):
+        differing = ", ".join(map(repr, sorted(set(held) ^ set(symbols))[:5]))
+        raise EnsembleError(
+            f"{name} has another {side} dictionary than its data: {len(held)} tokens against {len(symbols)}, and only "
+            f"one has {differing}. Give each member the folder that it was trained from, as in DATA=a:b."
+        )
+    positions = {symbol: index for index, symbol in enumerate(held)}
+    return torch.tensor([positions[symbol] for symbol in symbols])

@@ -8,7 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
 from ..runtime.heap import keep_heap_small
-from .member import EncodedGroup, Group, GroupDecoder, Member
+from .capabilities import EncodedGroup, GroupDecoder
+from .member import Group, Member
 
 
 class CtcGroup(Group):

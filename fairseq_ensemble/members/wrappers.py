@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, device
 
-from .member import BranchDecoder, EncodedGroup, Group, GroupDecoder
+from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
+from .member import Group
 
 
 class RemoteGroup(Group):
@@ -24,6 +25,9 @@ class _RemoteEncoded(EncodedGroup):
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _RemoteDecoder(self._encoded.start(beam, attention), self._own)
+
+    def score_texts(self, texts: Sequence[Tensor], beam: int) -> GroupDecoder:
+        return _RemoteDecoder(self._encoded.score_texts([text.to(self._own) for text in texts], beam), self._own)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         probs, lengths = self._encoded.ctc_probs()
@@ -70,6 +74,9 @@ class _ReorderedEncoded(EncodedGroup):
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _ReorderedDecoder(self._encoded.start(beam, attention), self._order)
+
+    def score_texts(self, texts: Sequence[Tensor], beam: int) -> GroupDecoder:
+        return _ReorderedDecoder(self._encoded.score_texts([self._order[text] for text in texts], beam), self._order)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         probs, lengths = self._encoded.ctc_probs()

@@ -1,138 +1,248 @@
-"""Everything that can be said about an ensemble, under the names of `fairseq-generate`'s flags."""
+"""The options of an ensemble: the keywords of `Ensemble.load`, named as `fairseq-generate`'s flags are."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import torch
-from fairseq.dataclass.configs import GenerationConfig
-from fairseq.tasks.translation import TranslationConfig
-
-from ..combiners import Combiner
-from ..data.folder import DEFAULT_CONFIG
 from ..errors import EnsembleError
 from ..flags import as_flag, split_paths
-from ..members import MemberOptions
-from ..search.options import SearchOptions
-from ..selection import Selector
+from .declaration import (
+    ANYTHING,
+    FILE,
+    FILE_LISTS,
+    FOLDERS,
+    MODEL,
+    MODELS,
+    NAME,
+    NUMBER,
+    NUMBERS,
+    PAIRS,
+    RULE,
+    SWITCH,
+    WHOLE,
+    OptionSet,
+    option,
+)
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.float32}  # of the activations
-_ONLY_FOR = {
-    "speech": ("config_yaml", "language"),
-    "text": ("source_lang", "target_lang", "source_prefix", "dataset_impl", "left_pad_source", "truncate_source"),
-}
+if TYPE_CHECKING:
+    from ..combiners import Combiner
+    from ..selection import Selector
+
+GENERATE, TRAIN, TEACHERS = "fairseq-generate", "fairseq-train", "fairseq-train --teachers"
+_SUBCOMMANDS = frozenset({"transcribe", "translate", "label", "decode", "compare", "fit", "boost"})
+_ALL = _SUBCOMMANDS | {GENERATE}
+_SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe"}
+_WITH_REFERENCES = _ALL - {"transcribe", "translate", "label"}
+_WITH_A_RULE = _ALL - {"compare", "boost"}
+
+_member = partial(option, group="members")
+_rule = partial(option, group="combiner and selector", stored=True)
+_search = partial(option, group="search", stored=True)
+_stock_search = partial(_search, borrowed_from="generation")
+_text = partial(option, group="languages and text", stored=True)
+_run = partial(option, group="speed and memory")
+_more_search = partial(option, commands={GENERATE}, group="other searches", borrowed_from="generation")
+_stock_task = partial(option, commands={GENERATE, TEACHERS}, group="binarised text", reads="text", borrowed_from="task")
+
+_OF_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
 
 
+# fmt: off
 @dataclass(frozen=True)
-class EnsembleOptions:
-    paths: Sequence[str]
-    data: str | None = None
-    search: SearchOptions = field(default_factory=SearchOptions)
+class Options(OptionSet):
+    """Everything that can be said about an ensemble."""
 
-    combiner: str | Combiner | None = None
-    combiner_weights: str | Sequence[float] | None = None
-    combiner_state: str | os.PathLike[str] | None = None
-    combiner_options: str | Mapping[str, Any] | None = None
-    selector: str | Selector | None = None
-    selector_state: str | os.PathLike[str] | None = None
-    selector_options: str | Mapping[str, Any] | None = None
-    member_tokenizers: str | Sequence[str | os.PathLike[str]] | None = None
-    joint_ctc_weight: float | None = None
-    word_confidence: str | Sequence[float] | None = None
-    lm_path: str | os.PathLike[str] | None = None
-    normalizer: str = "none"
-    bleu_tokenizer: str | None = None
-    seed: int | None = None
+    members: tuple[str, ...] = _member(
+        MODELS, (), "checkpoints, hub names and model folders", _ALL,
+        flags=("--path",), stored=True, displaces=_OF_MEMBERS, borrowed_from="common_eval")
+    ensemble: str | None = _member(FILE, None, "english, or an ensemble file; other flags override it", _ALL)
+    data: str | None = _member(
+        FOLDERS, None, "the data folder, or for text one for each member", {"transcribe", "translate", "label",
+        GENERATE},
+        stored=True, borrowed_from="task")
+    config_yaml: str = _member(
+        NAME, "config.yaml", "the config file in the data folder",
+        _SPEECH | {TRAIN, TEACHERS}, stored=True, reads="speech")
+    gen_subset: str = _member(NAME, "test", "the subset to decode", {"decode", GENERATE}, borrowed_from="dataset")
+    member_tokenizers: tuple[str, ...] = _member(
+        FILE_LISTS, (), "files for each member that must follow and holds no tokenizer", _ALL, stored=True)
+    joint_ctc_weight: float | None = _member(
+        NUMBER, None, "the CTC head's share in each member (default: as stored in training)", _SPEECH | {TRAIN},
+        stored=True, at_least=0, at_most=1)
+    lm_path: str | None = _member(
+        MODEL, None, "a language model for shallow fusion", _ALL, stored=True, borrowed_from="generation")
+    checkpoint_suffix: str = _member(
+        NAME, "", "put before each checkpoint's .pt", {GENERATE}, borrowed_from="checkpoint")
+    trust_checkpoints: bool = _member(
+        SWITCH, False, "allow members that need pickled or remote code, which can do anything",
+        _SUBCOMMANDS | {"average"})
 
-    engine: str = "auto"
-    cuda_graphs: bool = False
-    precision: str | None = None
-    fp16: bool = False
-    cpu: bool = False
-    max_tokens: int | None = None
-    batch_size: int | None = None
-    max_source_positions: int | None = None
-    max_target_positions: int = 1024
-    trust_checkpoints: bool = False
-    checkpoint_suffix: str = ""
-    gen_subset: str = "test"
-    post_process: str | None = None
+    combiner: "str | Combiner | None" = _rule(
+        RULE, None, "a registered name, or module:Class (default: average)", _WITH_A_RULE | {TEACHERS},
+        displaces=("combiner_weights", "combiner_state", "combiner_options"))
+    combiner_weights: tuple[float, ...] | None = _rule(
+        NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_RULE | {TEACHERS},
+        displaces=("combiner_state", "word_confidence"))
+    combiner_state: str | None = _rule(
+        FILE, None, "what `fairseq-ensemble fit` wrote", _WITH_A_RULE | {TEACHERS},
+        displaces=("combiner", "combiner_weights", "combiner_options"))
+    combiner_options: Mapping[str, object] | None = _rule(
+        PAIRS, None, "the combiner's options, which `fairseq-ensemble combiners` lists", _WITH_A_RULE | {TEACHERS})
+    selector: "str | Selector | None" = _rule(
+        RULE, None, "choose among finished hypotheses: rescore, mbr, rover, module:Class or none", _WITH_A_RULE,
+        displaces=("selector_state", "selector_options"))
+    selector_state: str | None = _rule(
+        FILE, None, "what `fairseq-ensemble fit --selector` wrote", _WITH_A_RULE,
+        displaces=("selector", "selector_options"))
+    selector_options: Mapping[str, object] | None = _rule(PAIRS, None, "the selector's options", _WITH_A_RULE)
+    word_confidence: tuple[float, ...] | None = _rule(
+        NUMBERS, None, "the coefficients of the calibrated confidence, as `fit` wrote them", {"transcribe"})
 
-    config_yaml: str = DEFAULT_CONFIG
-    language: str | None = None
-    padding_stride: int | None = None
+    beam: int = _stock_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
+    beam_stop: str | None = _search(
+        NAME, None, "when beam search ends, by default as suits the members", _ALL, choices=("stock", "leading",
+        "exact"))
+    nbest: int | None = _stock_search(
+        WHOLE, None, "list this many texts, with each member's score", {"transcribe", "translate", "decode", GENERATE},
+        stored=False, at_least=1)
+    candidates: int | None = _search(
+        WHOLE, None, "how many of the leader's next tokens a follower scores (default: 12)", _ALL, at_least=1)
+    lenpen: float = _stock_search(NUMBER, 1.0, "a score is divided by the length to this power", _ALL)
+    unkpen: float = _stock_search(NUMBER, 0.0, "taken from the score of <unk>", _ALL)
+    temperature: float = _stock_search(NUMBER, 1.0, "above 1 flattens each member's distribution", _ALL, above=0)
+    lm_weight: float = _stock_search(NUMBER, 0.0, "the language model's weight", _ALL)
+    word_bonus: float = _search(NUMBER, 0.0, "added for each word, to offset a language model's liking for few", _ALL)
+    no_repeat_ngram_size: int = _stock_search(WHOLE, 0, "forbid a repeat of this many tokens", _ALL, at_least=0)
+    prefix_size: int = _stock_search(
+        WHOLE, 0, "start each output with this many tokens of its reference", _WITH_REFERENCES, at_least=0)
+    min_len: int = _stock_search(WHOLE, 1, "the fewest tokens in an output", _ALL)
+    max_len_a: float = _stock_search(NUMBER, 0.0, "the most tokens for each frame or source token", _ALL, at_least=0)
+    max_len_b: int = _stock_search(
+        WHOLE, 200, "the most tokens beyond those; with neither flag, long inputs get more", _ALL, at_least=0)
 
-    source_lang: str | None = None
-    target_lang: str | None = None
-    source_prefix: str | None = None
-    dataset_impl: str | None = None
-    left_pad_source: bool = True
-    truncate_source: bool = False
+    language: str | None = _text(NAME, None, "of the speech (default: detected)", _SPEECH, reads="speech")
+    source_lang: str | None = _text(
+        NAME, None, "the source's language", _TEXT | {TEACHERS},
+        flags=("-s", "--source-lang"), reads="text", borrowed_from="task")
+    target_lang: str | None = _text(
+        NAME, None, "the output's language", _TEXT | {TEACHERS},
+        flags=("-t", "--target-lang"), reads="text", borrowed_from="task")
+    source_prefix: str | None = _text(
+        NAME, None, "put before each source (default: the member's own for the languages)", _TEXT, reads="text")
+    post_process: str | None = _text(
+        NAME, None, "join subwords, as in sentencepiece or subword_nmt", _TEXT, borrowed_from="common_eval")
+    normalizer: str = _text(
+        NAME, "none", "applied to texts before they are compared", _ALL, choices=("none", "basic", "english"))
+    bleu_tokenizer: str | None = _text(
+        NAME, None, "sacreBLEU's, such as 13a or zh (default: by the language)", {"decode", "compare", "fit", GENERATE})
 
-    @classmethod
-    def from_flags(cls, paths: Any, data: Any, flags: Mapping[str, Any]) -> "EnsembleOptions":
-        own, search = _split_flags(flags, {field.name for field in fields(cls)} - {"paths", "data", "search"})
-        return cls(split_paths(paths), os.pathsep.join(split_paths(data)) or None, SearchOptions(**search), **own)
+    precision: str | None = _run(
+        NAME, None, "the members' arithmetic, by default the first of", _ALL | {TEACHERS},
+        stored=True, choices=("float32", "bfloat16", "int8"))
+    padding_stride: int | None = _run(
+        WHOLE, None, "let one position of Whisper's padding stand for this many (default: 1, or 8 with int8)", _SPEECH,
+        stored=True, reads="speech", at_least=1)
+    fp16: bool = _run(
+        SWITCH, False, "run the members at half precision", _ALL, displaces=("precision",), borrowed_from="common")
+    cpu: bool = _run(SWITCH, False, "do not use a GPU", _SUBCOMMANDS)
+    member_devices: str | list[str] | None = _run(
+        ANYTHING, None, "spread the members over devices, as in cuda:0,cuda:1", _SUBCOMMANDS)
+    engine: str = _run(
+        NAME, "auto", "how the members are run", _ALL | {TEACHERS}, choices=("auto", "stacked", "generic"))
+    cuda_graphs: bool = _run(SWITCH, False, "replay the stacked engine's steps as CUDA graphs (experimental)", _ALL)
+    max_tokens: int | None = _run(WHOLE, None, "the most frames or tokens in a batch", _SUBCOMMANDS, at_least=1)
+    batch_size: int | None = _run(WHOLE, None, "the most sentences in a batch", _SUBCOMMANDS, at_least=1)
+    max_source_positions: int | None = _run(
+        WHOLE, None, "the longest input (default: 6000 frames, or 1024 tokens)", _ALL,
+        stored=True, at_least=1, borrowed_from="task")
+    max_target_positions: int = _run(
+        WHOLE, 1024, "the longest reference, in tokens",
+        _WITH_REFERENCES, stored=True, at_least=1, borrowed_from="task")
+
+    sampling: bool = _more_search(SWITCH, False, "sample, in place of beam search")
+    sampling_topk: int = _more_search(WHOLE, -1, "sample from this many tokens")
+    sampling_topp: float = _more_search(NUMBER, -1.0, "sample from tokens with this much probability")
+    seed: int | None = _more_search(WHOLE, None, "for sampling", borrowed_from="common")
+    diverse_beam_groups: int = _more_search(WHOLE, -1, "diverse beam search, with this many groups")
+    diverse_beam_strength: float = _more_search(NUMBER, 0.5, "its penalty")
+    diversity_rate: float = _more_search(NUMBER, -1.0, "diverse siblings search, with this penalty")
+    match_source_len: bool = _more_search(SWITCH, False, "outputs are as long as their binarised sources")
+    unnormalized: bool = _more_search(SWITCH, False, "do not divide scores by length")
+    constraints: str | None = _more_search(ANYTHING, None, "fairseq-interactive reads words that must be written")
+    print_alignment: str | None = _more_search(ANYTHING, None, "print where the members attend")
+    score_reference: bool = _more_search(SWITCH, False, "score the references, in place of a search")
+    no_beamable_mm: bool = _more_search(SWITCH, False, "as in fairseq")
+    retain_dropout: bool = _more_search(SWITCH, False, "keep dropout on in fairseq's members")
+    retain_dropout_modules: object = _more_search(ANYTHING, None, "only in these modules")
+
+    dataset_impl: str | None = _stock_task(
+        ANYTHING, None, "the format that fairseq-preprocess wrote", commands={GENERATE})
+    left_pad_source: bool = _stock_task(SWITCH, True, "pad sources on the left")
+    truncate_source: bool = _stock_task(SWITCH, False, "cut sources that are too long", commands={GENERATE})
+    # fmt: on
 
     def __post_init__(self) -> None:
-        if not self.paths or not all(self.paths):
-            raise EnsembleError("An ensemble needs at least one checkpoint or model, and --path has an empty entry.")
-        if self.joint_ctc_weight is not None and not 0 <= self.joint_ctc_weight <= 1:
-            raise EnsembleError(f"--joint-ctc-weight is a share from 0 to 1, not {self.joint_ctc_weight}.")
-        if self.precision not in (None, *PRECISIONS):
-            raise EnsembleError(f"Unknown precision '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
+        super().__post_init__()
         if self.precision and self.fp16:
             raise EnsembleError(f"--fp16 and --precision {self.precision} contradict each other. Give one.")
         if self.precision == "int8" and self.cuda_graphs:
             raise EnsembleError("--precision int8 is for the CPU, and --cuda-graphs for a GPU. Give one.")
-        for name in ("max_tokens", "batch_size", "max_source_positions", "max_target_positions", "padding_stride"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise EnsembleError(f"{as_flag(name)} must be at least 1, not {value}.")
+        if self.cuda_graphs and self.engine == "generic":
+            raise EnsembleError("--cuda-graphs belongs to the stacked engine. Leave out --engine generic.")
+        if len(strategies := self.strategies) > 1:
+            raise EnsembleError(f"{' and '.join(strategies)} are different searches. Give one.")
+        if not self.sampling and (self.sampling_topk >= 0 or self.sampling_topp >= 0):
+            raise EnsembleError("--sampling-topk and --sampling-topp need --sampling.")
+        if self.diverse_beam_groups > 0 and self.beam % self.diverse_beam_groups:
+            raise EnsembleError(f"--beam {self.beam} must be a multiple of --diverse-beam-groups.")
+        if self.beam_stop not in (None, "stock") and (strategies or self.print_alignment):
+            flag = strategies[0] if strategies else "--print-alignment"
+            raise EnsembleError(f"--beam-stop {self.beam_stop} is for plain beam search, and {flag} uses fairseq's.")
 
     @property
-    def dtype(self) -> torch.dtype:
-        return torch.float16 if self.fp16 else PRECISIONS[self.precision or "float32"]
+    def strategies(self) -> list[str]:
+        """The flags that ask for something other than plain beam search."""
+        asked = {
+            "sampling": self.sampling,
+            "diverse_beam_groups": self.diverse_beam_groups > 0,
+            "match_source_len": self.match_source_len,
+            "diversity_rate": self.diversity_rate > -1,
+            "constraints": self.constraints,
+        }
+        return [as_flag(name) for name, is_asked in asked.items() if is_asked]
+
+    def length_penalty(self, length: int) -> float:
+        """What the total score of this many tokens is divided by."""
+        return 1.0 if self.unnormalized else length**self.lenpen
+
+    def with_search(self, values: Mapping[str, object]) -> "Options":
+        """A copy with other settings for the search. Those that act as the members load are refused."""
+        searching = {name for name, declared in self.declared().items() if "search" in declared.group}
+        if others := [name for name in values if name not in searching]:
+            raise EnsembleError(f"'{others[0]}' is not a flag that can be used here: it would have no effect.")
+        return self.overridden(values)
 
     @property
     def folders(self) -> list[str]:
-        """DATA is one folder, whose name may hold a colon, or a folder for each member."""
+        """The data folders: one, whose name may hold a colon, or one for each member."""
         return [self.data] if self.data and Path(self.data).is_dir() else split_paths(self.data)
 
-    def for_member(self, position: int) -> MemberOptions:
-        shared = {field.name for field in fields(MemberOptions)} & {field.name for field in fields(self)}
-        given = {name: getattr(self, name) for name in shared}
-        for name, each in (("data", self.folders), ("source_lang", split_paths(self.source_lang))):
-            if len(each) > 1 and not len(each) == len(self.paths) == len(self.folders):
+    def for_member(self, position: int) -> "Options":
+        """The options with only this member's data folder and source language."""
+        folders, languages = self.folders, split_paths(self.source_lang)
+        for flag, noun, entries in (("DATA", "folders", folders), ("--source-lang", "languages", languages)):
+            if len(entries) > 1 and not len(entries) == len(self.members) == len(folders):
                 raise EnsembleError(
-                    f"{'DATA' if name == 'data' else '--source-lang'} names {len(each)} "
-                    f"{'folders' if name == 'data' else 'languages'}, for {len(self.paths)} members. Give one for all, "
+                    f"{flag} names {len(entries)} {noun}, for {len(self.members)} members. Give one for all, "
                     "or one for each member with a folder for each."
                 )
-            given[name] = each[position] if len(each) > 1 else given[name]
-        return MemberOptions(**given)
+        data = folders[position] if len(folders) > 1 else self.data
+        return replace(self, data=data, source_lang=languages[position] if len(languages) > 1 else self.source_lang)
 
     def require_suitable_for(self, reads: str) -> None:
-        for name in _ONLY_FOR["text" if reads == "speech" else "speech"]:
-            if getattr(self, name) != getattr(EnsembleOptions, name):
-                raise EnsembleError(f"'{name}' is not a flag that can be used here, for {reads}.")
-
-
-def search_overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `flags` that the search reads. Any other is refused."""
-    return _split_flags(flags, set())[1]
-
-
-def _split_flags(flags: Mapping[str, Any], own_names: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """fairseq has flags that do nothing here. They pass at their defaults, so that its whole config can be given."""
-    search_names = {field.name for field in fields(SearchOptions)}
-    defaults = {
-        field.name: field.default for config in (GenerationConfig, TranslationConfig) for field in fields(config)
-    }
-    for name, value in flags.items():
-        if name not in own_names | search_names and (name not in defaults or value != defaults[name]):
-            raise EnsembleError(f"'{name}' is not a flag that can be used here: it would have no effect.")
-    given = {name: value for name, value in flags.items() if value is not None}
-    own = {name: given[name] for name in own_names & given.keys()}
-    return own, {name: given[name] for name in search_names & given.keys()}
+        """Refuses an option of speech for members that read text, and the other way round."""
+        for name, declared in self.declared().items():
+            if declared.reads not in (None, reads) and getattr(self, name) != declared.default:
+                raise EnsembleError(f"{declared.flag} is not a flag that can be used here, for {reads}.")

@@ -1,1 +1,1 @@
-"""Engines that run the members, and the search and scoring on top of them."""
+"""The stages of decoding, each a plain function of the ones before: encode, draft, search, score and select."""

@@ -12,10 +12,10 @@ from fairseq.ngram_repeat_block import NGramRepeatBlock
 from torch import Tensor
 
 from ..data.vocabulary import EOS, PAD, UNK
-from .combined import CombinedDecoder
+from ..options import Options
+from .encoded import StepScorer
 from .hypothesis import Hypotheses, Hypothesis
 from .merging import Merger
-from .options import SearchOptions
 
 GPU_STEPS_PER_READ = 4
 _CANDIDATES_PER_ROW_TO_MERGE = 4
@@ -51,8 +51,8 @@ class BeamSearch:
 
     def __init__(
         self,
-        options: SearchOptions,
-        decoder: CombinedDecoder,
+        options: Options,
+        decoder: StepScorer,
         limits: Tensor,
         steps_per_read: int,
         stop: str = "stock",
@@ -164,7 +164,7 @@ class BeamSearch:
             return is_short
         # At best its remaining tokens cost nothing.
         endings = (length + 1, limit + 1) if self._stop == "exact" else (length + 1,)
-        hope = max(best_live / self._options.normalizer_of(ending) for ending in endings)
+        hope = max(best_live / self._options.length_penalty(ending) for ending in endings)
         return hope > max(hypothesis.score for hypothesis in found)
 
     def _hypotheses(self, step: _Step, places: Tensor, ranks: Tensor) -> list[Hypothesis]:
@@ -172,6 +172,6 @@ class BeamSearch:
             return []
         rows, totals = step.parents[places, ranks], step.scores[places, ranks]
         tokens = step.prefixes[rows].roll(-1, dims=1)  # the leading </s> becomes the last token
-        scores = (totals / self._options.normalizer_of(tokens.size(1))).tolist()
+        scores = (totals / self._options.length_penalty(tokens.size(1))).tolist()
         token_scores = step.totals[rows].diff(append=totals[:, None])
         return [Hypothesis(*own) for own in zip(tokens, scores, token_scores, strict=True)]

@@ -1,85 +1,74 @@
-"""What each member makes of a whole input by itself, from which its reliability there is judged."""
+"""The draft stage: what each member writes alone, by greedy search. It serves the rules, the pool and words."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from rapidfuzz.distance import Levenshtein
+from torch import Tensor
 
 from ..combiners import Context
 from ..data.vocabulary import EOS, PAD
-from ..text import has_letters, words_only
+from ..text import has_letters
 from .encoded import Encoded
+from .hypothesis import Draft
 
 _CHOICES = 8
 _TAIL_NATS = 3.0  # stands for the entropy among all the other tokens
 _MOST_TOKENS_PER_SOURCE = {"speech": 0.3, "text": 3.0, "binarized": 3.0}
 _FEWEST_TOKENS = 10
-# Every text starts with these, so that a member which hears nothing does not seem sure.
-_PRIOR_NATS, _PRIOR_LETTERS = 0.2, 2
 
 
-class Hearing(NamedTuple):
-    text: str  # by greedy search
-    entropy: float  # of its choices between words, and not of case or punctuation
-
-    @property
-    def letters(self) -> str:
-        return words_only(self.text).replace(" ", "")
-
-    @property
-    def doubt(self) -> float:
-        """Word breaks count, or a string of short words would seem as doubtful as long nonsense."""
-        return (self.entropy + _PRIOR_NATS) / (len(words_only(self.text)) + _PRIOR_LETTERS)
+def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -> list[Draft]:
+    """One member's draft of each sentence, which starts with any row of `prefixes`. It is made once for a batch."""
+    if (key := (position, prefixes is not None)) not in encoded.drafts:
+        encoded.drafts[key] = _draft(encoded.select([position]), prefixes)
+    return encoded.drafts[key]
 
 
-def hearings_of(encoded: Encoded, member: int) -> list[Hearing]:
-    """For each sentence. They are worked out once for a batch."""
-    if member not in encoded.hearings:
-        encoded.hearings[member] = _hear(encoded.select([member]))
-    return encoded.hearings[member]
-
-
-def context_of(encoded: Encoded, members: Sequence[int]) -> Context:
-    """With one row for each sentence."""
+def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
+    """How unsure each of these members is of its draft, and how far that is from the others', for each sentence."""
     lengths = encoded.sources.lengths
-    if len(members) == 1:
+    if len(positions) == 1:
         return Context(*torch.zeros(2, 1, len(lengths), device=lengths.device))
-    doubt, disagreement = [], []
-    for heard in zip(*(hearings_of(encoded, member) for member in members), strict=True):
-        texts = [own.letters for own in heard]
-        doubt.append([own.doubt for own in heard])
-        distances = ([Levenshtein.normalized_distance(own, other) for other in texts] for own in texts)
-        disagreement.append([sum(own) / (len(texts) - 1) for own in distances])
-    return Context(*(torch.tensor(own, device=lengths.device).T for own in (doubt, disagreement)))
+    entropies, disagreements = [], []
+    for drafts in zip(*(drafts_of(encoded, position) for position in positions), strict=True):
+        texts = [draft.letters for draft in drafts]
+        entropies.append([draft.entropy_per_character for draft in drafts])
+        distances = ([Levenshtein.normalized_distance(text, other) for other in texts] for text in texts)
+        disagreements.append([sum(row) / (len(texts) - 1) for row in distances])
+    return Context(*(torch.tensor(table, device=lengths.device).T for table in (entropies, disagreements)))
 
 
-def _hear(encoded: Encoded) -> list[Hearing]:
+@torch.no_grad()
+def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
     decoder, sources, (member,) = encoded.start(), encoded.sources, encoded.members
     pieces, most = member.lexicon.pieces, (member.limits.target or 10**6) - 1
     limits = (
         (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp_min(_FEWEST_TOKENS).clamp_max(most).tolist()
     )
-    texts, entropies, live = [b""] * len(sources), [0.0] * len(sources), list(range(len(sources)))
+    starts = [[] for _ in limits] if forced is None else [row[row != PAD].tolist() for row in forced]
+    written: list[list[int]] = [[] for _ in limits]
+    entropies, live = [0.0] * len(sources), list(range(len(sources)))
     prefixes = sources.lengths.new_full((len(sources), 1), EOS)
     while live:
         log_probs = decoder.step(prefixes)[0].index_fill(1, prefixes.new_tensor([PAD]), -math.inf)
         top, tokens = log_probs.topk(min(_CHOICES, log_probs.size(1)))
-        going_on = []
-        for row, (sentence, probs, own) in enumerate(zip(live, top.exp().tolist(), tokens.tolist(), strict=True)):
-            texts[sentence] += pieces[own[0]]
-            entropies[sentence] += _entropy(probs, [pieces[token] for token in own])
-            if own[0] != EOS and prefixes.size(1) < limits[sentence]:
+        step, going_on = prefixes.size(1) - 1, []
+        for row, (sentence, probs, choices) in enumerate(zip(live, top.exp().tolist(), tokens.tolist(), strict=True)):
+            written[sentence].append(starts[sentence][step] if step < len(starts[sentence]) else choices[0])
+            entropies[sentence] += _entropy(probs, [pieces[token] for token in choices])
+            if written[sentence][-1] != EOS and step + 1 < limits[sentence]:
                 going_on.append(row)
-        prefixes = torch.cat([prefixes, tokens[:, :1]], 1)[going_on]
         live = [live[row] for row in going_on]
         if live:
+            prefixes = torch.cat([prefixes[going_on], prefixes.new_tensor([written[at][-1:] for at in live])], 1)
             decoder.reorder(prefixes.new_tensor(going_on))
     decoder.finish()
     return [
-        Hearing(" ".join(own.decode(errors="ignore").split()), nats) for own, nats in zip(texts, entropies, strict=True)
+        Draft([token for token in tokens if token != EOS], member.lexicon.text_of(tokens), entropy)
+        for tokens, entropy in zip(written, entropies, strict=True)
     ]
 
 

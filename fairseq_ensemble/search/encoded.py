@@ -1,9 +1,9 @@
-"""The members of an ensemble behind one interface: encode, step and reorder."""
+"""The first stage: every member's encoder runs once on a batch. Decision profiles are read from the result."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -12,21 +12,31 @@ from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
 from ..members import EncodedGroup, Group, GroupDecoder, Member
 from ..members.lexicon import Lexicon
-from ..members.spec import leader_among
+from ..members.member import leader_among
 from ..runtime.heap import keep_heap_small
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint
 from .following.building import build_reader
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
 from .following.reader import Reader
-from .hypothesis import spread_over_source
+from .hypothesis import Draft, spread_over_source
 from .sources import Sources
-
-if TYPE_CHECKING:
-    from .drafts import Hearing
 
 # (member index, its input, lengths) -> the input that it is given
 InputFilter = Callable[[int, Tensor, Tensor], Tensor]
+
+
+class StepScorer(Protocol):
+    """Scores the whole vocabulary step by step, as the members, a rule or a language model do."""
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """From the prefixes [rows, length] to scores [..., rows, vocabulary]."""
+
+    def reorder(self, rows: Tensor) -> None:
+        """Continues from these rows. A sentence that is left out has finished."""
+
+    def finish(self) -> None:
+        """Refuses the results if they came from scores that were not numbers."""
 
 
 @dataclass
@@ -39,66 +49,32 @@ class EncodedPart:
     ctc: tuple[Tensor, Tensor] | None  # the heads' probabilities and lengths, if these members decode with CTC
 
     def some(self, members: slice, positions: list[int]) -> "EncodedPart":
+        """The output of some adjacent members, at new positions."""
         ctc = self.ctc and (self.ctc[0][members], self.ctc[1])
         return EncodedPart(self.encoded.part(members), self.members[members], positions, ctc)
 
 
-def leader_of(members: Sequence[Member]) -> int:
-    return leader_among([member.spec for member in members])
-
-
-class Engine:
-    def __init__(self, members: Sequence[Member], groups: Sequence[Group], is_reference: bool) -> None:
-        """`groups` may leave out members that nothing selects. A reference engine uses fairseq's search loop."""
-        self.members = list(members)
-        self.groups = list(groups)
-        self.is_reference = is_reference
-
-    @torch.no_grad()
-    def encode(
-        self, sources: Sources, alter: InputFilter | None = None, members: Collection[int] | None = None
-    ) -> "Encoded":
-        """Run the encoders of the members at these positions, by default all."""
-        position_of = {id(member): position for position, member in enumerate(self.members)}
-        in_groups = [[position_of[id(member)] for member in group.members] for group in self.groups]
-        running = [position for own in in_groups for position in own if members is None or position in members]
-        prepared = dict(zip(running, sources.prepare([self.members[at].spec for at in running]), strict=True))
-        parts = []
-        seconds: dict[int, float] = {}
-        for group, in_group in zip(self.groups, in_groups, strict=True):
-            for run in _runs([position in prepared for position in in_group]):
-                positions, started = in_group[run], time.perf_counter()
-                inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in positions]
-                encoded = group.encode(inputs, prepared[positions[0]][1], run.start)
-                ctc = encoded.ctc_probs() if group.members[0].ctc_weight else None
-                parts.append(EncodedPart(encoded, group.members[run], positions, ctc))
-                seconds |= dict.fromkeys(positions, (time.perf_counter() - started) / len(positions))
-        return Encoded(parts, sources, seconds=seconds)
-
-
 @dataclass
 class Encoded:
-    """Every member's encoder output for one batch."""
+    """Every member's encoder output for one batch. Any number of searches, over any of the members, start from it."""
 
     parts: list[EncodedPart]
     sources: Sources
-    hearings: "dict[int, list[Hearing]]" = field(default_factory=dict)  # by member; see `hearings_of`
     seconds: dict[int, float] = field(default_factory=dict)  # that each member's encoder took on the host
+    drafts: dict[tuple[int, bool], list[Draft]] = field(default_factory=dict)  # see `drafts_of`
 
-    def select(self, members: Sequence[int]) -> "Encoded":
+    def select(self, positions: Sequence[int]) -> "Encoded":
         """The output of some members, in the given order, without running or copying anything."""
         parts = []
         for part in self.parts:
-            for run in _runs([position in members for position in part.positions]):
-                parts.append(part.some(run, [members.index(position) for position in part.positions[run]]))
+            for run in _runs([position in positions for position in part.positions]):
+                parts.append(part.some(run, [positions.index(position) for position in part.positions[run]]))
         return Encoded(parts, self.sources)
 
     @property
     def members(self) -> list[Member]:
-        """In the profile's order."""
-        by_position = {
-            at: member for part in self.parts for at, member in zip(part.positions, part.members, strict=True)
-        }
+        """The members, in the profile's order."""
+        by_position = dict(pair for part in self.parts for pair in zip(part.positions, part.members, strict=True))
         return [by_position[position] for position in sorted(by_position)]
 
     @torch.no_grad()
@@ -108,17 +84,111 @@ class Encoded:
         return build_reader(part.members[0], part.encoded, part.ctc, leader, self.sources.lengths)
 
     @torch.no_grad()
-    def start(self, beam: int = 1, attention: bool = False, candidates: int | None = None) -> "ProfileDecoder":
-        return ProfileDecoder(self, beam, attention, candidates or DEFAULT_CANDIDATES)
+    def start(
+        self,
+        beam: int = 1,
+        attention: bool = False,
+        candidates: int | None = None,
+        texts: Sequence[Tensor] | None = None,
+    ) -> "ProfileDecoder":
+        """Starts a search, or a walk along `texts`, of which there are `beam` for each sentence."""
+        return ProfileDecoder(self, beam, attention, candidates or DEFAULT_CANDIDATES, texts)
 
 
-class _PartDecoder(GroupDecoder):
+@torch.no_grad()
+def encode(
+    members: Sequence[Member],
+    groups: Sequence[Group],
+    sources: Sources,
+    positions: Collection[int] | None = None,
+    alter: InputFilter | None = None,
+) -> Encoded:
+    """Runs the encoders of the members at these positions, by default of all that are in a group."""
+    position_of = {id(member): position for position, member in enumerate(members)}
+    in_groups = [[position_of[id(member)] for member in group.members] for group in groups]
+    running = [
+        position for in_group in in_groups for position in in_group if positions is None or position in positions
+    ]
+    prepared = dict(zip(running, sources.prepare([members[position].spec for position in running]), strict=True))
+    encoded = Encoded([], sources)
+    for group, in_group in zip(groups, in_groups, strict=True):
+        for run in _runs([position in prepared for position in in_group]):
+            adjacent, started = in_group[run], time.perf_counter()
+            inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in adjacent]
+            output = group.encode(inputs, prepared[adjacent[0]][1], run.start)
+            ctc = output.ctc_probs() if group.members[0].ctc_weight else None
+            encoded.parts.append(EncodedPart(output, group.members[run], adjacent, ctc))
+            encoded.seconds |= dict.fromkeys(adjacent, (time.perf_counter() - started) / len(adjacent))
+    return encoded
+
+
+class ProfileDecoder:
+    """Gives the decision profile, [members, rows, vocabulary], at each step of one search."""
+
+    def __init__(
+        self, encoded: Encoded, beam: int, attention: bool, candidates: int, texts: Sequence[Tensor] | None
+    ) -> None:
+        members, sentences = encoded.members, len(encoded.sources)
+        leader = leader_among([member.spec for member in members])
+        lexicon = members[leader].lexicon
+        self._parts = [part for part in encoded.parts if part.members[0].lexicon is lexicon]
+        self._beam, self._candidates, self._rows = beam, candidates, beam * sentences
+        self._source_width = int(encoded.sources.lengths.max()) if attention else 0
+        self._decoders = [_JointDecoder(part, beam, attention, texts) for part in self._parts]
+        positions = [position for part in self._parts for position in part.positions]
+        self._leader = positions.index(leader)
+        following = [position for position in range(len(members)) if position not in positions]
+        self._followers = [Follower(encoded.reader(at, lexicon), lexicon.pieces, sentences, beam) for at in following]
+        self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
+        positions += following
+        in_order = positions == sorted(positions)
+        self._order = None if in_order else encoded.sources.lengths.new_tensor(positions).argsort()
+        self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
+
+    @torch.no_grad()
+    def step(self, tokens: Tensor) -> Tensor:
+        keep_heap_small()
+        outputs = []
+        for part, decoder in zip(self._parts, self._decoders, strict=True):
+            log_probs, attention = decoder.step(tokens)
+            if attention is not None:
+                spread = spread_over_source(attention, self._source_width)
+                self.attention.update(zip(part.positions, spread, strict=True))
+            outputs.append(log_probs)
+        profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        self._watch.look_at(profile)
+        if self._followers:
+            leader = profile[self._leader]
+            candidates = Candidates.best_of(leader, self._candidates)
+            opinions = (follower.score(tokens, candidates) for follower in self._followers)
+            profile = torch.stack([*profile, *(as_profile_row(opinion, candidates, leader) for opinion in opinions)])
+        return profile if self._order is None else profile[self._order]
+
+    def reorder(self, rows: Tensor) -> None:
+        if self._beam == 1 and len(rows) == self._rows:  # every row stays where it is
+            return
+        sentences = rows[:: self._beam] // self._beam if len(rows) < self._rows else None
+        self._rows = len(rows)
+        for decoder in self._decoders:
+            decoder.reorder(rows, sentences)
+        for follower in self._followers:
+            follower.reorder(rows)
+
+    def finish(self) -> None:
+        self._watch.check()
+
+
+class _JointDecoder(GroupDecoder):
     """A group's decoders, its CTC heads, or the two mixed."""
 
-    def __init__(self, part: EncodedPart, beam: int, attention: bool) -> None:
+    def __init__(self, part: EncodedPart, beam: int, attention: bool, texts: Sequence[Tensor] | None) -> None:
         first = part.members[0]
-        self._decoder = part.encoded.start(beam, attention) if first.spec.has_decoder else None
-        self._ctc = None
+        self._decoder = self._ctc = None
+        if first.spec.has_decoder:
+            is_given = texts is not None and not attention
+            self._decoder = (
+                part.encoded.score_texts(texts or (), beam) if is_given else part.encoded.start(beam, attention)
+            )
         if part.ctc is not None:
             self._ctc = CtcPrefixScorer(*part.ctc, beam, EOS, first.word_break)
             self._ctc_weights = part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None]
@@ -139,63 +209,6 @@ class _PartDecoder(GroupDecoder):
         for scorer in (self._decoder, self._ctc):
             if scorer is not None:
                 scorer.reorder(rows, sentences)
-
-
-class ProfileDecoder:
-    """Gives the decision profile at each step of one search."""
-
-    def __init__(self, encoded: Encoded, beam: int, attention: bool, candidates: int) -> None:
-        members, sentences = encoded.members, len(encoded.sources)
-        leader = leader_of(members)
-        self.lexicon = lexicon = members[leader].lexicon
-        self._parts = [part for part in encoded.parts if part.members[0].lexicon is lexicon]
-        self._beam, self._candidates, self._rows = beam, candidates, beam * sentences
-        self._source_width = int(encoded.sources.lengths.max()) if attention else 0
-        self._decoders = [_PartDecoder(part, beam, attention) for part in self._parts]
-        positions = [position for part in self._parts for position in part.positions]
-        self._leader = positions.index(leader)
-        following = [position for position in range(len(members)) if position not in positions]
-        self._followers = [Follower(encoded.reader(at, lexicon), lexicon.pieces, sentences, beam) for at in following]
-        self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
-        positions += following
-        in_order = positions == sorted(positions)
-        self._order = None if in_order else encoded.sources.lengths.new_tensor(positions).argsort()
-        self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
-
-    @torch.no_grad()
-    def step(self, tokens: Tensor) -> Tensor:
-        """From the prefixes [rows, length] to the profile [members, rows, vocabulary]."""
-        keep_heap_small()
-        outputs = []
-        for part, decoder in zip(self._parts, self._decoders, strict=True):
-            log_probs, attention = decoder.step(tokens)
-            if attention is not None:
-                spread = spread_over_source(attention, self._source_width)
-                self.attention.update(zip(part.positions, spread, strict=True))
-            outputs.append(log_probs)
-        profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-        self._watch.look_at(profile)
-        if self._followers:
-            leader = profile[self._leader]
-            candidates = Candidates.best_of(leader, self._candidates)
-            rows = [as_profile_row(own.score(tokens, candidates), candidates, leader) for own in self._followers]
-            profile = torch.stack([*profile, *rows])
-        return profile if self._order is None else profile[self._order]
-
-    def reorder(self, rows: Tensor) -> Tensor | None:
-        """Continue from these rows, which come `beam` to a sentence. Returns `GroupDecoder.reorder`'s sentences."""
-        if self._beam == 1 and len(rows) == self._rows:  # every row stays where it is
-            return None
-        sentences = rows[:: self._beam] // self._beam if len(rows) < self._rows else None
-        self._rows = len(rows)
-        for decoder in self._decoders:
-            decoder.reorder(rows, sentences)
-        for follower in self._followers:
-            follower.reorder(rows)
-        return sentences
-
-    def finish(self) -> None:
-        self._watch.check()
 
 
 def _runs(chosen: list[bool]) -> Iterator[slice]:

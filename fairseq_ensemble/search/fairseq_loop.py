@@ -10,10 +10,10 @@ from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor, nn
 
 from ..data.vocabulary import PAD, UNK
+from ..options import Options
 from .beam_search import force_endings
 from .combined import CombinedDecoder
 from .hypothesis import Hypotheses, Hypothesis
-from .options import SearchOptions
 from .sources import Sources
 
 
@@ -60,7 +60,7 @@ def search_with_fairseq(
     decoder: CombinedDecoder,
     sources: Sources,
     limits: Tensor,
-    options: SearchOptions,
+    options: Options,
     dictionary: Dictionary,
     prefixes: Tensor | None,
     extras: LoopExtras,
@@ -90,7 +90,7 @@ def search_with_fairseq(
     ]
 
 
-def _strategy(options: SearchOptions, dictionary: Dictionary, allowed_tokens: Any) -> search.Search:
+def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: Any) -> search.Search:
     if options.sampling:
         return search.Sampling(dictionary, options.sampling_topk, options.sampling_topp)
     if options.diverse_beam_groups > 0:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from ..combiners import Combiner
 from ..data.vocabulary import EOS
 from ..errors import EnsembleError
 
@@ -29,3 +30,9 @@ class NanWatch:
     def check(self) -> None:
         if self._seen is not None and True in (seen := self._seen.tolist()):
             raise EnsembleError(self._complaints[seen.index(True)])
+
+
+def combiner_watch(combiner: Combiner) -> NanWatch:
+    """A watch on one combiner's output."""
+    name = type(combiner).__name__
+    return NanWatch([f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward."])

@@ -1,5 +1,7 @@
 """What is added to the combiner's scores: a language model's, and a bonus for each word."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -20,29 +22,41 @@ def reader_of_language_model(group: Group, leader: Lexicon, lengths: Tensor) -> 
 
 
 class Fusion:
-    """A language model in one search. `lengths` has a row for each sentence."""
+    """A language model in one search, or along given `texts`. `lengths` has a row for each sentence."""
 
-    def __init__(self, group: Group, leader: Lexicon, lengths: Tensor, beam: int, candidates: int) -> None:
+    def __init__(
+        self,
+        group: Group,
+        leader: Lexicon,
+        lengths: Tensor,
+        beam: int,
+        candidates: int,
+        texts: Sequence[Tensor] | None = None,
+    ) -> None:
+        self._beam, self._rows = beam, beam * len(lengths)
         self._model: GroupDecoder | FollowingLanguageModel
         if (reader := reader_of_language_model(group, leader, lengths)) is None:
-            self._model = group.encode([], lengths).start(beam, attention=False)
+            encoded = group.encode([], lengths)
+            self._model = encoded.start(beam, attention=False) if texts is None else encoded.score_texts(texts, beam)
         else:
             self._model = FollowingLanguageModel(Follower(reader, leader.pieces, len(lengths), beam), candidates)
         self._watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
 
-    def step(self, tokens: Tensor, combined: Tensor) -> Tensor:
+    def step(self, tokens: Tensor, combined: Tensor | None = None) -> Tensor:
         """Its scores [rows, vocabulary]. With other tokens, it scores the best of `combined`."""
         if isinstance(self._model, FollowingLanguageModel):
+            assert combined is not None
             return self._model.step(tokens, combined)
         log_probs = self._model.step(tokens)[0]
         self._watch.look_at(log_probs)
         return log_probs[0].clamp_min(LOG_ZERO)
 
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+    def reorder(self, rows: Tensor) -> None:
         if isinstance(self._model, FollowingLanguageModel):
             self._model.reorder(rows)
         else:
-            self._model.reorder(rows, sentences)
+            self._model.reorder(rows, rows[:: self._beam] // self._beam if len(rows) < self._rows else None)
+        self._rows = len(rows)
 
     def finish(self) -> None:
         self._watch.check()

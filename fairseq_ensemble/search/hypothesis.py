@@ -1,7 +1,8 @@
 """What a search finds, and its alignment to the source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from fairseq import utils
@@ -9,16 +10,39 @@ from torch import Tensor
 
 from ..data.vocabulary import EOS, PAD, UNK
 from ..selection import ScoredText
+from ..text import words_only
 from .sources import Sources
+
+# Every draft starts with these, so that a member which hears nothing does not seem sure.
+_PRIOR_NATS, _PRIOR_LETTERS = 0.2, 2
+
+
+class Draft(NamedTuple):
+    """What one member writes alone."""
+
+    tokens: list[int]  # its own, without </s>
+    text: str
+    entropy: float  # of its choices between words, and not of case or punctuation
+
+    @property
+    def letters(self) -> str:
+        return words_only(self.text).replace(" ", "")
+
+    @property
+    def entropy_per_character(self) -> float:
+        """The entropy over the text's length. Spaces count, or short words would seem as unsure as long nonsense."""
+        return (self.entropy + _PRIOR_NATS) / (len(words_only(self.text)) + _PRIOR_LETTERS)
 
 
 @dataclass
 class Hypothesis:
+    """One finished output of a search."""
+
     tokens: Tensor  # ending in </s>
     score: float  # their natural log-probability, after the length penalty
     token_scores: Tensor
     attention: Tensor | None = None  # [source, tokens]
-    alignment: Any = None  # as fairseq prints it
+    alignment: Sequence[object] | None = None  # as fairseq prints it
     scored: ScoredText | None = None  # with each member's score, if that was asked for
 
 
@@ -37,7 +61,7 @@ def spread_over_source(attention: Tensor, source_length: int) -> Tensor:
     return attention[..., frames // stride] / stride
 
 
-def align(hypothesis: Hypothesis, sources: Sources, row: int, style: str) -> Any:
+def align(hypothesis: Hypothesis, sources: Sources, row: int, style: str) -> Sequence[object]:
     """What fairseq prints on an `A-` line. Speech is aligned to 10 ms frames."""
     assert hypothesis.attention is not None
     attention, length = hypothesis.attention.T.cpu(), int(sources.lengths[row])

@@ -8,15 +8,33 @@ import torch
 from torch import Tensor
 
 from ..data.vocabulary import EOS, PAD
-from .combined import Rule, combiner_watch
+from .beam import count_cut_outputs, is_plain_greedy, length_limits
 from .encoded import Encoded
+from .faults import combiner_watch
+from .rule import Rule
 
 _ROWS_PER_SENTENCE = 4
 
 _Path = list[int]  # the rules that have written one prefix
 
 
-class SharedGreedySearch:
+def can_share_steps(rule: Rule) -> bool:
+    """Whether a rule's search is plain greedy, over members that are slow enough for sharing to pay."""
+    is_plain = is_plain_greedy(rule) and rule.options.temperature == 1 and not rule.options.prefix_size
+    is_slow = all(member.spec.has_decoder and member.spec.traits.has_costly_steps for member in rule.members)
+    return is_plain and is_slow and not (rule.combiner.takes_context or rule.selector or rule.lists_scores)
+
+
+def search_together(encoded: Encoded, rules: Sequence[Rule]) -> list[list[Tensor]]:
+    """Each rule's best tokens for each sentence. All must have one set of options and one lexicon."""
+    limits = [length_limits(rule, encoded.sources) for rule in rules]
+    outputs = _SharedGreedySearch(encoded, rules, limits, rules[0].options.min_len).run()
+    for rule, texts, rules_limits in zip(rules, outputs, limits, strict=True):
+        count_cut_outputs(rule, texts, rules_limits)
+    return outputs
+
+
+class _SharedGreedySearch:
     """`limits` is, for each rule, the most tokens for each sentence.
 
     A sentence has a fixed number of rows. Rules that find no free row wait for another round, which replays what
@@ -24,10 +42,10 @@ class SharedGreedySearch:
     """
 
     def __init__(self, encoded: Encoded, rules: Sequence[Rule], limits: Sequence[Tensor], min_len: int) -> None:
-        members = sorted({member for rule in rules for member in rule.members})
+        members = sorted({position for rule in rules for position in rule.positions})
         self._encoded, self._rules, self._min_len = encoded.select(members), rules, min_len
         self._device = encoded.sources.lengths.device
-        self._places = [self._tensor([members.index(member) for member in rule.members]) for rule in rules]
+        self._places = [self._tensor([members.index(member) for member in rule.positions]) for rule in rules]
         self._limits = [own.tolist() for own in limits]
         self._watches = [combiner_watch(rule.combiner.to(self._device)) for rule in rules]
         self._totals = torch.zeros(len(rules), len(encoded.sources), device=self._device)

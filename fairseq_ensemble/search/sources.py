@@ -7,6 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from ..members import MemberSpec, Source
+from ..members.member import ReadsDataFolder
 
 
 @dataclass
@@ -24,11 +25,13 @@ class Sources:
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
         """Each member's padded input and its lengths. Members that read alike share one."""
-        readers = {_key(spec): spec.for_subset(self.subset) for spec in specs}
+        readers = {
+            _key(spec): spec.for_subset(self.subset) if isinstance(spec, ReadsDataFolder) else spec for spec in specs
+        }
         prepared: dict[Hashable, list[Tensor]] = {key: [] for key in readers}
         for item in self.items:
             for key, reader in readers.items():
-                own = str(item).split("\t")[reader.source_index] if self.are_joined else item
+                own = str(item).split("\t")[reader.traits.source_index] if self.are_joined else item
                 prepared[key].append(reader.prepare(own))
         batches = {
             key: (readers[key].collate(own).to(self.lengths.device), self.lengths.new_tensor(list(map(len, own))))
@@ -38,4 +41,4 @@ class Sources:
 
 
 def _key(spec: MemberSpec) -> Hashable:
-    return spec.input_key, spec.source_index
+    return spec.input_key, spec.traits.source_index

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from ..data.sentences import unpack_text
 from ..data.vocabulary import EOS, UNK
-from ..engine.spec import Lineup
+from ..engine.engine import Batch, Engine
 from ..errors import EnsembleError
 from ..members import Limits, Tokenizer
+from ..search.beam import warn_of_cut_outputs
 from ..search.fairseq_loop import LoopExtras
-from ..search.generator import EnsembleGenerator, warn_of_cut_outputs
 from ..search.hypothesis import Hypothesis
-from ..search.reference import score_references, unpad
-from ..search.selecting import in_tokens_of
+from ..search.rule import Rule
+from ..search.scoring import score_references
+from ..search.selecting import find, in_tokens_of
 
 
 class ModelHandle(BaseFairseqModel):
@@ -44,40 +45,42 @@ class CommandGenerator:
 
     eos = EOS
 
-    def __init__(
-        self, generator: EnsembleGenerator, lineup: Lineup, allowed_tokens: Any, options: dict[str, Any]
-    ) -> None:
-        self._generator, self._medium, self._token_sets = generator, lineup.medium, lineup.token_sets
-        self._allowed_tokens, self._options = allowed_tokens, options
-        self.symbols_to_strip_from_output = {EOS, *lineup.medium.hidden_tokens}
+    def __init__(self, engine: Engine, rule: Rule, allowed_tokens: object, options: dict[str, object]) -> None:
+        self._engine, self._rule, self._allowed_tokens, self._options = engine, rule, allowed_tokens, options
+        self.symbols_to_strip_from_output = {EOS, *engine.corpus.codec.hidden_tokens}
 
     @torch.no_grad()
-    def generate(self, models: object, sample: dict[str, Any], **options: Any) -> list[list[dict[str, Any]]]:
-        generator, search, targets = self._generator, self._generator.options, sample.get("target")
-        if search.score_reference and targets is None:
+    def generate(
+        self, models: object, sample: dict[str, Any], **options: Tensor | None
+    ) -> list[list[dict[str, object]]]:
+        """Decodes one batch, or scores its references."""
+        engine, rule, token_sets = self._engine, self._rule, self._engine.spec.token_sets
+        if rule.options.score_reference and sample.get("target") is None:
             raise EnsembleError("--score-reference needs reference texts, and this input has none.")
-        encoded = generator.engine.encode(self._medium.sources(sample))
-        if search.score_reference and targets is not None:
-            self._token_sets.require_leading(generator.lexicon, "The reference")
-            found = [[own] for own in score_references(encoded, generator.rule, unpad(targets), search.print_alignment)]
+        batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample)))
+        if rule.options.score_reference:
+            token_sets.require_leading(rule.lexicon, "The reference")
+            found = score_references(batch.encoded, rule, batch.references)
         else:
-            prefixes = options.pop("prefix_tokens", None)
-            if prefixes is None:
-                prefixes = self._medium.prefixes(targets, search.prefix_size, encoded.sources)
-            if prefixes is not None or search.constraints:
-                self._token_sets.require_leading(generator.lexicon, "What the flags force")
-            given = {name: value for name, value in options.items() if value is not None}
-            cut_before = generator.outputs_at_limit
-            extras = LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
-            found = generator.search(encoded, prefixes, extras)
-            if generator.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
-                warn_of_cut_outputs(generator.outputs_at_limit)
-        for hypothesis in (own for n_best in found for own in n_best):  # fairseq prints them by one dictionary
-            hypothesis.tokens = in_tokens_of(self._token_sets.leading, hypothesis.tokens, generator.lexicon)
-        return [[_as_dict(hypothesis) for hypothesis in n_best] for n_best in found]
+            if (prefixes := options.pop("prefix_tokens", None)) is None:
+                prefixes = engine.prefixes(rule, batch)
+            if prefixes is not None or rule.options.constraints:
+                token_sets.require_leading(rule.lexicon, "What the flags force")
+            given: dict[str, object] = {name: value for name, value in options.items() if value is not None}
+            cut_before = rule.outputs_at_limit
+            found = find(
+                batch.encoded, rule, prefixes, LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
+            )
+            if rule.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
+                warn_of_cut_outputs(rule.outputs_at_limit)
+        for hypothesis in (
+            hypothesis for nbest in found for hypothesis in nbest
+        ):  # fairseq prints them by one dictionary
+            hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, rule.lexicon)
+        return [list(map(_as_dict, nbest)) for nbest in found]
 
 
-def _as_dict(hypothesis: Hypothesis) -> dict[str, Any]:
+def _as_dict(hypothesis: Hypothesis) -> dict[str, object]:
     return {
         "tokens": hypothesis.tokens,
         "score": torch.tensor(hypothesis.score),

@@ -1,58 +1,54 @@
-"""The flags that both tasks share."""
+"""Our options as fairseq's config, and back. fairseq does not say which flags were typed, so that is noted here."""
 
 import argparse
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, make_dataclass
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
-from fairseq.dataclass.configs import GenerationConfig
-from omegaconf import II
+from fairseq.dataclass.configs import FairseqConfig, GenerationConfig
+from omegaconf import II, DictConfig, OmegaConf
 
-from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE
+from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE, is_trusting
 
 from ..errors import EnsembleError
-from ..flags import HELP, as_flag, flag
+from ..flags import as_flag, flag
+from ..options import Option, Options
+from ..options.declaration import NUMBER, SWITCH, WHOLE
+from ..options.ensemble import GENERATE, TEACHERS, TRAIN
 
-_TRAINING_DEFAULTS = {"bagging": False, "boosting_weights": None, "feature": "mel", "feature_bins": 80}
-_TRAINING_DEFAULTS |= {"subspace_bins": 0, "sample_rate": 16_000, "speed_perturb": "1.0", "spec_augment": "ss"}
-TEACHERS_FLAGS = ("combiner", "combiner_weights", "combiner_state", "combiner_options", "engine", "precision")
-_DECODING_FLAGS = (
-    *TEACHERS_FLAGS,
-    *("cuda_graphs", "normalizer", "bleu_tokenizer", "beam_stop", "language", "source_prefix"),
-    *("selector", "selector_state", "selector_options", "candidates", "member_tokenizers", "word_bonus"),
-    "padding_stride",
-)
-_UNREAD_GENERATION_FLAGS = (
-    *("eos_token", "decoding_format", "print_step", "retain_iter_history", "iter_decode_eos_penalty"),
-    *("iter_decode_max_iter", "iter_decode_force_max_iter", "iter_decode_with_beam"),
-    "iter_decode_with_external_reranker",
-)
+_FOR_TRAINING = "training: "  # starts the help of such a flag
+_UNREAD_GENERATION_FLAGS = {field.name for field in fields(GenerationConfig)} - {"_name", *Options.declared()}
+
+
+def config_of_options(reads: str | None) -> type:
+    """A config with the options that fairseq lacks: those for speech, for text, or with None those for both."""
+    types = {id(WHOLE): Optional[int], id(NUMBER): Optional[float], id(SWITCH): bool}
+    return make_dataclass(
+        f"{(reads or 'shared').title()}Options",
+        [
+            (
+                name,
+                types.get(id(declared.kind), Optional[str]),
+                flag(None if declared.default == () else declared.default, declared.describe()),
+            )
+            for name, declared in Options.declared().items()
+            if GENERATE in declared.commands and not declared.borrowed_from and declared.reads == reads
+        ],
+        bases=(FairseqDataclass,),
+    )
 
 
 @dataclass
-class EnsembleConfig(FairseqDataclass):
-    combiner: Optional[str] = flag(None, HELP["combiner"])
-    combiner_weights: Optional[str] = flag(None, HELP["combiner_weights"])
-    combiner_state: Optional[str] = flag(None, HELP["combiner_state"])
-    combiner_options: Optional[str] = flag(None, HELP["combiner_options"])
-    selector: Optional[str] = flag(None, HELP["selector"])
-    selector_state: Optional[str] = flag(None, HELP["selector_state"])
-    selector_options: Optional[str] = flag(None, HELP["selector_options"])
-    candidates: Optional[int] = flag(None, HELP["candidates"])
-    member_tokenizers: Optional[str] = flag(None, HELP["member_tokenizers"])
-    word_bonus: Optional[float] = flag(None, HELP["word_bonus"])
-    joint_ctc_weight: Optional[float] = flag(None, HELP["joint_ctc_weight"])
-    engine: str = flag("auto", HELP["engine"])
-    cuda_graphs: bool = flag(False, HELP["cuda_graphs"])
-    precision: Optional[str] = flag(None, HELP["precision"])
-    normalizer: str = flag("none", HELP["normalizer"])
-    bleu_tokenizer: Optional[str] = flag(None, HELP["bleu_tokenizer"])
-    beam_stop: Optional[str] = flag(None, HELP["beam_stop"])
+class EnsembleConfig(config_of_options(None)):  # type: ignore[misc]
+    """The flags that both tasks share."""
+
     bagging: bool = flag(False, "training: train on a sample drawn with replacement, which depends on --seed")
     boosting_weights: Optional[str] = flag(None, "training: draw that sample by what `fairseq-ensemble boost` wrote")
+    typed_flags: str = flag("", argparse.SUPPRESS)
 
-    # fairseq's own flags, which a task does not otherwise see
+    # fairseq's own flags. A program that builds this config by hand sets them here.
     seed: int = II("common.seed")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
@@ -65,30 +61,103 @@ class EnsembleConfig(FairseqDataclass):
     checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
 
 
-def given_value(cfg: Any, name: str) -> Any:
-    """None if the config lacks it. One built by hand has no other groups of flags to borrow from."""
+def adapt_parser(parser: argparse.ArgumentParser) -> None:
+    """Makes each option's flag note that it was typed, and adds `--trust-checkpoints`."""
+    keys = set(map(_key_of, Options.declared()))
+    for action in parser._actions:
+        if action.dest in keys and action.option_strings and not isinstance(action, _NotesTyping):
+            action.__class__ = type("NotingAction", (_NotesTyping, type(action)), {})
+    trust = Options.declared()["trust_checkpoints"]
+    parser.add_argument(trust.flag, action=_TrustCheckpoints, nargs=0, help=trust.help)
+
+
+def given_options(cfg: DictConfig, config_class: type, command: str = GENERATE) -> dict[str, object]:
+    """The options of a command that were typed, or that a config holds at other values than fairseq's defaults."""
+    typed, given = (given_value(cfg, "typed_flags") or "").split(), {}
+    for name, declared, holder in _holders(cfg, command):
+        group = FairseqConfig.__dataclass_fields__[declared.borrowed_from or "task"].type
+        default = getattr(config_class if declared.borrowed_from in (None, "task") else group, _key_of(name), None)
+        if (value := given_value(holder, _key_of(name))) != default or _key_of(name) in typed:
+            given[name] = value
+    if given_value(cfg, "bf16") and command == GENERATE:
+        given.setdefault("precision", "bfloat16")
+    return given | ({"trust_checkpoints": True} if is_trusting() else {})
+
+
+def search_given_in(generation: object) -> dict[str, object]:
+    """The search's options that a generation config holds at other values than fairseq's defaults."""
+    names = (name for name, declared in Options.declared().items() if declared.borrowed_from == "generation")
+    return {
+        name: value
+        for name in names
+        if (value := given_value(generation, name)) != getattr(GenerationConfig, name, None)
+    }
+
+
+def share_stored_options(cfg: DictConfig, options: Options) -> None:
+    """Puts what an ensemble file set into fairseq's config, which its commands read and print."""
+    for name, declared, _ in _holders(cfg, GENERATE):
+        if declared.stored and declared.borrowed_from and name in options.given - {"members", "lm_path"}:
+            group = cfg if declared.borrowed_from == "task" else _group_of(cfg, declared.borrowed_from)
+            if group is not None and given_value(group, name) != getattr(options, name):
+                setattr(group, name, getattr(options, name))
+
+
+def given_value(cfg: object, name: str) -> Any:
+    """A config's value, or None if it lacks one. A config that was built by hand has no groups to borrow from."""
     value = getattr(cfg, name, None)
     return None if isinstance(value, str) and value.startswith("${") else value
 
 
-def refuse_idle_flags(cfg: Any, generation: Any) -> None:
-    """Flags that fairseq's decoding commands parse, and that would do nothing."""
-    for name, default in _TRAINING_DEFAULTS.items():
-        if given_value(cfg, name) not in (None, default):
-            raise EnsembleError(f"{as_flag(name)} is for training, and would have no effect on decoding. Leave it out.")
-    for name in _UNREAD_GENERATION_FLAGS:
+def refuse_idle_flags(cfg: DictConfig, config_class: type, generation: object) -> None:
+    """Refuses flags that fairseq's decoding commands parse, and that would do nothing."""
+    for field in fields(config_class):
+        if field.metadata.get("help", "").startswith(_FOR_TRAINING) and given_value(cfg, field.name) not in (
+            None,
+            field.default,
+        ):
+            raise EnsembleError(
+                f"{as_flag(field.name)} is for training, and would have no effect on decoding. Leave it out."
+            )
+    for name in sorted(_UNREAD_GENERATION_FLAGS):
         if given_value(generation, name) not in (None, getattr(GenerationConfig, name, None)):
             raise EnsembleError(f"{as_flag(name)} would have no effect on an ensemble's search. Leave it out.")
 
 
-def refuse_decoding_flags(cfg: Any, has_teachers: bool = False) -> None:
-    for name in _DECODING_FLAGS[len(TEACHERS_FLAGS) if has_teachers else 0 :]:
-        if given_value(cfg, name) not in (None, getattr(EnsembleConfig, name, None)):
-            raise EnsembleError(f"{as_flag(name)} is for decoding, and would have no effect on training. Leave it out.")
+def refuse_decoding_flags(cfg: DictConfig, has_teachers: bool) -> None:
+    """Refuses our flags that would do nothing in training."""
+    for name, declared in Options.declared().items():
+        acts = TRAIN in declared.commands or (has_teachers and TEACHERS in declared.commands)
+        if not (acts or declared.borrowed_from) and given_value(cfg, name) not in (None, declared.default):
+            raise EnsembleError(f"{declared.flag} is for decoding, and would have no effect on training. Leave it out.")
 
 
-class TrustCheckpoints(argparse.Action):
+def _key_of(name: str) -> str:
+    return "path" if name == "members" else name
+
+
+def _holders(cfg: DictConfig, command: str) -> Iterator[tuple[str, Option, object]]:
+    """Each option of a command, with the config that holds it: the task's, or another of fairseq's groups."""
+    for name, declared in Options.declared().items():
+        if command in declared.commands:
+            is_here = declared.borrowed_from in (None, "task") or given_value(cfg, _key_of(name)) is not None
+            yield name, declared, cfg if is_here else _group_of(cfg, str(declared.borrowed_from))
+
+
+def _group_of(cfg: object, group: str) -> DictConfig | None:
+    return OmegaConf.select(cfg._get_root(), group) if isinstance(cfg, DictConfig) else None
+
+
+class _NotesTyping(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *values: Any) -> None:
+        super().__call__(parser, namespace, *values)  # type: ignore[safe-super]
+        namespace.typed_flags = f"{getattr(namespace, 'typed_flags', '')} {self.dest}".strip()
+        if self.dest == "ensemble" and getattr(namespace, "path", "") is None:
+            namespace.path = namespace.ensemble  # fairseq's commands insist on a path
+
+
+class _TrustCheckpoints(argparse.Action):
     """Takes effect as it is parsed. As a config field it would be saved, and a checkpoint could vouch for others."""
 
-    def __call__(self, *_: Any, **__: Any) -> None:
+    def __call__(self, *_: object, **__: object) -> None:
         os.environ[TRUST_VARIABLE] = "1"

@@ -39,7 +39,7 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         _check(cfg, task)
         self.teacher_weight, self.temperature = cfg.teacher_weight, cfg.distillation_temperature
         self.teachers: Teachers | None = None  # no module, so it stays out of the student's checkpoint
-        if task.lineup is None:  # otherwise this is fairseq-validate, which needs none
+        if task.spec is None:  # otherwise this is fairseq-validate, which needs none
             options = task.options_of_teachers(split_paths(cfg.teachers))
             cache = Path(cfg.teacher_cache) if cfg.teacher_cache else None
             self.teachers = Teachers(options, task.reads, task.target_dictionary.symbols, cfg.teacher_top_k, cache)
@@ -55,7 +55,7 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         padded = sample["target"].cpu().numpy()
         is_token = padded != self.padding_idx
         texts = [row[kept] for row, kept in zip(padded, is_token, strict=True)]
-        sources, dataset_of = self.task.rows_for_teachers(sample, self.teachers.lineup.medium)
+        sources, dataset_of = self.task.rows_for_teachers(sample, self.teachers.spec.corpus)
         lesson = self.teachers.teach(sources, texts, dataset_of, log_probs.device)
         if self.ignore_prefix_size:
             counted = np.flatnonzero(is_token.nonzero()[1] >= self.ignore_prefix_size)

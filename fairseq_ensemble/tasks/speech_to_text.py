@@ -12,32 +12,31 @@ from fairseq.tasks import register_task
 from omegaconf import II, OmegaConf
 
 from ..compat.speech_transformer import mask_padding, report_attention
-from ..corpora import Medium, Speech
+from ..corpora import Corpus, Speech
 from ..data.audio_files import measure_frames
 from ..data.checkpoints import MemberFile, MemberSettings
 from ..data.feature_source import FeatureSource
-from ..data.folder import DEFAULT_CONFIG, DataFolder
+from ..data.folder import DataFolder
 from ..data.locations import file_of
 from ..data.manifest import Utterance
 from ..data.speech_dataset import Augmentation, SpeechDataset
 from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
 from ..errors import EnsembleError
 from ..features import FEATURES, FeatureConfig, FrontEnd
-from ..flags import HELP, flag
+from ..flags import flag
 from .base import EnsembleTask
-from .config import EnsembleConfig
+from .config import EnsembleConfig, config_of_options
 
 DEFAULT_JOINT_CTC_WEIGHT = 0.5
 
 
 @dataclass
-class EnsembleSpeechConfig(EnsembleConfig):
+class EnsembleSpeechConfig(config_of_options("speech"), EnsembleConfig):  # type: ignore[misc]
+    """The speech task's flags."""
+
     data: Optional[str] = flag(None, "the folder of manifests")
-    config_yaml: str = flag(DEFAULT_CONFIG, "the config file in that folder")
     max_source_positions: int = flag(6000, "the most frames in an utterance, at 100 a second")
     max_target_positions: int = flag(1024, "the most tokens in a transcript")
-    language: Optional[str] = flag(None, HELP["language"])
-    padding_stride: Optional[int] = flag(None, HELP["padding_stride"])
     feature: str = flag("mel", f"training: the member's input, one of {', '.join(FEATURES)}")
     feature_bins: int = flag(80, "training: the width of that feature")
     subspace_bins: int = flag(0, "training: read only this many of those bins, chosen at random by --seed")
@@ -55,13 +54,13 @@ class EnsembleSpeechConfig(EnsembleConfig):
 @register_task("ensemble_speech_to_text", dataclass=EnsembleSpeechConfig)
 class EnsembleSpeechTask(EnsembleTask):
     reads = "speech"
-    data_flags = ("config_yaml",)
+    config_class = EnsembleSpeechConfig
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
         self.folder = DataFolder(Path(cfg.data or ""), cfg.config_yaml)
-        self.adopt(self.open_lineup(cfg))
-        self.tokens: Tokenizer = self._prepare_training() if self.lineup is None else self.lineup.medium.tokenizer
+        self.adopt(self.open_spec(cfg))
+        self.tokens: Tokenizer = self._prepare_training() if self.spec is None else self.spec.corpus.tokenizer
         self._dictionary = as_dictionary(self.tokens.symbols)  # a copy, because fairseq-generate adds words to it
 
     def _prepare_training(self) -> Vocabulary:
@@ -89,16 +88,16 @@ class EnsembleSpeechTask(EnsembleTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """fairseq calls this before it builds each checkpoint's model, if a program has it load them."""
         settings = MemberSettings.from_task_state(state_dict, "A checkpoint")
-        if self.lineup is not None and settings is not None and settings.feature is not None:
+        if self.spec is not None and settings is not None and settings.feature is not None:
             self.input_width = settings.feature.width
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if self.lineup is None:
+        if self.spec is None:
             self._complete_model_config(cfg)
         model = super().build_model(cfg, from_checkpoint)
         mask_padding(model)
         report_attention(model)
-        if self.lineup is None:
+        if self.spec is None:
             self._store_ctc_weight(has_head=getattr(model.encoder, "ctc_proj", None) is not None)
         return model
 
@@ -118,8 +117,8 @@ class EnsembleSpeechTask(EnsembleTask):
         self.settings.joint_ctc_weight = DEFAULT_JOINT_CTC_WEIGHT * has_head if given is None else given
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **_: Any) -> None:
-        if self.lineup is not None:
-            self.load_members_dataset(self.lineup, split)
+        if self.spec is not None:
+            self.load_members_dataset(self.spec, split)
             return
         utterances = self.folder.utterances(split, trusted_frames=self.cfg.max_source_positions)
         if utterances[0].text is None:
@@ -135,10 +134,10 @@ class EnsembleSpeechTask(EnsembleTask):
         self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)
 
     def rows_for_teachers(
-        self, sample: dict[str, Any], medium: Medium
+        self, sample: dict[str, Any], corpus: Corpus
     ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
         """They hear each recording as it is, without the student's augmentation."""
-        assert isinstance(medium, Speech)
+        assert isinstance(corpus, Speech)
         subset = self.cfg.train_subset
         utterances = [self.dataset(subset).utterances[row] for row in sample["id"].tolist()]
         files = [file_of(own.audio).stat() for own in utterances]
@@ -146,12 +145,12 @@ class EnsembleSpeechTask(EnsembleTask):
         untranscribed = [replace(own, text=None) for own in utterances]
         return (
             [ascii(source).encode() for source in sources],
-            lambda rows: medium.dataset_of_files([untranscribed[row] for row in rows], subset),
+            lambda rows: corpus.dataset_of_files([untranscribed[row] for row in rows], subset),
         )
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
-        if self.lineup is not None:  # fairseq-validate, whose batches hold recordings
-            ((features, lengths),) = self.lineup.medium.sources(sample).prepare(self.lineup.specs)
+        if self.spec is not None:  # fairseq-validate, whose batches hold recordings
+            ((features, lengths),) = self.spec.corpus.sources(sample).prepare(self.spec.members)
             sample["net_input"] |= {"src_tokens": features.to(next(model.parameters())), "src_lengths": lengths}
         return super().valid_step(sample, model, criterion)
 
@@ -170,10 +169,10 @@ class EnsembleSpeechTask(EnsembleTask):
 
     def build_dataset_for_inference(self, src_tokens: list[str], src_lengths: list[int], **options: Any) -> Any:
         utterances = [Utterance(path, path, frames) for path, frames in zip(src_tokens, src_lengths, strict=True)]
-        if self.lineup is None:
+        if self.spec is None:
             return SpeechDataset(utterances, self.features, self.tokens, **options)
-        assert isinstance(self.lineup.medium, Speech)
-        return self.lineup.medium.dataset_of_files(utterances, self.lineup.options.gen_subset, **options)
+        assert isinstance(self.spec.corpus, Speech)
+        return self.spec.corpus.dataset_of_files(utterances, self.spec.options.gen_subset, **options)
 
     def build_subword_codec(self, args: Any) -> Any:
         assert isinstance(self.tokens, Vocabulary)

@@ -3,60 +3,60 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
-from ..corpora import BinarizedText, Medium
+from ..corpora import BinarizedText, Corpus
 from ..corpora.binarized import explain_long_sentence, find_languages, find_symbols
 from ..data.checkpoints import MemberSettings
 from ..data.sampled_dataset import SampledDataset
 from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
-from ..engine.spec import Lineup
+from ..engine.spec import EnsembleSpec
 from ..errors import EnsembleError
-from ..flags import HELP, flag, split_paths
+from ..flags import split_paths
 from .adapters import PlainSourceDictionary
 from .base import EnsembleTask
-from .config import EnsembleConfig
+from .config import EnsembleConfig, config_of_options
 
 
 @dataclass
-class EnsembleTranslationConfig(TranslationConfig, EnsembleConfig):
-    source_prefix: Optional[str] = flag(None, HELP["source_prefix"])
+class EnsembleTranslationConfig(config_of_options("text"), TranslationConfig, EnsembleConfig):  # type: ignore[misc]
+    """The translation task's flags."""
 
 
 @register_task("ensemble_translation", dataclass=EnsembleTranslationConfig)
 class EnsembleTranslationTask(EnsembleTask, TranslationTask):
     reads = "text"
-    data_flags = ("source_lang", "target_lang", "left_pad_source")
+    config_class = EnsembleTranslationConfig
 
-    def __init__(self, cfg: Any, src_dict: Dictionary, tgt_dict: Dictionary, lineup: Lineup | None = None) -> None:
+    def __init__(self, cfg: Any, src_dict: Dictionary, tgt_dict: Dictionary, spec: EnsembleSpec | None = None) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
-        self.adopt(lineup)
+        self.adopt(spec)
         self.settings = MemberSettings(Vocabulary(list(tgt_dict.symbols)), source_symbols=list(src_dict.symbols))
         self._lines_read = 0
 
     @classmethod
     def setup_task(cls, cfg: Any, **_: Any) -> "EnsembleTranslationTask":
-        lineup = cls.open_lineup(cfg)
-        if lineup is None:
+        spec = cls.open_spec(cfg)
+        if spec is None:
             folder = Path(next(iter(split_paths(cfg.data)), ""))
             cfg.source_lang, cfg.target_lang = languages = find_languages(folder, cfg.source_lang, cfg.target_lang)
             return cls(cfg, *map(as_dictionary, find_symbols(folder, languages)))
         # Copies of the dictionaries, because fairseq-generate adds words to them.
-        if not isinstance(lineup.medium, BinarizedText):
-            return cls(cfg, PlainSourceDictionary(), as_dictionary(lineup.symbols), lineup)
-        cfg.source_lang, cfg.target_lang = lineup.medium.languages
-        return cls(cfg, as_dictionary(lineup.medium.source_dictionary.symbols), as_dictionary(lineup.symbols), lineup)
+        if not isinstance(spec.corpus, BinarizedText):
+            return cls(cfg, PlainSourceDictionary(), as_dictionary(spec.symbols), spec)
+        cfg.source_lang, cfg.target_lang = spec.corpus.languages
+        return cls(cfg, as_dictionary(spec.corpus.source_dictionary.symbols), as_dictionary(spec.symbols), spec)
 
     def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
         return explain_long_sentence(dataset, row, limits)
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **options: Any) -> None:
-        if self.lineup is not None:
-            self.load_members_dataset(self.lineup, split)
+        if self.spec is not None:
+            self.load_members_dataset(self.spec, split)
             return
         try:
             super().load_dataset(split, epoch, combine, **options)
@@ -69,14 +69,14 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
             self.datasets[split] = SampledDataset(self.datasets[split], rows)
 
     def rows_for_teachers(
-        self, sample: dict[str, Any], medium: Medium
+        self, sample: dict[str, Any], corpus: Corpus
     ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
         padded, symbols = sample["net_input"]["src_tokens"].cpu().numpy(), self.src_dict.symbols
         sources = [row[kept] for row, kept in zip(padded, (padded != PAD) & (padded != EOS), strict=True)]
 
         def dataset_of(rows: list[int]) -> Any:
             texts = (" ".join(symbols[token] for token in sources[row]) for row in rows)
-            return medium.dataset_of([(f"The training sentence '{text[:40]}'", text) for text in texts])
+            return corpus.dataset_of([(f"The training sentence '{text[:40]}'", text) for text in texts])
 
         return [source.tobytes() for source in sources], dataset_of
 
@@ -88,11 +88,11 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
     def build_dataset_for_inference(
         self, src_tokens: list[Any], src_lengths: list[int], constraints: Any = None
     ) -> Any:
-        if self.lineup is None:
+        if self.spec is None:
             return super().build_dataset_for_inference(src_tokens, src_lengths, constraints)
         texts = [own if isinstance(own, str) else self.src_dict.string(own) for own in src_tokens]
         named = [(f"Line {number}", text) for number, text in enumerate(texts, self._lines_read + 1)]
         self._lines_read += len(texts)  # fairseq-interactive gives a few lines at a time
-        dataset = self.lineup.medium.dataset_of(named, constraints)
-        self.lineup.medium.warn_of_unknown_lines(named)
+        dataset = self.spec.corpus.dataset_of(named, constraints)
+        self.spec.corpus.warn_of_unknown_lines(named)
         return dataset

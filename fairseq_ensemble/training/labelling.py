@@ -22,15 +22,16 @@ from ..data.prepare import prepare
 from ..data.raw_corpora import RawCorpus
 from ..data.recording import open_recording
 from ..data.vocabulary import SPECIAL_SYMBOLS, as_dictionary
-from ..engine import inputs
-from ..engine.results import Segment
-from ..ensemble.ensemble import Ensemble
+from ..engine.decoding import decode_batches
+from ..engine.engine import Engine
+from ..engine.results import Segment, System
+from ..engine.words import agreement_of
 from ..errors import EnsembleError
 from ..features import Audio
 from ..files import Content, OutputFolder, append_note, digest, file_stem, read_notes
-from ..search.drafts import hearings_of
+from ..options import TranscribeOptions
 from ..transcription.channels import SoundChoice
-from ..transcription.chunks import agreement_of
+from ..transcription.transcriber import Transcriber
 
 FORMAT_VERSION = 1
 _JOURNALS = "labels"
@@ -153,27 +154,19 @@ def _binarized(lines: Sequence[Sequence[str]], dictionary: Dictionary) -> tuple[
 
 
 def label_recordings(
-    ensemble: Ensemble,
+    engine: Engine,
+    system: System,
     files: Sequence[str],
     folder: OutputFolder,
+    options: TranscribeOptions,
     on_error: Callable[[EnsembleError], None],
-    on_progress: Callable[[str, float], None],
-    max_seconds: float | None,
-    vad: bool,
-    sound: SoundChoice,
+    on_progress: Callable[[object, float], None],
 ) -> Iterator[tuple[str, list[Label]]]:
     """Each file, with a label for each stretch of its speech. Those are written to `folder`, as clips."""
-    for file, result in ensemble.stream(
-        files,
-        words=False,
-        agreement=True,
-        on_error=on_error,
-        on_progress=on_progress,
-        max_seconds=max_seconds,
-        vad=vad,
-        track=sound.track,
-        channels=sound.channels,
-    ):
+    transcriber = Transcriber(engine, system, options.overridden({"words": False, "agreement": True}), on_progress)
+    sound = SoundChoice(options.track, options.channels)
+    for source, result in transcriber.run(files, None, on_error):
+        file = str(source)
         segments, labels = [own for own in result.segments if own.text], []
         try:
             for segment, samples in _clips(file, segments, sound):
@@ -189,17 +182,18 @@ def label_recordings(
             yield file, labels
 
 
-def label_sentences(ensemble: Ensemble, lines: Sequence[tuple[str, str]]) -> list[Label]:
-    """`lines` are where each is from, and its text. Members with a fairseq dictionary give labels in its tokens."""
-    runner, labels = ensemble.runner, {}
-    for generator, batch, found in inputs.search(runner, ensemble.system, runner.medium.dataset_of(lines)):
-        alone = [hearings_of(batch.encoded, member) for member in generator.needed_members]
+def label_sentences(engine: Engine, system: System, lines: Sequence[tuple[str, str]]) -> list[Label]:
+    """A label for each named line. Members with a fairseq dictionary give them in its tokens."""
+    corpus, labels = engine.corpus, {}
+    for rule, batch, found in decode_batches(engine, system, corpus.dataset_of(lines)):
         for place, row in enumerate(batch.rows):
-            text = found.texts[place]
-            if isinstance(runner.medium, BinarizedText):
-                text = runner.medium.tokenizer.dictionary.string(found.hypotheses[place][0].tokens)
-            written = generator.lexicon.text_of(found.hypotheses[place][0].tokens.tolist())
-            agreement = agreement_of(written, [own[place].text for own in alone], runner.lineup.normalize)
+            tokens = found[place][0].tokens
+            text = (
+                corpus.tokenizer.dictionary.string(tokens)
+                if isinstance(corpus, BinarizedText)
+                else rule.detokenize(tokens)
+            )
+            agreement = agreement_of(batch.encoded, rule, place, rule.lexicon.text_of(tokens.tolist()))
             labels[row] = Label(lines[row][1], text, agreement, lines[row][1])
     return [labels[row] for row in sorted(labels)]
 

@@ -9,16 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..engine.engine import Runner
-from ..engine.loading import LoadedMembers
-from ..engine.ranks import Ranks
+from ..engine.engine import Engine
 from ..engine.results import System
-from ..engine.spec import Lineup
+from ..engine.spec import EnsembleSpec
 from ..errors import EnsembleError
 from ..members import Location, open_member
-from ..options.ensemble import EnsembleOptions
+from ..options import Options
 from ..search.combined import CombinedDecoder
-from ..search.reference import force
+from ..search.scoring import GivenTexts
 from .distillation import Lesson
 from .teacher_cache import TeacherCache
 
@@ -27,29 +25,27 @@ _SEQUENCE_LEVEL = "Let the teachers write the student's data instead, with `fair
 
 
 class Teachers:
-    def __init__(
-        self, options: EnsembleOptions, reads: str, symbols: Sequence[str], top_k: int, cache: Path | None
-    ) -> None:
+    def __init__(self, options: Options, reads: str, symbols: Sequence[str], top_k: int, cache: Path | None) -> None:
         """`symbols` are the student's tokens, in whose order every text and lesson is given."""
-        for position, name in enumerate(options.paths):
+        for position, name in enumerate(options.members):
             if Location(name).config:
                 raise EnsembleError(
                     f"The teacher {name} is pretrained, with other tokens than yours. {_SEQUENCE_LEVEL}"
                 )
             if (tokenizer := open_member(name, options.for_member(position)).tokenizer) is not None:
                 _require_same_tokens(name, tokenizer.symbols, symbols)
-        self.lineup = lineup = Lineup(options, reads)
-        for spec, lexicon in zip(lineup.specs, lineup.token_sets.lexicons, strict=False):
-            _require_same_tokens(spec.name, lexicon.symbols, symbols)
-        if lineup.selector is not None:
+        self.spec = spec = EnsembleSpec(options, reads)
+        for member, lexicon in zip(spec.members, spec.token_sets.lexicons, strict=False):
+            _require_same_tokens(member.name, lexicon.symbols, symbols)
+        if spec.selector is not None:
             raise EnsembleError(f"A selector chooses whole texts, and gives no odds of a token. {_SEQUENCE_LEVEL}")
         places = {symbol: place for place, symbol in enumerate(symbols)}
-        self._to_student = torch.tensor([places[symbol] for symbol in lineup.symbols])
+        self._to_student = torch.tensor([places[symbol] for symbol in spec.symbols])
         self._from_student = self._to_student.argsort()
         self._top_k = min(top_k, len(symbols))
-        identity = (self._top_k, list(symbols), lineup.medium.source_symbols)
-        self._cache = None if cache is None else TeacherCache(cache, lineup.digest(*identity))
-        self._runner: Runner | None = None
+        identity = (self._top_k, list(symbols), spec.corpus.source_symbols)
+        self._cache = None if cache is None else TeacherCache(cache, spec.digest(*identity))
+        self._engine: Engine | None = None
 
     def teach(
         self,
@@ -69,7 +65,7 @@ class Teachers:
         known = {} if self._cache is None else self._cache.read(keys)
         if missing := [row for row, key in enumerate(keys) if key not in known]:
             outputs = self._outputs(dataset_of(missing), [texts[row] for row in missing], device)
-            fresh = {keys[missing[row]]: own for row, own in outputs.items()}
+            fresh = {keys[missing[row]]: given for row, given in outputs.items()}
             known |= fresh
             if self._cache is not None:
                 self._cache.write(fresh)
@@ -79,26 +75,22 @@ class Teachers:
 
     @torch.no_grad()
     def _outputs(self, dataset: Any, texts: Sequence[np.ndarray], device: torch.device) -> dict[int, bytes]:
-        runner = self._loaded(device)
+        # They load on first need, so that a full cache spares their memory.
+        engine = self._engine = self._engine or Engine.load(self.spec, [device])
         outputs: dict[int, bytes] = {}
-        rule = runner.rule(System(self.lineup.combiner))
-        for batch in runner.batches(dataset, members=rule.members):
-            own: list[Tensor] = [self._from_student[torch.from_numpy(texts[row])].to(device) for row in batch.rows]
-            table = np.empty((len(own), max(map(len, own)), self._top_k), _OUTPUT)
-            for position, step in enumerate(force(CombinedDecoder(batch.encoded, rule, beam=1), own)):
+        rule = engine.rule(System(self.spec.combiner))
+        for batch in engine.batches(dataset, positions=rule.positions):
+            given: list[Tensor] = [self._from_student[torch.from_numpy(texts[row])].to(device) for row in batch.rows]
+            table = np.empty((len(given), max(map(len, given)), self._top_k), _OUTPUT)
+            for step in GivenTexts([[text] for text in given]).walk(
+                CombinedDecoder(batch.encoded, rule, 1, texts=given)
+            ):
                 log_probs, tokens = step.log_probs.float().topk(self._top_k)
-                sentences = step.sentences.cpu().numpy()
-                table["token"][sentences, position] = self._to_student[tokens.cpu()].numpy()
-                table["log_prob"][sentences, position] = log_probs.cpu().numpy()
-            outputs |= {row: table[place, : len(own[place])].tobytes() for place, row in enumerate(batch.rows)}
+                sentences = step.rows.cpu().numpy()
+                table["token"][sentences, step.position] = self._to_student[tokens.cpu()].numpy()
+                table["log_prob"][sentences, step.position] = log_probs.cpu().numpy()
+            outputs |= {row: table[place, : len(given[place])].tobytes() for place, row in enumerate(batch.rows)}
         return outputs
-
-    def _loaded(self, device: torch.device) -> Runner:
-        """On first need, so that a full cache spares their memory. The student's random numbers stay as they were."""
-        if self._runner is None:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                self._runner = Runner(LoadedMembers.load(self.lineup, [device]), Ranks())
-        return self._runner
 
 
 def _require_same_tokens(name: str, theirs: Sequence[str], students: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from scipy.ndimage import maximum_filter1d
 from ..data.recording import Recording
 from ..errors import EnsembleError
 from ..features import Audio
+from ..options.commands import CHANNEL_MODES
 from .voice import FRAME, FRAME_SECONDS, RATE, speech_probabilities
 
 logger = logging.getLogger(__name__)
@@ -26,9 +27,6 @@ _SURE_SPEECH = 0.8
 _LEAD_DECIBELS = 12
 _FEWEST_FRAMES = 6
 _CROSSTALK_MARGIN_DECIBELS = 6
-
-
-_CHANNEL_MODES = ("auto", "mix", "separate")
 
 
 @dataclass(frozen=True)
@@ -147,13 +145,7 @@ class SoundChoice:
     """`--track` and `--channels`, whose numbers count from 1."""
 
     track: int | None = None
-    channels: str | int = "auto"
-
-    def __post_init__(self) -> None:
-        if self.track is not None and not (isinstance(self.track, int) and self.track >= 1):
-            raise EnsembleError(f"--track counts from 1, so it cannot be {self.track!r}.")
-        if self.channels not in _CHANNEL_MODES and not (str(self.channels).isdecimal() and int(self.channels) >= 1):
-            raise EnsembleError(f"--channels is {', '.join(_CHANNEL_MODES)} or a number from 1, not {self.channels!r}.")
+    channels: str = "auto"
 
     def read(self, recording: Recording, highest_rate: int) -> Iterator[tuple[int | None, Iterator[Audio]]]:
         """Yields what is to be transcribed apart: its channel, or None for a mix of all, and its blocks."""
@@ -185,7 +177,7 @@ class SoundChoice:
         count = recording.count_channels(track)
         if self.channels == "separate":
             return [Voice((channel,)) for channel in range(count)]
-        if self.channels not in _CHANNEL_MODES:
+        if self.channels not in CHANNEL_MODES:
             if int(self.channels) > count:
                 raise EnsembleError(f"{recording.name} has no channel {self.channels}: its last is {count}.")
             return [Voice((int(self.channels) - 1,))]

@@ -1,4 +1,4 @@
-"""Cutting a recording at its pauses into pieces that suit the members, a few minutes at a time."""
+"""Cutting a recording at its pauses into chunks that suit the members, a few minutes at a time."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -24,19 +24,19 @@ _SHORTEST_LAST_PIECE_SECONDS = 0.1
 class Lengths(NamedTuple):
     """In seconds."""
 
-    whole: float  # a recording that is no longer stays in one piece
-    piece: float  # the longest piece of any other
-    pause: float  # one this long ends a piece
-    margin: float = 0.25  # of the pause on each side of a piece
+    whole: float  # a recording that is no longer stays in one chunk
+    chunk: float  # the longest chunk of any other
+    pause: float  # one this long ends a chunk
+    margin: float = 0.25  # of the pause on each side of a chunk
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Its times are the recording's."""
 
     audio: Audio
     start: float
-    own: Span  # what it speaks for. A piece that was cut through speech holds more
+    span: Span  # what it speaks for. A chunk that was cut through speech holds more
     speech: tuple[Span, ...] = ()  # if it was looked for
     certainty: float = 1.0  # that those hold speech
     overlaps: bool = False
@@ -45,31 +45,31 @@ class Piece:
 
 class _Cut(NamedTuple):
     heard: Span
-    own: Span
+    span: Span
 
 
-def cut_into_pieces(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Piece]:
+def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk]:
     held, passed, resumes_at, is_short = torch.empty(0), 0, 0.0, True
     for block in blocks:
         held, rate = torch.cat([held, block.samples]), block.sample_rate
-        if len(held) / rate > max(lengths.whole, 2 * lengths.piece + _READ_AHEAD_SECONDS):
+        if len(held) / rate > max(lengths.whole, 2 * lengths.chunk + _READ_AHEAD_SECONDS):
             window, is_short = _Window(Audio(held, rate), passed / rate, lengths), False
-            settled = window.seconds - lengths.piece - _READ_AHEAD_SECONDS
+            settled = window.seconds - lengths.chunk - _READ_AHEAD_SECONDS
             for cut in window.cuts(resumes_at):
                 if cut.heard[0] > settled:
                     break
-                yield window.piece(cut)
-                resumes_at = cut.own[1]
-            # The detector needs some sound before the next piece, and an overlap does too.
+                yield window.chunk(cut)
+                resumes_at = cut.span[1]
+            # The detector needs some sound before the next chunk, and an overlap does too.
             dropped = int(max(0, max(resumes_at, settled) - 2 * _OVERLAP_SECONDS) * rate)
             held = held[dropped:]
             passed = passed + dropped
             resumes_at = max(0, resumes_at - dropped / rate)
     window = _Window(Audio(held, rate), passed / rate, lengths)
     if is_short and window.is_one_utterance:
-        yield Piece(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))
+        yield Chunk(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))
     else:
-        yield from map(window.piece, window.cuts(resumes_at))
+        yield from map(window.chunk, window.cuts(resumes_at))
 
 
 class _Window:
@@ -94,13 +94,13 @@ class _Window:
         return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
 
     def cuts(self, position: float) -> Iterator[_Cut]:
-        """From the end of the piece before."""
-        longest, margin = self._lengths.piece - _GRID_SECONDS, self._lengths.margin
+        """From the end of the chunk before."""
+        longest, margin = self._lengths.chunk - _GRID_SECONDS, self._lengths.margin
         overlap = min(_OVERLAP_SECONDS, longest / 6)
         while spans := [span for span in self.spans if span[1] > position + FRAME_SECONDS]:
             own_start = max(position, spans[0][0] - margin)
             start = max(0, position - overlap) if spans[0][0] < position - FRAME_SECONDS else own_start
-            endings = []  # each pause that is within reach, and where a piece would end in it
+            endings = []  # each pause that is within reach, and where a chunk would end in it
             for (_, end), (following, _) in zip(spans, [*spans[1:], (math.inf, math.inf)], strict=True):
                 if (stop := min(end + margin, (end + following) / 2, self.seconds)) - start > longest:
                     break
@@ -119,19 +119,19 @@ class _Window:
         longest = max([own for own in endings if own[1] > earliest] or endings)
         return next((own for own in endings if own[0] >= long), longest)[1]
 
-    def piece(self, cut: _Cut) -> Piece:
+    def chunk(self, cut: _Cut) -> Chunk:
         """The members' frames too are laid out from its loudest sample."""
         rate, (start, end) = self.audio.sample_rate, cut.heard
         samples = self.audio.samples[round(start * rate) : round(end * rate)].numpy()
         lead = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
         spans = [(max(first, start), min(last, end)) for first, last in self.spans if first < end and last > start]
-        return Piece(
+        return Chunk(
             Audio(torch.from_numpy(np.pad(samples, (lead, 0), "reflect")), rate),
             self._offset + start - lead / rate,
-            self._in_recording(cut.own),
+            self._in_recording(cut.span),
             tuple(map(self._in_recording, spans)),
             self.certainty(spans),
-            overlaps=cut.heard != cut.own,
+            overlaps=cut.heard != cut.span,
         )
 
     def _in_recording(self, span: Span) -> Span:
@@ -144,7 +144,7 @@ class _Window:
 
 
 def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, piece_seconds: float) -> Iterator[Audio]:
-    """Yield the whole recording if it is within the limit, and otherwise pieces of at most `piece_seconds`."""
+    """Yield the whole recording if it is within the limit, and otherwise chunks of at most `piece_seconds`."""
     rate = first.sample_rate
     limit, longest = int(limit_seconds * rate), int(piece_seconds * rate)
     held = torch.empty(0)
@@ -159,7 +159,7 @@ def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, p
 
 
 def _quietest_point(samples: Tensor, rate: int) -> int:
-    """The middle of the quietest stretch, after the first quarter so that no piece is tiny."""
+    """The middle of the quietest stretch, after the first quarter so that no chunk is tiny."""
     start, hop = len(samples) // 4, rate // 100
     window = min(int(_PAUSE_SECONDS * rate), len(samples) - start)
     energy = torch.nn.functional.avg_pool1d(samples[None, start:].square(), window, hop)[0]

@@ -12,7 +12,7 @@ _FEWEST_ROUNDS, _FEWEST_TOKENS = 4, 20
 
 
 @dataclass(frozen=True)
-class Signs:
+class HallucinationEvidence:
     """Texts have no case or punctuation."""
 
     text: str
@@ -23,7 +23,7 @@ class Signs:
     is_only_a_loop: bool = False
 
     @property
-    def is_invented(self) -> bool:
+    def is_hallucination(self) -> bool:
         is_unsure = self.score < _SURE_SCORE
         if is_unsure and self.no_speech > _NO_SPEECH:
             return True

@@ -5,12 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.cells import cell_len
 
-from ..engine.results import Word
 from ..text import ends_sentence, join_words
+
+if TYPE_CHECKING:  # so that listing the formats loads no library
+    from ..engine.results import Word
 
 LINE_WIDTH, MOST_SECONDS = 42, 7.0  # a Chinese character is 2 wide, and a mark 0
 _PAUSE_SECONDS = 0.8
@@ -33,7 +35,7 @@ class _Timed(NamedTuple):
     attached: bool = False
 
 
-def cues_of(words: Sequence[Word], labelled: bool = False) -> list[Cue]:
+def cues_of(words: Sequence["Word"], labelled: bool = False) -> list[Cue]:
     """In order of their starts. Each channel has its own, which begin with its name if they are `labelled`."""
     cues = []
     for channel in dict.fromkeys(word.channel for word in words):
@@ -43,7 +45,7 @@ def cues_of(words: Sequence[Word], labelled: bool = False) -> list[Cue]:
     return sorted(cues, key=lambda cue: cue.start)
 
 
-def _cues_in_turn(words: Sequence[Word], label: list[_Timed]) -> list[Cue]:
+def _cues_in_turn(words: Sequence["Word"], label: list[_Timed]) -> list[Cue]:
     cues: list[Cue] = []
     sentences: list[list[_Timed]] = []
     for word in (part for whole in words for part in _parts(whole)):
@@ -59,7 +61,7 @@ def _cues_in_turn(words: Sequence[Word], label: list[_Timed]) -> list[Cue]:
     return list(_shown_long_enough(cues))
 
 
-def as_srt(words: Sequence[Word]) -> str:
+def as_srt(words: Sequence["Word"]) -> str:
     """SRT has no escapes, so an invisible character parts whatever a player would take for markup."""
     blocks = []
     for number, cue in enumerate(cues_of(words, labelled=True), 1):
@@ -68,7 +70,7 @@ def as_srt(words: Sequence[Word]) -> str:
     return "".join(blocks)
 
 
-def as_vtt(words: Sequence[Word]) -> str:
+def as_vtt(words: Sequence["Word"]) -> str:
     blocks = ["WEBVTT\n\n"]
     for cue in cues_of(words):
         text = html.escape("\n".join(cue.lines), quote=False)
@@ -77,7 +79,7 @@ def as_vtt(words: Sequence[Word]) -> str:
     return "".join(blocks)
 
 
-def as_ctm(words: Sequence[Word], recording: str) -> str:
+def as_ctm(words: Sequence["Word"], recording: str) -> str:
     """A recording with no words gets NIST's empty word, so that it is still listed."""
     name = "_".join(recording.split()).lstrip(";") or "_"
     lines = []
@@ -87,7 +89,7 @@ def as_ctm(words: Sequence[Word], recording: str) -> str:
     return "".join(lines) or f"{name} 1 0.000 0.000 @ 1.000\n"
 
 
-def _parts(word: Word) -> Iterator[_Timed]:
+def _parts(word: "Word") -> Iterator[_Timed]:
     """Breaks a word that no line can hold, such as an address."""
     start, end = word.start or 0.0, word.end or 0.0
     count = max(

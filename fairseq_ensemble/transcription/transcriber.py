@@ -5,33 +5,33 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import fmean
-from typing import Any
 
 from torch import Tensor
 
 from ..corpora.speech import Speech, frames_in
-from ..data.recording import name_of, open_recording
-from ..engine import inputs
-from ..engine.engine import Runner
+from ..data.recording import Source, name_of, open_recording
+from ..engine.decoding import decode_results
+from ..engine.engine import Engine
 from ..engine.results import Result, Segment, System, nbest_in_turn
 from ..errors import EnsembleError
 from ..features import Audio
 from ..members import MemberSpec
+from ..options import TranscribeOptions
 from ..selection import ScoredText
 from .channels import SoundChoice
-from .chunks import ExtraPasses, decode_pieces
-from .cutting import Lengths, Piece, cut_into_pieces, split_at_pauses
+from .chunks import decode_chunks
+from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
 
 _FRAMES_AT_ONCE = 24_000
-_FEWEST_FRAMES = 20  # in a piece, for there to be a choice of where to cut
-_FOR_PRETRAINED = Lengths(whole=30.0, piece=20.0, pause=1.5, margin=0.4)
+_FEWEST_FRAMES = 20  # in a chunk, for there to be a choice of where to cut
+_FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
 # Small members fail on anything much longer than their training utterances, and older checkpoints do not state those.
-_FOR_SMALL = Lengths(whole=15.0, piece=6.0, pause=0.3)
+_FOR_SMALL = Lengths(whole=15.0, chunk=6.0, pause=0.3)
 
 
 @dataclass
 class _Recording:
-    source: Any
+    source: Source
     segments: list[Segment] = field(default_factory=list)
     nbest: list[tuple[ScoredText, ...]] = field(default_factory=list)  # of each
 
@@ -41,34 +41,27 @@ class Transcriber:
 
     def __init__(
         self,
-        runner: Runner,
+        engine: Engine,
         system: System,
-        passes: ExtraPasses,
-        sound: SoundChoice,
-        max_seconds: float | None,
-        vad: bool = True,
-        on_progress: Callable[[Any, float], None] | None = None,
+        options: TranscribeOptions,
+        on_progress: Callable[[Source, float], None] | None = None,
     ) -> None:
-        if max_seconds is not None and not max_seconds >= 1:
-            raise EnsembleError(f"--max-seconds must be at least 1, not {max_seconds}.")
-        if runner.limits[0] < _FEWEST_FRAMES:
+        if engine.limits[0] < _FEWEST_FRAMES:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
-        if passes.aligner not in ("auto", "attention"):
-            raise EnsembleError(f"Unknown aligner '{passes.aligner}'. Choose from: auto, attention.")
-        self._runner, self._system, self._passes = runner, system, passes
-        self._sound, self._vad, self._on_progress = sound, vad, on_progress
-        assert isinstance(runner.medium, Speech)
-        self._medium = runner.medium
-        self._limit = min(max_seconds or float("inf"), runner.limits[0] / 100)
-        whole, piece, *rest = map(min, zip(*map(_lengths_for, runner.lineup.specs), strict=True))
-        self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or piece, self._limit), *rest)
-        self._waiting: list[tuple[_Recording, str, Piece]] = []
+        assert isinstance(engine.corpus, Speech)
+        self._engine, self._corpus, self._system, self._options = engine, engine.corpus, system, options
+        self._sound, self._on_progress = SoundChoice(options.track, options.channels), on_progress
+        max_seconds = options.max_seconds
+        self._limit = min(max_seconds or float("inf"), engine.limits[0] / 100)
+        whole, chunk, *rest = map(min, zip(*map(_lengths_for, engine.spec.members), strict=True))
+        self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or chunk, self._limit), *rest)
+        self._waiting: list[tuple[_Recording, str, Chunk]] = []
 
     def run(
-        self, sources: Iterable[Any], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
-    ) -> Iterator[tuple[Any, Result]]:
+        self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
+    ) -> Iterator[tuple[Source, Result]]:
         read: deque[_Recording] = deque()
         for index, source in enumerate(sources):
             recording, name = _Recording(source), name_of(source, index)
@@ -78,9 +71,9 @@ class Transcriber:
                         result = self._decode_features(opened, name)
                         yield from chain(self._decode_waiting(read), [(source, result)])
                         continue
-                    for channel, blocks in self._sound.read(opened, self._medium.highest_rate):
-                        for piece in self._pieces(blocks):
-                            self._waiting.append((recording, name, replace(piece, channel=channel)))
+                    for channel, blocks in self._sound.read(opened, self._corpus.highest_rate):
+                        for chunk in self._chunks(blocks):
+                            self._waiting.append((recording, name, replace(chunk, channel=channel)))
                             if sum(frames_in(waiting.audio) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
                                 yield from self._decode_waiting(read)
             except EnsembleError as error:
@@ -92,29 +85,29 @@ class Transcriber:
                 read.append(recording)
         yield from self._decode_waiting(read)
 
-    def _pieces(self, blocks: Iterator[Audio]) -> Iterator[Piece]:
-        if self._vad:
-            yield from cut_into_pieces(blocks, self._lengths)
+    def _chunks(self, blocks: Iterator[Audio]) -> Iterator[Chunk]:
+        if self._options.vad:
+            yield from cut_into_chunks(blocks, self._lengths)
             return
         start = 0.0
-        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, _FOR_PRETRAINED.piece)):
+        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, _FOR_PRETRAINED.chunk)):
             end = start + len(audio.samples) / audio.sample_rate
-            yield Piece(audio, start, (start, end))
+            yield Chunk(audio, start, (start, end))
             start = end
 
     def _decode_features(self, matrix: Tensor, name: str) -> Result:
         """They have no pauses to find, and no times."""
         if self._sound != SoundChoice():
             raise EnsembleError(f"{name} holds stored features, so --track and --channels would have no effect.")
-        if len(matrix) > self._runner.limits[0]:
-            raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._runner.limits[0]}.")
-        dataset = self._medium.dataset_of([(name, self._medium.checked(matrix, name))])
-        return inputs.decode(self._runner, self._system, dataset, self._passes.words)[0]
+        if len(matrix) > self._engine.limits[0]:
+            raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._engine.limits[0]}.")
+        dataset = self._corpus.dataset_of([(name, self._corpus.checked(matrix, name))])
+        return decode_results(self._engine, self._system, dataset, self._options.words)[0]
 
-    def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Any, Result]]:
-        """Decode the waiting pieces, and yield the recordings that have been read to their end."""
+    def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
+        """Decode the waiting chunks, and yield the recordings that have been read to their end."""
         waiting, self._waiting = self._waiting, []
-        decoded = decode_pieces(self._runner, self._system, [own[1:] for own in waiting], self._passes)
+        decoded = decode_chunks(self._engine, self._system, [own[1:] for own in waiting], self._options)
         for (recording, *_), (segment, nbest) in zip(waiting, decoded, strict=True):
             recording.segments.append(segment)
             recording.nbest.append(nbest)
@@ -130,13 +123,13 @@ class Transcriber:
             yield recording.source, Result(text, score, words, self._nbest([nbest for _, nbest in in_time]), segments)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
-        if not self._runner.search.nbest:
+        if not self._engine.options.nbest:
             return ()
-        lists = [own for own in lists if own] or [(ScoredText("", 0.0, (0.0,) * self._runner.members),)]
-        return nbest_in_turn(lists, self._runner.search.nbest)
+        lists = [own for own in lists if own] or [(ScoredText("", 0.0, (0.0,) * len(self._engine.members)),)]
+        return nbest_in_turn(lists, self._engine.options.nbest)
 
 
 def _lengths_for(spec: MemberSpec) -> Lengths:
-    if usual := spec.usual_seconds:
+    if usual := spec.traits.usual_seconds:
         return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, _FOR_PRETRAINED.pause))
-    return _FOR_SMALL if spec.follows_stock and spec.has_decoder else _FOR_PRETRAINED
+    return _FOR_SMALL if spec.traits.needs_short_chunks else _FOR_PRETRAINED

@@ -6,8 +6,7 @@ from unittest import mock
 import pytest
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.engine.engine import Runner
-from fairseq_ensemble.search.encoded import Engine
+from fairseq_ensemble.engine.engine import Engine
 
 from helpers import (
     CLIPS,
@@ -127,10 +126,10 @@ def test_translation_rows_equal_generate(text_data, text_members, tmp_path):
 
 def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(report, tmp_path):
     ensemble = Ensemble.load(THREE, CLIPS, beam=3, batch_size=8)
-    test_set, encoded, batches = ensemble.runner.dataset("test"), [], Runner.batches
+    test_set, encoded, batches = ensemble.engine.subset("test"), [], Engine.batches
 
-    def stopping_once(runner, dataset, *arguments, **options):
-        for batch in batches(runner, dataset, *arguments, **options):
+    def stopping_once(engine, dataset, *arguments, **options):
+        for batch in batches(engine, dataset, *arguments, **options):
             encoded.append((getattr(dataset, "dataset", dataset) is test_set, batch.rows))
             yield batch
             if sum(is_test for is_test, _ in encoded) == 2:
@@ -138,7 +137,7 @@ def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(rep
 
     (tmp_path / "report.html").write_text("earlier")
     with (
-        mock.patch.object(Runner, "batches", stopping_once),
+        mock.patch.object(Engine, "batches", stopping_once),
         mock.patch.object(Engine, "encode", autospec=True, side_effect=Engine.encode) as encode,
     ):
         with pytest.raises(KeyboardInterrupt):

@@ -75,6 +75,6 @@ def test_averaging_the_last_checkpoints(tmp_path, capsys):
         torch.save(state, tmp_path / f"checkpoint{epoch}.pt")
     ours("average", tmp_path, "--last 2 --joint-ctc-weight 0.25 --output", tmp_path / "mean.pt")
     assert set(read_checkpoint(tmp_path / "mean.pt")["model"][name].tolist()) == {9.5}
-    assert Ensemble.load(tmp_path / "mean.pt").runner.engine.members[0].ctc_weight == 0.25
+    assert Ensemble.load(tmp_path / "mean.pt").engine.members[0].ctc_weight == 0.25
     assert main(["average", *map(str, MEMBERS[:2]), "--output", str(tmp_path / "no.pt")]) == 1
     assert "differ in architecture, feature or dictionary" in capsys.readouterr().err

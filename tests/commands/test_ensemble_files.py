@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.engine.ensemble_file import EnsembleFile
+from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
 
@@ -55,11 +55,11 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
 
 def test_norwegian_is_not_false(tmp_path):
     (tmp_path / "own.yaml").write_text("members: [openai/whisper-tiny]\nlanguage: no\n")
-    assert EnsembleFile.open(tmp_path / "own.yaml").settings == {"members": ["openai/whisper-tiny"], "language": "no"}
+    assert read_ensemble_file(tmp_path / "own.yaml") == {"members": ("openai/whisper-tiny",), "language": "no"}
 
 
 def test_the_built_in_ensemble_pins_its_members():
-    assert all(len(member.partition("@")[2]) == 40 for member in EnsembleFile.open("english").settings["members"])
+    assert all(len(member.partition("@")[2]) == 40 for member in read_ensemble_file("english")["members"])
 
 
 def test_compare_writes_the_system_that_it_recommends(few_clips, tmp_path):

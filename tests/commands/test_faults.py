@@ -223,7 +223,7 @@ def test_every_sentence_of_a_line_is_translated(tiny, tmp_path):
     whole, *parts = ensemble.translate([" ".join(sentences), *sentences])
     assert whole.text == whole.nbest[0].text == " ".join(part.text for part in parts)
     summarizer = Ensemble.load(tiny("t5"), **flags | {"source_prefix": "summarize: "})
-    assert summarizer.runner.medium.sentences_in(" ".join(sentences)) == [" ".join(sentences)]
+    assert summarizer.engine.corpus.sentences_in(" ".join(sentences)) == [" ".join(sentences)]
 
 
 def test_languages_that_would_not_reach_a_t5_are_refused(tiny, tmp_path):

@@ -76,7 +76,7 @@ def test_an_edited_or_foreign_file_stops_the_run_before_its_work(commands, tmp_p
         written = path.read_bytes()
         path.write_bytes(written + b" corrected")
         before = visible_files(out)
-        with mock.patch("fairseq_ensemble.search.encoded.Engine.encode", side_effect=AssertionError):
+        with mock.patch("fairseq_ensemble.engine.engine.Engine.encode", side_effect=AssertionError):
             assert main(command) == 1
         assert f"{path} was changed" in (error := capsys.readouterr().err) and "--force" in error
         assert visible_files(out) == before

@@ -58,7 +58,7 @@ def test_fairseqs_commands_equal_python_on_a_folder_of_manifests(whispers, few_c
 def test_reference_scores_are_the_combined_profile(whispers, few_clips):
     found = generate(few_clips, whispers, *SPEECH, "--score-reference --combiner max")
     ensemble = Ensemble.load(whispers)
-    tokens = ensemble.runner.medium.tokenizer.encode(TEXTS[0])
+    tokens = ensemble.engine.corpus.tokenizer.encode(TEXTS[0])
     combined = build_combiner("max")(ensemble.profiles(AUDIO[0], TEXTS[0])[0])
     assert found.token_scores[0][0] == pytest.approx(combined[np.arange(len(tokens)), tokens].numpy(), abs=1e-3)
 

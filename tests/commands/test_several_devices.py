@@ -94,7 +94,7 @@ def test_job_array_shards_cover_each_utterance_once():
 def test_members_on_other_devices_give_the_same_result():
     """With one device to test on, every group is wrapped as if it were remote."""
     ensemble = Ensemble.load(MEMBERS[:3], CLIPS, member_devices="cpu,cpu")
-    expected, engine = ensemble.decode("dev"), ensemble.runner.engine
+    expected, engine = ensemble.decode("dev"), ensemble.engine
     engine.groups = [RemoteGroup(group, torch.device("cpu")) for group in engine.groups]
     assert ensemble.decode("dev") == expected
     for name in ("cuda:99", "mps", "meta"):

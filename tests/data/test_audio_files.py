@@ -291,10 +291,10 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():
     burst = torch.cat([torch.rand(2300) + 0.1, torch.zeros(300)])
     whole = burst.repeat(12)
     first, *rest = (Audio(block, 1000) for block in whole.split(4000))
-    chunks = [chunk.samples for chunk in split_at_pauses(first, rest, limit_seconds=10, piece_seconds=6)]
+    chunks = [chunk.samples for chunk in split_at_pauses(first, rest, limit_seconds=10, chunk_seconds=6)]
     assert torch.equal(torch.cat(chunks), whole) and max(map(len, chunks)) <= 6000
     assert all(chunk[-1] == 0 for chunk in chunks)
-    assert len(list(split_at_pauses(first, rest, limit_seconds=40, piece_seconds=6))) == 1
+    assert len(list(split_at_pauses(first, rest, limit_seconds=40, chunk_seconds=6))) == 1
 
 
 def test_a_path_that_the_system_refuses_is_named(tmp_path):

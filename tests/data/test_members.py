@@ -88,7 +88,7 @@ def test_a_stock_member_follows_by_the_dictionary_of_its_own_config(stock_speech
     paths, flags = [MEMBERS[0], stock_speech_members[0]], {"beam": 1, "nbest": 1}
     by_data = Ensemble.load(paths, speech_data, **flags).transcribe(clip_rows()[0][1])
     by_flag = Ensemble.load(paths, speech_data, member_tokenizers=["", speech_data / "config.yaml"], **flags)
-    assert by_flag.transcribe(clip_rows()[0][1]) == by_data and by_flag.runner.lineup.token_sets.has_followers
+    assert by_flag.transcribe(clip_rows()[0][1]) == by_data and by_flag.engine.spec.token_sets.has_followers
 
 
 def test_what_cannot_be_a_member_is_refused_by_name(stock_speech_members, text_members, speech_data, tmp_path):

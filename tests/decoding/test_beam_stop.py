@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from fairseq_ensemble.data.vocabulary import EOS
+from fairseq_ensemble.options import Options
 from fairseq_ensemble.search.beam_search import BeamSearch
-from fairseq_ensemble.search.options import SearchOptions
 
 A, B = 4, 5
 
@@ -28,7 +28,7 @@ class Table:
 
 
 def best(next_of, stop, limit=12):
-    (found,) = BeamSearch(SearchOptions(beam=2), Table(next_of), torch.tensor([limit]), 1, stop).run()
+    (found,) = BeamSearch(Options(beam=2), Table(next_of), torch.tensor([limit]), 1, stop).run()
     return found[0].tokens.tolist()[:-1], found[0].score
 
 

@@ -37,7 +37,7 @@ def test_temperature_acts_on_the_members_or_else_on_the_result(name):
     ensemble, combiner = Ensemble.load(MEMBERS, combiner=name, temperature=2.0), build_combiner(name)
     (profile,) = ensemble.profiles(audio, text)
     expected = (combiner(profile) / 2).log_softmax(1) if name == "borda" else combiner((profile / 2).log_softmax(2))
-    tokens = ensemble.runner.medium.tokenizer.encode(text)
+    tokens = ensemble.engine.corpus.tokenizer.encode(text)
     assert ensemble.score(audio, text)[0].score == pytest.approx(
         float(expected[range(len(tokens)), tokens].mean()), abs=1e-4
     )

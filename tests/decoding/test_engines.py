@@ -9,7 +9,8 @@ from fairseq_ensemble import Combiner, Ensemble, EnsembleError, System, build_co
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.runtime import operations
 from fairseq_ensemble.search.beam_search import BeamSearch
-from fairseq_ensemble.search.combined import CombinedDecoder, ReplayedCombiner
+from fairseq_ensemble.search.combined import CombinedDecoder
+from fairseq_ensemble.search.replay import ReplayedCombiner
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 
@@ -121,7 +122,7 @@ def test_any_selection_of_members_agrees(engines):
 def test_members_of_weight_zero_are_not_run():
     ensemble = Ensemble.load(MEMBERS, combiner_weights=[0, 1, 1, 0, 1])
     for idle in (0, 3):
-        ensemble.runner.engine.members[idle].model.encoder = None
+        ensemble.engine.members[idle].model.encoder = None
     expected = Ensemble.load([MEMBERS[member] for member in (1, 2, 4)]).transcribe(AUDIO)
     found = ensemble.transcribe(AUDIO)
     assert [result.text for result in found] == [result.text for result in expected]
@@ -135,20 +136,18 @@ def test_one_warning_counts_the_cut_outputs_of_a_pass(caplog):
 
 def test_reading_results_late_changes_nothing(engines):
     """As on a GPU, where finished sentences run on for a few steps."""
-    runner = engines["stacked"].runner
-    generator, batch = runner.generators({"": System()})[""], next(runner.batches(runner.dataset("dev"), ""))
+    engine = engines["stacked"].engine
+    rule, batch = engine.rule(System()), next(engine.batches(engine.subset("dev"), ""))
     limits = torch.arange(len(batch.rows)) % 8 + 3
     found = []
     for steps_per_read in (1, 4):
-        search = BeamSearch(
-            generator.options, CombinedDecoder(batch.encoded, generator.rule, 5), limits, steps_per_read
-        )
+        search = BeamSearch(rule.options, CombinedDecoder(batch.encoded, rule, 5), limits, steps_per_read)
         found.append([[hypothesis.tokens.tolist() for hypothesis in n_best] for n_best in search.run()])
     assert found[0] == found[1]
 
 
 def test_weights_are_held_once(text_data, text_members):
-    engine = Ensemble.load([text_members["post_norm"], text_members["post_norm_twin"]], text_data).runner.engine
+    engine = Ensemble.load([text_members["post_norm"], text_members["post_norm_twin"]], text_data).engine
     first, second = (member.model.decoder.layers[0].fc1.weight for member in engine.members)
     stacked = engine.groups[0].part(range(2)).weights.decoder_layers[0].expand.weight
     assert len({tensor.untyped_storage().data_ptr() for tensor in (first, second, stacked)}) == 1

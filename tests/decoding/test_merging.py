@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fairseq_ensemble import Ensemble
+from fairseq_ensemble.options import Options
 from fairseq_ensemble.search.beam_search import BeamSearch
 from fairseq_ensemble.search.merging import Merger
-from fairseq_ensemble.search.options import SearchOptions
 from fairseq_ensemble.text import words_only
 
 from helpers import clip_rows
@@ -31,7 +31,7 @@ class Table:
 
 
 def search(merger):
-    options = SearchOptions(beam=4, unnormalized=True)
+    options = Options(beam=4, unnormalized=True)
     (found,) = BeamSearch(options, Table(), torch.tensor([9]), 1, "leading", merger=merger).run()
     return {b"".join(PIECES[token] for token in own.tokens[:-1]).decode().strip(): own.score for own in found}
 

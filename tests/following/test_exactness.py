@@ -73,8 +73,8 @@ def test_a_ctc_prefix_is_the_sum_of_its_continuations(word, seed):
 
 
 def second_member(ensemble, sources):
-    (batch,) = ensemble.runner.batches(build_dataset(ensemble.runner, sources, None))
-    leader = ensemble.runner.lineup.token_sets.leading
+    (batch,) = ensemble.engine.batches(build_dataset(ensemble.engine.corpus, sources, None))
+    leader = ensemble.engine.spec.token_sets.leading
     return batch, leader, batch.encoded.reader(1, leader)
 
 
@@ -83,7 +83,7 @@ def test_wav2vec2_scores_whispers_text_as_its_own_letters(tiny):
     batch, leader, reader = second_member(ensemble, AUDIO)
     spelled = {"Yes, it's a café!": "YES IT'S A CAFE", '"No," (see) "all"': "NO SEE ALL"}
     (probs,), lengths = batch.encoded.select([1]).parts[0].ctc
-    member = ensemble.runner.engine.members[1]
+    member = ensemble.engine.members[1]
     expected = [
         ctc_log_probability(own[:length], member.lexicon.encode(text), member.word_break)
         for own, length, text in zip(probs, lengths, spelled.values(), strict=True)
@@ -110,7 +110,7 @@ def test_a_decoders_steps_add_up_to_teacher_forcing(tiny, leader, follower, flag
     batch, lexicon, reader = second_member(Ensemble.load([tiny(leader), path], **flags), sources)
     texts = ["ENTER SEVENTEEN A B", "NO"] if path == MEMBERS[0] else ["Enter seventeen, café.", "No"]
     alone, ordered = Ensemble.load(path, **flags), [sources[row] for row in batch.rows]
-    lengths = [len(alone.runner.medium.tokenizer.encode(text)) for text in texts]
+    lengths = [len(alone.engine.corpus.tokenizer.encode(text)) for text in texts]
     expected = [own.score * length for own, length in zip(alone.score(ordered, texts), lengths, strict=True)]
     assert summed_steps(reader, lexicon, texts) == pytest.approx(expected, abs=2e-3)
 
@@ -119,9 +119,9 @@ def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(
     import transformers
 
     ensemble = Ensemble.load(tiny("speech2text"), lm_path=tiny("gpt2"), lm_weight=1)
-    leader, texts = ensemble.runner.lineup.token_sets.leading, ["Enter seven, no", "Repeat one tenet"]
+    leader, texts = ensemble.engine.spec.token_sets.leading, ["Enter seven, no", "Repeat one tenet"]
     tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor([EOS, *leader.encode(own), EOS]) for own in texts], True, 4)
-    fusion, charged = Fusion(ensemble.runner.loaded.language_model, leader, torch.ones(2).long(), 1, 3), []
+    fusion, charged = Fusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
     for step in range(1, tokens.size(1)):
         opinion = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
         opinion[:, EOS] = 2

@@ -22,7 +22,7 @@ CAPITALS = Lexicon(Letters([*SPECIAL_SYMBOLS, "|", "'", *string.ascii_uppercase]
 
 @pytest.fixture(scope="module")
 def whisper(tiny):
-    return Ensemble.load(tiny("whisper")).runner.lineup.token_sets.leading
+    return Ensemble.load(tiny("whisper")).engine.spec.token_sets.leading
 
 
 def having_heard(text, leader):

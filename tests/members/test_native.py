@@ -31,7 +31,7 @@ def test_one_member(tiny, name):
 def test_whispers_of_one_shape_share_a_stack(tiny):
     paths = [tiny(name) for name in ("whisper", "whisper-wide", "whisper-twin")]
     ensemble = assert_equals_transformers(paths, lm_path=tiny("gpt2"), lm_weight=0.5)
-    assert [len(group.members) for group in ensemble.runner.engine.groups] == [2, 1]
+    assert [len(group.members) for group in ensemble.engine.groups] == [2, 1]
 
 
 def test_following_from_branches(tiny):

@@ -1,9 +1,11 @@
 """Published models on real speech and text. These run where the models can be downloaded."""
 
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis.normalizers import build_normalizer
+from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 
 from against_transformers import Reference, agreement, decode
 
@@ -45,3 +47,15 @@ def test_the_english_normaliser(downloaded):
     normalize = build_normalizer("english")
     assert normalize("Mr. Grey won\u2019t pay $5 for colour.") == "mister gray will not pay $5 for color"
     assert normalize("MISTER GREY WON'T PAY FIVE DOLLARS FOR COLOUR") == "mister gray will not pay $5 for color"
+
+
+def test_english_mends_whisper(real_data):
+    """The README's example. Its members are too large to fetch for a test."""
+    for member in read_ensemble_file("english")["members"]:
+        repository, _, revision = member.partition("@")
+        if not try_to_load_from_cache(repository, "model.safetensors", revision=revision):
+            pytest.skip("english has not been downloaded")
+    (audio,) = real_data.glob("librispeech/LibriSpeech/test-other/*/*/4198-12259-0011.flac")
+    (result,) = Ensemble.load("english").transcribe(audio)
+    assert result.text == "What difference is there between a bottle and a flagon?"
+    assert [word.text for word in result.words] == result.text.split() and 0.3 < result.words[0].start < 0.8

@@ -14,8 +14,8 @@ from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.features import Audio
-from fairseq_ensemble.transcription.cutting import Lengths, cut_into_pieces
-from fairseq_ensemble.transcription.hallucinations import Signs, without_loops
+from fairseq_ensemble.transcription.cutting import Lengths, cut_into_chunks
+from fairseq_ensemble.transcription.hallucinations import HallucinationEvidence, without_loops
 from fairseq_ensemble.transcription.word_times import attention_times, ctc_times
 
 from helpers import MEMBERS, clip_rows, joined, ours, words_of, write_table
@@ -79,29 +79,29 @@ def test_silence_and_noise_have_no_words_and_quiet_speech_has(ensemble, clips):
 def test_speech_without_pauses_is_covered_once_by_short_pieces(clips, block_seconds):
     samples = torch.from_numpy(np.concatenate([clip[RATE // 2 : -RATE // 2] for clip in clips]))
     blocks = (Audio(own, RATE) for own in samples.split(block_seconds * RATE))
-    pieces = list(cut_into_pieces(blocks, Lengths(whole=2, piece=2, pause=1)))
+    pieces = list(cut_into_chunks(blocks, Lengths(whole=2, chunk=2, pause=1)))
     assert any(piece.overlaps for piece in pieces) and all(len(piece.audio.samples) <= 2 * RATE for piece in pieces)
-    assert all(earlier.own[1] <= later.own[0] + 1e-3 for earlier, later in pairwise(pieces))
-    assert sum(piece.own[1] - piece.own[0] for piece in pieces) > 0.97 * len(samples) / RATE
+    assert all(earlier.span[1] <= later.span[0] + 1e-3 for earlier, later in pairwise(pieces))
+    assert sum(piece.span[1] - piece.span[0] for piece in pieces) > 0.97 * len(samples) / RATE
 
 
 @pytest.mark.parametrize(
-    ("signs", "is_invented"),
+    ("signs", "is_hallucination"),
     [
-        (Signs("thank you", -0.9, 0.99, no_speech=0.9), True),
-        (Signs("thank you", -0.1, 0.6, no_speech=0.9), False),
-        (Signs("thank you", -0.1, 0.6, heard=""), True),
-        (Signs("thank you", -0.9, 0.99, heard=""), False),
-        (Signs("ha ha ha ha", -0.9, 0.6, heard="well then"), True),
-        (Signs("ugh", -1.2, 0.75, heard="oh"), True),
-        (Signs("oh", -1.2, 0.75, heard="oh"), False),
-        (Signs("1843", -0.1, 0.6, heard="eighteen forty three"), False),
-        (Signs("woof woof", -0.1, 0.6, is_only_a_loop=True), True),
-        (Signs("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
+        (HallucinationEvidence("thank you", -0.9, 0.99, no_speech=0.9), True),
+        (HallucinationEvidence("thank you", -0.1, 0.6, no_speech=0.9), False),
+        (HallucinationEvidence("thank you", -0.1, 0.6, heard=""), True),
+        (HallucinationEvidence("thank you", -0.9, 0.99, heard=""), False),
+        (HallucinationEvidence("ha ha ha ha", -0.9, 0.6, heard="well then"), True),
+        (HallucinationEvidence("ugh", -1.2, 0.75, heard="oh"), True),
+        (HallucinationEvidence("oh", -1.2, 0.75, heard="oh"), False),
+        (HallucinationEvidence("1843", -0.1, 0.6, heard="eighteen forty three"), False),
+        (HallucinationEvidence("woof woof", -0.1, 0.6, is_only_a_loop=True), True),
+        (HallucinationEvidence("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
     ],
 )
-def test_it_takes_two_signs_to_drop_a_text(signs, is_invented):
-    assert signs.is_invented == is_invented
+def test_it_takes_two_signs_to_drop_a_text(signs, is_hallucination):
+    assert signs.is_hallucination == is_hallucination
 
 
 def test_a_loop_is_cut_to_one_round_and_a_short_repeat_stays():

@@ -8,7 +8,7 @@ import torch
 from fairseq import checkpoint_utils
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
-from torch import Tensor, nn
+from torch import nn
 
 from fairseq_ensemble_startup.safe_loading import CheckpointError
 
@@ -16,42 +16,45 @@ from ... import models  # noqa: F401 (registers our architectures)
 from ...data.checkpoints import MemberFile, trusting
 from ...data.vocabulary import as_dictionary
 from ...errors import EnsembleError
+from ...options import Options
 from ..location import Location
-from ..member import Group, Member
-from ..spec import Limits, MemberOptions, MemberSpec
+from ..member import Group, Member, MemberSpec, Traits
 from .generic import GenericGroup
 
 
 class Checkpoint(MemberSpec):
-    follows_stock = True
+    """A member that fairseq trained."""
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         assert location.checkpoint is not None
         self.file = location.checkpoint
         self.has_ctc_head = self.file.has_ctc_head
+        self.model_overrides: dict[str, object] = {}
+        self.traits = Traits(
+            reads_tokenized_text=True, beam_stop="stock", has_costly_steps=False, needs_short_chunks=True
+        )
         if self.file.settings is not None:
             self.tokenizer = self.file.settings.vocabulary
-            self.stored_ctc_weight = self.file.settings.joint_ctc_weight
-            self.usual_seconds = self.file.settings.usual_seconds
+            self.traits.joint_ctc_weight = self.file.settings.joint_ctc_weight
+            self.traits.usual_seconds = self.file.settings.usual_seconds
 
     @classmethod
-    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+    def recognizes(cls, location: Location, options: Options) -> bool:
         return location.checkpoint is not None and cls.fits(location.checkpoint, options)
 
     @classmethod
     @abstractmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool: ...
+    def fits(cls, file: MemberFile, options: Options) -> bool: ...
 
     @property
     def fingerprint(self) -> str:
         with trusting(self.options.trust_checkpoints):
             return self.file.fingerprint
 
-    def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
         self._symbols = symbols
         self._require_size(symbols, "decoder")
-        return None if self.tokenizer is None else super().join(symbols, source_symbols)
 
     def _require_size(self, symbols: list[str], side: str) -> None:
         """Of a stock checkpoint's dictionary, only the size can be checked."""
@@ -67,16 +70,11 @@ class Checkpoint(MemberSpec):
         try:
             with trusting(self.options.trust_checkpoints):
                 (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
-                    [str(self.file.path)], dict(self.options.model_overrides) or None, self._host()
+                    [str(self.file.path)], self.model_overrides or None, self._host()
                 )
         except CheckpointError as error:
             raise EnsembleError(f"{self.name}: {error}") from None
         return model.to(device, dtype).eval()
-
-    def limits_of(self, model: Any) -> Limits:
-        stated = model.max_positions()
-        source, target = stated if isinstance(stated, tuple) else (None, stated)
-        return Limits(source and int(source), target and int(target))
 
     def _host(self) -> "ModelHost":
         return ModelHost(as_dictionary(self._symbols))

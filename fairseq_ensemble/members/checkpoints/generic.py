@@ -10,7 +10,8 @@ from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
 from ...runtime.operations import without_cudnn_attention
-from ..member import EncodedGroup, Group, GroupDecoder, Member, softmax_in_place
+from ..capabilities import EncodedGroup, GroupDecoder, softmax_in_place
+from ..member import Group, Member
 
 
 class CachedDecoder:

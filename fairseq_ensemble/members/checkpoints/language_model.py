@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ...data.checkpoints import MemberFile
 from ...data.vocabulary import Vocabulary, as_dictionary, read_symbols
+from ...options import Options
 from ..location import Location
-from ..member import Group, Member
+from ..member import Group, Member, Source
 from ..registry import register_member_kind
-from ..spec import MemberOptions, Source
 from .base import Checkpoint, ModelHost
 from .generic import LanguageModelGroup
 
@@ -23,17 +23,17 @@ class LanguageModelCheckpoint(Checkpoint):
     reads = "nothing"
 
     @classmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+    def fits(cls, file: MemberFile, options: Options) -> bool:
         return all(name.startswith("decoder.") for name in file.weight_shapes)
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._trained_with = Path(str(self.file.task_config.get("data"))) / "dict.txt"
         if self._trained_with.is_file():
             self.tokenizer = Vocabulary(read_symbols(self._trained_with))
 
-    def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
-        order = super().join(symbols, source_symbols)
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
+        super().take_dictionaries(symbols, source_symbols)
         if self.tokenizer is None:
             logger.warning(
                 "Cannot check that the language model %s has the members' dictionary: only their sizes agree, and %s "
@@ -41,7 +41,6 @@ class LanguageModelCheckpoint(Checkpoint):
                 self.name,
                 self._trained_with,
             )
-        return order
 
     def prepare(self, source: Source) -> Tensor:
         return torch.empty(0)

@@ -18,10 +18,10 @@ from ...errors import EnsembleError
 from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
 from ...features.base import Signals
 from ...features.front_end import signals_of
+from ...options import Options
 from ..location import Location
-from ..member import Group, Member
+from ..member import Group, Member, MemberSpec
 from ..registry import register_member_kind
-from ..spec import MemberOptions, MemberSpec
 from ..unpadded import OneAtATime
 from .base import Checkpoint, ModelHost
 
@@ -36,7 +36,7 @@ def _shared_signals(audio: Audio, sample_rate: int) -> Signals:
 class SpeechCheckpoint(Checkpoint):
     reads = "speech"
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         if self.tokenizer is None and not options.data:
             raise EnsembleError(f"{self.name} holds no dictionary. Give the folder it was trained from as --data.")
@@ -51,7 +51,7 @@ class SpeechCheckpoint(Checkpoint):
         self._front_end = FrontEnd([self.feature], None if stored else self._folder.stock_transform("_eval"))
 
     @classmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+    def fits(cls, file: MemberFile, options: Options) -> bool:
         return file.is_speech
 
     def for_subset(self, subset: str) -> MemberSpec:
@@ -87,7 +87,7 @@ class SpeechCheckpoint(Checkpoint):
         return ModelHost(as_dictionary(self._symbols), input_width=self.feature.width)
 
 
-def _config(options: MemberOptions) -> dict:
+def _config(options: Options) -> dict:
     return DataFolder(Path(options.data or ""), options.config_yaml).config
 
 
@@ -95,12 +95,12 @@ def _config(options: MemberOptions) -> dict:
 class WaveformCheckpoint(Checkpoint):
     reads = "speech"
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.sample_rate = _config(options).get("use_sample_rate", 16_000)
 
     @classmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+    def fits(cls, file: MemberFile, options: Options) -> bool:
         if not file.is_speech or any(".subsample." in name for name in file.weight_shapes):
             return False
         return any(".w2v_model." in name for name in file.weight_shapes) or bool(

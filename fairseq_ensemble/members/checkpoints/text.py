@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ...data.checkpoints import MemberFile
 from ...data.vocabulary import EOS, PAD, as_dictionary
+from ...options import Options
+from ..member import order_of
 from ..registry import register_member_kind
-from ..spec import MemberOptions, order_of
 from .base import Checkpoint, ModelHost
 
 
@@ -18,11 +19,11 @@ class TextCheckpoint(Checkpoint):
     reads = "text"
 
     @classmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+    def fits(cls, file: MemberFile, options: Options) -> bool:
         return not file.is_speech
 
-    def join(self, symbols: list[str], source_symbols: list[str] | None) -> Tensor | None:
-        order = super().join(symbols, source_symbols)
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
+        super().take_dictionaries(symbols, source_symbols)
         assert source_symbols is not None
         own = self.file.settings and self.file.settings.source_symbols
         if own:
@@ -31,7 +32,6 @@ class TextCheckpoint(Checkpoint):
             self._require_size(source_symbols, "encoder")
         self._source = as_dictionary(own or source_symbols)
         self._source_key = hash(tuple(self._source.symbols))
-        return order
 
     @property
     def input_key(self) -> Hashable:

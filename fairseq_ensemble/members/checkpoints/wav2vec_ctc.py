@@ -11,11 +11,11 @@ from ...data.checkpoints import MemberFile
 from ...data.vocabulary import Vocabulary, read_symbols
 from ...errors import EnsembleError
 from ...features import Audio
+from ...options import Options
 from ..letters import Letters
 from ..location import Location
-from ..member import Group, Member
+from ..member import Group, Member, Traits
 from ..registry import register_member_kind
-from ..spec import MemberOptions
 from ..unpadded import CtcGroup
 from .base import Checkpoint
 
@@ -25,12 +25,12 @@ _HEAD = "w2v_encoder.proj.weight"
 @register_member_kind("fairseq_wav2vec_ctc")
 class Wav2VecCtcCheckpoint(Checkpoint):
     reads = "speech"
-    follows_stock = False  # stock has no search for these
     has_decoder = False
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.has_ctc_head = True
+        self.traits = Traits()  # stock fairseq has no search for these
         self.sample_rate = self.file.task_config.get("sample_rate") or 16_000
         symbols = self.file.stored_symbols or self._read_dictionary()
         if len(symbols) != self.file.weight_shapes[_HEAD][0]:
@@ -41,7 +41,7 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         self.tokenizer = Letters(symbols) if self.word_break else Vocabulary(symbols)
 
     @classmethod
-    def fits(cls, file: MemberFile, options: MemberOptions) -> bool:
+    def fits(cls, file: MemberFile, options: Options) -> bool:
         return _HEAD in file.weight_shapes
 
     def _read_dictionary(self) -> list[str]:

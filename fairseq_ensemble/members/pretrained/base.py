@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from ...errors import EnsembleError
 from ...features import Audio
 from ...hub import weight_files
+from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
 from ..location import Location
-from ..spec import MemberOptions, MemberSpec
+from ..member import MemberSpec
 from .native.model import StoredModel, StoredWeights, missing_weight
 from .tokens import PretrainedHead, PretrainedTokenizer
 
@@ -32,7 +33,7 @@ class Pretrained(MemberSpec):
     native: ClassVar[type[StoredModel] | None] = None  # runs some of this kind on the stacked engine
     tokenizer: PretrainedTokenizer
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         assert location.folder is not None
         self._folder = location.folder
@@ -51,7 +52,7 @@ class Pretrained(MemberSpec):
         self.tokenizer = self._build_tokenizer()
 
     @classmethod
-    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+    def recognizes(cls, location: Location, options: Options) -> bool:
         if not location.config:
             return False
         from transformers.models.auto import modeling_auto
@@ -92,6 +93,7 @@ class Pretrained(MemberSpec):
 
     @property
     def why_not_native(self) -> str | None:
+        """Why the stacked engine cannot run it, if it cannot."""
         if self.options.engine == "generic":
             return "--engine generic was given"
         if self.native is None or self.config.model_type not in self.native.model_types:
@@ -122,6 +124,7 @@ class Pretrained(MemberSpec):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         assert self._weights
+        self.traits.why_not_stacked = self.why_not_native
         if self.native is not None and self.why_not_native is None:
             return self.native(self, StoredWeights(self.name, self._weights), device, dtype)
         model, report = self._open(self.auto_class, config=self.config, dtype=dtype, output_loading_info=True)

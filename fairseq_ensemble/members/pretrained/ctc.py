@@ -7,11 +7,11 @@ from torch import Tensor
 
 from ...data.vocabulary import BLANK, PAD, SPECIAL_SYMBOLS
 from ...features import Audio
+from ...options import Options
 from ..letters import Letters
 from ..location import Location
 from ..member import Group, Member
 from ..registry import register_member_kind
-from ..spec import MemberOptions
 from ..unpadded import CtcGroup
 from .base import Pretrained, extract
 from .native.wav2vec2 import StoredWav2Vec2
@@ -42,7 +42,7 @@ class Ctc(Pretrained):
     has_decoder = False
     has_ctc_head = True
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.extractor = self._open("AutoFeatureExtractor")
         self.sample_rate = self.extractor.sampling_rate

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ...errors import EnsembleError
 from ...features import Audio
+from ...options import Options
+from ..capabilities import EncodedGroup
 from ..location import Location
-from ..member import EncodedGroup, Group, Member
+from ..member import Group, Limits, Member
 from ..registry import register_member_kind
-from ..spec import Limits, MemberOptions
 from ..unpadded import OneAtATime
 from .base import Pretrained, extract
 from .stepping import Prompted, Stepper
@@ -62,7 +63,7 @@ class SpeechToText(EncoderDecoder):
     auto_class = "AutoModelForSpeechSeq2Seq"
     model_types = "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES"
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.extractor = self._open("AutoFeatureExtractor")
         self.sample_rate = self.extractor.sampling_rate

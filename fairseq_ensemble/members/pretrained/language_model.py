@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from ...errors import EnsembleError
+from ...options import Options
+from ..capabilities import EncodedGroup
 from ..location import Location
-from ..member import EncodedGroup, Group, Member
+from ..member import Group, Limits, Member, Source
 from ..registry import register_member_kind
-from ..spec import Limits, MemberOptions, Source
 from .base import Pretrained
 from .native.gpt2 import StoredGpt2
 from .stepping import Prompted, Stepper
@@ -20,7 +21,7 @@ class CausalLanguageModel(Pretrained):
     model_types = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
     native = StoredGpt2
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         starts = [self.setting("bos_token_id"), self.own_tokenizer.bos_token_id, self.own_tokenizer.eos_token_id]
         start = next((token for token in starts if token is not None), None)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.operations import without_cudnn_attention
-from ..member import BranchDecoder, EncodedGroup, GroupDecoder, join_pasts
+from ..capabilities import BranchDecoder, EncodedGroup, GroupDecoder, join_pasts
 from .tokens import PretrainedHead
 
 _MOST_ROWS = 128  # in one call, which copies each row's whole past

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from ...analysis.normalizers import composed
 from ...errors import EnsembleError
+from ...options import Options
+from ..capabilities import EncodedGroup
 from ..location import Location
-from ..member import EncodedGroup, Member
+from ..member import Limits, Member
 from ..registry import register_member_kind
-from ..spec import Limits, MemberOptions
 from .encoder_decoder import EncoderDecoder, after_prompt
 from .stepping import Stepper
 
@@ -22,14 +23,14 @@ class TextToText(EncoderDecoder):
     reads = "text"
     auto_class = "AutoModelForSeq2SeqLM"
     model_types = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"
-    used_options = frozenset({"source_prefix"})
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._prefix = self._task_prefix() if options.source_prefix is None else options.source_prefix
         tokenizer_class = type(self.own_tokenizer).__name__.removesuffix("Fast")
         is_translator = tokenizer_class in _LANGUAGE_TOKENIZERS or self.config.model_type == "marian"
-        self.translates_sentences = is_translator or self._prefix.lower().startswith("translate")
+        self.traits.used_options.add("source_prefix")
+        self.traits.translates_sentences = is_translator or self._prefix.lower().startswith("translate")
         if tokenizer_class in _LANGUAGE_TOKENIZERS:
             source, target = self._language_token("source"), self._language_token("target")
             self.own_tokenizer.src_lang = source.strip("_")

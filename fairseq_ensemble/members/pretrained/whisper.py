@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ...errors import EnsembleError
 from ...features import Audio, count_frames
+from ...options import Options
+from ..capabilities import EncodedGroup
 from ..location import Location
-from ..member import EncodedGroup, Group, Member
+from ..member import Group, Limits, Member
 from ..registry import register_member_kind
-from ..spec import Limits, MemberOptions
 from .encoder_decoder import EncoderDecoder, SpeechToText
 from .native.whisper import StoredWhisper
 from .stepping import Prompted, Stepper
@@ -30,11 +31,9 @@ class _WhisperTokenizer(PretrainedTokenizer):
 
 @register_member_kind("whisper")
 class Whisper(SpeechToText):
-    used_options = frozenset({"language"})
     native = StoredWhisper
-    position_seconds = 0.02
 
-    def __init__(self, location: Location, options: MemberOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._languages: dict[str, int] = self.setting("lang_to_id") or {}
         if self.setting("is_multilingual") is None and self._token("<|en|>") and self.vocabulary_size >= 51_865:
@@ -49,12 +48,11 @@ class Whisper(SpeechToText):
             target=self.config.max_target_positions - _LONGEST_PROMPT,
             sentences=max(1, _SOURCE_BYTES_PER_BATCH // source_bytes),
         )
-
-        if self.why_not_native is None:
-            self.used_options = self.used_options | {"padding_stride"}
+        self.traits.position_seconds = 0.02
+        self.traits.used_options = {"language"} if self.why_not_native else {"language", "padding_stride"}
 
     @classmethod
-    def recognizes(cls, location: Location, options: MemberOptions) -> bool:
+    def recognizes(cls, location: Location, options: Options) -> bool:
         return location.config.get("model_type") == "whisper" and super().recognizes(location, options)
 
     def _build_tokenizer(self) -> PretrainedTokenizer:

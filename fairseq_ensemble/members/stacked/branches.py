@@ -12,7 +12,7 @@ from ...runtime.kv_cache import KVCache
 from ...runtime.layers import Layer
 from ...runtime.operations import attend_once
 from ...runtime.weights import Weights
-from ..member import BranchDecoder, join_pasts
+from ..capabilities import BranchDecoder, join_pasts
 from .head import Head
 
 

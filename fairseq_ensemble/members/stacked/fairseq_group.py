@@ -9,7 +9,8 @@ from torch import Tensor
 from ...models.encoder import padding_mask, subsample
 from ...runtime.encoder import as_attention_mask, run_layers
 from ...runtime.heap import keep_heap_small
-from ..member import EncodedGroup, Member
+from ..capabilities import EncodedGroup
+from ..member import Member
 from .fairseq_weights import stack_weights
 from .group import Stack, StackEncoded
 from .support import halvings

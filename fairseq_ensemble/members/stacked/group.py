@@ -1,18 +1,25 @@
 """A stack of members behind the engine's interface."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
+from ...data.vocabulary import EOS
 from ...runtime.decoder import ExactSteps, Steps, project_source
 from ...runtime.graphs import Buckets, ReplayedSteps
 from ...runtime.kv_cache import KVCache
 from ...runtime.operations import kernels_for
+from ...runtime.parallel import TokenTree, run_texts
 from ...runtime.weights import Weights, of_members
-from ..member import BranchDecoder, EncodedGroup, Group, GroupDecoder, Member, attention_by_steps, softmax_in_place
+from ..capabilities import BranchDecoder, EncodedGroup, GroupDecoder, softmax_in_place
+from ..member import Group, Member
 from .branches import StackedBranches
 from .head import Head
+
+_LOGIT_ROWS_AT_ONCE = 64
 
 
 class Stack(Group):
@@ -52,6 +59,7 @@ class StackEncoded(EncodedGroup):
         self._buckets = stack.part(members)
         self._weights = self._buckets.weights
         self._kept_source: list[KVCache] | None = None
+        self._scored: dict[tuple[int, int, tuple[int, ...]], Tensor] = {}  # hidden states by member, sentence and text
 
     def keep_source(self) -> None:
         """For members whose keys cost more to compute for each search than to hold."""
@@ -71,11 +79,34 @@ class StackEncoded(EncodedGroup):
         else:
             steps = ExactSteps(self._weights, self.source(), self._mask, beam, attention)
         prompt = None if self.prompt is None else self.prompt.repeat_interleave(beam, 0)
-        return _Decoder(steps, self._weights, self._stack.head, prompt)
+        return _SteppingDecoder(steps, self._weights, self._stack.head, prompt)
+
+    @torch.inference_mode()
+    def score_texts(self, texts: Sequence[Tensor], beam: int) -> GroupDecoder:
+        keys = [(row // beam, tuple(text.tolist())) for row, text in enumerate(texts)]
+        new = [key for key in dict.fromkeys(keys) if any((at, *key) not in self._scored for at in self._members)]
+        for key, states in zip(new, self._run_texts(new, attention=False), strict=True):
+            self._scored |= {(member, *key): state for member, state in zip(self._members, states, strict=True)}
+        states = torch.stack([torch.cat([self._scored[(member, *key)] for key in keys]) for member in self._members])
+        return _GivenTextsDecoder(states, keys, self._weights, self._stack.head)
 
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        steps = ExactSteps(self._weights, self.source(), self._mask, 1, attention=True)
-        return attention_by_steps(_Decoder(steps, self._weights, self._stack.head, self.prompt), texts)
+        keys = [(sentence, tuple(text.tolist())) for sentence, text in enumerate(texts)]
+        return [attention[0] for attention in self._run_texts(keys, attention=True)]
+
+    def _run_texts(self, texts: Sequence[tuple[int, tuple[int, ...]]], attention: bool) -> list[Tensor]:
+        """From sentences and their texts, in order of sentence, to what `run_texts` gives before each token."""
+        if not texts:
+            return []
+        prompts = [[EOS]] * len(self._mask) if self.prompt is None else self.prompt.tolist()
+
+        def fed(sentence: int, text: tuple[int, ...]) -> list[int]:
+            tokens = torch.tensor(text[:-1], dtype=torch.long, device=self._mask.device)
+            return [*prompts[sentence], *self._stack.head.model_ids(tokens).tolist()]
+
+        trees = [TokenTree(sentence, [fed(*text) for text in some]) for sentence, some in groupby(texts, itemgetter(0))]
+        outputs = run_texts(self._weights, self.source(), self._mask, trees, attention)
+        return [output[:, len(prompts[0]) - 1 :] for output in outputs]
 
     def no_speech(self) -> Tensor | None:
         if self.prompt is None or (token := self._stack.no_speech_token) is None:
@@ -93,10 +124,51 @@ class StackEncoded(EncodedGroup):
     def part(self, members: slice) -> EncodedGroup:
         part = StackEncoded(self._stack, self._members[members], self._states[members], self._mask, self.prompt)
         part._kept_source = self._kept_source and [own.of_members(members) for own in self._kept_source]
+        part._scored = self._scored
         return part
 
 
-class _Decoder(GroupDecoder):
+class _GivenTextsDecoder(GroupDecoder):
+    """Reads its steps off the hidden states of some sentences' texts, [members, all their tokens in turn, width].
+
+    All their logits would not fit in memory, so it works out a few steps at a time, once for each distinct prefix.
+    """
+
+    def __init__(
+        self, states: Tensor, texts: Sequence[tuple[int, tuple[int, ...]]], weights: Weights, head: Head
+    ) -> None:
+        self._states, self._weights, self._head = states, weights, head
+        self._rows = list(range(len(texts)))
+        self._places: list[list[int]] = [
+            [] for _ in range(max(len(text) for _, text in texts))
+        ]  # of each step's prefixes
+        self._prefixes = [[0] * len(texts) for _ in self._places]  # which of those each row has; any if it has ended
+        self._logits: list[Tensor] = []  # of the next few steps
+        known: dict[tuple[int, ...], int] = {}
+        start = 0
+        for row, (sentence, text) in enumerate(texts):
+            prefix, last = sentence, -1
+            for step, token in enumerate(text):
+                prefix = self._prefixes[step][row] = known.setdefault((step, prefix, last), len(self._places[step]))
+                self._places[step] += [start + step] * (prefix == len(self._places[step]))
+                last = token
+            start += len(text)
+
+    @torch.inference_mode()
+    def step(self, tokens: Tensor) -> tuple[Tensor, None]:
+        step = tokens.size(1) - 1
+        if not self._logits:
+            some = self._places[step : step + 1 + _LOGIT_ROWS_AT_ONCE // (len(self._states) * len(self._places[step]))]
+            states = self._states[:, tokens.new_tensor([place for places in some for place in places])]
+            self._logits = list(self._weights.output(states).split(list(map(len, some)), 1))
+        log_probs = self._head.log_probs(self._logits.pop(0).contiguous(), is_first=step == 0)
+        return log_probs[:, tokens.new_tensor([self._prefixes[step][row] for row in self._rows])], None
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self._rows = [self._rows[row] for row in rows.tolist()]
+
+
+class _SteppingDecoder(GroupDecoder):
     def __init__(self, steps: Steps, weights: Weights, head: Head, prompt: Tensor | None) -> None:
         self._steps, self._weights, self._head, self._prompt = steps, weights, head, prompt
 

@@ -52,7 +52,7 @@ def why_unstackable(member: Member) -> str | None:
     if isinstance(model, LazyStackedModel):
         return None
     if type(model) not in _ARCHITECTURES:
-        return member.spec.why_not_native or f"{type(model).__name__} is not a plain Transformer"
+        return member.spec.traits.why_not_stacked or f"{type(model).__name__} is not a plain Transformer"
     if getattr(model.encoder, "conv_version", "s2t_transformer") != "s2t_transformer":  # a choice on fairseq's main
         return "its input convolutions are two-dimensional"
     if member.target_order is not None:
@@ -83,7 +83,7 @@ def shape_of(member: Member) -> Hashable:
         model.decoder.embed_scale,
         halvings(model),
         member.spec.sample_rate,  # the number of frames depends on it
-        member.spec.source_index,
+        member.spec.traits.source_index,
         member.lexicon,
     )
 

@@ -7,7 +7,7 @@ from ...members import EncodedGroup, Member
 from ...members.lexicon import Lexicon
 from ..faults import nan_complaint
 from .reader import Reader
-from .scorer import JointScorer, WordScorer
+from .scorer import JointScorer, PartialScorer
 from .spelling import speller_between
 from .token_tree import DecoderScorer, branching, replaying
 
@@ -16,7 +16,7 @@ def build_reader(
     member: Member, encoded: EncodedGroup, ctc: tuple[Tensor, Tensor] | None, leader: Lexicon, sentences: Tensor
 ) -> Reader:
     """`encoded` and `ctc` are this member's alone. `sentences` is any tensor of the search with one row for each."""
-    scorers: list[WordScorer] = []
+    scorers: list[PartialScorer] = []
     if member.spec.has_decoder:
         if (branches := encoded.branches()) is not None:
             run = branching(branches)

@@ -14,7 +14,7 @@ from ...data.vocabulary import BLANK, EOS
 from ...members.lexicon import Lexicon
 from ..ctc import FLOOR
 from .ctc_kernels import advance, ending_score, opening_scores
-from .scorer import Query, WordScorer
+from .scorer import PartialScorer, Query
 
 
 class _Frames:
@@ -36,7 +36,7 @@ class _Prefix:
     scores: dict[str | None, float] = field(default_factory=dict)  # by beginning
 
 
-class CtcScorer(WordScorer):
+class CtcScorer(PartialScorer):
     def __init__(self, probs: Tensor, lengths: Tensor, lexicon: Lexicon, word_break: int | None) -> None:
         """`probs` is [sentences, frames, vocabulary]. A `word_break` after the last word counts as the end."""
         self._frames = [_Frames(own[:length]) for own, length in zip(probs, lengths.tolist(), strict=True)]

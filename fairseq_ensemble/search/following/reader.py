@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import EnsembleError
 from ..faults import nan_complaint
-from .scorer import Query, WordScorer
+from .scorer import PartialScorer, Query
 from .spelling import Speller, Spelling
 
 
@@ -45,7 +45,7 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    def __init__(self, scorer: WordScorer, speller: Speller, name: str) -> None:
+    def __init__(self, scorer: PartialScorer, speller: Speller, name: str) -> None:
         self.scorer, self.speller, self._name = scorer, speller, name
 
     def start(self, sentence: int) -> Prefix:

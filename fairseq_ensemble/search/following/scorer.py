@@ -12,7 +12,7 @@ class Query(NamedTuple):
     floor: float = -math.inf  # a score below this will not be used, and may be given as any lower one
 
 
-class WordScorer(ABC):
+class PartialScorer(ABC):
     """One member and one batch. A state stands for some words of one sentence, and is never changed."""
 
     @abstractmethod
@@ -34,10 +34,10 @@ class WordScorer(ABC):
         """What has gone unused for a whole step of the search may be freed."""
 
 
-class JointScorer(WordScorer):
+class JointScorer(PartialScorer):
     """A decoder mixed with its own CTC head."""
 
-    def __init__(self, decoder: WordScorer, ctc: WordScorer, ctc_weight: float) -> None:
+    def __init__(self, decoder: PartialScorer, ctc: PartialScorer, ctc_weight: float) -> None:
         self._decoder, self._ctc, self._ctc_weight = decoder, ctc, ctc_weight
 
     def start(self, sentence: int) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import EOS
 from ...members import BranchDecoder, GroupDecoder
 from ...members.lexicon import Lexicon
-from .scorer import Query, WordScorer
+from .scorer import PartialScorer, Query
 
 _NEGLIGIBLE_NATS = 6.0
 
@@ -42,7 +42,7 @@ class Node:
 Run = Callable[[list[Node]], None]
 
 
-class DecoderScorer(WordScorer):
+class DecoderScorer(PartialScorer):
     """Tokens beyond the member's limit, `most_tokens`, are passed over."""
 
     def __init__(self, run: Run, lexicon: Lexicon, most_tokens: int | None) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from ....runtime.weights import LayerNames, LayerStyle, Weights
-from ...member import EncodedGroup, Group, Member
+from ...capabilities import EncodedGroup
+from ...member import Group, Member
 from ...stacked.group import Stack, StackEncoded
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 

@@ -18,7 +18,8 @@ from ....runtime.heap import keep_heap_small
 from ....runtime.layers import Linear, Projection
 from ....runtime.operations import windows
 from ....runtime.weights import LayerStyle, Weights, of_members
-from ...member import EncodedGroup, Group, Member
+from ...capabilities import EncodedGroup
+from ...member import Group, Member
 from ...stacked.group import Stack, StackEncoded
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 

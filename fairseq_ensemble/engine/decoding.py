@@ -1,0 +1,87 @@
+"""Decoding a dataset: with one system into results, or with many into texts."""
+
+from collections.abc import Iterator, Mapping
+
+from fairseq.data import FairseqDataset
+
+from ..search.encoded import InputFilter
+from ..search.hypothesis import Hypotheses, Hypothesis
+from ..search.rule import Rule
+from ..search.selecting import find
+from ..search.shared_greedy import can_share_steps, search_together
+from ..selection import ScoredText
+from .engine import Batch, Engine
+from .results import Decoded, Result, System
+from .words import rated_words
+
+_FEWEST_SYSTEMS_TO_SHARE = 6
+
+
+def decode_batches(engine: Engine, system: System, dataset: FairseqDataset) -> Iterator[tuple[Rule, Batch, Hypotheses]]:
+    """Each batch, with the system's rule and what that finds."""
+    with engine.searching(system) as (rule,):
+        for batch in engine.batches(dataset, positions=rule.needed_positions):
+            yield rule, batch, find(batch.encoded, rule, engine.prefixes(rule, batch))
+
+
+def decode_results(engine: Engine, system: System, dataset: FairseqDataset, words: bool) -> list[Result]:
+    """One system's result for each row, in order."""
+    results: dict[int, Result] = {}
+    for rule, batch, found in decode_batches(engine, system, dataset):
+        best = [nbest[0].tokens for nbest in found]
+        rated = rated_words(batch.encoded, rule, best) if words else [()] * len(best)
+        for row, nbest, rows_words in zip(batch.rows, found, rated, strict=True):
+            results[row] = Result(rule.detokenize(nbest[0].tokens), nbest[0].score, rows_words, listed(rule, nbest))
+    return [results[row] for row in sorted(results)]
+
+
+def listed(rule: Rule, nbest: list[Hypothesis]) -> tuple[ScoredText, ...]:
+    """The n-best list that a user gets, which is empty unless it was asked for."""
+    return tuple(hypothesis.scored for hypothesis in nbest[: rule.options.nbest or 0] if hypothesis.scored)
+
+
+def decode_systems(
+    engine: Engine,
+    dataset: FairseqDataset,
+    systems: Mapping[str, System],
+    title: str,
+    alter: InputFilter | None = None,
+    **overrides: object,
+) -> Decoded:
+    """Every system's text for each row. The encoders run once for all, and the ranks share the batches."""
+    outputs: list[tuple[int, str, str, tuple[ScoredText, ...]]] = []
+    with engine.searching(*systems.values(), **overrides) as built:
+        rules, lists_nbest = dict(zip(systems, built, strict=True)), any(rule.lists_scores for rule in built)
+        positions = {position for rule in built for position in rule.needed_positions}
+        for batch in engine.batches(dataset, title, alter, shared=True, positions=positions):
+            if not lists_nbest:
+                for name, texts in find_texts(engine, rules, batch)[0].items():
+                    outputs += [(row, name, text, ()) for row, text in zip(batch.rows, texts, strict=True)]
+                continue
+            for name, rule in rules.items():
+                for row, nbest in zip(batch.rows, find(batch.encoded, rule, engine.prefixes(rule, batch)), strict=True):
+                    outputs.append((row, name, rule.detokenize(nbest[0].tokens), listed(rule, nbest)))
+    decoded = Decoded(*engine.corpus.references(dataset), {name: [] for name in systems}, engine.spec.normalize)
+    for _, name, text, scored in sorted(engine.ranks.gather(outputs), key=lambda output: output[0]):
+        decoded.hypotheses[name].append(text)
+        if lists_nbest:
+            decoded.nbest.setdefault(name, []).append(scored)
+    return decoded
+
+
+def find_texts(
+    engine: Engine, rules: Mapping[str, Rule], batch: Batch
+) -> tuple[dict[str, list[str]], dict[str, float]]:
+    """Each rule's texts for one batch, and its seconds, unless it shared its members' steps with other rules."""
+    tokens, seconds = {}, {}
+    sharing = [name for name, rule in rules.items() if can_share_steps(rule)]
+    if len(sharing) >= _FEWEST_SYSTEMS_TO_SHARE and len({id(member.lexicon) for member in engine.members}) == 1:
+        tokens = dict(zip(sharing, search_together(batch.encoded, [rules[name] for name in sharing]), strict=True))
+    for name, rule in rules.items():
+        if name not in tokens:
+            started, by_member = engine.now(), batch.encoded.seconds
+            tokens[name] = [nbest[0].tokens for nbest in find(batch.encoded, rule, engine.prefixes(rule, batch))]
+            # The encoders ran once for all, and each rule is charged for its members' share.
+            share = sum(by_member[position] for position in rule.needed_positions) / sum(by_member.values())
+            seconds[name] = engine.now() - started + share * batch.encoding_seconds
+    return {name: list(map(rule.detokenize, tokens[name])) for name, rule in rules.items()}, seconds

@@ -1,0 +1,62 @@
+"""Where an ensemble runs: its devices, and the processes of a torchrun job."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+import torch.distributed
+
+from ..errors import EnsembleError
+from ..options import Options
+
+Item = TypeVar("Item")
+
+# Ranks meet only at the end of a pass, which one may reach long before another. A dead rank is noticed at once.
+_PATIENCE = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process among those that share out the batches and merge their results."""
+
+    rank: int = 0
+    count: int = 1
+    local: int = 0  # among this machine's
+
+    @classmethod
+    def join(cls) -> "Ranks":
+        """Joins the job. Outside torchrun there is one rank."""
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if not torch.distributed.is_initialized():
+            torch.distributed.init_process_group("gloo", timeout=_PATIENCE)  # only text is exchanged
+        return cls(
+            torch.distributed.get_rank(), torch.distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", 0))
+        )
+
+    def gather(self, items: list[Item]) -> list[Item]:
+        """Every rank's items, on every rank. It fails if a rank has died."""
+        if self.count == 1:
+            return items
+        by_rank: list[list[Item]] = [[]] * self.count
+        torch.distributed.all_gather_object(by_rank, items)
+        return [item for gathered in by_rank for item in gathered]
+
+
+def choose_devices(options: Options, local_rank: int) -> list[torch.device]:
+    """The devices that the options name, or else this rank's GPU if it can be used."""
+    if (names := options.member_devices) is None:
+        has_gpu = torch.cuda.is_available() and not options.cpu and options.precision != "int8"
+        return [torch.device("cuda", local_rank % torch.cuda.device_count()) if has_gpu else torch.device("cpu")]
+    devices = []
+    for name in names.split(",") if isinstance(names, str) else names:
+        if name.strip().partition(":")[0] not in ("cpu", "cuda"):
+            raise EnsembleError(f"--member-devices: cannot use '{name}'. Members run on cpu, cuda or cuda:N.")
+        try:
+            devices.append(torch.zeros(1, device=name.strip()).device)
+        except (RuntimeError, AssertionError) as error:
+            raise EnsembleError(f"--member-devices: cannot use '{name}'. {str(error).splitlines()[0]}") from None
+    if not devices or (options.cpu and any(device.type != "cpu" for device in devices)):
+        raise EnsembleError("--member-devices needs at least one device, and with --cpu only the CPU.")
+    return devices

@@ -1,0 +1,76 @@
+"""The options of what is done with an ensemble: transcribing, fitting and comparing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..errors import EnsembleError
+from .declaration import ANYTHING, NAME, NUMBER, SWITCH, WHOLE, OptionSet, option
+
+if TYPE_CHECKING:
+    from ..combiners import Combiner
+
+CHANNEL_MODES = ("auto", "mix", "separate")
+
+_recording = partial(option, commands={"transcribe", "label"}, group="recordings")
+_fitting = partial(option, group="fitting")
+_comparing = partial(option, commands={"compare"}, group="comparing")
+
+
+# fmt: off
+@dataclass(frozen=True)
+class TranscribeOptions(OptionSet):
+    """The keywords of `Ensemble.transcribe` and `Ensemble.stream`."""
+
+    track: int | None = _recording(
+        WHOLE, None, "the sound track, from 1 (default: the file's own, if it has speech)", at_least=1)
+    channels: str = _recording(
+        NAME._replace(parse=str), "auto",
+        "auto (apart if their speech differs), mix, separate or a number")
+    max_seconds: float | None = _recording(
+        NUMBER, None, "the longest chunk (default: as suits the members)", at_least=1)
+    vad: bool = _recording(
+        SWITCH, True, "take everything for speech, and cut where it is quietest", flags=("--no-vad",))
+    aligner: str = _recording(
+        NAME, "auto", "for word times; auto takes a CTC head if there is one", commands={"transcribe"},
+        choices=("auto", "attention"))
+    words: bool = _recording(SWITCH, True, "rate and time each word", commands=())
+    agreement: bool = _recording(SWITCH, False, "fill in each segment's `agreement`", commands=())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.channels not in CHANNEL_MODES and not (self.channels.isdecimal() and int(self.channels) >= 1):
+            raise EnsembleError(f"--channels is {', '.join(CHANNEL_MODES)} or a number from 1, not {self.channels!r}.")
+
+
+@dataclass(frozen=True)
+class _SampleOptions(OptionSet):
+    max_fit_tokens: int = _fitting(
+        WHOLE, 100_000, "fit on a random sample of at most this many tokens", {"fit", "compare"}, at_least=1)
+
+
+@dataclass(frozen=True)
+class FitOptions(_SampleOptions):
+    """The keywords of `Ensemble.fit` and its like."""
+
+    damage: str | None = _fitting(
+        NAME, None, "add a damaged copy of each recording: all, or some of noise,reverberation,telephone,codec",
+        {"fit"})
+
+
+@dataclass(frozen=True)
+class CompareOptions(_SampleOptions):
+    """The keywords of `Ensemble.compare`."""
+
+    combiners: "str | Sequence[str | Combiner] | None" = _comparing(
+        ANYTHING, None, "only these, each as name or name[key=value] (default: all)")
+    selectors: str | Sequence[str] | None = _comparing(
+        ANYTHING, None, "the same, or none (default: all, unless --combiners is given)")
+    metric: str | None = _comparing(
+        NAME, None, "what decides, by default wer or for text members bleu", choices=("wer", "cer", "bleu", "chrf"))
+    select_members: bool = _comparing(
+        SWITCH, True, "skip leave-one-out and forward selection", flags=("--no-member-selection",))
+    noise: str | Sequence[float] | None = _comparing(
+        ANYTHING, None, "also test in white noise at these decibels, as in 20,10,5,0")
+    note: str | None = _comparing(NAME, None, "shown in the report", commands=())

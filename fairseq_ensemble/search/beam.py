@@ -1,0 +1,150 @@
+"""The search stage: it sets the length limits, and picks the loop that suits the options."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from ..analysis.normalizers import composed
+from ..data.vocabulary import BLANK, EOS
+from ..errors import EnsembleError
+from ..text import words_only
+from .beam_search import GPU_STEPS_PER_READ, BeamSearch
+from .combined import CombinedDecoder
+from .encoded import Encoded
+from .fairseq_loop import LoopExtras, search_with_fairseq
+from .following.follower import LANGUAGE_MODEL_MARGIN_NATS
+from .hypothesis import Hypotheses, Hypothesis, align
+from .merging import Merger
+from .rule import Rule
+from .scoring import as_hypotheses
+from .sources import Sources
+
+logger = logging.getLogger(__name__)
+
+# Output tokens for each frame or source token, where no limit is given. Fast speech has 25 characters a second.
+_DEFAULT_SLOPES = {"speech": 0.3, "text": 3.0}
+
+
+@torch.no_grad()
+def search(
+    encoded: Encoded, rule: Rule, prefixes: Tensor | None = None, extras: LoopExtras | None = None
+) -> Hypotheses:
+    """A rule's best hypotheses for each sentence. Each starts with its row of `prefixes`."""
+    sources, extras = encoded.sources, extras or LoopExtras()
+    limits = length_limits(rule, sources)
+    is_free = prefixes is None and not extras
+    results = _agreed_best_paths(encoded, rule, limits) if is_free else [[] for _ in sources.items]
+    for row in sources.empty:
+        results[row] = [Hypothesis(sources.lengths.new_tensor([EOS]), 0.0, torch.zeros(1), alignment=[])]
+    if not all(results):
+        searched = _run_loop(encoded, rule, limits, prefixes, extras)
+        results = [known or found for known, found in zip(results, searched, strict=True)]
+    if not all(results):
+        raise EnsembleError("The search ended with no output: the combiner or the flags rule out every token.")
+    count_cut_outputs(rule, [found[0].tokens for found in results], limits)
+    return results
+
+
+def length_limits(rule: Rule, sources: Sources) -> Tensor:
+    """The most tokens for each sentence. Only for binarised text does it depend on the batch, as in stock."""
+    options, lengths = rule.options, sources.lengths.double()
+    if options.match_source_len:
+        limits = lengths
+    elif sources.kind == "binarized":
+        limits = (options.max_len_a * lengths.max() + options.max_len_b).expand_as(lengths)
+    elif options.given.isdisjoint({"max_len_a", "max_len_b"}):
+        limits = (_DEFAULT_SLOPES[sources.kind] * lengths).clamp_min(options.max_len_b)
+    else:
+        limits = options.max_len_a * lengths + options.max_len_b
+    return limits.long().clamp(options.min_len, rule.most_tokens)
+
+
+def count_cut_outputs(rule: Rule, outputs: list[Tensor], limits: Tensor) -> None:
+    """Adds those that reached their limits to the rule's count."""
+    rule.outputs_at_limit += sum(len(tokens) > limit for tokens, limit in zip(outputs, limits.tolist(), strict=True))
+
+
+def warn_of_cut_outputs(count: int) -> None:
+    """Tells the user how many outputs reached their limits, if any did."""
+    if count:
+        logger.warning(
+            "%d outputs so far reached the length limit and may be cut. --max-len-a and --max-len-b raise it.", count
+        )
+
+
+def is_plain_greedy(rule: Rule) -> bool:
+    """Whether the search only takes the combiner's best token at each step."""
+    options = rule.options
+    steering = (options.strategies, options.no_repeat_ngram_size, options.unkpen, options.print_alignment)
+    return options.beam == 1 and not any(steering) and rule.is_members_only
+
+
+def _run_loop(encoded: Encoded, rule: Rule, limits: Tensor, prefixes: Tensor | None, extras: LoopExtras) -> Hypotheses:
+    options, sources = rule.options, encoded.sources
+    decoder = CombinedDecoder(encoded, rule, options.beam, attention=bool(options.print_alignment))
+    if extras or _needs_fairseqs_loop(rule, prefixes):
+        results = search_with_fairseq(decoder, sources, limits, options, rule.lexicon.dictionary, prefixes, extras)
+    else:
+        has_lm_follower = any(member.spec.reads == "nothing" for member in rule.followers)
+        results = BeamSearch(
+            options,
+            decoder,
+            limits,
+            steps_per_read=GPU_STEPS_PER_READ if limits.is_cuda else 1,
+            stop=rule.beam_stop,
+            forced=prefixes,
+            merger=_merger(rule, len(sources)),
+            margin=LANGUAGE_MODEL_MARGIN_NATS if has_lm_follower else None,
+        ).run()
+    decoder.finish()
+    if options.print_alignment:
+        for row, nbest in enumerate(results):
+            for hypothesis in nbest:
+                hypothesis.alignment = align(hypothesis, sources, row, options.print_alignment)
+    return results
+
+
+def _merger(rule: Rule, sentences: int) -> Merger | None:
+    """Case and punctuation tell hypotheses apart unless the normaliser or a follower is blind to them."""
+    is_blind = rule.normalize is not composed or any(not member.lexicon.is_cased for member in rule.followers)
+    if rule.options.beam == 1 or rule.beam_stop == "stock" or not (is_blind or rule.followers):
+        return None
+    key_of = words_only if is_blind else lambda text: " ".join(text.split())
+    final_key_of = key_of if rule.normalize is composed else rule.normalize
+    return Merger(rule.lexicon.pieces, sentences * rule.options.beam, key_of, final_key_of)
+
+
+def _needs_fairseqs_loop(rule: Rule, prefixes: Tensor | None) -> bool:
+    options = rule.options
+    if options.strategies or options.print_alignment:
+        return True
+    has_quirks = (
+        prefixes is not None or options.no_repeat_ngram_size or len(rule.lexicon.symbols) <= 2 * options.beam + 1
+    )
+    return rule.beam_stop == "stock" and bool(has_quirks or options.engine == "generic")
+
+
+def _agreed_best_paths(encoded: Encoded, rule: Rule, limits: Tensor) -> Hypotheses:
+    """Greedy search over CTC models: each frame's likeliest token, for the sentences on which all of them agree."""
+    if not is_plain_greedy(rule) or rule.options.min_len > 1 or any(member.spec.has_decoder for member in rule.members):
+        return [[] for _ in encoded.sources.items]
+    by_member = []
+    for part in encoded.select(rule.positions).parts:
+        assert part.ctc is not None
+        probs, lengths = part.ctc
+        for member, tops in zip(part.members, probs.argmax(3), strict=True):
+            sentences = zip(tops, lengths.tolist(), strict=True)
+            by_member.append([_collapse(frames[: length - 1], member.word_break) for frames, length in sentences])
+    agreed = [
+        [limits.new_tensor(first)] if all(first == other for other in others) and len(first) <= limit else []
+        for limit, first, *others in zip(limits.tolist(), *by_member, strict=True)
+    ]
+    return as_hypotheses(encoded, rule, agreed)
+
+
+def _collapse(frames: Tensor, word_break: int | None) -> list[int]:
+    tokens = [token for token in frames.unique_consecutive().tolist() if token != BLANK]
+    while tokens and tokens[-1] == word_break:  # the prefix scorer counts it as part of the end
+        tokens.pop()
+    return [*tokens, EOS]

@@ -1,0 +1,94 @@
+"""A rule: everything that decides how some members' distributions become one text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from ..analysis.normalizers import Normalizer, composed
+from ..combiners import Combiner
+from ..errors import EnsembleError
+from ..flags import as_flag
+from ..members import Group, Member
+from ..members.lexicon import Lexicon
+from ..members.member import leader_among
+from ..options import Options
+from ..selection import Selector
+from .following.follower import DEFAULT_CANDIDATES
+from .replay import ReplayedCombiner
+
+_NO_LIMIT = 10**6
+
+
+class Rule:
+    """A combiner over the members at some `positions`, with its search's options, any language model and selector.
+
+    Its hypotheses are in the tokens of `lexicon`, its leader's. With `lists_scores` they get each member's score.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        positions: Sequence[int],
+        combiner: Combiner,
+        options: Options,
+        *,
+        language_model: Group | None = None,
+        selector: Selector | None = None,
+        lists_scores: bool = False,
+        normalize: Normalizer = composed,
+        detokenize: Callable[[Tensor, Lexicon], str] = lambda tokens, lexicon: lexicon.text_of(tokens.tolist()),
+    ) -> None:
+        combiner.check_member_count(len(positions))
+        self.all_positions, self.given_weights = list(positions), combiner.weights
+        self.combiner, active = combiner.without_idle_members(len(positions))
+        self.positions = [positions[index] for index in active]  # less the members of weight 0
+        self.members = [members[position] for position in self.positions]
+        self.leader = self.positions[leader_among([member.spec for member in self.members])]
+        self.lexicon = members[self.leader].lexicon
+        self.language_model, self.selector, self.lists_scores = language_model, selector, lists_scores
+        self.normalize, self._detokenize = normalize, detokenize
+        self.options = replace(options, beam=min(options.beam, len(self.lexicon.symbols) - 1))  # <pad> is never taken
+        self.candidates = options.candidates or DEFAULT_CANDIDATES
+        is_replayed = options.cuda_graphs and not self.combiner.takes_context
+        self.combine = ReplayedCombiner(self.combiner) if is_replayed else self.combiner
+
+        scorers = [*self.members, *(language_model.members if language_model else ())]
+        self.followers = [member for member in scorers if member.lexicon is not self.lexicon]
+        for follower in self.followers:
+            follower.lexicon.require_tokenizer()
+        leading = [member for member in scorers if member.lexicon is self.lexicon]
+        self.most_tokens = min(member.limits.target or _NO_LIMIT for member in leading) - 1
+        self.outputs_at_limit = 0
+        if selector is not None:
+            self._check_selector(selector, [members[position] for position in positions])
+
+    def _check_selector(self, selector: Selector, members: Sequence[Member]) -> None:
+        for name in ("constraints", "print_alignment"):
+            if getattr(self.options, name):
+                raise EnsembleError(f"A selector's choice would not keep to {as_flag(name)}. Leave one out.")
+        if self.options.score_reference:
+            raise EnsembleError("--score-reference leaves a selector nothing to choose from. Leave one out.")
+        selector.check_member_count(len(members))
+        if any(member.lexicon is not self.lexicon for member in members):
+            self.lexicon.require_tokenizer()
+
+    @property
+    def needed_positions(self) -> list[int]:
+        """The members whose encoders must run. Those of weight 0 still score whole texts."""
+        return self.all_positions if self.selector or self.lists_scores else self.positions
+
+    @property
+    def is_members_only(self) -> bool:
+        """Whether a token's score is just the combiner's, over members with the same tokens."""
+        return not (self.language_model or self.options.word_bonus or self.followers)
+
+    @property
+    def beam_stop(self) -> str:
+        """When its beam search ends: as fairseq's does if that suits every member, unless the options say."""
+        is_stock = all(member.spec.traits.beam_stop == "stock" for member in self.members) and not self.followers
+        return self.options.beam_stop or ("stock" if is_stock else "leading")
+
+    def detokenize(self, tokens: Tensor) -> str:
+        """The text of some of its leader's tokens, as it is printed."""
+        return self._detokenize(tokens, self.lexicon)
