@@ -61,7 +61,7 @@ def length_limits(rule: Rule, sources: Sources) -> Tensor:
 
 
 def count_cut_outputs(rule: Rule, outputs: list[Tensor], limits: Tensor) -> None:
-    """Adds those that reached their limits to the rule's count."""
+    """Adds the outputs that reached their length limits to the rule's count."""
     rule.outputs_at_limit += sum(len(tokens) > limit for tokens, limit in zip(outputs, limits.tolist(), strict=True))
 
 
@@ -87,16 +87,9 @@ def _run_loop(encoded: Encoded, rule: Rule, limits: Tensor, prefixes: Tensor | N
         results = search_with_fairseq(decoder, sources, limits, options, rule.lexicon.dictionary, prefixes, extras)
     else:
         has_lm_follower = any(member.spec.reads == "nothing" for member in rule.followers)
-        results = BeamSearch(
-            options,
-            decoder,
-            limits,
-            steps_per_read=GPU_STEPS_PER_READ if limits.is_cuda else 1,
-            stop=rule.beam_stop,
-            forced=prefixes,
-            merger=_merger(rule, len(sources)),
-            margin=LANGUAGE_MODEL_MARGIN_NATS if has_lm_follower else None,
-        ).run()
+        margin = LANGUAGE_MODEL_MARGIN_NATS if has_lm_follower else None
+        steps_per_read, merger = GPU_STEPS_PER_READ if limits.is_cuda else 1, _merger(rule, len(sources))
+        results = BeamSearch(options, decoder, limits, steps_per_read, rule.beam_stop, prefixes, merger, margin).run()
     decoder.finish()
     if options.print_alignment:
         for row, nbest in enumerate(results):
@@ -106,7 +99,7 @@ def _run_loop(encoded: Encoded, rule: Rule, limits: Tensor, prefixes: Tensor | N
 
 
 def _merger(rule: Rule, sentences: int) -> Merger | None:
-    """Case and punctuation tell hypotheses apart unless the normaliser or a follower is blind to them."""
+    """What merges equal hypotheses. Case and punctuation count unless the normaliser or a follower ignores them."""
     is_blind = rule.normalize is not composed or any(not member.lexicon.is_cased for member in rule.followers)
     if rule.options.beam == 1 or rule.beam_stop == "stock" or not (is_blind or rule.followers):
         return None
@@ -119,9 +112,8 @@ def _needs_fairseqs_loop(rule: Rule, prefixes: Tensor | None) -> bool:
     options = rule.options
     if options.strategies or options.print_alignment:
         return True
-    has_quirks = (
-        prefixes is not None or options.no_repeat_ngram_size or len(rule.lexicon.symbols) <= 2 * options.beam + 1
-    )
+    has_few_tokens = len(rule.lexicon.symbols) <= 2 * options.beam + 1
+    has_quirks = prefixes is not None or options.no_repeat_ngram_size or has_few_tokens
     return rule.beam_stop == "stock" and bool(has_quirks or options.engine == "generic")
 
 

@@ -42,11 +42,11 @@ class _Step:
 
 
 class BeamSearch:
-    """`limits` is the most tokens for each sentence, and `forced` [sentences, length] what each must start with.
+    """Beam search over one batch. `limits` is each sentence's most tokens, and `forced` [sentences, length] its start.
 
-    `stop` says when a sentence is finished. "stock": once `beam` hypotheses have ended. "leading": once, besides,
-    no live one is ahead of the best that ended. "exact": once none could overtake it before the limit.
-    With a `margin`, a candidate that many nats behind the best of its step is dropped.
+    `stop` says when a sentence is finished. "stock": once `beam` hypotheses have ended. "leading": once, besides, no
+    live one is ahead of the best that ended. "exact": once none could overtake it before the limit. With a `margin`, a
+    candidate that many nats behind the best of its step is dropped.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class BeamSearch:
         self._endings = [0] * len(limits)  # with those that were merged
 
     def run(self) -> Hypotheses:
+        """Searches until every sentence has finished, and returns each one's best hypotheses."""
         prefixes = torch.full_like(self._row_limits, EOS)[:, None]
         totals = torch.zeros(prefixes.shape, device=prefixes.device)
         totals.view(-1, self._beam)[:, 1:] = -math.inf  # the beams start alike, so only the first counts
@@ -91,7 +92,7 @@ class BeamSearch:
             best = slice(self._beam)
             best_live = scores.gather(1, continuing)[:, 0]
             unread.append(_Step(prefixes, totals, parents[:, best], scores[:, best], ends[:, best], best_live))
-            scores, parents, tokens = (own.gather(1, continuing) for own in (scores, parents, tokens))
+            scores, parents, tokens = (table.gather(1, continuing) for table in (scores, parents, tokens))
 
             if len(unread) == self._steps_per_read or step == max(self._limits):
                 unfinished = self._read(unread)
@@ -99,7 +100,7 @@ class BeamSearch:
                 if not unfinished:
                     break
                 if len(unfinished) < len(scores):
-                    scores, parents, tokens = (own[unfinished] for own in (scores, parents, tokens))
+                    scores, parents, tokens = (table[unfinished] for table in (scores, parents, tokens))
                     self._row_limits = self._row_limits[parents.flatten()]
                     self._forced = self._forced[parents.flatten()]
             if self._merger is not None:
@@ -145,14 +146,14 @@ class BeamSearch:
                     self._endings[self._live[place]] += 1
                     self._drop_repeats(found)
             best_live, length = step.best_live.tolist(), step.prefixes.size(1)
-            unfinished = {at: own for at, own in unfinished.items() if self._goes_on(own, length, best_live[at])}
+            unfinished = {at: index for at, index in unfinished.items() if self._goes_on(index, length, best_live[at])}
         self._live = list(unfinished.values())
         return list(unfinished)
 
     def _drop_repeats(self, found: list[Hypothesis]) -> None:
         if self._merger is not None:
-            best = {self._merger.final_key(own.tokens): own for own in sorted(found, key=lambda own: own.score)}
-            found[:] = best.values()
+            worst_first = sorted(found, key=lambda hypothesis: hypothesis.score)
+            found[:] = {self._merger.final_key(hypothesis.tokens): hypothesis for hypothesis in worst_first}.values()
 
     def _goes_on(self, sentence: int, length: int, best_live: float) -> bool:
         """`length` and `best_live` are the tokens and the best total of the hypotheses that have not ended."""
@@ -174,4 +175,4 @@ class BeamSearch:
         tokens = step.prefixes[rows].roll(-1, dims=1)  # the leading </s> becomes the last token
         scores = (totals / self._options.length_penalty(tokens.size(1))).tolist()
         token_scores = step.totals[rows].diff(append=totals[:, None])
-        return [Hypothesis(*own) for own in zip(tokens, scores, token_scores, strict=True)]
+        return list(map(Hypothesis, tokens, scores, token_scores))

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ..errors import EnsembleError
 from .drafts import context_of
-from .encoded import Encoded
+from .encoded import Encoded, StepScorer
 from .faults import combiner_watch
 from .fusion import Fusion, WordBonus
 from .rule import Rule
 
 
-class CombinedDecoder:
+class CombinedDecoder(StepScorer):
     """A rule's scores at each step of one search, or along given `texts`. There are `beam` rows for each sentence."""
 
     def __init__(

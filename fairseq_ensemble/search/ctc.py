@@ -12,11 +12,11 @@ FLOOR = 1e-30
 
 
 class CtcPrefixScorer:
-    """Tracks, for each hypothesis and frame t, the log-probability that the frames before t spell exactly that
-    hypothesis: once ending in a token (`_token`), and once in a blank (`_blank`).
+    """Scores every next token of each hypothesis by CTC's prefix probability.
 
-    Both are [members, sentences, beam, frames]. They are float64, because their recursions are solved as differences
-    of long cumulative sums.
+    For each frame t it tracks the log-probability that the frames before t spell exactly the hypothesis, ending in a
+    token (`_token`) or in a blank (`_blank`). Both are [members, sentences, beam, frames], and float64 because their
+    recursions are solved as differences of long cumulative sums.
     """
 
     def __init__(self, probs: Tensor, lengths: Tensor, beam: int, eos: int, word_break: int | None = None) -> None:
@@ -63,10 +63,9 @@ class CtcPrefixScorer:
         self._last = tokens.clone()
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self._token, self._blank = (
-            state.flatten(1, 2).index_select(1, rows).unflatten(1, (-1, self._beam))
-            for state in (self._token, self._blank)
-        )
+        """Continues from these rows. `sentences` are those that remain, if any have finished."""
+        self._token = self._token.flatten(1, 2).index_select(1, rows).unflatten(1, (-1, self._beam))
+        self._blank = self._blank.flatten(1, 2).index_select(1, rows).unflatten(1, (-1, self._beam))
         self._last = self._last.flatten()[rows].view(-1, self._beam)
         if sentences is not None:
             self._probs = self._probs[:, sentences]

@@ -45,9 +45,7 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
 def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
     decoder, sources, (member,) = encoded.start(), encoded.sources, encoded.members
     pieces, most = member.lexicon.pieces, (member.limits.target or 10**6) - 1
-    limits = (
-        (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp_min(_FEWEST_TOKENS).clamp_max(most).tolist()
-    )
+    limits = (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_FEWEST_TOKENS, most).tolist()
     starts = [[] for _ in limits] if forced is None else [row[row != PAD].tolist() for row in forced]
     written: list[list[int]] = [[] for _ in limits]
     entropies, live = [0.0] * len(sources), list(range(len(sources)))
@@ -66,14 +64,12 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
             prefixes = torch.cat([prefixes[going_on], prefixes.new_tensor([written[at][-1:] for at in live])], 1)
             decoder.reorder(prefixes.new_tensor(going_on))
     decoder.finish()
-    return [
-        Draft([token for token in tokens if token != EOS], member.lexicon.text_of(tokens), entropy)
-        for tokens, entropy in zip(written, entropies, strict=True)
-    ]
+    without_end = ([token for token in tokens if token != EOS] for tokens in written)
+    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies))
 
 
 def _entropy(probs: list[float], pieces: list[bytes]) -> float:
-    """Tokens that differ only in case are one choice, and punctuation is none."""
+    """The entropy of one step's choice. Tokens that differ only in case are one choice, and punctuation is none."""
     keys = [piece.strip().lower() if has_letters(piece) or not piece.strip() else None for piece in pieces]
     if keys[0] is None:
         return 0.0

@@ -1,8 +1,9 @@
 """The first stage: every member's encoder runs once on a batch. Decision profiles are read from the result."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Protocol
 
 import torch
@@ -16,9 +17,8 @@ from ..members.member import leader_among
 from ..runtime.heap import keep_heap_small
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint
-from .following.building import build_reader
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
-from .following.reader import Reader
+from .following.reader import Reader, build_reader
 from .hypothesis import Draft, spread_over_source
 from .sources import Sources
 
@@ -56,7 +56,7 @@ class EncodedPart:
 
 @dataclass
 class Encoded:
-    """Every member's encoder output for one batch. Any number of searches, over any of the members, start from it."""
+    """Every member's encoder output for one batch. Every search, over any of the members, starts from it."""
 
     parts: list[EncodedPart]
     sources: Sources
@@ -106,9 +106,7 @@ def encode(
     """Runs the encoders of the members at these positions, by default of all that are in a group."""
     position_of = {id(member): position for position, member in enumerate(members)}
     in_groups = [[position_of[id(member)] for member in group.members] for group in groups]
-    running = [
-        position for in_group in in_groups for position in in_group if positions is None or position in positions
-    ]
+    running = [at for in_group in in_groups for at in in_group if positions is None or at in positions]
     prepared = dict(zip(running, sources.prepare([members[position].spec for position in running]), strict=True))
     encoded = Encoded([], sources)
     for group, in_group in zip(groups, in_groups, strict=True):
@@ -122,7 +120,7 @@ def encode(
     return encoded
 
 
-class ProfileDecoder:
+class ProfileDecoder(StepScorer):
     """Gives the decision profile, [members, rows, vocabulary], at each step of one search."""
 
     def __init__(
@@ -185,10 +183,8 @@ class _JointDecoder(GroupDecoder):
         first = part.members[0]
         self._decoder = self._ctc = None
         if first.spec.has_decoder:
-            is_given = texts is not None and not attention
-            self._decoder = (
-                part.encoded.score_texts(texts or (), beam) if is_given else part.encoded.start(beam, attention)
-            )
+            encoded, is_given = part.encoded, texts is not None and not attention
+            self._decoder = encoded.score_texts(texts or (), beam) if is_given else encoded.start(beam, attention)
         if part.ctc is not None:
             self._ctc = CtcPrefixScorer(*part.ctc, beam, EOS, first.word_break)
             self._ctc_weights = part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None]
@@ -211,11 +207,7 @@ class _JointDecoder(GroupDecoder):
                 scorer.reorder(rows, sentences)
 
 
-def _runs(chosen: list[bool]) -> Iterator[slice]:
-    start = None
-    for index, is_chosen in enumerate([*chosen, False]):
-        if is_chosen and start is None:
-            start = index
-        elif not is_chosen and start is not None:
-            yield slice(start, index)
-            start = None
+def _runs(chosen: list[bool]) -> list[slice]:
+    """The runs of adjacent places that are chosen."""
+    runs = (list(run) for is_chosen, run in groupby(range(len(chosen)), chosen.__getitem__) if is_chosen)
+    return [slice(run[0], run[-1] + 1) for run in runs]

@@ -1,7 +1,7 @@
 """fairseq's search loop, fed by a combiner. It serves every search flag."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from operator import itemgetter
 
 import torch
 from fairseq import search
@@ -21,9 +21,9 @@ from .sources import Sources
 class LoopExtras:
     """What only a program that calls fairseq's own functions can ask for."""
 
-    allowed_tokens: Any = None  # its `prefix_allowed_tokens_fn`
-    generator_options: dict[str, Any] = field(default_factory=dict)
-    call_options: dict[str, Any] = field(default_factory=dict)  # of `generate`, such as `constraints`
+    allowed_tokens: object = None  # its `prefix_allowed_tokens_fn`
+    generator_options: dict[str, object] = field(default_factory=dict)
+    call_options: dict[str, object] = field(default_factory=dict)  # of `generate`, such as `constraints`
     ids: Tensor | None = None
 
     def __bool__(self) -> bool:
@@ -40,10 +40,10 @@ class _CombinedModel(EnsembleModel):
     def set_decoder_beam_size(self, beam_size: int) -> None:
         """The decoder knows it already."""
 
-    def forward_encoder(self, net_input: object) -> list[Any]:
+    def forward_encoder(self, net_input: object) -> list[object]:
         return []
 
-    def reorder_encoder_out(self, encoder_outs: object, new_order: Tensor) -> list[Any]:
+    def reorder_encoder_out(self, encoder_outs: object, new_order: Tensor) -> list[object]:
         return []
 
     def reorder_incremental_state(self, incremental_states: object, new_order: Tensor) -> None:
@@ -65,6 +65,7 @@ def search_with_fairseq(
     prefixes: Tensor | None,
     extras: LoopExtras,
 ) -> Hypotheses:
+    """Searches one batch with fairseq's `SequenceGenerator`, in the strategy that the options name."""
     generator = SequenceGenerator(
         _CombinedModel(decoder, limits.repeat_interleave(options.beam)),
         dictionary,
@@ -84,13 +85,11 @@ def search_with_fairseq(
     is_source = torch.arange(1, int(sources.lengths.max()) + 1, device=limits.device) < sources.lengths[:, None]
     sample = {"id": extras.ids, "net_input": {"src_tokens": torch.where(is_source, UNK, PAD)}}
     found = generator.generate([], sample, prefix_tokens=prefixes, **extras.call_options)
-    return [
-        [Hypothesis(own["tokens"], float(own["score"]), own["positional_scores"], own["attention"]) for own in n_best]
-        for n_best in found
-    ]
+    fields = itemgetter("tokens", "score", "positional_scores", "attention")
+    return [[Hypothesis(tokens, float(score), *rest) for tokens, score, *rest in map(fields, nbest)] for nbest in found]
 
 
-def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: Any) -> search.Search:
+def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: object) -> search.Search:
     if options.sampling:
         return search.Sampling(dictionary, options.sampling_topk, options.sampling_topp)
     if options.diverse_beam_groups > 0:

@@ -10,24 +10,26 @@ from ..errors import EnsembleError
 
 
 def nan_complaint(name: str) -> str:
+    """The error message for a member whose scores are NaN."""
     return f"{name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
 
 
 class NanWatch:
-    """A softmax spreads one NaN over its row, so one column is enough. A GPU is not made to wait until `check`."""
+    """Notices NaN in scores. A softmax spreads one NaN over its row, so one column is enough."""
 
     def __init__(self, complaints: Sequence[str]) -> None:
         self._complaints = complaints
         self._seen: Tensor | None = None
 
     def look_at(self, log_probs: Tensor) -> None:
-        """`log_probs` is [suspects, rows, vocabulary], with a suspect for each complaint."""
+        """Notes any NaN in [suspects, rows, vocabulary], a suspect for each complaint. A GPU waits only at `check`."""
         seen = log_probs[:, :, EOS].isnan().any(1)
         self._seen = seen if self._seen is None else self._seen | seen
         if not seen.is_cuda:
             self.check()
 
     def check(self) -> None:
+        """Raises the complaint of the first suspect that gave NaN."""
         if self._seen is not None and True in (seen := self._seen.tolist()):
             raise EnsembleError(self._complaints[seen.index(True)])
 

@@ -8,20 +8,20 @@ from torch import Tensor
 from ..combiners.base import LOG_ZERO
 from ..members import Group, GroupDecoder
 from ..members.lexicon import Lexicon
+from .encoded import StepScorer
 from .faults import NanWatch
-from .following.building import build_reader
 from .following.follower import Follower, FollowingLanguageModel
-from .following.reader import Reader
+from .following.reader import Reader, build_reader
 
 
 def reader_of_language_model(group: Group, leader: Lexicon, lengths: Tensor) -> Reader | None:
-    """None if it has the leader's tokens."""
+    """The reader through which a language model follows the leader, or None if it has the leader's tokens."""
     if not group.members or group.members[0].lexicon is leader:
         return None
     return build_reader(group.members[0], group.encode([], lengths), None, leader, lengths)
 
 
-class Fusion:
+class Fusion(StepScorer):
     """A language model in one search, or along given `texts`. `lengths` has a row for each sentence."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Fusion:
 
 
 class WordBonus:
-    """It is paid at the space that starts or ends a word. A second space in a row earns nothing."""
+    """A bonus for each word, paid at the space that starts or ends it. A second space in a row earns nothing."""
 
     def __init__(self, lexicon: Lexicon, nats: float, device: torch.device) -> None:
         self._bonus = torch.tensor([nats * (b" " in piece) for piece in lexicon.pieces], device=device)

@@ -1,4 +1,4 @@
-"""What a search finds, and its alignment to the source."""
+"""What decoding produces: a member's draft, and a search's hypothesis with its alignment to the source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,13 @@ _PRIOR_NATS, _PRIOR_LETTERS = 0.2, 2
 class Draft(NamedTuple):
     """What one member writes alone."""
 
-    tokens: list[int]  # its own, without </s>
+    tokens: list[int]  # in the member's lexicon, without </s>
     text: str
     entropy: float  # of its choices between words, and not of case or punctuation
 
     @property
     def letters(self) -> str:
+        """The text without case, punctuation or spaces."""
         return words_only(self.text).replace(" ", "")
 
     @property

@@ -15,9 +15,10 @@ class _Path(NamedTuple):
 
 
 class Merger:
-    """`key_of` is asked at every step, so it must be quick. `normalize` is asked only of finished texts.
+    """Finds the hypotheses of a beam that say the same words, so that only the likeliest goes on.
 
-    A comma puts a hypothesis one step behind its twin. So they are compared by their totals on reaching the same words.
+    A comma puts a hypothesis one step behind its twin, so they are compared by their totals on reaching the same words.
+    `key_of` is asked at every step, and must be quick. `normalize` is asked only of finished texts.
     """
 
     def __init__(
@@ -28,17 +29,17 @@ class Merger:
 
     def merge(self, scores: Tensor, parents: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each sentence's candidates, [sentences, candidates] and best first, with the repeats last and at -inf."""
-        beaten = [self._beaten(*own) for own in zip(scores.tolist(), parents.tolist(), tokens.tolist(), strict=True)]
+        beaten = list(map(self._beaten, scores.tolist(), parents.tolist(), tokens.tolist()))
         is_beaten = torch.tensor(beaten, device=scores.device)
         scores, order = scores.masked_fill(is_beaten, -math.inf).sort(dim=1, descending=True, stable=True)
         return scores, parents.gather(1, order), tokens.gather(1, order)
 
     def advance(self, scores: Tensor, parents: Tensor, tokens: Tensor) -> None:
         """Go on with these candidates as the new rows."""
-        chosen = zip(*(own.flatten().tolist() for own in (scores, parents, tokens)), strict=True)
-        self._paths = [self._extended(*own) for own in chosen]
+        self._paths = list(map(self._extended, *(table.flatten().tolist() for table in (scores, parents, tokens))))
 
     def final_key(self, tokens: Tensor) -> str:
+        """What tells a finished hypothesis from the others."""
         text = b"".join(self._pieces[token] for token in tokens.tolist()).decode(errors="ignore")
         return self._normalize(" ".join(text.split()))
 
@@ -55,8 +56,7 @@ class Merger:
         for index, path in paths.items():
             is_new = path.trail is not self._paths[parents[index]].trail
             for other, rival in paths.items():
-                if other == index or beaten[index] or beaten[other]:
-                    continue
-                if is_new and path.key in rival.trail:
+                is_contest = is_new and other != index and not (beaten[index] or beaten[other])
+                if is_contest and path.key in rival.trail:
                     beaten[other if scores[index] >= rival.trail[path.key] else index] = True
         return beaten

@@ -14,11 +14,11 @@ logger = logging.getLogger(__name__)
 
 
 def why_uncapturable(combiner: Combiner, profile: Tensor) -> str | None:
-    """A graph cannot wait for the host. A failed capture can spoil the device's state, so this finds out beforehand."""
+    """Why a combiner cannot be a CUDA graph, if so. It is found out first, as a failed capture can spoil the device."""
     combiner(profile)  # its real errors are the user's to see
     earlier_mode = torch.cuda.get_sync_debug_mode() if profile.is_cuda else None
     try:
-        copy.deepcopy(combiner).to("meta")(profile.to("meta"))  # these tensors have no values for the host to read
+        copy.deepcopy(combiner).to("meta")(profile.to("meta"))  # a graph, too, has no values for the host to read
         if earlier_mode is not None:
             torch.cuda.set_sync_debug_mode("error")
             combiner(profile)
@@ -31,7 +31,7 @@ def why_uncapturable(combiner: Combiner, profile: Tensor) -> str | None:
 
 
 class ReplayedCombiner:
-    """One graph for each bucket of row counts. A combiner that cannot be captured is called as usual."""
+    """Runs a combiner as a CUDA graph for each bucket of row counts, or as usual if it cannot be captured."""
 
     def __init__(self, combiner: Combiner) -> None:
         self._combiner = combiner

@@ -4,7 +4,7 @@ A stacked member's decoder runs all the texts of a batch in one parallel pass, a
 depends on the step before, such as a CTC prefix or a follower, is then worked out along them.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 
 class GivenTexts:
-    """Any number of texts for each sentence, laid out as the `rows` of a search with some `beam`."""
+    """Some texts for each sentence, laid out as the `rows` of a search with some `beam`."""
 
     def __init__(self, texts: Texts) -> None:
         self._texts, self.beam = texts, max(map(len, texts))
@@ -59,7 +59,7 @@ class GivenTexts:
         scorer.finish()
 
     def collect(self, measured: Iterable[tuple[Step, Tensor]]) -> list[list[Tensor]]:
-        """From a measure [..., rows] of each step to each text's, [..., tokens]."""
+        """Gathers a measure [..., rows] of each step into one for each text, [..., tokens]."""
         table = None
         for step, values in measured:
             if table is None:
@@ -110,7 +110,7 @@ def score_texts(encoded: Encoded, rule: Rule, texts: Sequence[Tensor], attention
 
 
 def score_references(encoded: Encoded, rule: Rule, texts: Sequence[Tensor]) -> Hypotheses:
-    """`--score-reference`: each text as its sentence's only hypothesis."""
+    """Makes each given text its sentence's only hypothesis, for `--score-reference`."""
     style, hypotheses = rule.options.print_alignment, []
     for row, scores in enumerate(score_texts(encoded, rule, texts, attention=style is not None)):
         hypothesis = Hypothesis(texts[row], float(scores.combined.mean()), scores.combined, scores.attention)
@@ -143,7 +143,7 @@ def member_totals(encoded: Encoded, rule: Rule, texts: Texts) -> list[list[tuple
     leading = [place for place, member in enumerate(selected.members) if member.lexicon is rule.lexicon]
     by_text = given.token_scores(selected.select(leading).start(given.beam, texts=given.rows))
     by_member = [
-        _totals(by_text, lambda scores, place=place: scores[leading.index(place)].clamp_min(LOG_ZERO))  # type: ignore[misc]
+        [[float(scores[leading.index(place)].clamp_min(LOG_ZERO).sum()) for scores in some] for some in by_text]
         if place in leading
         else selected.reader(place, rule.lexicon).score_texts(_as_strings(rule, texts))
         for place in range(len(rule.all_positions))
@@ -153,17 +153,14 @@ def member_totals(encoded: Encoded, rule: Rule, texts: Texts) -> list[list[tuple
 
 @torch.no_grad()
 def language_model_totals(encoded: Encoded, rule: Rule, texts: Texts) -> list[list[float]] | None:
-    """The same for the rule's language model, if it has one."""
+    """The language model's log-probability of each whole text, by sentence and text, if the rule has one."""
     if (model := rule.language_model) is None:
         return None
     lengths, given = encoded.sources.lengths, GivenTexts(texts)
     if (reader := reader_of_language_model(model, rule.lexicon, lengths)) is not None:
         return reader.score_texts(_as_strings(rule, texts))
-    return _totals(given.token_scores(Fusion(model, rule.lexicon, lengths, given.beam, 0, given.rows)))
-
-
-def _totals(by_text: list[list[Tensor]], pick: Callable[[Tensor], Tensor] = lambda scores: scores) -> list[list[float]]:
-    return [[float(pick(scores).sum()) for scores in by_sentence] for by_sentence in by_text]
+    by_text = given.token_scores(Fusion(model, rule.lexicon, lengths, given.beam, 0, given.rows))
+    return [[float(scores.sum()) for scores in some] for some in by_text]
 
 
 def _as_strings(rule: Rule, texts: Texts) -> list[list[str]]:

@@ -41,7 +41,7 @@ def build_pools(
     """Adds each member's draft to what the search found, all in the leader's tokens and with no text twice."""
     pooled: Hypotheses = []
     drafted: list[list[Tensor]] = []
-    own_best: list[list[int]] = []
+    draft_places: list[list[int]] = []
     for nbest, drafts in zip(found, _drafts_for_pools(encoded, rule, found, prefixes), strict=True):
         distinct: dict[str, Hypothesis] = {}
         for hypothesis in nbest:
@@ -53,7 +53,7 @@ def build_pools(
                 new.setdefault(key, tokens)
         pooled.append(list(distinct.values()))
         drafted.append(list(new.values()))
-        own_best.append([[*distinct, *new].index(key) for key in keys])
+        draft_places.append([[*distinct, *new].index(key) for key in keys])
     for nbest, added in zip(pooled, as_hypotheses(encoded, rule, drafted), strict=True):
         nbest += added
     _add_member_scores(encoded, rule, pooled)
@@ -61,19 +61,20 @@ def build_pools(
     if rule.selector is not None and rule.selector.reads_trust:
         trust = log_trust(context_of(encoded, rule.all_positions)).exp().T.tolist()
     is_translation = encoded.sources.kind != "speech"
-    return pooled, [
-        as_pool(rule, [hypothesis.scored for hypothesis in nbest if hypothesis.scored], best, is_translation, shares)
-        for nbest, best, shares in zip(pooled, own_best, trust, strict=True)
-    ]
+    scored = ([hypothesis.scored for hypothesis in nbest if hypothesis.scored] for nbest in pooled)
+    rows = zip(scored, draft_places, trust, strict=True)
+    return pooled, [as_pool(rule, texts, places, is_translation, shares) for texts, places, shares in rows]
 
 
 def as_pool(
-    rule: Rule, texts: list[ScoredText], own_best: list[int], is_translation: bool, trust: list[float] | None
+    rule: Rule, texts: list[ScoredText], draft_places: list[int], is_translation: bool, trust: list[float] | None
 ) -> Pool:
     """A pool with the rule's settings."""
     given, count, options = rule.given_weights, len(rule.all_positions), rule.options
     weights = (given / given.sum()).tolist() if given is not None and (given > 0).all() else [1 / count] * count
-    return Pool(texts, own_best, weights, options.lm_weight, options.word_bonus, is_translation, rule.normalize, trust)
+    return Pool(
+        texts, draft_places, weights, options.lm_weight, options.word_bonus, is_translation, rule.normalize, trust
+    )
 
 
 def in_tokens_of(leader: Lexicon, tokens: Tensor, lexicon: Lexicon, model: Tensor | None = None) -> Tensor:
@@ -135,9 +136,8 @@ def _with_choice_first(encoded: Encoded, rule: Rule, pooled: Hypotheses, chosen:
     ranked = []
     for text, nbest, new in zip(chosen, pooled, added, strict=True):
         first = new[0] if new else nbest[_texts(nbest).index(text)]
-        ranked.append(
-            [first, *sorted((other for other in nbest if other is not first), key=lambda other: -other.score)]
-        )
+        others = (hypothesis for hypothesis in nbest if hypothesis is not first)
+        ranked.append([first, *sorted(others, key=lambda hypothesis: -hypothesis.score)])
     return ranked
 
 

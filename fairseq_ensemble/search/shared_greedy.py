@@ -29,16 +29,16 @@ def search_together(encoded: Encoded, rules: Sequence[Rule]) -> list[list[Tensor
     """Each rule's best tokens for each sentence. All must have one set of options and one lexicon."""
     limits = [length_limits(rule, encoded.sources) for rule in rules]
     outputs = _SharedGreedySearch(encoded, rules, limits, rules[0].options.min_len).run()
-    for rule, texts, rules_limits in zip(rules, outputs, limits, strict=True):
-        count_cut_outputs(rule, texts, rules_limits)
+    for rule, texts, most_tokens in zip(rules, outputs, limits, strict=True):
+        count_cut_outputs(rule, texts, most_tokens)
     return outputs
 
 
 class _SharedGreedySearch:
-    """`limits` is, for each rule, the most tokens for each sentence.
+    """Several rules' greedy searches over one batch. `limits` has each rule's most tokens for each sentence.
 
-    A sentence has a fixed number of rows. Rules that find no free row wait for another round, which replays what
-    they have written.
+    A sentence has a fixed number of rows. Rules that find no free row wait for another round, which replays what they
+    have written.
     """
 
     def __init__(self, encoded: Encoded, rules: Sequence[Rule], limits: Sequence[Tensor], min_len: int) -> None:
@@ -46,7 +46,7 @@ class _SharedGreedySearch:
         self._encoded, self._rules, self._min_len = encoded.select(members), rules, min_len
         self._device = encoded.sources.lengths.device
         self._places = [self._tensor([members.index(member) for member in rule.positions]) for rule in rules]
-        self._limits = [own.tolist() for own in limits]
+        self._limits = [most_tokens.tolist() for most_tokens in limits]
         self._watches = [combiner_watch(rule.combiner.to(self._device)) for rule in rules]
         self._totals = torch.zeros(len(rules), len(encoded.sources), device=self._device)
         self._written: list[list[list[int]]] = [[[] for _ in encoded.sources.items] for _ in rules]

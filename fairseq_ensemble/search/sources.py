@@ -12,6 +12,8 @@ from ..members.member import ReadsDataFolder
 
 @dataclass
 class Sources:
+    """One batch of inputs, before any member has read them."""
+
     items: Sequence[Source]
     lengths: Tensor  # frames of 10 ms, or tokens; on the search's device
     kind: Literal["speech", "binarized", "text"]
@@ -25,19 +27,16 @@ class Sources:
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
         """Each member's padded input and its lengths. Members that read alike share one."""
-        readers = {
-            _key(spec): spec.for_subset(self.subset) if isinstance(spec, ReadsDataFolder) else spec for spec in specs
-        }
+        in_subset = (spec.for_subset(self.subset) if isinstance(spec, ReadsDataFolder) else spec for spec in specs)
+        readers = dict(zip(map(_key, specs), in_subset, strict=True))
         prepared: dict[Hashable, list[Tensor]] = {key: [] for key in readers}
         for item in self.items:
             for key, reader in readers.items():
-                own = str(item).split("\t")[reader.traits.source_index] if self.are_joined else item
-                prepared[key].append(reader.prepare(own))
-        batches = {
-            key: (readers[key].collate(own).to(self.lengths.device), self.lengths.new_tensor(list(map(len, own))))
-            for key, own in prepared.items()
-        }
-        return [batches[_key(spec)] for spec in specs]
+                source = str(item).split("\t")[reader.traits.source_index] if self.are_joined else item
+                prepared[key].append(reader.prepare(source))
+        padded = {key: readers[key].collate(rows).to(self.lengths.device) for key, rows in prepared.items()}
+        lengths = {key: self.lengths.new_tensor(list(map(len, rows))) for key, rows in prepared.items()}
+        return [(padded[key], lengths[key]) for key in map(_key, specs)]
 
 
 def _key(spec: MemberSpec) -> Hashable:

@@ -30,12 +30,12 @@ def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, tu
     words: list[str] = []
     matcher = SequenceMatcher(None, list(map(_letters, written)), list(map(_letters, true)), autojunk=False)
     for _, start, end, true_start, true_end in matcher.get_opcodes():
-        own, right = " ".join(written[start:end]), " ".join(true[true_start:true_end])
-        if normalize(own) == normalize(right):  # as with "Mr." and "MISTER"
-            words.append(own)
+        given, right = " ".join(written[start:end]), " ".join(true[true_start:true_end])
+        if normalize(given) == normalize(right):  # as with "Mr." and "MISTER"
+            words.append(given)
         elif right:
-            right = right[0].upper() + right[1:] if _starts_with_a_capital(own, start) else right
-            words.append(right if _ending(right) else right + _ending(own))
+            right = right[0].upper() + right[1:] if _starts_with_a_capital(given, start) else right
+            words.append(right if _ending(right) else right + _ending(given))
     return " ".join(filter(None, words))
 
 

@@ -67,10 +67,10 @@ def test_alignments(text_data, text_members, flags):
     stock, found = generate(text_data, paths, flags, "--batch-size 1"), generate(text_data, paths, *TRANSLATION, flags)
     for sentence, (expected,) in stock.alignments.items():
         if "soft" in flags:
-            own, other = (
+            ours, other = (
                 list(map(float, text.replace(",", " ").split())) for text in (*found.alignments[sentence], expected)
             )
-            assert own == pytest.approx(other, abs=1e-4)
+            assert ours == pytest.approx(other, abs=1e-4)
         else:
             assert found.alignments[sentence] == [expected]
     assert len(stock.alignments) == 21

@@ -20,7 +20,7 @@ class Table:
 
     def step(self, prefixes):
         probs = torch.zeros(len(prefixes), 6)
-        probs[:, [EOS, A, B]] = torch.tensor([self._next_of(own[1:]) for own in prefixes.tolist()])
+        probs[:, [EOS, A, B]] = torch.tensor([self._next_of(prefix[1:]) for prefix in prefixes.tolist()])
         return probs.log()
 
     def reorder(self, rows):

@@ -53,9 +53,9 @@ def test_joint_ctc_mixes_the_two_heads_inside_each_member():
 
 
 def test_a_users_own_combiner():
-    own = f"--combiner {ROOT}/examples/my_combiner.py:TrimmedMean --combiner-options drop=4"
+    custom = f"--combiner {ROOT}/examples/my_combiner.py:TrimmedMean --combiner-options drop=4"
     flags = (*SPEECH, "--gen-subset dev")
-    generate(CLIPS, MEMBERS, *flags, own).assert_equals(generate(CLIPS, MEMBERS, *flags, "--combiner max"))
+    generate(CLIPS, MEMBERS, *flags, custom).assert_equals(generate(CLIPS, MEMBERS, *flags, "--combiner max"))
 
 
 def test_constraints_on_speech(tmp_path):
@@ -68,8 +68,8 @@ def test_constraints_on_speech(tmp_path):
 def test_speech_alignment_follows_the_words_in_time():
     found = generate(CLIPS, MEMBERS, *SPEECH, "--gen-subset dev --print-alignment")
     frames = [[int(pair.split("-")[0]) for pair in line.split()] for (line,) in found.alignments.values()]
-    assert [len(own) for own in frames] == [len(tokens.split()) for (tokens,) in found.tokens.values()]
-    assert sum(own[0] + 50 < own[-1] for own in frames) > 0.7 * len(frames)
+    assert [len(aligned) for aligned in frames] == [len(tokens.split()) for (tokens,) in found.tokens.values()]
+    assert sum(aligned[0] + 50 < aligned[-1] for aligned in frames) > 0.7 * len(frames)
 
 
 @pytest.mark.parametrize("engine", ["generic", "auto"])

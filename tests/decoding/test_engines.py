@@ -34,8 +34,8 @@ def arithmetic(request, monkeypatch):
 @pytest.mark.parametrize("engine", ["stacked", "bucketed"])
 def test_profiles_agree(engines, engine, arithmetic):
     expected = engines["generic"].profiles(AUDIO, TEXTS)
-    for own, other in zip(engines[engine].profiles(AUDIO, TEXTS), expected, strict=True):
-        torch.testing.assert_close(own, other, atol=1e-4, rtol=0)
+    for profile, other in zip(engines[engine].profiles(AUDIO, TEXTS), expected, strict=True):
+        torch.testing.assert_close(profile, other, atol=1e-4, rtol=0)
 
 
 @cache

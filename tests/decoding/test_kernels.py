@@ -19,7 +19,7 @@ PARTS = sets(sampled_from(["bias", "norm", "relu", "residual", "nan"]))
 
 def assert_matches_torch(operation, threads, *arguments):
     assert operations._load_kernels() is not None
-    expected = operation(*(own.double() if torch.is_tensor(own) else own for own in arguments))
+    expected = operation(*(value.double() if torch.is_tensor(value) else value for value in arguments))
     torch.set_num_threads(threads)
     try:
         with mock.patch.object(operations, "NARROWEST_FOR_KERNELS", 0):

@@ -23,8 +23,8 @@ NEXT = {
 
 class Table:
     def step(self, prefixes):
-        odds = (NEXT.get(tuple(PIECES[token].lower() for token in own[1:]), {b"$": 1}) for own in prefixes.tolist())
-        return torch.tensor([[own.get(piece, 0.0) for piece in PIECES] for own in odds]).log()
+        texts = (tuple(PIECES[token].lower() for token in prefix[1:]) for prefix in prefixes.tolist())
+        return torch.tensor([[NEXT.get(text, {b"$": 1}).get(piece, 0.0) for piece in PIECES] for text in texts]).log()
 
     def reorder(self, rows):
         """It keeps no state."""
@@ -33,7 +33,7 @@ class Table:
 def search(merger):
     options = Options(beam=4, unnormalized=True)
     (found,) = BeamSearch(options, Table(), torch.tensor([9]), 1, "leading", merger=merger).run()
-    return {b"".join(PIECES[token] for token in own.tokens[:-1]).decode().strip(): own.score for own in found}
+    return {b"".join(PIECES[token] for token in ended.tokens[:-1]).decode().strip(): ended.score for ended in found}
 
 
 def test_twins_make_way_for_other_words_even_a_step_apart():
@@ -46,4 +46,4 @@ def test_twins_make_way_for_other_words_even_a_step_apart():
 def test_whispers_nbest_differ_under_the_normalizer(downloaded):
     ensemble = Ensemble.load(downloaded("openai/whisper-tiny.en"), nbest=4, beam=4, normalizer="basic")
     (result,) = ensemble.transcribe(clip_rows()[0][1], words=False)
-    assert len({words_only(own.text) for own in result.nbest}) == 4
+    assert len({words_only(entry.text) for entry in result.nbest}) == 4

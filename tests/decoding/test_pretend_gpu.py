@@ -25,7 +25,7 @@ def assert_same_on_a_gpu(run, devices=(0,)):
 
 
 def texts(results):
-    return [(own.text, pytest.approx(own.score, abs=1e-3), len(own.nbest)) for own in results]
+    return [(result.text, pytest.approx(result.score, abs=1e-3), len(result.nbest)) for result in results]
 
 
 def test_the_helper_finds_faults():

@@ -57,14 +57,14 @@ def test_every_combiner_fits_and_decodes_with_a_follower(few_clips):
         if combiner.can_fit():
             combiner.fit(data)
     followed, dense = (
-        own.decode("test", systems) for own in (ensemble, Ensemble.load(MEMBERS[:2], few_clips, **flags))
+        loaded.decode("test", systems) for loaded in (ensemble, Ensemble.load(MEMBERS[:2], few_clips, **flags))
     )
     assert followed.hypotheses == dense.hypotheses
 
 
 def test_fitting_does_not_give_the_true_token_away(pair):
     (profile,) = Ensemble.load(pair, candidates=2).profiles(AUDIO[0], "Enter seven")
-    assert all(len(row.unique()) <= 3 or torch.equal(row, own) for own, row in zip(*profile, strict=True))
+    assert all(len(row.unique()) <= 3 or torch.equal(row, leading) for leading, row in zip(*profile, strict=True))
 
 
 def test_ctc_members_with_other_letters_are_led_by_the_first(tiny, tmp_path):
@@ -80,7 +80,9 @@ def test_ctc_members_with_other_letters_are_led_by_the_first(tiny, tmp_path):
 
 def test_a_word_bonus_buys_words(tiny):
     flags = {"lm_path": tiny("gpt2"), "lm_weight": 0.3, "lenpen": 0, "max_len_b": 9, "beam": 2}
-    few, many = (Ensemble.load(tiny("wav2vec2"), word_bonus=own, **flags).transcribe(AUDIO[0])[0] for own in (-9, 9))
+    few, many = (
+        Ensemble.load(tiny("wav2vec2"), word_bonus=bonus, **flags).transcribe(AUDIO[0])[0] for bonus in (-9, 9)
+    )
     assert len(few.text.split()) == 1 and len(many.text.split()) > 3
 
 
@@ -90,7 +92,7 @@ def test_nbest_has_each_members_score_in_every_output(pair, few_clips, tmp_path)
     decoded = json.loads((tmp_path / "out").read_text().splitlines()[0])
     heard = json.loads(ours("transcribe", *flags, AUDIO[0]))
     first, second = heard["nbest"]
-    assert [own["text"] for own in decoded["nbest"]] == [heard["text"], second["text"]]
+    assert [entry["text"] for entry in decoded["nbest"]] == [heard["text"], second["text"]]
     assert first["score"] >= second["score"] and len(first["member_scores"]) == 2
     with pytest.raises(EnsembleError, match="--nbest 4 needs a --beam"):
         Ensemble.load(pair, nbest=4, beam=3).transcribe(AUDIO[0])
@@ -101,11 +103,11 @@ def test_member_scores_are_what_each_member_gives_alone():
     listed = texts(result.nbest)
     for position, member in enumerate(MEMBERS[:2]):
         alone = Ensemble.load(member).score([AUDIO[0]] * 3, listed)
-        expected = [own.score * (len(own.text.split()) + 1) for own in alone]
-        assert [own.member_scores[position] for own in result.nbest] == pytest.approx(expected, abs=1e-3)
+        expected = [scored.score * (len(scored.text.split()) + 1) for scored in alone]
+        assert [entry.member_scores[position] for entry in result.nbest] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_long_recordings_nbest_joins_its_pieces():
+def test_a_long_recordings_nbest_joins_its_chunks():
     (result,) = Ensemble.load(MEMBERS[0], nbest=3).transcribe(AUDIO[0], max_seconds=1)
     assert len(result.nbest) == 3 and result.nbest[0].text == result.text
     assert result.nbest[0].score == pytest.approx(result.score) and result.nbest[1].score >= result.nbest[2].score

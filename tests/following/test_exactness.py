@@ -31,19 +31,19 @@ def summed_steps(reader, leader, texts):
     """Walk a follower along each sentence's text, with the true token as its only candidate."""
     tokens = [[*leader.encode(text), EOS] for text in texts]
     longest, follower = max(map(len, tokens)), Follower(reader, leader.pieces, len(texts), beam=1)
-    padded, totals = torch.tensor([[EOS, *own, *[EOS] * (longest - len(own))] for own in tokens]), [0.0] * len(texts)
+    padded, totals = torch.tensor([[EOS, *ids, *[EOS] * (longest - len(ids))] for ids in tokens]), [0.0] * len(texts)
     for step in range(longest):
         candidates = Candidates(padded[:, step + 1, None], torch.zeros(len(texts), 1, dtype=torch.float64))
         steps = follower.score(padded[:, : step + 1], candidates).steps[:, 0].tolist()
-        totals = [total + own * (step < len(text)) for total, own, text in zip(totals, steps, tokens, strict=True)]
+        totals = [total + score * (step < len(text)) for total, score, text in zip(totals, steps, tokens, strict=True)]
     return totals
 
 
 def ctc_log_probability(probs, tokens, word_break):
     """Of the text with or without a closing word break. The last frame is the one that holds </s>."""
-    endings = [torch.tensor([own], dtype=torch.long) for own in (tokens, [*tokens, word_break])]
+    endings = [torch.tensor([ending], dtype=torch.long) for ending in (tokens, [*tokens, word_break])]
     frames = probs[:-1, None].double().log()
-    losses = [torch.ctc_loss(frames, own, [len(frames)], [own.size(1)], reduction=2) for own in endings]
+    losses = [torch.ctc_loss(frames, ending, [len(frames)], [ending.size(1)], reduction=2) for ending in endings]
     return float((-torch.stack(losses)).logsumexp(0))
 
 
@@ -85,11 +85,11 @@ def test_wav2vec2_scores_whispers_text_as_its_own_letters(tiny):
     (probs,), lengths = batch.encoded.select([1]).parts[0].ctc
     member = ensemble.engine.members[1]
     expected = [
-        ctc_log_probability(own[:length], member.lexicon.encode(text), member.word_break)
-        for own, length, text in zip(probs, lengths, spelled.values(), strict=True)
+        ctc_log_probability(frames[:length], member.lexicon.encode(text), member.word_break)
+        for frames, length, text in zip(probs, lengths, spelled.values(), strict=True)
     ]
     assert summed_steps(reader, leader, list(spelled)) == pytest.approx(expected, abs=1e-3)
-    assert [own for (own,) in reader.score_texts([[text] for text in spelled])] == pytest.approx(expected, abs=1e-3)
+    assert [total for (total,) in reader.score_texts([[text] for text in spelled])] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_decoders_steps_add_up_to_teacher_forcing(tiny, leader, follower, flag
     texts = ["ENTER SEVENTEEN A B", "NO"] if path == MEMBERS[0] else ["Enter seventeen, café.", "No"]
     alone, ordered = Ensemble.load(path, **flags), [sources[row] for row in batch.rows]
     lengths = [len(alone.engine.corpus.tokenizer.encode(text)) for text in texts]
-    expected = [own.score * length for own, length in zip(alone.score(ordered, texts), lengths, strict=True)]
+    expected = [result.score * length for result, length in zip(alone.score(ordered, texts), lengths, strict=True)]
     assert summed_steps(reader, lexicon, texts) == pytest.approx(expected, abs=2e-3)
 
 
@@ -120,19 +120,21 @@ def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(
 
     ensemble = Ensemble.load(tiny("speech2text"), lm_path=tiny("gpt2"), lm_weight=1)
     leader, texts = ensemble.engine.spec.token_sets.leading, ["Enter seven, no", "Repeat one tenet"]
-    tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor([EOS, *leader.encode(own), EOS]) for own in texts], True, 4)
+    tokens = torch.nn.utils.rnn.pad_sequence(
+        [torch.tensor([EOS, *leader.encode(text), EOS]) for text in texts], True, 4
+    )
     fusion, charged = Fusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
     for step in range(1, tokens.size(1)):
         opinion = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
         opinion[:, EOS] = 2
         charged.append(fusion.step(tokens[:, :step], opinion).gather(1, tokens[:, step, None]))
     model, tokenizer = (
-        own.from_pretrained(tiny("gpt2")) for own in (transformers.GPT2LMHeadModel, transformers.AutoTokenizer)
+        kind.from_pretrained(tiny("gpt2")) for kind in (transformers.GPT2LMHeadModel, transformers.AutoTokenizer)
     )
-    for text, own in zip(texts, torch.cat(charged, 1), strict=True):
+    for text, steps in zip(texts, torch.cat(charged, 1), strict=True):
         ids = torch.tensor([[tokenizer.eos_token_id, *tokenizer(text).input_ids, tokenizer.eos_token_id]])
         expected = -model(ids, labels=ids).loss.item() * (ids.size(1) - 1)
-        assert own[: len(leader.encode(text)) + 1].sum() == pytest.approx(expected, abs=2e-3)
+        assert steps[: len(leader.encode(text)) + 1].sum() == pytest.approx(expected, abs=2e-3)
 
 
 @pytest.mark.parametrize(("second", "combiner"), [("post_norm_twin", "average"), ("lstm", "geometric")])
@@ -142,8 +144,8 @@ def test_a_member_made_to_follow_its_own_tokens_gives_the_dense_result(text_data
     dense = Ensemble.load(paths, text_data, **flags).translate(sources, words=False)
     with mock.patch.object(token_sets, "token_set_of", side_effect=["first", "first", "second"]):
         following = Ensemble.load(paths, text_data, candidates=99, **flags)
-    for own, expected in zip(following.translate(sources, words=False), dense, strict=True):
-        assert [other.text for other in own.nbest] == [other.text for other in expected.nbest]
+    for result, expected in zip(following.translate(sources, words=False), dense, strict=True):
+        assert [other.text for other in result.nbest] == [other.text for other in expected.nbest]
         # It leaves <unk>, <s> and <pad> to the leader, and these members have yet to learn that they never come.
-        assert own.score == pytest.approx(expected.score, abs=5e-3)
-        assert own.nbest[0].member_scores == pytest.approx(expected.nbest[0].member_scores, abs=1e-3)
+        assert result.score == pytest.approx(expected.score, abs=5e-3)
+        assert result.nbest[0].member_scores == pytest.approx(expected.nbest[0].member_scores, abs=1e-3)

@@ -15,12 +15,12 @@ def shifted(text_data, text_members, tmp_path_factory):
     """The same data in another source language, whose dictionary has the same order. So the twin member reads it."""
     folder = tmp_path_factory.mktemp("shifted")
     (folder / "dict.txt").write_text(
-        "".join(own if "madeup" in own else own.translate(SHIFT) for own in (text_data / "dict.src.txt").open())
+        "".join(line if "madeup" in line else line.translate(SHIFT) for line in (text_data / "dict.src.txt").open())
     )
     for subset, lines in (("test", 21), ("valid", 59)):
-        for own, other, table in (("alt", "src", SHIFT), ("tgt", "tgt", {})):
+        for language, other, table in (("alt", "src", SHIFT), ("tgt", "tgt", {})):
             kept = (text_data.parent / f"{subset}.{other}").read_text().splitlines(keepends=True)[:lines]
-            (folder / f"{subset}.{own}").write_text("".join(kept).translate(table))
+            (folder / f"{subset}.{language}").write_text("".join(kept).translate(table))
     dictionaries = ("--srcdict", folder / "dict.txt", "--tgtdict", text_data / "dict.tgt.txt")
     splits = ("--testpref", folder / "test", "--validpref", folder / "valid")
     fairseq("preprocess", "-s alt -t tgt --destdir", folder / "data", *splits, *dictionaries)

@@ -63,15 +63,13 @@ def test_a_number_said_in_an_unlisted_way_has_a_fixed_price(whisper):
 def row_after(reader, leader, prefix, odds):
     """The follower's probabilities of some next pieces, to which the leader gives these."""
     tokens, follower = [EOS, *leader.encode(prefix)], Follower(reader, leader.pieces, 1, 1)
-    own, chosen = (
-        torch.full((1, len(leader.pieces)), 1e-12),
-        [leader.pieces.index(piece) if piece else EOS for piece in odds],
-    )
-    own[0, chosen] = torch.tensor(list(odds.values()))
-    candidates = Candidates.best_of(own.log(), 12)
+    probs = torch.full((1, len(leader.pieces)), 1e-12)
+    chosen = [leader.pieces.index(piece) if piece else EOS for piece in odds]
+    probs[0, chosen] = torch.tensor(list(odds.values()))
+    candidates = Candidates.best_of(probs.log(), 12)
     for length in range(1, len(tokens) + 1):
         opinions = follower.score(torch.tensor([tokens[:length]]), candidates)
-    row = as_profile_row(opinions, candidates, own.log())[0].exp()
+    row = as_profile_row(opinions, candidates, probs.log())[0].exp()
     assert row.sum() == pytest.approx(1, abs=1e-4)
     return row[chosen].tolist()
 
@@ -115,8 +113,8 @@ def test_each_convention_of_subwords(symbols, text):
 
 def test_a_cased_follower_is_offered_what_a_leader_in_capitals_cannot_say(whisper):
     speller = Speller(CAPITALS, whisper)
-    assert [own.words for own in speller.spell("MISTER", False, True, False)] == [("mister",), ("Mister",), ("Mr.",)]
-    assert [own.words for own in speller.spell("NO", True, True, True)] == [("No",), ("no",), ("No.",), ("no.",)]
+    assert [way.words for way in speller.spell("MISTER", False, True, False)] == [("mister",), ("Mister",), ("Mr.",)]
+    assert [way.words for way in speller.spell("NO", True, True, True)] == [("No",), ("no",), ("No.",), ("no.",)]
 
 
 def test_a_word_outside_a_followers_dictionary_is_passed_over(whisper):

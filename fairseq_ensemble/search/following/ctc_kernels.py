@@ -23,7 +23,7 @@ def _log_add(first: float, second: float) -> float:
 
 @cached(njit)
 def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """In logs, so that no alignment is lost, however unlikely."""
+    """Extends `forward` by some tokens. It works in logs, so that no alignment is lost, however unlikely."""
     for token in tokens:
         before, forward = forward, np.full(forward.shape, -np.inf)
         for t in range(log_emissions.shape[1]):
@@ -37,6 +37,7 @@ def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: n
 
 @cached(njit)
 def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
+    """The log-probability that the text ends here."""
     total = -np.inf
     for t in range(len(log_endings)):
         if log_endings[t] > -np.inf:
@@ -66,10 +67,8 @@ def opening_scores(
             for t in range(frames):
                 entering = reach[1, t] + (0.0 if token == latest else reach[0, t])
                 reach[0, t], reach[1, t] = in_token, in_blank
-                in_token, in_blank = (
-                    (in_token + entering) * emissions[token, t],
-                    (in_token + in_blank) * emissions[0, t],
-                )
+                in_blank = (in_token + in_blank) * emissions[0, t]
+                in_token = (in_token + entering) * emissions[token, t]
                 in_token, in_blank = in_token * (in_token > _NEGLIGIBLE), in_blank * (in_blank > _NEGLIGIBLE)
             latest = token
         total = 0.0

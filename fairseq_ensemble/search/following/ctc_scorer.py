@@ -36,10 +36,11 @@ class _Prefix:
     scores: dict[str | None, float] = field(default_factory=dict)  # by beginning
 
 
-class CtcScorer(PartialScorer):
+class CtcScorer(PartialScorer[_Prefix]):
+    """Scores text by a CTC head's `probs` [sentences, frames, vocabulary]. A last `word_break` counts as the end."""
+
     def __init__(self, probs: Tensor, lengths: Tensor, lexicon: Lexicon, word_break: int | None) -> None:
-        """`probs` is [sentences, frames, vocabulary]. A `word_break` after the last word counts as the end."""
-        self._frames = [_Frames(own[:length]) for own, length in zip(probs, lengths.tolist(), strict=True)]
+        self._frames = [_Frames(frames[:length]) for frames, length in zip(probs, lengths.tolist(), strict=True)]
         self._lexicon, self._word_break = lexicon, word_break
 
     def start(self, sentence: int) -> _Prefix:

@@ -15,7 +15,7 @@ from .spelling import UNWRITABLE
 DEFAULT_CANDIDATES = 12
 # A candidate this far behind the leader's best is not worth a follower's time.
 _MARGIN_NATS = 12.0
-# A language model is the dearest follower and the weakest. The search also drops hypotheses this far behind.
+# A language model is the costliest follower and the weakest. The search also drops hypotheses this far behind.
 LANGUAGE_MODEL_MARGIN_NATS = 8.0
 _LEAST_TAIL_MASS = 1e-10
 
@@ -29,7 +29,7 @@ class Candidates:
 
     @classmethod
     def best_of(cls, leader: Tensor, count: int, margin: float = _MARGIN_NATS) -> "Candidates":
-        """From the leader's scores [rows, vocabulary]. A `count` that covers the vocabulary leaves none out."""
+        """The best of the leader's scores [rows, vocabulary]. A `count` that covers the vocabulary leaves none out."""
         log_probs, tokens = leader.topk(min(count, leader.size(1)))
         if count < leader.size(1):
             log_probs = log_probs.masked_fill(log_probs < log_probs[:, :1] - margin, -math.inf)
@@ -38,7 +38,7 @@ class Candidates:
 
 @dataclass
 class Opinions:
-    """[rows, K]"""
+    """What a follower makes of each of the leader's candidates, [rows, K]."""
 
     steps: Tensor  # the log-probability of each candidate's text, given the prefix's
     is_heard: Tensor  # false for a candidate that was not scored, or that changes nothing for the follower
@@ -57,7 +57,7 @@ class _Row(NamedTuple):
 
 
 class Follower:
-    """Its rows are `beam` hypotheses for each sentence, as a `GroupDecoder`'s are. `pieces` are the leader's."""
+    """A member that scores text written in the leader's `pieces`. It has `beam` rows for each sentence."""
 
     def __init__(self, reader: Reader, pieces: Sequence[bytes], sentences: int, beam: int) -> None:
         self._reader, self._pieces = reader, pieces
@@ -71,14 +71,15 @@ class Follower:
         return [row.total for row in self._rows]
 
     def score(self, prefixes: Tensor, candidates: Candidates) -> Opinions:
+        """Scores the candidates for the next token of each of the prefixes [rows, length]."""
         if prefixes.size(1) > 1:
             self._advance(prefixes[:, -1].tolist())
         tokens, is_wanted = candidates.tokens.tolist(), candidates.log_probs.isfinite()
         is_wanted[(prefixes[:, -1] == PAD).cpu()] = False  # the search has given these rows up
         places = is_wanted.nonzero().tolist()
         extended = self._extend([(self._rows[row], tokens[row][column]) for row, column in places])
-        steps, twins = [[0.0] * len(own) for own in tokens], [list(range(len(own))) for own in tokens]
-        is_heard = [[False] * len(own) for own in tokens]
+        steps, twins = [[0.0] * len(choices) for choices in tokens], [list(range(len(choices))) for choices in tokens]
+        is_heard = [[False] * len(choices) for choices in tokens]
         firsts: dict[Hashable, int] = {}
         self._scored = [{} for _ in self._rows]
         for (row, column), (following, meaning) in zip(places, extended, strict=True):
@@ -90,15 +91,15 @@ class Follower:
         return Opinions(torch.tensor(steps, dtype=torch.float64), torch.tensor(is_heard), torch.tensor(twins))
 
     def reorder(self, rows: Tensor) -> None:
+        """Continues from these rows."""
         order = rows.tolist()
         self._rows = [self._rows[row] for row in order]
         self._scored = [self._scored[row] for row in order]
 
     def _advance(self, tokens: list[int]) -> None:
         unscored = [row for row, token in enumerate(tokens) if token not in self._scored[row]]
-        for row, (following, _) in zip(
-            unscored, self._extend([(self._rows[at], tokens[at]) for at in unscored]), strict=True
-        ):
+        extended = self._extend([(self._rows[row], tokens[row]) for row in unscored])
+        for row, (following, _) in zip(unscored, extended, strict=True):
             self._scored[row][tokens[row]] = following
         self._rows = [scored[token] for scored, token in zip(self._scored, tokens, strict=True)]
 
@@ -106,7 +107,7 @@ class Follower:
         """Each row after its token, and what that means to the follower: None if it has no opinion."""
         longer = [Prefix(row.prefix.words, row.prefix.rest + self._pieces[token]) for row, token in steps]
         endings = [self._ending(row.prefix, token) for row, token in steps]
-        readings = iter(self._reader.read([(own, end) for own, end in zip(longer, endings, strict=True) if end]))
+        readings = iter(self._reader.read([(prefix, end) for prefix, end in zip(longer, endings, strict=True) if end]))
         extended: list[tuple[_Row, Hashable]] = []
         for (row, _), prefix, ending in zip(steps, longer, endings, strict=True):
             prefix, total, meaning = next(readings) if ending else (prefix, row.total, None)
@@ -123,27 +124,25 @@ class Follower:
         written = len(prefix.rest.decode(errors="ignore"))
         text, speller = (prefix.rest + piece).decode(errors="ignore"), self._reader.speller
         is_whole = piece[-1:].isspace() or self._has_only_words
-        if (
-            not speller.has_opinion(text[written:])
-            or speller.spell(text.split()[-1], False, is_whole, False) == UNWRITABLE
-        ):
+        has_opinion = speller.has_opinion(text[written:])
+        if not has_opinion or speller.spell(text.split()[-1], False, is_whole, False) == UNWRITABLE:
             return None
         return Ending.WORD if is_whole else Ending.OPEN
 
 
 def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -> Tensor:
-    """The follower's distribution over the leader's vocabulary, whose own is `leader`: [rows, vocabulary].
+    """The follower's distribution over the leader's vocabulary, [rows, vocabulary], where `leader` is the leader's.
 
     Where it has no opinion it takes the leader's: between candidates that it spells alike, and on one that it does not
     hear, which gains on the rest only as much as the leader's average word does.
     """
-    own, is_heard = candidates.log_probs, opinions.is_heard
-    of_twins = torch.zeros_like(own).scatter_add_(1, opinions.twins, own.exp()).gather(1, opinions.twins).log()
-    heard = (opinions.steps + own - of_twins).masked_fill(~is_heard, -math.inf)
-    expected, heard_mass = opinions.expected_step(own)
-    scores = torch.where(is_heard, heard, own + expected - heard_mass)
+    leading, is_heard = candidates.log_probs, opinions.is_heard
+    of_twins = torch.zeros_like(leading).scatter_add_(1, opinions.twins, leading.exp()).gather(1, opinions.twins).log()
+    heard = (opinions.steps + leading - of_twins).masked_fill(~is_heard, -math.inf)
+    expected, heard_mass = opinions.expected_step(leading)
+    scores = torch.where(is_heard, heard, leading + expected - heard_mass)
     # The tokens that were not scored share what is left, but none may beat one that was.
-    is_scored = own.isfinite()
+    is_scored = leading.isfinite()
     others = (leader.size(1) - is_scored.sum(1, keepdim=True)).double().log()
     left = (1 - heard.exp().sum(1, keepdim=True)).clamp_min(_LEAST_TAIL_MASS).log()
     tail = torch.minimum(left - others, heard.masked_fill(~is_heard, math.inf).amin(1, keepdim=True))
@@ -155,7 +154,7 @@ def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -
 
 
 class FollowingLanguageModel:
-    """Its scores are added as they are, so that a hypothesis's add up to its log-probability of the whole text.
+    """A language model with other tokens, whose steps add up to its log-probability of a hypothesis's whole text.
 
     A token that it did not score is charged an estimate, and the next step makes up the difference.
     """
@@ -166,6 +165,7 @@ class FollowingLanguageModel:
         self._offered = torch.empty(0)
 
     def step(self, tokens: Tensor, leader: Tensor) -> Tensor:
+        """Its scores [rows, vocabulary] after the prefixes `tokens`, worked out for the best of the `leader`'s."""
         if tokens.size(1) > 1:
             self._charged = self._charged + self._offered.gather(1, tokens[:, -1:])[:, 0].cpu()
         candidates = Candidates.best_of(leader, self._count, LANGUAGE_MODEL_MARGIN_NATS)
@@ -178,6 +178,7 @@ class FollowingLanguageModel:
         return self._offered
 
     def reorder(self, rows: Tensor) -> None:
+        """Continues from these rows."""
         self._follower.reorder(rows)
         self._charged, self._offered = self._charged[rows.cpu()], self._offered[rows]
 

@@ -21,6 +21,8 @@ _CACHED_WORDS = 2**16
 
 
 class Spelling(NamedTuple):
+    """One way for the follower to write a word of the leader's."""
+
     words: tuple[str, ...]
     skips: bool = False  # after them comes something that the follower cannot write
     cost: float = 0.0
@@ -30,6 +32,8 @@ UNWRITABLE = (Spelling((), skips=True),)
 
 
 class Speller:
+    """Rewrites the leader's words in a follower's alphabet, case and way of saying numbers."""
+
     def __init__(self, leader: Lexicon, follower: Lexicon) -> None:
         follower.require_tokenizer()
         self._follower = follower
@@ -55,8 +59,9 @@ class Speller:
         spellings = [Spelling(words) for words in spelled if self._has_tokens(words, is_whole)]
         if has_number:
             # The letters before it still count, or a digit would excuse them too.
-            before = (own for own in self._in_alphabet(re.split(r"\d", word)[0], True) if self._has_tokens(own, True))
-            return (*spellings, Spelling(next(before, ()), True, UNHEARD_NUMBER_NATS if forms else 0.0))
+            before = self._in_alphabet(re.split(r"\d", word)[0], True)
+            writable = (words for words in before if self._has_tokens(words, True))
+            return (*spellings, Spelling(next(writable, ()), True, UNHEARD_NUMBER_NATS if forms else 0.0))
         return tuple(spellings) or UNWRITABLE
 
     def _forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
@@ -74,12 +79,12 @@ class Speller:
         return forms
 
     def _in_alphabet(self, form: str, is_whole: bool) -> list[tuple[str, ...]]:
-        """Punctuation that the follower lacks may join or part the letters around it, as a hyphen does."""
+        """A form in the follower's letters. Punctuation that it lacks may join or part them, as a hyphen does."""
         letters = [self._letter(character) for character in form]
-        if any(not own and character.isalnum() for own, character in zip(letters, form, strict=True)):
+        if any(not letter and character.isalnum() for letter, character in zip(letters, form, strict=True)):
             return []
-        parted = "".join(own or " " for own in letters)
-        joined = "".join(own or (" " if character == " " else "") for own, character in zip(letters, form, strict=True))
+        parted = "".join(letter or " " for letter in letters)
+        joined = "".join(" " if character == " " else self._letter(character) for character in form)
         spellings = [tuple(text.split()) for text in (parted, joined)]
         # An apostrophe at a word's edge is more often a quotation mark.
         unquoted = [tuple(filter(None, (word.strip("'") for word in words))) for words in spellings]
@@ -87,12 +92,12 @@ class Speller:
         return spellings if keeps_quotes else [*unquoted, *(spellings if is_whole and unquoted[0] else ())]
 
     def _nearest_letters(self, character: str) -> str:
-        """Nothing if the follower has none."""
+        """The follower's nearest letters to a character, or nothing if it has none."""
         if character.isspace():
             return ""
         plain = character.translate(_TYPOGRAPHY)
-        unaccented = "".join(own for own in unicodedata.normalize("NFKD", plain) if not unicodedata.combining(own))
-        forms = (form for own in (character, plain, unaccented) for form in (own, own.upper(), own.casefold()))
+        unaccented = "".join(part for part in unicodedata.normalize("NFKD", plain) if not unicodedata.combining(part))
+        forms = (form for base in (character, plain, unaccented) for form in (base, base.upper(), base.casefold()))
         return next((form for form in forms if self._follower.can_write(form)), "").strip()
 
     def _has_tokens(self, words: tuple[str, ...], is_whole: bool) -> bool:

@@ -19,7 +19,7 @@ _NEGLIGIBLE_NATS = 6.0
 
 
 class Node:
-    """A node lives only as long as something uses it or a longer prefix."""
+    """One prefix of tokens. It lives only as long as something uses it or a longer prefix."""
 
     def __init__(self, sentence: int, token: int = EOS, parent: "Node | None" = None) -> None:
         self.sentence, self.token, self.parent = sentence, token, parent
@@ -30,7 +30,7 @@ class Node:
         self.children: WeakValueDictionary[int, Node] = WeakValueDictionary()
 
     def ancestors(self) -> list["Node"]:
-        """From the root."""
+        """The shorter prefixes, from the root."""
         line, node = [], self.parent
         while node is not None:
             line.append(node)
@@ -42,8 +42,8 @@ class Node:
 Run = Callable[[list[Node]], None]
 
 
-class DecoderScorer(PartialScorer):
-    """Tokens beyond the member's limit, `most_tokens`, are passed over."""
+class DecoderScorer(PartialScorer[Node]):
+    """Scores text by a member's decoder. Tokens beyond its limit, `most_tokens`, are passed over."""
 
     def __init__(self, run: Run, lexicon: Lexicon, most_tokens: int | None) -> None:
         self._run, self._lexicon, self._deepest = run, lexicon, (most_tokens or math.inf) - 1
@@ -71,13 +71,13 @@ class DecoderScorer(PartialScorer):
         terms = {query: self._terms(query.state, query.beginning) for query in dict.fromkeys(queries)}
         scores = dict.fromkeys(terms, -math.inf)
         while terms:
-            self._prepare({own[0][0] for own in terms.values()}, runs_them=False)
+            self._prepare({left[0][0] for left in terms.values()}, runs_them=False)
             least = {query: max(scores[query] - _NEGLIGIBLE_NATS, query.floor) for query in terms}
-            terms = {query: own for query, own in terms.items() if not (own[0][0].total or 0.0) < least[query]}
-            self._prepare({own[0][0] for own in terms.values()}, runs_them=True)
-            for query, own in terms.items():
-                scores[query] = _log_add(scores[query], self._score(*own.pop(0)))
-            terms = {query: own for query, own in terms.items() if own}
+            terms = {query: left for query, left in terms.items() if not (left[0][0].total or 0.0) < least[query]}
+            self._prepare({left[0][0] for left in terms.values()}, runs_them=True)
+            for query, left in terms.items():
+                scores[query] = _log_add(scores[query], self._score(*left.pop(0)))
+            terms = {query: left for query, left in terms.items() if left}
         return [scores[query] for query in queries]
 
     def _terms(self, state: Node, beginning: str | None) -> list[tuple[Node, np.ndarray | None]]:
@@ -130,22 +130,22 @@ def _log_sum(values: np.ndarray) -> float:
 
 
 def branching(decoder: BranchDecoder) -> Run:
-    """Each node costs one position, because its ancestors keep their keys and values."""
+    """Runs nodes on a decoder that can branch. Each costs one position, as its ancestors keep their keys and values."""
 
     def run(nodes: list[Node]) -> None:
         while nodes:
             ready = [node for node in nodes if node.parent is None or node.parent.memory is not None]
-            pasts = [[own.memory for own in node.ancestors() if own.memory is not None] for node in ready]
-            log_probs, memories = decoder.step([own.sentence for own in ready], [own.token for own in ready], pasts)
-            for node, own, memory in zip(ready, log_probs.cpu().numpy(), memories, strict=True):
-                node.log_probs, node.memory = own.copy(), memory
+            pasts = [[past.memory for past in node.ancestors() if past.memory is not None] for node in ready]
+            log_probs, memories = decoder.step([node.sentence for node in ready], [node.token for node in ready], pasts)
+            for node, row, memory in zip(ready, log_probs.cpu().numpy(), memories, strict=True):
+                node.log_probs, node.memory = row.copy(), memory
             nodes = [node for node in nodes if node.log_probs is None]
 
     return run
 
 
 def replaying(start: Callable[[int], GroupDecoder], sentences: int, device: torch.device) -> Run:
-    """For any decoder. It runs again from the first token, so its cost grows with the square of the text's length."""
+    """Runs nodes on any decoder, again from the first token, so the cost grows with the square of the text's length."""
 
     def run(nodes: list[Node]) -> None:
         lines: dict[int, list[list[Node]]] = defaultdict(list)
@@ -155,7 +155,7 @@ def replaying(start: Callable[[int], GroupDecoder], sentences: int, device: torc
                 lines[node.sentence].append([*node.ancestors(), node])
                 covered.update(lines[node.sentence][-1])
         width, wanted = max(map(len, lines.values())), set(nodes)
-        rows = {width * sentence + place: line for sentence, own in lines.items() for place, line in enumerate(own)}
+        rows = {width * sentence + place: line for sentence, some in lines.items() for place, line in enumerate(some)}
         tokens = torch.full((width * sentences, nodes[-1].depth + 1), EOS)
         for row, line in rows.items():
             tokens[row, : len(line)] = torch.tensor([node.token for node in line])
