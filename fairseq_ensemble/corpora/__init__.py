@@ -15,6 +15,7 @@ __all__ = ["BinarizedText", "Corpus", "JoinedText", "PlainText", "Speech", "corp
 
 
 def corpus_for(specs: Sequence[MemberSpec], options: Options) -> Corpus:
+    """The kind of corpus that these members read."""
     if specs[0].reads == "speech":
         if len(options.folders) > 1:
             raise EnsembleError(f"DATA names {len(options.folders)} folders, and speech members all hear one.")

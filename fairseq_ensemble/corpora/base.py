@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from fairseq.data import FairseqDataset
 from torch import Tensor
@@ -22,8 +22,10 @@ logger = logging.getLogger(__name__)
 
 _MOST_LISTED = 12
 
+Content = TypeVar("Content")  # of one input: a text, or a recording
 
-class Corpus(ABC):
+
+class Corpus(ABC, Generic[Content]):
     """What some members read, of one kind: speech, binarised text or plain text."""
 
     reads: ClassVar[str] = "text"
@@ -76,10 +78,11 @@ class Corpus(ABC):
         """The ensemble's tokens, in which the search runs."""
 
     def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
-        """For a member that holds no dictionary."""
+        """The tokenizer of a member that holds no dictionary."""
         return self.tokenizer
 
     def source_symbols_for(self, spec: MemberSpec) -> list[str] | None:
+        """The source vocabulary of a member that holds no dictionary."""
         return self.source_symbols
 
     def source_of(self, text: str, spec: MemberSpec) -> str:
@@ -87,39 +90,40 @@ class Corpus(ABC):
         return text
 
     @abstractmethod
-    def dataset(self, subset: str) -> FairseqDataset: ...
+    def dataset(self, subset: str) -> FairseqDataset:
+        """Reads a subset of the data folder."""
 
     @abstractmethod
-    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> FairseqDataset:
-        """Of sources that are in memory, each with a name for messages."""
+    def dataset_of(self, named: Sequence[tuple[str, Content]], constraints: Tensor | None = None) -> FairseqDataset:
+        """A dataset of sources that are in memory, each with a name for messages."""
 
     @abstractmethod
     def sources(self, sample: dict[str, Any]) -> Sources:
         """What a batch of one of these datasets holds."""
 
     @abstractmethod
-    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+    def reference(self, dataset: FairseqDataset, row: int) -> tuple[str, str]:
         """The id and the true text of one row."""
 
-    def details(self, dataset: Any) -> tuple[dict[str, list[str]], list[str]]:
+    def details(self, dataset: FairseqDataset) -> tuple[dict[str, list[str]], list[str]]:
         """Other columns of the rows, by name, and their recordings."""
         return {}, []
 
     @abstractmethod
-    def describe_data(self, dataset: Any) -> object:
+    def describe_data(self, dataset: FairseqDataset) -> object:
         """Something whose `repr` changes when the dataset's contents do."""
 
     @abstractmethod
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: FairseqDataset, row: int, limits: tuple[int, int]) -> str:
         """The message that refuses a row beyond the limits."""
 
     @property
     def most_sentences(self) -> int | None:
-        """In a batch, unless --batch-size is given."""
+        """The most rows in a batch, unless --batch-size is given."""
         return min(filter(None, (spec.limits.sentences for spec in self.specs)), default=None)
 
     def limits_in_batches(self, limits: tuple[int, int], max_tokens: int | None) -> tuple[int, int]:
-        """A row longer than a batch would fail an assertion in fairseq, which names no row."""
+        """The length limits, cut to a batch's size. A longer row would fail an assertion in fairseq that names none."""
         return min(limits[0], max_tokens or limits[0]), limits[1]
 
     def check_search(self, search: Options) -> None:
@@ -133,14 +137,14 @@ class Corpus(ABC):
             raise EnsembleError("--prefix-size takes its tokens from references, and this input has none.")
         return targets[:, :size] if size and targets is not None else None
 
-    def warn_of_unknown_lines(self, named: Sequence[tuple[str, Any]]) -> None:
+    def warn_of_unknown_lines(self, named: Sequence[tuple[str, str]]) -> None:
+        """Warns of each line that holds something which a member cannot read."""
         for name, text in named:
             for spec in self.specs:
                 if isinstance(spec, KnowsItsInput) and (unknown := spec.unknown_parts(self.source_of(text, spec))):
                     listed = " ".join(unknown[:_MOST_LISTED]) + " ..." * (len(unknown) > _MOST_LISTED)
-                    logger.warning(
-                        "%s has what %s cannot read, and the output may lack it: %s", name, spec.name, listed
-                    )
+                    message = "%s has what %s cannot read, and the output may lack it: %s"
+                    logger.warning(message, name, spec.name, listed)
                     break
 
     def sentences_in(self, line: str) -> list[str]:

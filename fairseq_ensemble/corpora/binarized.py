@@ -19,7 +19,9 @@ from .base import Corpus
 from .codec import TextCodec
 
 
-class BinarizedText(Corpus):
+class BinarizedText(Corpus[str]):
+    """The corpus of fairseq's translation models: token ids, with a dictionary for each side."""
+
     tokenizer: Vocabulary
 
     def _choose_tokenizer(self) -> Vocabulary:
@@ -55,7 +57,7 @@ class BinarizedText(Corpus):
             raise EnsembleError(f"{self.root} has no binarised subset '{subset}' for {source}-{target}.") from None
 
     def sentences(self, subset: str) -> list[Sentence]:
-        """As tokens with spaces between."""
+        """A subset's sentences, as tokens with spaces between."""
         pairs, target_dictionary = self.dataset(subset), self.tokenizer.dictionary
         return [
             Sentence(
@@ -67,30 +69,26 @@ class BinarizedText(Corpus):
             for row in range(len(pairs))
         ]
 
-    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> LanguagePairDataset:
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> LanguagePairDataset:
         sources = [torch.tensor([*map(self.source_dictionary.index, text.split()), EOS]) for _, text in named]
-        return _NamedPairs(
-            [name for name, _ in named],
-            sources,
-            list(map(len, sources)),
-            self.source_dictionary,
-            tgt_dict=self.tokenizer.dictionary,
-            left_pad_source=self.options.left_pad_source,
-            constraints=constraints,
-        )
+        sizes, symbols = list(map(len, sources)), self.source_dictionary
+        options = {"tgt_dict": self.tokenizer.dictionary, "left_pad_source": self.options.left_pad_source}
+        pairs = _NamedPairs(sources, sizes, symbols, constraints=constraints, **options)
+        pairs.names = [name for name, _ in named]
+        return pairs
 
     def sources(self, sample: dict[str, Any]) -> Sources:
         tokens, symbols = sample["net_input"]["src_tokens"], self.source_dictionary.symbols
         items = [" ".join(symbols[token] for token in row if token not in (PAD, EOS)) for row in tokens.tolist()]
         return Sources(items, sample["net_input"]["src_lengths"], "binarized", tokens=tokens)
 
-    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+    def reference(self, dataset: LanguagePairDataset, row: int) -> tuple[str, str]:
         target = dataset[row]["target"]
         if target is None:
             return str(row), ""
         return str(row), self.tokenizer.dictionary.string(target, self.options.post_process, escape_unk=True)
 
-    def describe_data(self, dataset: Any) -> object:
+    def describe_data(self, dataset: LanguagePairDataset) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 
     def _build_codec(self) -> TextCodec:
@@ -103,17 +101,16 @@ class BinarizedText(Corpus):
     def check_search(self, search: Options) -> None:
         """Every flag has a meaning here."""
 
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
         return explain_long_sentence(dataset, row, limits)
 
 
 class _NamedPairs(LanguagePairDataset):
-    def __init__(self, names: list[str], *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.names = names
+    names: list[str]  # of the rows, for messages
 
 
-def explain_long_sentence(dataset: Any, row: int, limits: tuple[int, int]) -> str:
+def explain_long_sentence(dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
+    """The message that refuses a sentence pair beyond the limits."""
     name = dataset.names[row] if isinstance(dataset, _NamedPairs) else f"Sentence {row + 1}"
     return (
         "{} has {} source and {} target tokens; the limits are {} and {}. Split or remove it, or raise "
@@ -124,7 +121,7 @@ def explain_long_sentence(dataset: Any, row: int, limits: tuple[int, int]) -> st
 def find_languages(
     folder: Path, source: str | None, target: str | None, files: Sequence[MemberFile] = ()
 ) -> tuple[str | None, str | None]:
-    """As given, or else as the folder's files are named, or else as a member was trained."""
+    """The source and target languages: as given, or as the folder's files are named, or as a member was trained."""
     inferred = [data_utils.infer_language_pair(folder)] if folder.is_dir() else []
     stored = [(file.task_config.get("source_lang"), file.task_config.get("target_lang")) for file in files]
     pairs = [(source, target), *inferred, *stored]
@@ -145,8 +142,6 @@ def find_symbols(
     remedy = "Give the folder that fairseq-preprocess wrote"
     if folder is None:
         raise EnsembleError(f"{files[0].path if files else 'The model'} holds no dictionaries. {remedy} as --data.")
-    if not all(languages):
-        raise EnsembleError(f"Cannot tell the languages of {folder}. {remedy}, with --source-lang and --target-lang.")
-    raise EnsembleError(
-        f"Cannot find the dictionaries {paths[0]} and {paths[1].name}. {remedy}, with --source-lang and --target-lang."
-    )
+    lacking = f"find the dictionaries {paths[0]} and {paths[1].name}"
+    problem = lacking if all(languages) else f"tell the languages of {folder}"
+    raise EnsembleError(f"Cannot {problem}. {remedy}, with --source-lang and --target-lang.")

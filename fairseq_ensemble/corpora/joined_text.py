@@ -20,21 +20,23 @@ from .plain_text import PlainText
 
 
 def join_sources(sources: Iterable[str]) -> str:
+    """One line that holds each member's source, with tabs between."""
     return "\t".join(" ".join(text.split()) for text in sources)
 
 
 class JoinedText(PlainText):
-    """A sentence's source is the members' own, with tabs between. Its reference is the one in the leader's folder."""
+    """A corpus whose sentences hold each member's source, with tabs between. The references are the leader's."""
 
     def __init__(self, specs: Sequence[MemberSpec], options: Options) -> None:
-        self._media: list[BinarizedText | PlainText] = []
+        self._corpora: list[BinarizedText | PlainText] = []
         for position, spec in enumerate(specs):
             spec.traits.source_index = position
-            own = replace(options, data=spec.options.data, source_lang=spec.options.source_lang)
-            if not spec.traits.reads_tokenized_text:
-                own = replace(own, post_process=None, dataset_impl=None)
-            self._media.append((BinarizedText if spec.traits.reads_tokenized_text else PlainText)([spec], own))
-        self._leading = self._media[leader_among(specs)]
+            for_member = replace(options, data=spec.options.data, source_lang=spec.options.source_lang)
+            if spec.traits.reads_tokenized_text:
+                self._corpora.append(BinarizedText([spec], for_member))
+            else:
+                self._corpora.append(PlainText([spec], replace(for_member, post_process=None, dataset_impl=None)))
+        self._leading = self._corpora[leader_among(specs)]
         self.language = self._leading.language
         super().__init__(specs, replace(options, data=self._leading.options.data))
 
@@ -42,26 +44,25 @@ class JoinedText(PlainText):
         return self._leading.tokenizer
 
     def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
-        return self._medium_of(spec).tokenizer
+        return self._corpus_of(spec).tokenizer
 
     def source_symbols_for(self, spec: MemberSpec) -> list[str] | None:
-        return self._medium_of(spec).source_symbols
+        return self._corpus_of(spec).source_symbols
 
-    def _medium_of(self, spec: MemberSpec) -> BinarizedText | PlainText:
-        return self._leading if spec.reads == "nothing" else self._media[spec.traits.source_index]
+    def _corpus_of(self, spec: MemberSpec) -> BinarizedText | PlainText:
+        return self._leading if spec.reads == "nothing" else self._corpora[spec.traits.source_index]
 
     def dataset(self, subset: str) -> SentenceDataset:
-        by_member = [corpus.sentences(subset) for corpus in self._media]
+        by_member = [corpus.sentences(subset) for corpus in self._corpora]
         if len(set(map(len, by_member))) > 1:
-            counts = ", ".join(
-                f"{len(own)} in {corpus.root}" for own, corpus in zip(by_member, self._media, strict=True)
-            )
+            pairs = zip(by_member, self._corpora, strict=True)
+            counts = ", ".join(f"{len(sentences)} in {corpus.root}" for sentences, corpus in pairs)
             raise EnsembleError(f"The folders of DATA are joined line by line, but '{subset}' has {counts}.")
-        leader = self._media.index(self._leading)
-        sources = (join_sources(own.source for own in line) for line in zip(*by_member, strict=True))
-        return self._dataset([replace(own, source=text) for own, text in zip(by_member[leader], sources, strict=True)])
+        leader = self._corpora.index(self._leading)
+        lines = zip(*by_member, strict=True)
+        return self._dataset([replace(line[leader], source=join_sources(row.source for row in line)) for line in lines])
 
-    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> SentenceDataset:
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> SentenceDataset:
         sentences = []
         for name, text in named:
             if len(parts := text.split("\t")) != len(self.specs):
@@ -82,7 +83,7 @@ class JoinedText(PlainText):
     def sources(self, sample: dict[str, Any]) -> Sources:
         return replace(super().sources(sample), are_joined=True)
 
-    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+    def reference(self, dataset: SentenceDataset, row: int) -> tuple[str, str]:
         name, text = super().reference(dataset, row)
         return name, post_process(text, self.options.post_process)
 

@@ -12,11 +12,13 @@ from ..search.sources import Sources
 from ..text import split_sentences
 from .base import Corpus
 
-# No tokenizer's pieces are this long on average, so a longer line is refused without being tokenised.
+# No tokenizer's subwords are this long on average, so a longer line is refused without being tokenised.
 _MOST_CHARACTERS_PER_TOKEN = 32
 
 
-class PlainText(Corpus):
+class PlainText(Corpus[str]):
+    """The corpus of members that tokenise for themselves: lines of text."""
+
     def _choose_tokenizer(self) -> Tokenizer:
         if self.options.truncate_source or self.options.dataset_impl:
             raise EnsembleError(
@@ -26,6 +28,7 @@ class PlainText(Corpus):
         return self.leader.tokenizer
 
     def sentences(self, subset: str) -> list[Sentence]:
+        """Reads a subset's sentences."""
         return read_sentences(self.root, subset, self.options.source_lang, self.options.target_lang)
 
     def sentences_in(self, line: str) -> list[str]:
@@ -35,7 +38,7 @@ class PlainText(Corpus):
     def dataset(self, subset: str) -> SentenceDataset:
         return self._dataset(self.sentences(subset))
 
-    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> SentenceDataset:
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> SentenceDataset:
         return self._dataset([Sentence(name, " ".join(text.split()), origin=name) for name, text in named], constraints)
 
     def _dataset(self, sentences: Sequence[Sentence], constraints: Tensor | None = None) -> SentenceDataset:
@@ -43,7 +46,7 @@ class PlainText(Corpus):
         for sentence in sentences:
             if (length := max(len(sentence.source), len(sentence.text or ""))) > longest:
                 raise EnsembleError(f"{sentence.origin} has {length} characters, and the limit is {longest}. Split it.")
-        sizes = [max(len(spec.prepare(self.source_of(own.source, spec))) for spec in self.specs) for own in sentences]
+        sizes = [max(len(spec.prepare(self.source_of(row.source, spec))) for spec in self.specs) for row in sentences]
         return SentenceDataset(sentences, sizes, self.tokenizer.encode, constraints)
 
     def sources(self, sample: dict[str, Any]) -> Sources:
@@ -51,13 +54,13 @@ class PlainText(Corpus):
         empty = [row for row, text in enumerate(items) if not text.strip()]
         return Sources(items, sample["net_input"]["src_lengths"], "text", empty=empty)
 
-    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+    def reference(self, dataset: SentenceDataset, row: int) -> tuple[str, str]:
         return dataset.sentences[row].id, dataset.sentences[row].text or ""
 
-    def describe_data(self, dataset: Any) -> object:
+    def describe_data(self, dataset: SentenceDataset) -> object:
         return dataset.sentences
 
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: SentenceDataset, row: int, limits: tuple[int, int]) -> str:
         (source, target), origin = dataset.size(row), dataset.sentences[row].origin
         if (spec := self._member_that_refuses(source)) is not None:
             return f"{origin} has {source} tokens, and {spec.name} reads at most {spec.limits.source}. Split it."

@@ -26,7 +26,9 @@ from .base import Corpus
 from .codec import TextCodec
 
 
-class Speech(Corpus):
+class Speech(Corpus[Audio | Tensor]):
+    """The corpus of speech members: recordings or stored features."""
+
     reads = "speech"
     task_name = "ensemble_speech_to_text"
     default_fit_subset = "dev"
@@ -47,17 +49,17 @@ class Speech(Corpus):
 
     @property
     def highest_rate(self) -> int:
-        """No member hears more, so recordings are brought down to it as they are read."""
+        """The highest sample rate that a member hears. Recordings are brought down to it as they are read."""
         return max(USUAL_RATE, *(spec.sample_rate for spec in self.specs))
 
     def _choose_tokenizer(self) -> Tokenizer:
         stock = [spec for spec in self.specs if spec.tokenizer is None]
         if stock and not self.options.data:
             raise EnsembleError(f"{stock[0].name} holds no dictionary. Give the folder it was trained from as --data.")
-        own = self.leader.tokenizer
-        if own is None or (stock and set(self.folder.vocabulary().symbols) == set(own.symbols)):
+        tokenizer = self.leader.tokenizer
+        if tokenizer is None or (stock and set(self.folder.vocabulary().symbols) == set(tokenizer.symbols)):
             return self.folder.vocabulary()
-        return own
+        return tokenizer
 
     def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
         return self.tokenizer if spec.reads == "nothing" else self.folder.vocabulary()
@@ -68,6 +70,7 @@ class Speech(Corpus):
     def dataset_of_files(
         self, utterances: Sequence[Utterance], subset: str, constraints: Tensor | None = None
     ) -> RecordingDataset:
+        """A dataset that reads each utterance's file when it is needed."""
         with blaming(utterances[0].origin):  # stored features of the wrong kind are refused before any work starts
             if (features := read_stored_features(utterances[0].audio)) is not None:
                 self.checked(features, utterances[0].audio)
@@ -75,14 +78,16 @@ class Speech(Corpus):
         dataset.subset = subset
         return dataset
 
-    def dataset_of(self, named: Sequence[tuple[str, Any]], constraints: Tensor | None = None) -> RecordingDataset:
+    def dataset_of(
+        self, named: Sequence[tuple[str, Audio | Tensor]], constraints: Tensor | None = None
+    ) -> RecordingDataset:
         utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
         return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
 
     def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
         """A row is damaged alike every time."""
         dataset = self.subset(subset)
-        copies = [replace(own, id=f"{own.id} (damaged)") for own in dataset.utterances]
+        copies = [replace(utterance, id=f"{utterance.id} (damaged)") for utterance in dataset.utterances]
         rows = {id(copy): row for row, copy in enumerate(copies)}
 
         def read(utterance: Utterance, _: float) -> Tensor:
@@ -108,7 +113,7 @@ class Speech(Corpus):
             return pack(self.checked(read_audio(utterance.audio, self.highest_rate), utterance.audio))
 
     def checked(self, content: Audio | Tensor, location: str) -> Audio | Tensor:
-        """Refuse stored features that some member cannot read."""
+        """Returns the content, unless it is stored features that some member cannot read."""
         if not isinstance(content, Audio):
             for spec in self.specs:
                 if not isinstance(spec, ReadsDataFolder):
@@ -140,19 +145,20 @@ class Speech(Corpus):
             raise EnsembleError(f"--language takes the place of --prefix-size, and is one of: {', '.join(tags)}.")
         return sources.lengths.new_full((len(sources), 1), tags[self.options.language])
 
-    def reference(self, dataset: Any, row: int) -> tuple[str, str]:
+    def reference(self, dataset: RecordingDataset, row: int) -> tuple[str, str]:
         return dataset.utterances[row].id, dataset.utterances[row].text or ""
 
-    def details(self, dataset: Any) -> tuple[dict[str, list[str]], list[str]]:
-        rows = [{SPEAKER: own.speaker, **(own.columns or {})} for own in dataset.utterances]
+    def details(self, dataset: RecordingDataset) -> tuple[dict[str, list[str]], list[str]]:
+        rows = [{SPEAKER: utterance.speaker, **(utterance.columns or {})} for utterance in dataset.utterances]
         names = dict.fromkeys(name for row in rows for name in row)
-        return {name: [row.get(name, "") for row in rows] for name in names}, [own.audio for own in dataset.utterances]
+        columns = {name: [row.get(name, "") for row in rows] for name in names}
+        return columns, [utterance.audio for utterance in dataset.utterances]
 
-    def describe_data(self, dataset: Any) -> object:
+    def describe_data(self, dataset: RecordingDataset) -> object:
         stats = [file_of(utterance.audio).stat() for utterance in dataset.utterances]
         return dataset.utterances, [(stat.st_size, stat.st_mtime_ns) for stat in stats], self.folder.config
 
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: RecordingDataset, row: int, limits: tuple[int, int]) -> str:
         utterance = dataset.utterances[row]
         if (spec := self._member_that_refuses(utterance.frames)) is None:
             return dataset.explain_too_long(row, limits)
@@ -168,4 +174,5 @@ def _is_silent(content: Audio | Tensor) -> bool:
 
 
 def frames_in(content: Audio | Tensor) -> int:
+    """The number of 10 ms frames in a recording or in stored features."""
     return count_frames(len(content.samples), content.sample_rate) if isinstance(content, Audio) else len(content)

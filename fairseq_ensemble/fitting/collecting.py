@@ -135,7 +135,8 @@ def collect_pools(engine: Engine, subset: str, system: System, options: FitOptio
 
 def fit_on_pools(engine: Engine, subset: str, system: System, options: FitOptions) -> None:
     """Fits a system's selector."""
-    system.selector.fit(*collect_pools(engine, subset, system, options))  # type: ignore[union-attr]
+    assert system.selector is not None
+    system.selector.fit(*collect_pools(engine, subset, system, options))
 
 
 def _draw_rows(dataset: FairseqDataset, subset: str, max_tokens: int) -> np.ndarray:

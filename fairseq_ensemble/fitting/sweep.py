@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +32,8 @@ _LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken
 
 @dataclass(frozen=True)
 class Settings:
+    """The values that a sweep can change."""
+
     combiner_weights: tuple[float, ...] | None
     joint_ctc_weight: float | None  # None where no member mixes a decoder with a CTC head
     lenpen: float
@@ -40,7 +43,7 @@ class Settings:
 
 @dataclass
 class Case:
-    """One utterance."""
+    """One utterance's pool, with all that is needed to rank it again."""
 
     pool: Pool
     reference: str
@@ -51,12 +54,13 @@ class Case:
     is_wrong: np.ndarray
 
     def loss_of(self, text: str) -> float:
+        """The errors of a text against the reference."""
         return replace(self.pool, hypotheses=[replace(self.pool.hypotheses[0], text=text)]).losses(self.reference)[0]
 
 
 @torch.no_grad()
 def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
-    """For each text, [views, members, tokens, columns]. The columns are its token, some rivals, and all the rest.
+    """The profile along each text, [views, members, tokens, columns]: its token, some rivals, and all the rest.
 
     The first view is the members as they are. If any has joint CTC, the others are its decoder and its head alone.
     """
@@ -74,7 +78,7 @@ def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor
     given = GivenTexts(texts)
     walks = (given.walk(view.start(given.beam, candidates=rule.candidates, texts=given.rows)) for view in views)
     found = given.collect((steps[0], measure(steps)) for steps in zip(*walks, strict=True))
-    return [[own.mT.cpu() for own in by_sentence] for by_sentence in found]
+    return [[table.mT.cpu() for table in by_sentence] for by_sentence in found]
 
 
 def _is_joint(part: EncodedPart) -> bool:
@@ -82,10 +86,14 @@ def _is_joint(part: EncodedPart) -> bool:
 
 
 def _at_share(part: EncodedPart, share: float) -> EncodedPart:
-    return replace(part, members=[replace(own, ctc_weight=share) for own in part.members]) if _is_joint(part) else part
+    if not _is_joint(part):
+        return part
+    return replace(part, members=[replace(member, ctc_weight=share) for member in part.members])
 
 
 class Sweep:
+    """Looks for the settings with the fewest errors, by ranking the cases' hypotheses again under each."""
+
     def __init__(self, cases: Sequence[Case], combiner: Combiner, search: Options, has_language_model: bool) -> None:
         self._combiner = copy.deepcopy(combiner).cpu()
         self._search = search
@@ -93,22 +101,22 @@ class Sweep:
         # What a rule has learned can depend on the tokens themselves, and on the CTC weight that it was fitted with.
         self._can_recombine = not set(combiner.state_dict()) - {"weights"} and combiner.fitted_shape is None
         self.can_reweigh = self._can_recombine and combiner.takes_weights
-        hypotheses = [own for case in cases for own in case.pool.hypotheses]
-        self._profiles = torch.cat([own for case in cases for own in case.profiles], 2)
-        self._lengths = np.array([own.size(2) for case in cases for own in case.profiles])
+        hypotheses = [hypothesis for case in cases for hypothesis in case.pool.hypotheses]
+        profiles = [profile for case in cases for profile in case.profiles]
+        self._profiles, self._lengths = torch.cat(profiles, 2), np.array([profile.size(2) for profile in profiles])
         self._ends = np.cumsum([len(case.profiles) for case in cases])[:-1]
         self._losses = [case.pool.losses(case.reference) for case in cases]
-        self._words = np.array([len(own.text.split()) for own in hypotheses])
-        self._lm_scores = np.array([own.lm_score or 0.0 for own in hypotheses])
+        self._words = np.array([len(hypothesis.text.split()) for hypothesis in hypotheses])
+        self._lm_scores = np.array([hypothesis.lm_score or 0.0 for hypothesis in hypotheses])
         totals = np.concatenate([case.totals for case in cases])
         self._as_searched = totals - search.lm_weight * self._lm_scores - search.word_bonus * self._words
-        steps = torch.tensor([sum(own.size(2) for own in case.profiles) for case in cases])
+        steps = torch.tensor([sum(profile.size(2) for profile in case.profiles) for case in cases])
         by_case = zip(*((case.context.doubt, case.context.disagreement) for case in cases), strict=True)
-        self._context = Context(*(torch.cat(own, 1).repeat_interleave(steps, 1) for own in by_case))
+        self._context = Context(*(torch.cat(tables, 1).repeat_interleave(steps, 1) for tables in by_case))
         self._combined = cache(self._combine)
 
     def run(self, settings: Settings) -> Settings:
-        """One setting at a time."""
+        """Improves on these settings, one at a time."""
         names = ["lenpen"] if not self._search.unnormalized else []
         names += ["lm_weight", "word_bonus"] if self._has_language_model else []
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
@@ -121,15 +129,18 @@ class Sweep:
         return settings
 
     def errors(self, settings: Settings) -> float:
+        """The total errors of the hypotheses that these settings rank first."""
         totals = self._combined(settings.combiner_weights, settings.joint_ctc_weight)
         totals = totals + settings.lm_weight * self._lm_scores + settings.word_bonus * self._words
         scores = totals if self._search.unnormalized else totals / self._lengths**settings.lenpen
-        return sum(losses[own.argmax()] for own, losses in zip(np.split(scores, self._ends), self._losses, strict=True))
+        firsts = map(np.argmax, np.split(scores, self._ends))
+        return sum(losses[first] for first, losses in zip(firsts, self._losses, strict=True))
 
     def _alternatives(self, settings: Settings, choice: int | str) -> Iterator[Settings]:
-        """For a member's weight, or for the setting of this name."""
+        """Other values for a member's weight, or for the setting of this name."""
         if isinstance(choice, str):
-            yield from (replace(settings, **{choice: value}) for value in _GRIDS[choice])  # type: ignore[arg-type]
+            changes: list[dict[str, Any]] = [{choice: value} for value in _GRIDS[choice]]
+            yield from (replace(settings, **change) for change in changes)
             return
         for factor in _FACTORS:
             weights = np.array(settings.combiner_weights or np.ones(self._profiles.size(1)))

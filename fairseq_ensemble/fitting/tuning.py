@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from .sweep import Case, Settings, Sweep, profiles_along
 class Tuning:
     """What tuning found."""
 
-    settings: dict[str, Any]  # as written
+    settings: dict[str, object]  # as written
     # Errors for each word of the references, when choosing among the pools.
     before: float
     after: float
@@ -49,23 +48,14 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     cases = _collect(engine, system, FitSample(engine, subset, options))
     shares = [member.ctc_weight for member in engine.members if member.spec.has_decoder and member.ctc_weight]
     sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
-    weights = system.combiner.weights
-    start = Settings(
-        combiner_weights=None if weights is None else tuple(weights.tolist()),
-        joint_ctc_weight=shares[0] if shares else None,
-        lenpen=search.lenpen,
-        lm_weight=search.lm_weight,
-        word_bonus=search.word_bonus,
-    )
+    weights = None if system.combiner.weights is None else tuple(system.combiner.weights.tolist())
+    start = Settings(weights, shares[0] if shares else None, search.lenpen, search.lm_weight, search.word_bonus)
     best = sweep.run(start)
     before, after = sweep.errors(start), sweep.errors(best)
     given = engine.options.given_values().items()
-    settings: dict[str, Any] = {
-        name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))
-    }
-    settings |= {"members": [member.location.pinned_name for member in spec.members]} | settings_of(
-        system.combiner, "combiner"
-    )
+    settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))}
+    settings["members"] = [member.location.pinned_name for member in spec.members]
+    settings |= settings_of(system.combiner, "combiner")
     settings |= {name: value for name, value in vars(best).items() if value != getattr(start, name)}
     settings |= {"data": engine.options.data} if any(member.tokenizer is None for member in spec.members) else {}
     files: dict[str, str | bytes] = {}
@@ -74,8 +64,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     elif system.combiner.has_state:
         settings["combiner_state"] = combiner_state
         files[combiner_state.name] = serialize(system.combiner, spec.provenance(subset))
-    selector: Any = system.selector
-    if selector is not None:
+    if (selector := system.selector) is not None:
         settings |= settings_of(selector, "selector")
         before = sum(case.loss_of(selector(case.pool)) for case in cases)
         if selector.can_fit():
