@@ -42,6 +42,7 @@ class Voice:
         return None if self.channels is None else self.channels[0] + 1
 
     def without_crosstalk(self, blocks: Iterable[Audio]) -> Iterator[Audio]:
+        """Mutes the frames that hold only crosstalk."""
         passed = 0
         for block in blocks:
             if self.crosstalk is not None:
@@ -64,7 +65,7 @@ class ChannelSurvey:
         self._nearby_levels = maximum_filter1d(self._levels, 2 * _ECHO_FRAMES + 1)
 
     def voices(self) -> list[Voice]:
-        """One for all the channels, unless two of them hold different speech."""
+        """Groups the channels into voices: one for all, unless two of them hold different speech."""
         groups: list[list[int]] = []
         channels = range(len(self._levels))
         speaking = [channel for channel in channels if self._has_speech[channel].sum() >= _FEWEST_FRAMES]
@@ -108,11 +109,6 @@ class ChannelSurvey:
         return is_crosstalk if is_crosstalk.any() else None
 
 
-def has_speech(blocks: Iterable[Audio]) -> bool:
-    """Reads only as far as the first speech."""
-    return any((speech_probabilities(block) > _SURE_SPEECH).sum() >= _FEWEST_FRAMES for block in blocks)
-
-
 def _regrouped(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Whole windows, [channels, samples]."""
     held = None
@@ -142,7 +138,7 @@ def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class SoundChoice:
-    """`--track` and `--channels`, whose numbers count from 1."""
+    """Which sound of a file to read: `--track` and `--channels`, whose numbers count from 1."""
 
     track: int | None = None
     channels: str = "auto"
@@ -164,13 +160,9 @@ class SoundChoice:
         candidates = dict.fromkeys([default, *range(len(titles))])
         track = next((track for track in candidates if _has_speech(recording, track)), default)
         named = [f"{number}{f' ({title})' if title != 'und' else ''}" for number, title in enumerate(titles, 1)]
-        logger.warning(
-            "%s: reading track %s, %s. Give --track for another: %s.",
-            recording.name,
-            named.pop(track),
-            "the default" if track == default else "because the default has no speech",
-            ", ".join(named),
-        )
+        chosen, why = named.pop(track), "the default" if track == default else "because the default has no speech"
+        message = "%s: reading track %s, %s. Give --track for another: %s."
+        logger.warning(message, recording.name, chosen, why, ", ".join(named))
         return track
 
     def _choose_voices(self, recording: Recording, track: int) -> list[Voice]:
@@ -190,7 +182,8 @@ class SoundChoice:
 
 
 def _has_speech(recording: Recording, track: int) -> bool:
-    """A track that cannot be read has none, unless it is the default, whose fault is then named."""
+    """Whether a track has speech. An unreadable one has none, unless it is the default, whose fault is named."""
     with suppress(*([] if track == recording.default_track else [EnsembleError])):
-        return has_speech(recording.mono(track, None, RATE))
+        blocks = recording.mono(track, None, RATE)  # read only as far as the first speech
+        return any((speech_probabilities(block) > _SURE_SPEECH).sum() >= _FEWEST_FRAMES for block in blocks)
     return False

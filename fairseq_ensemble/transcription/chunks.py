@@ -8,11 +8,13 @@ import numpy as np
 from ..engine.decoding import decode_batches, listed
 from ..engine.engine import Engine
 from ..engine.results import Segment, System, Word, text_of
-from ..engine.words import agreement_of, rated_words, tokens_of_words
+from ..engine.words import agreement_of, rated_words
 from ..options import TranscribeOptions
 from ..selection import ScoredText
 from .aligner import WordAligner
+from .ctc_heads import ctc_heads
 from .cutting import Chunk
+from .hallucinations import without_hallucination
 from .word_times import in_order
 
 
@@ -23,15 +25,19 @@ def decode_chunks(
     dataset, decoded = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named]), {}
     for rule, batch, found in decode_batches(engine, system, dataset):
         chunks = [named[row][1] for row in batch.rows]
-        aligner = WordAligner(batch.encoded, rule, chunks)
-        texts = [
-            aligner.without_hallucination(place, nbest[0]) if chunks[place].speech else nbest[0].tokens
-            for place, nbest in enumerate(found)
-        ]
+        is_timed = options.words or any(chunk.overlaps for chunk in chunks)
+        aligns_by_ctc, has_speech = is_timed and options.aligner == "auto", any(chunk.speech for chunk in chunks)
+        heads = ctc_heads(batch.encoded.select(rule.needed_positions)) if aligns_by_ctc or has_speech else []
+        no_speech = batch.encoded.select([rule.leader]).parts[0].encoded.no_speech() if has_speech else None
+        texts = [nbest[0].tokens for nbest in found]
+        for place, chunk in enumerate(chunks):
+            if chunk.speech:
+                chance = 0.0 if no_speech is None else float(no_speech[place])
+                texts[place] = without_hallucination(rule, found[place][0], heads[place], chunk.certainty, chance)
         words: list[tuple[Word, ...]] = [()] * len(texts)
-        if options.words or any(chunk.overlaps for chunk in chunks):
-            split = [tokens_of_words(tokens, rule.detokenize) for tokens in texts]
-            times = aligner.times(texts, split, uses_ctc=options.aligner == "auto")
+        if is_timed:
+            aligner = WordAligner(batch.encoded, rule, chunks, texts)
+            times = [aligner.times(place, heads[place] if aligns_by_ctc else ()) for place in range(len(chunks))]
             words = list(map(_timed_words, chunks, rated_words(batch.encoded, rule, texts), times))
         for place, (row, chunk) in enumerate(zip(batch.rows, chunks, strict=True)):
             whole = rule.detokenize(texts[place])
@@ -46,15 +52,8 @@ def decode_chunks(
 
 
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:
-    """Where two chunks overlap, a word belongs to the one in which its middle lies."""
-    middles = times.mean(1)
-    kept = (
-        np.flatnonzero((chunk.span[0] <= middles) & (middles < chunk.span[1]))
-        if chunk.overlaps
-        else np.arange(len(words))
-    )
-    spans = in_order(times[kept], chunk.span).tolist() if len(kept) else []
-    return tuple(
-        replace(words[at], start=start, end=end, channel=chunk.channel)
-        for at, (start, end) in zip(kept.tolist(), spans, strict=True)
-    )
+    """The words with their times. Where two chunks overlap, a word belongs to the one in which its middle lies."""
+    start, end = chunk.span
+    kept = [at for at, middle in enumerate(times.mean(1)) if start <= middle < end or not chunk.overlaps]
+    spans = zip(kept, in_order(times[kept], chunk.span).tolist() if kept else [], strict=True)
+    return tuple(replace(words[at], start=span[0], end=span[1], channel=chunk.channel) for at, span in spans)

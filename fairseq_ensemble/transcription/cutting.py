@@ -17,12 +17,11 @@ _IDLE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it 
 _OVERLAP_SECONDS = 1.5  # on each side of a cut through speech
 _READ_AHEAD_SECONDS = 5.0
 _GRID_SECONDS = 0.08  # a multiple of most members' frames
-_PAUSE_SECONDS = 0.2
-_SHORTEST_LAST_PIECE_SECONDS = 0.1
+_QUIET_SECONDS, _SHORTEST_LAST_CHUNK_SECONDS = 0.2, 0.1  # where there is no speech detector
 
 
 class Lengths(NamedTuple):
-    """In seconds."""
+    """The lengths, in seconds, that decide where a recording is cut."""
 
     whole: float  # a recording that is no longer stays in one chunk
     chunk: float  # the longest chunk of any other
@@ -32,7 +31,7 @@ class Lengths(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Its times are the recording's."""
+    """A stretch of a recording that is decoded by itself. Its times are the recording's."""
 
     audio: Audio
     start: float
@@ -49,6 +48,7 @@ class _Cut(NamedTuple):
 
 
 def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk]:
+    """Cuts a recording at the pauses that the speech detector finds, and leaves out what holds no speech."""
     held, passed, resumes_at, is_short = torch.empty(0), 0, 0.0, True
     for block in blocks:
         held, rate = torch.cat([held, block.samples]), block.sample_rate
@@ -62,8 +62,7 @@ def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk
                 resumes_at = cut.span[1]
             # The detector needs some sound before the next chunk, and an overlap does too.
             dropped = int(max(0, max(resumes_at, settled) - 2 * _OVERLAP_SECONDS) * rate)
-            held = held[dropped:]
-            passed = passed + dropped
+            held, passed = held[dropped:], passed + dropped
             resumes_at = max(0, resumes_at - dropped / rate)
     window = _Window(Audio(held, rate), passed / rate, lengths)
     if is_short and window.is_one_utterance:
@@ -94,12 +93,12 @@ class _Window:
         return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
 
     def cuts(self, position: float) -> Iterator[_Cut]:
-        """From the end of the chunk before."""
+        """The cuts after `position`, where the chunk before ended."""
         longest, margin = self._lengths.chunk - _GRID_SECONDS, self._lengths.margin
         overlap = min(_OVERLAP_SECONDS, longest / 6)
         while spans := [span for span in self.spans if span[1] > position + FRAME_SECONDS]:
-            own_start = max(position, spans[0][0] - margin)
-            start = max(0, position - overlap) if spans[0][0] < position - FRAME_SECONDS else own_start
+            span_start = max(position, spans[0][0] - margin)
+            start = max(0, position - overlap) if spans[0][0] < position - FRAME_SECONDS else span_start
             endings = []  # each pause that is within reach, and where a chunk would end in it
             for (_, end), (following, _) in zip(spans, [*spans[1:], (math.inf, math.inf)], strict=True):
                 if (stop := min(end + margin, (end + following) / 2, self.seconds)) - start > longest:
@@ -107,20 +106,20 @@ class _Window:
                 endings.append((following - end, stop))
             if endings:
                 position = self._choose(endings, start + longest / 3)
-                yield _Cut((start, position), (own_start, position))
+                yield _Cut((start, position), (span_start, position))
             else:
                 earliest = start + longest / 2
                 position = earliest + FRAME_SECONDS * int(self._frames(earliest, start + longest - overlap).argmin())
-                yield _Cut((start, min(position + overlap, self.seconds)), (own_start, position))
+                yield _Cut((start, min(position + overlap, self.seconds)), (span_start, position))
 
     def _choose(self, endings: list[tuple[float, float]], earliest: float) -> float:
         """The first long pause, or else the longest. One that is dwarfed by another is taken for a hesitation."""
         long = max(self._lengths.pause, min(max(endings)[0], _IDLE_SECONDS) / 2)
-        longest = max([own for own in endings if own[1] > earliest] or endings)
-        return next((own for own in endings if own[0] >= long), longest)[1]
+        longest = max([ending for ending in endings if ending[1] > earliest] or endings)
+        return next((ending for ending in endings if ending[0] >= long), longest)[1]
 
     def chunk(self, cut: _Cut) -> Chunk:
-        """The members' frames too are laid out from its loudest sample."""
+        """The chunk of a cut. The members' frames too are laid out from its loudest sample."""
         rate, (start, end) = self.audio.sample_rate, cut.heard
         samples = self.audio.samples[round(start * rate) : round(end * rate)].numpy()
         lead = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
@@ -143,16 +142,16 @@ class _Window:
         return self._probabilities[first : max(first + 1, round(end / FRAME_SECONDS))]
 
 
-def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, piece_seconds: float) -> Iterator[Audio]:
-    """Yield the whole recording if it is within the limit, and otherwise chunks of at most `piece_seconds`."""
+def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, chunk_seconds: float) -> Iterator[Audio]:
+    """Cuts a recording that is over the limit at its quietest points, with no speech detector. Nothing is left out."""
     rate = first.sample_rate
-    limit, longest = int(limit_seconds * rate), int(piece_seconds * rate)
+    limit, longest = int(limit_seconds * rate), int(chunk_seconds * rate)
     held = torch.empty(0)
     for block in chain([first], rest):
         held = torch.cat([held, block.samples])
         while len(held) > limit:
             limit = longest
-            cut = _quietest_point(held[: longest - int(_SHORTEST_LAST_PIECE_SECONDS * rate)], rate)
+            cut = _quietest_point(held[: longest - int(_SHORTEST_LAST_CHUNK_SECONDS * rate)], rate)
             yield Audio(held[:cut], rate)
             held = held[cut:]
     yield Audio(held, rate)
@@ -161,6 +160,6 @@ def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, p
 def _quietest_point(samples: Tensor, rate: int) -> int:
     """The middle of the quietest stretch, after the first quarter so that no chunk is tiny."""
     start, hop = len(samples) // 4, rate // 100
-    window = min(int(_PAUSE_SECONDS * rate), len(samples) - start)
+    window = min(int(_QUIET_SECONDS * rate), len(samples) - start)
     energy = torch.nn.functional.avg_pool1d(samples[None, start:].square(), window, hop)[0]
     return start + int(energy.argmin()) * hop + window // 2

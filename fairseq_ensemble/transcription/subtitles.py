@@ -22,6 +22,8 @@ _JOINER = "\u2060"  # it is invisible
 
 
 class Cue(NamedTuple):
+    """One subtitle: up to two lines, and when they are shown."""
+
     start: float
     end: float
     lines: list[str]
@@ -36,7 +38,7 @@ class _Timed(NamedTuple):
 
 
 def cues_of(words: Sequence["Word"], labelled: bool = False) -> list[Cue]:
-    """In order of their starts. Each channel has its own, which begin with its name if they are `labelled`."""
+    """Groups words into cues, in order of time. Each channel has its own, which begin with its name if `labelled`."""
     cues = []
     for channel in dict.fromkeys(word.channel for word in words):
         label = [_Timed(f"[Channel {channel}]", 0, 0)] if labelled and channel else []
@@ -62,7 +64,7 @@ def _cues_in_turn(words: Sequence["Word"], label: list[_Timed]) -> list[Cue]:
 
 
 def as_srt(words: Sequence["Word"]) -> str:
-    """SRT has no escapes, so an invisible character parts whatever a player would take for markup."""
+    """The words as SRT. That has no escapes, so an invisible character parts what a player would take for markup."""
     blocks = []
     for number, cue in enumerate(cues_of(words, labelled=True), 1):
         text = re.sub(r"(<|\{|--(?=>)|&(?=#?\w+;)|\\)", rf"\1{_JOINER}", "\n".join(cue.lines))
@@ -71,6 +73,7 @@ def as_srt(words: Sequence["Word"]) -> str:
 
 
 def as_vtt(words: Sequence["Word"]) -> str:
+    """The words as WebVTT, with a voice for each channel."""
     blocks = ["WEBVTT\n\n"]
     for cue in cues_of(words):
         text = html.escape("\n".join(cue.lines), quote=False)
@@ -80,7 +83,7 @@ def as_vtt(words: Sequence["Word"]) -> str:
 
 
 def as_ctm(words: Sequence["Word"], recording: str) -> str:
-    """A recording with no words gets NIST's empty word, so that it is still listed."""
+    """The words as NIST's CTM. A recording with none gets the empty word, so that it is still listed."""
     name = "_".join(recording.split()).lstrip(";") or "_"
     lines = []
     for word in sorted(words, key=lambda word: word.channel or 1):
@@ -92,9 +95,8 @@ def as_ctm(words: Sequence["Word"], recording: str) -> str:
 def _parts(word: "Word") -> Iterator[_Timed]:
     """Breaks a word that no line can hold, such as an address."""
     start, end = word.start or 0.0, word.end or 0.0
-    count = max(
-        -(-cell_len(word.text) // LINE_WIDTH), int((end - start) // MOST_SECONDS) + 1 if len(word.text) > 20 else 1
-    )
+    by_duration = int((end - start) // MOST_SECONDS) + 1 if len(word.text) > 20 else 1
+    count = max(-(-cell_len(word.text) // LINE_WIDTH), by_duration)
     parts = textwrap.wrap(word.text, -(-len(word.text) // count))
     for index, text in enumerate(parts):
         first, last = (start + (end - start) * edge / len(parts) for edge in (index, index + 1))
@@ -106,7 +108,7 @@ def _ends_sentence(word: _Timed, following: _Timed) -> bool:
 
 
 def _words_that_fit(sentence: Sequence[_Timed], label: list[_Timed]) -> int:
-    """A sentence that is too long is broken at a comma or a pause, and not just before its last words."""
+    """How many words the next cue takes. It ends at a comma or a pause, and not just before the last words."""
     most = 1
     while most < len(sentence) and sentence[most].end - sentence[0].start <= MOST_SECONDS:
         if not _lines([*label, *sentence[: most + 1]]):

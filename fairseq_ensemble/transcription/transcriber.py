@@ -37,7 +37,7 @@ class _Recording:
 
 
 class Transcriber:
-    """`on_progress` is given each recording, and how many seconds of it are done."""
+    """Turns recordings into results. `on_progress` is given each recording, and how many seconds of it are done."""
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class Transcriber:
     def run(
         self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
     ) -> Iterator[tuple[Source, Result]]:
+        """Yields each source with its result, in order. With `on_error`, one that fails is reported and left out."""
         read: deque[_Recording] = deque()
         for index, source in enumerate(sources):
             recording, name = _Recording(source), name_of(source, index)
@@ -80,7 +81,7 @@ class Transcriber:
                 if on_error is None:
                     raise
                 on_error(error)
-                self._waiting = [own for own in self._waiting if own[0] is not recording]
+                self._waiting = [entry for entry in self._waiting if entry[0] is not recording]
             else:
                 read.append(recording)
         yield from self._decode_waiting(read)
@@ -96,7 +97,7 @@ class Transcriber:
             start = end
 
     def _decode_features(self, matrix: Tensor, name: str) -> Result:
-        """They have no pauses to find, and no times."""
+        """Decodes stored features whole, because they have no pauses to find and no times."""
         if self._sound != SoundChoice():
             raise EnsembleError(f"{name} holds stored features, so --track and --channels would have no effect.")
         if len(matrix) > self._engine.limits[0]:
@@ -107,7 +108,7 @@ class Transcriber:
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
         """Decode the waiting chunks, and yield the recordings that have been read to their end."""
         waiting, self._waiting = self._waiting, []
-        decoded = decode_chunks(self._engine, self._system, [own[1:] for own in waiting], self._options)
+        decoded = decode_chunks(self._engine, self._system, [entry[1:] for entry in waiting], self._options)
         for (recording, *_), (segment, nbest) in zip(waiting, decoded, strict=True):
             recording.segments.append(segment)
             recording.nbest.append(nbest)
@@ -118,14 +119,14 @@ class Transcriber:
             in_time = sorted(zip(recording.segments, recording.nbest, strict=True), key=lambda pair: pair[0].start)
             segments = tuple(segment for segment, _ in in_time if segment.text)
             words = tuple(word for segment in segments for word in segment.words)
-            text = " ".join(own.text for own in segments)
-            score = fmean([own.score for own in recording.segments] or [0])
+            text = " ".join(segment.text for segment in segments)
+            score = fmean([segment.score for segment in recording.segments] or [0])
             yield recording.source, Result(text, score, words, self._nbest([nbest for _, nbest in in_time]), segments)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
         if not self._engine.options.nbest:
             return ()
-        lists = [own for own in lists if own] or [(ScoredText("", 0.0, (0.0,) * len(self._engine.members)),)]
+        lists = [nbest for nbest in lists if nbest] or [(ScoredText("", 0.0, (0.0,) * len(self._engine.members)),)]
         return nbest_in_turn(lists, self._engine.options.nbest)
 
 

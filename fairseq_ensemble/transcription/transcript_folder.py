@@ -39,7 +39,7 @@ def distinct_names(files: Sequence[str], known: dict[str, str] | None = None) ->
 
 
 class TranscriptFolder:
-    """Claims a name for each file, which other runs then avoid. `settings` changes when the transcripts would."""
+    """A folder of transcripts, in which each file claims a name. `settings` changes when the transcripts would."""
 
     def __init__(self, folder: OutputFolder, suffix: str, settings: str, files: Sequence[str]) -> None:
         self._folder, self._suffix, self._settings = folder, suffix, settings
@@ -61,9 +61,11 @@ class TranscriptFolder:
         return remaining
 
     def has_unknown_settings(self, file: str) -> bool:
+        """Whether the journal does not say with which settings a file was transcribed."""
         return self._entries[self.names[file], self._suffix].settings is None
 
     def write(self, file: str, text: str) -> None:
+        """Writes a file's transcript, and notes in the journal what it was made from."""
         self._folder.write({self._name_of(file): text})
         entry = _Entry(self._source_of(file), self.names[file], self._suffix)
         with suppress(OSError):
@@ -119,9 +121,8 @@ def _was_made_from(entry: _Entry, file: str) -> bool:
     """The contents are read only if the time has changed, as after `touch` or a copy."""
     with suppress(OSError):
         status = Path(file).stat()
-        return status.st_size == entry.size and (
-            status.st_mtime_ns == entry.modified or checksum_of(Path(file)) == entry.checksum
-        )
+        if status.st_size == entry.size:
+            return status.st_mtime_ns == entry.modified or checksum_of(Path(file)) == entry.checksum
     return False
 
 

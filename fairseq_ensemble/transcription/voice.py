@@ -16,12 +16,11 @@ from torch.nn.functional import conv1d, pad
 from ..features import Audio
 
 RATE, FRAME = 16_000, 512
+FRAME_SECONDS = FRAME / RATE
 _CONTEXT, _HOP = 64, 128  # in samples
 _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 _FRAMES_AT_ONCE = 512
-FRAME_SECONDS = FRAME / RATE
-_LEVEL_FRAMES = 45  # on each side
-_QUIETEST = 3e-4
+_LEVEL_FRAMES, _QUIETEST = 45, 3e-4  # a frame's level is the peak within this many frames, or at least this
 _STARTS_ABOVE, _ENDS_BELOW = 0.5, 0.3
 _SHORTEST_SPEECH_FRAMES = 3
 
@@ -31,14 +30,12 @@ Span = tuple[float, float]  # in seconds
 @cache
 def _network() -> tuple[dict[str, Tensor], torch.nn.LSTM]:
     # The package is not imported, because that sets torch to one thread.
-    weights = load_file(
-        str(metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors"))
-    )
+    path = metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors")
+    weights = load_file(str(path))
     width = weights["lstm_cell.weight_hh"].size(1)
     lstm = torch.nn.LSTM(width, width, device="meta")
-    lstm.load_state_dict(
-        {name: weights[f"lstm_cell.{name.removesuffix('_l0')}"] for name in lstm.state_dict()}, assign=True
-    )
+    state = {name: weights[f"lstm_cell.{name.removesuffix('_l0')}"] for name in lstm.state_dict()}
+    lstm.load_state_dict(state, assign=True)
     return weights, lstm
 
 
@@ -61,7 +58,7 @@ def _encode(frames: Tensor, weights: dict[str, Tensor]) -> Tensor:
 
 
 def speech_probabilities(audio: Audio) -> np.ndarray:
-    """For each frame. The model misses quiet speech, so each stretch is first brought to one level."""
+    """The probability of speech in each frame. The model misses quiet speech, so the level is first evened out."""
     samples = audio.at_rate(RATE).numpy()
     frames = np.pad(samples - samples.mean(), (0, -len(samples) % FRAME)).reshape(-1, FRAME)
     peaks = sliding_window_view(np.pad(np.abs(frames).max(1), _LEVEL_FRAMES), 2 * _LEVEL_FRAMES + 1).max(1)
@@ -69,6 +66,7 @@ def speech_probabilities(audio: Audio) -> np.ndarray:
 
 
 def speech_spans(probabilities: np.ndarray) -> list[Span]:
+    """The stretches of speech, from each frame's probability of it."""
     edges = np.flatnonzero(np.diff(probabilities >= _ENDS_BELOW, prepend=False, append=False)).reshape(-1, 2)
     return [
         (start * FRAME_SECONDS, end * FRAME_SECONDS)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.vocabulary import BLANK
 from ..features.audio import import_torchaudio
@@ -19,60 +20,58 @@ _CTC_LAG_SECONDS, _CTC_TAIL_SECONDS = 0.04, 0.12
 
 
 def frame_seconds(duration: float, frames: int) -> float:
-    """Encoders nearly always halve 10 ms frames some number of times."""
+    """The duration of one encoder frame. Encoders nearly always halve 10 ms frames some number of times."""
     rough = duration / frames
     usual = 0.01 * 2 ** round(math.log2(rough / 0.01))
     return usual if abs(duration / usual - frames) <= 3 else rough
 
 
 def ctc_times(probs: Tensor, spellings: Sequence[Sequence[int]], duration: float) -> tuple[np.ndarray, float] | None:
-    """From [frames, vocabulary] and each word's tokens, of which there are none if it cannot be spelled.
+    """Times words by forced alignment, and also returns the mean log-probability of their tokens' frames.
 
-    Also returns the mean log-probability of the tokens' frames. None if there are too few frames.
+    `probs` is [frames, vocabulary]. A word that cannot be spelled has no tokens. None if there are too few frames.
     """
     frames, any_sound = probs.shape
-    tokens = np.array([token for own in spellings for token in own or [any_sound]])
+    tokens = np.array([token for spelling in spellings for token in spelling or [any_sound]])
     if len(tokens) + (tokens[1:] == tokens[:-1]).sum() > frames:
         return None
-    log_probs = torch.nn.functional.pad(
-        probs.float().cpu().clamp_min(_LEAST_PROBABILITY).log(), (0, 1), value=_ANY_SOUND
-    )
+    log_probs = pad(probs.float().cpu().clamp_min(_LEAST_PROBABILITY).log(), (0, 1), value=_ANY_SOUND)
     aligned = import_torchaudio().functional.forced_align(log_probs[None], torch.from_numpy(tokens)[None], blank=BLANK)
-    path, scores = (own[0].numpy() for own in aligned)
+    path, scores = (batched[0].numpy() for batched in aligned)
     is_token = path != BLANK
     firsts, lasts = (np.flatnonzero(is_token & (np.diff(path, **{side: -1}) != 0)) for side in ("prepend", "append"))
-    counts, step = np.array([max(1, len(own)) for own in spellings]), frame_seconds(duration, frames)
+    counts, step = np.array([max(1, len(spelling)) for spelling in spellings]), frame_seconds(duration, frames)
     starts = firsts[counts.cumsum() - counts] * step - _CTC_LAG_SECONDS
     ends = (lasts[counts.cumsum() - 1] + 1) * step + _CTC_TAIL_SECONDS
     return np.stack([starts, ends], 1), float(scores[is_token].mean())
 
 
 def attention_times(attention: Tensor, places: Sequence[Sequence[int]], step: float) -> np.ndarray | None:
-    """From [tokens, positions], by the best path that gives each token a stretch in turn. `places` are each word's."""
+    """Times words by the best monotonic path through attention [tokens, positions]. `places` are each word's tokens."""
     weights = attention.double().cpu().numpy()
     if len(weights) > weights.shape[1]:
         return None
     totals = np.pad((weights / np.linalg.norm(weights, axis=0).clip(1e-9)).cumsum(1), ((0, 0), (1, 0)))
     best, openings = totals[0], []  # best[t]: of the tokens so far, ending just before position t
     best[0] = -np.inf
-    for own in totals[1:]:
-        openings.append(best - own)
-        best = own + np.pad(np.maximum.accumulate(openings[-1])[:-1], (1, 0), constant_values=-np.inf)
+    for row in totals[1:]:
+        openings.append(best - row)
+        best = row + np.pad(np.maximum.accumulate(openings[-1])[:-1], (1, 0), constant_values=-np.inf)
     edges = [weights.shape[1]]
     for opening in reversed(openings):
         edges.append(int(opening[: edges[-1]].argmax()))
     edges = [0, *reversed(edges)]
-    return step * np.array([(edges[own[0]], edges[own[-1] + 1]) for own in places], float)
+    return step * np.array([(edges[word[0]], edges[word[-1] + 1]) for word in places], float)
 
 
 def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
-    """By their lengths, where no member can tell."""
+    """Shares a span among words by their lengths, where no member can tell their times."""
     edges = span[0] + (span[1] - span[0]) * np.cumsum([0, *map(len, words)]) / sum(map(len, words))
     return np.stack([edges[:-1], edges[1:]], 1)
 
 
 def without_pauses(times: np.ndarray, speech: Sequence[Span]) -> np.ndarray:
-    """Attention gives every pause to some word. Each word keeps the longest stretch of speech that it has."""
+    """Trims each word to its longest stretch of speech, because attention gives every pause to some word."""
     trimmed = times.copy()
     for word in trimmed:
         parts = [(max(start, word[0]), min(end, word[1])) for start, end in speech if start < word[1] and end > word[0]]
@@ -81,7 +80,7 @@ def without_pauses(times: np.ndarray, speech: Sequence[Span]) -> np.ndarray:
 
 
 def in_order(times: np.ndarray, span: Span) -> np.ndarray:
-    """Within the span and without overlap, in whole milliseconds. A word's start outranks the end of the one before."""
+    """Fits times into the span in whole milliseconds, with no overlap. A word's start outranks the end before it."""
     starts = np.maximum.accumulate(times[:, 0].clip(*span))
     ends = np.minimum(times[:, 1], [*starts[1:], span[1]])
     return np.stack([starts, np.maximum(starts, ends)], 1).round(3)

@@ -52,11 +52,11 @@ def times(result):
 def test_joined_clips_read_as_they_do_alone_with_each_word_inside_its_clip(ensemble, clips):
     samples, spans = in_turn(clips)
     (whole,), alone = ensemble.transcribe(samples, RATE), ensemble.transcribe(clips, RATE)
-    errors = count_errors([" ".join(TEXTS)] * 2, [whole.text, " ".join(own.text for own in alone)]).errors
+    errors = count_errors([" ".join(TEXTS)] * 2, [whole.text, " ".join(result.text for result in alone)]).errors
     assert errors[0] <= errors[1] + 2
     assert all(any(start - 0.04 <= first <= last <= end + 0.04 for start, end in spans) for first, last in times(whole))
     assert all(earlier.end <= later.start for earlier, later in pairwise(whole.words))
-    assert " ".join(own.text for own in whole.segments) == whole.text
+    assert " ".join(segment.text for segment in whole.segments) == whole.text
 
 
 @pytest.mark.parametrize("aligner", ["auto", "attention"])
@@ -71,22 +71,22 @@ def test_silence_and_noise_have_no_words_and_quiet_speech_has(ensemble, clips):
     interrupted, spans = in_turn([clips[0], hiss(60, 0.05), clips[1]])
     found = ensemble.transcribe([np.zeros(5 * RATE), hiss(5, 0.1), interrupted, clips[0] / 100, clips[0]], RATE)
     assert found[0].text == found[1].text == ""
-    assert len(found[2].segments) == 2 and not any(spans[1, 0] < own.start < spans[1, 1] for own in found[2].words)
+    assert len(found[2].segments) == 2 and not any(spans[1, 0] < word.start < spans[1, 1] for word in found[2].words)
     assert len(found[3].words) == len(found[4].words) > 0
 
 
 @pytest.mark.parametrize("block_seconds", [1, 7, 100])
-def test_speech_without_pauses_is_covered_once_by_short_pieces(clips, block_seconds):
+def test_speech_without_pauses_is_covered_once_by_short_chunks(clips, block_seconds):
     samples = torch.from_numpy(np.concatenate([clip[RATE // 2 : -RATE // 2] for clip in clips]))
-    blocks = (Audio(own, RATE) for own in samples.split(block_seconds * RATE))
-    pieces = list(cut_into_chunks(blocks, Lengths(whole=2, chunk=2, pause=1)))
-    assert any(piece.overlaps for piece in pieces) and all(len(piece.audio.samples) <= 2 * RATE for piece in pieces)
-    assert all(earlier.span[1] <= later.span[0] + 1e-3 for earlier, later in pairwise(pieces))
-    assert sum(piece.span[1] - piece.span[0] for piece in pieces) > 0.97 * len(samples) / RATE
+    blocks = (Audio(block, RATE) for block in samples.split(block_seconds * RATE))
+    chunks = list(cut_into_chunks(blocks, Lengths(whole=2, chunk=2, pause=1)))
+    assert any(chunk.overlaps for chunk in chunks) and all(len(chunk.audio.samples) <= 2 * RATE for chunk in chunks)
+    assert all(earlier.span[1] <= later.span[0] + 1e-3 for earlier, later in pairwise(chunks))
+    assert sum(chunk.span[1] - chunk.span[0] for chunk in chunks) > 0.97 * len(samples) / RATE
 
 
 @pytest.mark.parametrize(
-    ("signs", "is_hallucination"),
+    ("evidence", "is_hallucination"),
     [
         (HallucinationEvidence("thank you", -0.9, 0.99, no_speech=0.9), True),
         (HallucinationEvidence("thank you", -0.1, 0.6, no_speech=0.9), False),
@@ -100,8 +100,8 @@ def test_speech_without_pauses_is_covered_once_by_short_pieces(clips, block_seco
         (HallucinationEvidence("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
     ],
 )
-def test_it_takes_two_signs_to_drop_a_text(signs, is_hallucination):
-    assert signs.is_hallucination == is_hallucination
+def test_it_takes_two_signs_to_drop_a_text(evidence, is_hallucination):
+    assert evidence.is_hallucination == is_hallucination
 
 
 def test_a_loop_is_cut_to_one_round_and_a_short_repeat_stays():

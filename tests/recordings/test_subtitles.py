@@ -29,7 +29,7 @@ def random_words(seed):
 
 def read_srt(text):
     cues = srt.parse(text)
-    return [(own.start.total_seconds(), own.end.total_seconds(), own.content.replace("\u2060", "")) for own in cues]
+    return [(cue.start.total_seconds(), cue.end.total_seconds(), cue.content.replace("\u2060", "")) for cue in cues]
 
 
 def read_vtt(text):
@@ -37,7 +37,7 @@ def read_vtt(text):
         return 3600 * stamp.hours + 60 * stamp.minutes + stamp.seconds + stamp.milliseconds / 1000
 
     return [
-        (seconds(own.start_time), seconds(own.end_time), html.unescape(own.text)) for own in webvtt.from_string(text)
+        (seconds(cue.start_time), seconds(cue.end_time), html.unescape(cue.text)) for cue in webvtt.from_string(text)
     ]
 
 
