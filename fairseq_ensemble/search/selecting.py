@@ -105,11 +105,13 @@ def _drafts_for_pools(encoded: Encoded, rule: Rule, found: Hypotheses, prefixes:
             for drafts, lexicon in zip(by_member, lexicons, strict=True)
         ]
         is_empty = row in encoded.sources.empty
-        by_sentence.append([best if is_empty or not _is_allowed(rule, tokens) else tokens for tokens in texts])
+        by_sentence.append([best if is_empty or not _is_allowed(rule, text, best) else text for text in texts])
     return by_sentence
 
 
-def _is_allowed(rule: Rule, text: Tensor) -> bool:
+def _is_allowed(rule: Rule, text: Tensor, best: Tensor) -> bool:
+    if rule.options.match_source_len and len(text) != len(best):
+        return False
     tokens, size = text.tolist()[:-1], rule.options.no_repeat_ngram_size
     ngrams = [tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)] if size else []
     return rule.options.min_len <= len(tokens) <= rule.most_tokens and len(set(ngrams)) == len(ngrams)

@@ -12,7 +12,7 @@ from fairseq_ensemble.data.vocabulary import EOS
 from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.members.stacked import group
 from fairseq_ensemble.runtime import parallel
-from fairseq_ensemble.search import drafts
+from fairseq_ensemble.search import drafts, selecting
 from fairseq_ensemble.search.scoring import GivenTexts
 
 from helpers import MEMBERS, clip_rows
@@ -57,3 +57,13 @@ def test_a_decoder_steps_only_for_its_draft_and_the_search_and_scores_no_text_tw
     scored = [tuple(text) for call in tree.call_args_list for text in call.args[1]]
     whispers = [call for call in stepping.call_args_list if call.args[3] is not None]  # it has a prompt
     assert result.words and draft.call_count == len(whispers) == 2 and len(set(scored)) == len(scored) > 0
+
+
+def test_a_pool_takes_no_draft_that_breaks_match_source_len(text_data, text_members):
+    ensemble = Ensemble.load(list(text_members.values())[:2], text_data, selector="mbr", match_source_len=True)
+    with (
+        mock.patch.object(drafts, "_draft", return_value=[drafts.Draft([4], "", 0.0)]),
+        mock.patch.object(selecting, "as_pool", wraps=selecting.as_pool) as pool,
+    ):
+        ensemble.translate(["n m c d f"], words=False)
+    assert {len(scored.text.split()) for scored in pool.call_args.args[1]} == {5}
