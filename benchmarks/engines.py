@@ -134,7 +134,7 @@ def print_engines(member_counts: list[int], rounds: int) -> None:
             decoders = [processes.enter_context(Remote(Decoder, engine, count)) for engine in ("stock", *ENGINES)]
             for batch, beam in SHAPES:
                 stock, *others = take_turns(decoders, (batch, beam), rounds)
-                ratios = (f"{np.median(stock / own):.2f}x" for own in others)
+                ratios = (f"{np.median(stock / seconds):.2f}x" for seconds in others)
                 peaks = ", ".join(f"{decoder.call('megabytes'):.0f}" for decoder in decoders)
                 print_row(count, f"{batch}, {beam}", f"{np.median(stock):.2f}", *ratios, peaks)
 
@@ -145,7 +145,7 @@ def print_joint_ctc(rounds: int) -> None:
     for tokens in (32, 10_000):
         with Remote(Decoder, "stacked", 5, tokens) as plain, Remote(Decoder, "stacked", 5, tokens, 0.5) as joint:
             times = [take_turns([plain, joint], shape, rounds) for shape in shapes]
-        print_row(f"{tokens} tokens", *(f"{np.median(own[1] / own[0]) - 1:+.0%}" for own in times))
+        print_row(f"{tokens} tokens", *(f"{np.median(pair[1] / pair[0]) - 1:+.0%}" for pair in times))
 
 
 def print_real_decoding(corpus: Path) -> None:

@@ -35,7 +35,7 @@ def common_voice(folder: Path) -> list[Row]:
     """The excerpt names no speakers, so each clip counts as one."""
     with (folder / "validated.tsv").open() as file:
         listed = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    return [Row(str(folder / "clips" / own["path"]), own["sentence"], own["path"]) for own in listed]
+    return [Row(str(folder / "clips" / clip["path"]), clip["sentence"], clip["path"]) for clip in listed]
 
 
 def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) -> list[Row]:
@@ -72,7 +72,8 @@ def error_rates(rows: list[Row], baseline: list[str], texts: list[str]) -> tuple
     normalize, metric = build_normalizer("english"), METRICS["wer"]
     truth = [normalize(row.text) for row in rows]
     counts = {
-        name: metric.statistics(truth, list(map(normalize, own))) for name, own in [("a", baseline), ("b", texts)]
+        name: metric.statistics(truth, list(map(normalize, written)))
+        for name, written in [("a", baseline), ("b", texts)]
     }
     (change,) = paired_test(metric, counts, [("b", "a")], [row.speaker for row in rows]).values()
     before, after = map(metric.score, counts.values())

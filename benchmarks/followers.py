@@ -41,7 +41,7 @@ def main() -> None:
         for _ in range(arguments.rounds + (size == 1)):
             chosen, files = files[:: len(files) // max(size, 3)][: max(size, 3)], files[1:]
             groups = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-            batches = [batch for own in groups for batch in engine.batches(build_dataset(engine.corpus, own, None))]
+            batches = [batch for group in groups for batch in engine.batches(build_dataset(engine.corpus, group, None))]
             rounds.append(
                 [sum(seconds_of(partial(find, batch.encoded, rule)) for batch in batches) for rule in (alone, followed)]
             )

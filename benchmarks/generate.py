@@ -81,7 +81,7 @@ def main() -> None:
         for batch, rows in ROWS_BY_BATCH.items():
             times = [[seconds(folder, members, batch, flags) for flags in SYSTEMS.values()] for _ in range(rounds)]
             stock, *others = np.transpose(times)
-            print_row(batch, f"{np.median(stock) / rows:.2f}", *(spread(stock / own) for own in others))
+            print_row(batch, f"{np.median(stock) / rows:.2f}", *(spread(stock / ours) for ours in others))
 
 
 if __name__ == "__main__":

@@ -33,13 +33,15 @@ def main() -> None:
 
     english = Ensemble.load("english", selector="none")
     together = [result for _, result in english.stream(files, words=False, agreement=True)]
-    agreement = np.array([min((own.agreement or 0 for own in result.segments), default=0) for result in together])
+    agreement = np.array(
+        [min((segment.agreement or 0 for segment in result.segments), default=0) for result in together]
+    )
     members = read_ensemble_file("english")["members"]
     alone = [Ensemble.load(member, precision="int8").transcribe(files, words=False) for member in members]
-    print_row("--min-agreement", "Kept", "english", *(own.partition("@")[0] for own in members), header=True)
+    print_row("--min-agreement", "Kept", "english", *(member.partition("@")[0] for member in members), header=True)
     for threshold in THRESHOLDS:
         kept = np.flatnonzero(agreement >= threshold)
-        surest = [np.argsort([-result.score for result in own])[: len(kept)] for own in alone]
+        surest = [np.argsort([-result.score for result in results])[: len(kept)] for results in alone]
         print_row(threshold, f"{len(kept)} of {len(rows)}", rate(together, kept), *map(rate, alone, surest))
 
 

@@ -95,5 +95,5 @@ def print_row(*cells: object, header: bool = False) -> None:
 def describe_processor() -> str:
     listing = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", listing)
-    features = [own for own in _FEATURES if own in listing.split()]
+    features = [feature for feature in _FEATURES if feature in listing.split()]
     return f"{name[1] if name else 'A processor'} with {', '.join(features)}; torch {torch.__version__}"

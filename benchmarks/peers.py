@@ -28,21 +28,24 @@ FILES_A_ROUND = 10
 
 def print_speed(rows: list[Row], peer: str, rounds: int) -> None:
     """The systems take turns, and each round has other utterances."""
-    systems = {"faster-whisper": ("peer", peer, {})} | {name: ("ours", *own) for name, own in OURS.items()}
+    systems = {"faster-whisper": ("peer", peer, {})} | {name: ("ours", *settings) for name, settings in OURS.items()}
     for system, model, flags in systems.values():
         run(system, model, [rows[0].audio], **flags)  # fills the caches
     groups = [[row.audio for row in rows[at :: len(rows) // FILES_A_ROUND][:FILES_A_ROUND]] for at in range(rounds)]
-    runs = [{name: run(own[0], own[1], files, **own[2]) for name, own in systems.items()} for files in groups]
+    runs = [
+        {name: run(system, model, files, **flags) for name, (system, model, flags) in systems.items()}
+        for files in groups
+    ]
     audio = sum(soundfile.info(file).duration for files in groups for file in files)
     print_row("System", "Times faster-whisper's speed", "Times real time", "Peak MB", header=True)
     for name in systems:
-        ratios = [own["faster-whisper"].seconds / own[name].seconds for own in runs]
-        seconds, peak = sum(own[name].seconds for own in runs), max(own[name].megabytes for own in runs)
+        ratios = [timings["faster-whisper"].seconds / timings[name].seconds for timings in runs]
+        seconds, peak = sum(timings[name].seconds for timings in runs), max(timings[name].megabytes for timings in runs)
         print_row(name, spread(ratios), f"{audio / seconds:.1f}", f"{peak:.0f}")
 
 
 def print_start(rows: list[Row], peer: str, rounds: int) -> None:
-    file = min((row.audio for row in rows), key=lambda own: abs(soundfile.info(own).duration - 3))
+    file = min((row.audio for row in rows), key=lambda audio: abs(soundfile.info(audio).duration - 3))
     ours = [Path(sys.executable).with_name("fairseq-ensemble"), "transcribe", file, "--path", WHISPER]
 
     def seconds(words: list) -> float:

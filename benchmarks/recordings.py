@@ -1,4 +1,4 @@
-"""Long recordings: errors when utterances are joined, words invented from noise, word times, and an hour of M4A.
+"""Long recordings: errors when utterances are joined, words hallucinated from noise, word times, and an hour of M4A.
 
     pip install faster-whisper pocketsphinx
     python benchmarks/recordings.py CORPORA runs/peers an4 chapter noise times hour
@@ -58,14 +58,14 @@ def longest_chapter(corpora: Path) -> list[Row]:
 
 def print_joined(name: str, ensemble: Ensemble, rows: list[Row], normalizer: str) -> None:
     ways = [[samples_of(row.audio) for row in rows], [joined(rows, 0)[0]], [joined(rows, 1)[0]]]
-    texts = [[own.text for own in ensemble.transcribe(way, RATE, words=False)] for way in ways]
+    texts = [[result.text for result in ensemble.transcribe(way, RATE, words=False)] for way in ways]
     print_row("WER", "Minutes", "One by one", "Joined", "Joined with pauses of 1 s", header=True)
-    print_row(name, f"{len(ways[1][0]) / RATE / 60:.0f}", *(error_rate(rows, own, normalizer) for own in texts))
+    print_row(name, f"{len(ways[1][0]) / RATE / 60:.0f}", *(error_rate(rows, written, normalizer) for written in texts))
 
 
 def an4(corpora: Path, folder: Path) -> None:
     data = DataFolder(demo.write_an4_manifests(corpora / "an4", folder / "an4"))
-    rows = [Row(own.audio, own.text, own.speaker) for own in data.utterances("test")]
+    rows = [Row(utterance.audio, utterance.text, utterance.speaker) for utterance in data.utterances("test")]
     print_joined("AN4's test set, the demo's members", Ensemble.load(demo.MEMBERS), rows, "none")
 
 
@@ -84,8 +84,8 @@ def noise(corpora: Path, _: Path) -> None:
     print_row("Members", *heads, header=True)
     for name, flags in (("english", {}), (WHISPER, {"precision": "int8"})):
         *noises, silence, interrupted, loud, quiet = Ensemble.load(name, **flags).transcribe([*clips, *mixed], RATE)
-        invented = sum(0 < (word.start + word.end) / 2 - len(before) / RATE < 60 for word in interrupted.words)
-        counts = (sum(len(own.words) for own in noises), len(silence.words), invented)
+        hallucinated = sum(0 < (word.start + word.end) / 2 - len(before) / RATE < 60 for word in interrupted.words)
+        counts = (sum(len(result.words) for result in noises), len(silence.words), hallucinated)
         print_row(name, *counts, error_rate(rows, [loud.text]), error_rate(rows, [quiet.text]))
 
 
@@ -100,8 +100,10 @@ def forced_starts(rows: list[Row], spans: np.ndarray) -> list[tuple[str, float]]
             decoder.start_utt()
             decoder.process_raw((32767 * samples_of(row.audio)).astype(np.int16).tobytes(), full_utt=True)
             decoder.end_utt()
-            starts += [(own.word.partition("(")[0], start + own.start_frame / 100) for own in decoder.seg() or ()]
-    return [own for own in starts if own[0][0].isalpha()]
+            starts += [
+                (segment.word.partition("(")[0], start + segment.start_frame / 100) for segment in decoder.seg() or ()
+            ]
+    return [word for word in starts if word[0][0].isalpha()]
 
 
 def starts_of(result: Result) -> list[tuple[str, float]]:
@@ -110,7 +112,8 @@ def starts_of(result: Result) -> list[tuple[str, float]]:
 
 def gaps(first: list[tuple[str, float]], second: list[tuple[str, float]]) -> np.ndarray:
     """For each word that both have, how much later it starts in the second."""
-    blocks = SequenceMatcher(None, [own[0] for own in first], [own[0] for own in second], False).get_matching_blocks()
+    words = [[word for word, _ in starts] for starts in (first, second)]
+    blocks = SequenceMatcher(None, *words, False).get_matching_blocks()
     return np.array([second[b + at][1] - first[a + at][1] for a, b, size in blocks for at in range(size)])
 
 
@@ -123,7 +126,7 @@ def times(corpora: Path, _: Path) -> None:
     print_row("--aligner", *heads, header=True)
     for aligner in ("auto", "attention"):
         plain, moved = ensemble.transcribe(both, RATE, aligner=aligner)
-        outside = sum(not ((spans[:, 0] <= own.start) & (own.end <= spans[:, 1])).any() for own in plain.words)
+        outside = sum(not ((spans[:, 0] <= word.start) & (word.end <= spans[:, 1])).any() for word in plain.words)
         found.append(starts := starts_of(plain))
         steady = np.abs(gaps(starts, starts_of(moved)) - SHIFT_SECONDS) <= 0.04
         print_row(aligner, len(starts), outside, f"{steady.mean():.1%}", f"{np.median(abs(gaps(forced, starts))):.3f}")
@@ -148,13 +151,12 @@ def hour(corpora: Path, folder: Path) -> None:
         seconds = spans[len(rows) - 1, 1]
         write_m4a(file := folder / f"{minutes}.m4a", samples[: round(seconds * RATE)])
         with_vad = {"vad_filter": True, "without_timestamps": False}
-        for name, own in (
+        for name, timing in (
             ("english", run("ours", "english", [file])),
             ("faster-whisper", run("peer", converted(WHISPER, folder), [file], **with_vad)),
         ):
-            print_row(
-                minutes, name, error_rate(rows, own.texts), f"{seconds / own.seconds:.1f}", f"{own.megabytes:.0f}"
-            )
+            speed = seconds / timing.seconds
+            print_row(minutes, name, error_rate(rows, timing.texts), f"{speed:.1f}", f"{timing.megabytes:.0f}")
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
     whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=THREADS)
     settings = {"beam_size": 5, "language": "en", "without_timestamps": True} | flags
     return lambda files: [
-        "".join(part.text for part in whisper.transcribe(own, **settings)[0]).strip() for own in files
+        "".join(part.text for part in whisper.transcribe(file, **settings)[0]).strip() for file in files
     ]
 
 

@@ -25,8 +25,8 @@ def sctk(folder: Path, command: str, stdin: str = "") -> str:
 
 
 def sclite(folder: Path, references: Sequence[str], texts: Sequence[str], output: str, title: str = "system") -> str:
-    for name, own in (("ref", references), ("hyp", texts)):
-        (folder / name).write_text("".join(f"{text} (all_{row})\n" for row, text in enumerate(own)))
+    for name, lines in (("ref", references), ("hyp", texts)):
+        (folder / name).write_text("".join(f"{text} (all_{row})\n" for row, text in enumerate(lines)))
     return sctk(folder, f"sclite -r ref trn -h hyp trn {title} -i rm -s -f 0 -o {output} stdout")
 
 
@@ -48,7 +48,7 @@ def their_rover(folder: Path, transcripts: Sequence[str]) -> str:
 
 def their_p(folder: Path, references: Sequence[str], pair: Sequence[Sequence[str]]) -> float:
     """By the matched-pairs sentence-segment test. It prints no p below 0.001."""
-    aligned = "".join(sclite(folder, references, own, "sgml", f"system{place}") for place, own in enumerate(pair))
+    aligned = "".join(sclite(folder, references, texts, "sgml", f"system{place}") for place, texts in enumerate(pair))
     sctk(folder, "sc_stats -p -t mapsswe -u -n pair", aligned)
     return float(re.search(r"\d\.\d{3}", (folder / "pair.stats.unified").read_text())[0])
 
@@ -60,7 +60,7 @@ def print_checks(folder: Path, references: Sequence[str], systems: Mapping[str, 
     print("| System | Our errors | sclite's |\n|---|---|---|")
     for name, texts in {**systems, **voted}.items():
         print(f"| {name} | {counts[name][:, 0].sum():.0f} | {their_errors(folder, references, texts)} |")
-    differing = [own for own in zip(by_row, *voted.values(), strict=True) if own[1] != own[2]]
+    differing = [row for row in zip(by_row, *voted.values(), strict=True) if row[1] != row[2]]
     print(f"\nThe ROVERs differ on {len(differing)} of {len(by_row)} rows.", *differing, sep="\n")
     print("\n| Pair | Our p over utterances | sc_stats's p |\n|---|---|---|")
     for pair, ours in paired_bootstrap(WER, counts, list(combinations(systems, 2))).items():

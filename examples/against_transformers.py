@@ -58,10 +58,10 @@ class Reference:
         text = " ".join(self.tokenizer.decode(frames.argmax(1)).split())
         letters = self.tokenizer(text).input_ids
         # The last word may or may not be followed by a word break.
-        endings = [torch.tensor(own) for own in (letters, [*letters, self.tokenizer.word_delimiter_token_id])]
+        endings = [torch.tensor(tokens) for tokens in (letters, [*letters, self.tokenizer.word_delimiter_token_id])]
         losses = [
-            torch.ctc_loss(frames[:, None].double(), own[None], [len(frames)], [len(own)], reduction=2)
-            for own in endings
+            torch.ctc_loss(frames[:, None].double(), ending[None], [len(frames)], [len(ending)], reduction=2)
+            for ending in endings
         ]
         return Output(text, (-torch.stack(losses)).logsumexp(0).float()[None])
 

@@ -57,7 +57,7 @@ def main(run: Path, subset: str, members: str) -> None:
     print("| Damage | Combiner | Clean | Damaged | Against product | Product's loss won back |\n" + "|---" * 6 + "|")
     for damage, gain in GAIN_OF_THE_TRUE_SPEECH.items():
         # Half the set away is always another speaker.
-        damaged = [mixed(own, gain, audio[row - len(audio) // 2]) for row, own in enumerate(audio)]
+        damaged = [mixed(speech, gain, audio[row - len(audio) // 2]) for row, speech in enumerate(audio)]
         by_victim = [statistics(damaged, victim) for victim in range(len(engine.members))]
         pooled = {name: sum(found[name] for found in by_victim) for name in systems}
         differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems if name != "product"])

@@ -39,7 +39,7 @@ def main() -> None:
         "subspace": [job(f"subspace{seed}", seed, "+task.subspace_bins=40") for seed in SEEDS],
         "boosting": [first],
     }
-    waiting = list({own.folder: own for jobs in ensembles.values() for own in jobs}.values())
+    waiting = list({job.folder: job for jobs in ensembles.values() for job in jobs}.values())
     # Each boosting round needs the one before, so the other trainings run beside them.
     rounds, earlier = ensembles["boosting"], ()
     for number in SEEDS:
@@ -58,7 +58,7 @@ def main() -> None:
     rows, statistics = {}, {}
     for name, jobs in ensembles.items():
         given = {"combiner_weights": Boosting.read(weights).member_weights} if name == "boosting" else {}
-        ensemble = Ensemble.load([own.checkpoint for own in jobs], data, **given)
+        ensemble = Ensemble.load([job.checkpoint for job in jobs], data, **given)
         test = ensemble.compare("dev", "test", run / "reports" / name, combiners=[], select_members=False).tests[0]
         decoded = ensemble.decode("test")
         statistics[name] = METRICS["wer"].statistics(decoded.references, decoded.hypotheses["ensemble"])

@@ -104,7 +104,7 @@ def print_fitted_against_unfitted(report: Path) -> None:
     records = [json.loads(line) for line in (report / "hypotheses" / "test.jsonl").read_text().splitlines()]
     references = [record["reference"] for record in records]
     texts = {system: [record["hypotheses"][system] for record in records] for system in (fitted, unfitted)}
-    statistics = {system: METRICS["wer"].statistics(references, own) for system, own in texts.items()}
+    statistics = {system: METRICS["wer"].statistics(references, written) for system, written in texts.items()}
     (difference,) = paired_bootstrap(METRICS["wer"], statistics, [(fitted, unfitted)]).values()
     print(f"{fitted} against {unfitted}: {difference}")
 

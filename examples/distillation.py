@@ -45,7 +45,9 @@ def label_spellings(dictionary: Path, run: Path) -> None:
 
 def later_epoch_seconds(job: Job) -> float:
     """The mean over the whole epochs after the first, which fills the cache."""
-    ends = [float(json.loads(own)["train_wall"]) for own in re.findall(r'{"epoch.*"train_loss.*}', job.log.read_text())]
+    ends = [
+        float(json.loads(line)["train_wall"]) for line in re.findall(r'{"epoch.*"train_loss.*}', job.log.read_text())
+    ]
     return (ends[-2] - ends[0]) / (len(ends) - 2)
 
 

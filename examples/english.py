@@ -26,7 +26,7 @@ SELECTOR = {"selector": "rescore", "selector_options": "reliability=true"}
 
 def clips_of(common_voice: Path) -> list[Utterance]:
     rows = [row for _, row in read_table(common_voice / "validated.tsv", ["path"])]
-    clips = {str((common_voice / "clips" / own["path"]).resolve()): own["sentence"] for own in rows}
+    clips = {str((common_voice / "clips" / row["path"]).resolve()): row["sentence"] for row in rows}
     return [Utterance(Path(clip).stem, clip, measure_frames(clip), text) for clip, text in clips.items()]
 
 

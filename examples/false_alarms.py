@@ -17,7 +17,7 @@ def simulate(speakers: int, systems: int, random: np.random.Generator) -> tuple[
     words = random.integers(5, 30, len(speaker_of))
     rates = 0.1 * random.lognormal(0, 0.5, speakers) * random.lognormal(0, 0.25, (systems, speakers))
     errors = random.poisson(words * rates[:, speaker_of])
-    return {system: np.stack([own, words], 1) for system, own in enumerate(errors)}, speaker_of
+    return {system: np.stack([counts, words], 1) for system, counts in enumerate(errors)}, speaker_of
 
 
 def false_alarm_rate(speakers: int, systems: int, by_speaker: bool, trials: int) -> float:
@@ -29,7 +29,7 @@ def false_alarm_rate(speakers: int, systems: int, by_speaker: bool, trials: int)
             found = paired_jackknife(METRICS["wer"], statistics, pairs, speaker_of, draws=2000)
         else:
             found = paired_bootstrap(METRICS["wer"], statistics, pairs, resamples=500)
-        alarms += any(own.corrected_p <= LEVEL for own in found.values())
+        alarms += any(difference.corrected_p <= LEVEL for difference in found.values())
     return alarms / trials
 
 

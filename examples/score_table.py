@@ -13,15 +13,15 @@ def print_scores(
     normalize: Callable[[str], str] = str,
 ) -> None:
     metric, truth = METRICS[metric_name], list(map(normalize, references))
-    statistics = {name: metric.statistics(truth, list(map(normalize, own))) for name, own in texts.items()}
-    scores = {name: metric.score(own) for name, own in statistics.items()}
+    statistics = {name: metric.statistics(truth, list(map(normalize, written))) for name, written in texts.items()}
+    scores = {name: metric.score(counts) for name, counts in statistics.items()}
     best = metric.best({name: scores[name] for name in members})
     differences = paired_bootstrap(metric, statistics, [(name, best) for name in texts if name != best])
     print(f"{len(truth)} rows, {sum(len(text.split()) for text in truth)} words\n")
     print(f"| System | {metric.label} | Against {best} | Relative |\n|---|---|---|---|")
     for name, score in scores.items():
         change = relative = ""
-        if (own := differences.get((name, best))) is not None:
-            change = f"{own.estimate:+.2f} [{own.low:+.2f}, {own.high:+.2f}]"
-            relative = f"{own.estimate / scores[best]:+.0%}"
+        if (difference := differences.get((name, best))) is not None:
+            change = f"{difference.estimate:+.2f} [{difference.low:+.2f}, {difference.high:+.2f}]"
+            relative = f"{difference.estimate / scores[best]:+.0%}"
         print(f"| {name} | {score:.2f} | {change} | {relative} |", flush=True)

@@ -59,8 +59,8 @@ def main(folder: Path) -> None:
         name = f"{speaker}-{index:02d}"
         soundfile.write(folder / f"{name}.ogg", speak(voices[speaker], words), SAMPLE_RATE, compression_level=0.8)
         rows.append(f"{name}\t{name}.ogg\t{' '.join(words)}\t{speaker}")
-    for subset, own in (("dev", rows[:DEV_CLIPS]), ("test", rows[DEV_CLIPS:])):
-        (folder / f"{subset}.tsv").write_text("\n".join(["id\taudio\ttgt_text\tspeaker", *own]) + "\n")
+    for subset, lines in (("dev", rows[:DEV_CLIPS]), ("test", rows[DEV_CLIPS:])):
+        (folder / f"{subset}.tsv").write_text("\n".join(["id\taudio\ttgt_text\tspeaker", *lines]) + "\n")
 
 
 if __name__ == "__main__":

@@ -50,10 +50,10 @@ def prepare(pronunciations: dict[str, str], folder: Path, rows: int, **vocabular
         sentence_iterator=iter(words["train"]), model_prefix=folder / "pieces", minloglevel=2, **vocabulary
     )
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "pieces.model"))
-    for split, own in words.items():
-        (folder / f"{split}.phonemes").write_text("".join(f"{pronunciations[word]}\n" for word in own))
+    for split, split_words in words.items():
+        (folder / f"{split}.phonemes").write_text("".join(f"{pronunciations[word]}\n" for word in split_words))
         (folder / f"{split}.text").write_text(
-            "".join(" ".join(word) + "\n" for word in pieces.encode(own, out_type=str))
+            "".join(" ".join(word) + "\n" for word in pieces.encode(split_words, out_type=str))
         )
     splits = [f"--{split}pref={folder / split}" for split in words]
     command = [tool("fairseq-preprocess"), "-s", "phonemes", "-t", "text", *splits, f"--destdir={folder / 'data'}"]

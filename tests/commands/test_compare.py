@@ -90,7 +90,7 @@ def test_noise_adds_a_section(few_clips, tmp_path):
     found = Ensemble.load(THREE[:2], few_clips, beam=1).compare("dev", "test", tmp_path, noise="-10,30", **flags)
     noise, members = found.robustness, list(found.members)
     assert noise.decibels == [30, -10] and set(noise.scores) == {*members, "average", "reliable", "select:mbr"}
-    assert all(own[0] == found.tests[0].row(name).scores["wer"] < own[2] for name, own in noise.scores.items())
+    assert all(wers[0] == found.tests[0].row(name).scores["wer"] < wers[2] for name, wers in noise.scores.items())
     assert noise.losses("average", members)[2] == noise.scores["average"][2] - min(noise.scores[m][2] for m in members)
     assert "Worst loss" in (tmp_path / "report.html").read_text() and (tmp_path / "figures/test-noise.pdf").exists()
 

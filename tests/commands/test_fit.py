@@ -46,7 +46,7 @@ def test_weighted_uses_each_members_decoded_error_rate():
 
 
 def test_several_combiners_fit_from_one_stated_sample(text_data, text_members, tmp_path, caplog):
-    own = f"{ROOT}/examples/my_combiner.py:BestPerToken"
+    custom = f"{ROOT}/examples/my_combiner.py:BestPerToken"
     paths = [text_members["lstm"], text_members["fconv"]]
     with caplog.at_level(logging.INFO):
         ours(
@@ -54,12 +54,12 @@ def test_several_combiners_fit_from_one_stated_sample(text_data, text_members, t
             text_data,
             "--path",
             joined(paths),
-            f"--combiner weighted,{own} --max-fit-tokens 100 --output",
+            f"--combiner weighted,{custom} --max-fit-tokens 100 --output",
             tmp_path,
         )
     assert caplog.text.count("fitting on a random sample of valid") == 1
     assert build_combiner(state=tmp_path / "weighted.safetensors").weights.sum() == pytest.approx(1)
-    flags = ("--combiner", own, "--combiner-state", tmp_path / "BestPerToken.safetensors")
+    flags = ("--combiner", custom, "--combiner-state", tmp_path / "BestPerToken.safetensors")
     assert len(generate(text_data, paths, *TRANSLATION, *flags).best) == 21
 
 

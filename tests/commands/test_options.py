@@ -65,12 +65,14 @@ def decode_command(data, options):
 
 
 WAYS_IN = {
-    "fairseq-generate": lambda data, own: generate(data, MEMBERS[:1], *SPEECH, as_flags(own)),
-    "fairseq-interactive": lambda data, own: interactive(data, MEMBERS[:1], AUDIO, data, *SPEECH, as_flags(own)),
+    "fairseq-generate": lambda data, options: generate(data, MEMBERS[:1], *SPEECH, as_flags(options)),
+    "fairseq-interactive": lambda data, options: interactive(
+        data, MEMBERS[:1], AUDIO, data, *SPEECH, as_flags(options)
+    ),
     "decode": decode_command,
-    "transcribe": lambda data, own: subcommand("transcribe --json", *AUDIO, as_flags(own)),
-    "Ensemble.decode": lambda data, own: Ensemble.load(MEMBERS[:1], data, **own).decode("test"),
-    "Ensemble.transcribe": lambda data, own: Ensemble.load(MEMBERS[:1], **own).transcribe(AUDIO),
+    "transcribe": lambda data, options: subcommand("transcribe --json", *AUDIO, as_flags(options)),
+    "Ensemble.decode": lambda data, options: Ensemble.load(MEMBERS[:1], data, **options).decode("test"),
+    "Ensemble.transcribe": lambda data, options: Ensemble.load(MEMBERS[:1], **options).transcribe(AUDIO),
 }
 WITH_REFERENCES = {"fairseq-generate", "decode", "Ensemble.decode"}
 # Each option, and the ways in where it must act. The others must refuse it.

@@ -73,7 +73,7 @@ def test_sampling_follows_the_seed_and_top_1_is_greedy(whispers, few_clips):
 
 def test_compare_runs_every_rule_and_each_row_is_that_rule_alone(whispers, few_clips, tmp_path, monkeypatch):
     rounds, run_round = [], SharedGreedySearch._run_round
-    monkeypatch.setattr(SharedGreedySearch, "_run_round", lambda *own: rounds.append(own[0]) or run_round(*own))
+    monkeypatch.setattr(SharedGreedySearch, "_run_round", lambda *args: rounds.append(args[0]) or run_round(*args))
     ours("compare", few_clips, "--path", [joined(whispers)], SHORT, "--beam 1 --normalizer basic --output", tmp_path)
     assert len(rounds) > len(set(rounds))  # some rules had to wait for a row
     rows = [

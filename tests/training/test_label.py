@@ -36,7 +36,9 @@ def test_recordings_become_a_folder_that_trains(recordings, tmp_path, monkeypatc
     ours("label", recordings, "--output", tmp_path / "data", *SPEAKERS, "--min-agreement 0")
     every = rows_of(tmp_path / "data")
     heard = Ensemble.load(MEMBERS[:3]).transcribe(sorted(recordings.iterdir()))
-    assert sorted(row.text for row in every.values()) == sorted(part.text for own in heard for part in own.segments)
+    assert sorted(row.text for row in every.values()) == sorted(
+        part.text for result in heard for part in result.segments
+    )
     assert train(tmp_path / "data", tmp_path / "student", 1, *TINY).is_file()
 
     monkeypatch.delattr(labelling, "_clips")  # another threshold decodes nothing
@@ -53,7 +55,7 @@ def test_shards_add_up_and_a_bad_file_is_named(recordings, tmp_path, capsys):
     assert main(words_of([*sharded, 0])) == 1 and "broken.wav" in capsys.readouterr().err
     assert not (tmp_path / "shards/train.tsv").exists()
     ours(*sharded, 1)
-    whole, shards = ({name: row.text for name, row in rows_of(tmp_path / own).items()} for own in ("whole", "shards"))
+    whole, shards = ({name: row.text for name, row in rows_of(tmp_path / run).items()} for run in ("whole", "shards"))
     assert shards == whole
 
 
@@ -71,7 +73,7 @@ def test_sentences_become_a_folder_that_stock_fairseq_trains_on(text_data, text_
     assert 1 < len(sources) < 60
     for alone in members:
         found = Ensemble.load([alone], text_data, beam=1).translate(sources)
-        assert [own.text for own in found] == labels
+        assert [result.text for result in found] == labels
     assert train(tmp_path / "data", tmp_path / "student", 1, TRANSFORMER, "--batch-size 8").is_file()
 
 

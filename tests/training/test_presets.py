@@ -26,9 +26,11 @@ def test_fairseq_accepts_every_preset(text_data, speech_data, tmp_path, preset):
 
 def test_members_differ_as_asked(speech_data, tmp_path):
     by_feature = calls(speech_data, "--save-dir", tmp_path, "--features mel,cqt")
-    assert [(own.feature, own.save_dir) for own in by_feature] == [(own, str(tmp_path / own)) for own in ("mel", "cqt")]
+    assert [(call.feature, call.save_dir) for call in by_feature] == [
+        (name, str(tmp_path / name)) for name in ("mel", "cqt")
+    ]
     bagged = calls(speech_data, "--save-dir", tmp_path, "--members 3 --vary bagging")
-    assert [(own.seed, own.bagging) for own in bagged] == [(1, True), (2, True), (3, True)]
+    assert [(call.seed, call.bagging) for call in bagged] == [(1, True), (2, True), (3, True)]
 
 
 def test_teachers_make_it_a_distillation(text_data, tmp_path):
