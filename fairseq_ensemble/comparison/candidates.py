@@ -1,4 +1,4 @@
-"""The systems in a comparison, and their names."""
+"""The combiners and selectors in a comparison, and their labels."""
 
 import copy
 import inspect
@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+import numpy as np
+
 from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
 from ..errors import EnsembleError
 from ..registry import name_of
+from ..selection import Pool, Selector, build_selector, selector_names
 
 _SPEC = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*")
 
@@ -28,8 +31,7 @@ class Candidate:
 
     @property
     def label(self) -> str:
-        label = f"{self.name}[{self.options}]" if self.options else self.name
-        return label if self.given is None else f"{label}#{self.number}"
+        return _label(self.name, self.options) + ("" if self.given is None else f"#{self.number}")
 
     @property
     def is_ready(self) -> bool:
@@ -38,33 +40,50 @@ class Candidate:
         return built.runs_unfitted() or (self.given is not None and built.has_state)
 
     def build(self) -> Combiner:
+        """A new combiner, which can be fitted without changing any other."""
         return build_combiner(self.name, options=self.options) if self.given is None else copy.deepcopy(self.given)
 
     def fingerprint(self) -> tuple[object, ...]:
-        """It changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
+        """A key that changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
         built = self.build()
         state = {name: tensor.tolist() for name, tensor in built.state_dict().items()}
-        return self.label, code_of(type(built), Combiner, "forward"), state
+        return self.label, _code_of(type(built), Combiner, "forward"), state
 
 
-def code_of(cls: type, base: type, method: str) -> list[bytes]:
-    code = []
-    for ancestor in cls.__mro__[: cls.__mro__.index(base)]:
-        with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
-            code.append(Path(inspect.getfile(ancestor.__dict__.get(method, ancestor))).read_bytes())
-            continue
-        code.append(uuid.uuid4().bytes)
-    return code
+class SelectorCandidates:
+    """The selectors in a comparison, each written `name` or `name[key=value,key=value]`."""
 
+    def __init__(self, specs: str | Sequence[str] | None, members: int) -> None:
+        given = _split_specs(selector_names() if specs is None else [] if specs == "none" else specs, "selector")
+        # The prefix keeps their rows from being taken for combiners, or for the ROVER of the members alone.
+        self.specs = {f"select:{_label(name, options)}": (name, options) for name, options in given}
+        for label in self.specs:
+            self.build(label).check_member_count(members)
 
-def split_specs(specs: str | Sequence[str], noun: str) -> list[tuple[str, str | None]]:
-    """The name and the options of each `name[key=value,key=value]`."""
-    split = []
-    for spec in re.split(r",(?![^\[]*\])", specs) if isinstance(specs, str) else specs:
-        if not (match := isinstance(spec, str) and _SPEC.fullmatch(spec)):
-            raise EnsembleError(f"Cannot read the {noun} {spec!r}. Give name, or name[key=value,key=value].")
-        split.append((match[1], match[2] or None))
-    return split
+    def build(self, label: str) -> Selector:
+        """A new, unfitted selector for this label."""
+        return build_selector(self.specs[label][0], options=self.specs[label][1])
+
+    def fingerprint(self) -> list[object]:
+        """A key that changes with the selectors' code."""
+        return [(label, _code_of(type(self.build(label)), Selector, "choose")) for label in self.specs]
+
+    def cross_validate(
+        self, pools: Sequence[Pool], references: Sequence[str], folds: np.ndarray
+    ) -> tuple[dict[str, list[str]], dict[str, Selector]]:
+        """Each one's choices from pools that it was not fitted on, and the selector as fitted on them all."""
+
+        def fitted(label: str, rows: Sequence[int]) -> Selector:
+            selector = self.build(label)
+            if selector.can_fit() and len(rows):
+                selector.fit([pools[row] for row in rows], [references[row] for row in rows])
+            return selector
+
+        choices = {}
+        for label in self.specs:
+            by_fold = {fold: fitted(label, np.flatnonzero(folds != fold).tolist()) for fold in np.unique(folds)}
+            choices[label] = [by_fold[fold](pool) for fold, pool in zip(folds, pools, strict=True)]
+        return choices, {label: fitted(label, range(len(pools))) for label in self.specs}
 
 
 def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) -> list[Candidate]:
@@ -74,12 +93,36 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) ->
         if isinstance(spec, Combiner):
             candidates.append(Candidate(name_of(type(spec)), _options_of(spec), spec, number=len(candidates)))
         else:
-            candidates += [
-                Candidate(*own) for own in split_specs(spec if isinstance(spec, str) else [spec], "combiner")
-            ]
+            named = _split_specs(spec if isinstance(spec, str) else [spec], "combiner")
+            candidates += [Candidate(name, options) for name, options in named]
     return list(dict.fromkeys(candidates))
 
 
+def _label(name: str, options: str | None) -> str:
+    return f"{name}[{options}]" if options else name
+
+
+def _code_of(cls: type, base: type, method: str) -> list[bytes]:
+    """The source files that define a class's `method`, in it and in its ancestors below `base`."""
+    code = []
+    for ancestor in cls.__mro__[: cls.__mro__.index(base)]:
+        with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
+            code.append(Path(inspect.getfile(ancestor.__dict__.get(method, ancestor))).read_bytes())
+            continue
+        code.append(uuid.uuid4().bytes)
+    return code
+
+
+def _split_specs(specs: str | Sequence[str], noun: str) -> list[tuple[str, str | None]]:
+    """The name and the options of each `name[key=value,key=value]`."""
+    split = []
+    for spec in re.split(r",(?![^\[]*\])", specs) if isinstance(specs, str) else specs:
+        if not (match := isinstance(spec, str) and _SPEC.fullmatch(spec)):
+            raise EnsembleError(f"Cannot read the {noun} {spec!r}. Give name, or name[key=value,key=value].")
+        split.append((match[1], match[2] or None))
+    return split
+
+
 def _options_of(combiner: Combiner) -> str | None:
-    changed = [own.name for own in fields(combiner.config) if getattr(combiner.config, own.name) != own.default]
+    changed = [item.name for item in fields(combiner.config) if getattr(combiner.config, item.name) != item.default]
     return ",".join(f"{name}={getattr(combiner.config, name)}" for name in changed) or None

@@ -25,29 +25,33 @@ logger = logging.getLogger(__name__)
 
 
 def references_of(engine: Engine, subset: str) -> References:
+    """A subset's true texts, with their ids, other columns and recordings."""
     dataset = engine.subset(subset)
     return References(*engine.corpus.references(dataset), *engine.corpus.details(dataset))
 
 
 def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:
+    """How the members' errors differ along the references, and how often each token occurred there."""
     patterns, counts = zip(*decoded.patterns.items(), strict=True)
     is_right = np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T
     return measure_diversity(is_right, counts), decoded.tokens
 
 
 def parse_levels(levels: str | Sequence[float]) -> list[float]:
-    """The quietest noise first."""
+    """The signal-to-noise ratios of `--noise`, with the quietest noise first."""
     try:
         decibels = sorted(set(map(float, levels.split(",") if isinstance(levels, str) else levels)), reverse=True)
     except ValueError:
         decibels = []
-    if not decibels or not all(math.isfinite(own) and abs(own) <= 100 for own in decibels):
+    if not decibels or not all(math.isfinite(level) and abs(level) <= 100 for level in decibels):
         raise EnsembleError(f"--noise takes levels from -100 to 100 decibels, as in 20,10,0, and not '{levels}'.")
     return decibels
 
 
 @dataclass
 class Contest:
+    """The systems and selectors that are compared on the test sets."""
+
     engine: Engine
     systems: Mapping[str, System]
     selectors: Mapping[str, Selector]
@@ -55,6 +59,7 @@ class Contest:
     progress: Path
 
     def decode(self, subset: str, follow_references: bool) -> Pass:
+        """Decodes a subset with them all. `follow_references` also counts where each member is right."""
         logger.info("decoding %s with %d systems", subset, len(self.systems))
         decoded = run_pass(self.engine, subset, self.systems, self.progress, follow_references=follow_references)
         if self.selectors:
@@ -65,8 +70,9 @@ class Contest:
         return decoded
 
     def in_noise(self, subset: str, decibels: list[float], metric: Metric, clean: Mapping[str, float]) -> Robustness:
+        """Scores them all at each level of white noise, after their `clean` scores."""
         normalize = self.engine.spec.normalize
-        scores = {own: [clean[own]] for own in (*self.systems, *self.selectors)}
+        scores = {system: [clean[system]] for system in (*self.systems, *self.selectors)}
         truth = list(map(normalize, references_of(self.engine, subset).texts))
         for level in decibels:
             damage = partial(with_white_noise, decibels=level)

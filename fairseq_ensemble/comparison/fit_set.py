@@ -22,14 +22,15 @@ from ..fitting.collecting import collect_fit_data
 from ..options import FitOptions
 from ..progress import track
 from ..selection import Selector
-from .candidates import Candidate
+from .candidates import Candidate, SelectorCandidates
 from .passes import run_pass, run_pooling
-from .pools import SelectorCandidates
 
 FOLDS = 3
 
 
 class FitSet:
+    """Scores systems on the fitting set, and fits those that need it under cross-validation."""
+
     def __init__(
         self, engine: Engine, subset: str, names: list[str], metric: Metric, progress: Path, max_tokens: int
     ) -> None:
@@ -48,6 +49,7 @@ class FitSet:
         return {name: self._metric.score(statistics) for name, statistics in self.statistics.items()}
 
     def decode(self, systems: Mapping[str, System]) -> None:
+        """Decodes and scores those of the systems that have no score yet."""
         new = {name: system for name, system in systems.items() if name not in self.statistics}
         self._record(run_pass(self._engine, self._subset, new, self._progress).hypotheses())
 
@@ -82,7 +84,7 @@ class FitSet:
     def cross_validate_selectors(
         self, selectors: SelectorCandidates, combiner: Combiner, label: str
     ) -> dict[str, Selector]:
-        """The same for selectors, which choose from what this combiner finds."""
+        """Cross-validates selectors, which choose from what this combiner finds, and returns them fitted."""
         if not selectors.specs:
             return {}
         pools, _ = run_pooling(self._engine, self._subset, combiner, label, self._progress)
@@ -122,10 +124,9 @@ class FitSet:
             others = {self._names[left_out]: [m for m in everyone if m != left_out] for left_out in everyone}
             self.decode(self._averages(list(others.values())))
             while len(chosen) < len(everyone) - 1:
-                grown = {
-                    self._name([*chosen, member]): [*chosen, member] for member in everyone if member not in chosen
-                }
-                self.decode(self._averages(list(grown.values())))
+                larger = [[*chosen, member] for member in everyone if member not in chosen]
+                grown = {self._name(members): members for members in larger}
+                self.decode(self._averages(larger))
                 chosen = grown[self._metric.best({name: self.scores[name] for name in grown})]
                 steps.append(chosen)
         steps.append(chosen + [member for member in everyone if member not in chosen])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,14 @@ from ..engine.results import System
 from ..files import append_note, digest, read_notes
 from ..fitting.collecting import pool_batches, targets_in_style
 from ..search.scoring import walk_profiles
-from ..selection import Pool
-from .pools import Pooling, as_note, from_note
+from ..search.selecting import as_pool
+from ..selection import Pool, ScoredText, Selector
 
 
 @dataclass
 class Pass:
+    """What some systems wrote for a subset, and the time that they took."""
+
     texts: dict[str, dict[int, str]]  # by system and row
     seconds: Counter[str] = field(default_factory=Counter)
     # Along the references: how often each pattern of right members ("101") and each token occurred.
@@ -31,12 +33,14 @@ class Pass:
     tokens: Counter[str] = field(default_factory=Counter)
 
     def add(self, note: dict[str, Any]) -> None:
+        """Adds what was noted of one batch."""
         for system, texts in note["texts"].items():
             self.texts[system].update(zip(note["rows"], texts, strict=True))
         for name in ("seconds", "patterns", "tokens"):
             getattr(self, name).update(note.get(name, {}))
 
     def hypotheses(self) -> dict[str, list[str]]:
+        """Each system's texts, in the order of the rows."""
         return {system: [by_row[row] for row in sorted(by_row)] for system, by_row in self.texts.items()}
 
 
@@ -48,7 +52,7 @@ def run_pass(
     rows: np.ndarray | None = None,
     follow_references: bool = False,
 ) -> Pass:
-    """`progress` is a folder that belongs to these members, flags and data."""
+    """Decodes a subset, or these rows of it. `progress` is a folder that belongs to these members, flags and data."""
     dataset = engine.subset(subset)
     rows = np.arange(len(dataset)) if rows is None else rows
     described = [(name, system.members) for name, system in systems.items()]
@@ -77,6 +81,12 @@ def run_pass(
     return result
 
 
+class _Pooling(Selector):
+    """Stands for all the selectors. They choose from one pool for each utterance, so only the pools are decoded."""
+
+    reads_trust = True
+
+
 def run_pooling(
     engine: Engine, subset: str, combiner: Combiner, label: str, progress: Path
 ) -> tuple[list[Pool], float]:
@@ -84,24 +94,28 @@ def run_pooling(
     dataset, stem = engine.subset(subset), digest(subset, "pools", label)
     earlier = _earlier_notes(engine, progress, stem)
     notes: list[dict[str, Any]] = []
-    remaining = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
-    system, started = System(combiner, selector=Pooling()), engine.now()
-    for _, batch, _, pools in pool_batches(
-        engine, SampledDataset(dataset, remaining), system, f"Pooling {subset}", True
-    ):
-        notes.append({"rows": batch.rows, "pools": list(map(as_note, pools)), "seconds": engine.now() - started})
+    rest = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
+    system, started = System(combiner, selector=_Pooling()), engine.now()
+    for _, batch, _, pools in pool_batches(engine, SampledDataset(dataset, rest), system, f"Pooling {subset}", True):
+        notes.append({"rows": batch.rows, "pools": list(map(_as_note, pools)), "seconds": engine.now() - started})
         append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])
         started = engine.now()
     notes = [*earlier, *engine.ranks.gather(notes)]
     by_row = {row: pool for note in notes for row, pool in zip(note["rows"], note["pools"], strict=True)}
     rule, is_translation = engine.rule(system), engine.corpus.reads == "text"
-    return [from_note(by_row[row], rule, is_translation) for row in sorted(by_row)], sum(
-        note["seconds"] for note in notes
-    )
+    pools = []
+    for _, stored in sorted(by_row.items()):
+        hypotheses = [ScoredText(**fields) for fields in stored["hypotheses"]]
+        pools.append(as_pool(rule, hypotheses, stored["own_best"], is_translation, stored["trust"]))
+    return pools, sum(note["seconds"] for note in notes)
+
+
+def _as_note(pool: Pool) -> dict[str, object]:
+    return {"hypotheses": list(map(asdict, pool.hypotheses)), "own_best": list(pool.own_best), "trust": pool.trust}
 
 
 def _earlier_notes(engine: Engine, progress: Path, stem: str) -> list[dict[str, Any]]:
-    """One rank reads the journals for all, so that all agree on what is left. Each then writes its own."""
+    """What a stopped pass noted. One rank reads the journals for all, so that all agree on what is left."""
     journals = sorted(progress.glob(f"{stem}-*.jsonl")) if engine.ranks.rank == 0 else []
     return engine.ranks.gather([note for journal in journals for note in read_notes(journal)])
 

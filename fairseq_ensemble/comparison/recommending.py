@@ -16,7 +16,7 @@ def settings_for(noun: str, name: str, options: str | None, state: Path | None) 
 
 
 class Recommended:
-    """The ensemble's options with these `rules` in place of its own, and with only one member if that is `alone`."""
+    """The recommended system: the ensemble's options with these `rules`, and only one member if that is `alone`."""
 
     def __init__(self, spec: EnsembleSpec, alone: int | None, rules: Mapping[str, object]) -> None:
         self._task, self._members = spec.corpus.task_name, spec.members
@@ -37,9 +37,8 @@ class Recommended:
         scoring = {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")
         flags = self._options.as_words(GENERATE, without=("data", "ensemble", "gen_subset"))
         words = shlex.join(["--task", self._task, *flags, "--gen-subset", subset, "--scoring", scoring])
-        return (
-            f'fairseq-generate {shlex.quote(str(self._options.data))} --user-dir "$(fairseq-ensemble user-dir)" {words}'
-        )
+        data = shlex.quote(str(self._options.data))
+        return f'fairseq-generate {data} --user-dir "$(fairseq-ensemble user-dir)" {words}'
 
     def ensemble_file(self, path: Path) -> str:
         """The text of its ensemble file, if that is written at `path`."""

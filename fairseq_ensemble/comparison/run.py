@@ -15,12 +15,11 @@ from ..errors import EnsembleError
 from ..files import digest, file_stem
 from ..options import CompareOptions
 from ..selection.building import serialize_selector
-from .candidates import parse_candidates
+from .candidates import SelectorCandidates, parse_candidates
 from .clips import clips_of
 from .contest import Contest, diversity_of, parse_levels, references_of
 from .fit_set import FitSet
 from .naming import name_members
-from .pools import SelectorCandidates
 from .recommending import Recommended, settings_for
 from .report.folder import ENSEMBLE_FILE, open_report_folder, write_report
 from .scoring import ScoredSubset
@@ -34,13 +33,7 @@ class ComparisonRun:
     """Runs a comparison. Its inputs are checked when it is built."""
 
     def __init__(
-        self,
-        engine: Engine,
-        fit_subset: str,
-        tests: Sequence[str],
-        output: Path,
-        options: CompareOptions,
-        force: bool,
+        self, engine: Engine, fit_subset: str, tests: Sequence[str], output: Path, options: CompareOptions, force: bool
     ) -> None:
         self._engine, self._spec, self._options = engine, engine.spec, options
         self._fit_subset, self._tests, self._output = fit_subset, tests, output
@@ -50,7 +43,7 @@ class ComparisonRun:
         self._metric = known[self._metric_name]
 
         self._candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
-        self._unfitted = {label: own.build() for label, own in self._candidates.items() if own.is_ready}
+        self._unfitted = {label: rule.build() for label, rule in self._candidates.items() if rule.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
         self._notes = [options.note] if options.note else []
@@ -75,21 +68,22 @@ class ComparisonRun:
         self._clips: dict[tuple[str, str], bytes] = {}
 
     def _digest(self) -> str:
-        """Of all that a stopped run's work depends on."""
+        """A digest of all that a stopped run's work depends on."""
         engine, spec = self._engine, self._spec
         subsets = (self._fit_subset, *self._tests)
         data = [(engine.corpus.describe_data(engine.subset(subset)), subset) for subset in subsets]
         language_model = spec.language_model and spec.language_model.fingerprint
-        combiners = [own.fingerprint() for own in self._candidates.values()]
+        combiners = [candidate.fingerprint() for candidate in self._candidates.values()]
         scorers = spec.provenance(self._fit_subset), language_model, combiners
         selectors, flags = self._selector_candidates.fingerprint(), engine.options.changed_values()
         return digest(scorers, selectors, flags, self._options.max_fit_tokens, data)
 
     def finish(self) -> Comparison:
+        """Fits, recommends and tests, and on the first rank writes the report."""
         self._fit()
         comparison = self._describe(self._recommend())
         self._test(comparison)
-        comparison.signatures = {name: text for name, own in self._metrics.items() if (text := own.signature())}
+        comparison.signatures = {name: text for name, metric in self._metrics.items() if (text := metric.signature())}
         if self._engine.ranks.rank == 0:
             write_report(self._folder, comparison, self._clips, self._files)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
@@ -99,23 +93,23 @@ class ComparisonRun:
         fit_set, unfitted = self._fit_set, self._unfitted
         logger.info("decoding %s with %d members and %d rules", self._fit_subset, len(self._members), len(unfitted))
         fit_set.decode(self._members | {label: System(combiner) for label, combiner in unfitted.items()})
-        self._fitted = fit_set.cross_validate([own for label, own in self._candidates.items() if label not in unfitted])
+        to_fit = [candidate for label, candidate in self._candidates.items() if label not in unfitted]
+        self._fitted = fit_set.cross_validate(to_fit)
         self._selection, self._selected = fit_set.select_members(self._options.select_members)
         self._combiners = unfitted | self._fitted
         self._pooling = self._best_on_fit_set(self._combiners)
         pooling = self._combiners[self._pooling]
         self._selectors = fit_set.cross_validate_selectors(self._selector_candidates, pooling, self._pooling)
         if self._selectors:
-            self._notes.append(
-                f"The selectors choose from the members' own texts and the hypotheses of {self._pooling}."
-            )
+            note = f"The selectors choose from the members' own texts and the hypotheses of {self._pooling}."
+            self._notes.append(note)
 
     def _best_on_fit_set(self, systems: Iterable[str]) -> str:
         scores = self._fit_set.scores
         return self._metric.best({system: scores[system] for system in systems})
 
     def _store_states(self) -> dict[str, Path]:
-        """Add their files to the report's, and return where each will be."""
+        """Adds the fitted states' files to the report's, and returns where each will be."""
         provenance, stored = self._spec.provenance(self._fit_subset), {}
         for label, combiner in self._combiners.items():
             if label in self._fitted or (self._candidates[label].given and combiner.has_state):
@@ -154,7 +148,7 @@ class ComparisonRun:
         )
 
     def _describe(self, recommendation: Recommendation) -> Comparison:
-        """All but the results on the test sets."""
+        """The comparison, with all but its results on the test sets."""
         identities = [
             f"revision {member.location.revision}" if member.location.revision else f"fingerprint {member.fingerprint}"
             for member in self._spec.members
@@ -212,7 +206,7 @@ def _selector_file(label: str) -> str:
 
 
 def _require_recordings(engine: Engine, subset: str) -> None:
-    """Text and stored features take no noise, which damaging one row finds out."""
+    """Refuses text and stored features, which take no noise. Damaging one row finds that out."""
     unchanged = engine.corpus.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
     engine.subset(unchanged)[0]
 
