@@ -22,7 +22,7 @@ def name_of(cls: type) -> str:
 
 
 class Registry(Generic[Base]):
-    """The subclasses of `base`. Messages call one a `noun`."""
+    """Finds the subclasses of `base` by name. Messages call one a `noun`."""
 
     def __init__(self, base: type[Base], noun: str, entry_point_group: str) -> None:
         self._base, self._noun, self._group = base, noun, entry_point_group

@@ -1,5 +1,6 @@
 """Our models, searches and tokenizers, in the shapes that fairseq's commands expect."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from ..search.selecting import find, in_tokens_of
 
 
 class ModelHandle(BaseFairseqModel):
-    """A model that is not fairseq's. It was loaded ready to decode, at a precision that its layers must keep."""
+    """Wraps another library's model as fairseq's. It is ready to decode, at a precision that its layers must keep."""
 
     def __init__(self, model: nn.Module, limits: Limits) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class ModelHandle(BaseFairseqModel):
 
 
 class CommandGenerator:
-    """Takes fairseq's batches, and returns its hypotheses."""
+    """Stands in for fairseq's `SequenceGenerator`: it takes fairseq's batches, and returns their hypotheses."""
 
     eos = EOS
 
@@ -68,14 +69,11 @@ class CommandGenerator:
                 token_sets.require_leading(rule.lexicon, "What the flags force")
             given: dict[str, object] = {name: value for name, value in options.items() if value is not None}
             cut_before = rule.outputs_at_limit
-            found = find(
-                batch.encoded, rule, prefixes, LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
-            )
+            extras = LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
+            found = find(batch.encoded, rule, prefixes, extras)
             if rule.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
                 warn_of_cut_outputs(rule.outputs_at_limit)
-        for hypothesis in (
-            hypothesis for nbest in found for hypothesis in nbest
-        ):  # fairseq prints them by one dictionary
+        for hypothesis in chain(*found):  # fairseq prints them by one dictionary
             hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, rule.lexicon)
         return [list(map(_as_dict, nbest)) for nbest in found]
 
@@ -94,24 +92,26 @@ class _Text(str):
     """Text that needs no joining. fairseq passes a source through the target's subword decoder."""
 
 
-class PieceCodec:
-    """fairseq's `bpe`: between text and tokens with spaces between."""
+class SubwordCodec:
+    """A pretrained member's tokenizer, as fairseq's `bpe`."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._tokens = {symbol: token for token, symbol in enumerate(tokenizer.symbols)}
 
     def encode(self, text: str) -> str:
+        """The text's subwords, with spaces between."""
         return " ".join(self._tokenizer.symbols[token] for token in self._tokenizer.encode(text)[:-1])
 
-    def decode(self, pieces: str) -> str:
-        if isinstance(pieces, _Text):
-            return pieces
-        return self._tokenizer.decode([self._tokens.get(piece, UNK) for piece in pieces.split()])
+    def decode(self, subwords: str) -> str:
+        """The text that these subwords spell."""
+        if isinstance(subwords, _Text):
+            return subwords
+        return self._tokenizer.decode([self._tokens.get(subword, UNK) for subword in subwords.split()])
 
 
 class PlainSourceDictionary(Dictionary):
-    """For the `S-` lines of plain text."""
+    """Unpacks plain text from a batch, so that fairseq can print its `S-` lines."""
 
     def string(self, tensor: Tensor, *_: object, **__: object) -> str:
         return _Text(unpack_text(tensor))

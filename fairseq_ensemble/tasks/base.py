@@ -1,17 +1,18 @@
-"""What both tasks do. With `--path` they pass fairseq's calls on to `ensemble`. Without it, they train a member."""
+"""What both tasks do. With `--path` they pass fairseq's calls on to the engine. Without it, they train a member."""
 
 import argparse
 import logging
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from fairseq.data import FairseqDataset
 from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from ..analysis.normalizers import composed
 from ..combiners.building import describe
@@ -31,17 +32,10 @@ from ..members.checkpoints.base import Checkpoint
 from ..members.checkpoints.generic import LanguageModelGroup
 from ..options import Options
 from ..options.ensemble import GENERATE, TEACHERS
+from ..training.distillation import TeacherInputs
 from ..training.resampling import Boosting, draw_rows
-from .adapters import CommandGenerator, ModelHandle, PieceCodec
-from .config import (
-    adapt_parser,
-    given_options,
-    given_value,
-    refuse_decoding_flags,
-    refuse_idle_flags,
-    search_given_in,
-    share_stored_options,
-)
+from . import config
+from .adapters import CommandGenerator, ModelHandle, SubwordCodec
 
 logger = logging.getLogger(__name__)
 
@@ -59,29 +53,30 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         super().add_args(parser)
-        adapt_parser(parser)
+        config.adapt_parser(parser)
 
     @classmethod
-    def open_spec(cls, cfg: Any) -> EnsembleSpec | None:
+    def open_spec(cls, cfg: DictConfig) -> EnsembleSpec | None:
         """The ensemble that the flags name, or None in training."""
-        if not given_value(cfg, "path"):
+        if not config.given_value(cfg, "path"):
             Options(joint_ctc_weight=cfg.joint_ctc_weight)  # checks it
             return None
-        spec = EnsembleSpec(resolve_options(given_options(cfg, cls.config_class)), cls.reads)
-        share_stored_options(cfg, spec.options)
+        spec = EnsembleSpec(resolve_options(config.given_options(cfg, cls.config_class)), cls.reads)
+        config.share_stored_options(cfg, spec.options)
         return spec
 
     def adopt(self, spec: EnsembleSpec | None) -> None:
+        """Makes this task decode with an ensemble, or with None train a member."""
         self.spec = spec
         self._scoring: Scoring | None = None
         if spec is not None:
             self.take_over_loading()
 
-    def load_named_models(self, names: list[str], overrides: dict[str, Any], is_own_call: bool) -> Any:
+    def load_named_models(self, names: list[str], overrides: dict[str, object], names_this_task: bool) -> object:
         if self.spec is None:
             return None
         options, members = self.spec.options, self.spec.members
-        if not is_own_call:
+        if not names_this_task:
             is_ours = names == [options.lm_path] and overrides.get("data") == options.data
             stand_in = ModelHandle(torch.nn.Identity(), Limits())  # `build_generator` loads the language model
             return ([stand_in], None) if is_ours else None
@@ -100,9 +95,10 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
 
     def resampled_rows(self, split: str, ids: Iterable[str]) -> np.ndarray | None:
         """The rows that the member in training sees, with repeats, or None for each row once."""
-        if split == self.cfg.train_subset:
-            refuse_decoding_flags(self.cfg, self.has_teachers)
-        if split != self.cfg.train_subset or not (self.cfg.bagging or self.cfg.boosting_weights):
+        if split != self.cfg.train_subset:
+            return None
+        config.refuse_decoding_flags(self.cfg, self.has_teachers)
+        if not (self.cfg.bagging or self.cfg.boosting_weights):
             return None
         ids = list(ids)
         weights = Boosting.read(Path(self.cfg.boosting_weights)).weights_of(ids) if self.cfg.boosting_weights else None
@@ -114,28 +110,27 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         """The options of these teachers. From now on, the combiner's flags are theirs."""
         self.has_teachers = True
         data = self.cfg.data if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)[0]  # shards are alike
-        return resolve_options(given_options(self.cfg, self.config_class, TEACHERS) | {"members": paths, "data": data})
+        given = config.given_options(self.cfg, self.config_class, TEACHERS)
+        return resolve_options(given | {"members": paths, "data": data})
 
-    def rows_for_teachers(
-        self, sample: dict[str, Any], corpus: Corpus
-    ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
-        """What tells each input of a training batch from all others, and a maker of the teachers' dataset of some."""
+    def teacher_inputs(self, sample: dict[str, Any], corpus: Corpus) -> TeacherInputs:
+        """The inputs of a training batch, for teachers that read this corpus."""
         raise NotImplementedError
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return self.settings.as_task_state()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A member in training has its settings from the flags, and the others' have been read already."""
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        """Does nothing: a member in training has its settings from the flags, and the others' are read already."""
 
     def build_generator(
         self,
-        models: list[Any],
-        args: Any,
-        seq_gen_cls: Any = None,
+        models: list[BaseFairseqModel],
+        args: DictConfig,
+        seq_gen_cls: type | None = None,
         extra_gen_cls_kwargs: dict[str, Any] | None = None,
-        prefix_allowed_tokens_fn: Any = None,
-    ) -> Any:
+        prefix_allowed_tokens_fn: object = None,
+    ) -> object:
         if (spec := self.spec) is None:  # validation during training decodes the one model as it stands
             return FairseqTask.build_generator(self, models, args, seq_gen_cls, extra_gen_cls_kwargs)
         if seq_gen_cls is not None:
@@ -146,8 +141,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             model.eval()
         options = dict(extra_gen_cls_kwargs or {})
         given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
-        refuse_idle_flags(self.cfg, self.config_class, args)
-        search = spec.options.overridden({"lm_weight": lm_weight or None}).overridden(search_given_in(args))
+        config.refuse_idle_flags(self.cfg, self.config_class, args)
+        search = spec.options.overridden({"lm_weight": lm_weight or None}).overridden(config.search_given_in(args))
         spec.corpus.check_search(search)
         if getattr(args, "replace_unk", None) and spec.corpus.source_symbols is None:
             raise EnsembleError("--replace-unk has a meaning only for binarised text.")
@@ -158,9 +153,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         if given_lm is not None and not isinstance(given_lm, ModelHandle):
             engine.language_model = LanguageModelGroup(given_lm)
         logger.info("combiner: %s, over %d members", describe(spec.combiner), len(models))
-        logger.info(
-            "options in use: %s", shlex.join(search.as_words(GENERATE, without=("data", "combiner", "selector")))
-        )
+        flags = search.as_words(GENERATE, without=("data", "combiner", "selector"))
+        logger.info("options in use: %s", shlex.join(flags))
         by_words = spec.normalize is not composed or not isinstance(spec.corpus.tokenizer, Vocabulary)
         self._scoring = Scoring(self.target_dictionary, spec.normalize, by_words, spec.bleu_tokenizer)
         self._scoring.announce()
@@ -169,27 +163,28 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         return CommandGenerator(engine, rule, allowed_tokens, options)
 
     def load_members_dataset(self, spec: EnsembleSpec, split: str) -> None:
+        """Loads a subset as the ensemble's members read it."""
         self.datasets[split] = self._decoded_dataset = spec.corpus.dataset(split)
 
-    def inference_step(self, generator: Any, models: Any, sample: dict[str, Any], **options: Any) -> Any:
+    def inference_step(self, generator: object, models: object, sample: dict[str, Any], **options: object) -> object:
         # Binarised references exist only as tokens, which fairseq prints itself.
         if self.spec and self._scoring and self.spec.corpus.source_symbols is None and sample.get("target") is not None:
             rows = sample["id"].tolist()
             self._scoring.references.extend(self.spec.corpus.reference(self._decoded_dataset, row)[1] for row in rows)
         return super().inference_step(generator, models, sample, **options)
 
-    def build_bpe(self, args: Any) -> Any:
+    def build_bpe(self, args: DictConfig) -> object:
         if self.spec is None or isinstance(self.spec.corpus.tokenizer, Vocabulary):
             return self.build_subword_codec(args)
-        if given_value(args, "_name"):
+        if config.given_value(args, "_name"):
             raise EnsembleError(f"{self.spec.corpus.leader.name} has a tokenizer of its own. Leave out --bpe.")
-        return PieceCodec(self.spec.corpus.tokenizer)
+        return SubwordCodec(self.spec.corpus.tokenizer)
 
-    def build_subword_codec(self, args: Any) -> Any:
-        """For members with a fairseq dictionary."""
+    def build_subword_codec(self, args: DictConfig) -> object:
+        """Builds the `bpe` of members with a fairseq dictionary."""
         return super().build_bpe(args)
 
-    def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
+    def get_batch_iterator(self, dataset: FairseqDataset, **options: Any) -> object:
         if self.spec is not None:
             corpus = self.spec.corpus
             # fairseq's main branch drops a last batch that is not a multiple of this.
@@ -197,7 +192,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             options["max_sentences"] = options.get("max_sentences") or corpus.most_sentences
             if options.get("max_positions"):
                 options["max_positions"] = corpus.limits_in_batches(options["max_positions"], options.get("max_tokens"))
-            if (given_value(self.cfg, "num_shards") or 1) > 1:  # fairseq-generate ignores --num-shards and --shard-id
+            if (config.given_value(self.cfg, "num_shards") or 1) > 1:  # fairseq-generate ignores its flags for shards
                 options |= {"num_shards": self.cfg.num_shards, "shard_id": self.cfg.shard_id}
         if not options.get("num_workers"):
             # The buffering thread can abort the process as it exits.
@@ -205,13 +200,17 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         return super().get_batch_iterator(dataset, **options)
 
     def filter_indices_by_size(
-        self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
+        self,
+        indices: np.ndarray,
+        dataset: FairseqDataset,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
     ) -> np.ndarray:
         if not ignore_invalid_inputs and (too_long := dataset.filter_indices_by_size(indices, max_positions)[1]):
             explain = self.explain_too_long if self.spec is None else self.spec.corpus.explain_too_long
             raise EnsembleError(explain(dataset, min(too_long), max_positions))
         return super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
 
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: FairseqDataset, row: int, limits: tuple[int, int]) -> str:
         """The message that refuses a training row beyond the limits."""
         raise NotImplementedError

@@ -25,19 +25,16 @@ _UNREAD_GENERATION_FLAGS = {field.name for field in fields(GenerationConfig)} - 
 def config_of_options(reads: str | None) -> type:
     """A config with the options that fairseq lacks: those for speech, for text, or with None those for both."""
     types = {id(WHOLE): Optional[int], id(NUMBER): Optional[float], id(SWITCH): bool}
-    return make_dataclass(
-        f"{(reads or 'shared').title()}Options",
-        [
-            (
-                name,
-                types.get(id(declared.kind), Optional[str]),
-                flag(None if declared.default == () else declared.default, declared.describe()),
-            )
-            for name, declared in Options.declared().items()
-            if GENERATE in declared.commands and not declared.borrowed_from and declared.reads == reads
-        ],
-        bases=(FairseqDataclass,),
-    )
+    flags = [
+        (name, types.get(id(option.kind), Optional[str]), _flag_of(option))
+        for name, option in Options.declared().items()
+        if GENERATE in option.commands and not option.borrowed_from and option.reads == reads
+    ]
+    return make_dataclass(f"{(reads or 'shared').title()}Options", flags, bases=(FairseqDataclass,))
+
+
+def _flag_of(option: Option) -> object:
+    return flag(None if option.default == () else option.default, option.describe())
 
 
 @dataclass
@@ -87,11 +84,8 @@ def given_options(cfg: DictConfig, config_class: type, command: str = GENERATE) 
 def search_given_in(generation: object) -> dict[str, object]:
     """The search's options that a generation config holds at other values than fairseq's defaults."""
     names = (name for name, declared in Options.declared().items() if declared.borrowed_from == "generation")
-    return {
-        name: value
-        for name in names
-        if (value := given_value(generation, name)) != getattr(GenerationConfig, name, None)
-    }
+    given = {name: given_value(generation, name) for name in names}
+    return {name: value for name, value in given.items() if value != getattr(GenerationConfig, name, None)}
 
 
 def share_stored_options(cfg: DictConfig, options: Options) -> None:
@@ -112,13 +106,10 @@ def given_value(cfg: object, name: str) -> Any:
 def refuse_idle_flags(cfg: DictConfig, config_class: type, generation: object) -> None:
     """Refuses flags that fairseq's decoding commands parse, and that would do nothing."""
     for field in fields(config_class):
-        if field.metadata.get("help", "").startswith(_FOR_TRAINING) and given_value(cfg, field.name) not in (
-            None,
-            field.default,
-        ):
-            raise EnsembleError(
-                f"{as_flag(field.name)} is for training, and would have no effect on decoding. Leave it out."
-            )
+        is_for_training = field.metadata.get("help", "").startswith(_FOR_TRAINING)
+        if is_for_training and given_value(cfg, field.name) not in (None, field.default):
+            idle = as_flag(field.name)
+            raise EnsembleError(f"{idle} is for training, and would have no effect on decoding. Leave it out.")
     for name in sorted(_UNREAD_GENERATION_FLAGS):
         if given_value(generation, name) not in (None, getattr(GenerationConfig, name, None)):
             raise EnsembleError(f"{as_flag(name)} would have no effect on an ensemble's search. Leave it out.")
@@ -157,7 +148,7 @@ class _NotesTyping(argparse.Action):
 
 
 class _TrustCheckpoints(argparse.Action):
-    """Takes effect as it is parsed. As a config field it would be saved, and a checkpoint could vouch for others."""
+    """Trusts checkpoints once it is parsed. A config field would be saved, and a checkpoint could vouch for others."""
 
     def __call__(self, *_: object, **__: object) -> None:
         os.environ[TRUST_VARIABLE] = "1"

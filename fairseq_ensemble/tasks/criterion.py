@@ -11,17 +11,18 @@ from fairseq.criterions.label_smoothed_cross_entropy_with_ctc import (
     LabelSmoothedCrossEntropyWithCtcCriterion,
     LabelSmoothedCrossEntropyWithCtcCriterionConfig,
 )
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import EnsembleError
 from ..flags import flag, split_paths
-from ..training.distillation import Lesson, distillation_loss
-from ..training.teachers import Teachers
+from ..training.distillation import Lesson, Teachers, distillation_loss
 from .base import EnsembleTask
 
 
 @dataclass
 class DistillationConfig(LabelSmoothedCrossEntropyWithCtcCriterionConfig):
+    """The distillation criterion's flags."""
+
     teachers: Optional[str] = flag(None, "the teachers' checkpoints with colons between, or an ensemble file")
     teacher_weight: float = flag(0.9, "the teachers' share of the loss; the true labels have the rest")
     distillation_temperature: float = flag(1.0, "above 1, both the teachers and the student are softened")
@@ -32,7 +33,9 @@ class DistillationConfig(LabelSmoothedCrossEntropyWithCtcCriterionConfig):
 
 @register_criterion("ensemble_distillation", dataclass=DistillationConfig)
 class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
-    def __init__(self, cfg: DistillationConfig, task: Any) -> None:
+    """Trains a student on a mix of the true labels and its teachers' combined distribution."""
+
+    def __init__(self, cfg: DistillationConfig, task: EnsembleTask) -> None:
         super().__init__(
             task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy, cfg.ctc_weight
         )
@@ -45,9 +48,9 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
             self.teachers = Teachers(options, task.reads, task.target_dictionary.symbols, cfg.teacher_top_k, cache)
 
     def compute_loss(
-        self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True
+        self, model: nn.Module, net_output: object, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Validation leaves the teachers out, so that its loss can be compared with a plain training's."""
+        """The mixed loss and the NLL. Validation leaves the teachers out, to compare with a plain training's loss."""
         log_probs, target = self.get_lprobs_and_target(model, net_output, sample)
         loss, nll_loss = label_smoothed_nll_loss(log_probs, target, self.eps, self.padding_idx, reduce)
         if self.teachers is None or not self.teacher_weight or not model.training:
@@ -55,8 +58,8 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         padded = sample["target"].cpu().numpy()
         is_token = padded != self.padding_idx
         texts = [row[kept] for row, kept in zip(padded, is_token, strict=True)]
-        sources, dataset_of = self.task.rows_for_teachers(sample, self.teachers.spec.corpus)
-        lesson = self.teachers.teach(sources, texts, dataset_of, log_probs.device)
+        inputs = self.task.teacher_inputs(sample, self.teachers.spec.corpus)
+        lesson = self.teachers.teach(inputs, texts, log_probs.device)
         if self.ignore_prefix_size:
             counted = np.flatnonzero(is_token.nonzero()[1] >= self.ignore_prefix_size)
             lesson = Lesson(lesson.tokens[counted], lesson.log_probs[counted])
@@ -66,7 +69,7 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         return (1 - self.teacher_weight) * loss + self.teacher_weight * taught, nll_loss
 
 
-def _check(cfg: DistillationConfig, task: Any) -> None:
+def _check(cfg: DistillationConfig, task: object) -> None:
     if not isinstance(task, EnsembleTask):
         raise EnsembleError("ensemble_distillation needs --task ensemble_translation or ensemble_speech_to_text.")
     if not cfg.teachers:

@@ -1,15 +1,15 @@
 """`ensemble_speech_to_text`: fairseq's speech manifests, for training one member or decoding with many."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Optional
 
 import numpy as np
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, FairseqDataset
+from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
-from omegaconf import II, OmegaConf
+from omegaconf import II, DictConfig, OmegaConf
 
 from ..compat.speech_transformer import mask_padding, report_attention
 from ..corpora import Corpus, Speech
@@ -24,6 +24,7 @@ from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
 from ..errors import EnsembleError
 from ..features import FEATURES, FeatureConfig, FrontEnd
 from ..flags import flag
+from ..training.distillation import TeacherInputs
 from .base import EnsembleTask
 from .config import EnsembleConfig, config_of_options
 
@@ -53,10 +54,12 @@ class EnsembleSpeechConfig(config_of_options("speech"), EnsembleConfig):  # type
 
 @register_task("ensemble_speech_to_text", dataclass=EnsembleSpeechConfig)
 class EnsembleSpeechTask(EnsembleTask):
+    """Trains one speech member, or decodes recordings with an ensemble."""
+
     reads = "speech"
     config_class = EnsembleSpeechConfig
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
         self.folder = DataFolder(Path(cfg.data or ""), cfg.config_yaml)
         self.adopt(self.open_spec(cfg))
@@ -85,13 +88,13 @@ class EnsembleSpeechTask(EnsembleTask):
                 "Give each member its own --save-dir."
             )
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """fairseq calls this before it builds each checkpoint's model, if a program has it load them."""
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        """Notes a checkpoint's input width. fairseq calls this before it builds each model that a program loads."""
         settings = MemberSettings.from_task_state(state_dict, "A checkpoint")
         if self.spec is not None and settings is not None and settings.feature is not None:
             self.input_width = settings.feature.width
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+    def build_model(self, cfg: DictConfig | Namespace, from_checkpoint: bool = False) -> BaseFairseqModel:
         if self.spec is None:
             self._complete_model_config(cfg)
         model = super().build_model(cfg, from_checkpoint)
@@ -101,7 +104,7 @@ class EnsembleSpeechTask(EnsembleTask):
             self._store_ctc_weight(has_head=getattr(model.encoder, "ctc_proj", None) is not None)
         return model
 
-    def _complete_model_config(self, cfg: Any) -> None:
+    def _complete_model_config(self, cfg: DictConfig | Namespace) -> None:
         """Fill in what depends on the task or the criterion. It is saved with the model."""
         if isinstance(cfg, Namespace) or "input_feat_per_channel" in cfg:
             cfg.input_feat_per_channel, cfg.input_channels = self.input_width, 1
@@ -116,7 +119,7 @@ class EnsembleSpeechTask(EnsembleTask):
             )
         self.settings.joint_ctc_weight = DEFAULT_JOINT_CTC_WEIGHT * has_head if given is None else given
 
-    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **_: Any) -> None:
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: object = None, **_: object) -> None:
         if self.spec is not None:
             self.load_members_dataset(self.spec, split)
             return
@@ -128,57 +131,53 @@ class EnsembleSpeechTask(EnsembleTask):
         augmentation = None
         if split == self.cfg.train_subset:
             augmentation = Augmentation.parse(self.cfg.speed_perturb, self.cfg.spec_augment, self.cfg.seed)
-            self.settings.usual_seconds = float(np.quantile([own.frames for own in utterances], 0.95)) / 100
+            self.settings.usual_seconds = float(np.quantile([row.frames for row in utterances], 0.95)) / 100
         self.features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = self.folder.has_language_tags
         self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)
 
-    def rows_for_teachers(
-        self, sample: dict[str, Any], corpus: Corpus
-    ) -> tuple[list[bytes], Callable[[list[int]], Any]]:
-        """They hear each recording as it is, without the student's augmentation."""
+    def teacher_inputs(self, sample: dict[str, Any], corpus: Corpus) -> TeacherInputs:
+        """The batch's recordings as they are, without the student's augmentation."""
         assert isinstance(corpus, Speech)
         subset = self.cfg.train_subset
-        utterances = [self.dataset(subset).utterances[row] for row in sample["id"].tolist()]
-        files = [file_of(own.audio).stat() for own in utterances]
-        sources = [(own.audio, file.st_size, file.st_mtime_ns) for own, file in zip(utterances, files, strict=True)]
-        untranscribed = [replace(own, text=None) for own in utterances]
-        return (
-            [ascii(source).encode() for source in sources],
-            lambda rows: corpus.dataset_of_files([untranscribed[row] for row in rows], subset),
-        )
+        utterances = [replace(self.dataset(subset).utterances[row], text=None) for row in sample["id"].tolist()]
+        files = [(utterance.audio, file_of(utterance.audio).stat()) for utterance in utterances]
+        keys = [ascii((audio, file.st_size, file.st_mtime_ns)).encode() for audio, file in files]
+        return TeacherInputs(keys, lambda rows: corpus.dataset_of_files([utterances[row] for row in rows], subset))
 
-    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+    def valid_step(self, sample: dict[str, Any], model: BaseFairseqModel, criterion: object) -> object:
         if self.spec is not None:  # fairseq-validate, whose batches hold recordings
             ((features, lengths),) = self.spec.corpus.sources(sample).prepare(self.spec.members)
             sample["net_input"] |= {"src_tokens": features.to(next(model.parameters())), "src_lengths": lengths}
         return super().valid_step(sample, model, criterion)
 
-    def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
+    def get_batch_iterator(self, dataset: FairseqDataset, **options: Any) -> object:
         # An utterance longer than a batch would fail an assertion in fairseq, which names no row.
         if options.get("max_positions") and options.get("max_tokens"):
             frames, tokens = options["max_positions"]
             options["max_positions"] = (min(frames, options["max_tokens"]), tokens)
         return super().get_batch_iterator(dataset, **options)
 
-    def explain_too_long(self, dataset: Any, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: SpeechDataset, row: int, limits: tuple[int, int]) -> str:
         return dataset.explain_too_long(row, limits)
 
-    def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> tuple[list[str], list[int]]:
+    def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: object) -> tuple[list[str], list[int]]:
         return lines, [measure_frames(line) for line in lines]
 
-    def build_dataset_for_inference(self, src_tokens: list[str], src_lengths: list[int], **options: Any) -> Any:
+    def build_dataset_for_inference(
+        self, src_tokens: list[str], src_lengths: list[int], **options: Any
+    ) -> FairseqDataset:
         utterances = [Utterance(path, path, frames) for path, frames in zip(src_tokens, src_lengths, strict=True)]
         if self.spec is None:
             return SpeechDataset(utterances, self.features, self.tokens, **options)
         assert isinstance(self.spec.corpus, Speech)
         return self.spec.corpus.dataset_of_files(utterances, self.spec.options.gen_subset, **options)
 
-    def build_subword_codec(self, args: Any) -> Any:
+    def build_subword_codec(self, args: DictConfig) -> object:
         assert isinstance(self.tokens, Vocabulary)
         return self.tokens.build_bpe(already_joined=self.cfg.post_process == "sentencepiece")
 
-    def build_tokenizer(self, args: Any) -> Any:
+    def build_tokenizer(self, args: DictConfig) -> object:
         return self.tokens.build_pre_tokenizer() if isinstance(self.tokens, Vocabulary) else None
 
     def max_positions(self) -> tuple[int, int]:

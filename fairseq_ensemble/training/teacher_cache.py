@@ -13,27 +13,30 @@ _KEYS_AT_ONCE = 999  # the most that any SQLite takes in one statement
 
 
 class TeacherCache:
+    """Keeps the teachers' outputs by row. `teachers` is a digest of all else that those depend on."""
+
     def __init__(self, folder: Path, teachers: str) -> None:
-        """`teachers` is a digest of all that their outputs depend on, but for the row itself."""
         self.path = folder / f"teachers-v{FORMAT_VERSION}-{teachers}.sqlite"
         with self._opened() as database:
             database.execute("CREATE TABLE IF NOT EXISTS lessons (row BLOB PRIMARY KEY, outputs BLOB NOT NULL)")
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The stored outputs for those of the keys that have some."""
         found: dict[bytes, bytes] = {}
         with self._opened() as database:
             for start in range(0, len(keys), _KEYS_AT_ONCE):
-                own = keys[start : start + _KEYS_AT_ONCE]
-                found.update(database.execute(f"SELECT * FROM lessons WHERE row IN ({','.join('?' * len(own))})", own))
+                some = keys[start : start + _KEYS_AT_ONCE]
+                found |= database.execute(f"SELECT * FROM lessons WHERE row IN ({','.join('?' * len(some))})", some)
         return found
 
     def write(self, outputs: Mapping[bytes, bytes]) -> None:
+        """Stores outputs by key, unless another training has done so."""
         with self._opened() as database:
             database.executemany("INSERT OR IGNORE INTO lessons VALUES (?, ?)", outputs.items())
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        """For one transaction, since a connection must not live on into the forks of a data loader."""
+        """A connection for one transaction, since none may live on into the forks of a data loader."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, _SECONDS_TO_WAIT_FOR_A_WRITER)) as database, database:

@@ -10,8 +10,7 @@ from fairseq import checkpoint_utils, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.training.distillation import Lesson, distillation_loss
-from fairseq_ensemble.training.teachers import Teachers
+from fairseq_ensemble.training.distillation import Lesson, Teachers, distillation_loss
 
 from helpers import (
     MEMBERS,
@@ -43,7 +42,7 @@ def student_flags(teachers):
 def weights(checkpoint):
     """The decoder's. fairseq also stores placeholders and copies, which depend on more than the training."""
     state = torch.load(checkpoint, weights_only=False)["model"]
-    return torch.cat([own.flatten().float() for name, own in state.items() if name.startswith("decoder.layers")])
+    return torch.cat([weight.flatten().float() for name, weight in state.items() if name.startswith("decoder.layers")])
 
 
 def test_the_loss_of_a_worked_example():
@@ -69,11 +68,13 @@ def test_a_batchs_loss_is_that_of_the_teachers_own_forward_passes(text_data, tea
         return model.get_normalized_probs(model(**sample["net_input"]), log_probs=True)[is_token]
 
     is_token = sample["target"] != task.target_dictionary.pad()
-    each = torch.stack([log_probs(own.eval()) for own in checkpoint_utils.load_model_ensemble(words_of(teachers))[0]])
-    wanted, own = each.exp().mean(0) if combiner == "average" else each.mean(0).softmax(1), log_probs(student)
-    share = 0.1 / (own.size(1) - 1)
-    true = -(0.9 - share) * own.gather(1, sample["target"][is_token][:, None]).sum() - share * own.sum()
-    expected = 0.25 * true - 0.75 * (wanted * own).sum()
+    each = torch.stack(
+        [log_probs(model.eval()) for model in checkpoint_utils.load_model_ensemble(words_of(teachers))[0]]
+    )
+    wanted, learned = each.exp().mean(0) if combiner == "average" else each.mean(0).softmax(1), log_probs(student)
+    share = 0.1 / (learned.size(1) - 1)
+    true = -(0.9 - share) * learned.gather(1, sample["target"][is_token][:, None]).sum() - share * learned.sum()
+    expected = 0.25 * true - 0.75 * (wanted * learned).sum()
     assert criterion(student, sample)[0].item() == pytest.approx(expected.item(), rel=1e-4)
 
 
@@ -99,7 +100,7 @@ def test_another_combiner_does_not_read_the_cache(text_data, student_flags, tmp_
 
 
 def test_a_student_decodes_without_its_teachers(text_data, teachers, student_flags, tmp_path):
-    copies = [shutil.copy(own, tmp_path / f"{place}.pt") for place, own in enumerate(teachers[:2])]
+    copies = [shutil.copy(path, tmp_path / f"{place}.pt") for place, path in enumerate(teachers[:2])]
     (tmp_path / "pair.yaml").write_text("format: 1\nmembers: [0.pt, 1.pt]\ncombiner: geometric\n")
     student = train(text_data, tmp_path / "student", 2, *student_flags[:-1], tmp_path / "pair.yaml")
     assert student.stat().st_size < 1.1 * teachers[0].stat().st_size
