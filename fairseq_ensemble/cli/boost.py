@@ -27,9 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     before = arguments.boosting_weights and Boosting.read(arguments.boosting_weights)
     decoded = load_ensemble(arguments).decode(arguments.train_subset)
     counts = decoded.errors("ensemble")
-    after, error = (before or Boosting.start(decoded.ids)).after_round(
-        decoded.ids, counts.errors / counts.lengths.clip(1)
-    )
+    rates = counts.errors / counts.lengths.clip(1)
+    after, error = (before or Boosting.start(decoded.ids)).after_round(decoded.ids, rates)
     output.write(after.as_json())
     print(f"Round {len(after.member_weights)}: the weighted error is {error:.4f}.")
     if after.finished:

@@ -3,10 +3,6 @@
 import argparse
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
-
-
 def run(arguments: argparse.Namespace) -> None:
     from ..combiners.options import describe_options
     from ..combiners.registry import combiner_names, find_combiner

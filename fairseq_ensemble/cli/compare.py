@@ -52,9 +52,8 @@ def _compare_files(arguments: argparse.Namespace) -> "Comparison":
     from ..transcripts import compare_files
 
     typed = {*Options.typed(arguments), *CompareOptions.typed(arguments)}
-    given = typed | {
-        name for name in (*_FOR_FILES, "data", "fit_subset", "gen_subset", "force") if getattr(arguments, name)
-    }
+    plain = (*_FOR_FILES, "data", "fit_subset", "gen_subset", "force")
+    given = typed | {name for name in plain if getattr(arguments, name)}
     if idle := sorted(given - {*_FOR_FILES, *_FOR_BOTH}):
         declared = Options.declared() | CompareOptions.declared()
         named = "DATA" if idle[0] == "data" else declared[idle[0]].flag if idle[0] in declared else as_flag(idle[0])
@@ -66,15 +65,11 @@ def _compare_files(arguments: argparse.Namespace) -> "Comparison":
 
 
 def _compare_members(arguments: argparse.Namespace) -> "Comparison | None":
-    """Only the first rank returns it."""
+    """Runs the comparison. Only the first rank returns it."""
     if arguments.data is None:
         raise EnsembleError("Give a data folder and --path, or give --references and --hypotheses.")
     ensemble = load_ensemble(arguments, distributed=True)
-    comparison = ensemble.compare(
-        arguments.fit_subset or ensemble.default_fit_subset,
-        list(dict.fromkeys((arguments.gen_subset or "test").split(","))),
-        arguments.output,
-        **CompareOptions.typed(arguments),
-        force=arguments.force,
-    )
+    tests = list(dict.fromkeys((arguments.gen_subset or "test").split(",")))
+    fit_subset, options = arguments.fit_subset or ensemble.default_fit_subset, CompareOptions.typed(arguments)
+    comparison = ensemble.compare(fit_subset, tests, arguments.output, **options, force=arguments.force)
     return comparison if ensemble.engine.ranks.rank == 0 else None

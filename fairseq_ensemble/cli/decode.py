@@ -16,23 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output = output_file(arguments)
     ensemble = load_ensemble(arguments, distributed=True)
-    subset = ensemble.engine.options.gen_subset
+    engine, subset = ensemble.engine, ensemble.engine.options.gen_subset
     decoded = ensemble.decode(subset)
-    if ensemble.engine.ranks.rank:
+    if engine.ranks.rank:
         return
     texts = decoded.hypotheses["ensemble"]
-    records: list[dict[str, object]] = [
-        {"id": name, "reference": reference, "text": text}
-        for name, reference, text in zip(decoded.ids, decoded.references, texts, strict=True)
-    ]
+    rows = zip(decoded.ids, decoded.references, texts, strict=True)
+    records: list[dict[str, object]] = [{"id": name, "reference": true, "text": text} for name, true, text in rows]
     for record, nbest in zip(records, decoded.nbest.get("ensemble", ()), strict=False):
-        record["nbest"] = [own.as_record() for own in nbest]
+        record["nbest"] = [hypothesis.as_record() for hypothesis in nbest]
     output.write(json_lines(records))
-    metrics = (
-        [ensemble.engine.spec.metrics[name] for name in ensemble.engine.corpus.metric_names]
-        if any(decoded.references)
-        else []
-    )
-    scored = [list(map(decoded.normalize, own)) for own in (decoded.references, texts)]
+    metrics = [engine.spec.metrics[name] for name in engine.corpus.metric_names] if any(decoded.references) else []
+    scored = [list(map(decoded.normalize, side)) for side in (decoded.references, texts)]
     scores = (f", {metric.label} {metric.score(metric.statistics(*scored)):.2f}" for metric in metrics)
     print(f"{subset}: {len(texts)} utterances{''.join(scores)}")

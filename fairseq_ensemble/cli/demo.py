@@ -34,22 +34,21 @@ def run(arguments: argparse.Namespace) -> None:
         data = write_an4_manifests(arguments.an4, arguments.output / "data", arguments.force)
         note = "The clips are AN4's real speech."
     print(f"Five members, each on its own acoustic feature. {LIMITS}\n{note}", flush=True)
-    comparison = Ensemble.load(MEMBERS, data).compare(
-        "dev", "test", arguments.output, combiners=_COMBINERS, note=note, force=arguments.force
-    )
+    ensemble, output = Ensemble.load(MEMBERS, data), arguments.output
+    comparison = ensemble.compare("dev", "test", output, combiners=_COMBINERS, note=note, force=arguments.force)
     print_comparison(comparison)
-    print(f"\nReport: {arguments.output / 'report.html'}")
+    print(f"\nReport: {output / 'report.html'}")
 
 
 def write_an4_manifests(corpus: Path, folder: Path, force: bool = False) -> Path:
+    """Writes manifests of AN4's dev and test sets into `folder`, and returns that."""
     from ..data.manifest import format_manifest
     from ..data.raw_corpora import read_an4
 
-    subsets = read_an4(corpus).subsets
+    subsets, manifests = read_an4(corpus).subsets, {}
     for name in ("dev", "test"):
         for utterance in subsets[name]:
             utterance.audio = str(corpus.resolve() / utterance.audio)
-    OutputFolder(folder, "demo", force).write(
-        {f"{name}.tsv": format_manifest(subsets[name]) for name in ("dev", "test")}
-    )
+        manifests[f"{name}.tsv"] = format_manifest(subsets[name])
+    OutputFolder(folder, "demo", force).write(manifests)
     return folder

@@ -4,14 +4,10 @@ import argparse
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
 from ..flags import as_flag
 from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble, output_file
-
-if TYPE_CHECKING:
-    from ..ensemble import Ensemble
 
 _FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner_state")
 
@@ -41,13 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise EnsembleError("Say what to fit: --combiner NAME, --selector NAME, or --objective wer.")
 
 
-def _load_with_rules(arguments: argparse.Namespace) -> "Ensemble":
-    output_file(arguments)  # refused before the members load
-    return load_ensemble(arguments)
-
-
 def _tune(arguments: argparse.Namespace) -> None:
-    ensemble = _load_with_rules(arguments)
+    output_file(arguments)  # refused before the members load
+    ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
     tuning = ensemble.tune(
         subset, arguments.output, arguments.max_fit_tokens, damage=arguments.damage, force=arguments.force
@@ -59,23 +51,14 @@ def _tune(arguments: argparse.Namespace) -> None:
 def _fit_selector(arguments: argparse.Namespace) -> None:
     if arguments.objective:
         raise EnsembleError("A selector is fitted for its errors. Leave out --objective likelihood.")
-    ensemble = _load_with_rules(arguments)
+    output_file(arguments)  # refused before the members load
+    ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
+    name, options, output = arguments.selector, arguments.selector_options, arguments.output
     ensemble.fit_selector(
-        subset,
-        arguments.selector,
-        arguments.selector_options,
-        arguments.output,
-        arguments.max_fit_tokens,
-        damage=arguments.damage,
-        force=arguments.force,
+        subset, name, options, output, arguments.max_fit_tokens, damage=arguments.damage, force=arguments.force
     )
-    flags = [
-        *(["--selector", arguments.selector] if ":" in arguments.selector else []),
-        "--selector-state",
-        str(arguments.output),
-    ]
-    print(f"Fitted {arguments.selector}. Decode with the same combiner and search, and: {shlex.join(flags)}")
+    print(f"Fitted {name}. Decode with the same combiner and search, and: {_decoding_flags('selector', name, output)}")
 
 
 def _fit_combiners(arguments: argparse.Namespace) -> None:
@@ -99,5 +82,9 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
         for name, combiner in combiners.items():
             combiner.fit(data)
             ensemble.save(combiner, outputs[name], subset, force=arguments.force)
-            flags = [*(["--combiner", name] if ":" in name else []), "--combiner-state", str(outputs[name])]
-            print(f"Fitted {describe(combiner)}. Decode with: {shlex.join(flags)}")
+            print(f"Fitted {describe(combiner)}. Decode with: {_decoding_flags('combiner', name, outputs[name])}")
+
+
+def _decoding_flags(noun: str, name: str, state: Path) -> str:
+    """The flags that use a fitted state. A user's class must be named beside it."""
+    return shlex.join([*([f"--{noun}", name] if ":" in name else []), f"--{noun}-state", str(state)])

@@ -11,13 +11,13 @@ from ..files import OutputFolder, digest
 from ..options import TranscribeOptions
 from ..progress import audio_progress, track
 from .shared_flags import add_force_argument, load_ensemble, skipping_failures
-from .translate import read_lines
+from .translate import in_chunks, read_lines, with_text
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble
     from ..training.labelling import Journal, Label
 
-_MIN_AGREEMENT, _VOCABULARY_SIZE, _LINES_AT_ONCE = 0.95, 1000, 500
+_MIN_AGREEMENT, _VOCABULARY_SIZE = 0.95, 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise EnsembleError(f"--shard-id counts from 0 and must be below --num-shards, not {arguments.shard_id}.")
     if not 0 <= (arguments.min_agreement or 0) <= 1:
         raise EnsembleError(f"--min-agreement is a share from 0 to 1, not {arguments.min_agreement}.")
-    if any(
-        Path(os.path.realpath(arguments.output)).is_relative_to(os.path.realpath(name)) for name in arguments.inputs
-    ):
+    output = Path(os.path.realpath(arguments.output))
+    if any(output.is_relative_to(os.path.realpath(name)) for name in arguments.inputs):
         raise EnsembleError(f"{arguments.output} is among the inputs, so its clips would be labelled again. Move it.")
     ensemble = load_ensemble(arguments)
     _refuse_idle_flags(arguments, ensemble)
@@ -76,7 +75,8 @@ def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> N
 
 def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
     from ..data.prepare import prepared_files
-    from ..training.labelling import label_recordings, write_speech_folder
+    from ..training.labelling import label_recordings
+    from ..training.student_folder import write_speech_folder
 
     if pipes := [name for name in arguments.inputs if name == "-" or Path(name).is_fifo()]:
         raise EnsembleError(f"{pipes[0]} is a pipe, and clips are cut from files. Save it first.")
@@ -89,24 +89,24 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: O
     with skipping_failures(len(remaining)) as skip:
         failed = set(remaining)
         with audio_progress(len(remaining)) as show:
-            for file, labels in label_recordings(
-                ensemble.engine, ensemble.system, remaining, folder, options, skip, show
-            ):
+            labelled = label_recordings(ensemble.engine, ensemble.system, remaining, folder, options, skip, show)
+            for file, labels in labelled:
                 journal.add(keys[file], labels)
                 failed.remove(file)
         for file in failed:
             journal.add(keys[file], None)
         if (kept := _kept(arguments, list(files), journal)) is not None:
             normalize = ensemble.engine.spec.normalize
-            kept = [own._replace(text=text) for own in kept if (text := normalize(own.text).strip())]
-            write_speech_folder(folder, kept, _vocabulary(arguments, [own.text for own in kept]))
+            kept = [label._replace(text=text) for label in kept if (text := normalize(label.text).strip())]
+            write_speech_folder(folder, kept, _vocabulary(arguments, [label.text for label in kept]))
             print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
 def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
     from ..corpora import BinarizedText
-    from ..engine.inputs import sentences_of
-    from ..training.labelling import label_sentences, text_file_names, write_subword_folder, write_text_folder
+    from ..engine.inputs import checked_sentences
+    from ..training.labelling import label_sentences
+    from ..training.student_folder import text_file_names, write_subword_folder, write_text_folder
 
     corpus = ensemble.engine.corpus
     flagged = (corpus.options.source_lang, corpus.options.target_lang)
@@ -114,12 +114,10 @@ def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: Out
     languages = (given[0] or "source", given[1] or "target")
     folder.check(*text_file_names(languages), *([] if isinstance(corpus, BinarizedText) else ["sentencepiece.model"]))
     journal = _open_journal(arguments, ensemble)
-    lines = [(origin, text) for name in arguments.inputs for origin, text in read_lines(name) if text.strip()]
-    lines = [sentence for line in sentences_of(corpus, lines) for sentence in line]
-    ensemble.engine.plan_batches(corpus.dataset_of(lines))  # a line that is too long is refused before any work
+    lines = [line for name in arguments.inputs for line in read_lines(name)]
+    lines = checked_sentences(ensemble.engine, with_text(lines))
     corpus.warn_of_unknown_lines(lines)
-    chunks = [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
-    by_key = {digest(place, [text for _, text in chunk]): chunk for place, chunk in enumerate(chunks)}
+    by_key = {digest(place, [text for _, text in chunk]): chunk for place, chunk in enumerate(in_chunks(lines))}
     for key in track(_remaining(arguments, list(by_key), journal), "Labelling"):
         journal.add(key, label_sentences(ensemble.engine, ensemble.system, by_key[key]))
     if (kept := _kept(arguments, list(by_key), journal)) is None:
@@ -127,13 +125,13 @@ def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: Out
     if isinstance(corpus, BinarizedText):
         write_text_folder(folder, kept, languages, [corpus.source_dictionary, corpus.tokenizer.dictionary])
     else:
-        texts = [text for own in kept for text in (own.source, own.text)]
+        texts = [text for label in kept for text in (label.source, label.text)]
         write_subword_folder(folder, kept, languages, _vocabulary(arguments, texts))
     print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
 def _key_of(file: Path) -> str:
-    """A recording that has changed is labelled again."""
+    """A recording's key in the journal. A recording that has changed gets another, and is labelled again."""
     return digest(Path(os.path.realpath(file)), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
 
 
@@ -143,16 +141,16 @@ def _remaining(arguments: argparse.Namespace, keys: list[str], journal: "Journal
 
 
 def _kept(arguments: argparse.Namespace, keys: list[str], journal: "Journal") -> "list[Label] | None":
-    """None while other shards are at work."""
+    """The labels with enough agreement, or None while other shards are at work."""
     done = journal.read()
     if waiting := sum(key not in done for key in keys):
         print(f"This shard is done. {waiting} of {len(keys)} parts are other shards', and the last writes the folder.")
         return None
     labels = [label for key in keys for label in done[key] or ()]
     least = arguments.min_agreement
-    if not any(own.text.strip() for own in labels):
+    if not any(label.text.strip() for label in labels):
         raise EnsembleError("The members wrote no words for any of the inputs, so there is nothing to train on.")
-    if not (kept := [own for own in labels if own.agreement >= least and own.text.strip()]):
+    if not (kept := [label for label in labels if label.agreement >= least and label.text.strip()]):
         raise EnsembleError(f"None of {len(labels)} labels has an agreement of {least}. Give a lower --min-agreement.")
     print(f"Kept {len(kept)} of {len(labels)} labels, with an agreement of at least {least}.")
     return kept

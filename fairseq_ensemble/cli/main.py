@@ -6,52 +6,26 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import metadata
+from importlib import import_module, metadata
 
 from ..errors import EnsembleError, drop_unread_output, report, report_system_error
 from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
 from ..runtime.heap import keep_temporaries
-from . import (
-    average,
-    boost,
-    combiners,
-    compare,
-    decode,
-    demo,
-    fit,
-    label,
-    prepare,
-    train,
-    transcribe,
-    translate,
-    user_dir,
-)
 
-_SUBCOMMANDS = {
-    "demo": demo,
-    "prepare": prepare,
-    "train": train,
-    "compare": compare,
-    "fit": fit,
-    "transcribe": transcribe,
-    "translate": translate,
-    "decode": decode,
-    "label": label,
-    "average": average,
-    "boost": boost,
-    "combiners": combiners,
-    "user-dir": user_dir,
-}
+_SUBCOMMANDS = "demo prepare train compare fit transcribe translate decode label average boost combiners user-dir"
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """The parser of every subcommand, with the flags of its options."""
     parser = argparse.ArgumentParser(prog="fairseq-ensemble", description="Ensemble decoding for fairseq.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in _SUBCOMMANDS.items():
+    for name in _SUBCOMMANDS.split():
+        module = import_module(f".{name.replace('-', '_')}", __package__)
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(subparser)
+        if hasattr(module, "add_arguments"):
+            module.add_arguments(subparser)
         for options in (TranscribeOptions, CompareOptions if name == "compare" else FitOptions, Options):
             options.add_flags(subparser, name)
         subparser.add_argument("--verbose", action="store_true", help="also name engines, kernels and revisions")
@@ -67,9 +41,10 @@ def _version() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand, and returns its exit status. A user's error is printed without a traceback."""
     parser = build_parser()
     arguments, unknown = parser.parse_known_args(argv)
-    if arguments.run is train.run:
+    if arguments.command == "train":
         arguments.fairseq_flags = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")

@@ -79,7 +79,7 @@ def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:
 
 
 def _holds_results(path: Path) -> bool:
-    """An earlier run's JSON lines, whatever they were named."""
+    """Whether a file is an earlier run's JSON lines, whatever it was named."""
     with suppress(OSError), path.open("rb") as file:
         return file.read(1) == b"{"
     return False
@@ -87,7 +87,7 @@ def _holds_results(path: Path) -> bool:
 
 @contextmanager
 def _importing_quickly() -> Iterator[None]:
-    """The libraries make a million objects that never become garbage, and Python would walk them again and again."""
+    """Holds off the garbage collector, which would walk the libraries' million lasting objects again and again."""
     if "torch" in sys.modules:
         yield
         return

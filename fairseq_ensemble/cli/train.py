@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     reads = _what_is_in(arguments.data)
     members = _members(arguments, reads)
-    for folder, own in members.items():
-        flags = preset_flags(reads, arguments.preset, [*own, *arguments.fairseq_flags])
+    for folder, differing in members.items():
+        flags = preset_flags(reads, arguments.preset, [*differing, *arguments.fairseq_flags])
         words = [str(arguments.data), "--user-dir", str(_PACKAGE), "--save-dir", str(folder), *flags]
         print(shlex.join(["fairseq-train", *words]), flush=True)
         if arguments.dry_run:
@@ -58,7 +58,7 @@ def _what_is_in(data: Path) -> str:
 
 
 def _members(arguments: argparse.Namespace, reads: str) -> dict[Path, list[str]]:
-    """Each one's folder, and the flags that make it differ."""
+    """Each member's folder, and the flags that make it differ."""
     if reads == "text" and (arguments.features or arguments.vary == "subspace"):
         raise EnsembleError(f"--features and --vary subspace are for speech, and {arguments.data} holds text.")
     if arguments.vary and not arguments.members:
@@ -75,14 +75,12 @@ def _members(arguments: argparse.Namespace, reads: str) -> dict[Path, list[str]]
     else:
         more = {"bagging": ["--bagging"], "subspace": ["--subspace-bins", str(_SUBSPACE_BINS)]}.get(arguments.vary, [])
         named = {f"member{number}": more for number in range(1, arguments.members + 1)}
-    return {
-        arguments.save_dir / file_stem(name): [*flags, "--seed", str(seed)]
-        for seed, (name, flags) in enumerate(named.items(), 1)
-    }
+    seeded = enumerate(named.items(), 1)
+    return {arguments.save_dir / file_stem(name): [*flags, "--seed", str(seed)] for seed, (name, flags) in seeded}
 
 
 def _features(listed: str) -> list[str]:
-    """All are checked now, and not when their turn comes in an hour."""
+    """The names in `--features`. All are checked now, and not when their turn comes in an hour."""
     from ..features import FEATURES
 
     names = [name.strip() for name in listed.split(",")]

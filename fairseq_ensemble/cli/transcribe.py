@@ -42,9 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
         files, names = _unfinished(folder), folder.names
     sources = [sys.stdin.buffer if file == "-" else file for file in files]
     with skipping_failures(len(files)) as skip, audio_progress(len(files)) as show:
-        for source, result in ensemble.stream(
-            sources, words=form.needs_words, on_error=skip, on_progress=show, **options
-        ):
+        results = ensemble.stream(sources, words=form.needs_words, on_error=skip, on_progress=show, **options)
+        for source, result in results:
             file = source if isinstance(source, str) else "-"
             if form.needs_times and result.words and result.words[0].start is None:
                 skip(EnsembleError(f"{file} holds stored features, which have no word times. Give the recording."))

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
 from ..files import json_lines
@@ -13,7 +13,7 @@ from .shared_flags import add_force_argument, load_ensemble, output_file
 if TYPE_CHECKING:
     from ..ensemble import Result
 
-_LINES_AT_ONCE = 500  # they are batched by length, and printed when all are done
+_LINES_AT_ONCE = 500  # they are batched by length, and come out when all are done
 
 Line = tuple[str, str]  # where it is, and its text
 
@@ -31,23 +31,16 @@ def run(arguments: argparse.Namespace) -> None:
     is_typed = arguments.inputs == ["-"] and sys.stdin.isatty()
     lines = [] if is_typed else [line for name in arguments.inputs for line in read_lines(name)]
     ensemble = load_ensemble(arguments)
-    if ensemble.engine.corpus.reads != "text":
+    engine = ensemble.engine
+    if engine.corpus.reads != "text":
         raise EnsembleError("These members read speech: use transcribe.")
 
     from ..engine import inputs
 
-    engine = ensemble.engine
-
-    def with_text(lines: list[Line]) -> list[Line]:
-        return [(origin, text) for origin, text in lines if text.strip()]
-
-    # A sentence that is too long is refused before any work starts.
-    sentences = [sentence for line in inputs.sentences_of(engine.corpus, with_text(lines)) for sentence in line]
-    engine.plan_batches(engine.corpus.dataset_of(sentences))
+    inputs.checked_sentences(engine, with_text(lines))
     engine.corpus.warn_of_unknown_lines(with_text(lines))
-    chunks = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     kept = []
-    for chunk in _typed_lines() if is_typed else chunks:
+    for chunk in _typed_lines() if is_typed else in_chunks(lines):
         if is_typed:
             engine.corpus.warn_of_unknown_lines(with_text(chunk))
         results = iter(inputs.translate_lines(engine, ensemble.system, with_text(chunk), words=False))
@@ -64,16 +57,28 @@ def run(arguments: argparse.Namespace) -> None:
         output.write("".join(kept))
 
 
-def _as_record(result: "Result | None") -> dict[str, Any]:
-    return {"text": result.text if result else "", "nbest": [own.as_record() for own in result.nbest] if result else []}
+def _as_record(result: "Result | None") -> dict[str, object]:
+    text, nbest = (result.text, result.nbest) if result else ("", ())
+    return {"text": text, "nbest": [hypothesis.as_record() for hypothesis in nbest]}
 
 
 def read_lines(name: str) -> list[Line]:
+    """The lines of a file, or for `-` of standard input, each with its place for messages."""
     from ..data.tables import as_text, read_text, split_lines
 
     where = "Standard input" if name == "-" else name
     text = as_text(sys.stdin.buffer.read(), where) if name == "-" else read_text(Path(name))
     return [(f"{where}, line {number}", line) for number, line in enumerate(split_lines(text, keeps_tabs=True), 1)]
+
+
+def with_text(lines: list[Line]) -> list[Line]:
+    """The lines that are not blank."""
+    return [(origin, text) for origin, text in lines if text.strip()]
+
+
+def in_chunks(lines: list[Line]) -> list[list[Line]]:
+    """The lines, in runs that are translated together."""
+    return [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
 
 
 def _typed_lines() -> Iterator[list[Line]]:

@@ -4,9 +4,5 @@ import argparse
 from pathlib import Path
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
-
-
 def run(arguments: argparse.Namespace) -> None:
     print(Path(__file__).absolute().parent.parent)

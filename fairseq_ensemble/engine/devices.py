@@ -1,11 +1,12 @@
-"""Where an ensemble runs: its devices, and the processes of a torchrun job."""
+"""Where an ensemble runs: which process of a torchrun job this is, and which devices that process uses."""
 
 import os
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
-import torch.distributed
+import torch
+from torch import distributed
 
 from ..errors import EnsembleError
 from ..options import Options
@@ -29,18 +30,16 @@ class Ranks:
         """Joins the job. Outside torchrun there is one rank."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
-        if not torch.distributed.is_initialized():
-            torch.distributed.init_process_group("gloo", timeout=_PATIENCE)  # only text is exchanged
-        return cls(
-            torch.distributed.get_rank(), torch.distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", 0))
-        )
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo", timeout=_PATIENCE)  # only text is exchanged
+        return cls(distributed.get_rank(), distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", 0)))
 
     def gather(self, items: list[Item]) -> list[Item]:
         """Every rank's items, on every rank. It fails if a rank has died."""
         if self.count == 1:
             return items
         by_rank: list[list[Item]] = [[]] * self.count
-        torch.distributed.all_gather_object(by_rank, items)
+        distributed.all_gather_object(by_rank, items)
         return [item for gathered in by_rank for item in gathered]
 
 

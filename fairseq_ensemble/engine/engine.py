@@ -52,12 +52,13 @@ class Batch:
 
     @property
     def references(self) -> list[Tensor]:
+        """Each row's reference tokens, without padding."""
         assert self.targets is not None
         return [row[row != PAD] for row in self.targets]
 
 
 class Engine:
-    """Runs a spec's members, whose `models` are loaded. `used` are the positions to run, by default all."""
+    """Runs a spec's members, given their loaded `models`. `used` are the positions to run, by default all."""
 
     def __init__(
         self,
@@ -70,10 +71,8 @@ class Engine:
         self.ranks, self.memo = ranks or Ranks(), EncoderMemo()
         lexicons, orders, options = spec.token_sets.lexicons, spec.token_sets.orders, spec.options
         self.members = [
-            Member(
-                member, models[position], lexicons[position], spec.ctc_weights[position], orders[position], self.memo
-            )
-            for position, member in enumerate(spec.members)
+            Member(member, models[place], lexicons[place], spec.ctc_weights[place], orders[place], self.memo)
+            for place, member in enumerate(spec.members)
         ]
         self.device = self.members[0].device
         _require_cpu_for_int8(self.device, options)  # fairseq's commands move the members after they load
@@ -150,9 +149,8 @@ class Engine:
             rows = dataset.ordered_indices()
         if too_long := dataset.filter_indices_by_size(rows, self.limits)[1]:
             raise EnsembleError(self.corpus.explain_too_long(dataset, min(too_long), self.limits))
-        return list(
-            dataset.batch_by_size(rows, self._max_tokens, self.options.batch_size or self.corpus.most_sentences)
-        )
+        most_sentences = self.options.batch_size or self.corpus.most_sentences
+        return list(dataset.batch_by_size(rows, self._max_tokens, most_sentences))
 
     def batches(
         self,

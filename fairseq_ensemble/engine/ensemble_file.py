@@ -38,11 +38,8 @@ def resolve_options(values: Mapping[str, object]) -> Options:
     if file is None:
         return Options.of(values)
     stored, declared = read_ensemble_file(file), Options.declared()
-    changed = [
-        name
-        for name in given.keys() & declared.keys()
-        if declared[name].checked(given[name]) != stored.get(name, False)
-    ]
+    checked = {name: declared[name].checked(given[name]) for name in given.keys() & declared.keys()}
+    changed = [name for name, value in checked.items() if value != stored.get(name, False)]
     displaced = {other for name in changed for other in declared[name].displaces}
     settings = {name: value for name, value in stored.items() if name not in displaced}
     for noun in {"combiner", "selector"} - given.keys():
@@ -66,24 +63,22 @@ def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
     settings = {name: value for name, value in _read_settings(path).items() if value is not None and name != "format"}
     if not settings.get("members"):
         raise EnsembleError(f"{path} names no members. List them, as in `members: [a.pt, b.pt]`.")
-    return {
-        name: _KINDS[name].parse(
-            _moved(name, value, lambda file: str(path.parent / Path(file).expanduser()), path.parent)
-        )
-        for name, value in settings.items()
-    }
+
+    def from_here(file: str) -> str:
+        return str(path.parent / Path(file).expanduser())
+
+    return {name: _KINDS[name].parse(_moved(name, value, from_here, path.parent)) for name, value in settings.items()}
 
 
-def format_ensemble(settings: Mapping[str, Any], path: Path) -> str:
+def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
     """The text of a file at `path`. Of `settings`, those that describe the run and not the ensemble are left out."""
     stored: dict[str, object] = {"format": FORMAT_VERSION}
+    folder = path.parent.resolve()
     for name, kind in _KINDS.items():
         if settings.get(name) is not None and (value := kind.parse(settings[name])) not in ((), {}, None):
             if kind is NUMBERS:
                 value = [float(f"{number:.4g}") for number in value]
-            stored[name] = _moved(
-                name, value, lambda file: os.path.relpath(Path(file).absolute(), path.parent.resolve())
-            )
+            stored[name] = _moved(name, value, lambda file: os.path.relpath(Path(file).absolute(), folder))
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=120)
 
 
@@ -131,7 +126,7 @@ def _is_list_of_names(kind: Kind) -> bool:
 
 
 def _read_settings(path: Path) -> dict[str, object]:
-    """Values are taken as typed, since YAML would read the language `no` as false."""
+    """A file's settings, with values taken as typed, since YAML would read the language `no` as false."""
     try:
         root = yaml.compose(text := read_text(path), yaml.SafeLoader)
         typed = yaml.load(text, yaml.BaseLoader)

@@ -43,19 +43,26 @@ def named_lines(corpus: Corpus, sources: Sequence[object]) -> list[Line]:
     return lines
 
 
-def sentences_of(corpus: Corpus, lines: Sequence[Line]) -> list[list[Line]]:
-    """Each line's sentences, under its name."""
-    return [[(name, sentence) for sentence in corpus.sentences_in(text)] for name, text in lines]
+def checked_sentences(engine: Engine, lines: Sequence[Line]) -> list[Line]:
+    """The sentences of all the lines. One that is too long is refused here, before any work starts."""
+    sentences = list(chain(*_sentences_of(engine.corpus, lines)))
+    engine.plan_batches(engine.corpus.dataset_of(sentences))
+    return sentences
 
 
 def translate_lines(engine: Engine, system: System, lines: Sequence[Line], words: bool) -> list[Result]:
     """One result for each line, however many sentences it has."""
-    by_line = sentences_of(engine.corpus, lines)
+    by_line = _sentences_of(engine.corpus, lines)
     results = iter(decode_results(engine, system, engine.corpus.dataset_of(list(chain(*by_line))), words))
-    return [_in_turn(list(islice(results, len(sentences))), engine.options.nbest) for sentences in by_line]
+    return [_joined(list(islice(results, len(sentences))), engine.options.nbest) for sentences in by_line]
 
 
-def _in_turn(results: Sequence[Result], nbest: int | None) -> Result:
+def _sentences_of(corpus: Corpus, lines: Sequence[Line]) -> list[list[Line]]:
+    """Each line's sentences, under its name."""
+    return [[(name, sentence) for sentence in corpus.sentences_in(text)] for name, text in lines]
+
+
+def _joined(results: Sequence[Result], nbest: int | None) -> Result:
     if len(results) == 1:
         return results[0]
     return Result(

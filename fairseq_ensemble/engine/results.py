@@ -1,4 +1,4 @@
-"""What goes into a decoding run, and what comes out."""
+"""What a decoding run is asked for, a `System`, and what it gives: words, segments and results."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,18 @@ from ..text import join_words
 
 
 @dataclass(frozen=True)
+class System:
+    """A combiner over some of an ensemble's members, given by position. The default is the average of all."""
+
+    combiner: Combiner = field(default_factory=build_combiner)
+    members: Sequence[int] | None = None
+    selector: Selector | None = None
+
+
+@dataclass(frozen=True)
 class Word:
+    """One word of a result, with how sure the ensemble is of it."""
+
     text: str
     confidence: float  # the chance that it is right if that was fitted, and otherwise the combiner's probability of it
     agreement: float  # the share of members whose own top choice its tokens were
@@ -22,13 +33,9 @@ class Word:
     attached: bool = False  # it follows the word before without a space, as in Chinese
 
 
-def text_of(words: Iterable[Word]) -> str:
-    return join_words((word.text, word.attached) for word in words)
-
-
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of a recording that was decoded in one piece."""
+    """A stretch of a recording that was decoded as one chunk."""
 
     start: float
     end: float
@@ -40,15 +47,6 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class System:
-    """A combiner over some of an ensemble's members, given by position. The default is the average of all."""
-
-    combiner: Combiner = field(default_factory=build_combiner)
-    members: Sequence[int] | None = None
-    selector: Selector | None = None
-
-
-@dataclass(frozen=True)
 class Result:
     """The best hypothesis for one input."""
 
@@ -57,6 +55,27 @@ class Result:
     words: tuple[Word, ...] = ()
     nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
     segments: tuple[Segment, ...] = ()  # of a recording
+
+
+@dataclass
+class Decoded:
+    """Several systems' output for one subset, in the subset's order."""
+
+    ids: list[str]
+    references: list[str]
+    hypotheses: dict[str, list[str]]
+    normalize: Normalizer = field(default=composed, compare=False, repr=False)
+    nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
+
+    def errors(self, system: str, characters: bool = False) -> ErrorCounts:
+        """A system's word or character errors, under the ensemble's normaliser."""
+        references, texts = (list(map(self.normalize, side)) for side in (self.references, self.hypotheses[system]))
+        return count_errors(references, texts, characters)
+
+
+def text_of(words: Iterable[Word]) -> str:
+    """The words as one text, with spaces where their script has them."""
+    return join_words((word.text, word.attached) for word in words)
 
 
 def nbest_in_turn(lists: Sequence[Sequence[ScoredText]], count: int) -> tuple[ScoredText, ...]:
@@ -75,19 +94,3 @@ def _followed_by(earlier: ScoredText, parts: int, last: ScoredText) -> ScoredTex
         tuple(map(operator.add, earlier.member_scores, last.member_scores)),
         None if earlier.lm_score is None or last.lm_score is None else earlier.lm_score + last.lm_score,
     )
-
-
-@dataclass
-class Decoded:
-    """Several systems' output for one subset, in the subset's order."""
-
-    ids: list[str]
-    references: list[str]
-    hypotheses: dict[str, list[str]]
-    normalize: Normalizer = field(default=composed, compare=False, repr=False)
-    nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
-
-    def errors(self, system: str, characters: bool = False) -> ErrorCounts:
-        """Under the ensemble's normaliser."""
-        references, texts = (list(map(self.normalize, own)) for own in (self.references, self.hypotheses[system]))
-        return count_errors(references, texts, characters)

@@ -1,11 +1,14 @@
 """An ensemble before its weights load."""
 
 import logging
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
-from ..combiners.state import Provenance
+from ..combiners import Combiner, build_combiner
+from ..combiners.state import Provenance, StateFile
 from ..corpora import corpus_for
 from ..data.checkpoints import fingerprint_symbols
 from ..errors import EnsembleError
@@ -15,7 +18,8 @@ from ..members import MemberSpec, open_member
 from ..members.member import leader_among
 from ..options import Options
 from ..registry import name_of
-from .rule_choice import choose_combiner, choose_selector
+from ..selection import Selector, build_selector
+from ..selection.building import SelectorFile
 from .token_sets import TokenSets
 
 logger = logging.getLogger(__name__)
@@ -49,8 +53,7 @@ class EnsembleSpec:
         self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
         self.metrics = metrics_for(self.bleu_tokenizer)
         self.normalize = build_normalizer(options.normalizer, folders)
-        self.combiner = choose_combiner(options, self.provenance, self.corpus.default_fit_subset)
-        self.selector = choose_selector(options, self.provenance)
+        self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
 
     def provenance(self, subset: str) -> Provenance:
@@ -84,16 +87,62 @@ class EnsembleSpec:
 
     def _require_readers_of_options(self) -> None:
         used = {name for member in self.members for name in member.traits.used_options}
-        for name in {
-            "source_prefix",
-            "padding_stride",
-            *([] if self.corpus.codec.hidden_tokens else ["language"]),
-        } - used:
-            if getattr(self.options, name) is not None:
+        for name in ("source_prefix", "padding_stride", *([] if self.corpus.codec.hidden_tokens else ["language"])):
+            if name not in used and getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
 
+    def _choose_combiner(self) -> Combiner:
+        """Builds the combiner. For one that needs fitting and has no state, the error gives the command to run."""
+        options = self.options
+        if isinstance(combiner := options.combiner, Combiner):  # from Python
+            if options.combiner_weights or options.combiner_options or options.combiner_state:
+                raise EnsembleError("A built combiner would ignore weights, options and state. Give its name instead.")
+        else:
+            state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
+            weights = options.combiner_weights
+            combiner = build_combiner(combiner, weights=weights, options=options.combiner_options, state=state)
+            if state is not None:
+                self._check_state(state)
+            elif not combiner.runs_unfitted():
+                left_out = ("data", "ensemble", "selector", "selector_options", "selector_state")
+                flags = options.as_words("fit", without=left_out)
+                command = ["fairseq-ensemble", "fit", options.data or "DATA", *flags]
+                command += ["--fit-subset", self.corpus.default_fit_subset]
+                raise EnsembleError(
+                    f"The combiner {options.combiner} must be fitted on held-out data first. Run\n"
+                    f"  {shlex.join(command)} --output state.safetensors\n"
+                    "and then decode with --combiner-state state.safetensors"
+                )
+        combiner.check_member_count(len(options.members))
+        return combiner
+
+    def _choose_selector(self) -> Selector | None:
+        options = self.options
+        if isinstance(options.selector, Selector):
+            if options.selector_options or options.selector_state:
+                raise EnsembleError("A built selector would ignore options and state. Give its name instead.")
+            return options.selector
+        if options.selector in (None, "", "none") and not (options.selector_options or options.selector_state):
+            return None
+        state = SelectorFile.read(Path(options.selector_state)) if options.selector_state else None
+        selector = build_selector(options.selector, options=options.selector_options, state=state)
+        if state is not None:
+            self._check_state(state)
+        selector.check_member_count(len(options.members))
+        return selector
+
+    def _check_state(self, state: StateFile | SelectorFile) -> None:
+        fitted, present, path = state.provenance, self.provenance(self.options.gen_subset), state.path
+        fitted.require_same(present, path)
+        if fitted.members and fitted.joint_ctc_weights != present.joint_ctc_weights:
+            message = "%s was fitted with joint CTC weights %s, and is used with %s. Refit it for the best results."
+            logger.warning(message, path, fitted.joint_ctc_weights, present.joint_ctc_weights)
+        if fitted.subset == present.subset:
+            message = "%s was fitted on %s, the subset being decoded: its score will flatter."
+            logger.warning(message, path, fitted.subset)
+
     def _check_word_confidence(self) -> None:
-        """It has two cues for each member, one for a word's neighbours, and an intercept."""
+        """Checks its length: two cues for each member, one for a word's neighbours, and an intercept."""
         running = len(self.combiner.without_idle_members(len(self.members))[1])
         if (weights := self.options.word_confidence) is not None and len(weights) != 2 * running + 2:
             raise EnsembleError(
@@ -102,7 +151,7 @@ class EnsembleSpec:
             )
 
     def _choose_ctc_weights(self) -> list[float]:
-        """A member with no decoder is all CTC."""
+        """Each member's share of CTC in its scores. A member with no decoder is all CTC."""
         given, joint = self.options.joint_ctc_weight, [member for member in self.members if member.has_decoder]
         headless = [member.name for member in joint if not member.has_ctc_head]
         if given and len(headless) == len(joint):
@@ -122,6 +171,5 @@ def _require_readers(members: Sequence[MemberSpec], reads: str) -> None:
         if member.reads == "nothing":
             raise EnsembleError(f"{member.name} is a language model, which reads no input. Give it as --lm-path.")
         if member.reads != reads:
-            raise EnsembleError(
-                f"{member.name} is a {member.reads} model. It decodes with --task {_TASKS[member.reads]}."
-            )
+            task = _TASKS[member.reads]
+            raise EnsembleError(f"{member.name} is a {member.reads} model. It decodes with --task {task}.")

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class TokenSets:
-    """`specs` are the members, and then any language model. Each gets a lexicon, and its own order of that's tokens."""
+    """Gives each of `specs`, the members and then any language model, a lexicon and its own order of those tokens."""
 
     def __init__(self, specs: list[MemberSpec], leader: int, corpus: Corpus, language: str | None) -> None:
         entries = corpus.options.member_tokenizers or [""] * len(specs)
@@ -33,15 +33,13 @@ class TokenSets:
                 "one for any language model, with colons between. Leave those empty that need none, as in ':b.model'."
             )
         tokenizers = [spec.tokenizer or corpus.tokenizer_for(spec) for spec in specs]
-        for position, entry in enumerate(entries):
+        for position, (spec, entry) in enumerate(zip(specs, entries, strict=True)):
             if entry:
-                tokenizers[position] = specs[position].tokenizer = _supplied(
-                    specs[position], tokenizers[position], entry
-                )
+                tokenizers[position] = spec.tokenizer = _supplied(spec, tokenizers[position], entry)
         # The leader's lexicon has the data's order of tokens, in which binarised references are stored.
         leading = corpus.tokenizer
-        if entries[leader] and isinstance(own := tokenizers[leader], Vocabulary):
-            leading = replace(own, symbols=leading.symbols)
+        if entries[leader] and isinstance(supplied := tokenizers[leader], Vocabulary):
+            leading = replace(supplied, symbols=leading.symbols)
         self.leading = Lexicon(leading, specs[leader].name, language)
         by_symbols = {token_set_of(tokenizers[leader]): self.leading}
         self.lexicons: list[Lexicon] = []
@@ -59,7 +57,7 @@ class TokenSets:
         self.has_followers = len(by_symbols) > 1
 
     def require_leading(self, lexicon: Lexicon, what: str) -> None:
-        """For what is given in the leader's tokens, which a system without that member does not write."""
+        """Refuses what is given in the leader's tokens, if the search writes another lexicon's."""
         if lexicon is not self.leading:
             raise EnsembleError(
                 f"{what} is in the tokens of {self.leading.name}, which this search leaves out. Take it out of --path."
@@ -67,38 +65,38 @@ class TokenSets:
 
 
 def token_set_of(tokenizer: Tokenizer) -> Hashable:
-    """Equal for members that can be combined token by token."""
+    """A key that is equal for members that can be combined token by token."""
     return frozenset(tokenizer.symbols)
 
 
-def _supplied(spec: MemberSpec, own: Tokenizer, entry: str) -> Vocabulary:
-    """An entry of `--member-tokenizers` is some files, with commas between."""
-    if not isinstance(own, Vocabulary):
+def _supplied(spec: MemberSpec, vocabulary: Tokenizer, entry: str) -> Vocabulary:
+    """A member's vocabulary with its entry of `--member-tokenizers`, which is some files with commas between."""
+    if not isinstance(vocabulary, Vocabulary):
         raise EnsembleError(f"{spec.name} has a tokenizer of its own. Leave its entry of --member-tokenizers empty.")
     for path in map(Path, entry.split(",")):
         if str(path) == "characters":
-            own = replace(own, sentencepiece_model=None, bpe={"bpe": "characters"})
+            vocabulary = replace(vocabulary, sentencepiece_model=None, bpe={"bpe": "characters"})
         elif not path.is_file():
             raise EnsembleError(f"--member-tokenizers: there is no file {path}.")
         elif path.suffix == ".yaml":
-            own = DataFolder(path.parent, path.name).vocabulary()
+            vocabulary = DataFolder(path.parent, path.name).vocabulary()
         elif path.suffix == ".txt":
-            own = replace(own, symbols=read_symbols(path))
+            vocabulary = replace(vocabulary, symbols=read_symbols(path))
         elif path.suffix == ".model":
-            own = replace(own, sentencepiece_model=path.read_bytes(), bpe={})
+            vocabulary = replace(vocabulary, sentencepiece_model=path.read_bytes(), bpe={})
         else:
-            own = replace(own, sentencepiece_model=None, bpe={"bpe": "subword_nmt", "bpe_codes": str(path)})
-    if spec.location.checkpoint and spec.location.checkpoint.settings:
-        stored = spec.location.checkpoint.settings.vocabulary.symbols
-        if own.symbols != stored:
-            raise EnsembleError(f"{spec.name} holds its own dictionary, and {entry} has another. Leave that out.")
-    _require_matching_splitter(own, spec.name, entry)
-    return own
+            bpe: dict[str, object] = {"bpe": "subword_nmt", "bpe_codes": str(path)}
+            vocabulary = replace(vocabulary, sentencepiece_model=None, bpe=bpe)
+    checkpoint = spec.location.checkpoint
+    if checkpoint and checkpoint.settings and vocabulary.symbols != checkpoint.settings.vocabulary.symbols:
+        raise EnsembleError(f"{spec.name} holds its own dictionary, and {entry} has another. Leave that out.")
+    _require_matching_splitter(vocabulary, spec.name, entry)
+    return vocabulary
 
 
-def _require_matching_splitter(own: Vocabulary, name: str, entry: str) -> None:
+def _require_matching_splitter(vocabulary: Vocabulary, name: str, entry: str) -> None:
     """The right tokenizer splits the dictionary's own words into tokens of the dictionary."""
-    lexicon = Lexicon(own, name)
+    lexicon = Lexicon(vocabulary, name)
     words = [word for piece in lexicon.pieces if (word := piece.decode(errors="ignore").strip())]
     try:
         tokens = lexicon.encode(" ".join([*words[:200], "".join(words[:20])]))

@@ -1,4 +1,4 @@
-"""From the scores of tokens to words, and to the chance that each is right."""
+"""Rating an output's words: which tokens make each, the chance that it is right, and how that chance is fitted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,40 +29,38 @@ def tokens_of_words(tokens: Tensor, detokenize: Callable[[Tensor], str]) -> tupl
     Each token is given to the word that it changes, so this works for any way of splitting words.
     """
     words = split_words(detokenize(tokens))
-    pieces: list[list[int]] = [[] for _ in words]
+    places: list[list[int]] = [[] for _ in words]
     before: list[str] = []
     for index in range(len(tokens) - 1):  # all but </s>
         after = split_words(detokenize(tokens[: index + 1]))
         # A token that adds no text is the boundary that begins the next word, or else the middle of a character.
         place = len(after) - 1 if after != before or "".join(after[-1:]).endswith("\ufffd") else len(after)
         if 0 <= place < len(words):
-            pieces[place].append(index)
+            places[place].append(index)
         before = after
     # A token that holds several words rates them all.
     for place in reversed(range(len(words) - 1)):
-        pieces[place] = pieces[place] or pieces[place + 1]
+        places[place] = places[place] or places[place + 1]
     # A token that ends inside a character can take back a word that the one before seemed to start.
-    return words, [own or [len(tokens) - 2] for own in pieces]
+    return words, [of_word or [len(tokens) - 2] for of_word in places]
 
 
 def without_punctuation(places: list[list[int]], tokens: Tensor, pieces: Sequence[bytes]) -> list[list[int]]:
     """Each word's tokens that stand for something said, or all of them if none does."""
     is_said = [has_letters(pieces[token]) for token in tokens.tolist()]
-    return [[place for place in own if is_said[place]] or own for own in places]
+    return [[place for place in of_word if is_said[place]] or of_word for of_word in places]
 
 
 def rate_words(
     tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
 ) -> tuple[Word, ...]:
-    found = find_words(detokenize(tokens))
-    ends = {word.end() for word in found}
-    attached = [word.start() in ends for word in found]
-    return tuple(
-        Word(
-            word, math.exp(min(0, sum(scores[i] for i in own))), fmean(agreement[i] for i in own), attached=is_attached
-        )
-        for word, own, is_attached in zip(*tokens_of_words(tokens, detokenize), attached, strict=True)
-    )
+    """A text's words, each rated by its tokens' log-probabilities and the members' agreement on them."""
+    matches = find_words(detokenize(tokens))
+    ends, rated = {match.end() for match in matches}, []
+    for word, places, match in zip(*tokens_of_words(tokens, detokenize), matches, strict=True):
+        confidence = math.exp(min(0, sum(scores[i] for i in places)))
+        rated.append(Word(word, confidence, fmean(agreement[i] for i in places), attached=match.start() in ends))
+    return tuple(rated)
 
 
 def rated_words(encoded: Encoded, rule: Rule, texts: Sequence[Tensor]) -> list[tuple[Word, ...]]:
@@ -93,15 +91,8 @@ def word_cues(encoded: Encoded, rule: Rule, sentence: int, tokens: Tensor, by_me
     return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
 
 
-def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
-    """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
-    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
-    plain, *others = (" ".join(split_words(words_only(rule.normalize(written)))) for written in (text, *drafts))
-    errors = count_errors([plain] * len(others), others).errors.mean()
-    return max(0.0, 1 - float(errors) / max(1, len(plain.split())))
-
-
 def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None:
+    """Fits `word_confidence`: a weight for each cue, and an intercept. None if there are too few words to fit on."""
     from sklearn.linear_model import LogisticRegression
 
     if min(is_wrong.sum(), (~is_wrong).sum()) < _FEWEST_OF_EACH:
@@ -115,8 +106,15 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
     true, is_wrong = split_words(reference), np.zeros(len(words), bool)
     key = composed if normalize is composed else words_only
     matcher = SequenceMatcher(None, list(map(key, words)), list(map(key, true)), autojunk=False)
-    for kind, start, end, true_start, true_end in matcher.get_opcodes():
+    for kind, start, end, first, last in matcher.get_opcodes():
         if kind != "equal":
-            own, right = (normalize(" ".join(own)) for own in (words[start:end], true[true_start:true_end]))
-            is_wrong[start:end] = own != right
+            is_wrong[start:end] = normalize(" ".join(words[start:end])) != normalize(" ".join(true[first:last]))
     return is_wrong
+
+
+def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
+    """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
+    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
+    plain, *others = (" ".join(split_words(words_only(rule.normalize(written)))) for written in (text, *drafts))
+    errors = count_errors([plain] * len(others), others).errors.mean()
+    return max(0.0, 1 - float(errors) / max(1, len(plain.split())))

@@ -175,7 +175,7 @@ class Ensemble:
         damage: str | None = None,
         force: bool = False,
     ) -> Selector:
-        """Does for a selector what `fit` does. It learns from what this ensemble's combiner and search find."""
+        """Fits a selector as `fit` does a combiner. It learns from what this ensemble's combiner and search find."""
         fitted = build_selector(selector, options=options) if isinstance(selector, str) else selector
         if not fitted.can_fit():
             raise EnsembleError(f"The selector {selector} has nothing to fit. Give it straight to --selector.")
@@ -216,9 +216,8 @@ class Ensemble:
 
         tests = [test_subsets] if isinstance(test_subsets, str) else list(test_subsets)
         with self.engine.memo.remembering():
-            return ComparisonRun(
-                self.engine, fit_subset, tests, Path(output), CompareOptions.of(options), force
-            ).finish()
+            run = ComparisonRun(self.engine, fit_subset, tests, Path(output), CompareOptions.of(options), force)
+            return run.finish()
 
     def _require_input(self, reads: str) -> None:
         if reads != (read := self.engine.corpus.reads):

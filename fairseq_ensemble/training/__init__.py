@@ -1,1 +1,1 @@
-"""Making members: presets, bagging, boosting, averaging and distillation."""
+"""Making members: presets, bagging, boosting, averaging, distillation and labelling."""

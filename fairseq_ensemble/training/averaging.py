@@ -53,7 +53,7 @@ def average_checkpoints(
     output.write(partial(_save, state))
 
 
-def _save(state: dict[str, Any], path: Path) -> None:
+def _save(state: object, path: Path) -> None:
     with path.open("wb") as file:  # given a path, torch reports a full disk as a RuntimeError
         torch.save(state, file)
 

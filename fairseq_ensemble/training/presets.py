@@ -3,9 +3,7 @@
 _COMMON = "--optimizer adam --lr-scheduler inverse_sqrt --label-smoothing 0.1 --no-epoch-checkpoints"
 _SPEECH = f"--task ensemble_speech_to_text --valid-subset dev {_COMMON}"
 _TEXT = f"--task ensemble_translation --criterion label_smoothed_cross_entropy --adam-betas (0.9,0.98) {_COMMON}"
-_TINY_SIDE = (
-    "--{0}-layers 2 --{0}-embed-dim 96 --{0}-ffn-embed-dim 256 --{0}-attention-heads 4 --{0}-normalize-before"
-).format
+_TINY_SIDE = "--{0}-layers 2 --{0}-embed-dim 96 --{0}-ffn-embed-dim 256 --{0}-attention-heads 4 --{0}-normalize-before"
 
 PRESETS = {
     "speech": {
@@ -17,8 +15,9 @@ PRESETS = {
         "--max-update 150000",
     },
     "text": {
-        "tiny": f"{_TEXT} --arch transformer {_TINY_SIDE('encoder')} {_TINY_SIDE('decoder')} --dropout 0.1 "
-        "--lr 0.004 --warmup-updates 300 --clip-norm 1 --max-tokens 1200 --max-update 5000 --num-workers 0",
+        "tiny": f"{_TEXT} --arch transformer {_TINY_SIDE.format('encoder')} {_TINY_SIDE.format('decoder')} "
+        "--dropout 0.1 --lr 0.004 --warmup-updates 300 --clip-norm 1 --max-tokens 1200 --max-update 5000 "
+        "--num-workers 0",
         "base": f"{_TEXT} --arch transformer --share-decoder-input-output-embed --dropout 0.1 --lr 0.0007 "
         "--warmup-updates 4000 --max-tokens 4096 --update-freq 8 --max-update 100000",
     },
@@ -34,7 +33,7 @@ def preset_flags(reads: str, preset: str, overriding: list[str]) -> list[str]:
         given = given | {"--criterion"}
     elif "--criterion" in given:
         given |= {"--label-smoothing", "--ctc-weight"}  # another criterion may not have them
-    settings = [f"--{own}".split() for own in f" {PRESETS[reads][preset]}".split(" --")[1:]]
+    settings = [f"--{text}".split() for text in f" {PRESETS[reads][preset]}".split(" --")[1:]]
     if "--arch" in given:
-        settings = [own for own in settings if not own[0].startswith(("--encoder-", "--decoder-", "--share-"))]
-    return [*(word for own in settings if own[0] not in given for word in own), *overriding]
+        settings = [words for words in settings if not words[0].startswith(("--encoder-", "--decoder-", "--share-"))]
+    return [*(word for words in settings if words[0] not in given for word in words), *overriding]

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Boosting:
-    """The state after some rounds. docs/formats.md describes its file."""
+    """AdaBoost's state after some rounds. docs/formats.md describes its file."""
 
     member_weights: list[float]
     utterance_weights: dict[str, float]  # by id; they sum to 1
@@ -24,10 +24,12 @@ class Boosting:
 
     @classmethod
     def start(cls, ids: Sequence[str]) -> "Boosting":
+        """The state before the first round, in which all utterances weigh the same."""
         return cls([], dict.fromkeys(ids, 1 / len(ids)))
 
     @classmethod
     def read(cls, path: Path) -> "Boosting":
+        """Reads a file that `fairseq-ensemble boost` wrote."""
         text = read_text(path)
         try:
             stored = json.loads(text)
@@ -40,9 +42,11 @@ class Boosting:
             raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble boost`.") from None
 
     def as_json(self) -> str:
+        """The text of its file."""
         return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, ensure_ascii=False)
 
     def weights_of(self, ids: Sequence[str]) -> np.ndarray:
+        """The utterances' weights, in the order of these ids."""
         if set(ids) != self.utterance_weights.keys():
             raise EnsembleError("The boosting weights were computed on another training set: their ids differ.")
         weights = np.array([self.utterance_weights[name] for name in ids])
@@ -63,5 +67,5 @@ class Boosting:
 
 
 def draw_rows(size: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """`size` draws with replacement."""
+    """Draws `size` rows of as many, with replacement, and sorts them."""
     return np.sort(np.random.default_rng(seed).choice(size, size, p=weights))
