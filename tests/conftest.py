@@ -52,8 +52,8 @@ def real_data():
 @pytest.fixture(scope="session")
 def run_folder(tmp_path_factory, worker_id):
     """One for all the workers of a run, so that they can share what is slow to make."""
-    own = tmp_path_factory.getbasetemp()
-    return own if worker_id == "master" else own.parent
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
 
 
 def made_once(folder, make):
@@ -88,7 +88,7 @@ def text_members(text_data):
     members = {}
     for name, flags in TEXT_ARCHITECTURES.items():
         folder = made_once(
-            text_data.parent / name, lambda own, flags=flags: train(text_data, own, 120, "--batch-size 32", flags)
+            text_data.parent / name, lambda path, flags=flags: train(text_data, path, 120, "--batch-size 32", flags)
         )
         members[name] = folder / "checkpoint_last.pt"
     return members
@@ -121,7 +121,7 @@ def stock_speech_members(speech_data):
     """Two with one shape, and one wider with a CTC head."""
     variants = ("--seed 1", "--seed 2", "--encoder-embed-dim 48 --criterion label_smoothed_cross_entropy_with_ctc")
     common = ("--task speech_to_text --valid-subset dev --batch-size 4", STOCK_SPEECH)
-    return [train(speech_data, speech_data.parent / f"stock{i}", 30, *common, own) for i, own in enumerate(variants)]
+    return [train(speech_data, speech_data.parent / f"stock{i}", 30, *common, args) for i, args in enumerate(variants)]
 
 
 @pytest.fixture(scope="session")

@@ -128,8 +128,8 @@ class Generated:
         assert self.tokens and self.tokens == other.tokens
         for sentence, scores in self.scores.items():
             assert scores == pytest.approx(other.scores[sentence], abs=1e-4)
-            for own, expected in zip(self.token_scores[sentence], other.token_scores[sentence], strict=True):
-                assert own == pytest.approx(expected, abs=5e-4)  # printed with four decimals
+            for actual, expected in zip(self.token_scores[sentence], other.token_scores[sentence], strict=True):
+                assert actual == pytest.approx(expected, abs=5e-4)  # printed with four decimals
 
 
 def generate(data, paths, *arguments):

@@ -91,13 +91,13 @@ class PretendGpu(TorchFunctionMode):
             device_of(tensor) for tensor in given if (tensor.dim() and tensor.numel()) or device_of(tensor) != HOST
         }
         if name in ("__getitem__", "__setitem__"):
-            own, indices = device_of(given[0]), tensors_in(arguments[1])
-            self._refuse(any(device_of(at) not in (HOST, own) and at.dim() for at in indices), "a foreign index")
-            strays = [value for value in tensors_in(arguments[2:]) if value.dim() and device_of(value) != own]
+            home, indices = device_of(given[0]), tensors_in(arguments[1])
+            self._refuse(any(device_of(at) not in (HOST, home) and at.dim() for at in indices), "a foreign index")
+            strays = [value for value in tensors_in(arguments[2:]) if value.dim() and device_of(value) != home]
             self._refuse(bool(strays and indices), "an indexed write from another device")
             waits = any(at.dtype == torch.bool or device_of(at) == HOST or not at.dim() for at in indices)
             self._refuse(waits and self._is_capturing, "an index that the host must read, inside a capture")
-            return own
+            return home
         if name in (*ACROSS_DEVICES, *PACKING, "__deepcopy__"):
             return device_of(given[0])
         self._refuse(len(devices) > 1, f"{name} on two devices")
@@ -112,7 +112,7 @@ class PretendGpu(TorchFunctionMode):
 
     def _refuse(self, is_wrong, what):
         if is_wrong:
-            *_, frame = (own for own in traceback.extract_stack() if "/torch/" not in own[0] and own[0] != __file__)
+            *_, frame = (call for call in traceback.extract_stack() if "/torch/" not in call[0] and call[0] != __file__)
             self.faults.add(f"{frame.filename}:{frame.lineno}: {what}")
 
     def capture(self, work, device):

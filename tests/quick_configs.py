@@ -31,9 +31,9 @@ def parsed(override):
 
 
 def compose_from_kept_defaults(name, overrides, strict):
-    groups = tuple(own for own in overrides if "." not in own.partition("=")[0])  # as in task=translation
+    groups = tuple(entry for entry in overrides if "." not in entry.partition("=")[0])  # as in task=translation
     config = copy.deepcopy(defaults_of(name, groups, strict))
-    ConfigLoaderImpl._apply_overrides_to_config([parsed(own) for own in overrides if own not in groups], config)
+    ConfigLoaderImpl._apply_overrides_to_config([parsed(entry) for entry in overrides if entry not in groups], config)
     return config
 
 

@@ -107,7 +107,7 @@ def test_spelling_with_characters_and_subwords(run_example, tmp_path, monkeypatc
     words = {"".join(choose.choices("abcdef", k=4)) for _ in range(200)}
     (tmp_path / "words.dict").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in sorted(words)))
     monkeypatch.setattr(
-        text_followers, "subprocess", SimpleNamespace(run=lambda own, **_: fairseq("preprocess", own[1:]))
+        text_followers, "subprocess", SimpleNamespace(run=lambda command, **_: fairseq("preprocess", command[1:]))
     )
     monkeypatch.setitem(text_followers.VOCABULARIES["subwords"], "vocab_size", 20)
     printed = run_example(text_followers, "spelling", tmp_path / "words.dict", tmp_path, "--rows 3 --updates 2")
@@ -143,7 +143,9 @@ def test_cmudict(run_example, tmp_path):
     words = map("".join, itertools.product("abcde", repeat=3))
     (tmp_path / "words.dict").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in words))
     sizes = {"GOOD": ("lstm", "fconv"), "SMALL": ("small_transformer",), "USELESS": ()}
-    members = {group: {name: (25, getattr(cmudict, group)[name][1]) for name in own} for group, own in sizes.items()}
+    members = {
+        group: {name: (25, getattr(cmudict, group)[name][1]) for name in names} for group, names in sizes.items()
+    }
     printed = run_example(
         *(cmudict, tmp_path / "words.dict", tmp_path),
         **members,

@@ -44,7 +44,7 @@ def test_rows_on_the_grid_multiply_exactly(members, rows, inputs, outputs, way, 
     x[:, :, 0], x[:, :, 1] = 0, 255
     x, biases = (x - 100) / 64, torch.randn(members, outputs)
     each = [Int8Linear.of(torch.randn(outputs, inputs), bias) for bias in biases]
-    linear = Int8Linear(torch.cat([own.values for own in each]), torch.cat([own.terms for own in each]), inputs)
+    linear = Int8Linear(torch.cat([layer.values for layer in each]), torch.cat([layer.terms for layer in each]), inputs)
     with mock.patch.object(int8, "method", return_value=replace(int8.method(), **WAYS[way])):
         found = with_threads(threads, lambda: linear(x))
     torch.testing.assert_close(found, x @ linear.dequantized().mT + biases[:, None], atol=2e-4, rtol=1e-5)
@@ -73,7 +73,7 @@ def test_later_input_convolutions_are_int8_and_ignore_padding():
     exact = subsampler(frames, lengths)[0]
     quantize_linear_layers(subsampler)
     rough = subsampler(frames, lengths)[0]
-    assert [next(own.parameters()).dtype for own in subsampler.conv_layers] == [torch.float32, torch.int8]
+    assert [next(layer.parameters()).dtype for layer in subsampler.conv_layers] == [torch.float32, torch.int8]
     assert (rough - exact).norm() < 0.03 * exact.norm()
     torch.testing.assert_close(rough[1:, :6], subsampler(frames[1:, :22], lengths[1:])[0], atol=2e-3, rtol=0)
 
@@ -120,9 +120,8 @@ def test_packed_attention(queries, positions, head_width, sharpness, threads):
 
 
 def assert_close_to_float32(paths, source, text, data=None, **flags):
-    (exact,), (rough,) = (
-        Ensemble.load(paths, data, precision=own, **flags).profiles(source, text) for own in ("float32", "int8")
-    )
+    (exact,) = Ensemble.load(paths, data, precision="float32", **flags).profiles(source, text)
+    (rough,) = Ensemble.load(paths, data, precision="int8", **flags).profiles(source, text)
     assert rough.dtype == torch.float32 and not torch.equal(exact, rough)
     assert (exact.exp() - rough.exp()).abs().sum(2).mean() < 0.1
 
@@ -146,14 +145,14 @@ def test_pretrained_members(tiny, names, flags):
 def test_fairseq_text_members(text_data, text_members, engine):
     assert_close_to_float32(list(text_members.values()), "a b e", "A B E E", text_data, engine=engine)
     exact, rough = (
-        generate(text_data, text_members.values(), *TRANSLATION, "--engine", engine, own).best
-        for own in ("", "--precision int8")
+        generate(text_data, text_members.values(), *TRANSLATION, "--engine", engine, flags).best
+        for flags in ("", "--precision int8")
     )
-    assert sum(own != other for own, other in zip(exact, rough, strict=True)) <= 1
+    assert sum(text != other for text, other in zip(exact, rough, strict=True)) <= 1
 
 
 def test_the_demo_members_through_fairseq_generate():
-    exact, rough = (generate(CLIPS, MEMBERS, *SPEECH, "--gen-subset dev", own) for own in ("", "--precision int8"))
+    exact, rough = (generate(CLIPS, MEMBERS, *SPEECH, "--gen-subset dev", flags) for flags in ("", "--precision int8"))
     assert exact.scores != rough.scores and exact.best == rough.best
 
 

@@ -16,9 +16,9 @@ _, AUDIO, TEXTS = zip(*clip_rows()[:3], strict=True)
 
 def assert_equals_transformers(paths, **flags):
     ours, theirs = (Ensemble.load(paths, engine=engine, **flags) for engine in ("stacked", "generic"))
-    for own, other in zip(ours.profiles(AUDIO, TEXTS), theirs.profiles(AUDIO, TEXTS), strict=True):
-        torch.testing.assert_close(own.exp(), other.exp(), atol=2e-4, rtol=0)
-    scores = [[own.score for own in ensemble.score(AUDIO, TEXTS)] for ensemble in (ours, theirs)]
+    for profile, other in zip(ours.profiles(AUDIO, TEXTS), theirs.profiles(AUDIO, TEXTS), strict=True):
+        torch.testing.assert_close(profile.exp(), other.exp(), atol=2e-4, rtol=0)
+    scores = [[result.score for result in ensemble.score(AUDIO, TEXTS)] for ensemble in (ours, theirs)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
     return ours
 
@@ -55,7 +55,8 @@ def test_thinned_padding_still_counts_every_position():
 
 def test_thinning_is_exact_where_the_padding_is_all_alike(tiny, tmp_path):
     folder = shutil.copytree(tiny("whisper"), tmp_path / "flat")
-    weights = {name: own.clone() for name, own in safetensors.torch.load_file(folder / "model.safetensors").items()}
+    stored = safetensors.torch.load_file(folder / "model.safetensors")
+    weights = {name: weight.clone() for name, weight in stored.items()}
     weights["model.encoder.embed_positions.weight"][:] = 0
     weights["model.encoder.conv1.weight"][..., -1] = 0  # the last position would see the window's edge
     safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})

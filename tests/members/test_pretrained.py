@@ -56,7 +56,7 @@ def test_greedy_text_and_scores_are_transformers(tiny, name):
         reference._generation["forced_bos_token_id"] = reference.tokenizer.convert_tokens_to_ids("de_DE")
     ours, theirs = decode(load(tiny, name, beam=1), sources_of(name), is_ctc(name)), map(reference, sources_of(name))
     count, difference = agreement(ours, list(theirs))
-    assert len({own.text for own in ours}) > 1
+    assert len({result.text for result in ours}) > 1
     assert count == 3 and difference < 1e-3
 
 
@@ -84,7 +84,8 @@ def test_a_language_model_adds_its_own_log_probabilities(tiny):
 @pytest.mark.parametrize("name", ["whisper", "wav2vec2", "t5"])
 def test_bfloat16_is_close_to_float32_and_combiners_get_float32(tiny, name):
     source = sources_of(name)[0]
-    (exact,), (rough,) = (load(tiny, name, precision=own).profiles(source, "No") for own in ("float32", "bfloat16"))
+    (exact,) = load(tiny, name, precision="float32").profiles(source, "No")
+    (rough,) = load(tiny, name, precision="bfloat16").profiles(source, "No")
     assert rough.dtype == torch.float32 and not torch.equal(exact, rough)
     assert (exact.exp() - rough.exp()).abs().max() < 0.05
 
