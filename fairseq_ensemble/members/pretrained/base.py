@@ -1,4 +1,4 @@
-"""What all Hugging Face models share: their config, their tokenizer and the loading of their weights."""
+"""What Hugging Face models share: their config, tokenizer and feature extractor, and the loading of their weights."""
 
 import hashlib
 from collections.abc import Iterator
@@ -22,15 +22,17 @@ from .tokens import PretrainedHead, PretrainedTokenizer
 
 # Used only in training, and left out of many published models.
 _OPTIONAL_WEIGHTS = ("masked_spec_embed",)
-_NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
-# Convolutions need some input to work on.
-_SHORTEST_SECONDS = 0.1
+NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
+_SHORTEST_SECONDS = 0.1  # convolutions need some input to work on
 
 
 class Pretrained(MemberSpec):
+    """A Hugging Face model, from a folder or the hub."""
+
     auto_class: ClassVar[str]  # the transformers class that loads this kind
     model_types: ClassVar[str]  # and the name of its table of architectures
     native: ClassVar[type[StoredModel] | None] = None  # runs some of this kind on the stacked engine
+    tokenizer_class: ClassVar[type[PretrainedTokenizer]] = PretrainedTokenizer
     tokenizer: PretrainedTokenizer
 
     def __init__(self, location: Location, options: Options) -> None:
@@ -41,7 +43,7 @@ class Pretrained(MemberSpec):
             location.hub.fetch_code()
         self.config = self._open("AutoConfig")
         self.config._attn_implementation = None  # a config can name a kernel to download and run
-        self.own_tokenizer = self._open("AutoTokenizer")
+        self.hf_tokenizer = self._open("AutoTokenizer")
         with self._explaining("generation settings"):
             from transformers import GenerationConfig
 
@@ -63,11 +65,11 @@ class Pretrained(MemberSpec):
 
     @classmethod
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
-        """One type of model can have several heads."""
+        """Whether it was saved with this kind's head. One type of model can have several."""
         return not architectures or expected in architectures
 
     def _build_tokenizer(self) -> PretrainedTokenizer:
-        return PretrainedTokenizer(self.own_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
+        return self.tokenizer_class(self.hf_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
 
     @property
     def vocabulary_size(self) -> int:
@@ -79,16 +81,17 @@ class Pretrained(MemberSpec):
         return self.location.config.get(name) if value is None else value
 
     def stated_limit(self, *names: str) -> int | None:
-        """The first of these that the config or its decoder's states."""
+        """The first of these limits that the config or its decoder's states."""
         configs = (self.config, self.config.get_text_config(decoder=True))
         stated = (getattr(config, name, None) for name in names for config in configs)
-        return next((limit for limit in stated if limit and limit < _NO_LIMIT), None)
+        return next((limit for limit in stated if limit and limit < NO_LIMIT), None)
 
     def suppressed_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Always, and as the first token."""
+        """The ids that the model must never write, and those that it must not write first."""
         return (), ()
 
     def build_head(self, device: torch.device) -> PretrainedHead:
+        """Builds what turns the decoder's logits into the search's log-probabilities."""
         return PretrainedHead(self.tokenizer.layout(device), *self.suppressed_tokens())
 
     @property
@@ -98,8 +101,8 @@ class Pretrained(MemberSpec):
             return "--engine generic was given"
         if self.native is None or self.config.model_type not in self.native.model_types:
             return f"its architecture is {self.config.model_type}"
-        if own := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
-            return f"its config has {own}"
+        if key := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
+            return f"its config has {key}"
         if self._weights[0].suffix != ".safetensors":
             return "its weights are not in safetensors"
         return self.native.why_unsupported(self.config)
@@ -136,7 +139,7 @@ class Pretrained(MemberSpec):
         is_cached = self._weights[0].suffix == ".safetensors" and not isinstance(model, StoredModel)
         quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_cached else None)
 
-    def _open(self, auto_class: str, **options: Any) -> Any:
+    def _open(self, auto_class: str, **options: object) -> Any:
         parts = {"AutoConfig": "config", "AutoTokenizer": "tokenizer", "AutoFeatureExtractor": "feature extractor"}
         with self._explaining(parts.get(auto_class, "weights")):
             import transformers
@@ -147,7 +150,7 @@ class Pretrained(MemberSpec):
 
     @contextmanager
     def _explaining(self, part: str) -> Iterator[None]:
-        """transformers reports on each model that it loads, and fails in many ways on a damaged one."""
+        """Silences transformers while it loads a part, and turns its many ways of failing into an `EnsembleError`."""
         from transformers.utils import logging
 
         verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -171,11 +174,19 @@ class Pretrained(MemberSpec):
                 logging.enable_progress_bar()
 
 
-def extract(extractor: Any, audio: Audio) -> Tensor:
-    """Samples or features for one recording, as the model takes them less the batch dimension."""
-    rate = extractor.sampling_rate
-    samples = audio.at_rate(rate)
-    samples = torch.nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * rate) - len(samples))))
-    extracted = extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")
-    source, mask = extracted[extractor.model_input_names[0]][0], extracted.get("attention_mask")
-    return source[: int(mask.sum())] if mask is not None and mask.size(1) == len(source) else source
+class PretrainedSpeech(Pretrained):
+    """A Hugging Face model that reads speech through its feature extractor."""
+
+    reads = "speech"
+
+    def __init__(self, location: Location, options: Options) -> None:
+        super().__init__(location, options)
+        self.extractor = self._open("AutoFeatureExtractor")
+        self.sample_rate = self.extractor.sampling_rate
+
+    def prepare(self, source: Audio) -> Tensor:
+        samples = source.at_rate(self.sample_rate)
+        samples = nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * self.sample_rate) - len(samples))))
+        extracted = self.extractor(samples.numpy(), sampling_rate=self.sample_rate, return_tensors="pt")
+        features, mask = extracted[self.extractor.model_input_names[0]][0], extracted.get("attention_mask")
+        return features[: int(mask.sum())] if mask is not None and mask.size(1) == len(features) else features

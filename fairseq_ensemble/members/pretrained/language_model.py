@@ -16,6 +16,8 @@ from .stepping import Prompted, Stepper
 
 @register_member_kind("pretrained_language_model")
 class CausalLanguageModel(Pretrained):
+    """A Hugging Face language model that predicts the next token."""
+
     reads = "nothing"
     auto_class = "AutoModelForCausalLM"
     model_types = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
@@ -23,7 +25,7 @@ class CausalLanguageModel(Pretrained):
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
-        starts = [self.setting("bos_token_id"), self.own_tokenizer.bos_token_id, self.own_tokenizer.eos_token_id]
+        starts = [self.setting("bos_token_id"), self.hf_tokenizer.bos_token_id, self.hf_tokenizer.eos_token_id]
         start = next((token for token in starts if token is not None), None)
         if start is None:
             raise EnsembleError(f"{self.name} has no token to start a text from: neither bos nor eos.")
@@ -34,12 +36,12 @@ class CausalLanguageModel(Pretrained):
         return torch.empty(0)
 
     def build_group(self, member: Member) -> Group:
-        return _Group(member, Stepper(member.model, self.build_head(member.device)), self.start)
+        return _CausalGroup(member, Stepper(member.model, self.build_head(member.device)), self.start)
 
 
-class _Group(Group):
+class _CausalGroup(Group):
     def __init__(self, member: Member, stepper: Stepper, start: int) -> None:
         self.members, self._stepper, self._start = [member], stepper, start
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        return Prompted(self._stepper, lengths.new_full((len(lengths), 1), self._start), None)
+        return Prompted(self._stepper, lengths.new_full((len(lengths), 1), self._start))

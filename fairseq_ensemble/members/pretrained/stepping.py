@@ -1,12 +1,12 @@
-"""Any transformers decoder, one token at a time with its cache: in a beam, or at prefixes of unequal length."""
+"""Steps a transformers decoder with its cache: in a beam, or at a follower's prefixes of unequal length."""
 
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -15,30 +15,34 @@ from ...runtime.operations import without_cudnn_attention
 from ..capabilities import BranchDecoder, EncodedGroup, GroupDecoder, join_pasts
 from .tokens import PretrainedHead
 
+if TYPE_CHECKING:
+    from transformers import Cache, PreTrainedModel
+
 _MOST_ROWS = 128  # in one call, which copies each row's whole past
 
 
 @dataclass
 class Stepper:
-    model: Any
+    """Runs a transformers decoder on new tokens, with its cache."""
+
+    model: "PreTrainedModel"
     head: PretrainedHead
-    # True if the model's attention lets a sentence's beams read one copy of the source's keys.
-    shares_source: bool = False
     aligning_heads: dict[int, list[int]] | None = None  # by layer; by default all
     no_speech_token: int | None = None
+    shares_source: bool = False  # its attention lets a sentence's beams read one copy of the source's keys
 
     @cached_property
     def _cache_name(self) -> str:
-        """transformers renamed it."""
+        """The model's keyword for its cache, which transformers renamed."""
         return "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
 
     def run(
-        self, ids: Tensor, cache: Any, states: Tensor | None, mask: Tensor | None, **extra: Tensor
+        self, ids: Tensor, cache: "Cache | None", states: Tensor | None, mask: Tensor | None, **extra: Tensor
     ) -> tuple[Tensor, Any]:
         """The logits after `ids` [rows, new tokens], and the cache. A language model has no encoder `states`."""
         from transformers.modeling_outputs import BaseModelOutput
 
-        inputs: dict[str, Any] = {"input_ids": ids}
+        inputs: dict[str, object] = {"input_ids": ids}
         if states is not None:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
         with without_cudnn_attention(ids.device):
@@ -47,21 +51,21 @@ class Stepper:
 
 
 class Prompted(EncodedGroup):
-    """One batch after its prompt. Every search starts from here, so the source's keys are computed once.
+    """A decoder's state after a batch's prompt. Every search starts here, so the source's keys are computed once.
 
-    `prompt` is [sentences, length], and `cache` holds any earlier part of it. A language model has no `states`.
+    `prompt` is [sentences, length]. A language model has no `states`.
     """
 
     def __init__(
-        self, stepper: Stepper, prompt: Tensor, cache: Any, states: Tensor | None = None, mask: Tensor | None = None
+        self, stepper: Stepper, prompt: Tensor, states: Tensor | None = None, mask: Tensor | None = None
     ) -> None:
         self.stepper, self.states, self.mask, self._prompt = stepper, states, mask, prompt
         with torch.inference_mode():
-            logits, self.cache = stepper.run(prompt, cache, states, mask)
+            logits, self.cache = stepper.run(prompt, None, states, mask)
             self.first_log_probs = stepper.head.log_probs(logits, is_first=True)
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
-        return _Decoder(self, beam)
+        return _PretrainedDecoder(self, beam)
 
     @torch.inference_mode()
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
@@ -78,8 +82,9 @@ class Prompted(EncodedGroup):
                 layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
                 if not layers:
                     return None
-                heads = self.stepper.aligning_heads or {at: list(range(own.size(1))) for at, own in enumerate(layers)}
-                found.append(torch.cat([layers[at][0, own, -len(text) :] for at, own in heads.items()]).float().mean(0))
+                every = {layer: list(range(weights.size(1))) for layer, weights in enumerate(layers)}
+                heads = self.stepper.aligning_heads or every
+                found.append(torch.cat([layers[at][0, heads[at], -len(text) :] for at in heads]).float().mean(0))
         finally:
             model.set_attn_implementation(usual)
         return found
@@ -91,10 +96,10 @@ class Prompted(EncodedGroup):
         return self.stepper.run(self._prompt[:, :1], None, self.states, self.mask)[0].float().softmax(1)[:, token]
 
     def branches(self) -> BranchDecoder | None:
-        return PretrainedBranches(self) if can_branch(self.cache) else None
+        return _PretrainedBranches(self) if _can_branch(self.cache) else None
 
 
-class _Decoder(GroupDecoder):
+class _PretrainedDecoder(GroupDecoder):
     @torch.inference_mode()
     def __init__(self, prompted: Prompted, beam: int) -> None:
         self._stepper, self._states, self._mask = prompted.stepper, prompted.states, prompted.mask
@@ -133,21 +138,21 @@ class _Decoder(GroupDecoder):
         self._mask = None if self._mask is None else self._mask[indices]
 
 
-def _fork(cache: Any) -> Any:
+def _fork(cache: "Cache") -> Any:
     """A cache that grows apart from the original. Its layers replace their tensors, and never write to them."""
     fork = copy.copy(cache)
     fork.layers = [copy.copy(layer) for layer in cache.layers]
     return fork
 
 
-def can_branch(cache: Any) -> bool:
-    """Not with sliding windows or recurrent layers, whose memory is more than a key and a value for each position."""
+def _can_branch(cache: Any) -> bool:
+    """Whether a cache is only a key and a value for each position, unlike sliding windows' and recurrent layers'."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     is_plain = all(type(layer).__name__ == "DynamicLayer" for layer in layers)
-    return is_plain and len({own.shape for layer in layers for own in (layer.keys, layer.values)}) == 1
+    return is_plain and len({tensor.shape for layer in layers for tensor in (layer.keys, layer.values)}) == 1
 
 
-class PretrainedBranches(BranchDecoder):
+class _PretrainedBranches(BranchDecoder):
     def __init__(self, prompted: Prompted) -> None:
         self._prompted, self._stepper = prompted, prompted.stepper
         takes_positions = "position_ids" in inspect.signature(self._stepper.model.forward).parameters
@@ -164,15 +169,15 @@ class PretrainedBranches(BranchDecoder):
         for alike in together.values():
             alike.sort(key=lambda row: len(pasts[row]))
             for rows in (alike[start : start + _MOST_ROWS] for start in range(0, len(alike), _MOST_ROWS)):
-                own = [sentences[row] for row in rows]
+                sources = [sentences[row] for row in rows]
                 if pasts[rows[0]]:
-                    log_probs, memories = self._run(own, [tokens[row] for row in rows], [pasts[row] for row in rows])
+                    log_probs, entries = self._run(sources, [tokens[row] for row in rows], [pasts[row] for row in rows])
                 else:
-                    log_probs = self._prompted.first_log_probs[own]
-                    memories = _memories(self._prompted.cache, 0)[own]
-                results |= {row: (log_probs[place], memories[place].clone()) for place, row in enumerate(rows)}
+                    log_probs = self._prompted.first_log_probs[sources]
+                    entries = _cache_entries(self._prompted.cache, 0)[sources]
+                results |= {row: (log_probs[place], entries[place].clone()) for place, row in enumerate(rows)}
         ordered = [results[row] for row in range(len(pasts))]
-        return torch.stack([log_probs for log_probs, _ in ordered]), [memory for _, memory in ordered]
+        return torch.stack([log_probs for log_probs, _ in ordered]), [entry for _, entry in ordered]
 
     def _run(self, sentences: list[int], tokens: list[int], pasts: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
         prompted = self._prompted
@@ -184,18 +189,17 @@ class PretrainedBranches(BranchDecoder):
             padding = {"attention_mask": mask, "position_ids": is_real.sum(1, keepdim=True)} if self._pads else {}
             logits, cache = self._stepper.run(ids, cache, None, None, **padding)
         else:
-            read: Any = slice(sentences[0], sentences[0] + 1) if self._stepper.shares_source else sentences
-            source = _cache_of(
-                (own.keys[read], own.values[read]) for own in prompted.cache.cross_attention_cache.layers
-            )
+            read = slice(sentences[0], sentences[0] + 1) if self._stepper.shares_source else sentences
+            layers = prompted.cache.cross_attention_cache.layers
+            source = _cache_of((layer.keys[read], layer.values[read]) for layer in layers)
             states = prompted.states[:1].expand(len(source.layers[0].keys), -1, -1)  # only its shape is read
             mask_of_source = None if prompted.mask is None else prompted.mask[read]
             logits, cache = self._stepper.run(ids, type(prompted.cache)(cache, source), states, mask_of_source)
-        return self._stepper.head.log_probs(logits, is_first=False), _memories(cache, -1)
+        return self._stepper.head.log_probs(logits, is_first=False), _cache_entries(cache, -1)
 
 
-def _cache_of(layers: Any) -> Any:
-    """From each layer's keys and values, which are not copied."""
+def _cache_of(layers: Iterable[Iterable[Tensor]]) -> Any:
+    """Builds a cache from each layer's keys and values, which are not copied."""
     from transformers import DynamicCache
 
     cache: Any = DynamicCache()
@@ -205,8 +209,8 @@ def _cache_of(layers: Any) -> Any:
     return cache
 
 
-def _memories(cache: Any, start: int) -> Tensor:
-    """[rows, positions from `start`, layers, 2, heads, head width]"""
+def _cache_entries(cache: Any, start: int) -> Tensor:
+    """A cache's keys and values, [rows, positions from `start`, layers, 2, heads, head width]."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     kept = [torch.stack([layer.keys[:, :, start:], layer.values[:, :, start:]]) for layer in layers]
     return torch.stack(kept).permute(2, 4, 0, 1, 3, 5)

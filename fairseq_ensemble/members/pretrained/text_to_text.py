@@ -10,16 +10,18 @@ from ..capabilities import EncodedGroup
 from ..location import Location
 from ..member import Limits, Member
 from ..registry import register_member_kind
-from .encoder_decoder import EncoderDecoder, after_prompt
-from .stepping import Stepper
+from .base import NO_LIMIT
+from .encoder_decoder import EncoderDecoder
+from .stepping import Prompted, Stepper
 
 # Their tokenizers mark the source with its language, and their decoders start from the target's.
 _LANGUAGE_TOKENIZERS = ("M2M100Tokenizer", "MBartTokenizer", "MBart50Tokenizer", "NllbTokenizer")
-_LONGEST_STATED = 1_000_000
 
 
 @register_member_kind("pretrained_text_to_text")
 class TextToText(EncoderDecoder):
+    """A Hugging Face encoder-decoder that reads text, and is told its task or its languages in its own way."""
+
     reads = "text"
     auto_class = "AutoModelForSeq2SeqLM"
     model_types = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"
@@ -27,24 +29,22 @@ class TextToText(EncoderDecoder):
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._prefix = self._task_prefix() if options.source_prefix is None else options.source_prefix
-        tokenizer_class = type(self.own_tokenizer).__name__.removesuffix("Fast")
+        tokenizer_class = type(self.hf_tokenizer).__name__.removesuffix("Fast")
         is_translator = tokenizer_class in _LANGUAGE_TOKENIZERS or self.config.model_type == "marian"
         self.traits.used_options.add("source_prefix")
         self.traits.translates_sentences = is_translator or self._prefix.lower().startswith("translate")
         if tokenizer_class in _LANGUAGE_TOKENIZERS:
             source, target = self._language_token("source"), self._language_token("target")
-            self.own_tokenizer.src_lang = source.strip("_")
-            self.own_tokenizer.tgt_lang = target.strip("_")
-            language = self.own_tokenizer.convert_tokens_to_ids(target)
+            self.hf_tokenizer.src_lang = source.strip("_")
+            self.hf_tokenizer.tgt_lang = target.strip("_")
+            language = self.hf_tokenizer.convert_tokens_to_ids(target)
             self.prompt = [language] if tokenizer_class == "MBartTokenizer" else [self.stated_prompt()[0], language]
         else:
             self.prompt = self.stated_prompt()
         positions = self.stated_limit("max_position_embeddings")
-        trained = self.own_tokenizer.model_max_length
-        self.limits = Limits(
-            source=positions or (trained if trained < _LONGEST_STATED else None),
-            target=positions and positions - len(self.prompt),
-        )
+        trained = self.hf_tokenizer.model_max_length
+        source_limit = positions or (trained if trained < NO_LIMIT else None)
+        self.limits = Limits(source_limit, target=positions and positions - len(self.prompt))
 
     @classmethod
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
@@ -57,7 +57,7 @@ class TextToText(EncoderDecoder):
         return self.options.source_lang, self.options.target_lang
 
     def _task_prefix(self) -> str:
-        """T5 is told its task in words, and a Marian of several target languages by a token."""
+        """The text before each source: T5's task in words, or a multilingual Marian's target token."""
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         tasks = self.location.config.get("task_specific_params") or {}
@@ -73,36 +73,36 @@ class TextToText(EncoderDecoder):
                 f"{self.name} states no prefix for translation, so the languages would not reach it. Give one, as in "
                 "--source-prefix 'translate English to German: ', or --source-prefix '' if it was trained with none."
             )
-        targets = [piece for piece in self.own_tokenizer.get_vocab() if piece.startswith(">>") and piece.endswith("<<")]
+        targets = [token for token in self.hf_tokenizer.get_vocab() if token.startswith(">>") and token.endswith("<<")]
         if self.config.model_type != "marian" or len(targets) < 2:
             return ""
         if (target := f">>{self.options.target_lang}<<") not in targets:
-            known = ", ".join(sorted(piece.strip("<>") for piece in targets))
+            known = ", ".join(sorted(token.strip("<>") for token in targets))
             raise EnsembleError(f"{self.name} writes several languages. Give one as --target-lang: {known}.")
         return f"{target} "
 
     def _language_token(self, side: str) -> str:
-        """mBART writes German as de_DE, M2M-100 as __de__ and NLLB as deu_Latn."""
+        """The token of one side's language. German is de_DE to mBART, __de__ to M2M-100 and deu_Latn to NLLB."""
         code = self._languages()[side == "target"]
-        tokens = [piece for piece in self.own_tokenizer.all_special_tokens if not piece.startswith("<")]
-        matches = [piece for piece in tokens if code in (piece, piece.strip("_"), piece.partition("_")[0])]
+        tokens = [token for token in self.hf_tokenizer.all_special_tokens if not token.startswith("<")]
+        matches = [token for token in tokens if code in (token, token.strip("_"), token.partition("_")[0])]
         if len(matches) != 1:
-            known = ", ".join(sorted(piece.strip("_") for piece in matches or tokens))
+            known = ", ".join(sorted(token.strip("_") for token in matches or tokens))
             raise EnsembleError(f"{self.name} has no one language '{code}'. For --{side}-lang, choose from: {known}.")
         return matches[0]
 
     def prepare(self, source: str) -> Tensor:
-        return torch.tensor(self.own_tokenizer(self._prefix + source, verbose=False)["input_ids"])
+        return torch.tensor(self.hf_tokenizer(self._prefix + source, verbose=False)["input_ids"])
 
     def unknown_parts(self, source: str) -> list[str]:
         def has_unknown(text: str) -> bool:
-            ids = self.own_tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-            return self.own_tokenizer.unk_token_id in ids
+            ids = self.hf_tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+            return self.hf_tokenizer.unk_token_id in ids
 
         return list(filter(has_unknown, dict.fromkeys(composed(source)))) if has_unknown(source) else []
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         mask = (torch.arange(inputs.size(1), device=inputs.device) < lengths[:, None]).long()
-        padded = inputs.masked_fill(mask == 0, self.own_tokenizer.pad_token_id or 0)  # some count positions by it
+        padded = inputs.masked_fill(mask == 0, self.hf_tokenizer.pad_token_id or 0)  # some count positions by it
         states = member.model.get_encoder()(input_ids=padded, attention_mask=mask)[0]
-        return after_prompt(stepper, self.prompt, states, mask)
+        return Prompted(stepper, mask.new_tensor(self.prompt).expand(len(states), -1), states, mask)

@@ -7,6 +7,7 @@ token keeps the model's own score.
 
 import re
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,14 +23,18 @@ SUPPRESSION = 30.0
 
 
 class PretrainedTokenizer:
+    """A transformers tokenizer, renumbered to the search's layout.
+
+    `size` is the width of the model's output, `end` its end tokens, and `also_text` the special tokens that write text.
+    """
+
     def __init__(
-        self, own: Any, name: str, size: int, end: int | list[int] | None, also_text: Collection[int] = ()
+        self, hf_tokenizer: Any, name: str, size: int, end: int | list[int] | None, also_text: Collection[int] = ()
     ) -> None:
-        """`own` is transformers' tokenizer, `size` the width of the model's output and `end` its end tokens."""
-        self._own = own
-        ends = [end] if isinstance(end, int) else end or []
-        special = {*own.all_special_ids, *ends} - set(also_text)
-        pieces = enumerate(own.convert_ids_to_tokens(list(range(min(size, len(own))))))
+        self._hf_tokenizer, self._size = hf_tokenizer, size
+        self._ends = ends = [end] if isinstance(end, int) else end or []
+        special = {*hf_tokenizer.all_special_ids, *ends} - set(also_text)
+        pieces = enumerate(hf_tokenizer.convert_ids_to_tokens(list(range(min(size, len(hf_tokenizer))))))
         written = {
             index: piece
             for index, piece in pieces
@@ -37,67 +42,71 @@ class PretrainedTokenizer:
         }
         if len(written) < 2:  # transformers makes an empty tokenizer where it finds no files
             raise EnsembleError(f"{name} has no tokenizer files. Save its tokenizer in the same folder.")
-        self.symbols = [*SPECIAL_SYMBOLS, *(_without_spaces(piece) for piece in written.values())]
-        unknown = own.unk_token_id if own.unk_token_id not in (None, own.pad_token_id, *ends) else None
-        self._has_unknown, self._ends = unknown is not None, ends
+        self.symbols = [*SPECIAL_SYMBOLS, *map(_without_spaces, written.values())]
+        self._has_unknown = hf_tokenizer.unk_token_id not in (None, hf_tokenizer.pad_token_id, *ends)
         filler = ends[0] if ends else 0
-        self._ids = [filler, filler, filler, filler if unknown is None else unknown, *written]
+        self._ids = [filler, filler, filler, hf_tokenizer.unk_token_id if self._has_unknown else filler, *written]
         self._tokens = {index: token for token, index in enumerate(self._ids) if token > UNK}
-        self._size = size
         # Whisper's settings ask for a clean-up that transformers declines for BPE, with a warning.
-        is_bpe = own.is_fast and type(own.backend_tokenizer.model).__name__ == "BPE"
+        is_bpe = hf_tokenizer.is_fast and type(hf_tokenizer.backend_tokenizer.model).__name__ == "BPE"
         self._cleans_up = False if is_bpe else None
 
     def encode(self, text: str) -> Tensor:
-        ids = self._own(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
+        """The search's tokens for a text, with </s>."""
+        ids = self._hf_tokenizer(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
         return torch.tensor([*(self._tokens.get(index, UNK) for index in ids), EOS])
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text that the search's tokens write."""
         return " ".join(self._write([self._ids[token] for token in tokens if token > UNK]).split())
 
     def _write(self, ids: list[int]) -> str:
-        return self._own.decode(ids, clean_up_tokenization_spaces=self._cleans_up)
+        return self._hf_tokenizer.decode(ids, clean_up_tokenization_spaces=self._cleans_up)
 
     @property
     def layout_key(self) -> Hashable:
+        """A key that is equal for tokenizers with the same layout."""
         return self._size, tuple(self._ids), tuple(self._ends)
 
     def layout(self, device: torch.device) -> "Layout":
+        """Builds the map between the model's ids and the search's tokens, on a device."""
         unwritten = torch.ones(self._size, dtype=torch.bool)
         unwritten[[*self._tokens, *self._ends, *self._ids[UNK : UNK + self._has_unknown]]] = False
         indices = (self._ids, self._ends, unwritten.nonzero()[:, 0].tolist())
-        ids, ends, controls = (torch.tensor(own, dtype=torch.long, device=device) for own in indices)
+        ids, ends, controls = (torch.tensor(some, dtype=torch.long, device=device) for some in indices)
         return Layout(self._size, ids, ends, controls, self._has_unknown)
 
 
+@dataclass
 class Layout:
     """Moves tokens and distributions between the model's order and the search's."""
 
-    def __init__(self, size: int, ids: Tensor, ends: Tensor, controls: Tensor, has_unknown: bool) -> None:
-        self.size = size
-        self.ids = ids
-        self._ends = ends
-        self._controls = controls
-        self._has_unknown = has_unknown
+    size: int  # of the model's vocabulary
+    ids: Tensor  # the model's id of each of the search's tokens
+    ends: Tensor
+    controls: Tensor
+    has_unknown: bool
 
     def log_probs(self, logits: Tensor) -> Tensor:
-        """From the model's logits [rows, its vocabulary]."""
-        own = logits.log_softmax(1, dtype=torch.float32)
-        log_probs = own.gather(1, self.ids.expand(len(own), -1))
+        """The search's log-probabilities, from the model's logits [rows, its vocabulary]."""
+        by_model_id = logits.log_softmax(1, dtype=torch.float32)
+        log_probs = by_model_id.gather(1, self.ids.expand(len(by_model_id), -1))
         log_probs[:, BLANK] = -torch.inf
-        log_probs[:, PAD] = own[:, self._controls].logsumexp(1)
-        log_probs[:, EOS] = own[:, self._ends].logsumexp(1)
-        if not self._has_unknown:
+        log_probs[:, PAD] = by_model_id[:, self.controls].logsumexp(1)
+        log_probs[:, EOS] = by_model_id[:, self.ends].logsumexp(1)
+        if not self.has_unknown:
             log_probs[:, UNK] = -torch.inf
         return log_probs
 
 
 def _without_spaces(piece: str) -> str:
-    """fairseq prints tokens with spaces between, and splits them again."""
+    """Escapes whitespace, because fairseq prints tokens with spaces between and splits them again."""
     return re.sub(r"\s", lambda space: f"<U+{ord(space[0]):04X}>", piece)
 
 
 class PretrainedHead(Head):
+    """Translates between a Hugging Face decoder's tokens and the search's, and penalises the suppressed ones."""
+
     def __init__(self, layout: Layout, suppressed: Sequence[int] = (), suppressed_first: Sequence[int] = ()) -> None:
         self._layout, self._penalties = layout, {}
         for is_first, forbidden in ((False, suppressed), (True, [*suppressed, *suppressed_first])):

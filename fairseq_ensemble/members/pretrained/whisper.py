@@ -1,11 +1,10 @@
 """Whisper, English-only and multilingual."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import EnsembleError
 from ...features import Audio, count_frames
@@ -31,7 +30,10 @@ class _WhisperTokenizer(PretrainedTokenizer):
 
 @register_member_kind("whisper")
 class Whisper(SpeechToText):
+    """A Whisper model, prompted to transcribe in the given language or in the one that it detects."""
+
     native = StoredWhisper
+    tokenizer_class = _WhisperTokenizer
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
@@ -55,11 +57,8 @@ class Whisper(SpeechToText):
     def recognizes(cls, location: Location, options: Options) -> bool:
         return location.config.get("model_type") == "whisper" and super().recognizes(location, options)
 
-    def _build_tokenizer(self) -> PretrainedTokenizer:
-        return _WhisperTokenizer(self.own_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
-
-    def _token(self, piece: str) -> int | None:
-        return self.own_tokenizer.get_added_vocab().get(piece)
+    def _token(self, symbol: str) -> int | None:
+        return self.hf_tokenizer.get_added_vocab().get(symbol)
 
     @property
     def no_speech_token(self) -> int | None:
@@ -67,32 +66,31 @@ class Whisper(SpeechToText):
 
     @property
     def aligning_heads(self) -> dict[int, list[int]]:
-        """By layer. Without a list of its own, all those of the upper half serve."""
+        """The heads that follow the audio, by layer. Without a list of its own, all those of the upper half serve."""
         layers, heads = self.config.decoder_layers, self.config.decoder_attention_heads
-        listed = [
-            (layer, head) for layer, head in self.setting("alignment_heads") or () if layer < layers and head < heads
-        ]
+        stated = self.setting("alignment_heads") or ()
+        listed = [(layer, head) for layer, head in stated if layer < layers and head < heads]
         pairs = listed or [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
-        return {layer: [head for own, head in pairs if own == layer] for layer, _ in pairs}
+        return {layer: [head for at, head in pairs if at == layer] for layer, _ in pairs}
 
     def _languages_of_tokenizer(self) -> dict[str, int]:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-        added = self.own_tokenizer.get_added_vocab()
-        return {piece: added[piece] for code in LANGUAGES if (piece := f"<|{code}|>") in added}
+        added = self.hf_tokenizer.get_added_vocab()
+        return {symbol: added[symbol] for code in LANGUAGES if (symbol := f"<|{code}|>") in added}
 
     def _choose_language(self, language: str | None) -> int | None:
         from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
         if language is None:
             return None
-        piece = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
-        if not self._languages and piece != "<|en|>":
+        symbol = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
+        if not self._languages and symbol != "<|en|>":
             raise EnsembleError(f"{self.name} knows only English, and --language is {language}.")
-        if self._languages and piece not in self._languages:
-            known = ", ".join(sorted(own.strip("<|>") for own in self._languages))
+        if self._languages and symbol not in self._languages:
+            known = ", ".join(sorted(symbol.strip("<|>") for symbol in self._languages))
             raise EnsembleError(f"{self.name} does not know the language '{language}'. It knows: {known}.")
-        return self._languages.get(piece)
+        return self._languages.get(symbol)
 
     @property
     def input_key(self) -> Hashable:
@@ -107,12 +105,8 @@ class Whisper(SpeechToText):
     def build_stepper(self, member: Member) -> Stepper:
         _register_attention()
         member.model.set_attn_implementation(_ATTENTION)
-        return replace(
-            super().build_stepper(member),
-            shares_source=True,
-            aligning_heads=self.aligning_heads,
-            no_speech_token=self.no_speech_token,
-        )
+        head = self.build_head(member.device)
+        return Stepper(member.model, head, self.aligning_heads, self.no_speech_token, shares_source=True)
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         def run_encoder(window: Tensor) -> Tensor:
@@ -120,18 +114,18 @@ class Whisper(SpeechToText):
 
         states = torch.cat([member.memo.recall(self.name, window, run_encoder) for window in inputs])
         prompts = self.prompts(lengths, lambda start: stepper.run(start[:, None], None, states, None)[0])
-        return Prompted(stepper, prompts, None, states)
+        return Prompted(stepper, prompts, states)
 
     @property
     def fixed_prompt(self) -> tuple[int, ...] | None:
-        """None if the language is to be detected."""
+        """The prompt of every recording, or None if the language is to be detected."""
         if self._languages and self._language is None:
             return None
         return self.prompt[0], *([] if self._language is None else [self._language]), *self._after_language
 
     @torch.inference_mode()
     def prompts(self, lengths: Tensor, logits_after: Callable[[Tensor], Tensor]) -> Tensor:
-        """[sentences, tokens]. `logits_after` runs the decoder on each sentence's first token."""
+        """Each sentence's prompt, [sentences, tokens]. `logits_after` runs the decoder on their first tokens."""
         known = self.fixed_prompt or (self.prompt[0], 0, *self._after_language)
         prompts = lengths.new_tensor(known).repeat(len(lengths), 1)
         if self.fixed_prompt is None:
@@ -141,12 +135,15 @@ class Whisper(SpeechToText):
 
 
 def _register_attention() -> None:
-    """A window's keys take up to 500 MB. transformers would copy them for each beam, and read every copy each step."""
+    """Registers an attention in which a sentence's beams share the source's keys.
+
+    A window's keys take up to 500 MB. transformers would copy them for each beam, and read every copy each step.
+    """
     from transformers import AttentionInterface, AttentionMaskInterface
     from transformers.integrations.sdpa_attention import sdpa_attention_forward
     from transformers.masking_utils import sdpa_mask
 
-    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Any:
+    def attend(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> object:
         rows, heads, _, width = query.shape
         if rows == len(key):
             return sdpa_attention_forward(module, query, key, value, *rest, **options)

@@ -1,10 +1,10 @@
-"""What the native architectures share: their place among the members, and the reading of their parameters."""
+"""Reads a Hugging Face model's safetensors files into the stacked engine's weights."""
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,6 +17,9 @@ from ....runtime.int8_cache import Int8Cache
 from ....runtime.layers import Linear, Projection
 from ....runtime.weights import Parameters
 from ...stacked.support import LazyStackedModel
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 # A model that is saved without its head has no such prefix.
 _BASE_MODEL = re.compile(r"^(model|transformer|wav2vec2|hubert)\.")
@@ -32,6 +35,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def missing_weight(member: str, name: str) -> EnsembleError:
+    """The error for a member whose files lack the weight `name`."""
     return EnsembleError(
         f"{member} lacks some of its weights, such as {name}, which would be random. "
         "Give a model that has been trained for this task."
@@ -39,6 +43,8 @@ def missing_weight(member: str, name: str) -> EnsembleError:
 
 
 class StoredWeights:
+    """The tensors in one member's safetensors files, by name, and their cached int8 forms."""
+
     def __init__(self, member: str, files: Sequence[Path]) -> None:
         self.member, self._cache = member, Int8Cache(files)
         self._places: dict[str, tuple[Path, str]] = {}
@@ -61,14 +67,13 @@ class StoredWeights:
             return file.get_tensor(key)
 
     def quantized(self, name: str, read: Callable[[], tuple[Tensor, Tensor | None]]) -> Int8Linear:
-        """`read` gives the weight and the bias, and is called only if they are not in the cache under `name`."""
-        linear = self._cache.read(name)
-        if linear is None:
+        """The int8 layer cached under `name`. `read` gives its weight and bias, and is called only on a miss."""
+        if (linear := self._cache.read(name)) is None:
             self._cache.write(name, linear := Int8Linear.of(*read()))
         return linear
 
     def quantize_layer(self, name: str, weight: Tensor, bias: Tensor | None) -> Int8Linear:
-        """A layer that transformers has loaded. Its view of the file would keep every page that is read."""
+        """Quantises a loaded layer from a fresh view of the file, as transformers' would keep every page read."""
         key = f"{_BASE_MODEL.sub('', name)}.weight"
 
         def read() -> tuple[Tensor, Tensor | None]:
@@ -79,6 +84,8 @@ class StoredWeights:
 
 
 class StoredModel(LazyStackedModel):
+    """A Hugging Face model that the stacked engine runs from its files. Each architecture is a subclass."""
+
     model_types: ClassVar[tuple[str, ...]]
     activation_settings: ClassVar[tuple[str, ...]]
     unsupported_settings: ClassVar[tuple[str, ...]] = ()
@@ -88,21 +95,18 @@ class StoredModel(LazyStackedModel):
         self.spec, self.config, self.stored = spec, spec.config, stored
 
     @classmethod
-    def why_unsupported(cls, config: Any) -> str | None:
+    def why_unsupported(cls, config: "PreTrainedConfig") -> str | None:
+        """Why the stacked engine cannot run a model with this config, or None if it can."""
         for name in cls.activation_settings:
             if getattr(config, name) not in ACTIVATIONS:
                 return f"its {name} is {getattr(config, name)}"
         return next((f"it uses {name}" for name in cls.unsupported_settings if getattr(config, name, None)), None)
 
-    def settings(self, *names: str) -> tuple[Any, ...]:
-        """These settings, and whatever else two decoders of one stack must agree on."""
-        own = (getattr(self.config, name) for name in (*names, *self.activation_settings, "tie_word_embeddings"))
-        return type(self), self.spec.tokenizer.layout_key, self.spec.suppressed_tokens(), *own
-
 
 class StoredParameters(Parameters):
+    """Reads and stacks the parameters of several stored models. `is_transposed` is for GPT-2's matrices."""
+
     def __init__(self, models: Sequence[StoredModel], epsilon: float, is_transposed: bool = False) -> None:
-        """GPT-2's matrices are stored transposed."""
         self._stored, self._placement = [model.stored for model in models], models[0].placement
         self._is_int8 = models[0].spec.options.precision == "int8"
         self._epsilon, self._is_transposed = epsilon, is_transposed
@@ -120,7 +124,7 @@ class StoredParameters(Parameters):
         return self._projection(paths, self._is_transposed)
 
     def float_linear(self, path: str) -> Linear:
-        """For a layer that is too small to gain from int8, or too sensitive."""
+        """A projection that stays in floating point, being too small to gain from int8 or too sensitive."""
         return self._in_float(partial(_weight_and_bias, paths=[path], is_transposed=False))
 
     def vocabulary(self, path: str, output_path: str, is_tied: bool) -> tuple[Tensor, Projection]:
@@ -136,27 +140,29 @@ class StoredParameters(Parameters):
         read = partial(_weight_and_bias, paths=paths, is_transposed=is_transposed)
         if not self._is_int8:
             return self._in_float(read)
-        first, *others = (stored.quantized(" ".join(paths), partial(read, stored)) for stored in self._stored)
-        if not others:
-            return first
-        values, terms = (torch.cat([getattr(own, name) for own in (first, *others)]) for name in ("values", "terms"))
-        return Int8Linear(values, terms, first.inputs)
+        layers = [stored.quantized(" ".join(paths), partial(read, stored)) for stored in self._stored]
+        if len(layers) == 1:
+            return layers[0]
+        values, terms = torch.cat([layer.values for layer in layers]), torch.cat([layer.terms for layer in layers])
+        return Int8Linear(values, terms, layers[0].inputs)
 
     def _in_float(self, read: Callable[[StoredWeights], tuple[Tensor, Tensor]]) -> Linear:
         pairs = {stored: read(stored) for stored in self._stored}
-        return Linear(self._stack(lambda own: pairs[own][0]), self._stack(lambda own: pairs[own][1])[:, None])
+        return Linear(
+            self._stack(lambda stored: pairs[stored][0]), self._stack(lambda stored: pairs[stored][1])[:, None]
+        )
 
     def _stack(self, read: Callable[[StoredWeights], Tensor]) -> Tensor:
         stacked = self._placement.new_empty(len(self._stored), *read(self._stored[0]).shape)
         for row, stored in zip(stacked, self._stored, strict=True):
-            if (own := read(stored)).shape != row.shape:
+            if (tensor := read(stored)).shape != row.shape:
                 raise EnsembleError(f"The weights of {stored.member} do not have the sizes that its config gives.")
-            row.copy_(own)
+            row.copy_(tensor)
         return stacked
 
 
 def _weight_and_bias(stored: StoredWeights, paths: Sequence[str], is_transposed: bool) -> tuple[Tensor, Tensor]:
-    """[outputs, inputs] and [outputs]. A convolution's inputs are a window, frame after frame."""
+    """Layers' joined weights [outputs, inputs] and biases. A convolution's inputs are a window, frame after frame."""
     weights, biases = [], []
     for path in paths:
         weight = stored[f"{path}.weight"]

@@ -1,8 +1,8 @@
 """wav2vec 2.0 and HuBERT, with a CTC head."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,6 +14,9 @@ from ....runtime.operations import windows
 from ....runtime.weights import LayerNames, LayerStyle
 from ...member import Group, Member
 from .model import ACTIVATIONS, StoredModel, StoredParameters
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 _NAMES = LayerNames(
     attention_norm="layer_norm",
@@ -27,36 +30,34 @@ _CPU_FRAMES_AT_ONCE = 50  # so that the first convolutions' outputs stay in the 
 
 
 class StoredWav2Vec2(StoredModel):
+    """A wav2vec 2.0 or HuBERT whose weights are still on disk. With no decoder, sharing a stack would save nothing."""
+
     model_types = ("wav2vec2", "hubert")
     activation_settings = ("hidden_act", "feat_extract_activation")
     unsupported_settings = ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm")
 
-    def shape(self) -> Hashable:
-        return id(self)  # with no decoder, a stack would save nothing
-
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
-        return self.spec.group_of(members[0], _Network(self))
+        return self.spec.group_of(members[0], _Wav2Vec2Network(self))
 
 
-class _Network:
+class _Wav2Vec2Network:
     def __init__(self, model: StoredModel) -> None:
-        config, own = model.config, StoredParameters([model], model.config.layer_norm_eps)
-        self._config, self._output = config, own.float_linear("lm_head")
+        config, params = model.config, StoredParameters([model], model.config.layer_norm_eps)
+        self._config, self._output = config, params.float_linear("lm_head")
         self._convolutions = _Convolutions(config, StoredParameters([model], _CONVOLUTION_EPSILON))
         has_norm = getattr(config, "feat_proj_layer_norm", True)
-        self._feature_norm = own.norm("feature_projection.layer_norm") if has_norm else None
-        self._projection = own.float_linear("feature_projection.projection")
+        self._feature_norm = params.norm("feature_projection.layer_norm") if has_norm else None
+        self._projection = params.float_linear("feature_projection.projection")
         path = "encoder.pos_conv_embed.conv"
-        is_old = f"{path}.weight_g" in own
+        is_old = f"{path}.weight_g" in params
         names = ("weight_g", "weight_v") if is_old else (f"parametrizations.weight.original{at}" for at in (0, 1))
-        length, direction = (own.tensor(f"{path}.{name}")[0] for name in names)
+        length, direction = (params.tensor(f"{path}.{name}")[0] for name in names)
         self._position_kernel = direction.mul_(length / direction.float().norm(dim=(0, 1), keepdim=True))
-        self._position_bias = own.tensor(f"{path}.bias")[0]
-        style = LayerStyle(
-            config.num_attention_heads, config.do_stable_layer_norm, ACTIVATIONS[config.hidden_act], _NAMES
-        )
-        self._layers = [own.layer(f"encoder.layers.{index}", style) for index in range(config.num_hidden_layers)]
-        self._norm = own.norm("encoder.layer_norm")
+        self._position_bias = params.tensor(f"{path}.bias")[0]
+        activation = ACTIVATIONS[config.hidden_act]
+        style = LayerStyle(config.num_attention_heads, config.do_stable_layer_norm, activation, _NAMES)
+        self._layers = [params.layer(f"encoder.layers.{index}", style) for index in range(config.num_hidden_layers)]
+        self._norm = params.norm("encoder.layer_norm")
 
     def __call__(self, samples: Tensor) -> Tensor:
         """The logits, [frames, vocabulary]."""
@@ -71,17 +72,17 @@ class _Network:
 
 
 class _Convolutions:
-    """From samples to [1, frames, width]."""
+    """The feature encoder: from samples to [1, frames, width]."""
 
-    def __init__(self, config: Any, own: StoredParameters) -> None:
+    def __init__(self, config: "PreTrainedConfig", params: StoredParameters) -> None:
         self._windows = list(zip(config.conv_kernel, config.conv_stride, strict=True))
         self._activation = ACTIVATIONS[config.feat_extract_activation]
         paths = [f"feature_extractor.conv_layers.{index}" for index in range(len(self._windows))]
-        self._first = own.float_linear(f"{paths[0]}.conv")
-        self._later = [own.linear(f"{path}.conv") for path in paths[1:]]
+        self._first = params.float_linear(f"{paths[0]}.conv")
+        self._later = [params.linear(f"{path}.conv") for path in paths[1:]]
         is_over_time = config.feat_extract_norm == "group"
-        self._norm_over_time = own.norm(f"{paths[0]}.layer_norm") if is_over_time else None
-        self._norms = [None if is_over_time else own.norm(f"{path}.layer_norm") for path in paths]
+        self._norm_over_time = params.norm(f"{paths[0]}.layer_norm") if is_over_time else None
+        self._norms = [None if is_over_time else params.norm(f"{path}.layer_norm") for path in paths]
         self._hop, self._field = math.prod(config.conv_stride), 1
         for size, stride in reversed(self._windows):
             self._field = (self._field - 1) * stride + size

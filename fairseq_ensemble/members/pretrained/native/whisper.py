@@ -1,4 +1,4 @@
-"""Whisper.
+"""Whisper on the stacked engine.
 
 Its input is padded to 30 s, and it fails without the padding. But neighbouring positions of padding are much alike, so
 with a stride of k, one stands for k: attention adds log k to its score.
@@ -43,37 +43,41 @@ class _Stem:
 
 
 class StoredWhisper(StoredModel):
+    """A Whisper whose weights are still on disk."""
+
     model_types = ("whisper",)
     activation_settings = ("activation_function",)
 
     def shape(self) -> Hashable:
         halves = [f"{half}_{name}" for half in ("encoder", "decoder") for name in _SIZES_OF_EACH_HALF]
-        # Each detects the language for itself, and a stack has one prompt.
-        return self.settings(*_SIZES, *halves), self.spec.fixed_prompt or id(self)
+        names = (*_SIZES, *halves, "activation_function", "tie_word_embeddings")
+        settings = tuple(getattr(self.config, name) for name in names)
+        prompt = self.spec.fixed_prompt or id(self)  # each detects the language for itself, and a stack has one prompt
+        return type(self), self.spec.tokenizer.layout_key, self.spec.suppressed_tokens(), settings, prompt
 
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
-        config, own = self.config, StoredParameters([member.model for member in members], _EPSILON)
+        config, params = self.config, StoredParameters([member.model for member in members], _EPSILON)
         encoding, decoding = (
             LayerStyle(heads, True, ACTIVATIONS[config.activation_function])
             for heads in (config.encoder_attention_heads, config.decoder_attention_heads)
         )
-        embeddings, output = own.vocabulary("decoder.embed_tokens", "proj_out", config.tie_word_embeddings)
+        embeddings, output = params.vocabulary("decoder.embed_tokens", "proj_out", config.tie_word_embeddings)
         weights = Weights(
             embeddings,
-            own.tensor("decoder.embed_positions.weight"),
-            [own.layer(f"decoder.layers.{at}", decoding, reads_source=True) for at in range(config.decoder_layers)],
-            own.norm("decoder.layer_norm"),
+            params.tensor("decoder.embed_positions.weight"),
+            [params.layer(f"decoder.layers.{at}", decoding, reads_source=True) for at in range(config.decoder_layers)],
+            params.norm("decoder.layer_norm"),
             output,
-            encoder_layers=[own.layer(f"encoder.layers.{at}", encoding) for at in range(config.encoder_layers)],
-            encoder_norm=own.norm("encoder.layer_norm"),
+            encoder_layers=[params.layer(f"encoder.layers.{at}", encoding) for at in range(config.encoder_layers)],
+            encoder_norm=params.norm("encoder.layer_norm"),
             aligning_heads=self.spec.aligning_heads,
         )
-        positions = own.tensor("encoder.embed_positions.weight")
-        stem = _Stem(own.float_linear("encoder.conv1"), own.linear("encoder.conv2"), positions)
-        return _Whispers(members, weights, use_graphs, stem)
+        positions = params.tensor("encoder.embed_positions.weight")
+        stem = _Stem(params.float_linear("encoder.conv1"), params.linear("encoder.conv2"), positions)
+        return _WhisperStack(members, weights, use_graphs, stem)
 
 
-class _Whispers(Stack):
+class _WhisperStack(Stack):
     def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, stem: _Stem) -> None:
         self._spec, self._stem = members[0].model.spec, stem
         super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
@@ -102,20 +106,18 @@ class _Whispers(Stack):
     def _run_encoder(self, member: int, kept: Tensor, mask: Tensor, features: Tensor) -> Tensor:
         weights = self.part(range(member, member + 1)).weights
         x = of_members(self._stem, slice(member, member + 1))(features[None].to(mask.dtype), kept)
-        is_whole = len(kept) == self._stem.positions.size(1)
-        return run_layers(
-            weights.encoder_layers, weights.encoder_norm, x[None], None if is_whole else mask[None, None]
-        )[0, 0]
+        bias = None if len(kept) == self._stem.positions.size(1) else mask[None, None]
+        return run_layers(weights.encoder_layers, weights.encoder_norm, x[None], bias)[0, 0]
 
 
 def _positions_heard(features: Tensor) -> int:
-    """Padding is what equals the last frame, from there to the end."""
+    """How many positions come before the padding, which is what equals the last frame from there to the end."""
     differs = (features != features[-1]).any(1)
     return int((differs * torch.arange(len(features), device=features.device)).max()) // 2 + 1
 
 
 def thinned(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
-    """The positions to keep, and how many each stands for."""
+    """Thins the padding after `heard` positions. Returns the positions to keep, and how many each stands for."""
     whole = min(positions, heard + _UNTHINNED_PADDING)
     starts = torch.cat([torch.arange(whole), torch.arange(whole, positions, stride)])
     counts = starts.diff(append=torch.tensor([positions]))
