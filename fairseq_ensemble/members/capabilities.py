@@ -15,8 +15,11 @@ class GroupDecoder(ABC):
 
     @abstractmethod
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        """From the prefixes [rows, length]: log-probabilities [members, rows, vocabulary], and attention
-        [members, rows, source] if it was asked for and exists."""
+        """Scores the token after each of the prefixes [rows, length].
+
+        Returns log-probabilities [members, rows, vocabulary], and attention [members, rows, source] if it was asked for
+        and exists.
+        """
 
     @abstractmethod
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
@@ -30,7 +33,7 @@ class BranchDecoder(ABC):
     def step(
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
-        """Takes, for each prefix, its sentence, its last token, and the keys and values of the tokens before.
+        """Scores each prefix, given its sentence, its last token, and the keys and values of the tokens before.
 
         Returns log-probabilities [prefixes, vocabulary], and each last token's keys and values,
         [positions, layers, 2, heads, head width].
@@ -54,12 +57,12 @@ class EncodedGroup:
         return self.start(beam, attention=False)
 
     def branches(self) -> BranchDecoder | None:
-        """A quick way for a lone member to follow. Without it, `start` serves, from the first token each time."""
+        """A decoder with which a lone member follows quickly. Without one, `start` reruns each prefix whole."""
         return None
 
     @torch.no_grad()
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        """Where the first member listens as it writes one text for each sentence: [tokens, positions], if it tells."""
+        """The first member's cross-attention along each sentence's text, [tokens, positions]. None if it has none."""
         decoder, steps = self.start(1, attention=True), []
         prefixes = torch.nn.functional.pad(pad_sequence(list(texts), True, EOS), (1, 0), value=EOS)
         for length in range(1, prefixes.size(1)):
@@ -78,7 +81,7 @@ class EncodedGroup:
 
 
 def join_pasts(pasts: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
-    """Pads on the left, to [layers, 2, prefixes, heads, positions, head width]. Also says which positions are real."""
+    """Batches pasts to [layers, 2, prefixes, heads, positions, head width], left-padded, and masks what is real."""
     joined = [torch.cat(past) for past in pasts]
     cache = pad_sequence(joined, batch_first=True, padding_side="left").permute(2, 3, 0, 4, 1, 5)
     lengths = torch.tensor(list(map(len, joined)), device=cache.device)

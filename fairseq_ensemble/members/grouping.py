@@ -7,15 +7,15 @@ from ..errors import EnsembleError
 from ..hub import without_commit
 from ..options import Options
 from .member import Group, Member
-from .stacked import StackedGroup, shape_of, why_unstackable
-from .stacked.support import LazyStackedModel
+from .stacked.fairseq_group import StackedGroup
+from .stacked.support import LazyStackedModel, shape_of, why_unstackable
 from .wrappers import RemoteGroup, ReorderedGroup
 
 logger = logging.getLogger(__name__)
 
 
 def build_groups(members: Sequence[Member], used: Collection[int], options: Options) -> list[Group]:
-    """Groups for the members at the positions `used`. `--engine stacked` refuses any that `auto` would not stack."""
+    """Groups the members at the positions `used`. `--engine stacked` refuses any that `auto` would not stack."""
     groups: list[Group] = []
     by_shape: dict[Hashable, list[Member]] = {}
     for position, member in enumerate(members):
@@ -38,7 +38,7 @@ def build_groups(members: Sequence[Member], used: Collection[int], options: Opti
 
 
 def build_group(member: Member) -> Group:
-    """What runs one member alone, in the ensemble's order of tokens."""
+    """Builds what runs one member alone, in the ensemble's order of tokens."""
     if isinstance(member.model, LazyStackedModel):
         return _stack([member], graphs=False)
     return _in_order(member.spec.build_group(member))

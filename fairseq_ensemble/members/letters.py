@@ -20,7 +20,7 @@ def spelled_with(text: str, letters: Collection[str]) -> str:
 
 
 class Letters:
-    """wav2vec's `ltr` labels, with a bar between words."""
+    """A tokenizer with one token for each letter and a bar between words, as in wav2vec's `ltr` labels."""
 
     WORD_BREAK = "|"
 
@@ -29,9 +29,11 @@ class Letters:
         self._indices = {symbol: index for index, symbol in enumerate(symbols)}
 
     def encode(self, text: str) -> Tensor:
+        """The tokens of a text's letters, with </s>."""
         letters = spelled_with(text, self._indices).replace(" ", self.WORD_BREAK)
         return torch.tensor([*(self._indices.get(letter, self._indices["<unk>"]) for letter in letters), EOS])
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text that some tokens spell."""
         letters = "".join(self.symbols[token] for token in tokens if token > EOS)
         return " ".join(letters.replace(self.WORD_BREAK, " ").split())

@@ -22,7 +22,7 @@ _CACHED_WORDS = 2**16
 
 
 def pieces_of(symbols: Sequence[str]) -> list[bytes]:
-    """A space stands between words: before each word's first piece, or, as in subword-nmt, after its last."""
+    """Each symbol's bytes. A space comes before a word's first piece or, as in subword-nmt, after its last."""
     written = {
         token: _ESCAPED_SPACE.sub(lambda space: chr(int(space[1], 16)), symbol)
         for token, symbol in enumerate(symbols)
@@ -30,16 +30,6 @@ def pieces_of(symbols: Sequence[str]) -> list[bytes]:
     }
     read = _reader_of(list(written.values()))
     return [read(written[token]) if token in written else b"" for token in range(len(symbols))]
-
-
-def marks_subwords(symbols: Sequence[str]) -> bool:
-    return any(symbol.startswith(_SENTENCEPIECE_SPACE) or symbol.endswith("@@") for symbol in symbols)
-
-
-def are_letters(symbols: Sequence[str]) -> bool:
-    """Single characters, of which one breaks words."""
-    written = [symbol for symbol in symbols[len(SPECIAL_SYMBOLS) :] if not _UNWRITTEN.fullmatch(symbol)]
-    return "|" in written and all(len(symbol) == 1 for symbol in written)
 
 
 def _reader_of(symbols: list[str]) -> Callable[[str], bytes]:
@@ -71,7 +61,10 @@ class Opening(NamedTuple):
 
 
 class Lexicon:
-    """Nothing is worked out until a member with other tokens needs it. `name` is a member that has these."""
+    """A set of tokens, and the ways to spell text with them. `name` is a member that has them.
+
+    Nothing is worked out until a member with other tokens needs it.
+    """
 
     def __init__(self, tokenizer: Tokenizer, name: str, language: str | None = None) -> None:
         self.tokenizer, self.name, self.language = tokenizer, name, language
@@ -85,6 +78,7 @@ class Lexicon:
 
     @cached_property
     def pieces(self) -> list[bytes]:
+        """The bytes that each token writes."""
         if isinstance(self.tokenizer, Vocabulary) and self.tokenizer.bpe.get("bpe") not in _READABLE_BPE:
             raise EnsembleError(
                 f"{self.name} has {self.tokenizer.bpe['bpe']} tokens, which cannot be read as text one by one. It can "
@@ -93,35 +87,44 @@ class Lexicon:
         return pieces_of(self.symbols)
 
     def text_of(self, tokens: Iterable[int]) -> str:
+        """The text that some tokens write, with single spaces and without broken characters."""
         return " ".join(b"".join(self.pieces[token] for token in tokens).decode(errors="ignore").split())
 
     @cached_property
     def _encoder(self) -> Tokenizer:
-        own = self.tokenizer
-        if not isinstance(own, Vocabulary) or own.sentencepiece_model is not None or own.bpe.get("bpe"):
-            return own
-        if marks_subwords(self.symbols):
+        tokenizer = self.tokenizer
+        if (
+            not isinstance(tokenizer, Vocabulary)
+            or tokenizer.sentencepiece_model is not None
+            or tokenizer.bpe.get("bpe")
+        ):
+            return tokenizer
+        if any(symbol.startswith(_SENTENCEPIECE_SPACE) or symbol.endswith("@@") for symbol in self.symbols):
             raise EnsembleError(
                 f"{self.name} has other tokens than the rest, so it must split their text into its own subwords, and "
                 "it holds no tokenizer. Give its SentencePiece model or BPE codes in --member-tokenizers."
             )
-        return Letters(self.symbols) if are_letters(self.symbols) else own
+        written = [symbol for symbol in self.symbols[len(SPECIAL_SYMBOLS) :] if not _UNWRITTEN.fullmatch(symbol)]
+        are_letters = Letters.WORD_BREAK in written and all(len(symbol) == 1 for symbol in written)
+        return Letters(self.symbols) if are_letters else tokenizer
 
     def require_tokenizer(self) -> None:
+        """Raises `EnsembleError` unless its tokens can be read as text, and text can be split into them."""
         assert self.pieces and self.encode("") is not None
 
     def encode(self, text: str) -> list[int]:
-        """Without </s>."""
+        """The tokens of a text, without </s>."""
         return self._encoder.encode(text).tolist()[:-1]
 
     @cached_property
     def _characters(self) -> frozenset[str] | None:
-        """None if it can write any bytes."""
+        """The characters that it can write, or None if it can write any bytes."""
         if len({piece for piece in self.pieces if len(piece) == 1 and piece[0] >= 0x80}) > 64:
             return None
         return frozenset(b" ".join(self.pieces).decode(errors="ignore"))
 
     def can_write(self, text: str) -> bool:
+        """Whether its tokens have every character of a text."""
         return self._characters is None or self._characters.issuperset(text)
 
     @cached_property
@@ -131,7 +134,7 @@ class Lexicon:
 
     @cached_property
     def sorted_tokens(self) -> np.ndarray:
-        """By their pieces, so that the tokens which start alike are neighbours."""
+        """The tokens in the order of their pieces, so that those which start alike are neighbours."""
         return np.array(sorted(range(len(self.pieces)), key=self.pieces.__getitem__))
 
     @cached_property

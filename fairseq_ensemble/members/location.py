@@ -15,7 +15,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?", re.ASCII)
 
 
 class Location:
-    """Nothing is opened or fetched until a kind of member asks."""
+    """A member's checkpoint, folder or hub name. Nothing is opened or fetched until a kind of member asks."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -25,6 +25,7 @@ class Location:
 
     @staticmethod
     def is_hub_name(name: str) -> bool:
+        """Whether a name has the form `owner/model` or `owner/model@revision`, and is not a checkpoint's."""
         return not name.endswith(".pt") and bool(_HUB_NAME.fullmatch(name))
 
     @cached_property

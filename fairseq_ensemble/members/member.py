@@ -27,7 +27,7 @@ Source = Audio | Tensor | str
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that a member takes. None is no limit."""
+    """The longest source and target that a member takes, and its largest batch. None is no limit."""
 
     source: int | None = None  # frames of 10 ms, or tokens
     target: int | None = None  # tokens, with </s>
@@ -82,19 +82,19 @@ class MemberSpec(ABC):
 
     @abstractmethod
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        """The model, ready to decode: with dropout off."""
+        """Loads the model, ready to decode: with dropout off."""
 
     @abstractmethod
     def build_group(self, member: "Member") -> "Group":
-        """What runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
+        """Builds what runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
 
     def quantize(self, model: nn.Module) -> None:
-        """Changes what `load` gave in float32, for `--precision int8`."""
+        """Quantises the float32 model that `load` gave, in place, for `--precision int8`."""
         quantize_linear_layers(model)
 
     @property
     def input_key(self) -> Hashable:
-        """Equal for members that can share one call of `prepare`."""
+        """A key that is equal for members that can share one call of `prepare`."""
         return id(self)
 
     def collate(self, prepared: list[Tensor]) -> Tensor:
@@ -107,7 +107,7 @@ class TakesDictionaries(Protocol):
     """A kind whose model is built on the data's dictionaries, as fairseq's are."""
 
     def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
-        """Meets the tokens that it is to write, and those of its binarised source if it has one."""
+        """Checks and keeps the tokens that it is to write, and those of its binarised source if it has one."""
 
 
 @runtime_checkable
@@ -146,7 +146,7 @@ class Member:
 
     @property
     def limits(self) -> Limits:
-        """The spec's, or those that a model of fairseq's states once it is built."""
+        """The member's limits: the spec's, or those that a model of fairseq's states once it is built."""
         if not isinstance(self.model, BaseFairseqModel):
             return self.spec.limits
         stated = self.model.max_positions()
@@ -173,7 +173,7 @@ class Group(ABC):
 
     @abstractmethod
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        """Runs the encoders of some adjacent members, from the `first`, each on its own input."""
+        """Runs the encoders of adjacent members, from the `first`, each on its input. A language model gets none."""
 
 
 def leader_among(specs: Sequence[MemberSpec]) -> int:

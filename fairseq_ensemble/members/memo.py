@@ -10,7 +10,7 @@ _BUDGET_BYTES = 3 * 2**30
 
 
 class EncoderMemo:
-    """It keeps the first outputs that fit. Passes repeat in one order, so replacing old ones would never hit."""
+    """Caches the first encoder outputs that fit. Passes repeat in one order, so replacing old ones would never hit."""
 
     def __init__(self) -> None:
         self._outputs: dict[tuple[str, bytes], Tensor] = {}
@@ -18,6 +18,7 @@ class EncoderMemo:
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
+        """Turns the cache on for a block, and empties it when the outermost such block ends."""
         if self._free_bytes is not None:
             yield
             return
@@ -28,6 +29,7 @@ class EncoderMemo:
             self._outputs, self._free_bytes = {}, None
 
     def recall(self, member: str, source: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns `encode(source)`, from the cache if this member has encoded the same source."""
         if self._free_bytes is None:
             return encode(source)
         key = member, hashlib.sha256(source.cpu().contiguous().view(uint8).numpy().data).digest()

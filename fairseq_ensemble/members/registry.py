@@ -12,7 +12,7 @@ register_member_kind = _KINDS.register
 
 
 def open_member(name: str, options: Options) -> MemberSpec:
-    """The member that one entry of `--path` or `--lm-path` names. Later kinds are asked first."""
+    """Opens the member that one entry of `--path` or `--lm-path` names. Later kinds are asked first."""
     location = Location(name)
     with trusting(options.trust_checkpoints):
         for kind in map(_KINDS.find, reversed(_KINDS.names())):

@@ -13,7 +13,7 @@ from .member import Group, Member
 
 
 class CtcGroup(Group):
-    """A model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
+    """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
 
     def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
         self.members, self._frames_of = [member], frames_of
@@ -29,10 +29,10 @@ class CtcGroup(Group):
             probs[-1, EOS] = 1
             by_sentence.append(probs)
             keep_heap_small()
-        return _Frames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
+        return _CtcFrames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
 
 
-class _Frames(EncodedGroup):
+class _CtcFrames(EncodedGroup):
     def __init__(self, probs: Tensor, lengths: Tensor) -> None:
         self._probs, self._lengths = probs, lengths
 
@@ -41,38 +41,40 @@ class _Frames(EncodedGroup):
 
 
 class OneAtATime(Group):
-    """An encoder-decoder that is given batches of one."""
+    """Runs an encoder-decoder on batches of one, so that it sees no padding."""
 
     def __init__(self, group: Group) -> None:
         self.members, self._group = group.members, group
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         rows = enumerate(lengths.tolist())
-        return _Encoded([self._group.encode([inputs[0][[row], :length]], lengths[[row]]) for row, length in rows])
+        return _EncodedBySentence(
+            [self._group.encode([inputs[0][[row], :length]], lengths[[row]]) for row, length in rows]
+        )
 
 
-class _Encoded(EncodedGroup):
+class _EncodedBySentence(EncodedGroup):
     def __init__(self, by_sentence: list[EncodedGroup]) -> None:
         self._by_sentence = by_sentence
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
-        return _Decoder([encoded.start(beam, attention=False) for encoded in self._by_sentence], beam)
+        return _DecoderBySentence([encoded.start(beam, attention=False) for encoded in self._by_sentence], beam)
 
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        found = [own.attention_along([text]) for own, text in zip(self._by_sentence, texts, strict=True)]
-        return [own[0] for own in found if own] if all(found) else None
+        found = [encoded.attention_along([text]) for encoded, text in zip(self._by_sentence, texts, strict=True)]
+        return [attention[0] for attention in found if attention] if all(found) else None
 
 
-class _Decoder(GroupDecoder):
+class _DecoderBySentence(GroupDecoder):
     def __init__(self, by_sentence: list[GroupDecoder], beam: int) -> None:
         self._by_sentence, self._beam = by_sentence, beam
 
     def step(self, tokens: Tensor) -> tuple[Tensor, None]:
         steps = zip(self._by_sentence, tokens.split(self._beam), strict=True)
-        return torch.cat([decoder.step(own)[0] for decoder, own in steps], dim=1), None
+        return torch.cat([decoder.step(prefixes)[0] for decoder, prefixes in steps], dim=1), None
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         if sentences is not None:
             self._by_sentence = [self._by_sentence[sentence] for sentence in sentences.tolist()]
-        for decoder, own in zip(self._by_sentence, rows.split(self._beam), strict=True):
-            decoder.reorder(own % self._beam, None)
+        for decoder, beam_rows in zip(self._by_sentence, rows.split(self._beam), strict=True):
+            decoder.reorder(beam_rows % self._beam, None)

@@ -1,33 +1,34 @@
-"""Groups whose members are on another device than the search, or have its tokens in another order."""
+"""Wrappers that fit a group to the search: one on another device, or one whose tokens are in another order."""
 
 from collections.abc import Sequence
 
-from torch import Tensor, device
+import torch
+from torch import Tensor
 
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .member import Group
 
 
 class RemoteGroup(Group):
-    """Only tokens and distributions cross between the devices at each step."""
+    """Runs a group on another device than the search's. Only tokens and distributions cross at each step."""
 
-    def __init__(self, group: Group, own: device) -> None:
-        self.members, self._group, self._own = group.members, group, own
+    def __init__(self, group: Group, device: torch.device) -> None:
+        self.members, self._group, self._device = group.members, group, device
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        encoded = self._group.encode([source.to(self._own) for source in inputs], lengths.to(self._own), first)
-        return _RemoteEncoded(encoded, self._own, lengths.device)
+        encoded = self._group.encode([source.to(self._device) for source in inputs], lengths.to(self._device), first)
+        return _RemoteEncoded(encoded, self._device, lengths.device)
 
 
 class _RemoteEncoded(EncodedGroup):
-    def __init__(self, encoded: EncodedGroup, own: device, home: device) -> None:
-        self._encoded, self._own, self._home = encoded, own, home
+    def __init__(self, encoded: EncodedGroup, device: torch.device, home: torch.device) -> None:
+        self._encoded, self._device, self._home = encoded, device, home
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
-        return _RemoteDecoder(self._encoded.start(beam, attention), self._own)
+        return _RemoteDecoder(self._encoded.start(beam, attention), self._device)
 
     def score_texts(self, texts: Sequence[Tensor], beam: int) -> GroupDecoder:
-        return _RemoteDecoder(self._encoded.score_texts([text.to(self._own) for text in texts], beam), self._own)
+        return _RemoteDecoder(self._encoded.score_texts([text.to(self._device) for text in texts], beam), self._device)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         probs, lengths = self._encoded.ctc_probs()
@@ -37,29 +38,29 @@ class _RemoteEncoded(EncodedGroup):
         return self._encoded.branches()
 
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        return self._encoded.attention_along([text.to(self._own) for text in texts])
+        return self._encoded.attention_along([text.to(self._device) for text in texts])
 
     def no_speech(self) -> Tensor | None:
         return self._encoded.no_speech()
 
     def part(self, members: slice) -> EncodedGroup:
-        return _RemoteEncoded(self._encoded.part(members), self._own, self._home)
+        return _RemoteEncoded(self._encoded.part(members), self._device, self._home)
 
 
 class _RemoteDecoder(GroupDecoder):
-    def __init__(self, decoder: GroupDecoder, own: device) -> None:
-        self._decoder, self._own = decoder, own
+    def __init__(self, decoder: GroupDecoder, device: torch.device) -> None:
+        self._decoder, self._device = decoder, device
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        log_probs, attention = self._decoder.step(tokens.to(self._own))
+        log_probs, attention = self._decoder.step(tokens.to(self._device))
         return log_probs.to(tokens.device), None if attention is None else attention.to(tokens.device)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self._decoder.reorder(rows.to(self._own), None if sentences is None else sentences.to(self._own))
+        self._decoder.reorder(rows.to(self._device), None if sentences is None else sentences.to(self._device))
 
 
 class ReorderedGroup(Group):
-    """`order` is the member's own index of each of the ensemble's tokens."""
+    """Puts a group's tokens in the ensemble's order. `order` is the member's index of each of the ensemble's tokens."""
 
     def __init__(self, group: Group, order: Tensor) -> None:
         self.members, self._group, self._order = group.members, group, order

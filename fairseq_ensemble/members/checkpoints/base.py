@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from argparse import Namespace
-from typing import Any
 
 import torch
 from fairseq import checkpoint_utils
@@ -45,7 +44,8 @@ class Checkpoint(MemberSpec):
 
     @classmethod
     @abstractmethod
-    def fits(cls, file: MemberFile, options: Options) -> bool: ...
+    def fits(cls, file: MemberFile, options: Options) -> bool:
+        """Whether a checkpoint is of this kind."""
 
     @property
     def fingerprint(self) -> str:
@@ -57,7 +57,7 @@ class Checkpoint(MemberSpec):
         self._require_size(symbols, "decoder")
 
     def _require_size(self, symbols: list[str], side: str) -> None:
-        """Of a stock checkpoint's dictionary, only the size can be checked."""
+        """Checks a dictionary's size, which is all that a stock checkpoint tells of it."""
         rows = self.file.embedding_rows.get(side, len(symbols))
         if rows != len(symbols):
             raise EnsembleError(
@@ -84,19 +84,15 @@ class Checkpoint(MemberSpec):
 
 
 class ModelHost(FairseqTask):
-    """fairseq builds a model from a task, of which it reads only these."""
+    """A stand-in for the task that fairseq builds a model from, with only the parts that it reads."""
+
+    # These replace fairseq's read-only properties.
+    target_dictionary: Dictionary | None = None
+    source_dictionary: Dictionary | None = None
 
     def __init__(self, target: Dictionary, source: Dictionary | None = None, input_width: int | None = None) -> None:
         super().__init__(Namespace())
-        self._target, self._source, self.input_width = target, source, input_width
+        self.target_dictionary, self.source_dictionary, self.input_width = target, source, input_width
 
-    @property
-    def target_dictionary(self) -> Dictionary:
-        return self._target
-
-    @property
-    def source_dictionary(self) -> Dictionary | None:
-        return self._source
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The member's settings have been read already."""
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        """Does nothing, because the member's settings have been read already."""

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 @register_member_kind("fairseq_language_model")
 class LanguageModelCheckpoint(Checkpoint):
+    """A fairseq language model: a checkpoint with only a decoder."""
+
     reads = "nothing"
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Speech encoder-decoders: ours, and stock ones that read a feature or the waveform."""
+"""fairseq's speech encoder-decoders, which read either a feature or the waveform."""
 
 import copy
 from collections.abc import Hashable
@@ -28,12 +28,14 @@ from .base import Checkpoint, ModelHost
 
 @lru_cache(maxsize=2)
 def _shared_signals(audio: Audio, sample_rate: int) -> Signals:
-    """Members take turns at each recording, so one STFT serves them all."""
+    """A recording's signals, cached: members take turns at each recording, so one STFT serves them all."""
     return signals_of([audio], sample_rate)
 
 
 @register_member_kind("fairseq_speech")
 class SpeechCheckpoint(Checkpoint):
+    """A speech encoder-decoder, ours or stock, that reads a feature such as a filter bank."""
+
     reads = "speech"
 
     def __init__(self, location: Location, options: Options) -> None:
@@ -55,12 +57,12 @@ class SpeechCheckpoint(Checkpoint):
         return file.is_speech
 
     def for_subset(self, subset: str) -> MemberSpec:
-        """A stock member's transforms can depend on the subset."""
+        """The member as it reads one subset, on which a stock member's transforms can depend."""
         if self.file.settings is not None:
             return self
         if subset not in self._by_subset:
-            self._by_subset[subset] = own = copy.copy(self)
-            own._front_end = FrontEnd([self.feature], self._folder.stock_transform(subset))
+            self._by_subset[subset] = spec = copy.copy(self)
+            spec._front_end = FrontEnd([self.feature], self._folder.stock_transform(subset))
         return self._by_subset[subset]
 
     @property
@@ -87,25 +89,26 @@ class SpeechCheckpoint(Checkpoint):
         return ModelHost(as_dictionary(self._symbols), input_width=self.feature.width)
 
 
-def _config(options: Options) -> dict:
+def _data_config(options: Options) -> dict:
     return DataFolder(Path(options.data or ""), options.config_yaml).config
 
 
 @register_member_kind("fairseq_waveform")
 class WaveformCheckpoint(Checkpoint):
+    """A stock speech encoder-decoder that reads the waveform, such as one with a wav2vec encoder."""
+
     reads = "speech"
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
-        self.sample_rate = _config(options).get("use_sample_rate", 16_000)
+        self.sample_rate = _data_config(options).get("use_sample_rate", 16_000)
 
     @classmethod
     def fits(cls, file: MemberFile, options: Options) -> bool:
         if not file.is_speech or any(".subsample." in name for name in file.weight_shapes):
             return False
-        return any(".w2v_model." in name for name in file.weight_shapes) or bool(
-            _config(options).get("use_audio_input")
-        )
+        has_wav2vec = any(".w2v_model." in name for name in file.weight_shapes)
+        return has_wav2vec or bool(_data_config(options).get("use_audio_input"))
 
     def prepare(self, source: Audio) -> Tensor:
         # Stock standardises whatever `standardize_audio` says, because it tests that method without calling it.

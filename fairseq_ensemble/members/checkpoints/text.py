@@ -16,6 +16,8 @@ from .base import Checkpoint, ModelHost
 
 @register_member_kind("fairseq_text")
 class TextCheckpoint(Checkpoint):
+    """A fairseq model that reads tokenized text."""
+
     reads = "text"
 
     @classmethod
@@ -25,12 +27,11 @@ class TextCheckpoint(Checkpoint):
     def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
         super().take_dictionaries(symbols, source_symbols)
         assert source_symbols is not None
-        own = self.file.settings and self.file.settings.source_symbols
-        if own:
-            order_of(own, source_symbols, self.name, "source")
+        if stored := self.file.settings and self.file.settings.source_symbols:
+            order_of(stored, source_symbols, self.name, "source")
         else:
             self._require_size(source_symbols, "encoder")
-        self._source = as_dictionary(own or source_symbols)
+        self._source = as_dictionary(stored or source_symbols)
         self._source_key = hash(tuple(self._source.symbols))
 
     @property

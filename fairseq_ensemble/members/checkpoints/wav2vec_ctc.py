@@ -2,8 +2,8 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from fairseq.models import BaseFairseqModel
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
@@ -24,6 +24,8 @@ _HEAD = "w2v_encoder.proj.weight"
 
 @register_member_kind("fairseq_wav2vec_ctc")
 class Wav2VecCtcCheckpoint(Checkpoint):
+    """A wav2vec model that fairseq fine-tuned with a CTC head."""
+
     reads = "speech"
     has_decoder = False
 
@@ -33,10 +35,8 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         self.traits = Traits()  # stock fairseq has no search for these
         self.sample_rate = self.file.task_config.get("sample_rate") or 16_000
         symbols = self.file.stored_symbols or self._read_dictionary()
-        if len(symbols) != self.file.weight_shapes[_HEAD][0]:
-            raise EnsembleError(
-                f"{self.name} has {self.file.weight_shapes[_HEAD][0]} tokens, but its dictionary has {len(symbols)}."
-            )
+        if len(symbols) != (size := self.file.weight_shapes[_HEAD][0]):
+            raise EnsembleError(f"{self.name} has {size} tokens, but its dictionary has {len(symbols)}.")
         self.word_break = Letters.WORD_BREAK if Letters.WORD_BREAK in symbols else None
         self.tokenizer = Letters(symbols) if self.word_break else Vocabulary(symbols)
 
@@ -45,9 +45,8 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         return _HEAD in file.weight_shapes
 
     def _read_dictionary(self) -> list[str]:
-        path = (
-            Path(self.options.data or self.file.path.parent) / f"dict.{self.file.task_config.get('labels', 'ltr')}.txt"
-        )
+        folder = Path(self.options.data or self.file.path.parent)
+        path = folder / f"dict.{self.file.task_config.get('labels', 'ltr')}.txt"
         if not path.is_file():
             raise EnsembleError(
                 f"{self.name} holds no dictionary, and there is no {path}. Put the one it was trained with there."
@@ -62,6 +61,6 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         return CtcGroup(member, partial(_frames, member.model))
 
 
-def _frames(model: Any, samples: Tensor) -> Tensor:
+def _frames(model: BaseFairseqModel, samples: Tensor) -> Tensor:
     output = model(source=samples[None].to(next(model.parameters()).dtype), padding_mask=None)
     return model.get_normalized_probs(output, log_probs=False)[:, 0]

@@ -17,6 +17,8 @@ from .head import Head
 
 
 class StackedBranches(BranchDecoder):
+    """Scores a follower's branching prefixes with one stacked member."""
+
     def __init__(
         self, weights: Weights, head: Head, source: list[KVCache], source_mask: Tensor, prompt: Tensor | None
     ) -> None:
@@ -25,24 +27,24 @@ class StackedBranches(BranchDecoder):
         sentences = range(len(source_mask))
         self._prompt_pasts: list[list[Tensor]] = [[] for _ in sentences]  # of all but its last token
         for column in () if prompt is None else prompt.T[:-1]:
-            memories = self._advance(sentences, column, self._prompt_pasts)[1]
-            self._prompt_pasts = [[*past, own] for past, own in zip(self._prompt_pasts, memories, strict=True)]
+            entries = self._advance(sentences, column, self._prompt_pasts)[1]
+            self._prompt_pasts = [[*past, entry] for past, entry in zip(self._prompt_pasts, entries, strict=True)]
 
     @torch.inference_mode()
     def step(
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
         ids = self._head.model_ids(self._as_tensor(tokens))
-        firsts = [row for row, own in enumerate(pasts) if not own]
+        firsts = [row for row, past in enumerate(pasts) if not past]
         if self._prompt is not None and firsts:
             ids[firsts] = self._prompt[[sentences[row] for row in firsts], -1]
         whole = [[*self._prompt_pasts[sentence], *past] for sentence, past in zip(sentences, pasts, strict=True)]
-        hidden, memories = self._advance(sentences, ids, whole)
+        hidden, entries = self._advance(sentences, ids, whole)
         logits = self._weights.output(hidden)[0]
         first_logits, log_probs = logits[firsts], self._head.log_probs(logits, is_first=False)
         if firsts:
             log_probs[firsts] = self._head.log_probs(first_logits, is_first=True)
-        return log_probs, memories
+        return log_probs, entries
 
     @torch.inference_mode()
     def _advance(
@@ -62,12 +64,12 @@ class StackedBranches(BranchDecoder):
                 to_source = partial(_attend_by_sentence, layer, source, mask, self._as_tensor(places), width)
                 x = layer.cross_attention_block(x, to_source)
             x = layer.feed_forward_block(x)
-        memories = [own.clone() for own in cache[:, :, :, :, -1:].permute(2, 4, 0, 1, 3, 5)]
-        return x if weights.decoder_norm is None else weights.decoder_norm(x), memories
+        entries = [entry.clone() for entry in cache[:, :, :, :, -1:].permute(2, 4, 0, 1, 3, 5)]
+        return x if weights.decoder_norm is None else weights.decoder_norm(x), entries
 
 
 def _layout(sentences: Sequence[int]) -> tuple[list[int], list[int], int]:
-    """A sentence's prefixes share its keys, as beams do. Returns the sentences, each prefix's row, and the beam."""
+    """Lays out a sentence's prefixes as a beam, to share its keys. Returns the sentences, the rows and the beam."""
     counts = Counter(sentences)
     width = max(counts.values())
     free = {sentence: iter(range(width * index, width * (index + 1))) for index, sentence in enumerate(counts)}

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from fairseq.models import FairseqEncoderDecoderModel
 from torch import Tensor, nn
 
 from ...runtime.heap import release_freed_memory
@@ -15,31 +16,32 @@ from ...runtime.weights import Parameters, Weights
 from .support import encoder_layers, halvings, layer_style
 
 
-def stack_weights(models: Sequence[Any], with_ctc: bool) -> Weights:
+def stack_weights(models: Sequence[FairseqEncoderDecoderModel], with_ctc: bool) -> Weights:
+    """Stacks the weights of fairseq models of one shape, with their CTC heads if `with_ctc`."""
     for model in models:
         drop_unused_copies(model)
-    own, decoder = _ModuleParameters(models), models[0].decoder
-    embeddings = own.tensor("decoder.embed_tokens.weight")
+    params, decoder = _ModuleParameters(models), models[0].decoder
+    embeddings = params.tensor("decoder.embed_tokens.weight")
     is_tied = all(model.decoder.output_projection.weight is model.decoder.embed_tokens.weight for model in models)
     is_learned = isinstance(decoder.embed_positions, nn.Embedding)
     encoder = "encoder.transformer_layers" if halvings(models[0]) else "encoder.layers"
     return Weights(
-        encoder_layers=[own.whole_layer(f"{encoder}.{index}") for index in range(len(encoder_layers(models[0])))],
-        encoder_norm=own.optional_norm("encoder.layer_norm"),
-        ctc_head=own.linear("encoder.ctc_proj") if with_ctc else None,
+        encoder_layers=[params.whole_layer(f"{encoder}.{index}") for index in range(len(encoder_layers(models[0])))],
+        encoder_norm=params.optional_norm("encoder.layer_norm"),
+        ctc_head=params.linear("encoder.ctc_proj") if with_ctc else None,
         embeddings=embeddings,
         embedding_scale=decoder.embed_scale,
-        embedding_norm=own.optional_norm("decoder.layernorm_embedding"),
-        learned_positions=own.tensor("decoder.embed_positions.weight") if is_learned else None,
+        embedding_norm=params.optional_norm("decoder.layernorm_embedding"),
+        learned_positions=params.tensor("decoder.embed_positions.weight") if is_learned else None,
         first_position=decoder.padding_idx + 1,
-        decoder_layers=[own.whole_layer(f"decoder.layers.{index}") for index in range(len(decoder.layers))],
-        decoder_norm=own.optional_norm("decoder.layer_norm"),
-        output=Linear(embeddings, None) if is_tied else own.linear("decoder.output_projection"),
+        decoder_layers=[params.whole_layer(f"decoder.layers.{index}") for index in range(len(decoder.layers))],
+        decoder_norm=params.optional_norm("decoder.layer_norm"),
+        output=Linear(embeddings, None) if is_tied else params.linear("decoder.output_projection"),
     )
 
 
 class _ModuleParameters(Parameters):
-    def __init__(self, models: Sequence[Any]) -> None:
+    def __init__(self, models: Sequence[FairseqEncoderDecoderModel]) -> None:
         self._models = models
 
     def _first(self, path: str) -> Any:
@@ -60,9 +62,11 @@ class _ModuleParameters(Parameters):
         return self._first(path).eps
 
     def optional_norm(self, path: str) -> Norm | None:
+        """The layer norm at `path`, or None if the models have none there."""
         return None if self._first(path) is None else self.norm(path)
 
     def whole_layer(self, path: str) -> Layer:
+        """The Transformer layer at `path`, with its convolution if it has one."""
         release_freed_memory()
         module = self._first(path)
         layer = self.layer(path, layer_style(module), reads_source=path.startswith("decoder"))
@@ -77,11 +81,11 @@ class _ModuleParameters(Parameters):
         return layer
 
     def _stack(self, names: list[str], along: int = 0) -> Tensor:
-        """Join each model's parameters along a dimension, stack the models, and free the originals."""
+        """Joins each model's parameters along a dimension, stacks the models, and frees the originals."""
         parameters = [[attrgetter(name)(model) for name in names] for model in self._models]
         joined = torch.cat(parameters[0], along)
         stacked = joined.new_empty(len(parameters), *joined.shape)
-        for row, own in zip(stacked, parameters, strict=True):
-            for view, parameter in zip(row.chunk(len(names), along), own, strict=True):
+        for row, originals in zip(stacked, parameters, strict=True):
+            for view, parameter in zip(row.chunk(len(names), along), originals, strict=True):
                 parameter.data = view.copy_(parameter.detach())
         return stacked

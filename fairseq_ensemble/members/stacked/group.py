@@ -23,7 +23,7 @@ _LOGIT_ROWS_AT_ONCE = 64
 
 
 class Stack(Group):
-    """Each family of models writes its own `encode`."""
+    """Members of one shape, whose weights are stacked. Each family of models writes its own `encode`."""
 
     no_speech_token: int | None = None
 
@@ -44,32 +44,30 @@ class Stack(Group):
 
 
 class StackEncoded(EncodedGroup):
-    """`states` is [members, sentences, positions, width], and `mask` [sentences, 1, positions]. A language model has
-    no positions. The decoders start from `prompt`, [sentences, length], and without one from fairseq's </s>.
+    """A stack's encoder output: `states` [members, sentences, positions, width] and `mask` [sentences, 1, positions].
+
+    A language model has no positions. Decoders start from `prompt`, [sentences, length], or else from fairseq's </s>.
     """
 
     def __init__(
         self, stack: Stack, members: range, states: Tensor, mask: Tensor, prompt: Tensor | None = None
     ) -> None:
-        self._stack = stack
-        self._members = members
-        self._states = states
-        self._mask = mask
-        self.prompt = prompt
+        self._stack, self._members, self._states, self._mask, self.prompt = stack, members, states, mask, prompt
         self._buckets = stack.part(members)
         self._weights = self._buckets.weights
         self._kept_source: list[KVCache] | None = None
         self._scored: dict[tuple[int, int, tuple[int, ...]], Tensor] = {}  # hidden states by member, sentence and text
 
     def keep_source(self) -> None:
-        """For members whose keys cost more to compute for each search than to hold."""
+        """Keeps the source's keys and values, for members where they cost more to compute again than to hold."""
         self._kept_source = self.source()
 
     def source(self) -> list[KVCache]:
+        """The keys and values that each decoder layer's cross-attention reads."""
         return project_source(self._weights, self._states) if self._kept_source is None else self._kept_source
 
     def first_logits(self, tokens: Tensor) -> Tensor:
-        """[members, sentences, the model's vocabulary] after one token for each sentence."""
+        """The logits after one token for each sentence, [members, sentences, the model's vocabulary]."""
         return self._weights.output(ExactSteps(self._weights, self.source(), self._mask, 1).advance(tokens)[0])
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
@@ -123,7 +121,7 @@ class StackEncoded(EncodedGroup):
 
     def part(self, members: slice) -> EncodedGroup:
         part = StackEncoded(self._stack, self._members[members], self._states[members], self._mask, self.prompt)
-        part._kept_source = self._kept_source and [own.of_members(members) for own in self._kept_source]
+        part._kept_source = self._kept_source and [cache.of_members(members) for cache in self._kept_source]
         part._scored = self._scored
         return part
 
@@ -139,9 +137,8 @@ class _GivenTextsDecoder(GroupDecoder):
     ) -> None:
         self._states, self._weights, self._head = states, weights, head
         self._rows = list(range(len(texts)))
-        self._places: list[list[int]] = [
-            [] for _ in range(max(len(text) for _, text in texts))
-        ]  # of each step's prefixes
+        longest = max(len(text) for _, text in texts)
+        self._places: list[list[int]] = [[] for _ in range(longest)]  # of each step's prefixes
         self._prefixes = [[0] * len(texts) for _ in self._places]  # which of those each row has; any if it has ended
         self._logits: list[Tensor] = []  # of the next few steps
         known: dict[tuple[int, ...], int] = {}

@@ -5,12 +5,13 @@ from torch import Tensor
 
 
 class Head:
-    """fairseq's members need no translating."""
+    """Translates between a decoder's tokens and the search's. This one, for fairseq's members, changes none."""
 
     def model_ids(self, tokens: Tensor) -> Tensor:
+        """The model's ids for the search's tokens."""
         return tokens
 
     def log_probs(self, logits: Tensor, is_first: bool) -> Tensor:
-        """From [..., the model's vocabulary], which may be overwritten."""
+        """The search's log-probabilities, from logits [..., the model's vocabulary] that may be overwritten."""
         logits = logits.float()
         return torch.log_softmax(logits, -1, out=logits)

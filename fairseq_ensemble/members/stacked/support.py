@@ -1,13 +1,13 @@
-"""Which members can be stacked, and which can share a stack."""
+"""Which members the stacked engine can run, and which of them can share a stack."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import torch
+from fairseq.models import FairseqEncoderDecoderModel
 from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel
 from fairseq.models.transformer import TransformerModel, TransformerModelBase
-from fairseq.modules import FairseqDropout
+from fairseq.modules import FairseqDropout, TransformerDecoderLayer, TransformerEncoderLayer
 from torch import nn
 
 from ...models.asr_transformer import AsrTransformer, TinyAsrTransformer
@@ -23,31 +23,33 @@ _UNSUPPORTED_PARTS = (
 
 
 class LazyStackedModel(nn.Module, ABC):
-    """Its weights stay on disk until it is known which members share its stack."""
+    """A model whose weights stay on disk until it is known which members share its stack."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         self.placement = nn.Parameter(torch.empty(1, device=device, dtype=dtype), requires_grad=False)
 
-    @abstractmethod
     def shape(self) -> Hashable:
-        """Equal for models that can share a stack."""
+        """A key that is equal for models that can share a stack. By default, each has a stack to itself."""
+        return id(self)
 
     @abstractmethod
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
-        """The first of `members` holds this model."""
+        """Loads the weights of `members` into one group. The first of them holds this model."""
 
 
-def halvings(model: Any) -> int:
+def halvings(model: FairseqEncoderDecoderModel) -> int:
     """How many convolutions halve a speech encoder's input. A text encoder has none."""
     return len(model.encoder.subsample.conv_layers) if isinstance(model, AsrTransformer | S2TTransformerModel) else 0
 
 
-def encoder_layers(model: Any) -> list[Any]:
+def encoder_layers(model: FairseqEncoderDecoderModel) -> list[nn.Module]:
+    """The Transformer layers of a speech or text encoder."""
     return list(model.encoder.transformer_layers if halvings(model) else model.encoder.layers)
 
 
 def why_unstackable(member: Member) -> str | None:
+    """Why the stacked engine cannot run a member, or None if it can."""
     model = member.model
     if isinstance(model, LazyStackedModel):
         return None
@@ -69,16 +71,15 @@ def why_unstackable(member: Member) -> str | None:
 
 
 def shape_of(member: Member) -> Hashable:
-    """Members with equal shapes can share a stack. Their input layers run apart, so those may differ."""
+    """A key that is equal for members that can share a stack. Their input layers run apart, so those may differ."""
     model = member.model
     if isinstance(model, LazyStackedModel):
         return id(member) if member.target_order is not None else (model.shape(), member.device, member.lexicon)
     layers = [*encoder_layers(model), *model.decoder.layers]
-    parts = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
+    modules = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
+    sizes = [m and tuple((name, p.shape, p.dtype, p.device) for name, p in m.named_parameters()) for m in modules]
     return (
-        tuple(
-            part and tuple((name, p.shape, p.dtype, p.device) for name, p in part.named_parameters()) for part in parts
-        ),
+        tuple(sizes),
         tuple(map(layer_style, layers)),
         model.decoder.embed_scale,
         halvings(model),
@@ -88,7 +89,7 @@ def shape_of(member: Member) -> Hashable:
     )
 
 
-def layer_style(layer: Any) -> LayerStyle:
-    """Ours are always pre-norm with ReLU."""
+def layer_style(layer: TransformerEncoderLayer | TransformerDecoderLayer) -> LayerStyle:
+    """A layer's heads, place of norm and activation. Our own layers state only the first: they are pre-norm ReLU."""
     activation = getattr(layer, "activation_fn", nn.functional.relu)
     return LayerStyle(layer.self_attn.num_heads, getattr(layer, "normalize_before", True), activation)
