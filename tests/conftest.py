@@ -125,7 +125,7 @@ def stock_speech_members(speech_data):
 
 
 @pytest.fixture(scope="session")
-def own_speech_member(speech_data):
+def asr_transformer_member(speech_data):
     """Unlike the stock members in feature, width, sample rate and frame rate."""
     return train(
         *(speech_data, speech_data.parent / "own", 30, *SPEECH, "--valid-subset dev --batch-size 4"),

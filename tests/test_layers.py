@@ -1,6 +1,7 @@
 """Imports run one way, and public names say what they are for."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -58,4 +59,6 @@ def test_no_modules_import_each_other():
 def test_every_public_class_and_function_has_a_docstring():
     nodes = ((name, node) for name, path in IMPORTABLE.items() for node in ast.parse(path.read_text()).body)
     public = ((name, node) for name, node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef))
-    assert [f"{name}.{node.name}" for name, node in public if node.name[0] != "_" and not ast.get_docstring(node)] == []
+    bare = [f"{name}.{node.name}" for name, node in public if node.name[0] != "_" and not ast.get_docstring(node)]
+    # A subcommand's module says what these two do.
+    assert [name for name in bare if not re.fullmatch(r".*cli\.\w+\.(add_arguments|run)", name)] == []

@@ -69,6 +69,8 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
         raise EnsembleError("--combiner-options belongs to one combiner. Fit that one in a run of its own.")
     combiners = {name: build_fittable(name, arguments.combiner_options) for name in names}
     outputs = {name: arguments.output / f"{re.split('[:/]', name)[-1]}.safetensors" for name in names}
+    if len(set(outputs.values())) < len(names):
+        raise EnsembleError("Two of these combiners have one name, and would share a file. Fit them in separate runs.")
     if len(names) == 1:
         outputs[names[0]] = arguments.output
     for output in outputs.values():

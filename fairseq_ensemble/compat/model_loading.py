@@ -11,7 +11,7 @@ _latest: "weakref.ref[LoadsItsMembers] | None" = None
 class LoadsItsMembers:
     """A task that loads its models in fairseq's place."""
 
-    def load_named_models(self, names: list[str], overrides: dict[str, object], is_own_call: bool) -> object:
+    def load_named_models(self, names: list[str], overrides: dict[str, object], names_this_task: bool) -> object:
         """Load the models and a config, as fairseq returns them, or return None to leave the work to fairseq.
 
         `fairseq-generate` passes no task when it loads the language model, so such calls come here too.

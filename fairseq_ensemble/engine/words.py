@@ -115,6 +115,11 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
 def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
     """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
     drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
-    plain, *others = (" ".join(split_words(words_only(rule.normalize(written)))) for written in (text, *drafts))
+    return agreement_between(text, drafts, rule.normalize)
+
+
+def agreement_between(text: str, drafts: Sequence[str], normalize: Normalizer) -> float:
+    """One minus the drafts' mean word error rate against a text, without case or punctuation. It is at least 0."""
+    plain, *others = (" ".join(split_words(words_only(normalize(written)))) for written in (text, *drafts))
     errors = count_errors([plain] * len(others), others).errors.mean()
     return max(0.0, 1 - float(errors) / max(1, len(plain.split())))

@@ -83,6 +83,12 @@ class _ReorderedEncoded(EncodedGroup):
         probs, lengths = self._encoded.ctc_probs()
         return probs[..., self._order], lengths
 
+    def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
+        return self._encoded.attention_along([self._order[text] for text in texts])
+
+    def no_speech(self) -> Tensor | None:
+        return self._encoded.no_speech()
+
 
 class _ReorderedDecoder(GroupDecoder):
     def __init__(self, decoder: GroupDecoder, order: Tensor) -> None:

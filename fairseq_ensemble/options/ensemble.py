@@ -59,9 +59,8 @@ class Options(OptionSet):
         flags=("--path",), stored=True, displaces=_OF_MEMBERS, borrowed_from="common_eval")
     ensemble: str | None = _member(FILE, None, "english, or an ensemble file; other flags override it", _ALL)
     data: str | None = _member(
-        FOLDERS, None, "the data folder, or for text one for each member", {"transcribe", "translate", "label",
-        GENERATE},
-        stored=True, borrowed_from="task")
+        FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
+        {"transcribe", "translate", "label", GENERATE}, stored=True, borrowed_from="task")
     config_yaml: str = _member(
         NAME, "config.yaml", "the config file in the data folder",
         _SPEECH | {TRAIN, TEACHERS}, stored=True, reads="speech")
@@ -77,7 +76,7 @@ class Options(OptionSet):
         NAME, "", "put before each checkpoint's .pt", {GENERATE}, borrowed_from="checkpoint")
     trust_checkpoints: bool = _member(
         SWITCH, False, "allow members that need pickled or remote code, which can do anything",
-        _SUBCOMMANDS | {"average"})
+        _ALL | {"average"})
 
     combiner: "str | Combiner | None" = _rule(
         RULE, None, "a registered name, or module:Class (default: average)", _WITH_A_RULE | {TEACHERS},

@@ -64,8 +64,9 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
             prefixes = torch.cat([prefixes[going_on], prefixes.new_tensor([written[at][-1:] for at in live])], 1)
             decoder.reorder(prefixes.new_tensor(going_on))
     decoder.finish()
+    are_cut = [tokens[-1] != EOS for tokens in written]
     without_end = ([token for token in tokens if token != EOS] for tokens in written)
-    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies))
+    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies, are_cut))
 
 
 def _entropy(probs: list[float], pieces: list[bytes]) -> float:

@@ -23,6 +23,7 @@ class Draft(NamedTuple):
     tokens: list[int]  # in the member's lexicon, without </s>
     text: str
     entropy: float  # of its choices between words, and not of case or punctuation
+    is_cut: bool = False  # it reached the limit of drafts
 
     @property
     def letters(self) -> str:

@@ -90,7 +90,7 @@ def in_tokens_of(leader: Lexicon, tokens: Tensor, lexicon: Lexicon, model: Tenso
 
 
 def _drafts_for_pools(encoded: Encoded, rule: Rule, found: Hypotheses, prefixes: Tensor | None) -> list[list[Tensor]]:
-    """By sentence and member. The search's best stands in for a draft that the options would not allow."""
+    """By sentence and member. The search's best stands in for a draft that is cut short or not allowed."""
     if len(rule.all_positions) == 1 and rule.is_members_only:
         return [[nbest[0].tokens] for nbest in found]
     lexicons = [member.lexicon for member in encoded.select(rule.all_positions).members]
@@ -101,7 +101,9 @@ def _drafts_for_pools(encoded: Encoded, rule: Rule, found: Hypotheses, prefixes:
     for row, limit in enumerate(length_limits(rule, encoded.sources).tolist()):
         best = found[row][0].tokens
         texts = [
-            in_tokens_of(rule.lexicon, best.new_tensor([*drafts[row].tokens[:limit], EOS]), lexicon, best)
+            best
+            if drafts[row].is_cut and len(drafts[row].tokens) < limit
+            else in_tokens_of(rule.lexicon, best.new_tensor([*drafts[row].tokens[:limit], EOS]), lexicon, best)
             for drafts, lexicon in zip(by_member, lexicons, strict=True)
         ]
         is_empty = row in encoded.sources.empty

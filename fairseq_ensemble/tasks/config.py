@@ -29,6 +29,7 @@ def config_of_options(reads: str | None) -> type:
         (name, types.get(id(option.kind), Optional[str]), _flag_of(option))
         for name, option in Options.declared().items()
         if GENERATE in option.commands and not option.borrowed_from and option.reads == reads
+        if name != "trust_checkpoints"  # see _TrustCheckpoints
     ]
     return make_dataclass(f"{(reads or 'shared').title()}Options", flags, bases=(FairseqDataclass,))
 

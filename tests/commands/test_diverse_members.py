@@ -58,14 +58,14 @@ def test_training_draws_by_the_boosting_weights(text_data, tmp_path, caplog):
     assert "drew 800 rows with replacement; 99.0% stay out" in caplog.text
 
 
-def test_a_bagged_subspace_member_decodes_beside_a_whole_one(speech_data, own_speech_member, tmp_path, caplog):
+def test_a_bagged_subspace_member_decodes_beside_a_whole_one(speech_data, asr_transformer_member, tmp_path, caplog):
     with caplog.at_level("INFO"):
         member = train(speech_data, tmp_path, 2, *TINY, "--bagging --subspace-bins 20")
     feature, audio = MemberFile(member).settings.feature, read_audio(str(clip_rows()[0][1]))
     assert "drew 12 rows" in caplog.text and len(set(feature.subspace)) == 20
     (both,) = FrontEnd([feature, FeatureConfig("mel")])([audio])
     torch.testing.assert_close(both[:, :20], both[:, 20:][:, feature.subspace])
-    assert len(Ensemble.load([member, own_speech_member], speech_data, max_len_b=3).decode("test").ids) == 5
+    assert len(Ensemble.load([member, asr_transformer_member], speech_data, max_len_b=3).decode("test").ids) == 5
 
 
 def test_averaging_the_last_checkpoints(tmp_path, capsys):

@@ -182,7 +182,7 @@ AGAINST_A_FILE = {
     "max_target_positions": (99, 1024),
 }
 COMMAND_LINES = {
-    "transcribe": "transcribe a.wav",
+    "transcribe": "transcribe a.wav --format json",
     "translate": "translate in.txt",
     "label": "label a.wav --output out",
     "decode": "decode mine --output out",

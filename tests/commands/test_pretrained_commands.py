@@ -10,7 +10,7 @@ import pytest
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.combiners.registry import combiner_names
-from fairseq_ensemble.search.shared_greedy import SharedGreedySearch
+from fairseq_ensemble.search.shared_greedy import _SharedGreedySearch as SharedGreedySearch
 
 from helpers import (
     MEMBERS,

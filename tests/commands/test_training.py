@@ -73,7 +73,7 @@ def test_a_stock_architecture_can_read_any_feature(speech_data, tmp_path):
     assert len(generate(speech_data, [member], *SPEECH, "--max-len-b 3").best) == 5
 
 
-def test_validate_reads_the_feature_from_the_checkpoint(speech_data, own_speech_member, tmp_path, caplog):
+def test_validate_reads_the_feature_from_the_checkpoint(speech_data, asr_transformer_member, tmp_path, caplog):
     shutil.copy(speech_data / "dev.tsv", tmp_path)
     (tmp_path / "config.yaml").write_text(f"audio_root: {speech_data.parent}")
     with caplog.at_level("INFO"), mock.patch("fairseq_cli.validate.reset_logging"):
@@ -82,7 +82,7 @@ def test_validate_reads_the_feature_from_the_checkpoint(speech_data, own_speech_
             tmp_path,
             *SPEECH,
             "--path",
-            own_speech_member,
+            asr_transformer_member,
             "--valid-subset dev --batch-size 4 --num-workers 0",
         )
     assert "ctc_loss" in caplog.records[-1].getMessage()

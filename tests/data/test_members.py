@@ -30,14 +30,14 @@ def edited(source, destination, edit):
     return destination
 
 
-def test_a_checkpoint_works_alone_after_a_move(own_speech_member, speech_data, tmp_path):
-    moved = shutil.copy(own_speech_member, tmp_path / "renamed.pt")
+def test_a_checkpoint_works_alone_after_a_move(asr_transformer_member, speech_data, tmp_path):
+    moved = shutil.copy(asr_transformer_member, tmp_path / "renamed.pt")
     settings = MemberFile(moved).settings
     assert (settings.feature.name, settings.feature.sample_rate, settings.joint_ctc_weight) == ("cqt", 8000, 0.3)
     texts = [
         result.text for result in Ensemble.load(moved, max_len_b=8).transcribe([row[1] for row in clip_rows()[18:23]])
     ]
-    assert texts == generate(speech_data, [own_speech_member], *SPEECH, "--max-len-b 8").best
+    assert texts == generate(speech_data, [asr_transformer_member], *SPEECH, "--max-len-b 8").best
 
 
 def test_tokens_in_another_order_are_remapped(tmp_path):

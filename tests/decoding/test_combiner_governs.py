@@ -74,9 +74,9 @@ def test_speech_alignment_follows_the_words_in_time():
 
 @pytest.mark.parametrize("engine", ["generic", "auto"])
 def test_members_of_different_features_widths_and_frame_rates(
-    speech_data, stock_speech_members, own_speech_member, engine
+    speech_data, stock_speech_members, asr_transformer_member, engine
 ):
-    paths = [stock_speech_members[0], own_speech_member, stock_speech_members[2]]
+    paths = [stock_speech_members[0], asr_transformer_member, stock_speech_members[2]]
     flags = (*SPEECH, "--max-len-b 10 --print-alignment soft --engine", engine)
     found = generate(speech_data, paths, *flags)
     generate(speech_data, paths[::-1], *flags, "--batch-size 1").assert_equals(found)

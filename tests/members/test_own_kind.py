@@ -45,5 +45,5 @@ def test_the_best_path_is_empty_and_the_prefix_search_sums_three_paths(exported)
 def test_a_name_cannot_be_taken_twice():
     with pytest.raises(EnsembleError, match="'whisper' is taken"):
         register_member_kind("whisper")(my_member.ExportedCtc)
-    with pytest.raises(EnsembleError, match="subclass of MemberSpec"):
+    with pytest.raises(EnsembleError, match=r"subclass of fairseq_ensemble\.MemberSpec"):
         register_member_kind("other")(TwoFrames)

@@ -109,7 +109,7 @@ def test_a_row_beyond_the_window_is_named_and_transcribe_splits_it(tiny, tmp_pat
         ("marian", {"target_lang": "de"}, "Give one as --target-lang: deu, fra"),
         ("mbart", GERMAN | {"target_lang": "xx"}, "has no one language 'xx'"),
         ("gpt2", {}, "is a language model, which reads no input. Give it as --lm-path"),
-        ("whisper", {"precision": "int3"}, "Unknown precision"),
+        ("whisper", {"precision": "int3"}, "Unknown --precision"),
         ("whisper", {"post_process": "sentencepiece"}, "joins its own subwords"),
     ],
 )

@@ -124,11 +124,11 @@ def test_two_ranks_share_a_cache_and_train_as_one_does(text_data, student_flags,
     torch.testing.assert_close(weights(tmp_path / "ranks/checkpoint_last.pt"), weights(alone))
 
 
-def test_each_speech_teacher_reads_its_own_feature(speech_data, own_speech_member, stock_speech_members, tmp_path):
+def test_each_speech_teacher_reads_its_own_feature(speech_data, asr_transformer_member, stock_speech_members, tmp_path):
     """They read 40 CQT bins at 8 kHz and a stock filter bank, and the student MFCCs."""
     flags = (*TINY, "--feature mfcc --speed-perturb 0.9,1.1 --ctc-weight 1", DISTILLING, "--teachers")
-    pair = train(speech_data, tmp_path / "pair", 2, *flags, [joined([own_speech_member, stock_speech_members[0]])])
-    one = train(speech_data, tmp_path / "one", 2, *flags, own_speech_member, "--teacher-cache", tmp_path / "cache")
+    pair = train(speech_data, tmp_path / "pair", 2, *flags, [joined([asr_transformer_member, stock_speech_members[0]])])
+    one = train(speech_data, tmp_path / "one", 2, *flags, asr_transformer_member, "--teacher-cache", tmp_path / "cache")
     assert weights(pair).isfinite().all() and not torch.equal(weights(pair), weights(one))
     assert len(generate(speech_data, [pair], *SPEECH, "--max-len-b 4").best) == 5
 

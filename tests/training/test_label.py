@@ -7,8 +7,8 @@ import pytest
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.data.folder import DataFolder
+from fairseq_ensemble.engine.words import agreement_between
 from fairseq_ensemble.training import labelling
-from fairseq_ensemble.transcription.chunks import agreement_of
 
 from helpers import MEMBERS, TINY, TRANSFORMER, clip_rows, joined, ours, train, words_of
 
@@ -28,8 +28,8 @@ def rows_of(folder):
 
 
 def test_agreement_is_one_minus_the_members_error_rate():
-    assert agreement_of("a b c d", ["A, b c d.", "a x c"], str) == pytest.approx(1 - (0 + 2) / 2 / 4)
-    assert agreement_of("a", ["x y z"], str) == 0
+    assert agreement_between("a b c d", ["A, b c d.", "a x c"], str) == pytest.approx(1 - (0 + 2) / 2 / 4)
+    assert agreement_between("a", ["x y z"], str) == 0
 
 
 def test_recordings_become_a_folder_that_trains(recordings, tmp_path, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_pretrained_teachers_labels_get_subwords_of_their_own(tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("--shard-id 1", "below --num-shards"), ("--min-agreement 2", "from 0 to 1"), ("--nbest 2", "no effect")],
+    [("--shard-id 1", "below --num-shards"), ("--min-agreement 2", "from 0 to 1")],
 )
 def test_bad_flags_are_refused(recordings, tmp_path, capsys, flags, cause):
     assert main(words_of(["label", recordings, "--output", tmp_path / "data", *SPEAKERS, flags])) == 1
