@@ -90,6 +90,9 @@ class EnsembleSpec:
         for name in ("source_prefix", "padding_stride", *([] if self.corpus.codec.hidden_tokens else ["language"])):
             if name not in used and getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
+        unable = [member.name for member in self.members if "task_prompt" not in member.traits.used_options]
+        if self.options.task_prompt == "translate" and unable:
+            raise EnsembleError(f"--task-prompt is translate, and {', '.join(unable)} can only transcribe.")
 
     def _choose_combiner(self) -> Combiner:
         """Builds the combiner. For one that needs fitting and has no state, the error gives the command to run."""

@@ -47,6 +47,7 @@ class Traits:
     position_seconds: float | None = None  # what each position of its attention covers, if its input is padded
     joint_ctc_weight: float = 0.0
     used_options: set[str] = field(default_factory=set)  # of those that are refused if no member uses them
+    languages: frozenset[str] | None = None  # those that it knows, by `language_code`; it abstains in the others
     why_not_stacked: str | None = None
     source_index: int = 0  # which source it reads, where DATA names several
 

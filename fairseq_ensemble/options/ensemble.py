@@ -122,6 +122,9 @@ class Options(OptionSet):
         WHOLE, 200, "the most tokens beyond those; with neither flag, long inputs get more", _ALL, at_least=0)
 
     language: str | None = _text(NAME, None, "of the speech (default: detected)", _SPEECH, reads="speech")
+    task_prompt: str = _text(
+        NAME, "transcribe", "with translate, members that can do so write the speech in English", _SPEECH,
+        reads="speech", choices=("transcribe", "translate"))
     source_lang: str | None = _text(
         NAME, None, "the source's language", _TEXT | {TEACHERS},
         flags=("-s", "--source-lang"), reads="text", borrowed_from="task")

@@ -175,6 +175,7 @@ AGAINST_A_FILE = {
     "source_prefix": ("summarize: ", ""),
     "post_process": ("letter", "sentencepiece"),
     "normalizer": ("basic", "none"),
+    "task_prompt": ("translate", "transcribe"),
     "bleu_tokenizer": ("zh", "13a"),
     "precision": ("int8", "float32"),
     "padding_stride": (4, 1),
