@@ -171,7 +171,7 @@ def test_the_library_leaves_its_host_alone(tiny, few_clips):
     code = f"""
 import ctypes, os, sys, numpy, torch
 from unittest import mock
-from fairseq_ensemble import heap
+from fairseq_ensemble.runtime import heap
 heap.keep_temporaries = heap._keep_temporaries = mock.Mock(side_effect=AssertionError)
 torch.set_num_threads(2)
 def host():

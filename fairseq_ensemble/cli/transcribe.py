@@ -67,7 +67,8 @@ def _choose_format(arguments: argparse.Namespace, files: Sequence[str]) -> str:
         raise EnsembleError("- stands for one recording on standard input. Pipe it in, or name its file.")
     if not FORMATS[name].needs_words and (arguments.aligner or arguments.word_confidence):
         flag = "--aligner" if arguments.aligner else "--word-confidence"
-        raise EnsembleError(f"{flag} would have no effect on plain text. Give --format json, srt, vtt or ctm.")
+        timed = ", ".join(other for other, form in FORMATS.items() if form.needs_words)
+        raise EnsembleError(f"{flag} would have no effect on plain text. Give one of these as --format: {timed}.")
     return name
 
 

@@ -1,11 +1,12 @@
 """Decoding a dataset: with one system into results, or with many into texts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from fairseq.data import FairseqDataset
 
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypotheses, Hypothesis
+from ..search.languages import tell_languages
 from ..search.rule import Rule
 from ..search.selecting import find
 from ..search.shared_greedy import can_share_steps, search_together
@@ -17,10 +18,14 @@ from .words import rated_words
 _FEWEST_SYSTEMS_TO_SHARE = 6
 
 
-def decode_batches(engine: Engine, system: System, dataset: FairseqDataset) -> Iterator[tuple[Rule, Batch, Hypotheses]]:
-    """Each batch, with the system's rule and what that finds."""
+def decode_batches(
+    engine: Engine, system: System, dataset: FairseqDataset, languages: Sequence[str] = ()
+) -> Iterator[tuple[Rule, Batch, Hypotheses]]:
+    """Each batch, with the system's rule and what that finds. `languages`, one for each row, overrule detection."""
     with engine.searching(system) as (rule,):
         for batch in engine.batches(dataset, positions=rule.needed_positions):
+            if languages:
+                tell_languages(batch.encoded, [languages[row] for row in batch.rows])
             yield rule, batch, find(batch.encoded, rule, engine.prefixes(rule, batch))
 
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from ..data.vocabulary import PAD
 from ..errors import EnsembleError
 from ..flags import as_flag
+from ..hub import without_commit
 from ..members import Group, Member, MemberSpec
 from ..members.grouping import build_group, build_groups
 from ..members.memo import EncoderMemo
@@ -25,6 +27,7 @@ from ..progress import track
 from ..runtime.processor import has_bfloat16
 from ..search.beam import warn_of_cut_outputs
 from ..search.encoded import Encoded, InputFilter, encode
+from ..search.languages import find_languages
 from ..search.rule import Rule
 from ..search.sources import Sources
 from .devices import Ranks
@@ -69,6 +72,7 @@ class Engine:
     ) -> None:
         self.spec, self.options, self.corpus = spec, spec.options, spec.corpus
         self.ranks, self.memo = ranks or Ranks(), EncoderMemo()
+        self._abstentions_logged: set[tuple[str, str | None]] = set()
         lexicons, orders, options = spec.token_sets.lexicons, spec.token_sets.orders, spec.options
         self.members = [
             Member(member, models[place], lexicons[place], spec.ctc_weights[place], orders[place], self.memo)
@@ -173,8 +177,16 @@ class Engine:
     def encode(
         self, sources: Sources, positions: Collection[int] | None = None, alter: InputFilter | None = None
     ) -> Encoded:
-        """Runs the encoders on one batch."""
-        return encode(self.members, self.groups, sources, positions, alter)
+        """Runs the encoders on one batch, and finds its languages."""
+        encoded = encode(self.members, self.groups, sources, positions, alter)
+        find_languages(encoded, self.options.language)
+        for member, language in product(encoded.members, dict.fromkeys(encoded.languages)):
+            if not member.spec.knows(language) and (member.name, language) not in self._abstentions_logged:
+                self._abstentions_logged.add((member.name, language))
+                logger.info(
+                    "%s does not know the language '%s'. Members that do decide.", without_commit(member.name), language
+                )
+        return encoded
 
     def prefixes(self, rule: Rule, batch: Batch) -> Tensor | None:
         """What the options force each of a batch's outputs to start with."""

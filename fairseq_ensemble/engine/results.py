@@ -44,6 +44,7 @@ class Segment:
     words: tuple[Word, ...] = ()
     agreement: float | None = None  # if asked for: the share of its words that the members also write alone
     channel: int | None = None
+    language: str | None = None  # of the speech, where it was given or the members can tell
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..errors import EnsembleError
 from ..files import digest
 from ..flags import as_flag
 from ..members import MemberSpec, open_member
+from ..members.languages import unknown_language
 from ..members.member import leader_among
 from ..options import Options
 from ..registry import name_of
@@ -44,7 +45,8 @@ class EnsembleSpec:
         self.corpus = corpus_for(self.members, options)
         self.symbols = self.corpus.tokenizer.symbols
         self.language_model = self._open_language_model()
-        language = options.target_lang or options.language or self.corpus.language
+        spoken = "en" if options.task_prompt == "translate" else options.language
+        language = options.target_lang or spoken or self.corpus.language
         scorers = [*self.members, *filter(None, [self.language_model])]
         self.token_sets = TokenSets(scorers, leader_among(self.members), self.corpus, language)
         self._require_readers_of_options()
@@ -87,6 +89,11 @@ class EnsembleSpec:
 
     def _require_readers_of_options(self) -> None:
         used = {name for member in self.members for name in member.traits.used_options}
+        if known := frozenset().union(*(member.traits.languages or () for member in self.members)):
+            used.add("language")
+            if not any(member.knows(self.options.language) for member in self.members):
+                name = self.members[0].name if len(self.members) == 1 else "The ensemble"
+                raise unknown_language(name, str(self.options.language), known)
         for name in ("source_prefix", "padding_stride", *([] if self.corpus.codec.hidden_tokens else ["language"])):
             if name not in used and getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")

@@ -66,7 +66,9 @@ def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor
     """
     views = [encoded.select(rule.positions)]
     if any(_is_joint(part) for part in views[0].parts):
-        views += [Encoded([_at_share(part, share) for part in views[0].parts], encoded.sources) for share in (0, 1)]
+        views += [
+            replace(views[0], parts=[_at_share(part, share) for part in views[0].parts], drafts={}) for share in (0, 1)
+        ]
 
     def measure(steps: Sequence[Step]) -> Tensor:
         profile, tokens = torch.stack([step.log_probs for step in steps]).clamp_min(LOG_ZERO), steps[0].tokens

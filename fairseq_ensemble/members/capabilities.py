@@ -1,13 +1,32 @@
 """What a member's encoder output can do. A kind of member implements the parts that it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import EOS
+
+Memory = TypeVar("Memory")
+LanguageProbs = dict[str, float]  # by `language_code`
+
+
+class Detection(NamedTuple):
+    """The languages that a member hears in each recording. `told` gives its output with these in their place."""
+
+    probs: list[LanguageProbs]
+    told: Callable[[Sequence[str]], "EncodedGroup"]
+
+
+class TokenFrames(NamedTuple):
+    """Where a text's tokens were written."""
+
+    spans: np.ndarray  # [tokens, 2]: the first frame, and the one after the last
+    frames: int  # in the recording
 
 
 class GroupDecoder(ABC):
@@ -26,22 +45,24 @@ class GroupDecoder(ABC):
         """Continues from these rows. `sentences` lists the ones that remain, or is None if all do."""
 
 
-class BranchDecoder(ABC):
+class BranchDecoder(ABC, Generic[Memory]):
     """Scores the next token of prefixes that branch and differ in length, as a follower's do. It keeps no state."""
 
     @abstractmethod
     def step(
-        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Scores each prefix, given its sentence, its last token, and the keys and values of the tokens before.
+        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Memory]]
+    ) -> tuple[Tensor, list[Memory]]:
+        """Scores each prefix, given its sentence, its last token, and the memory of each token before.
 
-        Returns log-probabilities [prefixes, vocabulary], and each last token's keys and values,
-        [positions, layers, 2, heads, head width].
+        Returns log-probabilities [prefixes, vocabulary], and each last token's memory. A Transformer's is its keys
+        and values, [positions, layers, 2, heads, head width].
         """
 
 
 class EncodedGroup:
     """A group's encoder output for one batch. It needs `start` or `ctc_probs`, and the rest are optional."""
+
+    detection: Detection | None = None  # for a lone member that detects the language
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         """Starts a search, or any number of them. Only members with a decoder are asked."""
@@ -70,6 +91,14 @@ class EncodedGroup:
                 return None
             steps.append(attention[0])
         return [attention[: len(text)] for attention, text in zip(torch.stack(steps, 1), texts, strict=True)]
+
+    def best_paths(self) -> list[list[int]] | None:
+        """A lone member's greedy tokens for each sentence, with </s>, if it finds them frame by frame."""
+        return None
+
+    def token_frames(self, texts: Sequence[Tensor]) -> list[TokenFrames] | None:
+        """Where a lone member writes the tokens of each sentence's text, if it writes frame by frame."""
+        return None
 
     def no_speech(self) -> Tensor | None:
         """The probability that each recording holds no speech, for a model that can say so."""

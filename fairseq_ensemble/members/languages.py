@@ -1,6 +1,7 @@
 """Languages, by one code however a user or a model names them."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import langcodes
@@ -8,6 +9,7 @@ import langcodes
 from ..errors import EnsembleError
 
 
+@cache
 def language_code(name: str) -> str | None:
     """The shortest ISO code for a name such as German, de-DE, deu or <|de|>. None if it names no language."""
     tag = name.strip("<|_>").lower()

@@ -1,7 +1,7 @@
 """What a member is: its spec before the weights load, the loaded member, and the group that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
@@ -17,6 +17,7 @@ from ..features import Audio
 from ..options import Options
 from ..runtime.int8_modules import quantize_linear_layers
 from .capabilities import EncodedGroup
+from .languages import language_code
 from .lexicon import Lexicon
 from .location import Location
 from .memo import EncoderMemo
@@ -48,6 +49,7 @@ class Traits:
     joint_ctc_weight: float = 0.0
     used_options: set[str] = field(default_factory=set)  # of those that are refused if no member uses them
     languages: frozenset[str] | None = None  # those that it knows, by `language_code`; it abstains in the others
+    detects_language: bool = False  # and writes in the one that it detects
     why_not_stacked: str | None = None
     source_index: int = 0  # which source it reads, where DATA names several
 
@@ -88,6 +90,10 @@ class MemberSpec(ABC):
     @abstractmethod
     def build_group(self, member: "Member") -> "Group":
         """Builds what runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
+
+    def knows(self, language: str | None) -> bool:
+        """Whether it can hear speech in a language. It is taken to if either side is not known."""
+        return language is None or self.traits.languages is None or language_code(language) in self.traits.languages
 
     def quantize(self, model: nn.Module) -> None:
         """Quantises the float32 model that `load` gave, in place, for `--precision int8`."""
@@ -177,9 +183,20 @@ class Group(ABC):
         """Runs the encoders of adjacent members, from the `first`, each on its input. A language model gets none."""
 
 
+class SingleGroup(Group):
+    """A group of one member, which a function encodes: `encode(batch, lengths)`."""
+
+    def __init__(self, member: Member, encode: Callable[[Tensor, Tensor], EncodedGroup]) -> None:
+        self.members, self._encode = [member], encode
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        return self._encode(inputs[0], lengths)
+
+
 def leader_among(specs: Sequence[MemberSpec]) -> int:
     """The position of the member in whose tokens the search runs."""
-    return next((position for position, spec in enumerate(specs) if spec.has_decoder), 0)
+    ranks = [(spec.knows(spec.options.language), spec.has_decoder) for spec in specs]
+    return ranks.index(max(ranks))
 
 
 def order_of(held: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:

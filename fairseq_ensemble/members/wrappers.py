@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
+from .capabilities import BranchDecoder, Detection, EncodedGroup, GroupDecoder, TokenFrames
 from .member import Group
 
 
@@ -23,6 +23,8 @@ class RemoteGroup(Group):
 class _RemoteEncoded(EncodedGroup):
     def __init__(self, encoded: EncodedGroup, device: torch.device, home: torch.device) -> None:
         self._encoded, self._device, self._home = encoded, device, home
+        if (detection := encoded.detection) is not None:
+            self.detection = Detection(detection.probs, lambda told: _RemoteEncoded(detection.told(told), device, home))
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _RemoteDecoder(self._encoded.start(beam, attention), self._device)
@@ -42,6 +44,12 @@ class _RemoteEncoded(EncodedGroup):
 
     def no_speech(self) -> Tensor | None:
         return self._encoded.no_speech()
+
+    def best_paths(self) -> list[list[int]] | None:
+        return self._encoded.best_paths()
+
+    def token_frames(self, texts: Sequence[Tensor]) -> list[TokenFrames] | None:
+        return self._encoded.token_frames(texts)
 
     def part(self, members: slice) -> EncodedGroup:
         return _RemoteEncoded(self._encoded.part(members), self._device, self._home)

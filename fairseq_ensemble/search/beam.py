@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ..analysis.normalizers import composed
-from ..data.vocabulary import BLANK, EOS
+from ..data.vocabulary import EOS
 from ..errors import EnsembleError
 from ..text import words_only
 from .beam_search import GPU_STEPS_PER_READ, BeamSearch
 from .combined import CombinedDecoder
+from .drafts import best_paths_of
 from .encoded import Encoded
 from .fairseq_loop import LoopExtras, search_with_fairseq
 from .following.follower import LANGUAGE_MODEL_MARGIN_NATS
@@ -118,25 +119,14 @@ def _needs_fairseqs_loop(rule: Rule, prefixes: Tensor | None) -> bool:
 
 
 def _agreed_best_paths(encoded: Encoded, rule: Rule, limits: Tensor) -> Hypotheses:
-    """Greedy search over CTC models: each frame's likeliest token, for the sentences on which all of them agree."""
-    if not is_plain_greedy(rule) or rule.options.min_len > 1 or any(member.spec.has_decoder for member in rule.members):
+    """Greedy search over models that write frame by frame, for the sentences on which all of them agree."""
+    is_plain = is_plain_greedy(rule) and rule.options.min_len <= 1
+    by_part = list(map(best_paths_of, encoded.select(rule.positions).parts)) if is_plain else [None]
+    if None in by_part:
         return [[] for _ in encoded.sources.items]
-    by_member = []
-    for part in encoded.select(rule.positions).parts:
-        assert part.ctc is not None
-        probs, lengths = part.ctc
-        for member, tops in zip(part.members, probs.argmax(3), strict=True):
-            sentences = zip(tops, lengths.tolist(), strict=True)
-            by_member.append([_collapse(frames[: length - 1], member.word_break) for frames, length in sentences])
+    by_member = [paths for part in by_part for paths in part or ()]
     agreed = [
         [limits.new_tensor(first)] if all(first == other for other in others) and len(first) <= limit else []
         for limit, first, *others in zip(limits.tolist(), *by_member, strict=True)
     ]
     return as_hypotheses(encoded, rule, agreed)
-
-
-def _collapse(frames: Tensor, word_break: int | None) -> list[int]:
-    tokens = [token for token in frames.unique_consecutive().tolist() if token != BLANK]
-    while tokens and tokens[-1] == word_break:  # the prefix scorer counts it as part of the end
-        tokens.pop()
-    return [*tokens, EOS]

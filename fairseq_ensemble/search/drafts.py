@@ -9,9 +9,9 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from ..combiners import Context
-from ..data.vocabulary import EOS, PAD
+from ..data.vocabulary import BLANK, EOS, PAD
 from ..text import has_letters
-from .encoded import Encoded
+from .encoded import Encoded, EncodedPart
 from .hypothesis import Draft
 
 _CHOICES = 8
@@ -25,6 +25,24 @@ def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -
     if (key := (position, prefixes is not None)) not in encoded.drafts:
         encoded.drafts[key] = _draft(encoded.select([position]), prefixes)
     return encoded.drafts[key]
+
+
+def best_paths_of(part: EncodedPart) -> list[list[list[int]]] | None:
+    """By member and sentence, the greedy tokens of models that write frame by frame. None for any others."""
+    if part.members[0].spec.has_decoder or part.ctc is None:
+        return None if (paths := part.encoded.best_paths()) is None else [paths]
+    probs, lengths = part.ctc
+    return [
+        [_collapse(top[: length - 1], member.word_break) for top, length in zip(tops, lengths.tolist(), strict=True)]
+        for member, tops in zip(part.members, probs.argmax(3), strict=True)
+    ]
+
+
+def _collapse(frames: Tensor, word_break: int | None) -> list[int]:
+    tokens = [token for token in frames.unique_consecutive().tolist() if token != BLANK]
+    while tokens and tokens[-1] == word_break:  # the prefix scorer counts it as part of the end
+        tokens.pop()
+    return [*tokens, EOS]
 
 
 def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
@@ -43,10 +61,12 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
 
 @torch.no_grad()
 def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
-    decoder, sources, (member,) = encoded.start(), encoded.sources, encoded.members
+    sources, (member,) = encoded.sources, encoded.members
+    paths = encoded.parts[0].encoded.best_paths() if forced is None else None
+    decoder = encoded.start(texts=list(map(sources.lengths.new_tensor, paths)) if paths else None)
     pieces, most = member.lexicon.pieces, (member.limits.target or 10**6) - 1
     limits = (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_FEWEST_TOKENS, most).tolist()
-    starts = [[] for _ in limits] if forced is None else [row[row != PAD].tolist() for row in forced]
+    starts = (paths or [[] for _ in limits]) if forced is None else [row[row != PAD].tolist() for row in forced]
     written: list[list[int]] = [[] for _ in limits]
     entropies, live = [0.0] * len(sources), list(range(len(sources)))
     prefixes = sources.lengths.new_full((len(sources), 1), EOS)

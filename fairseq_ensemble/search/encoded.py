@@ -62,6 +62,7 @@ class Encoded:
     sources: Sources
     seconds: dict[int, float] = field(default_factory=dict)  # that each member's encoder took on the host
     drafts: dict[tuple[int, bool], list[Draft]] = field(default_factory=dict)  # see `drafts_of`
+    languages: list[str | None] = field(default_factory=list)  # of each sentence, if a member may have to abstain
 
     def select(self, positions: Sequence[int]) -> "Encoded":
         """The output of some members, in the given order, without running or copying anything."""
@@ -69,7 +70,15 @@ class Encoded:
         for part in self.parts:
             for run in _runs([position in positions for position in part.positions]):
                 parts.append(part.some(run, [positions.index(position) for position in part.positions[run]]))
-        return Encoded(parts, self.sources)
+        return Encoded(parts, self.sources, languages=self.languages)
+
+    def abstentions(self) -> Tensor | None:
+        """Where a member lacks a sentence's language and another has it, [members, sentences]. None if nowhere."""
+        knows = torch.tensor(
+            [list(map(member.spec.knows, self.languages)) for member in self.members], dtype=torch.bool
+        )
+        abstains = ~knows & knows.any(0)
+        return abstains.to(self.sources.lengths.device) if abstains.any() else None
 
     @property
     def members(self) -> list[Member]:
@@ -139,6 +148,8 @@ class ProfileDecoder(StepScorer):
         self._followers = [Follower(encoded.reader(at, lexicon), lexicon.pieces, sentences, beam) for at in following]
         self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
         positions += following
+        abstains = encoded.abstentions()
+        self._abstains = None if abstains is None else abstains[positions].repeat_interleave(beam, 1)
         in_order = positions == sorted(positions)
         self._order = None if in_order else encoded.sources.lengths.new_tensor(positions).argsort()
         self.attention: dict[int, Tensor] = {}  # of the last step: member -> [rows, source]
@@ -156,17 +167,28 @@ class ProfileDecoder(StepScorer):
         profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
         self._watch.look_at(profile)
         if self._followers:
-            leader = profile[self._leader]
+            leader = self._with_abstentions(profile)[self._leader]
             candidates = Candidates.best_of(leader, self._candidates)
             opinions = (follower.score(tokens, candidates) for follower in self._followers)
             profile = torch.stack([*profile, *(as_profile_row(opinion, candidates, leader) for opinion in opinions)])
+        profile = self._with_abstentions(profile)
         return profile if self._order is None else profile[self._order]
+
+    def _with_abstentions(self, profile: Tensor) -> Tensor:
+        """An abstaining member takes the mean of the others' distributions, so that any combiner keeps its shape."""
+        if self._abstains is None:
+            return profile
+        abstains = self._abstains[: len(profile), :, None]
+        voters = (~abstains).sum(0)
+        mean = profile.masked_fill(abstains, -torch.inf).logsumexp(0) - voters.log()
+        return torch.where(abstains & (voters > 0), mean, profile)
 
     def reorder(self, rows: Tensor) -> None:
         if self._beam == 1 and len(rows) == self._rows:  # every row stays where it is
             return
         sentences = rows[:: self._beam] // self._beam if len(rows) < self._rows else None
         self._rows = len(rows)
+        self._abstains = None if self._abstains is None else self._abstains[:, rows]
         for decoder in self._decoders:
             decoder.reorder(rows, sentences)
         for follower in self._followers:

@@ -6,6 +6,7 @@ depends on the step before, such as a CTC prefix or a follower, is then worked o
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -148,7 +149,16 @@ def member_totals(encoded: Encoded, rule: Rule, texts: Texts) -> list[list[tuple
         else selected.reader(place, rule.lexicon).score_texts(_as_strings(rule, texts))
         for place in range(len(rule.all_positions))
     ]
-    return [list(zip(*by_sentence, strict=True)) for by_sentence in zip(*by_member, strict=True)]
+    totals = [list(zip(*by_sentence, strict=True)) for by_sentence in zip(*by_member, strict=True)]
+    if (abstains := selected.abstentions()) is None:
+        return totals
+    by_sentence = zip(totals, abstains.T.tolist(), strict=True)
+    return [[_with_abstentions(scores, silent) for scores in some] for some, silent in by_sentence]
+
+
+def _with_abstentions(scores: tuple[float, ...], abstains: list[bool]) -> tuple[float, ...]:
+    mean = fmean(score for score, is_silent in zip(scores, abstains, strict=True) if not is_silent)
+    return tuple(mean if is_silent else score for score, is_silent in zip(scores, abstains, strict=True))
 
 
 @torch.no_grad()

@@ -25,6 +25,8 @@ from .styling import restyle
 def find(encoded: Encoded, rule: Rule, prefixes: Tensor | None = None, extras: LoopExtras | None = None) -> Hypotheses:
     """Runs the stages after the encoders: search, score, select. Each sentence's first hypothesis is its output."""
     found = search(encoded, rule, prefixes, extras)
+    if rule.followers and prefixes is None and not extras:
+        found = [stand_in or nbest for stand_in, nbest in zip(_stand_ins(encoded, rule), found, strict=True)]
     if rule.selector is not None:
         pooled, pools = build_pools(encoded, rule, found, prefixes)
         return _with_choice_first(encoded, rule, pooled, [rule.selector(pool) for pool in pools])
@@ -32,6 +34,18 @@ def find(encoded: Encoded, rule: Rule, prefixes: Tensor | None = None, extras: L
         found = [nbest[: rule.options.nbest] for nbest in found]
         _add_member_scores(encoded, rule, found)
     return found
+
+
+def _stand_ins(encoded: Encoded, rule: Rule) -> Hypotheses:
+    """Where the leading members all abstain, they propose no good tokens. The first that does not gives its draft."""
+    texts: list[list[Tensor]] = [[] for _ in encoded.sources.items]
+    abstains, limits = encoded.select(rule.positions).abstentions(), length_limits(rule, encoded.sources)
+    for row, silent in enumerate([] if abstains is None else abstains.T.tolist()):
+        voters = [place for place, is_silent in enumerate(silent) if not is_silent]
+        if row not in encoded.sources.empty and all(rule.members[at].lexicon is not rule.lexicon for at in voters):
+            text = drafts_of(encoded, rule.positions[voters[0]])[row].text
+            texts[row] = [limits.new_tensor([*rule.lexicon.encode(text)[: int(limits[row])], EOS])]
+    return as_hypotheses(encoded, rule, texts)
 
 
 @torch.no_grad()
@@ -90,21 +104,21 @@ def in_tokens_of(leader: Lexicon, tokens: Tensor, lexicon: Lexicon, model: Tenso
 
 
 def _drafts_for_pools(encoded: Encoded, rule: Rule, found: Hypotheses, prefixes: Tensor | None) -> list[list[Tensor]]:
-    """By sentence and member. The search's best stands in for a draft that is cut short or not allowed."""
+    """By sentence and member. The search's best stands in for a draft that is cut, abstains or is not allowed."""
     if len(rule.all_positions) == 1 and rule.is_members_only:
         return [[nbest[0].tokens] for nbest in found]
     lexicons = [member.lexicon for member in encoded.select(rule.all_positions).members]
     if prefixes is not None and any(lexicon is not rule.lexicon for lexicon in lexicons):
         raise EnsembleError("A selector cannot hold members with other tokens to the start that the flags force.")
     by_member = [drafts_of(encoded, position, prefixes) for position in rule.all_positions]
-    by_sentence = []
+    abstains, by_sentence = encoded.select(rule.all_positions).abstentions(), []
     for row, limit in enumerate(length_limits(rule, encoded.sources).tolist()):
         best = found[row][0].tokens
         texts = [
             best
-            if drafts[row].is_cut and len(drafts[row].tokens) < limit
+            if (drafts[row].is_cut and len(drafts[row].tokens) < limit) or (abstains is not None and abstains[at, row])
             else in_tokens_of(rule.lexicon, best.new_tensor([*drafts[row].tokens[:limit], EOS]), lexicon, best)
-            for drafts, lexicon in zip(by_member, lexicons, strict=True)
+            for at, (drafts, lexicon) in enumerate(zip(by_member, lexicons, strict=True))
         ]
         is_empty = row in encoded.sources.empty
         by_sentence.append([best if is_empty or not _is_allowed(rule, text, best) else text for text in texts])

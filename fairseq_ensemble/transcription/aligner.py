@@ -1,4 +1,4 @@
-"""When the words of a batch of chunks were said, by the members' CTC heads or else by the leader's attention."""
+"""When a batch's words were said, by the members' CTC heads or else by the leader's frames or attention."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ..engine.words import tokens_of_words, without_punctuation
+from ..members.capabilities import TokenFrames
 from ..members.lexicon import Lexicon
 from ..search.encoded import Encoded
 from ..search.following.spelling import speller_between
@@ -16,7 +17,7 @@ from ..search.rule import Rule
 from ..text import has_letters
 from .ctc_heads import CtcHead
 from .cutting import Chunk
-from .word_times import attention_times, ctc_times, frame_seconds, spread_times, without_pauses
+from .word_times import attention_times, ctc_times, frame_seconds, spread_times, transducer_times, without_pauses
 
 
 class WordAligner:
@@ -43,9 +44,15 @@ class WordAligner:
         aligned = [ctc_times(head.probs, self._spell(head.lexicon, tokens, words, said), seconds) for head in heads]
         if any(aligned):
             return chunk.start + max(filter(None, aligned), key=itemgetter(1))[0]
+        if self._token_frames:
+            return chunk.start + transducer_times(self._token_frames[row], said, seconds)
         if self._attention and (times := self._by_attention(self._attention[row], said, seconds)) is not None:
             return without_pauses(chunk.start + times, chunk.speech)
         return spread_times(words, (chunk.speech[0][0], chunk.speech[-1][1]) if chunk.speech else chunk.span)
+
+    @cached_property
+    def _token_frames(self) -> list[TokenFrames] | None:
+        return self._leader.encoded.token_frames(self._texts)
 
     @cached_property
     def _attention(self) -> list[Tensor] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,21 +10,39 @@ from ..engine.decoding import decode_batches, listed
 from ..engine.engine import Engine
 from ..engine.results import Segment, System, Word, text_of
 from ..engine.words import agreement_of, rated_words
+from ..members.languages import language_code
 from ..options import TranscribeOptions
+from ..search.languages import language_probs, likeliest_languages
 from ..selection import ScoredText
 from .aligner import WordAligner
 from .ctc_heads import ctc_heads
 from .cutting import Chunk
 from .hallucinations import without_hallucination
+from .languages import LanguageEvidence
 from .word_times import in_order
 
 
+class DecodedChunk(NamedTuple):
+    """What became of one chunk."""
+
+    segment: Segment
+    nbest: tuple[ScoredText, ...]  # if asked for
+    evidence: LanguageEvidence  # with no probabilities if the language was given
+
+
 def decode_chunks(
-    engine: Engine, system: System, named: Sequence[tuple[str, Chunk]], options: TranscribeOptions
-) -> list[tuple[Segment, tuple[ScoredText, ...]]]:
-    """The segment of each chunk, with its n-best list if that was asked for."""
+    engine: Engine,
+    system: System,
+    named: Sequence[tuple[str, Chunk]],
+    options: TranscribeOptions,
+    told: Sequence[str] = (),
+) -> list[DecodedChunk]:
+    """Decodes each chunk, in its language of `told` if there are any."""
     dataset, decoded = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named]), {}
-    for rule, batch, found in decode_batches(engine, system, dataset):
+    for rule, batch, found in decode_batches(engine, system, dataset, told):
+        is_given = bool(told or engine.options.language)
+        probs = [{} for _ in found] if is_given else language_probs(batch.encoded)
+        languages = batch.encoded.languages or likeliest_languages(batch.encoded, probs)
         chunks = [named[row][1] for row in batch.rows]
         is_timed = options.words or any(chunk.overlaps for chunk in chunks)
         aligns_by_ctc, has_speech = is_timed and options.aligner == "auto", any(chunk.speech for chunk in chunks)
@@ -45,9 +64,12 @@ def decode_chunks(
             start, end = (round(float(edge), 3) for edge in chunk.span)
             agreement = agreement_of(batch.encoded, rule, place, whole) if options.agreement else None
             kept = words[place] if options.words else ()
-            segment = Segment(start, end, text, found[place][0].score, kept, agreement, chunk.channel)
-            nbest = listed(rule, found[place])
-            decoded[row] = segment, (replace(nbest[0], text=text), *nbest[1:]) if nbest else ()
+            language = (spoken := languages[place]) and (language_code(spoken) or spoken)
+            segment = Segment(start, end, text, found[place][0].score, kept, agreement, chunk.channel, language)
+            if nbest := listed(rule, found[place]):
+                nbest = replace(nbest[0], text=text), *nbest[1:]
+            seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
+            decoded[row] = DecodedChunk(segment, nbest, LanguageEvidence(probs[place], seconds))
     return [decoded[row] for row in sorted(decoded)]
 
 

@@ -32,7 +32,7 @@ class Format(NamedTuple):
 def as_json(transcript: Transcript) -> str:
     """One line, with the words, the segments and any n-best list."""
     result = transcript.result
-    fields = ("start", "end", "text", "score", "channel")
+    fields = ("start", "end", "text", "score", "channel", "language")
     words = list(map(asdict, result.words))
     record = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
     record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]

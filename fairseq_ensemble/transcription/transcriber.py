@@ -1,7 +1,7 @@
 """Transcribing any number of recordings of any length, a few minutes of audio at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import fmean
@@ -12,15 +12,16 @@ from ..corpora.speech import Speech, frames_in
 from ..data.recording import Source, name_of, open_recording
 from ..engine.decoding import decode_results
 from ..engine.engine import Engine
-from ..engine.results import Result, Segment, System, nbest_in_turn
+from ..engine.results import Result, System, nbest_in_turn
 from ..errors import EnsembleError
 from ..features import Audio
 from ..members import MemberSpec
 from ..options import TranscribeOptions
 from ..selection import ScoredText
 from .channels import SoundChoice
-from .chunks import decode_chunks
+from .chunks import DecodedChunk, decode_chunks
 from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
+from .languages import language_among
 
 _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a chunk, for there to be a choice of where to cut
@@ -29,11 +30,12 @@ _FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
 _FOR_SMALL = Lengths(whole=15.0, chunk=6.0, pause=0.3)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Recording:
     source: Source
-    segments: list[Segment] = field(default_factory=list)
-    nbest: list[tuple[ScoredText, ...]] = field(default_factory=list)  # of each
+    name: str
+    decoded: list[DecodedChunk] = field(default_factory=list)
+    unsettled: dict[int, Chunk] = field(default_factory=dict)  # by place in `decoded`: those whose language may change
 
 
 class Transcriber:
@@ -57,7 +59,7 @@ class Transcriber:
         self._limit = min(max_seconds or float("inf"), engine.limits[0] / 100)
         whole, chunk, *rest = map(min, zip(*map(_lengths_for, engine.spec.members), strict=True))
         self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or chunk, self._limit), *rest)
-        self._waiting: list[tuple[_Recording, str, Chunk]] = []
+        self._waiting: list[tuple[_Recording, Chunk]] = []
 
     def run(
         self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
@@ -65,17 +67,17 @@ class Transcriber:
         """Yields each source with its result, in order. With `on_error`, one that fails is reported and left out."""
         read: deque[_Recording] = deque()
         for index, source in enumerate(sources):
-            recording, name = _Recording(source), name_of(source, index)
+            recording = _Recording(source, name_of(source, index))
             try:
                 with open_recording(source, sample_rate, index) as opened:
                     if isinstance(opened, Tensor):
-                        result = self._decode_features(opened, name)
+                        result = self._decode_features(opened, recording.name)
                         yield from chain(self._decode_waiting(read), [(source, result)])
                         continue
                     for channel, blocks in self._sound.read(opened, self._corpus.highest_rate):
                         for chunk in self._chunks(blocks):
-                            self._waiting.append((recording, name, replace(chunk, channel=channel)))
-                            if sum(frames_in(waiting.audio) for *_, waiting in self._waiting) >= _FRAMES_AT_ONCE:
+                            self._waiting.append((recording, replace(chunk, channel=channel)))
+                            if sum(frames_in(waiting.audio) for _, waiting in self._waiting) >= _FRAMES_AT_ONCE:
                                 yield from self._decode_waiting(read)
             except EnsembleError as error:
                 if on_error is None:
@@ -108,20 +110,51 @@ class Transcriber:
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
         """Decode the waiting chunks, and yield the recordings that have been read to their end."""
         waiting, self._waiting = self._waiting, []
-        decoded = decode_chunks(self._engine, self._system, [entry[1:] for entry in waiting], self._options)
-        for (recording, *_), (segment, nbest) in zip(waiting, decoded, strict=True):
-            recording.segments.append(segment)
-            recording.nbest.append(nbest)
+        for (recording, chunk), decoded in zip(waiting, self._decode(waiting), strict=True):
+            if decoded.segment.text and decoded.evidence.probs and not decoded.evidence.is_enough:
+                recording.unsettled[len(recording.decoded)] = chunk
+            recording.decoded.append(decoded)
             if self._on_progress is not None:
-                self._on_progress(recording.source, segment.end)
+                self._on_progress(recording.source, decoded.segment.end)
+        for recording in dict.fromkeys([*read, *(recording for recording, _ in waiting)]):
+            self._settle_languages(recording, is_whole=recording in read)
         while read:
             recording = read.popleft()
-            in_time = sorted(zip(recording.segments, recording.nbest, strict=True), key=lambda pair: pair[0].start)
-            segments = tuple(segment for segment, _ in in_time if segment.text)
+            in_time = sorted(recording.decoded, key=lambda decoded: decoded.segment.start)
+            segments = tuple(decoded.segment for decoded in in_time if decoded.segment.text)
             words = tuple(word for segment in segments for word in segment.words)
             text = " ".join(segment.text for segment in segments)
-            score = fmean([segment.score for segment in recording.segments] or [0])
-            yield recording.source, Result(text, score, words, self._nbest([nbest for _, nbest in in_time]), segments)
+            score = fmean([decoded.segment.score for decoded in recording.decoded] or [0])
+            nbest = self._nbest([decoded.nbest for decoded in in_time])
+            yield recording.source, Result(text, score, words, nbest, segments)
+
+    def _decode(self, chunks: Sequence[tuple[_Recording, Chunk]], languages: Sequence[str] = ()) -> list[DecodedChunk]:
+        named = [(recording.name, chunk) for recording, chunk in chunks]
+        return decode_chunks(self._engine, self._system, named, self._options, languages)
+
+    def _settle_languages(self, recording: _Recording, is_whole: bool) -> None:
+        """Gives each doubtful chunk its neighbours' language, once both are known, and decodes it again in that."""
+        for place, chunk in list(recording.unsettled.items()):
+            first = recording.decoded[place]
+            before, after = (
+                next(
+                    ([near.evidence] for near in side if near.segment.text and near.segment.channel == chunk.channel),
+                    [],
+                )
+                for side in (recording.decoded[:place][::-1], recording.decoded[place + 1 :])
+            )
+            if not (after or is_whole):
+                continue
+            del recording.unsettled[place]
+            if (language := language_among(first.evidence, before + after)) not in (None, first.segment.language):
+                segment, nbest = replace(first.segment, language=language), first.nbest
+                if self._depends_on_language(first.segment.language, str(language)):
+                    segment, nbest, _ = self._decode([(recording, chunk)], [str(language)])[0]
+                recording.decoded[place] = DecodedChunk(segment, nbest, first.evidence)
+
+    def _depends_on_language(self, old: str | None, new: str) -> bool:
+        specs = self._engine.spec.members
+        return any(spec.traits.detects_language or spec.knows(old) != spec.knows(new) for spec in specs)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
         if not self._engine.options.nbest:

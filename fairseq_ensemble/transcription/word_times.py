@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from ..data.vocabulary import BLANK
 from ..features.audio import import_torchaudio
+from ..members.capabilities import TokenFrames
 from .voice import Span
 
 # A word that the head cannot spell may take any frames. At this price it takes only those that are not blank.
@@ -44,6 +45,12 @@ def ctc_times(probs: Tensor, spellings: Sequence[Sequence[int]], duration: float
     starts = firsts[counts.cumsum() - counts] * step - _CTC_LAG_SECONDS
     ends = (lasts[counts.cumsum() - 1] + 1) * step + _CTC_TAIL_SECONDS
     return np.stack([starts, ends], 1), float(scores[is_token].mean())
+
+
+def transducer_times(written: TokenFrames, places: Sequence[Sequence[int]], duration: float) -> np.ndarray:
+    """Word times from the frames at which a transducer wrote the tokens. `places` are each word's."""
+    frames = np.array([(written.spans[word[0], 0], written.spans[word[-1], 1]) for word in places])
+    return frames * frame_seconds(duration, written.frames)
 
 
 def attention_times(attention: Tensor, places: Sequence[Sequence[int]], step: float) -> np.ndarray | None:

@@ -102,7 +102,7 @@ def test_a_row_beyond_the_window_is_named_and_transcribe_splits_it(tiny, tmp_pat
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
-        ("whisper", {"language": "de"}, "knows only English"),
+        ("whisper", {"language": "de"}, "does not know the language 'de'. It knows: en"),
         ("whisper-multilingual", {"language": "xx"}, "does not know the language 'xx'. It knows: de, en, zh"),
         ("wav2vec2", {"language": "en"}, "No member reads --language"),
         ("t5", {}, "Give --source-lang and --target-lang"),

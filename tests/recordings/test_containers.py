@@ -157,7 +157,7 @@ def test_subtitles_follow_the_clock_and_other_tracks_are_named(tmp_path, caplog)
     [
         ({"track": 2}, "no track 2"),
         ({"channels": 2}, "no channel 2"),
-        ({"track": 0}, "from 1"),
+        ({"track": 0}, "at least 1"),
         ({"channels": "left"}, "auto, mix"),
     ],
 )

@@ -1,15 +1,15 @@
 """Whisper, English-only and multilingual."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...errors import EnsembleError
 from ...features import Audio, count_frames
 from ...options import Options
-from ..capabilities import EncodedGroup
+from ..capabilities import Detection, EncodedGroup
+from ..languages import codes_of, language_code, name_among
 from ..location import Location
 from ..member import Group, Limits, Member
 from ..registry import register_member_kind
@@ -21,28 +21,40 @@ from .tokens import PretrainedTokenizer
 _ATTENTION = "fairseq_ensemble_shared_source"
 _SOURCE_BYTES_PER_BATCH = 2**30
 _LONGEST_PROMPT = 4
+_SPACE = "\u0120"  # as byte-level BPE writes it
+_CLEAR_ODDS = 5
 
 
 class _WhisperTokenizer(PretrainedTokenizer):
+    first_space = " "  # before its first word
+
     def encode(self, text: str) -> Tensor:
-        return super().encode(text and f" {text}")  # its first word has a space too
+        return super().encode(text and self.first_space + text)
 
 
 @register_member_kind("whisper")
 class Whisper(SpeechToText):
-    """A Whisper model, prompted to transcribe in the given language or in the one that it detects."""
+    """A Whisper model, prompted with the language that is given, that it stores or that it detects."""
 
     native = StoredWhisper
     tokenizer_class = _WhisperTokenizer
+    tokenizer: _WhisperTokenizer
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._languages: dict[str, int] = self.setting("lang_to_id") or {}
         if self.setting("is_multilingual") is None and self._token("<|en|>") and self.vocabulary_size >= 51_865:
             self._languages = self._languages_of_tokenizer()  # saved before the generation settings listed them
-        self._language = self._choose_language(options.language)
-        task = [self._token("<|transcribe|>")] if self._languages else []
-        self._after_language = [token for token in (*task, self._token("<|notimestamps|>")) if token is not None]
+        # The flags win over what a fine-tuned model stores. Older ones store their prompt's tokens by position.
+        language, task = options.language or self.setting("language"), self.setting("task")
+        forced = {} if self.setting("language") or task else dict(self.setting("forced_decoder_ids") or ())
+        self._language = next((token for token in self._languages.values() if token == forced.get(1)), None)
+        if language is not None:
+            self._language = self._languages.get(name_among(language, self._languages) or "")
+        is_translating = task == "translate" or forced.get(2, -1) == self._token("<|translate|>")
+        task = options.task_prompt if "task_prompt" in options.given or not is_translating else "translate"
+        tasks = [self._token(f"<|{task}|>")] if self._languages else []
+        self._after_language = [token for token in (*tasks, self._token("<|notimestamps|>")) if token is not None]
         # Every recording costs a whole window, so the batch is bounded by the memory of its keys, at float32.
         source_bytes = 8 * self.config.decoder_layers * self.config.max_source_positions * self.config.d_model
         self.limits = Limits(
@@ -51,7 +63,9 @@ class Whisper(SpeechToText):
             sentences=max(1, _SOURCE_BYTES_PER_BATCH // source_bytes),
         )
         self.traits.position_seconds = 0.02
-        self.traits.used_options = {"language"} if self.why_not_native else {"language", "padding_stride"}
+        self.traits.languages, self.traits.detects_language = codes_of(self._languages or ["en"]), not self.fixed_prompt
+        self.traits.used_options = {"task_prompt"} if self._languages else set()
+        self.traits.used_options |= set() if self.why_not_native else {"padding_stride"}
 
     @classmethod
     def recognizes(cls, location: Location, options: Options) -> bool:
@@ -79,19 +93,6 @@ class Whisper(SpeechToText):
         added = self.hf_tokenizer.get_added_vocab()
         return {symbol: added[symbol] for code in LANGUAGES if (symbol := f"<|{code}|>") in added}
 
-    def _choose_language(self, language: str | None) -> int | None:
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
-        if language is None:
-            return None
-        symbol = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
-        if not self._languages and symbol != "<|en|>":
-            raise EnsembleError(f"{self.name} knows only English, and --language is {language}.")
-        if self._languages and symbol not in self._languages:
-            known = ", ".join(sorted(symbol.strip("<|>") for symbol in self._languages))
-            raise EnsembleError(f"{self.name} does not know the language '{language}'. It knows: {known}.")
-        return self._languages.get(symbol)
-
     @property
     def input_key(self) -> Hashable:
         return self.extractor.to_json_string()
@@ -106,15 +107,33 @@ class Whisper(SpeechToText):
         _register_attention()
         member.model.set_attn_implementation(_ATTENTION)
         head = self.build_head(member.device)
-        return Stepper(member.model, head, self.aligning_heads, self.no_speech_token, shares_source=True)
+        stepper = Stepper(member.model, head, self.aligning_heads, self.no_speech_token, shares_source=True)
+        nothing = torch.zeros(1, 1, self.config.d_model, device=member.device, dtype=member.model.dtype)
+        self.learn_first_space(Prompted(stepper, self.prompts(["en"], member.device), nothing).first_log_probs[0])
+        return stepper
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
         def run_encoder(window: Tensor) -> Tensor:
             return member.model.get_encoder()(window.T[None].to(member.model.dtype))[0]
 
         states = torch.cat([member.memo.recall(self.name, window, run_encoder) for window in inputs])
-        prompts = self.prompts(lengths, lambda start: stepper.run(start[:, None], None, states, None)[0])
-        return Prompted(stepper, prompts, states)
+        return self.prompted(
+            lengths,
+            lambda start: stepper.run(start[:, None], None, states, None)[0],
+            lambda prompts: Prompted(stepper, prompts, states),
+        )
+
+    def learn_first_space(self, log_probs: Tensor) -> None:
+        """Notes whether its first word has a space, from the distribution of its first token when it hears nothing.
+
+        OpenAI's models write one, and most that were fine-tuned with transformers do not. No setting tells them apart.
+        """
+        symbols, probs = self.tokenizer.symbols, log_probs.exp().tolist()
+        spaced = sum(prob for symbol, prob in zip(symbols, probs, strict=True) if symbol.startswith(_SPACE))
+        bare = sum(
+            prob for symbol, prob in zip(symbols, probs, strict=True) if symbol[0] != _SPACE and symbol.isalpha()
+        )
+        self.tokenizer.first_space = "" if bare > _CLEAR_ODDS * spaced else " "
 
     @property
     def fixed_prompt(self) -> tuple[int, ...] | None:
@@ -123,15 +142,31 @@ class Whisper(SpeechToText):
             return None
         return self.prompt[0], *([] if self._language is None else [self._language]), *self._after_language
 
-    @torch.inference_mode()
-    def prompts(self, lengths: Tensor, logits_after: Callable[[Tensor], Tensor]) -> Tensor:
-        """Each sentence's prompt, [sentences, tokens]. `logits_after` runs the decoder on their first tokens."""
-        known = self.fixed_prompt or (self.prompt[0], 0, *self._after_language)
-        prompts = lengths.new_tensor(known).repeat(len(lengths), 1)
-        if self.fixed_prompt is None:
-            languages = lengths.new_tensor(list(self._languages.values()))
-            prompts[:, 1] = languages[logits_after(prompts[:, 0])[:, languages].argmax(1)]
-        return prompts
+    def prompts(self, languages: Sequence[str], device: torch.device) -> Tensor:
+        """The prompts of recordings in these languages, [sentences, tokens], unless its own is fixed."""
+        if self.fixed_prompt is not None:
+            return torch.tensor([self.fixed_prompt] * len(languages), device=device)
+        names = (name_among(language, self._languages) or next(iter(self._languages)) for language in languages)
+        rows = [(self.prompt[0], self._languages[name], *self._after_language) for name in names]
+        return torch.tensor(rows, device=device)
+
+    def prompted(
+        self, lengths: Tensor, logits_after: Callable[[Tensor], Tensor], build: Callable[[Tensor], EncodedGroup]
+    ) -> EncodedGroup:
+        """A batch's output, which `build` makes from its prompts. `logits_after` runs the decoder on a first token."""
+        if self.fixed_prompt is not None:
+            return build(self.prompts([""] * len(lengths), lengths.device))
+        with torch.inference_mode():
+            logits = logits_after(lengths.new_full(lengths.shape, self.prompt[0]))[:, list(self._languages.values())]
+        codes = [language_code(symbol) or symbol for symbol in self._languages]
+        probs = [dict(zip(codes, row, strict=True)) for row in logits.float().softmax(1).tolist()]
+
+        def told(languages: Sequence[str]) -> EncodedGroup:
+            return build(self.prompts(languages, lengths.device))
+
+        encoded = told([codes[best] for best in logits.argmax(1).tolist()])
+        encoded.detection = Detection(probs, told)
+        return encoded
 
 
 def _register_attention() -> None:

@@ -62,6 +62,12 @@ class StackEncoded(EncodedGroup):
         """Keeps the source's keys and values, for members where they cost more to compute again than to hold."""
         self._kept_source = self.source()
 
+    def with_prompt(self, prompt: Tensor) -> "StackEncoded":
+        """The same output, with decoders that start from another prompt."""
+        prompted = StackEncoded(self._stack, self._members, self._states, self._mask, prompt)
+        prompted._kept_source = self._kept_source
+        return prompted
+
     def source(self) -> list[KVCache]:
         """The keys and values that each decoder layer's cross-attention reads."""
         return project_source(self._weights, self._states) if self._kept_source is None else self._kept_source

@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import EOS
@@ -26,7 +25,7 @@ class Node:
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.total: float | None = 0.0 if parent is None else None
         self.log_probs: np.ndarray | None = None  # of the next token
-        self.memory: Tensor | None = None
+        self.memory: object = None
         self.children: WeakValueDictionary[int, Node] = WeakValueDictionary()
 
     def ancestors(self) -> list["Node"]:

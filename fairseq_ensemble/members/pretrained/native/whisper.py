@@ -83,6 +83,11 @@ class _WhisperStack(Stack):
         super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
         options, self.no_speech_token = self._spec.options, self._spec.no_speech_token
         self._stride = options.padding_stride or (INT8_PADDING_STRIDE if options.precision == "int8" else 1)
+        like, prompt = weights.like_activations, self._spec.prompts(["en"], members[0].device)
+        nothing = like.new_zeros(len(members), 1, 1, stem.positions.size(2))
+        decoder = StackEncoded(self, range(len(members)), nothing, like.new_zeros(1, 1, 1), prompt).start(1, False)
+        for member, log_probs in zip(members, decoder.step(prompt[:, :1])[0], strict=True):
+            member.model.spec.learn_first_space(log_probs[0])
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         running, like = range(first, first + len(inputs)), self.weights.like_activations
@@ -100,8 +105,7 @@ class _WhisperStack(Stack):
         padded = pad_sequence(states, batch_first=True).permute(2, 0, 1, 3).contiguous()
         encoded = StackEncoded(self, running, padded, pad_sequence(masks, True, -torch.inf)[:, None])
         encoded.keep_source()
-        encoded.prompt = self._spec.prompts(lengths, lambda start: encoded.first_logits(start)[0])
-        return encoded
+        return self._spec.prompted(lengths, lambda start: encoded.first_logits(start)[0], encoded.with_prompt)
 
     def _run_encoder(self, member: int, kept: Tensor, mask: Tensor, features: Tensor) -> Tensor:
         weights = self.part(range(member, member + 1)).weights

@@ -1,0 +1,175 @@
+"""Prefix probabilities of a transducer (RNN-T or TDT), which give it a next-token distribution.
+
+A path runs over (frame t, tokens so far u), and alpha(t, u) sums the paths that reach a cell. Then
+
+    P(prefix + k) = sum over t of alpha(t, u) * P(k | t, u)
+
+so one pass of the joint network gives every next token. That pass keeps to the frames that hold the probability.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+# A search leaves out the frames that are this far behind a prefix's likeliest.
+MARGIN_NATS = 16.0
+# Of the joint network, for one prefix in one call. That is twelve frames of Parakeet's.
+_BLOCK_MULTIPLICATIONS = 2**26
+_TINY = np.finfo(np.float64).tiny
+
+
+@dataclass
+class Networks:
+    """A transducer's predictor and joint network, in float32. An RNN-T has no `durations`."""
+
+    embedding: nn.Module
+    lstm: nn.Module
+    projection: nn.Module
+    activation: nn.Module
+    head: nn.Linear  # its outputs are the tokens, and then the durations
+    blank: int
+    durations: Sequence[int] = ()
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.head.out_features - len(self.durations)
+
+    def predict(self, ids: Sequence[int], states: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The predictor's output [rows, width] after one more token, and its new states [rows, 2, layers, width]."""
+        embedded = self.embedding(torch.tensor(ids, device=self.head.weight.device)[:, None])
+        output, after = self.lstm(embedded, None if states is None else tuple(states.permute(1, 2, 0, 3).contiguous()))
+        return self.projection(output[:, 0]), torch.stack(after).permute(2, 0, 1, 3)
+
+    def join(self, frames: Tensor, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of the tokens and of the durations."""
+        logits = self.head(self.activation(frames + predictions))
+        return logits[..., : self.vocabulary_size], logits[..., self.vocabulary_size :]
+
+    def logit_of(self, token: int, frames: Tensor, prediction: Tensor) -> Tensor:
+        """One token's logit at each frame."""
+        return self.activation(frames + prediction) @ self.head.weight[token] + self.head.bias[token]
+
+
+@dataclass(eq=False)
+class Prefix:
+    """Some tokens of one recording, and the frames at which the next can come.
+
+    `alpha` is relative to the prefix's own probability, and has an entry for each frame that an arc can land on.
+    """
+
+    frames: Tensor  # the recording's, [frames, width]
+    alpha: np.ndarray
+    total: float = 0.0  # the log-probability that the output starts so
+    floor: float | None = None  # cells under this log-probability are left out; by default those past the margin
+    emissions: dict[int, tuple[float, int]] = field(default_factory=dict)  # its last token's: frame -> share, duration
+    ending: float = 0.0  # the probability that nothing follows
+    # Set by `expand`. For each frame that it ran: the log of its softmax's divisor, and the durations' probabilities.
+    cells: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
+    prediction: Tensor = field(init=False)
+    state: Tensor = field(init=False)
+
+    @property
+    def left_out(self) -> float:
+        """The log-probability of the paths that reached a frame which was not run."""
+        mass = np.delete(self.alpha[: len(self.frames)], list(self.cells)).sum()
+        return self.total + math.log(max(mass, _TINY))
+
+
+class Lattice:
+    """Extends prefixes token by token. Whole texts get the probability that transformers' loss gives them."""
+
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self._token_steps = networks.durations or (0,)
+        self._blank_steps = networks.durations or (1,)
+        self._block = max(4, _BLOCK_MULTIPLICATIONS // networks.head.weight.numel())
+
+    def start(self, recordings: Sequence[Tensor], floors: Sequence[float | None]) -> tuple[list[Prefix], Tensor]:
+        """Each recording's empty prefix, and what `extend` gives of the next token."""
+        prefixes = [
+            Prefix(frames, self._no_paths(frames), floor=floor)
+            for frames, floor in zip(recordings, floors, strict=True)
+        ]
+        for prefix in prefixes:
+            prefix.alpha[0] = 1
+        return prefixes, self._expand(prefixes, [self._networks.blank] * len(prefixes), None)
+
+    def extend(self, parents: Sequence[Prefix], ids: Sequence[int]) -> tuple[list[Prefix], Tensor]:
+        """Each prefix with one more token, and the next token's probabilities, [prefixes, vocabulary] in float64.
+
+        The blank's entry is the end of the text. A TDT's rows sum to less than 1, as some of its paths miss the end.
+        """
+        prefixes = list(map(self._emit, parents, ids))
+        return prefixes, self._expand(prefixes, ids, torch.stack([parent.state for parent in parents]))
+
+    def _no_paths(self, frames: Tensor) -> np.ndarray:
+        return np.zeros(len(frames) + max(self._blank_steps))
+
+    def _emit(self, parent: Prefix, token: int) -> Prefix:
+        times = list(parent.cells)
+        divisors, durations = map(np.array, zip(*parent.cells.values(), strict=True))
+        logits = self._networks.logit_of(token, parent.frames[times], parent.prediction).cpu().numpy()
+        emitted = np.maximum(parent.alpha[times] * np.exp(logits - divisors), _TINY)
+        shares, alpha = emitted / emitted.sum(), self._no_paths(parent.frames)
+        np.add.at(alpha, np.add.outer(times, self._token_steps), shares[:, None] * durations)
+        likeliest = np.take(self._token_steps, durations.argmax(1))
+        emissions = dict(zip(times, zip(shares.tolist(), likeliest.tolist(), strict=True), strict=True))
+        return Prefix(parent.frames, alpha, parent.total + math.log(emitted.sum()), parent.floor, emissions)
+
+    def _expand(self, prefixes: list[Prefix], ids: Sequence[int], states: Tensor | None) -> Tensor:
+        networks = self._networks
+        predictions, states = networks.predict(ids, states)
+        for prefix, prediction, state in zip(prefixes, predictions, states, strict=True):
+            prefix.prediction, prefix.state = prediction.clone(), state.clone()
+        following = predictions.new_zeros(len(prefixes), networks.vocabulary_size, dtype=torch.float64)
+        thresholds = list(map(_threshold, prefixes))
+        while blocks := self._next_blocks(prefixes, thresholds):
+            rows = [row for row, times in blocks.items() for _ in times]
+            frames = torch.cat([prefixes[row].frames[times.start : times.stop] for row, times in blocks.items()])
+            logits, duration_logits = networks.join(frames, predictions[rows])
+            divisors = logits.logsumexp(1)
+            probs = (logits - divisors[:, None]).double().exp_()
+            durations = duration_logits.double().softmax(1).tolist() if networks.durations else [[1.0]] * len(rows)
+            cells = [(prefixes[row], time) for row, times in blocks.items() for time in times]
+            alphas = list(
+                map(self._pass_blanks, cells, probs[:, networks.blank].tolist(), divisors.tolist(), durations)
+            )
+            following.index_add_(
+                0, torch.tensor(rows, device=probs.device), probs.mul_(probs.new_tensor(alphas)[:, None])
+            )
+        following[:, networks.blank] = following.new_tensor([prefix.ending for prefix in prefixes])
+        return following.clamp_min_(_TINY)
+
+    def _next_blocks(self, prefixes: list[Prefix], thresholds: list[float]) -> dict[int, range]:
+        """For each prefix that has a live frame still to run, a block of frames from there."""
+        blocks = {}
+        for row, (prefix, threshold) in enumerate(zip(prefixes, thresholds, strict=True)):
+            done, count = next(reversed(prefix.cells), -1) + 1, len(prefix.frames)
+            if done < count <= self._block:  # leaving some out would save nothing
+                blocks[row] = range(count)
+            elif len(live := np.flatnonzero(prefix.alpha[done:count] >= threshold)):
+                blocks[row] = range(done + live[0], min(count, done + max(live[0] + self._block, live[-1] + 1)))
+        return blocks
+
+    def _pass_blanks(self, cell: tuple[Prefix, int], blank: float, divisor: float, durations: list[float]) -> float:
+        """Follows the blank arcs out of one cell, and returns its alpha."""
+        prefix, time = cell
+        prefix.cells[time], alpha = (divisor, durations), float(prefix.alpha[time])
+        for step, share in zip(self._blank_steps, durations, strict=True):
+            if time + step == len(prefix.frames):  # only a blank that lands on the end closes a path
+                prefix.ending += alpha * blank * share
+            elif step:
+                prefix.alpha[time + step] += alpha * blank * share
+        return alpha
+
+
+def _threshold(prefix: Prefix) -> float:
+    """The least alpha of a frame that is run. The likeliest frame always is."""
+    peak = float(prefix.alpha[: len(prefix.frames)].max())
+    if prefix.floor is None:
+        return peak * math.exp(-MARGIN_NATS)
+    return min(peak, math.exp(min(0.0, prefix.floor - prefix.total)))

@@ -1,0 +1,102 @@
+"""Transducers, such as Parakeet's RNN-T and TDT: whatever `AutoModelForRNNT` and `AutoModelForTDT` load."""
+
+import inspect
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...errors import EnsembleError
+from ...options import Options
+from ...runtime.heap import keep_heap_small
+from ..capabilities import EncodedGroup
+from ..languages import codes_of, name_among
+from ..location import Location
+from ..member import Group, Member, SingleGroup
+from ..registry import register_member_kind
+from .base import PretrainedSpeech
+from .lattice import Networks
+from .tokens import PretrainedTokenizer
+from .transducing import TransducerFrames
+
+_PARTS = ("decoder.embedding", "decoder.lstm", "decoder.decoder_projector", "joint.activation", "joint.head")
+
+
+class _TransducerTokenizer(PretrainedTokenizer):
+    def _write(self, ids: list[int]) -> str:
+        return self._hf_tokenizer.decode(ids, group_tokens=False, clean_up_tokenization_spaces=self._cleans_up)
+
+
+@register_member_kind("pretrained_rnnt")
+class Transducer(PretrainedSpeech):
+    """A Hugging Face RNN-T. Its blank stands for the end of the text."""
+
+    auto_class = "AutoModelForRNNT"
+    model_types = "MODEL_FOR_RNNT_MAPPING_NAMES"
+
+    def __init__(self, location: Location, options: Options) -> None:
+        super().__init__(location, options)
+        self.traits.has_costly_steps = False
+        with self._explaining("processor"):
+            self._encoder_settings = self._settings_of_processor()
+
+    def _settings_of_processor(self) -> dict[str, object]:
+        """What its processor gives the encoder beside the features, such as a language or a look-ahead."""
+        processor, told = self._open("AutoProcessor"), {}
+        if "language" in inspect.signature(processor.__call__).parameters:
+            names = getattr(processor, "prompt_dictionary", ())
+            self.traits.languages = self.traits.languages or codes_of(names) or None
+            self.traits.used_options.add("language")
+            if self.options.language and (name := name_among(self.options.language, names)):
+                told = {"language": name}
+        silence = np.zeros(self.sample_rate, np.float32)
+        inputs = processor(silence, sampling_rate=self.sample_rate, return_tensors="pt", **told)
+        return {name: value for name, value in inputs.items() if name not in self.extractor.model_input_names}
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        return _TransducerTokenizer(self.hf_tokenizer, self.name, self.config.vocab_size, self.config.blank_token_id)
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        model = super().load(device, dtype)
+        if missing := [part for part in _PARTS if part not in dict(model.named_modules())]:
+            raise EnsembleError(f"{self.name} is a {type(model).__name__}, a transducer that has no {missing[0]}.")
+        for small in ("decoder", "joint"):  # sums over many paths need their precision
+            model.get_submodule(small).float()
+        return model
+
+    def quantize(self, model: nn.Module) -> None:
+        exact = {name: model.get_submodule(name) for name in ("decoder", "joint")}
+        for name in exact:
+            delattr(model, name)
+        super().quantize(model)
+        for name, module in exact.items():
+            model.add_module(name, module)
+
+    def build_group(self, member: Member) -> Group:
+        embedding, lstm, projection, activation, head = map(member.model.get_submodule, _PARTS)
+        durations = tuple(getattr(self.config, "durations", ()))
+        networks = Networks(embedding, lstm, projection, activation, head, self.config.blank_token_id, durations)
+        layout, run_encoder = self.tokenizer.layout(member.device), partial(self._run_encoder, member)
+
+        def encode(inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+            sources = (source[:length] for source, length in zip(inputs, lengths.tolist(), strict=True))
+            recordings = [member.memo.recall(self.name, source, run_encoder) for source in sources]
+            return TransducerFrames(networks, layout, self.config.max_symbols_per_step, recordings)
+
+        return SingleGroup(member, encode)
+
+    def _run_encoder(self, member: Member, features: Tensor) -> Tensor:
+        mask = torch.ones(1, len(features), dtype=torch.long, device=features.device)
+        features = features[None].to(member.model.dtype)
+        output = member.model.get_audio_features(features, mask, **self._encoder_settings)
+        keep_heap_small()
+        return output.pooler_output[0, : int(output.attention_mask.sum())].float()
+
+
+@register_member_kind("pretrained_tdt")
+class DurationTransducer(Transducer):
+    """A Hugging Face token-and-duration transducer (Xu et al., 2023), which also says how many frames to skip."""
+
+    auto_class = "AutoModelForTDT"
+    model_types = "MODEL_FOR_TDT_MAPPING_NAMES"
