@@ -5,6 +5,7 @@ import string
 from argparse import Namespace
 from functools import cache
 
+import safetensors.torch
 import sentencepiece
 import torch
 import transformers as hf
@@ -87,6 +88,24 @@ def ctc(folder, family="Wav2Vec2", **settings):
     return model, tokenizer, hf.Wav2Vec2FeatureExtractor()
 
 
+def mms(folder):
+    """It is stored in English. The vocabularies differ in size, and in where their special tokens are."""
+    letters = {
+        "eng": [*LETTERS[:5], *string.ascii_lowercase],
+        "deu": [*LETTERS[:5], *string.ascii_lowercase, *"äöüß"],
+        "cmn-script_simplified": [*"一二三四五六", *reversed(LETTERS[:5])],
+    }
+    vocabularies = {name: {symbol: at for at, symbol in enumerate(symbols)} for name, symbols in letters.items()}
+    for name, vocabulary in reversed(vocabularies.items()):
+        model, _, extractor = ctc(folder, do_stable_layer_norm=True, adapter_attn_dim=4)
+        model.lm_head = torch.nn.Linear(16, len(vocabulary))
+        model.config.vocab_size = len(vocabulary)
+        model.lm_head.bias.data[[vocabulary[symbol] for symbol in LETTERS[:5]]] = torch.tensor([2.0, -40, -40, -40, 0])
+        safetensors.torch.save_file(randomize(model)._get_adapters(), folder / f"adapter.{name}.safetensors")
+    (folder / "vocab.json").write_text(json.dumps(vocabularies))
+    return model, hf.Wav2Vec2CTCTokenizer(folder / "vocab.json", target_lang="eng"), extractor
+
+
 def t5(folder, size=90):
     tokenizer = hf.T5Tokenizer([("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *pieces(folder, size)[1]], extra_ids=0)
     tasks = {"translation_en_to_de": {"prefix": "to German: "}}
@@ -101,6 +120,20 @@ def marian(folder):
     pad = len(symbols) - 1
     config = hf.MarianConfig(vocab_size=len(symbols), pad_token_id=pad, decoder_start_token_id=pad, **LAYERS)
     return hf.MarianMTModel(config), hf.MarianTokenizer(file, file, as_vocabulary_file(folder, symbols))
+
+
+def marian_with_two_vocabularies(folder):
+    """The target's is the larger, and has text at the id of the source's <pad>."""
+    files = []
+    for side, size in (("source", 70), ("target", 110)):
+        (folder / side).mkdir()
+        file, scored = pieces(folder / side, size)
+        files += [(file, as_vocabulary_file(folder / side, ["</s>", "<unk>", *dict(scored), "<pad>"]))]
+    (source, source_vocabulary), (target, target_vocabulary) = files
+    tokenizer = hf.MarianTokenizer(source, target, source_vocabulary, target_vocabulary, separate_vocabs=True)
+    sizes = {"vocab_size": 70, "decoder_vocab_size": 110, "share_encoder_decoder_embeddings": False}
+    config = hf.MarianConfig(pad_token_id=69, decoder_start_token_id=109, tie_word_embeddings=False, **sizes, **LAYERS)
+    return hf.MarianMTModel(config), tokenizer
 
 
 def bart(folder):
@@ -147,19 +180,25 @@ RECIPES = {
     "wav2vec2-pre-norm": lambda folder: ctc(
         folder, do_stable_layer_norm=True, feat_extract_norm="layer", conv_bias=True
     ),
+    "mms": mms,
+    "marian-two-vocabularies": marian_with_two_vocabularies,
 }
 
 
-def save(name, folder):
+@torch.no_grad()
+def randomize(model):
     """Freshly initialised models write one token for ever, so their matrices are made large and untied."""
+    for key, weight in model.named_parameters():
+        if weight.dim() > 1 and "position" not in key:
+            weight.normal_(std=(3 if "head" in key or "proj_out" in key else 1.5) / weight[0].numel() ** 0.5)
+    return model
+
+
+def save(name, folder):
     folder.mkdir()
     torch.manual_seed(list(RECIPES).index(name))
     model, *rest = RECIPES[name](folder)
-    with torch.no_grad():
-        for key, weight in model.named_parameters():
-            if weight.dim() > 1 and "position" not in key:
-                weight.normal_(std=(3 if "head" in key or "proj_out" in key else 1.5) / weight[0].numel() ** 0.5)
-    for part in (model, *rest):
+    for part in (randomize(model), *rest):
         part.save_pretrained(folder)
     return folder
 

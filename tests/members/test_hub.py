@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,6 +12,7 @@ from huggingface_hub import constants
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.combiners.state import StateFile
+from fairseq_ensemble.hub import HubModel
 
 from helpers import clip_rows
 
@@ -29,6 +32,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer(404, "RevisionNotFound")
         commit = COMMITS.get(revision, revision)
         folder = self.server.folders[commit]
+        if len(words) < 5 and self.server.trouble:
+            return self.answer(429, "") if self.server.trouble == "limited" else time.sleep(0.3)
         if len(words) < 5:
             files = [{"rfilename": path.name} for path in folder.iterdir()]
             return self.answer(
@@ -38,6 +43,8 @@ class Hub(BaseHTTPRequestHandler):
                     {"id": "us/model", "sha": commit, "siblings": files, "cardData": {"model-index": [{}]}}
                 ).encode(),
             )
+        if not (folder / words[4]).exists():
+            return self.answer(404, "EntryNotFound", commit=commit)
         return self.answer(200, "", (folder / words[4]).read_bytes(), commit)
 
     do_HEAD = do_GET
@@ -60,7 +67,7 @@ def hub(tiny, tmp_path, monkeypatch):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.folders = [], {COMMITS["main"]: tiny("wav2vec2"), COMMITS["old"]: tiny("hubert")}
-    server.agents = set()
+    server.agents, server.trouble = set(), None
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(hf_api.api, "endpoint", address)
@@ -133,3 +140,57 @@ def test_the_hub_learns_only_what_is_downloaded(hub, caplog):
     hub.requests.clear()
     hear(pinned)
     assert hub.requests == []
+
+
+def serve_a_copy(hub, folder, tmp_path):
+    hub.folders[COMMITS["main"]] = shutil.copytree(folder, tmp_path / "served")
+    return tmp_path / "served"
+
+
+def downloads(hub):
+    return {request.rpartition("/")[2] for request in hub.requests if "/resolve/" in request}
+
+
+@pytest.mark.parametrize("trouble", ["limited", "slow"])
+def test_a_hub_too_busy_to_list_files_still_serves_them(hub, tiny, monkeypatch, trouble):
+    monkeypatch.setattr("fairseq_ensemble.hub._PATIENCE_SECONDS", 0.05)
+    hub.trouble, expected = trouble, hear(tiny("wav2vec2"))
+    assert hear("us/model") == expected
+    hub.requests.clear()
+    assert hear("us/model") == expected and len(hub.requests) == 1
+
+
+@pytest.mark.parametrize("trouble", [None, "limited"])
+def test_only_one_languages_adapter_is_fetched(hub, tiny, trouble):
+    hub.folders[COMMITS["main"]], hub.trouble = tiny("mms"), trouble
+    hear("us/model")
+    ours, local = (Ensemble.load(name, language="de", beam=1).transcribe(CLIP) for name in ("us/model", tiny("mms")))
+    assert ours == local
+    assert {name for name in downloads(hub) if name.startswith("adapter.")} == {"adapter.deu.safetensors"}
+
+
+def test_only_the_shards_in_the_index_and_a_lora_are_fetched(hub, tiny, tmp_path):
+    folder = serve_a_copy(hub, tiny("wav2vec2"), tmp_path)
+    (folder / "model.safetensors").rename(folder / "part.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"all": "part.safetensors"}}))
+    for name in ("model-stale.safetensors", "adapter_model.safetensors", "adapter_config.json"):
+        (folder / name).write_text("{}")
+    with pytest.raises(EnsembleError, match="Cannot load the weights"):  # the adapter is empty
+        hear("us/model")
+    fetched = {name for name in downloads(hub) if name.endswith(".safetensors")}
+    assert fetched == {"part.safetensors", "adapter_model.safetensors"}
+
+
+@pytest.mark.parametrize("name", ["us/model", f"us/model@{COMMITS['main']}"])
+def test_the_card_and_templates_are_fetched_but_a_cached_model_can_do_without(hub, tiny, tmp_path, name):
+    served = serve_a_copy(hub, tiny("wav2vec2"), tmp_path)
+    (served / "README.md").write_text("---\nlanguage: [de, fra]\n---\n")
+    (served / "chat_template.jinja").write_text("{{ messages }}")
+    assert Ensemble.load(name).engine.spec.members[0].traits.languages == {"de", "fr"}
+    cached = HubModel("us/model").folder
+    for extra in ("README.md", "chat_template.jinja"):
+        (cached / extra).unlink()
+    stop(hub)
+    start = time.monotonic()
+    assert Ensemble.load(name).engine.spec.members[0].traits.languages is None
+    assert time.monotonic() - start < 10  # the hub client's retries would take 23 s

@@ -15,6 +15,7 @@ from ...features import Audio
 from ...hub import weight_files
 from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
+from ..languages import card_languages
 from ..location import Location
 from ..member import MemberSpec
 from .native.model import StoredModel, StoredWeights, missing_weight
@@ -23,7 +24,7 @@ from .tokens import PretrainedHead, PretrainedTokenizer
 # Used only in training, and left out of many published models.
 _OPTIONAL_WEIGHTS = ("masked_spec_embed",)
 NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
-_SHORTEST_SECONDS = 0.1  # convolutions need some input to work on
+_PEFT_CONFIG = "adapter_config.json"
 
 
 class Pretrained(MemberSpec):
@@ -103,6 +104,8 @@ class Pretrained(MemberSpec):
             return f"its architecture is {self.config.model_type}"
         if key := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
             return f"its config has {key}"
+        if self._adapter_files:
+            return "it has an adapter"
         if self._weights[0].suffix != ".safetensors":
             return "its weights are not in safetensors"
         return self.native.why_unsupported(self.config)
@@ -111,22 +114,43 @@ class Pretrained(MemberSpec):
     def _weights(self) -> list[Path]:
         if self.location.hub is not None:
             self.location.hub.fetch_weights()
-        names = weight_files(path.name for path in self._folder.iterdir())
+        names = weight_files(self._folder)
         if not names:
             raise EnsembleError(f"{self.name} has no weights: neither model.safetensors nor pytorch_model.bin.")
+        if missing := [name for name in names if not (self._folder / name).is_file()]:
+            raise EnsembleError(f"{self.name} lacks {missing[0]}, which the index of its weights names.")
         return [self._folder / name for name in names]
+
+    @cached_property
+    def _adapter_files(self) -> list[Path]:
+        """The files that change the stored weights: those of a PEFT adapter, such as a LoRA, beside them."""
+        if not (config := self._folder / _PEFT_CONFIG).is_file():
+            return []
+        from transformers.utils import is_peft_available
+
+        if not is_peft_available():  # transformers would leave the adapter out, and say nothing
+            raise EnsembleError(f"{self.name} has an adapter ({_PEFT_CONFIG}), which needs peft: pip install peft.")
+        if (weights := self._first_file("adapter_model.safetensors", "adapter_model.bin")) is None:
+            raise EnsembleError(f"{self.name} has {_PEFT_CONFIG}, but no adapter_model.safetensors.")
+        return [config, weights]
+
+    def _first_file(self, *names: str) -> Path | None:
+        """The first of these files that the model has, downloaded if need be."""
+        if self.location.hub is not None:
+            self.location.hub.fetch_first(names)
+        return next((self._folder / name for name in names if (self._folder / name).is_file()), None)
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for path in self._weights:
+        for path in (*self._weights, *self._adapter_files):
             with path.open("rb") as file:
                 while block := file.read(2**24):
                     digest.update(block)
         return digest.hexdigest()[:32]
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        assert self._weights
+        assert [*self._adapter_files, *self._weights]  # which fetches and checks them
         self.traits.why_not_stacked = self.why_not_native
         if self.native is not None and self.why_not_native is None:
             return self.native(self, StoredWeights(self.name, self._weights), device, dtype)
@@ -136,7 +160,8 @@ class Pretrained(MemberSpec):
         return model.to(device).eval().requires_grad_(False)
 
     def quantize(self, model: nn.Module) -> None:
-        is_cached = self._weights[0].suffix == ".safetensors" and not isinstance(model, StoredModel)
+        is_as_stored = self._weights[0].suffix == ".safetensors" and not self._adapter_files
+        is_cached = is_as_stored and not isinstance(model, StoredModel)
         quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_cached else None)
 
     def _open(self, auto_class: str, **options: object) -> Any:
@@ -178,15 +203,17 @@ class PretrainedSpeech(Pretrained):
     """A Hugging Face model that reads speech through its feature extractor."""
 
     reads = "speech"
+    shortest_seconds = 0.1  # convolutions need some input to work on
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.extractor = self._open("AutoFeatureExtractor")
         self.sample_rate = self.extractor.sampling_rate
+        self.traits.languages = card_languages(self._folder)
 
     def prepare(self, source: Audio) -> Tensor:
         samples = source.at_rate(self.sample_rate)
-        samples = nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * self.sample_rate) - len(samples))))
+        samples = nn.functional.pad(samples, (0, max(0, int(self.shortest_seconds * self.sample_rate) - len(samples))))
         extracted = self.extractor(samples.numpy(), sampling_rate=self.sample_rate, return_tensors="pt")
         features, mask = extracted[self.extractor.model_input_names[0]][0], extracted.get("attention_mask")
         return features[: int(mask.sum())] if mask is not None and mask.size(1) == len(features) else features

@@ -13,6 +13,7 @@ from ..registry import register_member_kind
 from .base import NO_LIMIT
 from .encoder_decoder import EncoderDecoder
 from .stepping import Prompted, Stepper
+from .tokens import PretrainedTokenizer
 
 # Their tokenizers mark the source with its language, and their decoders start from the target's.
 _LANGUAGE_TOKENIZERS = ("M2M100Tokenizer", "MBartTokenizer", "MBart50Tokenizer", "NllbTokenizer")
@@ -50,6 +51,17 @@ class TextToText(EncoderDecoder):
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
         # The first T5s name a class that has since been renamed.
         return super()._is_saved_as(expected, architectures) or architectures == ["T5WithLMHeadModel"]
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        both = self.hf_tokenizer
+        if not getattr(both, "separate_vocabs", False):
+            return super()._build_tokenizer()
+        # Such a Marian tokenizer gives the source's size and special ids, so the target gets a tokenizer to itself.
+        settings = {name: getattr(both, name) for name in ("unk_token", "eos_token", "pad_token")}
+        settings["clean_up_tokenization_spaces"] = both.clean_up_tokenization_spaces
+        with self._explaining("tokenizer"):
+            target = type(both)(both.spm_files[1], both.spm_files[1], self._folder / "target_vocab.json", **settings)
+        return self.tokenizer_class(target, self.name, self.vocabulary_size, self.setting("eos_token_id"))
 
     def _languages(self) -> tuple[str, str]:
         if not (self.options.source_lang and self.options.target_lang):

@@ -26,14 +26,21 @@ class PretrainedTokenizer:
     """A transformers tokenizer, renumbered to the search's layout.
 
     `size` is the width of the model's output, `end` its end tokens, and `also_text` the special tokens that write text.
+    `blanks` write nothing, though the tokenizer may not call them special.
     """
 
     def __init__(
-        self, hf_tokenizer: Any, name: str, size: int, end: int | list[int] | None, also_text: Collection[int] = ()
+        self,
+        hf_tokenizer: Any,
+        name: str,
+        size: int,
+        end: int | list[int] | None,
+        also_text: Collection[int] = (),
+        blanks: Collection[int] = (),
     ) -> None:
         self._hf_tokenizer, self._size = hf_tokenizer, size
         self._ends = ends = [end] if isinstance(end, int) else end or []
-        special = {*hf_tokenizer.all_special_ids, *ends} - set(also_text)
+        special = {*hf_tokenizer.all_special_ids, *ends, *blanks} - set(also_text)
         pieces = enumerate(hf_tokenizer.convert_ids_to_tokens(list(range(min(size, len(hf_tokenizer))))))
         written = {
             index: piece
@@ -43,9 +50,10 @@ class PretrainedTokenizer:
         if len(written) < 2:  # transformers makes an empty tokenizer where it finds no files
             raise EnsembleError(f"{name} has no tokenizer files. Save its tokenizer in the same folder.")
         self.symbols = [*SPECIAL_SYMBOLS, *map(_without_spaces, written.values())]
-        self._has_unknown = hf_tokenizer.unk_token_id not in (None, hf_tokenizer.pad_token_id, *ends)
+        unknown = hf_tokenizer.unk_token_id
+        self._has_unknown = unknown not in (None, hf_tokenizer.pad_token_id, *ends, *blanks) and unknown < size
         filler = ends[0] if ends else 0
-        self._ids = [filler, filler, filler, hf_tokenizer.unk_token_id if self._has_unknown else filler, *written]
+        self._ids = [filler, filler, filler, unknown if self._has_unknown else filler, *written]
         self._tokens = {index: token for token, index in enumerate(self._ids) if token > UNK}
         # Whisper's settings ask for a clean-up that transformers declines for BPE, with a warning.
         is_bpe = hf_tokenizer.is_fast and type(hf_tokenizer.backend_tokenizer.model).__name__ == "BPE"

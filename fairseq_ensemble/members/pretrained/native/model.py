@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A model that is saved without its head has no such prefix.
 _BASE_MODEL = re.compile(r"^(model|transformer|wav2vec2|hubert)\.")
+# Embeddings, and the output matrices that a config may tie to them.
+_TIED = {"wte.weight": "lm_head.weight", "decoder.embed_tokens.weight": "proj_out.weight"}
 _TANH_GELU = partial(torch.ops.aten.gelu_.default, approximate="tanh")
 # They work in place.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -93,6 +95,10 @@ class StoredModel(LazyStackedModel):
     def __init__(self, spec: Any, stored: StoredWeights, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(device, dtype)
         self.spec, self.config, self.stored = spec, spec.config, stored
+        # As in transformers, two stored matrices that differ are both used, whatever the config says.
+        pairs = (pair for pair in _TIED.items() if all(name in stored for name in pair))
+        if any(not stored[embedding].equal(stored[output]) for embedding, output in pairs):
+            self.config.tie_word_embeddings = False
 
     @classmethod
     def why_unsupported(cls, config: "PreTrainedConfig") -> str | None:
