@@ -95,7 +95,14 @@ def save(model_type, folder):
     folder.mkdir(exist_ok=True)
     torch.manual_seed(list(MODEL_TYPES).index(model_type))
     model, *rest = MODEL_TYPES[model_type](folder)
-    for part in (randomize(model), *rest):
+    randomize(model)
+    head = model.ctc_head if hasattr(model, "ctc_head") else model.lm_head
+    if head.bias.shape == (len(LETTERS),):  # trained models do not write two word breaks in a row
+        head.bias.data[LETTERS.index("|")] = -1
+    # As sure of each frame as a trained model, or the best path's text would be one that it all but rules out.
+    head.weight.data *= 3
+    head.bias.data *= 3
+    for part in (model, *rest):
         part.save_pretrained(folder)
     return folder
 
