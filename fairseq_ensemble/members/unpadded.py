@@ -1,5 +1,6 @@
 """Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
 from ..runtime.heap import keep_heap_small
-from .capabilities import EncodedGroup, GroupDecoder
+from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .member import Group, Member
 
 
@@ -63,6 +64,29 @@ class _EncodedBySentence(EncodedGroup):
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
         found = [encoded.attention_along([text]) for encoded, text in zip(self._by_sentence, texts, strict=True)]
         return [attention[0] for attention in found if attention] if all(found) else None
+
+    def branches(self) -> BranchDecoder | None:
+        found = [encoded.branches() for encoded in self._by_sentence]
+        return _BranchesBySentence([branches for branches in found if branches]) if all(found) else None
+
+
+class _BranchesBySentence(BranchDecoder):
+    def __init__(self, by_sentence: list[BranchDecoder]) -> None:
+        self._by_sentence = by_sentence
+
+    def step(
+        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
+    ) -> tuple[Tensor, list[Tensor]]:
+        rows_of: dict[int, list[int]] = defaultdict(list)
+        for row, sentence in enumerate(sentences):
+            rows_of[sentence].append(row)
+        results: dict[int, tuple[Tensor, Tensor]] = {}
+        for sentence, rows in rows_of.items():
+            prefixes = [0] * len(rows), [tokens[row] for row in rows], [pasts[row] for row in rows]
+            log_probs, entries = self._by_sentence[sentence].step(*prefixes)
+            results |= {row: (log_probs[place], entries[place]) for place, row in enumerate(rows)}
+        ordered = [results[row] for row in range(len(pasts))]
+        return torch.stack([log_probs for log_probs, _ in ordered]), [entry for _, entry in ordered]
 
 
 class _DecoderBySentence(GroupDecoder):

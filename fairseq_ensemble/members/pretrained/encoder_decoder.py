@@ -1,21 +1,16 @@
-"""Hugging Face encoder-decoders: the base of every such kind, and the general kind for speech."""
+"""Hugging Face encoder-decoders: the base of every such kind, and of those for speech."""
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
-import torch
 from torch import Tensor
 
 from ...errors import EnsembleError
-from ...options import Options
 from ..capabilities import EncodedGroup
-from ..location import Location
-from ..member import Group, Limits, Member
-from ..registry import register_member_kind
-from ..unpadded import OneAtATime
+from ..member import Group, Member
 from .base import Pretrained, PretrainedSpeech
-from .stepping import Prompted, Stepper
+from .stepping import Stepper
 
 
 class EncoderDecoder(Pretrained):
@@ -55,25 +50,13 @@ class _EncoderDecoderGroup(Group):
         return self._encode(inputs[0], lengths)
 
 
-@register_member_kind("pretrained_speech_to_text")
 class SpeechToText(EncoderDecoder, PretrainedSpeech):
-    """A speech encoder-decoder that `AutoModelForSpeechSeq2Seq` loads."""
+    """A model that `AutoModelForSpeechSeq2Seq` loads."""
 
     auto_class = "AutoModelForSpeechSeq2Seq"
     model_types = "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES"
 
-    def __init__(self, location: Location, options: Options) -> None:
-        super().__init__(location, options)
-        self.prompt = self.stated_prompt()
-        positions = self.stated_limit("max_target_positions", "max_position_embeddings")
-        self.limits = Limits(target=positions and positions - len(self.prompt))
-
-    def build_group(self, member: Member) -> Group:
-        return OneAtATime(super().build_group(member))
-
-    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
-        def run_encoder(source: Tensor) -> Tensor:
-            return member.model.get_encoder()(source.to(member.model.dtype))[0]
-
-        states = member.memo.recall(self.name, inputs, run_encoder)
-        return Prompted(stepper, states.new_tensor(self.prompt, dtype=torch.long).expand(len(states), -1), states)
+    @cached_property
+    def prompt(self) -> list[int]:
+        """The tokens that the decoder starts from: by default, those that its settings state."""
+        return self.stated_prompt()

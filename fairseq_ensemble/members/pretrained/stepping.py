@@ -18,7 +18,7 @@ from .tokens import PretrainedHead
 if TYPE_CHECKING:
     from transformers import Cache, PreTrainedModel
 
-_MOST_ROWS = 128  # in one call, which copies each row's whole past
+MOST_ROWS = 128  # in one call, which copies each row's whole past
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Stepper:
     aligning_heads: dict[int, list[int]] | None = None  # by layer; by default all
     no_speech_token: int | None = None
     shares_source: bool = False  # its attention lets a sentence's beams read one copy of the source's keys
+    copies_states: bool = False  # for a decoder that may write to the encoder's states, as streaming Moonshine's does
 
     @cached_property
     def _cache_name(self) -> str:
@@ -37,17 +38,30 @@ class Stepper:
         return "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
 
     def run(
-        self, ids: Tensor, cache: "Cache | None", states: Tensor | None, mask: Tensor | None, **extra: Tensor
+        self, ids: Tensor, cache: "Cache | None", states: Tensor | None, mask: Tensor | None, **extra: object
     ) -> tuple[Tensor, Any]:
         """The logits after `ids` [rows, new tokens], and the cache. A language model has no encoder `states`."""
-        from transformers.modeling_outputs import BaseModelOutput
+        logits, cache = self.run_all(ids, cache, states, mask, **extra)
+        return logits[:, -1], cache
 
+    def run_all(
+        self, ids: Tensor, cache: "Cache | None", states: Tensor | None, mask: Tensor | None, **extra: object
+    ) -> tuple[Tensor, Any]:
+        """As `run`, with the logits after each of the new tokens."""
         inputs: dict[str, object] = {"input_ids": ids}
         if states is not None:
-            inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
+            inputs = {"decoder_input_ids": ids, "encoder_outputs": self.as_output(states), "attention_mask": mask}
         with without_cudnn_attention(ids.device):
             output = self.model(**inputs, **extra, **{self._cache_name: cache}, use_cache=True)
-        return output.logits[:, -1], output[self._cache_name]
+        return output.logits, output[self._cache_name]
+
+    def as_output(self, states: Tensor) -> Any:
+        """The encoder's states, as its decoder takes them."""
+        from transformers.modeling_outputs import BaseModelOutput
+
+        output: Any = BaseModelOutput(states.clone() if self.copies_states else states)  # type: ignore[arg-type]
+        output.attention_mask = None  # some decoders look here for the padding, and theirs is already cut off
+        return output
 
 
 class Prompted(EncodedGroup):
@@ -61,16 +75,17 @@ class Prompted(EncodedGroup):
     ) -> None:
         self.stepper, self.states, self.mask, self._prompt = stepper, states, mask, prompt
         with torch.inference_mode():
-            logits, self.cache = stepper.run(prompt, None, states, mask)
+            logits, self.cache = self._read_prompt()
             self.first_log_probs = stepper.head.log_probs(logits, is_first=True)
+
+    def _read_prompt(self) -> tuple[Tensor, Any]:
+        return self.stepper.run(self._prompt, None, self.states, self.mask)
 
     def start(self, beam: int, attention: bool) -> GroupDecoder:
         return _PretrainedDecoder(self, beam)
 
     @torch.inference_mode()
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        from transformers.modeling_outputs import BaseModelOutput
-
         assert self.states is not None
         model, found = self.stepper.model, []
         usual = model.config._attn_implementation
@@ -78,7 +93,7 @@ class Prompted(EncodedGroup):
         try:
             for states, prompt, text in zip(self.states, self._prompt, texts, strict=True):
                 ids = torch.cat([prompt, self.stepper.head.model_ids(text[:-1].to(prompt.device))])[None]
-                source = BaseModelOutput(states[None])  # type: ignore[arg-type]
+                source = self.stepper.as_output(states[None])
                 layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
                 if not layers:
                     return None
@@ -96,7 +111,7 @@ class Prompted(EncodedGroup):
         return self.stepper.run(self._prompt[:, :1], None, self.states, self.mask)[0].float().softmax(1)[:, token]
 
     def branches(self) -> BranchDecoder | None:
-        return _PretrainedBranches(self) if _can_branch(self.cache) else None
+        return _PretrainedBranches(self) if can_branch(self.cache) else None
 
 
 class _PretrainedDecoder(GroupDecoder):
@@ -109,8 +124,8 @@ class _PretrainedDecoder(GroupDecoder):
         if self._states is None:
             self._cache = self._past = copy.deepcopy(prompted.cache)
         else:
-            self._past = _fork(prompted.cache.self_attention_cache)
-            self._source = _fork(prompted.cache.cross_attention_cache)
+            self._past = fork(prompted.cache.self_attention_cache)
+            self._source = fork(prompted.cache.cross_attention_cache)
             self._cache = type(prompted.cache)(self._past, self._source)
             if beam > 1 and not self._stepper.shares_source:
                 self._keep_sources(rows)
@@ -138,14 +153,14 @@ class _PretrainedDecoder(GroupDecoder):
         self._mask = None if self._mask is None else self._mask[indices]
 
 
-def _fork(cache: "Cache") -> Any:
+def fork(cache: "Cache") -> Any:
     """A cache that grows apart from the original. Its layers replace their tensors, and never write to them."""
-    fork = copy.copy(cache)
-    fork.layers = [copy.copy(layer) for layer in cache.layers]
-    return fork
+    forked = copy.copy(cache)
+    forked.layers = [copy.copy(layer) for layer in cache.layers]
+    return forked
 
 
-def _can_branch(cache: Any) -> bool:
+def can_branch(cache: Any) -> bool:
     """Whether a cache is only a key and a value for each position, unlike sliding windows' and recurrent layers'."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     is_plain = all(type(layer).__name__ == "DynamicLayer" for layer in layers)
@@ -168,13 +183,13 @@ class _PretrainedBranches(BranchDecoder):
         results: dict[int, tuple[Tensor, Tensor]] = {}
         for alike in together.values():
             alike.sort(key=lambda row: len(pasts[row]))
-            for rows in (alike[start : start + _MOST_ROWS] for start in range(0, len(alike), _MOST_ROWS)):
+            for rows in (alike[start : start + MOST_ROWS] for start in range(0, len(alike), MOST_ROWS)):
                 sources = [sentences[row] for row in rows]
                 if pasts[rows[0]]:
                     log_probs, entries = self._run(sources, [tokens[row] for row in rows], [pasts[row] for row in rows])
                 else:
                     log_probs = self._prompted.first_log_probs[sources]
-                    entries = _cache_entries(self._prompted.cache, 0)[sources]
+                    entries = cache_entries(self._prompted.cache, 0)[sources]
                 results |= {row: (log_probs[place], entries[place].clone()) for place, row in enumerate(rows)}
         ordered = [results[row] for row in range(len(pasts))]
         return torch.stack([log_probs for log_probs, _ in ordered]), [entry for _, entry in ordered]
@@ -195,7 +210,7 @@ class _PretrainedBranches(BranchDecoder):
             states = prompted.states[:1].expand(len(source.layers[0].keys), -1, -1)  # only its shape is read
             mask_of_source = None if prompted.mask is None else prompted.mask[read]
             logits, cache = self._stepper.run(ids, type(prompted.cache)(cache, source), states, mask_of_source)
-        return self._stepper.head.log_probs(logits, is_first=False), _cache_entries(cache, -1)
+        return self._stepper.head.log_probs(logits, is_first=False), cache_entries(cache, -1)
 
 
 def _cache_of(layers: Iterable[Iterable[Tensor]]) -> Any:
@@ -209,7 +224,7 @@ def _cache_of(layers: Iterable[Iterable[Tensor]]) -> Any:
     return cache
 
 
-def _cache_entries(cache: Any, start: int) -> Tensor:
+def cache_entries(cache: Any, start: int) -> Tensor:
     """A cache's keys and values, [rows, positions from `start`, layers, 2, heads, head width]."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     kept = [torch.stack([layer.keys[:, :, start:], layer.values[:, :, start:]]) for layer in layers]

@@ -1,0 +1,123 @@
+"""Speech LLMs, whose decoder reads the audio as part of its prompt: Qwen3-ASR, Granite Speech, Voxtral and others."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import EnsembleError
+from ...options import Options
+from ..capabilities import BranchDecoder, EncodedGroup
+from ..location import Location
+from ..member import Limits, Member
+from ..registry import register_member_kind
+from .speech_to_text import ProcessedSpeech, forward_keywords
+from .stepping import MOST_ROWS, Prompted, Stepper, cache_entries, can_branch, fork
+
+_LONGEST_OPENING = 16  # tokens
+_MOST_SENTENCES = 8  # each keeps the keys of its whole prompt, which can take 100 MB
+
+
+@register_member_kind("pretrained_speech_llm")
+class SpeechLanguageModel(ProcessedSpeech):
+    """A language model that is asked for the transcript of the audio in its prompt."""
+
+    def __init__(self, location: Location, options: Options) -> None:
+        assert location.folder is not None
+        # transformers would go on without either package, and write nonsense or fail obscurely.
+        for file, package in (("adapter_config.json", "peft"), ("tekken.json", "mistral_common")):
+            if (location.folder / file).is_file() and find_spec(package) is None:
+                raise EnsembleError(f"{location.name} needs another package to read its {file}: pip install {package}")
+        super().__init__(location, options)
+        self._opening_end = self._find_opening_end()
+        self.limits = Limits(target=self.stated_limit("max_position_embeddings"), sentences=_MOST_SENTENCES)
+
+    @classmethod
+    def recognizes(cls, location: Location, options: Options) -> bool:
+        model_class = super().recognizes(location, options) and cls.model_class(location)
+        return bool(model_class) and "encoder_outputs" not in forward_keywords(model_class)
+
+    def _find_opening_end(self) -> int | None:
+        """The token that ends what the model writes before the transcript, as in "language English<asr_text>".
+
+        Such a model is told its language by writing that opening for it, so the prompt only grows at its end.
+        """
+        if not self.request.languages:
+            return None
+        usual = self.trial_inputs["input_ids"][0].tolist()
+        told = self.request.trial_inputs(self.request.languages[0])["input_ids"][0].tolist()
+        return told[-1] if len(told) > len(usual) and told[: len(usual)] == usual else None
+
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+        return _AudioPrompted(stepper, self.model_inputs(member, inputs[0]), self._opening_end)
+
+
+class _AudioPrompted(Prompted):
+    """A decoder's state after one recording's prompt, and after the opening that it writes greedily, if it has one."""
+
+    def __init__(self, stepper: Stepper, inputs: dict[str, Tensor], opening_end: int | None) -> None:
+        self._inputs, self._opening_end = inputs, opening_end
+        self._taken = forward_keywords(type(stepper.model))
+        super().__init__(stepper, inputs.pop("input_ids"))
+
+    def _read_prompt(self) -> tuple[Tensor, Any]:
+        last_only = {"logits_to_keep": 1} if "logits_to_keep" in self._taken else {}
+        after_prompt = self.stepper.run(self._prompt, None, None, None, **self._inputs, **last_only)
+        if self._opening_end is not None:
+            logits, cache = after_prompt[0], fork(after_prompt[1])
+            for _ in range(_LONGEST_OPENING):
+                token = logits.argmax(1, keepdim=True)
+                logits, cache = self.stepper.run(token, cache, None, None)
+                if token.item() == self._opening_end:
+                    return logits, cache
+        return after_prompt
+
+    def attention_along(self, texts: Sequence[Tensor]) -> None:
+        return None
+
+    def branches(self) -> BranchDecoder | None:
+        return _TreeBranches(self) if can_branch(self.cache) and "position_ids" in self._taken else None
+
+
+class _TreeBranches(BranchDecoder):
+    """Runs one recording's prefixes as a single row, in which a mask shows each the prompt and its ancestors.
+
+    So the keys of the prompt, and of each ancestor, are there once however many prefixes read them.
+    """
+
+    def __init__(self, prompted: Prompted) -> None:
+        self._prompted, self._prompt_length = prompted, prompted.cache.get_seq_length()
+        self._no_entries = cache_entries(prompted.cache, self._prompt_length)[0]  # the root's
+
+    @torch.inference_mode()
+    def step(
+        self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
+    ) -> tuple[Tensor, list[Tensor]]:
+        log_probs, entries = self._prompted.first_log_probs.repeat(len(pasts), 1), [self._no_entries] * len(pasts)
+        deeper = [row for row, past in enumerate(pasts) if past]
+        for rows in (deeper[start : start + MOST_ROWS] for start in range(0, len(deeper), MOST_ROWS)):
+            log_probs[rows], found = self._run([tokens[row] for row in rows], [pasts[row][1:] for row in rows])
+            for row, entry in zip(rows, found.split(1), strict=True):
+                entries[row] = entry.clone()
+        return log_probs, entries
+
+    def _run(self, tokens: list[int], pasts: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
+        stepper, cache, device = self._prompted.stepper, fork(self._prompted.cache), self._no_entries.device
+        ancestors = {id(entry): entry for past in pasts for entry in past}
+        by_layer = torch.cat([self._no_entries, *ancestors.values()]).permute(1, 2, 3, 0, 4)
+        for layer, (keys, values) in enumerate(by_layer):
+            cache.update(keys[None], values[None], layer)
+        columns = {key: column for column, key in enumerate(ancestors, self._prompt_length)}
+        cached = self._prompt_length + len(ancestors)
+        mask = torch.full((len(tokens), cached + len(tokens)), -torch.inf, dtype=self._no_entries.dtype)
+        mask[:, : self._prompt_length] = 0
+        for row, past in enumerate(pasts):
+            mask[row, [*(columns[id(entry)] for entry in past), cached + row]] = 0
+        positions = torch.tensor([[self._prompt_length + len(past) for past in pasts]], device=device)
+        ids = stepper.head.model_ids(torch.tensor([tokens], device=device))
+        logits, cache = stepper.run_all(
+            ids, cache, None, None, attention_mask=mask[None, None].to(device), position_ids=positions
+        )
+        return stepper.head.log_probs(logits[0], is_first=False), cache_entries(cache, cached)[0]
