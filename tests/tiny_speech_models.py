@@ -60,7 +60,9 @@ def canary(folder):
     body += "<|{{ item.target_language }}|><|pnc|>{% endif %}"
     processor = hf.CanaryProcessor(hf.ParakeetFeatureExtractor(16), tokenizer, EACH_ITEM.replace("BODY", body))
     shared = IDS | {"vocab_size": len(tokenizer)}
-    config = hf.CanaryConfig(encoder_config=CONFORMER, decoder_config=DECODER | shared, decoder_start_token_id=5, **shared)
+    config = hf.CanaryConfig(
+        encoder_config=CONFORMER, decoder_config=DECODER | shared, decoder_start_token_id=5, **shared
+    )
     return config, processor
 
 
@@ -89,7 +91,9 @@ def cohere_asr_v2(folder):
 
 def moonshine(folder):
     tokenizer = tokenizer_with()
-    sizes = {f"{side}_num_{part}": 2 for side in ("encoder", "decoder") for part in ("hidden_layers", "attention_heads")}
+    sizes = {
+        f"{side}_num_{part}": 2 for side in ("encoder", "decoder") for part in ("hidden_layers", "attention_heads")
+    }
     config = hf.MoonshineConfig(vocab_size=len(tokenizer), decoder_start_token_id=0, **WIDTHS, **sizes, **IDS)
     return config, hf.Wav2Vec2Processor(hf.Wav2Vec2FeatureExtractor(return_attention_mask=True), tokenizer)
 
@@ -102,7 +106,15 @@ def moonshine_streaming(folder):
 
 
 def seamless(config_class):
-    symbols = ["<pad>", "<unk>", "<s>", "</s>", "▁", *"abcdefghijklmnopqrstuvwxyz", *(f"▁{letter}" for letter in "abcdef")]
+    symbols = [
+        "<pad>",
+        "<unk>",
+        "<s>",
+        "</s>",
+        "▁",
+        *"abcdefghijklmnopqrstuvwxyz",
+        *(f"▁{letter}" for letter in "abcdef"),
+    ]
     tokenizer = hf.SeamlessM4TTokenizer(
         {symbol: index for index, symbol in enumerate(symbols)},
         [("▁", letter) for letter in "abcdef"],
@@ -117,13 +129,16 @@ def seamless(config_class):
 def speech_encoder_decoder(folder):
     tokenizer = tokenizer_with()
     decoder = hf.BertConfig(vocab_size=len(tokenizer), tie_word_embeddings=False, **ENCODER, **IDS)
-    config = hf.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(hf.Wav2Vec2Config(**ENCODER, **WAVEFORM), decoder)
+    config = hf.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(
+        hf.Wav2Vec2Config(**ENCODER, **WAVEFORM), decoder
+    )
     config.update(IDS | {"decoder_start_token_id": 0})
     return config, tokenizer, hf.Wav2Vec2FeatureExtractor()
 
 
 def speech_to_text(folder):
     model, tokenizer, extractor = tiny_models.speech_to_text(folder)
+    model.config.scale_embedding = False  # which would magnify rounding errors
     return model.config, hf.Speech2TextProcessor(extractor, tokenizer)
 
 
@@ -194,7 +209,9 @@ def voxtral(folder):
     controls += "[TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] "
     names = dict(enumerate((controls + "[/SYSTEM_PROMPT] [TOOL_CONTENT]").split()))
     names |= {24: "[AUDIO]", 25: "[BEGIN_AUDIO]", 34: "[TRANSCRIBE]"}
-    special = [{"rank": rank, "token_str": names.get(rank, f"<SPECIAL_{rank}>"), "is_control": True} for rank in range(40)]
+    special = [
+        {"rank": rank, "token_str": names.get(rank, f"<SPECIAL_{rank}>"), "is_control": True} for rank in range(40)
+    ]
     pieces = [bytes([byte]) for byte in range(256)]
     pieces += [piece.replace("Ġ", " ").encode() for piece in text_pieces()[0] if len(piece) > 1]
     size = len(special) + len(pieces)
@@ -253,7 +270,16 @@ MODEL_TYPES = {
     "voxtral_realtime": None,
 }
 # Where seed 0 gives much the same text for every recording.
-SEEDS = {'canary': 4, 'cohere_asr': 1, 'fun_asr_nano': 2, 'omniasr': 1, 'seamless_m4t': 2, 'seamless_m4t_v2': 8, 'speecht5': 2, 'voxtral': 1}
+SEEDS = {
+    "canary": 4,
+    "cohere_asr": 1,
+    "fun_asr_nano": 2,
+    "omniasr": 1,
+    "seamless_m4t": 2,
+    "seamless_m4t_v2": 8,
+    "speecht5": 2,
+    "voxtral": 1,
+}
 REFUSED = {model_type for model_type, recipe in MODEL_TYPES.items() if recipe is None}
 if find_spec("mistral_common") is None:
     REFUSED.add("voxtral")
@@ -281,13 +307,19 @@ def save(model_type, folder):
             model.get_input_embeddings().weight.mul_(5)
         head = model.get_output_embeddings().weight.mul_(2)
         # As trained ones do, it writes neither control tokens nor stray bytes.
-        unwritten = [*range(40 + 33), *range(40 + 127, 40 + 256)] if model_type == "voxtral" else tokenizer.all_special_ids
+        unwritten = (
+            [*range(40 + 33), *range(40 + 127, 40 + 256)] if model_type == "voxtral" else tokenizer.all_special_ids
+        )
         head[unwritten] = 0
         if model_type == "qwen3_asr":
-            teach_opening(model, tokenizer.convert_tokens_to_ids(["<|assistant|>", "language", " English", "<asr_text>"]))
+            teach_opening(
+                model, tokenizer.convert_tokens_to_ids(["<|assistant|>", "language", " English", "<asr_text>"])
+            )
     if is_seamless:
         codes = {code: tokenizer.convert_tokens_to_ids(f"__{code}__") for code in ("eng", "deu", "fra")}
-        model.generation_config.update(text_decoder_lang_to_code_id=codes, _from_model_config=False, allow_custom_entries=True)
+        model.generation_config.update(
+            text_decoder_lang_to_code_id=codes, _from_model_config=False, allow_custom_entries=True
+        )
     for part in (model, *parts):
         part.save_pretrained(folder)
     if is_seamless:  # as the published ones name it

@@ -25,16 +25,13 @@ class Request:
     """A processor's request for a transcript, in the options' language and task where it takes them."""
 
     def __init__(self, processor: Any, name: str, sample_rate: int, options: Options, traits: Traits) -> None:
-        self._sample_rate = sample_rate
+        self._processor, self._sample_rate = processor, sample_rate
         self._call: Callable[..., Any] = getattr(processor, "apply_transcription_request", processor)
         taken = inspect.signature(self._call).parameters
         offered = {"model_id": name, "format": "wav", "sampling_rate": sample_rate}
         self._keywords: dict[str, object] = {key: value for key, value in offered.items() if key in taken}
-        if "text" in taken and taken["text"].default is inspect.Parameter.empty:
-            turn = {"role": "user", "content": processor.audio_token + _INSTRUCTION}
-            chat = processor.tokenizer.apply_chat_template([turn], tokenize=False, add_generation_prompt=True)
-            self._keywords["text"] = chat
-        elif self._call is processor:
+        self._needs_chat = "text" in taken and taken["text"].default is inspect.Parameter.empty
+        if self._call is processor and not self._needs_chat:
             self._keywords["sampling_rate"] = sample_rate
         self._audio_keyword = "audio" if hasattr(processor, "tokenizer") else next(iter(taken))
         self._language_keyword = next((key for key in _LANGUAGE_KEYWORDS if key in taken), None)
@@ -54,6 +51,10 @@ class Request:
         keywords = self._keywords | {self._audio_keyword: samples.cpu().numpy()}
         if language and self._language_keyword:
             keywords[self._language_keyword] = language
+        if self._needs_chat:
+            chat = [{"role": "user", "content": self._processor.audio_token + _INSTRUCTION}]
+            tokenizer = self._processor.tokenizer
+            keywords["text"] = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
         made = self._call(**keywords, return_tensors="pt")
         return {key: value.to(samples.device) for key, value in made.items() if torch.is_tensor(value)}
 

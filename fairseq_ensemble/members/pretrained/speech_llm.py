@@ -15,9 +15,12 @@ from ..member import Limits, Member
 from ..registry import register_member_kind
 from .speech_to_text import ProcessedSpeech, forward_keywords
 from .stepping import MOST_ROWS, Prompted, Stepper, cache_entries, can_branch, fork
+from .tokens import PretrainedTokenizer
 
 _LONGEST_OPENING = 16  # tokens
 _MOST_SENTENCES = 8  # each keeps the keys of its whole prompt, which can take 100 MB
+# The module and the package that a file needs. Without them transformers goes on, to write nonsense or fail obscurely.
+_READERS = {"adapter_config.json": ("peft", "peft"), "tekken.json": ("mistral_common", "mistral-common[audio]")}
 
 
 @register_member_kind("pretrained_speech_llm")
@@ -26,10 +29,9 @@ class SpeechLanguageModel(ProcessedSpeech):
 
     def __init__(self, location: Location, options: Options) -> None:
         assert location.folder is not None
-        # transformers would go on without either package, and write nonsense or fail obscurely.
-        for file, package in (("adapter_config.json", "peft"), ("tekken.json", "mistral_common")):
-            if (location.folder / file).is_file() and find_spec(package) is None:
-                raise EnsembleError(f"{location.name} needs another package to read its {file}: pip install {package}")
+        for file, (module, package) in _READERS.items():
+            if (location.folder / file).is_file() and find_spec(module) is None:
+                raise EnsembleError(f"{location.name} needs a package to read its {file}: pip install '{package}'")
         super().__init__(location, options)
         self._opening_end = self._find_opening_end()
         self.limits = Limits(target=self.stated_limit("max_position_embeddings"), sentences=_MOST_SENTENCES)
@@ -38,6 +40,14 @@ class SpeechLanguageModel(ProcessedSpeech):
     def recognizes(cls, location: Location, options: Options) -> bool:
         model_class = super().recognizes(location, options) and cls.model_class(location)
         return bool(model_class) and "encoder_outputs" not in forward_keywords(model_class)
+
+    def _build_tokenizer(self) -> PretrainedTokenizer:
+        if not hasattr(self.hf_tokenizer, "is_fast"):  # Mistral's own gives one name to all parts of characters
+            from transformers import TokenizersBackend
+
+            with self._explaining("tokenizer"):
+                self.hf_tokenizer = TokenizersBackend.from_pretrained(self._folder)
+        return super()._build_tokenizer()
 
     def _find_opening_end(self) -> int | None:
         """The token that ends what the model writes before the transcript, as in "language English<asr_text>".
