@@ -1,6 +1,8 @@
-"""The test sets on which the `english` ensemble meets faster-whisper."""
+"""The sets on which the built-in ensembles are tuned and tested."""
 
 import csv
+import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.damage import with_noise, with_white_noise
 
 RATE, LONGEST_SECONDS = 16_000, 30
+LANGUAGES, DEV_CLIPS = ("de", "fr", "es", "pl"), 20
 
 
 class Row(NamedTuple):
@@ -38,6 +41,12 @@ def common_voice(folder: Path) -> list[Row]:
     return [Row(str(folder / "clips" / clip["path"]), clip["sentence"], clip["path"]) for clip in listed]
 
 
+def manifest(path: Path) -> list[Row]:
+    with path.open() as file:
+        listed = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    return [Row(str(path.parent / row["audio"]), row["tgt_text"], row.get("speaker") or row["id"]) for row in listed]
+
+
 def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) -> list[Row]:
     """The `noises` take turns. With none, the noise is white."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -53,13 +62,20 @@ def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) ->
     return copies
 
 
-def test_sets(corpora: Path, run: Path) -> dict[str, list[Row]]:
-    """Each noisy set is a different sixth of test-other."""
-    other, clean = (librispeech(corpora / "librispeech/LibriSpeech" / name) for name in ("test-other", "test-clean"))
-    clips, noises = common_voice(corpora / "common-voice/en"), sorted((corpora / "noise").glob("*.ogg"))
-    return {
-        "test-other": other,
-        "test-clean": clean,
+def english_sets(corpora: Path, run: Path, part: str) -> dict[str, list[Row]]:
+    """`part` is dev or test. The noisy sets are different sixths of LibriSpeech's, and only test has real noises."""
+    other, clips = (
+        librispeech(corpora / f"librispeech/LibriSpeech/{part}-other"),
+        common_voice(corpora / "common-voice/en"),
+    )
+    sets = {name.capitalize(): manifest(corpora / name / f"{part}.tsv") for name in ("interviews", "accents")}
+    sets[f"{part}-other"] = other
+    if part == "dev":
+        sets |= {"Meetings": manifest(corpora / "meetings/dev.tsv"), "Common Voice": clips[: len(clips) // 2]}
+        return sets | {"White noise, 5 dB": noisy(other[::3], [], 5, run / "dev-white-5")}
+    noises = sorted((corpora / "noise").glob("*.ogg"))
+    return sets | {
+        "test-clean": librispeech(corpora / "librispeech/LibriSpeech/test-clean"),
         "Common Voice": clips[len(clips) // 2 :],
         "White noise, 5 dB": noisy(other[::6], [], 5, run / "white-5"),
         "Everyday noise, 5 dB": noisy(other[2::6], noises, 5, run / "everyday-5"),
@@ -67,9 +83,21 @@ def test_sets(corpora: Path, run: Path) -> dict[str, list[Row]]:
     }
 
 
+def language_sets(corpora: Path, part: str) -> dict[str, list[Row]]:
+    rows = slice(DEV_CLIPS) if part == "dev" else slice(DEV_CLIPS, None)
+    return {code: manifest(corpora / "languages" / f"{code}.tsv")[rows] for code in LANGUAGES}
+
+
+@cache
+def english_normalizer():
+    """Whisper's rules, with "OK" as "okay"."""
+    normalize = build_normalizer("english")
+    return lambda text: re.sub(r"\bok\b", "okay", normalize(text))
+
+
 def error_rates(rows: list[Row], baseline: list[str], texts: list[str]) -> tuple[str, str, str, str]:
     """The baseline's WER, the other's, their difference with its 95% interval over speakers, and as a share."""
-    normalize, metric = build_normalizer("english"), METRICS["wer"]
+    normalize, metric = english_normalizer(), METRICS["wer"]
     truth = [normalize(row.text) for row in rows]
     counts = {
         name: metric.statistics(truth, list(map(normalize, written)))

@@ -24,7 +24,7 @@ MODEL_TYPES = {
     ),
     "nemotron3_5_asr": ("Nemotron3_5AsrConfig", "Nemotron3_5AsrForRNNT", "Nemotron3_5Asr", "NemotronAsrStreaming"),
 }
-BLANK_SHARES = dict.fromkeys(MODEL_TYPES, 0.5)
+BLANK_SHARES = dict(zip(MODEL_TYPES, (0.35, 0.7, 0.3, 0.05), strict=True))
 REFUSED, OPTIONS = set(), {}
 
 

@@ -16,9 +16,10 @@ from typing import Any
 import torch
 
 from ..combiners import build_combiner
-from ..combiners.base import LOG_ZERO
 from ..engine.inputs import Source, build_dataset
 from ..engine.results import System
+from ..search.beam_search import FORCED_END_FLOOR
+from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
 from ..search.hypothesis import Hypothesis
 from ..search.rule import Rule
@@ -102,10 +103,12 @@ def check_a_copy_changes_nothing(trial: Trial) -> None:
 def check_it_scores_as_a_follower(trial: Trial) -> None:
     """Check that, read word by word as a follower is, it gives a text the score that it gives when it leads."""
     rule, encoded = trial.rule(_MEMBER), trial.batch[1]
-    tokens = trial.alone[0].tokens.new_tensor(rule.lexicon.tokenizer.encode(trial.text).tolist())
-    leading = member_totals(encoded, rule, [[tokens]] * len(trial.alone))
-    text = rule.lexicon.text_of(tokens.tolist())
-    following = encoded.reader(_MEMBER, rule.lexicon).score_texts([[text]] * len(trial.alone))
+    encode = rule.lexicon.tokenizer.encode
+    # A text that it all but rules out would meet a floor, which is another for a follower.
+    own = [rule.lexicon.text_of(draft.tokens) for draft in drafts_of(encoded, _MEMBER)]
+    texts = [trial.text if rule.members[0].spec.has_decoder else text or trial.text for text in own]
+    leading = member_totals(encoded, rule, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
+    following = encoded.reader(_MEMBER, rule.lexicon).score_texts([[text] for text in texts])
     for ((led,),), (followed,) in zip(leading, following, strict=True):
         assert math.isclose(followed, led, abs_tol=10 * _TOLERANCE), f"it gives {followed} following and {led} leading"
 
@@ -120,8 +123,8 @@ def check_it_leads_and_follows(trial: Trial) -> None:
 def _require_equal(found: Sequence[Hypothesis], alone: Sequence[Hypothesis], what: str) -> None:
     for hypothesis, expected in zip(found, alone, strict=True):
         assert torch.equal(hypothesis.tokens, expected.tokens), f"{what} gives other tokens"
-        difference = hypothesis.token_scores.clamp_min(LOG_ZERO) - expected.token_scores.clamp_min(LOG_ZERO)
-        assert difference.abs().max() < _TOLERANCE, f"{what} gives other scores"
+        scores = [each.token_scores.clamp_min(FORCED_END_FLOOR) for each in (hypothesis, expected)]
+        assert torch.allclose(*scores, rtol=0, atol=_TOLERANCE), f"{what} gives other scores"
 
 
 CONTRACT: list[Callable[[Trial], None]] = [

@@ -29,6 +29,14 @@ class TokenFrames(NamedTuple):
     frames: int  # in the recording
 
 
+class BestPath(NamedTuple):
+    """The greedy text of a model that writes frame by frame."""
+
+    tokens: list[int]  # without </s>
+    log_probs: list[float]  # of each, at the frame that wrote it
+    written: TokenFrames
+
+
 class GroupDecoder(ABC):
     """Scores the whole vocabulary, step by step. Its rows are `beam` hypotheses for each sentence in turn."""
 
@@ -92,8 +100,8 @@ class EncodedGroup:
             steps.append(attention[0])
         return [attention[: len(text)] for attention, text in zip(torch.stack(steps, 1), texts, strict=True)]
 
-    def best_paths(self) -> list[list[int]] | None:
-        """A lone member's greedy tokens for each sentence, with </s>, if it finds them frame by frame."""
+    def best_paths(self) -> list[BestPath] | None:
+        """A lone member's greedy text for each sentence, if it finds them frame by frame."""
         return None
 
     def token_frames(self, texts: Sequence[Tensor]) -> list[TokenFrames] | None:

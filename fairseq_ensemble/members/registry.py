@@ -23,5 +23,5 @@ def open_member(name: str, options: Options) -> MemberSpec:
     architectures = ", ".join(location.config.get("architectures") or [str(location.config.get("model_type"))])
     raise EnsembleError(
         f"{name} is a {architectures}, which cannot be a member. A Hugging Face member has a CTC head, or is a "
-        "sequence-to-sequence model for speech or text, or a causal language model."
+        "transducer, a sequence-to-sequence model for speech or text, or a causal language model."
     )

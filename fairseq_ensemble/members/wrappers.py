@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .capabilities import BranchDecoder, Detection, EncodedGroup, GroupDecoder, TokenFrames
+from .capabilities import BestPath, BranchDecoder, Detection, EncodedGroup, GroupDecoder, TokenFrames
 from .member import Group
 
 
@@ -45,7 +45,7 @@ class _RemoteEncoded(EncodedGroup):
     def no_speech(self) -> Tensor | None:
         return self._encoded.no_speech()
 
-    def best_paths(self) -> list[list[int]] | None:
+    def best_paths(self) -> list[BestPath] | None:
         return self._encoded.best_paths()
 
     def token_frames(self, texts: Sequence[Tensor]) -> list[TokenFrames] | None:

@@ -124,7 +124,7 @@ def _agreed_best_paths(encoded: Encoded, rule: Rule, limits: Tensor) -> Hypothes
     by_part = list(map(best_paths_of, encoded.select(rule.positions).parts)) if is_plain else [None]
     if None in by_part:
         return [[] for _ in encoded.sources.items]
-    by_member = [paths for part in by_part for paths in part or ()]
+    by_member = [[[*path.tokens, EOS] for path in paths] for part in by_part for paths in part or ()]
     agreed = [
         [limits.new_tensor(first)] if all(first == other for other in others) and len(first) <= limit else []
         for limit, first, *others in zip(limits.tolist(), *by_member, strict=True)

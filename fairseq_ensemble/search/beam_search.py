@@ -20,12 +20,12 @@ from .merging import Merger
 GPU_STEPS_PER_READ = 4
 _CANDIDATES_PER_ROW_TO_MERGE = 4
 # An end that the length limit forces must keep a probability that sampling can draw.
-_FORCED_END_FLOOR = -80.0
+FORCED_END_FLOOR = -80.0
 
 
 def force_endings(log_probs: Tensor, at_limit: Tensor) -> None:
     """Leave `</s>` as the only choice in the rows `at_limit`."""
-    ending = torch.where(at_limit, log_probs[:, EOS].clamp_min(_FORCED_END_FLOOR), log_probs[:, EOS])
+    ending = torch.where(at_limit, log_probs[:, EOS].clamp_min(FORCED_END_FLOOR), log_probs[:, EOS])
     log_probs.masked_fill_(at_limit[:, None], -math.inf)[:, EOS] = ending
 
 

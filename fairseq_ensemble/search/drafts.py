@@ -3,13 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count, groupby
+from operator import itemgetter
 
+import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from ..combiners import Context
 from ..data.vocabulary import BLANK, EOS, PAD
+from ..members.capabilities import BestPath, TokenFrames
 from ..text import has_letters
 from .encoded import Encoded, EncodedPart
 from .hypothesis import Draft
@@ -27,22 +31,26 @@ def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -
     return encoded.drafts[key]
 
 
-def best_paths_of(part: EncodedPart) -> list[list[list[int]]] | None:
-    """By member and sentence, the greedy tokens of models that write frame by frame. None for any others."""
+def best_paths_of(part: EncodedPart) -> list[list[BestPath]] | None:
+    """By member and sentence, the greedy texts of models that write frame by frame. None for any others."""
     if part.members[0].spec.has_decoder or part.ctc is None:
         return None if (paths := part.encoded.best_paths()) is None else [paths]
     probs, lengths = part.ctc
     return [
-        [_collapse(top[: length - 1], member.word_break) for top, length in zip(tops, lengths.tolist(), strict=True)]
-        for member, tops in zip(part.members, probs.argmax(3), strict=True)
+        [_collapse(frames[: length - 1], member.word_break) for frames, length in zip(some, lengths, strict=True)]
+        for member, some in zip(part.members, probs, strict=True)
     ]
 
 
-def _collapse(frames: Tensor, word_break: int | None) -> list[int]:
-    tokens = [token for token in frames.unique_consecutive().tolist() if token != BLANK]
-    while tokens and tokens[-1] == word_break:  # the prefix scorer counts it as part of the end
-        tokens.pop()
-    return [*tokens, EOS]
+def _collapse(probs: Tensor, word_break: int | None) -> BestPath:
+    best = probs.max(1)
+    runs = groupby(zip(best.indices.tolist(), best.values.tolist(), count()), itemgetter(0))
+    kept = [list(run) for token, run in runs if token != BLANK]
+    while kept and kept[-1][0][0] == word_break:  # the prefix scorer counts it as part of the end
+        kept.pop()
+    log_probs = [math.log(max(prob for _, prob, _ in run)) for run in kept]
+    spans = np.reshape([(run[0][2], run[-1][2] + 1) for run in kept], (-1, 2))
+    return BestPath([run[0][0] for run in kept], log_probs, TokenFrames(spans, len(probs)))
 
 
 def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
@@ -62,12 +70,15 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
 @torch.no_grad()
 def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
     sources, (member,) = encoded.sources, encoded.members
-    paths = encoded.parts[0].encoded.best_paths() if forced is None else None
+    found = best_paths_of(encoded.parts[0]) if forced is None else None
+    paths = [[*path.tokens, EOS] for path in found[0]] if found else []
     decoder = encoded.start(texts=list(map(sources.lengths.new_tensor, paths)) if paths else None)
     pieces, most = member.lexicon.pieces, (member.limits.target or 10**6) - 1
     limits = (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_FEWEST_TOKENS, most).tolist()
+    limits = list(map(len, paths)) or limits
     starts = (paths or [[] for _ in limits]) if forced is None else [row[row != PAD].tolist() for row in forced]
     written: list[list[int]] = [[] for _ in limits]
+    scores: list[list[float]] = [[] for _ in limits]
     entropies, live = [0.0] * len(sources), list(range(len(sources)))
     prefixes = sources.lengths.new_full((len(sources), 1), EOS)
     while live:
@@ -76,6 +87,7 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
         step, going_on = prefixes.size(1) - 1, []
         for row, (sentence, probs, choices) in enumerate(zip(live, top.exp().tolist(), tokens.tolist(), strict=True)):
             written[sentence].append(starts[sentence][step] if step < len(starts[sentence]) else choices[0])
+            scores[sentence].append(float(log_probs[row, written[sentence][-1]]))
             entropies[sentence] += _entropy(probs, [pieces[token] for token in choices])
             if written[sentence][-1] != EOS and step + 1 < limits[sentence]:
                 going_on.append(row)
@@ -85,8 +97,9 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
             decoder.reorder(prefixes.new_tensor(going_on))
     decoder.finish()
     are_cut = [tokens[-1] != EOS for tokens in written]
-    without_end = ([token for token in tokens if token != EOS] for tokens in written)
-    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies, are_cut))
+    without_end = [[token for token in tokens if token != EOS] for tokens in written]
+    scores = [some[: len(tokens)] for some, tokens in zip(scores, without_end, strict=True)]
+    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies, are_cut, scores))
 
 
 def _entropy(probs: list[float], pieces: list[bytes]) -> float:

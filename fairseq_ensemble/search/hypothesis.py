@@ -24,6 +24,7 @@ class Draft(NamedTuple):
     text: str
     entropy: float  # of its choices between words, and not of case or punctuation
     is_cut: bool = False  # it reached the limit of drafts
+    log_probs: Sequence[float] = ()  # of each token
 
     @property
     def letters(self) -> str:

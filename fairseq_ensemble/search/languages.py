@@ -52,7 +52,7 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
     if len(known) < 2:
         return [dict.fromkeys(known, 1.0)] * len(encoded.sources)
     if (paths := best_paths_of(encoded.select([widest]).parts[0])) is not None:
-        texts = list(map(members[widest].lexicon.text_of, paths[0]))
+        texts = [members[widest].lexicon.text_of(path.tokens) for path in paths[0]]
     else:
         texts = [draft.text for draft in drafts_of(encoded, widest)]
     return [_read_language(text, known) for text in texts]

@@ -8,12 +8,12 @@ import shutil
 import pytest
 import safetensors.torch
 import soundfile
-import tiny_ctc_models
 import torch
 import transformers as hf
 
 from fairseq_ensemble import Ensemble, EnsembleError
 
+import tiny_ctc_models
 from against_transformers import Reference, agreement, decode
 from helpers import clip_rows
 
@@ -34,13 +34,13 @@ def edit(path, **changes):
 
 
 def best_path(folder, **flags):
-    return decode(Ensemble.load(folder, beam=1, **flags), [CLIP], is_ctc=True)[0].text
+    return decode(Ensemble.load(folder, beam=1, **flags), [CLIP], scores_whole_texts=True)[0].text
 
 
 def assert_agrees(folder, source=CLIP, **generation):
     ensemble = Ensemble.load(folder, beam=1, max_len_b=8)
     theirs = Reference(folder, max_new_tokens=8, **generation)(source)
-    count, difference = agreement(decode(ensemble, [source], is_ctc=False), [theirs])
+    count, difference = agreement(decode(ensemble, [source], scores_whole_texts=False), [theirs])
     assert count == 1 and difference < 1e-3
     return ensemble
 
@@ -56,7 +56,7 @@ def test_mms_runs_in_the_language_given(tiny, language, name, code):
     tokenizer = hf.Wav2Vec2CTCTokenizer(tiny("mms") / "vocab.json", target_lang=name)
     expected = tokenizer.decode(model(**inputs).logits[0].argmax(1))
     ensemble = Ensemble.load(tiny("mms"), language=language, beam=1)
-    assert decode(ensemble, [CLIP], is_ctc=True)[0].text == " ".join(expected.split()) != ""
+    assert decode(ensemble, [CLIP], scores_whole_texts=True)[0].text == " ".join(expected.split()) != ""
     assert spec_of(ensemble).traits.languages == {code}
     assert (spec_of(ensemble).fingerprint == spec_of(Ensemble.load(tiny("mms"))).fingerprint) == (language is None)
 
@@ -142,4 +142,4 @@ def test_a_blank_that_the_tokenizer_does_not_know_is_not_written(tmp_path):
 def test_lasr_hears_a_moment_of_audio(tmp_path):
     soundfile.write(tmp_path / "moment.wav", soundfile.read(CLIP)[0][:500], 16_000)
     ensemble = Ensemble.load(tiny_ctc_models.save("lasr_ctc", tmp_path / "model"), beam=1)
-    assert len(decode(ensemble, [tmp_path / "moment.wav"], is_ctc=True)) == 1
+    assert len(decode(ensemble, [tmp_path / "moment.wav"], scores_whole_texts=True)) == 1

@@ -4,7 +4,6 @@ import functools
 import shutil
 
 import pytest
-import tiny_speech_models
 import torch
 import transformers as hf
 
@@ -14,6 +13,7 @@ from fairseq_ensemble.members.pretrained import speech_llm
 from fairseq_ensemble.members.unpadded import _EncodedBySentence
 from fairseq_ensemble.options import Options
 
+import tiny_speech_models
 from against_transformers import agreement, decode
 from helpers import clip_rows
 

@@ -19,14 +19,14 @@ def recordings(real_data):
 @pytest.mark.parametrize("name", ["openai/whisper-tiny.en", "facebook/wav2vec2-base-960h"])
 def test_speech_models_equal_transformers(downloaded, recordings, name):
     reference = Reference(downloaded(name))
-    ours = decode(Ensemble.load(name, beam=1), recordings, reference.is_ctc)
+    ours = decode(Ensemble.load(name, beam=1), recordings, reference.scores_whole_texts)
     count, difference = agreement(ours, list(map(reference, recordings)))
     assert count == 2 and difference < 1e-3
 
 
 def test_t5_equals_transformers(downloaded):
     name, sentences = downloaded("google-t5/t5-small"), ["The house is small.", "Where is the station, please?"]
-    ours = decode(Ensemble.load(name, beam=1, source_lang="en", target_lang="de"), sentences, is_ctc=False)
+    ours = decode(Ensemble.load(name, beam=1, source_lang="en", target_lang="de"), sentences, scores_whole_texts=False)
     count, difference = agreement(ours, list(map(Reference(name, "translate English to German: "), sentences)))
     assert count == 2 and difference < 1e-3 and ours[0].text == "Das Haus ist klein."
 

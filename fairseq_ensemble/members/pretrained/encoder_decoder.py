@@ -1,14 +1,13 @@
 """Hugging Face encoder-decoders: the base of every such kind, and of those for speech."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property, partial
 
 from torch import Tensor
 
 from ...errors import EnsembleError
 from ..capabilities import EncodedGroup
-from ..member import Group, Member
+from ..member import Group, Member, SingleGroup
 from .base import Pretrained, PretrainedSpeech
 from .stepping import Stepper
 
@@ -21,7 +20,7 @@ class EncoderDecoder(Pretrained):
         """Runs the encoder on a batch, and then the decoder on its prompt."""
 
     def build_group(self, member: Member) -> Group:
-        return _EncoderDecoderGroup(member, partial(self.encode, member, self.build_stepper(member)))
+        return SingleGroup(member, partial(self.encode, member, self.build_stepper(member)))
 
     def build_stepper(self, member: Member) -> Stepper:
         """Builds what runs the member's decoder."""
@@ -40,14 +39,6 @@ class EncoderDecoder(Pretrained):
         if start is None:
             raise EnsembleError(f"{self.name} does not say how its decoder starts: it has no decoder_start_token_id.")
         return [start] if forced is None else [start, forced]
-
-
-class _EncoderDecoderGroup(Group):
-    def __init__(self, member: Member, encode: Callable[[Tensor, Tensor], EncodedGroup]) -> None:
-        self.members, self._encode = [member], encode
-
-    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        return self._encode(inputs[0], lengths)
 
 
 class SpeechToText(EncoderDecoder, PretrainedSpeech):

@@ -20,8 +20,6 @@ from .encoder_decoder import SpeechToText
 from .processors import Request, choose_language
 from .stepping import Prompted, Stepper
 
-_SHORTEST_SECONDS = 0.1  # convolutions need some input to work on
-
 
 class ProcessedSpeech(SpeechToText):
     """A speech model whose processor makes its inputs and its prompt, for one recording at a time."""
@@ -56,7 +54,9 @@ class ProcessedSpeech(SpeechToText):
 
     def prepare(self, source: Audio) -> Tensor:
         samples = source.at_rate(self.sample_rate)
-        return torch.nn.functional.pad(samples, (0, max(0, int(_SHORTEST_SECONDS * self.sample_rate) - len(samples))))
+        return torch.nn.functional.pad(
+            samples, (0, max(0, int(self.shortest_seconds * self.sample_rate) - len(samples)))
+        )
 
     def build_group(self, member: Member) -> Group:
         return OneAtATime(super().build_group(member))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...data.vocabulary import EOS, PAD, UNK
-from ..capabilities import BranchDecoder, EncodedGroup, GroupDecoder, TokenFrames
+from ..capabilities import BestPath, BranchDecoder, EncodedGroup, GroupDecoder, TokenFrames
 from .lattice import MARGIN_NATS, Lattice, Networks, Prefix
 from .tokens import Layout
 
@@ -55,37 +55,38 @@ class TransducerFrames(EncodedGroup):
             for walk, frames in zip(walks, self._recordings, strict=True)
         ]
 
-    def best_paths(self) -> list[list[int]]:
+    def best_paths(self) -> list[BestPath]:
         return self._greedy_paths
 
     @cached_property
     @torch.no_grad()
-    def _greedy_paths(self) -> list[list[int]]:
+    def _greedy_paths(self) -> list[BestPath]:
         networks, counts = self._networks, list(map(len, self._recordings))
-        frames, token_of = (
-            pad_sequence(self._recordings, batch_first=True),
-            {index: token for token, index in enumerate(self._ids) if token > UNK},
-        )
+        frames = pad_sequence(self._recordings, batch_first=True)
+        token_of = {index: token for token, index in enumerate(self._ids) if token > UNK}
         predictions, states = networks.predict([networks.blank] * len(counts), None)
         times, symbols = [0] * len(counts), [0] * len(counts)
-        paths: list[list[int]] = [[] for _ in counts]
+        paths: list[list[tuple[int, float, int, int]]] = [[] for _ in counts]
         while live := [row for row, count in enumerate(counts) if times[row] < count]:
             logits, duration_logits = networks.join(frames[live, [times[row] for row in live]], predictions[live])
-            steps = (
-                [networks.durations[at] for at in duration_logits.argmax(1).tolist()]
-                if networks.durations
-                else [0] * len(live)
-            )
+            choices = duration_logits.argmax(1).tolist() if networks.durations else None
+            steps = [0] * len(live) if choices is None else [networks.durations[choice] for choice in choices]
+            log_probs, indices = (best.tolist() for best in logits.log_softmax(1).max(1))
             written = {}
-            for row, index, step in zip(live, logits.argmax(1).tolist(), steps, strict=True):
+            for row, index, log_prob, step in zip(live, indices, log_probs, steps, strict=True):
                 if index != networks.blank:
                     written[row], symbols[row] = index, symbols[row] + 1
-                    paths[row] += [token_of[index]] if index in token_of else []
+                if index in token_of:
+                    paths[row].append((token_of[index], log_prob, times[row], times[row] + max(1, step)))
                 if step or index == networks.blank or symbols[row] >= self._most_symbols:
                     times[row], symbols[row] = times[row] + max(1, step), 0
             if rows := list(written):
                 predictions[rows], states[rows] = networks.predict(list(written.values()), states[rows])
-        return [[*path, EOS] for path in paths]
+        tables = (np.reshape(path, (-1, 4)) for path in paths)
+        return [
+            BestPath(table[:, 0].astype(int).tolist(), table[:, 1].tolist(), TokenFrames(table[:, 2:], count))
+            for table, count in zip(tables, counts, strict=True)
+        ]
 
     @torch.no_grad()
     def first_steps(self, sentences: Sequence[int], floors: Sequence[float] = ()) -> tuple[list[Prefix], Tensor]:
