@@ -27,6 +27,9 @@ _ABBREVIATION = regex.compile(
     r"\p{P}*(Mr|Mrs|Ms|Dr|St|Prof|Gen|Gov|Sen|Rev|Lt|Sgt|Capt|Mt|Fig|Nr|Hr|Fr|Mme|Sr|Sra|vs|ca|bzw|approx"
     r"|\p{Lu}|\d\d?|(\p{L}{1,2}\.)+\p{L})\."
 )
+_CLOSING_MARKS = regex.compile(r"\s*[\p{Terminal_Punctuation}\u2026]*$")
+_FIRST_LETTER = regex.compile(r"^\p{P}*\p{L}")
+_ALWAYS_CAPITAL = regex.compile(r"\p{P}*[Ii](['\u2019](m|d|ll|ve))?\p{P}*")
 
 
 def find_words(text: str) -> list[regex.Match[str]]:
@@ -47,6 +50,31 @@ def join_words(words: Iterable[tuple[str, bool]]) -> str:
 def words_only(text: str) -> str:
     """The text without case and punctuation, which every normaliser leaves out. A mark is part of its word."""
     return " ".join(_BARE_WORD.findall(text.casefold().replace("\u2019", "'")))
+
+
+def closing_marks(word: str) -> str:
+    """The commas and stops that follow a word."""
+    match = _CLOSING_MARKS.search(word)
+    return match[0] if match else ""
+
+
+def with_closing_marks(word: str, marks: str) -> str:
+    """A word with other commas and stops. An abbreviation keeps its own stop."""
+    bare = word.removesuffix(closing_marks(word))
+    is_short = len(bare) > 1 and not bare.isdigit() and _ABBREVIATION.fullmatch(f"{bare}.") and word != bare
+    return f"{bare}.{marks.removeprefix('.')}" if is_short and word[len(bare)] == "." else bare + marks
+
+
+def capitalized(word: str) -> str:
+    """A word as it starts a sentence."""
+    return _FIRST_LETTER.sub(lambda letter: letter[0].upper(), word)
+
+
+def uncapitalized(word: str) -> str:
+    """A word as it stands inside a sentence, unless it is a name. "I" and acronyms keep their capitals."""
+    if _ALWAYS_CAPITAL.fullmatch(word):
+        return capitalized(word)
+    return word if sum(map(str.isupper, word)) > 1 else _FIRST_LETTER.sub(lambda letter: letter[0].lower(), word)
 
 
 def has_letters(subword: bytes) -> bool:

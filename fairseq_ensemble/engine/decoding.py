@@ -33,7 +33,7 @@ def decode_results(engine: Engine, system: System, dataset: FairseqDataset, word
     """One system's result for each row, in order."""
     results: dict[int, Result] = {}
     for rule, batch, found in decode_batches(engine, system, dataset):
-        best = [nbest[0].tokens for nbest in found]
+        best = [nbest[0] for nbest in found]
         rated = rated_words(batch.encoded, rule, best) if words else [()] * len(best)
         for row, nbest, row_words in zip(batch.rows, found, rated, strict=True):
             results[row] = Result(rule.detokenize(nbest[0].tokens), nbest[0].score, row_words, listed(rule, nbest))

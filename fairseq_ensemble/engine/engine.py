@@ -111,6 +111,10 @@ class Engine:
             logger.warning("--lm-path has no effect while --lm-weight is 0.")
         if options.candidates and not self.spec.token_sets.has_followers:
             raise EnsembleError("--candidates would have no effect: all the members have the same tokens.")
+        if (search := system.search or self.spec.search) == "consensus":
+            options.require_suitable_for_consensus(self.corpus.reads, system.selector is not None)
+        elif search != "beam":
+            raise EnsembleError(f"Unknown search '{search}'. Choose from: beam, consensus.")
         return Rule(
             self.members,
             positions,
@@ -119,6 +123,7 @@ class Engine:
             language_model=self.language_model if options.lm_weight else None,
             selector=system.selector,
             lists_scores=lists_scores,
+            search=search,
             normalize=self.spec.normalize,
             detokenize=self.corpus.codec.detokenize,
         )
@@ -131,7 +136,7 @@ class Engine:
             if getattr(options, name):
                 raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
         self.corpus.check_search(options)
-        if (options.nbest or 0) > options.beam:
+        if (options.nbest or 0) > options.beam and self.spec.search == "beam":
             raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
         rules = [self.rule(system, options, lists_scores=bool(options.nbest)) for system in systems]
         with torch.random.fork_rng(enabled=options.seed is not None):

@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parent.parent / "ensembles"
 SUFFIXES = (".yaml", ".yml")
 _LARGEST_BYTES = 2**20
+_OF_ONE_SEARCH = ("word_confidence", "combiner", "combiner_options", "combiner_state", "combiner_weights")
 _KINDS = {"format": WHOLE} | {name: declared.kind for name, declared in Options.declared().items() if declared.stored}
 
 
@@ -41,6 +42,12 @@ def resolve_options(values: Mapping[str, object]) -> Options:
     checked = {name: declared[name].checked(given[name]) for name in given.keys() & declared.keys()}
     changed = [name for name, value in checked.items() if value != stored.get(name, False)]
     displaced = {other for name in changed for other in declared[name].displaces}
+    asked = Options.of({name: given[name] for name in checked})
+    if asked.search == "beam" or (asked.beam_flags and asked.search is None):
+        is_consensus = stored.get("search") == "consensus"
+        displaced |= {"search", "on_demand", "doubt", *(_OF_ONE_SEARCH if is_consensus else ())}
+    elif asked.search == "consensus" and stored.get("search") != "consensus":
+        displaced |= {"word_confidence"}
     settings = {name: value for name, value in stored.items() if name not in displaced}
     for noun in {"combiner", "selector"} - given.keys():
         if ":" in (rule := settings.get(noun, "")) and not given.get("trust_checkpoints"):

@@ -89,7 +89,7 @@ def build_dataset(corpus: Corpus, sources: Sequence[Source], sample_rate: int | 
 def score(engine: Engine, system: System, dataset: FairseqDataset, texts: Sequence[str]) -> list[Result]:
     """A system's result for the given text of each row."""
     results: dict[int, Result] = {}
-    rule = engine.rule(System(system.combiner, system.members))
+    rule = engine.rule(System(system.combiner, system.members, search="beam"))
     for batch, given in _with_texts(engine, dataset, texts, rule.lexicon, rule.positions):
         for row, tokens, scores in zip(batch.rows, given, score_texts(batch.encoded, rule, given), strict=True):
             words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)

@@ -18,6 +18,7 @@ class System:
     combiner: Combiner = field(default_factory=build_combiner)
     members: Sequence[int] | None = None
     selector: Selector | None = None
+    search: str | None = None  # beam or consensus; by default the ensemble's
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Word:
 
     text: str
     confidence: float  # the chance that it is right if that was fitted, and otherwise the combiner's probability of it
-    agreement: float  # the share of members whose own top choice its tokens were
+    agreement: float  # the share of members whose drafts have it
     start: float | None = None  # only for recordings
     end: float | None = None
     channel: int | None = None  # from 1, where channels are transcribed apart
@@ -56,6 +57,7 @@ class Result:
     words: tuple[Word, ...] = ()
     nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
     segments: tuple[Segment, ...] = ()  # of a recording
+    unheard: tuple[tuple[float, float], ...] = ()  # the start and end of any speech that got no words
 
 
 @dataclass

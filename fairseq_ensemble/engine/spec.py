@@ -22,10 +22,12 @@ from ..registry import name_of
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorFile
 from .token_sets import TokenSets
+from .words import cue_count
 
 logger = logging.getLogger(__name__)
 
 _TASKS = {"speech": "ensemble_speech_to_text", "text": "ensemble_translation"}
+_DISPUTES = "disputes"  # what a state that was fitted under consensus search has for its dictionary
 # A digest has what these name, and not the names, so that a project can move.
 _NAMES = ("members", "ensemble", "lm_path", "combiner", "combiner_state", "selector", "selector_state")
 
@@ -55,6 +57,7 @@ class EnsembleSpec:
         self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
         self.metrics = metrics_for(self.bleu_tokenizer)
         self.normalize = build_normalizer(options.normalizer, folders)
+        self.search = self._choose_search()
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
 
@@ -64,7 +67,7 @@ class EnsembleSpec:
         return Provenance(
             members=[member.fingerprint for member in self.members],
             member_names=[member.name for member in self.members],
-            dictionary=fingerprint_symbols(self.symbols),
+            dictionary=_DISPUTES if self.search == "consensus" else fingerprint_symbols(self.symbols),
             joint_ctc_weights=self.ctc_weights,
             subset=f"{self.corpus.root.resolve().name}/{subset}",
             revisions=revisions if any(revisions) else [],
@@ -77,6 +80,7 @@ class EnsembleSpec:
         state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
         options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
         rules = [(name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None]
+        rules += [(self.search, None)] if self.search != "beam" else []
         return digest(weights, options, rules, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:
@@ -101,6 +105,32 @@ class EnsembleSpec:
         if self.options.task_prompt == "translate" and unable:
             raise EnsembleError(f"--task-prompt is translate, and {', '.join(unable)} can only transcribe.")
 
+    @property
+    def _has_followers(self) -> bool:
+        return len(set(self.token_sets.lexicons[: len(self.members)])) > 1
+
+    def _choose_search(self) -> str:
+        options, reads = self.options, self.members[0].reads
+        is_named = options.combiner is not None or options.combiner_state is not None
+        suits = self._has_followers and reads == "speech" and not (is_named or options.beam_flags)
+        search = options.search or ("consensus" if suits or options.on_demand else "beam")
+        if search == "consensus":
+            options.require_suitable_for_consensus(reads)
+        elif options.on_demand:
+            raise EnsembleError("--on-demand would have no effect on beam search, which runs every member.")
+        waiting = [member for member in self.members if options.is_on_demand(member.name)]
+        if len(waiting) < len(options.on_demand) or len(waiting) == len(self.members):
+            raise EnsembleError("--on-demand must name some of the members in --path, and not all of them.")
+        if "doubt" in options.given and not options.on_demand:
+            raise EnsembleError("--doubt would have no effect without --on-demand.")
+        return search
+
+    def _default_combiner(self) -> str:
+        """An average lets a member that cannot see the leader's word as a word carry a step, which garbles the text."""
+        if self.search == "beam" and not self._has_followers:
+            return "average"
+        return "reliable" if self.search == "beam" and self.members[0].reads == "speech" else "geometric"
+
     def _choose_combiner(self) -> Combiner:
         """Builds the combiner. For one that needs fitting and has no state, the error gives the command to run."""
         options = self.options
@@ -110,7 +140,8 @@ class EnsembleSpec:
         else:
             state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
             weights = options.combiner_weights
-            combiner = build_combiner(combiner, weights=weights, options=options.combiner_options, state=state)
+            name = combiner or (None if state else self._default_combiner())
+            combiner = build_combiner(name, weights=weights, options=options.combiner_options, state=state)
             if state is not None:
                 self._check_state(state)
             elif not combiner.runs_unfitted():
@@ -143,6 +174,9 @@ class EnsembleSpec:
 
     def _check_state(self, state: StateFile | SelectorFile) -> None:
         fitted, present, path = state.provenance, self.provenance(self.options.gen_subset), state.path
+        if fitted.members and (fitted.dictionary == _DISPUTES) != (self.search == "consensus"):
+            other = "beam" if self.search == "consensus" else "consensus"
+            raise EnsembleError(f"{path} was fitted for {other} search. Give --search {other}, or fit it again.")
         fitted.require_same(present, path)
         if fitted.members and fitted.joint_ctc_weights != present.joint_ctc_weights:
             message = "%s was fitted with joint CTC weights %s, and is used with %s. Refit it for the best results."
@@ -152,12 +186,13 @@ class EnsembleSpec:
             logger.warning(message, path, fitted.subset)
 
     def _check_word_confidence(self) -> None:
-        """Checks its length: two cues for each member, one for a word's neighbours, and an intercept."""
+        """Checks its length: a weight for each cue, and an intercept."""
         running = len(self.combiner.without_idle_members(len(self.members))[1])
-        if (weights := self.options.word_confidence) is not None and len(weights) != 2 * running + 2:
+        needed = cue_count(self.search, running) + 1
+        if (weights := self.options.word_confidence) is not None and len(weights) != needed:
             raise EnsembleError(
-                f"word_confidence needs {2 * running + 2} numbers for the {running} members that run, and has "
-                f"{list(weights)}. Take it out of the ensemble file, or fit again."
+                f"word_confidence needs {needed} numbers for {self.search} search over the {running} members that run, "
+                f"and has {list(weights)}. Take it out of the ensemble file, or fit again."
             )
 
     def _choose_ctc_weights(self) -> list[float]:

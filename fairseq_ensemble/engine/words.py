@@ -12,14 +12,18 @@ from torch import Tensor
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners.base import LOG_ZERO
+from ..search.consensus.panel import convene
+from ..search.consensus.words import text_of
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
+from ..search.hypothesis import Hypothesis, Verdict
 from ..search.rule import Rule
 from ..search.scoring import score_texts
 from ..text import find_words, has_letters, split_words, words_only
 from .results import Word
 
 _LEAST_SURPRISE = 1e-3
+_CUES_OF_A_VERDICT = 5
 _FEWEST_OF_EACH = 10  # right and wrong words, to fit on
 
 
@@ -63,17 +67,76 @@ def rate_words(
     return tuple(rated)
 
 
-def rated_words(encoded: Encoded, rule: Rule, texts: Sequence[Tensor]) -> list[tuple[Word, ...]]:
+def cue_count(search: str, members: int) -> int:
+    """The number of signs by which a word's confidence is calibrated."""
+    return _CUES_OF_A_VERDICT if search == "consensus" else 2 * members + 1
+
+
+def rated_words(encoded: Encoded, rule: Rule, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
     """The words of one text for each sentence, with their calibrated confidence if that was fitted."""
-    rated, weights = [], rule.options.word_confidence
+    if rule.is_consensus:
+        return [_rated_by_verdicts(rule, hypothesis) for hypothesis in found]
+    rated, texts = [], [hypothesis.tokens for hypothesis in found]
     for sentence, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, rule, texts), strict=True)):
         words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
-        if weights is not None:
-            odds = word_cues(encoded, rule, sentence, tokens, scores.by_member) @ weights[:-1] + weights[-1]
-            chances = np.exp(-np.logaddexp(0, -odds)).tolist()
-            words = tuple(replace(word, confidence=chance) for word, chance in zip(words, chances, strict=True))
+        if len(rule.positions) > 1:
+            shares = 1 - _lacking(encoded, rule, sentence, [word.text for word in words]).mean(0)
+            words = tuple(replace(word, agreement=share) for word, share in zip(words, shares.tolist(), strict=True))
+        if rule.options.word_confidence is not None:
+            words = _calibrated(rule, words, word_cues(encoded, rule, sentence, tokens, scores.by_member))
         rated.append(words)
     return rated
+
+
+def unrated_words(rule: Rule, found: Hypothesis) -> tuple[Word, ...]:
+    """A text's words, for when only their times are needed."""
+    matches = find_words(rule.detokenize(found.tokens))
+    ends = {match.end() for match in matches}
+    return tuple(Word(match[0], 1.0, 1.0, attached=match.start() in ends) for match in matches)
+
+
+def _calibrated(rule: Rule, words: Sequence[Word], cues: np.ndarray) -> tuple[Word, ...]:
+    *weights, intercept = rule.options.word_confidence or ()
+    chances = np.exp(-np.logaddexp(0, -(cues @ weights + intercept))).tolist()
+    return tuple(replace(word, confidence=chance) for word, chance in zip(words, chances, strict=True))
+
+
+def _rated_by_verdicts(rule: Rule, found: Hypothesis) -> tuple[Word, ...]:
+    plain = unrated_words(rule, found)
+    verdicts = verdicts_on([word.text for word in plain], found)
+    words = tuple(
+        replace(word, confidence=math.exp(verdict.log_prob), agreement=verdict.agreement)
+        for word, verdict in zip(plain, verdicts, strict=True)
+    )
+    return words if rule.options.word_confidence is None else _calibrated(rule, words, verdict_cues(verdicts))
+
+
+def verdicts_on(words: Sequence[str], found: Hypothesis) -> list[Verdict]:
+    """The verdict on each word as it is printed. One that was respelled takes that on the word in its place."""
+    known, verdicts = found.verdicts or (), []
+    matcher = SequenceMatcher(None, list(map(words_only, words)), [verdict.key for verdict in known], autojunk=False)
+    for _, start, end, first, last in matcher.get_opcodes():
+        verdicts += [known[max(0, min(first + offset, last - 1))] for offset in range(end - start)]
+    return verdicts
+
+
+def verdict_cues(verdicts: Sequence[Verdict]) -> np.ndarray:
+    """The signs that each word of a consensus is wrong, [words, cues].
+
+    They are the log surprise of the surest and the least sure draft that has it, that of the combiner's decision, the
+    share of drafts that lack it, and the first two's mean for the words around.
+    """
+    signs = [(max(v.draft_log_probs), min(v.draft_log_probs), v.decision or 0.0, v.agreement) for v in verdicts]
+    table = np.reshape(signs, (-1, 4))
+    surprises = np.log(-table[:, :3].clip(max=0) + _LEAST_SURPRISE)
+    around = np.pad(surprises[:, :2].mean(1), 1, constant_values=math.log(_LEAST_SURPRISE))
+    return np.column_stack([surprises, 1 - table[:, 3], np.maximum(around[:-2], around[2:])])
+
+
+def _lacking(encoded: Encoded, rule: Rule, sentence: int, words: Sequence[str]) -> np.ndarray:
+    """Whether each member's draft lacks each word, [members, words]."""
+    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.positions]
+    return np.array([wrong_words(draft, words, words_only) for draft in drafts], float).reshape(len(drafts), -1)
 
 
 def word_cues(encoded: Encoded, rule: Rule, sentence: int, tokens: Tensor, by_member: Tensor) -> np.ndarray:
@@ -85,8 +148,7 @@ def word_cues(encoded: Encoded, rule: Rule, sentence: int, tokens: Tensor, by_me
     by_token, members = -by_member.clamp_min(LOG_ZERO).cpu().numpy(), len(rule.positions)
     by_word = [by_token[:, said].sum(1) for said in without_punctuation(places, tokens, rule.lexicon.pieces)]
     surprises = np.reshape(by_word, (-1, members)).T
-    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.positions]
-    lacking = np.array([wrong_words(draft, words, words_only) for draft in drafts], float).reshape(members, -1)
+    lacking = _lacking(encoded, rule, sentence, words)
     padded = np.pad(lacking.mean(0), 1)
     return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
 
@@ -114,7 +176,10 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
 
 def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
     """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
-    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
+    if rule.is_consensus:
+        drafts = list(map(text_of, convene(encoded, rule)[sentence].drafts.values()))
+    else:
+        drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
     return agreement_between(text, drafts, rule.normalize)
 
 

@@ -47,6 +47,17 @@ _more_search = partial(option, commands={GENERATE}, group="other searches", borr
 _stock_task = partial(option, commands={GENERATE, TEACHERS}, group="binarised text", reads="text", borrowed_from="task")
 
 _OF_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
+_OF_CONSENSUS = ("on_demand", "doubt")
+# The searches' options that consensus search also reads. It refuses the others, and a language model and a selector.
+_OF_ANY_SEARCH = (
+    "search",
+    "nbest",
+    "temperature",
+    "seed",
+    "no_beamable_mm",
+    "retain_dropout",
+    "retain_dropout_modules",
+)
 
 
 # fmt: off
@@ -56,8 +67,8 @@ class Options(OptionSet):
 
     members: tuple[str, ...] = _member(
         MODELS, (), "checkpoints, hub names and model folders", _ALL,
-        flags=("--path",), stored=True, displaces=_OF_MEMBERS, borrowed_from="common_eval")
-    ensemble: str | None = _member(FILE, None, "english, or an ensemble file; other flags override it", _ALL)
+        flags=("--path",), stored=True, displaces=(*_OF_MEMBERS, *_OF_CONSENSUS), borrowed_from="common_eval")
+    ensemble: str | None = _member(FILE, None, "english, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
         FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
         {"transcribe", "translate", "label", GENERATE}, stored=True, borrowed_from="task")
@@ -79,7 +90,7 @@ class Options(OptionSet):
         _ALL | {"average"})
 
     combiner: "str | Combiner | None" = _rule(
-        RULE, None, "a registered name, or module:Class (default: average)", _WITH_A_RULE | {TEACHERS},
+        RULE, None, "a registered name, or module:Class (default: average, for members with the same tokens)", _WITH_A_RULE | {TEACHERS},
         displaces=("combiner_weights", "combiner_state", "combiner_options"))
     combiner_weights: tuple[float, ...] | None = _rule(
         NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_RULE | {TEACHERS},
@@ -99,6 +110,14 @@ class Options(OptionSet):
     word_confidence: tuple[float, ...] | None = _rule(
         NUMBERS, None, "the coefficients of the calibrated confidence, as `fit` wrote them", {"transcribe"})
 
+    search: str | None = _search(
+        NAME, None, "by default consensus for speech members with different tokens and no combiner, and else beam", _ALL - {"translate"},
+        choices=("beam", "consensus"))
+    on_demand: tuple[str, ...] = _search(
+        MODELS, (), "members that consensus search asks only where the others leave doubt", _SPEECH, reads="speech")
+    doubt: float = _search(
+        NUMBER, 0.25, "the share of a chunk's words in dispute from which they are asked", _SPEECH,
+        reads="speech", at_least=0, at_most=1)
     beam: int = _stock_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
     beam_stop: str | None = _search(
         NAME, None, "when beam search ends, by default as suits the members", _ALL, choices=("stock", "leading",
@@ -215,6 +234,25 @@ class Options(OptionSet):
         }
         return [as_flag(name) for name, is_asked in asked.items() if is_asked]
 
+    @property
+    def beam_flags(self) -> list[str]:
+        """The flags that were given and have a meaning only in beam search."""
+        declared, others = self.declared(), (*_OF_ANY_SEARCH, *_OF_CONSENSUS)
+        names = [name for name in self.given_values() if "search" in declared[name].group and name not in others]
+        names += [name for name in ("lm_path", "selector", "selector_state") if getattr(self, name) not in (None, "none")]
+        return [declared[name].flag for name in names]
+
+    def require_suitable_for_consensus(self, reads: str, has_selector: bool = False) -> None:
+        """Refuses what consensus search cannot do."""
+        if reads != "speech":
+            raise EnsembleError("Consensus search aligns drafts of the same speech, and these members read text.")
+        if flags := [*self.beam_flags, *(["A selector"] if has_selector else [])]:
+            raise EnsembleError(f"{flags[0]} would have no effect on consensus search. Leave it out, or give --search beam.")
+
+    def is_on_demand(self, member: str) -> bool:
+        """Whether `on_demand` names a member, with or without its revision."""
+        return any(name in (member, member.rpartition("@")[0]) for name in self.on_demand)
+
     def length_penalty(self, length: int) -> float:
         """What the total score of this many tokens is divided by."""
         return 1.0 if self.unnormalized else length**self.lenpen
@@ -222,6 +260,7 @@ class Options(OptionSet):
     def with_search(self, values: Mapping[str, object]) -> "Options":
         """A copy with other settings for the search. Those that act as the members load are refused."""
         searching = {name for name, declared in self.declared().items() if "search" in declared.group}
+        searching -= {"search", *_OF_CONSENSUS}
         if others := [name for name in values if name not in searching]:
             raise EnsembleError(f"'{others[0]}' is not a flag that can be used here: it would have no effect.")
         return self.overridden(values)

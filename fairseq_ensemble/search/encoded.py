@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -63,6 +64,19 @@ class Encoded:
     seconds: dict[int, float] = field(default_factory=dict)  # that each member's encoder took on the host
     drafts: dict[tuple[int, bool], list[Draft]] = field(default_factory=dict)  # see `drafts_of`
     languages: list[str | None] = field(default_factory=list)  # of each sentence, if a member may have to abstain
+    is_language_told: bool = False
+    heard_languages: dict[int, dict[str, float]] = field(default_factory=dict)  # by members on demand, for some rows
+    panels: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)  # see `convene`
+    encode_more: Callable[[Sources, Collection[int]], "Encoded"] | None = None  # runs members that are on demand
+
+    def encode_rows(self, positions: Collection[int], rows: Sequence[int]) -> "Encoded":
+        """Runs more members, on only some of the sentences."""
+        assert self.encode_more is not None
+        return self.encode_more(self.sources.some(rows), positions)
+
+    def language_of(self, row: int) -> str | None:
+        """A sentence's language, if it was looked for and found."""
+        return self.languages[row] if self.languages else None
 
     def select(self, positions: Sequence[int]) -> "Encoded":
         """The output of some members, in the given order, without running or copying anything."""
@@ -117,7 +131,7 @@ def encode(
     in_groups = [[position_of[id(member)] for member in group.members] for group in groups]
     running = [at for in_group in in_groups for at in in_group if positions is None or at in positions]
     prepared = dict(zip(running, sources.prepare([members[position].spec for position in running]), strict=True))
-    encoded = Encoded([], sources)
+    encoded = Encoded([], sources, encode_more=partial(encode, members, groups))
     for group, in_group in zip(groups, in_groups, strict=True):
         for run in _runs([position in prepared for position in in_group]):
             adjacent, started = in_group[run], time.perf_counter()

@@ -34,7 +34,12 @@ class NanWatch:
             raise EnsembleError(self._complaints[seen.index(True)])
 
 
+def nan_in_combiner(combiner: Combiner) -> EnsembleError:
+    """The error for a combiner whose scores are not numbers."""
+    name = type(combiner).__name__
+    return EnsembleError(f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward.")
+
+
 def combiner_watch(combiner: Combiner) -> NanWatch:
     """A watch on one combiner's output."""
-    name = type(combiner).__name__
-    return NanWatch([f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward."])
+    return NanWatch([str(nan_in_combiner(combiner))])

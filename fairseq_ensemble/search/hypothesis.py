@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,19 @@ class Draft(NamedTuple):
         return (self.entropy + _PRIOR_NATS) / (len(words_only(self.text)) + _PRIOR_LETTERS)
 
 
+class Verdict(NamedTuple):
+    """How consensus search came to one word."""
+
+    key: str  # the word without case or punctuation
+    decision: float | None  # the combiner's log-probability of its alternative; None if it was not in dispute
+    draft_log_probs: tuple[float, ...]  # in each draft that has it
+    agreement: float  # the share of the drafts that do
+
+    @property
+    def log_prob(self) -> float:
+        return (self.decision or 0.0) + fmean(self.draft_log_probs)
+
+
 @dataclass
 class Hypothesis:
     """One finished output of a search."""
@@ -47,6 +61,7 @@ class Hypothesis:
     attention: Tensor | None = None  # [source, tokens]
     alignment: Sequence[object] | None = None  # as fairseq prints it
     scored: ScoredText | None = None  # with each member's score, if that was asked for
+    verdicts: Sequence[Verdict] | None = None  # on each word, from consensus search
 
 
 Hypotheses = list[list[Hypothesis]]  # for each sentence, the best first

@@ -5,10 +5,11 @@ from functools import cache
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from ..members.capabilities import LanguageProbs
+from ..members.capabilities import BestPath, LanguageProbs
 from ..members.languages import language_code
 from .drafts import best_paths_of, drafts_of
 from .encoded import Encoded
+from .hypothesis import Draft
 
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
@@ -19,18 +20,31 @@ _SURE = 0.9  # a text that names its language less surely than this makes no mem
 def find_languages(encoded: Encoded, given: str | None) -> None:
     """Sets a batch's `languages`: the given one, or else what is detected if some member could lack it."""
     if given is not None:
-        encoded.languages = [given] * len(encoded.sources)
+        encoded.languages, encoded.is_language_told = [given] * len(encoded.sources), True
     elif len({member.spec.traits.languages for member in encoded.members} - {None}) > 1:
         encoded.languages = likeliest_languages(encoded, language_probs(encoded))
 
 
 def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
     """Overrules what was detected in a batch, before anything is searched."""
-    encoded.languages = list(languages)
+    encoded.languages, encoded.is_language_told = list(languages), True
     for part in encoded.parts:
         if (detection := part.encoded.detection) is not None:
             part.encoded = detection.told(languages)
             encoded.drafts.clear()
+
+
+def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int]) -> None:
+    """Settles some rows' languages with members that were run later. One that is sure overrules the drafts."""
+    encoded.languages = encoded.languages or [None] * len(encoded.sources)
+    more.languages = [encoded.languages[row] for row in rows]
+    if not any(part.encoded.detection for part in more.parts):
+        return
+    for row, probs in zip(rows, language_probs(more), strict=True):
+        likeliest = max(probs, key=probs.__getitem__)
+        if not encoded.is_language_told and (probs[likeliest] >= _SURE or encoded.languages[row] is None):
+            encoded.languages[row], encoded.heard_languages[row] = likeliest, probs
+    tell_languages(more, [str(encoded.languages[row]) for row in rows])
 
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:
@@ -40,22 +54,30 @@ def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> lis
 
 
 def language_probs(encoded: Encoded) -> list[LanguageProbs]:
-    """What the members detect in each recording, or else what the draft of the one with most languages reads as."""
+    """What the members detect in each recording, or else what the surest member's draft reads as."""
     if detected := [part.encoded.detection.probs for part in encoded.parts if part.encoded.detection]:
         return [
             {code: fmean(probs.get(code, 0.0) for probs in by_member) for probs in by_member for code in probs}
             for by_member in zip(*detected, strict=True)
         ]
     members = {at: member for part in encoded.parts for at, member in zip(part.positions, part.members, strict=True)}
-    widest = max(members, key=lambda position: len(members[position].spec.traits.languages or ()))
-    known = members[widest].spec.traits.languages or frozenset()
-    if len(known) < 2:
-        return [dict.fromkeys(known, 1.0)] * len(encoded.sources)
-    if (paths := best_paths_of(encoded.select([widest]).parts[0])) is not None:
-        texts = [members[widest].lexicon.text_of(path.tokens) for path in paths[0]]
-    else:
-        texts = [draft.text for draft in drafts_of(encoded, widest)]
-    return [_read_language(text, known) for text in texts]
+    known = {at: languages for at, member in members.items() if (languages := member.spec.traits.languages)}
+    if len(everything := frozenset().union(*known.values())) < 2:
+        return [dict.fromkeys(everything, 1.0)] * len(encoded.sources)
+    drafts = [[(*draft, languages) for draft in _drafts(encoded, at)] for at, languages in known.items()]
+    surest = (min(by_member, key=lambda draft: draft[0]) for by_member in zip(*drafts, strict=True))
+    return [encoded.heard_languages.get(row) or _read_language(*draft[1:]) for row, draft in enumerate(surest)]
+
+
+def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
+    """Each of a member's drafts, after its surprise for each byte. A short draft shows little, and so counts as unsure."""
+    (part,) = encoded.select([position]).parts
+    paths = best_paths_of(part)
+    drafts: Sequence[BestPath | Draft] = drafts_of(encoded, position) if paths is None else paths[0]
+    texts = [part.members[0].lexicon.text_of(draft.tokens) for draft in drafts]
+    return [
+        ((1 - sum(draft.log_probs)) / (1 + len(text.encode())), text) for draft, text in zip(drafts, texts, strict=True)
+    ]
 
 
 def _read_language(text: str, known: frozenset[str]) -> LanguageProbs:

@@ -36,6 +36,7 @@ class Rule:
         language_model: Group | None = None,
         selector: Selector | None = None,
         lists_scores: bool = False,
+        search: str = "beam",
         normalize: Normalizer = composed,
         detokenize: Callable[[Tensor, Lexicon], str] = lambda tokens, lexicon: lexicon.text_of(tokens.tolist()),
     ) -> None:
@@ -44,6 +45,9 @@ class Rule:
         self.combiner, active = combiner.without_idle_members(len(positions))
         self.positions = [positions[index] for index in active]  # less the members of weight 0
         self.members = [members[position] for position in self.positions]
+        self.is_consensus = search == "consensus"
+        waiting = [at for at in self.positions if options.is_on_demand(members[at].name) and self.is_consensus]
+        self.on_demand = waiting if len(waiting) < len(self.positions) else []
         self.leader = self.positions[leader_among([member.spec for member in self.members])]
         self.lexicon = members[self.leader].lexicon
         self.language_model, self.selector, self.lists_scores = language_model, selector, lists_scores
@@ -60,6 +64,8 @@ class Rule:
         leading = [member for member in scorers if member.lexicon is self.lexicon]
         self.most_tokens = min(member.limits.target or _NO_LIMIT for member in leading) - 1
         self.outputs_at_limit = 0
+        if self.is_consensus:
+            self.lexicon.require_tokenizer()
         if selector is not None:
             self._check_selector(selector, [members[position] for position in positions])
 
@@ -75,8 +81,15 @@ class Rule:
 
     @property
     def needed_positions(self) -> list[int]:
-        """The members whose encoders must run. Those of weight 0 still score whole texts."""
-        return self.all_positions if self.selector or self.lists_scores else self.positions
+        """The members whose encoders must run on every input. Those of weight 0 still score whole texts."""
+        if self.selector or self.lists_scores:
+            return self.all_positions
+        return [position for position in self.positions if position not in self.on_demand]
+
+    @property
+    def first_to_run(self) -> int:
+        """The leader, unless that runs only on demand."""
+        return self.leader if self.leader in self.needed_positions else self.needed_positions[0]
 
     @property
     def is_members_only(self) -> bool:

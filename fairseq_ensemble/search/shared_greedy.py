@@ -22,7 +22,11 @@ def can_share_steps(rule: Rule) -> bool:
     """Whether a rule's search is plain greedy, over members that are slow enough for sharing to pay."""
     is_plain = is_plain_greedy(rule) and rule.options.temperature == 1 and not rule.options.prefix_size
     is_slow = all(member.spec.has_decoder and member.spec.traits.has_costly_steps for member in rule.members)
-    return is_plain and is_slow and not (rule.combiner.takes_context or rule.selector or rule.lists_scores)
+    return (
+        is_plain
+        and is_slow
+        and not (rule.is_consensus or rule.combiner.takes_context or rule.selector or rule.lists_scores)
+    )
 
 
 def search_together(encoded: Encoded, rules: Sequence[Rule]) -> list[list[Tensor]]:

@@ -1,7 +1,7 @@
 """One batch of inputs, and each member's own reading of it."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import Tensor
@@ -24,6 +24,10 @@ class Sources:
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def some(self, rows: Sequence[int]) -> "Sources":
+        """A smaller batch of recordings, none of them empty."""
+        return replace(self, items=[self.items[row] for row in rows], lengths=self.lengths[list(rows)], empty=())
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
         """Each member's padded input and its lengths. Members that read alike share one."""

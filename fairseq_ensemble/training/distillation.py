@@ -92,7 +92,7 @@ class Teachers:
         # They load on first need, so that a full cache spares their memory.
         engine = self._engine = self._engine or Engine.load(self.spec, [device])
         outputs: dict[int, bytes] = {}
-        rule = engine.rule(System(self.spec.combiner))
+        rule = engine.rule(System(self.spec.combiner, search="beam"))
         for batch in engine.batches(dataset, positions=rule.positions):
             given: list[Tensor] = [self._from_student[torch.from_numpy(texts[row])].to(device) for row in batch.rows]
             table = np.empty((len(given), max(map(len, given)), self._top_k), _OUTPUT)

@@ -25,7 +25,8 @@ class WordAligner:
 
     def __init__(self, encoded: Encoded, rule: Rule, chunks: Sequence[Chunk], texts: Sequence[Tensor]) -> None:
         self._rule, self._chunks, self._texts = rule, chunks, texts
-        self._leader = encoded.select([rule.leader]).parts[0]
+        self._leader = encoded.select([rule.first_to_run]).parts[0]
+        self._has_own_tokens = rule.first_to_run == rule.leader
 
     def times(self, row: int, heads: Sequence[CtcHead]) -> np.ndarray:
         """The start and end of each word of one text, [words, 2], in the recording's time."""
@@ -47,16 +48,17 @@ class WordAligner:
         if self._token_frames:
             return chunk.start + transducer_times(self._token_frames[row], said, seconds)
         if self._attention and (times := self._by_attention(self._attention[row], said, seconds)) is not None:
-            return without_pauses(chunk.start + times, chunk.speech)
+            return without_pauses(chunk.start + times, words, chunk.speech)
         return spread_times(words, (chunk.speech[0][0], chunk.speech[-1][1]) if chunk.speech else chunk.span)
 
     @cached_property
     def _token_frames(self) -> list[TokenFrames] | None:
-        return self._leader.encoded.token_frames(self._texts)
+        return self._leader.encoded.token_frames(self._texts) if self._has_own_tokens else None
 
     @cached_property
     def _attention(self) -> list[Tensor] | None:
-        return self._leader.encoded.attention_along(self._texts) if self._leader.members[0].spec.has_decoder else None
+        attends = self._has_own_tokens and self._leader.members[0].spec.has_decoder
+        return self._leader.encoded.attention_along(self._texts) if attends else None
 
     def _by_attention(self, attention: Tensor, places: list[list[int]], seconds: float) -> np.ndarray | None:
         if step := self._leader.members[0].spec.traits.position_seconds:

@@ -12,8 +12,8 @@ from scipy.ndimage import maximum_filter1d
 from ..data.recording import Recording
 from ..errors import EnsembleError
 from ..features import Audio
+from ..features.voice import FRAME, FRAME_SECONDS, RATE, speech_probabilities
 from ..options.commands import CHANNEL_MODES
-from .voice import FRAME, FRAME_SECONDS, RATE, speech_probabilities
 
 logger = logging.getLogger(__name__)
 

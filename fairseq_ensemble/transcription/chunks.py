@@ -1,33 +1,47 @@
 """From chunks of recordings to segments of their transcripts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..engine.decoding import decode_batches, listed
 from ..engine.engine import Engine
 from ..engine.results import Segment, System, Word, text_of
-from ..engine.words import agreement_of, rated_words
+from ..engine.words import agreement_of, rated_words, unrated_words
+from ..features.voice import Span
 from ..members.languages import language_code
 from ..options import TranscribeOptions
+from ..search.encoded import Encoded
+from ..search.hypothesis import Hypotheses
 from ..search.languages import language_probs, likeliest_languages
+from ..search.rule import Rule
 from ..selection import ScoredText
 from .aligner import WordAligner
 from .ctc_heads import ctc_heads
 from .cutting import Chunk
 from .hallucinations import without_hallucination
 from .languages import LanguageEvidence
+from .lost_speech import chunks_for, gaps_in, in_time, is_new
 from .word_times import in_order
 
+_RETRIES = 2
 
-class DecodedChunk(NamedTuple):
-    """What became of one chunk."""
+
+@dataclass
+class DecodedChunk:
+    """What became of one chunk. Its words are timed whether or not they were asked for."""
 
     segment: Segment
     nbest: tuple[ScoredText, ...]  # if asked for
     evidence: LanguageEvidence  # with no probabilities if the language was given
+    recovered: list[Segment] = field(default_factory=list)  # from speech that the first try gave no words
+    unheard: list[Span] = field(default_factory=list)
+
+    @property
+    def segments(self) -> list[Segment]:
+        """Those that have text, in the order of time."""
+        return [segment for segment in in_time(self.segment, self.recovered) if segment.text]
 
 
 def decode_chunks(
@@ -36,41 +50,60 @@ def decode_chunks(
     named: Sequence[tuple[str, Chunk]],
     options: TranscribeOptions,
     told: Sequence[str] = (),
+    retries: int = _RETRIES,
 ) -> list[DecodedChunk]:
-    """Decodes each chunk, in its language of `told` if there are any."""
-    dataset, decoded = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named]), {}
+    """Decodes each chunk, in its language of `told` if there are any, and then any speech in it that got no words."""
+    dataset, by_row = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named]), {}
     for rule, batch, found in decode_batches(engine, system, dataset, told):
-        is_given = bool(told or engine.options.language)
-        probs = [{} for _ in found] if is_given else language_probs(batch.encoded)
-        languages = batch.encoded.languages or likeliest_languages(batch.encoded, probs)
         chunks = [named[row][1] for row in batch.rows]
-        is_timed = options.words or any(chunk.overlaps for chunk in chunks)
-        aligns_by_ctc, has_speech = is_timed and options.aligner == "auto", any(chunk.speech for chunk in chunks)
-        heads = ctc_heads(batch.encoded.select(rule.needed_positions)) if aligns_by_ctc or has_speech else []
-        no_speech = batch.encoded.select([rule.leader]).parts[0].encoded.no_speech() if has_speech else None
-        texts = [nbest[0].tokens for nbest in found]
-        for place, chunk in enumerate(chunks):
+        by_row |= dict(zip(batch.rows, _decode_batch(batch.encoded, rule, found, chunks, options), strict=True))
+    decoded = [by_row[row] for row in range(len(named))]
+    again = [
+        (row, (name, part))
+        for row, (name, chunk) in enumerate(named if retries else ())
+        for gap in gaps_in(chunk, [decoded[row].segment])
+        for part in chunks_for(chunk, gap)
+    ]
+    if again:
+        rows, parts = zip(*again, strict=True)
+        languages = [told[row] for row in rows] if told else ()
+        for row, retried in zip(
+            rows, decode_chunks(engine, system, parts, options, languages, retries - 1), strict=True
+        ):
+            decoded[row].recovered += [part for part in retried.segments if is_new(part, [decoded[row].segment])]
+    for (_, chunk), result in zip(named, decoded, strict=True):
+        result.unheard = gaps_in(chunk, result.segments)
+    return decoded
+
+
+def _decode_batch(
+    encoded: Encoded, rule: Rule, found: Hypotheses, chunks: Sequence[Chunk], options: TranscribeOptions
+) -> Iterator[DecodedChunk]:
+    probs = [{} for _ in found] if encoded.is_language_told else language_probs(encoded)
+    languages = encoded.languages or likeliest_languages(encoded, probs)
+    best, has_speech = [nbest[0] for nbest in found], any(chunk.speech for chunk in chunks)
+    if is_timed := options.words or has_speech:
+        heads = ctc_heads(encoded.select(rule.needed_positions))
+        no_speech = encoded.select([rule.first_to_run]).parts[0].encoded.no_speech() if has_speech else None
+        for row, chunk in enumerate(chunks):
             if chunk.speech:
-                chance = 0.0 if no_speech is None else float(no_speech[place])
-                texts[place] = without_hallucination(rule, found[place][0], heads[place], chunk.certainty, chance)
-        words: list[tuple[Word, ...]] = [()] * len(texts)
-        if is_timed:
-            aligner = WordAligner(batch.encoded, rule, chunks, texts)
-            times = [aligner.times(place, heads[place] if aligns_by_ctc else ()) for place in range(len(chunks))]
-            words = list(map(_timed_words, chunks, rated_words(batch.encoded, rule, texts), times))
-        for place, (row, chunk) in enumerate(zip(batch.rows, chunks, strict=True)):
-            whole = rule.detokenize(texts[place])
-            text = text_of(words[place]) if chunk.overlaps else whole
-            start, end = (round(float(edge), 3) for edge in chunk.span)
-            agreement = agreement_of(batch.encoded, rule, place, whole) if options.agreement else None
-            kept = words[place] if options.words else ()
-            language = (spoken := languages[place]) and (language_code(spoken) or spoken)
-            segment = Segment(start, end, text, found[place][0].score, kept, agreement, chunk.channel, language)
-            if nbest := listed(rule, found[place]):
-                nbest = replace(nbest[0], text=text), *nbest[1:]
-            seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
-            decoded[row] = DecodedChunk(segment, nbest, LanguageEvidence(probs[place], seconds))
-    return [decoded[row] for row in sorted(decoded)]
+                chance = 0.0 if no_speech is None else float(no_speech[row])
+                best[row] = replace(best[row], tokens=without_hallucination(rule, best[row], heads[row], chunk, chance))
+        aligner = WordAligner(encoded, rule, chunks, [hypothesis.tokens for hypothesis in best])
+        times = [aligner.times(row, heads[row] if options.aligner == "auto" else ()) for row in range(len(chunks))]
+        rated = rated_words(encoded, rule, best) if options.words else [unrated_words(rule, each) for each in best]
+    for row, chunk in enumerate(chunks):
+        whole, words = (
+            rule.detokenize(best[row].tokens),
+            _timed_words(chunk, rated[row], times[row]) if is_timed else (),
+        )
+        text = text_of(words) if chunk.overlaps else whole
+        start, end = (round(float(edge), 3) for edge in chunk.span)
+        agreement = agreement_of(encoded, rule, row, whole) if options.agreement else None
+        language = (spoken := languages[row]) and (language_code(spoken) or spoken)
+        segment = Segment(start, end, text, best[row].score, words, agreement, chunk.channel, language)
+        seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
+        yield DecodedChunk(segment, listed(rule, found[row]), LanguageEvidence(probs[row], seconds))
 
 
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..features import Audio
-from .voice import FRAME_SECONDS, Span, speech_probabilities, speech_spans
+from ..features.voice import FRAME_SECONDS, Span, speech_probabilities, speech_spans
 
 _IDLE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
 _OVERLAP_SECONDS = 1.5  # on each side of a cut through speech

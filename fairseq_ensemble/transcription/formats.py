@@ -30,12 +30,13 @@ class Format(NamedTuple):
 
 
 def as_json(transcript: Transcript) -> str:
-    """One line, with the words, the segments and any n-best list."""
+    """One line, with the words, the segments, any unheard speech and any n-best list."""
     result = transcript.result
     fields = ("start", "end", "text", "score", "channel", "language")
     words = list(map(asdict, result.words))
     record = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
     record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]
+    record["unheard"] = [{"start": start, "end": end} for start, end in result.unheard]
     record |= {"nbest": [text.as_record() for text in result.nbest]} if result.nbest else {}
     return json.dumps(record, ensure_ascii=False) + "\n"
 

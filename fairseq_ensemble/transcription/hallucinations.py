@@ -1,5 +1,6 @@
 """Removing hallucinations: text that was made up from noise, and the loops of a decoder that has lost its place."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,13 +8,19 @@ from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
 from ..data.vocabulary import EOS
+from ..features import Audio
+from ..members.lexicon import Lexicon
+from ..search.consensus.words import word_of_each_token
 from ..search.hypothesis import Hypothesis
 from ..search.rule import Rule
 from ..search.selecting import in_tokens_of
-from ..text import words_only
+from ..text import has_letters, words_only
 from .ctc_heads import CtcHead
+from .cutting import Chunk
 
-_CERTAIN_SPEECH, _SURE_SCORE, _NO_SPEECH = 0.85, -0.5, 0.3
+CERTAIN_SPEECH, _LIKELY_SPEECH, _SURE_SCORE = 0.85, 0.75, -0.5
+_NO_SPEECH, _SURELY_NO_SPEECH = 0.3, 0.6
+_QUIET_SHARE, _QUIET_FRAMES = 0.1, 12  # of the loudest 10 ms, and for how many of those, between two rounds
 _LEAST_SHARE_HEARD, _LEAST_SHARE_OF_A_REPEAT_HEARD = 0.3, 0.8  # of the text's letters
 _LETTERS_BY_CHANCE = 1  # that even the shortest texts can share
 _FEWEST_ROUNDS, _FEWEST_TOKENS = 4, 20  # of a loop
@@ -21,7 +28,7 @@ _LONGEST_BARE_LOOP = 8  # tokens that remain of a text which is only a loop
 
 
 def without_hallucination(
-    rule: Rule, found: Hypothesis, heads: Sequence[CtcHead], certainty: float, no_speech: float
+    rule: Rule, found: Hypothesis, heads: Sequence[CtcHead], chunk: Chunk, no_speech: float
 ) -> Tensor:
     """A hypothesis's tokens: none if it seems to be made up from noise, and no more than was said if it loops."""
     if not (tokens := found.tokens.tolist()[:-1]):
@@ -30,7 +37,10 @@ def without_hallucination(
     keenest = max(heads, key=lambda head: len(head.text), default=None)
     heard = None if keenest is None else keenest.text
     is_only_a_loop = once != tokens and len(once) <= _LONGEST_BARE_LOOP
-    if HallucinationEvidence(text, found.score, certainty, no_speech, heard, is_only_a_loop).is_hallucination:
+    evidence = HallucinationEvidence(text, found.score, chunk.certainty, no_speech, heard, is_only_a_loop)
+    if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
+        return found.tokens.new_tensor([*_first_rounds(rule.lexicon, tokens, rounds), EOS])
+    if evidence.is_hallucination:
         return found.tokens[-1:]
     if once == tokens or (heard is not None and len(heard) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
         return found.tokens
@@ -53,18 +63,41 @@ class HallucinationEvidence:
     is_only_a_loop: bool = False
 
     @property
+    def may_be_repeated(self) -> bool:
+        """Whether it is a loop that only the audio can confirm, and nothing speaks against that."""
+        is_sure = self.score >= _SURE_SCORE and self.no_speech <= _NO_SPEECH and self.certainty >= _LIKELY_SPEECH
+        return self.is_only_a_loop and self.heard is None and is_sure
+
+    @property
     def is_hallucination(self) -> bool:
         is_unsure = self.score < _SURE_SCORE
+        if self.certainty >= CERTAIN_SPEECH:
+            return is_unsure and self.no_speech > _SURELY_NO_SPEECH
         if is_unsure and self.no_speech > _NO_SPEECH:
             return True
-        if self.certainty >= _CERTAIN_SPEECH:
-            return False
         if self.heard is None:
             return self.is_only_a_loop
         # A head may spell numbers or another script otherwise, so its own letters count while the search is sure.
         if not is_unsure:
             return len(self.heard) <= _LEAST_SHARE_HEARD * len(self.text)
         return LCSseq.similarity(self.heard, self.text) <= max(_LETTERS_BY_CHANCE, _LEAST_SHARE_HEARD * len(self.text))
+
+
+def count_bursts(audio: Audio) -> int:
+    """The number of loud stretches with a moment's quiet between. The speech detector tires of a repeated word."""
+    hop = audio.sample_rate // 100
+    levels = audio.samples[: len(audio.samples) // hop * hop].reshape(-1, hop).square().mean(1).sqrt()
+    loud = (levels > _QUIET_SHARE * levels.max()).nonzero()[:, 0]
+    return 1 + int((loud.diff() > _QUIET_FRAMES).sum())
+
+
+def _first_rounds(lexicon: Lexicon, tokens: list[int], rounds: int) -> list[int]:
+    words = words_only(lexicon.text_of(tokens)).split()
+    period = next((size for size in range(1, len(words)) if words[size:-1] == words[: -size - 1]), len(words))
+    kept = tokens[: bisect_left(word_of_each_token(lexicon, tokens), rounds * period)]
+    while len(kept) < len(tokens) and kept and not has_letters(lexicon.pieces[kept[-1]]):
+        kept.pop()  # the comma before a round that was not said
+    return kept
 
 
 def without_loops(tokens: Sequence[int]) -> list[int]:

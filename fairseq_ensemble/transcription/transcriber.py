@@ -21,6 +21,7 @@ from ..selection import ScoredText
 from .channels import SoundChoice
 from .chunks import DecodedChunk, decode_chunks
 from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
+from .joins import mend_joins
 from .languages import language_among
 
 _FRAMES_AT_ONCE = 24_000
@@ -120,13 +121,19 @@ class Transcriber:
             self._settle_languages(recording, is_whole=recording in read)
         while read:
             recording = read.popleft()
-            in_time = sorted(recording.decoded, key=lambda decoded: decoded.segment.start)
-            segments = tuple(decoded.segment for decoded in in_time if decoded.segment.text)
-            words = tuple(word for segment in segments for word in segment.words)
-            text = " ".join(segment.text for segment in segments)
-            score = fmean([decoded.segment.score for decoded in recording.decoded] or [0])
-            nbest = self._nbest([decoded.nbest for decoded in in_time])
-            yield recording.source, Result(text, score, words, nbest, segments)
+            yield recording.source, self._result(recording.decoded)
+
+    def _result(self, chunks: Sequence[DecodedChunk]) -> Result:
+        in_time = sorted(chunks, key=lambda decoded: decoded.segment.start)
+        segments = mend_joins([segment for decoded in in_time for segment in decoded.segments])
+        if not self._options.words:
+            segments = [replace(segment, words=()) for segment in segments]
+        words = tuple(word for segment in segments for word in segment.words)
+        text, score = " ".join(segment.text for segment in segments), fmean([c.segment.score for c in chunks] or [0])
+        if nbest := self._nbest([decoded.nbest for decoded in in_time]):
+            nbest = replace(nbest[0], text=text), *nbest[1:]
+        unheard = tuple(sorted(span for decoded in chunks for span in decoded.unheard))
+        return Result(text, score, words, nbest, tuple(segments), unheard)
 
     def _decode(self, chunks: Sequence[tuple[_Recording, Chunk]], languages: Sequence[str] = ()) -> list[DecodedChunk]:
         named = [(recording.name, chunk) for recording, chunk in chunks]
@@ -147,10 +154,10 @@ class Transcriber:
                 continue
             del recording.unsettled[place]
             if (language := language_among(first.evidence, before + after)) not in (None, first.segment.language):
-                segment, nbest = replace(first.segment, language=language), first.nbest
+                told = replace(first, segment=replace(first.segment, language=language))
                 if self._depends_on_language(first.segment.language, str(language)):
-                    segment, nbest, _ = self._decode([(recording, chunk)], [str(language)])[0]
-                recording.decoded[place] = DecodedChunk(segment, nbest, first.evidence)
+                    (told,) = self._decode([(recording, chunk)], [str(language)])
+                recording.decoded[place] = replace(told, evidence=first.evidence)
 
     def _depends_on_language(self, old: str | None, new: str) -> bool:
         specs = self._engine.spec.members

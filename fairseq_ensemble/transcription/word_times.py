@@ -10,14 +10,16 @@ from torch.nn.functional import pad
 
 from ..data.vocabulary import BLANK
 from ..features.audio import import_torchaudio
+from ..features.voice import Span
 from ..members.capabilities import TokenFrames
-from .voice import Span
+from ..text import closing_marks
 
 # A word that the head cannot spell may take any frames. At this price it takes only those that are not blank.
 _ANY_SOUND = math.log(0.3)
 _LEAST_PROBABILITY = 1e-12
 # A CTC head fires a little after a sound begins, and for a single frame.
 _CTC_LAG_SECONDS, _CTC_TAIL_SECONDS = 0.04, 0.12
+_WORD_SECONDS, _LETTER_SECONDS, _DIGIT_SECONDS = 0.3, 0.06, 0.3  # for slow speech
 
 
 def frame_seconds(duration: float, frames: int) -> float:
@@ -77,12 +79,21 @@ def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
     return np.stack([edges[:-1], edges[1:]], 1)
 
 
-def without_pauses(times: np.ndarray, speech: Sequence[Span]) -> np.ndarray:
-    """Trims each word to its longest stretch of speech, because attention gives every pause to some word."""
+def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Span]) -> np.ndarray:
+    """Trims each word to its longest stretch of speech, because attention gives every pause to some word.
+
+    It does the same with speech that was skipped. A word that so got too long keeps to the rest of its sentence.
+    """
     trimmed = times.copy()
-    for word in trimmed:
-        parts = [(max(start, word[0]), min(end, word[1])) for start, end in speech if start < word[1] and end > word[0]]
-        word[:] = max(parts, key=lambda part: part[1] - part[0], default=word)
+    for place, (span, word) in enumerate(zip(trimmed, words, strict=True)):
+        parts = [(max(start, span[0]), min(end, span[1])) for start, end in speech if start < span[1] and end > span[0]]
+        usual = _WORD_SECONDS + _LETTER_SECONDS * len(word.encode()) + _DIGIT_SECONDS * sum(map(str.isdigit, word))
+        if sum(end - start for start, end in parts) <= 2 * usual:
+            span[:] = max(parts, key=lambda part: part[1] - part[0], default=span)
+        elif closing_marks(word) or place == len(words) - 1:
+            span[:] = parts[0][0], min(parts[0][1], parts[0][0] + usual)
+        else:
+            span[:] = max(parts[-1][0], parts[-1][1] - usual), parts[-1][1]
     return trimmed
 
 

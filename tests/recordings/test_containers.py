@@ -23,8 +23,8 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.audio_files import measure_frames, read_audio
 from fairseq_ensemble.data.audio_folders import audio_files
 from fairseq_ensemble.data.recording import open_recording
+from fairseq_ensemble.features.voice import FRAME, run_silero
 from fairseq_ensemble.transcription.channels import SoundChoice
-from fairseq_ensemble.transcription.voice import FRAME, run_silero
 
 from helpers import MEMBERS, clip_rows, joined, ours, write_table
 from media_files import CONTAINERS, RATE, write_video

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import conv1d, pad
 
-from ..features import Audio
+from .audio import Audio
 
 RATE, FRAME = 16_000, 512
 FRAME_SECONDS = FRAME / RATE

@@ -1,0 +1,142 @@
+"""The members that have a say on each recording, their drafts, and their scores for each dispute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...combiners.base import LOG_ZERO
+from ..encoded import Encoded
+from ..following.reader import Ending, Prefix
+from ..languages import hear_languages
+from ..rule import Rule
+from .alignment import Stretch, align_drafts
+from .outliers import without_outliers
+from .wording import Excerpt, with_wording, wordings
+from .words import DraftWord, draft_words, text_of
+
+_WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
+
+
+@dataclass
+class Panel:
+    """One recording's drafts, aligned. Members are known by their places in the rule, and the first gives the style."""
+
+    drafts: dict[int, list[DraftWord]]
+    stretches: list[Stretch]
+    # For each dispute, by member and alternative: its best wording there, and the log-probability of that.
+    scores: dict[Stretch, dict[int, list[tuple[float, Excerpt]]]] = field(default_factory=dict)
+
+    @property
+    def disputes(self) -> list[Stretch]:
+        return [stretch for stretch in self.stretches if stretch.is_dispute]
+
+    def words(self, stretch: Stretch, member: int) -> list[DraftWord]:
+        """What a member wrote in a stretch."""
+        return self.drafts[member][stretch.slices[member]]
+
+    @property
+    def doubt(self) -> float:
+        """The share of the drafts' words that are in dispute. For a lone draft it is the share that may be wrong."""
+        words = [word for draft in self.drafts.values() for word in draft]
+        if len(self.drafts) == 1:
+            return float(np.mean([-np.expm1(word.log_prob) for word in words])) if words else 1.0
+        disputed = sum(len(self.words(dispute, member)) for dispute in self.disputes for member in self.drafts)
+        return disputed / len(words) if words else 1.0
+
+
+def convene(encoded: Encoded, rule: Rule) -> list[Panel]:
+    """Each recording's panel, with its disputes scored. Rules over the same members share them."""
+    if (key := tuple(rule.positions)) not in encoded.panels:
+        encoded.panels[key] = _convene(encoded, rule)
+    return encoded.panels[key]
+
+
+def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
+    rows = list(range(len(encoded.sources)))
+    regular = [place for place, position in enumerate(rule.positions) if position not in rule.on_demand]
+    sittings = dict.fromkeys(regular, (encoded, rows))
+    drafts: list[dict[int, list[DraftWord]]] = [{} for _ in rows]
+    for place in regular:
+        for by_member, words in zip(drafts, draft_words(encoded, rule.positions[place]), strict=True):
+            by_member[place] = words
+    panels = [_panel(encoded, rule, row, drafts[row]) for row in rows]
+    doubtful = [
+        row for row in rows if row not in encoded.sources.empty and _needs_more(encoded, rule, row, panels[row])
+    ]
+    if doubtful and rule.on_demand:
+        more = encoded.encode_rows(rule.on_demand, doubtful)
+        hear_languages(encoded, more, doubtful)
+        for position in rule.on_demand:
+            sittings[place := rule.positions.index(position)] = more, doubtful
+            for row, words in zip(doubtful, draft_words(more, position), strict=True):
+                drafts[row][place] = words
+        for row in doubtful:
+            panels[row] = _panel(encoded, rule, row, drafts[row])
+    for place, (source, its_rows) in sittings.items():
+        _score(source, rule, place, [panels[row] for row in its_rows])
+    return panels
+
+
+def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel) -> bool:
+    language = encoded.language_of(row)
+    return panel.doubt >= rule.options.doubt or not any(rule.members[at].spec.knows(language) for at in panel.drafts)
+
+
+def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
+    knowing = [place for place in drafts if rule.members[place].spec.knows(encoded.language_of(row))] or list(drafts)
+    by_style = sorted(knowing, key=lambda place: not rule.members[place].lexicon.is_cased)
+    heard = without_outliers({place: [] if row in encoded.sources.empty else drafts[place] for place in by_style})
+    return Panel(heard, align_drafts(heard, rule.normalize))
+
+
+def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -> None:
+    """Has one member score every alternative, within its own draft and in its own way of writing."""
+    asked = [
+        (row, panel, dispute, list(_wordings(rule, panel, dispute, member)))
+        for row, panel in enumerate(panels)
+        if member in panel.drafts
+        for dispute in panel.disputes
+    ]
+    if not asked:
+        return
+    reader = encoded.reader(rule.positions[member], rule.members[member].lexicon)
+    starts = {row: reader.start(row).words for row in {row for row, *_ in asked}}
+    prefixes = []
+    for row, panel, dispute, by_alternative in asked:
+        draft, part = panel.drafts[member], dispute.slices[member]
+        ending = Ending.TEXT if part.stop + _WORDS_AFTER > len(draft) else Ending.OPEN
+        for guest, ways in by_alternative:
+            texts = (text_of(with_wording(draft[: part.stop + _WORDS_AFTER], part, way, guest)) for way in ways)
+            prefixes += [(Prefix(starts[row], text.encode()), ending) for text in texts]
+    readings = iter(reader.read(prefixes, frees_memory=True))
+    for _, panel, dispute, by_alternative in asked:
+        scored = ([(next(readings).total, way) for way in ways] for _, ways in by_alternative)
+        panel.scores.setdefault(dispute, {})[member] = [max(ways, key=lambda way: way[0]) for ways in scored]
+
+
+def _wordings(
+    rule: Rule, panel: Panel, dispute: Stretch, member: int
+) -> Iterator[tuple[list[DraftWord], list[Excerpt]]]:
+    host = Excerpt.of(panel.drafts[member], dispute.slices[member])
+    for writers in dispute.alternatives:
+        if member in writers:
+            yield panel.words(dispute, member), [host]
+        else:
+            guest = Excerpt.of(panel.drafts[writers[0]], dispute.slices[writers[0]])
+            yield panel.words(dispute, writers[0]), wordings(host, guest, rule.members[writers[0]].lexicon.is_cased)
+
+
+def profile_of(panel: Panel, dispute: Stretch, members: int) -> Tensor:
+    """A dispute's decision profile, [members, alternatives], padded to one column for each member.
+
+    A member that has no say there takes the mean of the others, as in beam search.
+    """
+    scores = panel.scores[dispute]
+    log_probs = torch.tensor([[score for score, _ in scores[member]] for member in scores]).log_softmax(1)
+    profile = torch.full((members, max(2, members)), LOG_ZERO)
+    profile[:, : log_probs.size(1)] = log_probs.mean(0).log_softmax(0)
+    profile[list(scores), : log_probs.size(1)] = log_probs.float()
+    return profile.clamp_min(LOG_ZERO)
