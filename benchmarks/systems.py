@@ -1,4 +1,4 @@
-"""Us and faster-whisper, each in a new process that imports only what it needs.
+"""Us, faster-whisper and transformers, each in a new process that imports only what it needs.
 
 As a script it runs one system on the files that it is given, and prints a `Run` as JSON.
 """
@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 WHISPER, WAV2VEC2 = "openai/whisper-small.en", "facebook/wav2vec2-base-960h"
+PARAKEET = "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b"
+GRANITE = "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1"
 THREADS = min(2, len(os.sched_getaffinity(0)))
 
 
@@ -39,7 +41,7 @@ def command(system: str, model: str, files: Sequence[object], **flags: object) -
 
 
 def run(system: str, model: str, files: Sequence[object], **flags: object) -> Run:
-    """`system` is "ours", "our words" or "peer"."""
+    """`system` is "ours", "our words", "peer" or "transformers"."""
     finished = subprocess.run(command(system, model, files, **flags), capture_output=True, text=True, check=False)
     if finished.returncode:
         sys.exit(finished.stderr)
@@ -88,9 +90,42 @@ def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
     ]
 
 
+def in_transformers(model: str) -> Callable[[list[str]], list[str]]:
+    """A CTC model or a transducer as its card runs it: in float32, one file at a time.
+
+    A long file is cut at the pauses where we cut it, since whole it would not fit in memory.
+    """
+    import torch
+    import transformers
+
+    from fairseq_ensemble.data.audio_files import read_audio
+    from fairseq_ensemble.transcription.cutting import cut_into_chunks
+    from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
+
+    torch.set_num_threads(THREADS)
+    name, revision = model.split("@")
+    processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
+    kind = transformers.AutoModelForTDT if model == PARAKEET else transformers.AutoModelForCTC
+    network = kind.from_pretrained(name, revision=revision, dtype=torch.float32).eval()
+
+    def text_of(audio) -> str:
+        inputs = processor(audio.at_rate(16_000).numpy(), sampling_rate=16_000, return_tensors="pt")
+        tokens = network.generate(**inputs, return_dict_in_generate=True).sequences
+        return processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
+
+    def transcribe(file: str) -> str:
+        if len((audio := read_audio(file)).samples) <= FOR_PRETRAINED.whole * audio.sample_rate:
+            return text_of(audio)
+        return " ".join(text_of(chunk.audio) for chunk in cut_into_chunks([audio], FOR_PRETRAINED))
+
+    return lambda files: list(map(transcribe, files))
+
+
+SYSTEMS = {"ours": ours, "our words": our_words, "peer": peer, "transformers": in_transformers}
+
 if __name__ == "__main__":
     _, system, model, flags, *files = sys.argv
-    transcribe = {"ours": ours, "our words": our_words, "peer": peer}[system](model, **json.loads(flags))
+    transcribe = SYSTEMS[system](model, **json.loads(flags))
     started = time.perf_counter()
     texts, seconds = transcribe(files), time.perf_counter() - started
     kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

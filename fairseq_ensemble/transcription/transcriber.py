@@ -26,7 +26,7 @@ from .languages import language_among
 
 _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a chunk, for there to be a choice of where to cut
-_FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
+FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
 # Small members fail on anything much longer than their training utterances, and older checkpoints do not state those.
 _FOR_SMALL = Lengths(whole=15.0, chunk=6.0, pause=0.3)
 
@@ -94,7 +94,7 @@ class Transcriber:
             yield from cut_into_chunks(blocks, self._lengths)
             return
         start = 0.0
-        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, _FOR_PRETRAINED.chunk)):
+        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, FOR_PRETRAINED.chunk)):
             end = start + len(audio.samples) / audio.sample_rate
             yield Chunk(audio, start, (start, end))
             start = end
@@ -172,5 +172,5 @@ class Transcriber:
 
 def _lengths_for(spec: MemberSpec) -> Lengths:
     if usual := spec.traits.usual_seconds:
-        return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, _FOR_PRETRAINED.pause))
-    return _FOR_SMALL if spec.traits.needs_short_chunks else _FOR_PRETRAINED
+        return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, FOR_PRETRAINED.pause))
+    return _FOR_SMALL if spec.traits.needs_short_chunks else FOR_PRETRAINED
