@@ -61,10 +61,14 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(target)
     (folder / "recordings.csv").write_text("audio,text\n" + "".join(f"{audio},{text}\n" for _, audio, text in rows))
-    # The built-in file as it is, but for its two members' sizes.
-    english = yaml.safe_load((ensemble_file.BUILT_IN / "english.yaml").read_text())
     (whisper := shutil.copytree(tiny("whisper"), folder / "whisper")).joinpath("normalizer.json").write_text("{}")
-    (folder / "english.yaml").write_text(yaml.safe_dump(english | {"members": [whisper.name, str(tiny("wav2vec2"))]}))
+    for name in ("english", "multilingual", "demo"):  # the built-in files as they are, but for their members' sizes
+        settings = yaml.safe_load((ensemble_file.BUILT_IN / f"{name}.yaml").read_text())
+        settings |= {
+            "members": [whisper.name, "a.pt", "b.pt"],
+            "on_demand": settings.get("on_demand") and [whisper.name],
+        }
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings))
     (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/ensemble-files.md", "yaml"))
     (folder / "in.txt").write_text("One two.\n")
     write_table(folder / "ref.tsv", ("id", "text"), ("u1", "one two"))

@@ -8,11 +8,10 @@ from .shared_flags import add_force_argument
 
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"
 MEMBERS = [DEMO_DATA / "members" / f"{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
-LIMITS = (
+_LIMITS = (
     "They were trained on 38 minutes of Carnegie Mellon's AN4 corpus, and know only its 98 words: "
     "spelled letters, numbers, dates and a few commands. Anything else comes out as those."
 )
-LONGEST_SECONDS = 7.0  # they never heard a longer utterance
 
 _COMBINERS = "geometric,harmonic,max,borda,vote,weighted,log_linear,decision_template"
 
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         data = write_an4_manifests(arguments.an4, arguments.output / "data", arguments.force)
         note = "The clips are AN4's real speech."
-    print(f"Five members, each on its own acoustic feature. {LIMITS}\n{note}", flush=True)
+    print(f"Five members, each on its own acoustic feature. {_LIMITS}\n{note}", flush=True)
     ensemble, output = Ensemble.load(MEMBERS, data), arguments.output
     comparison = ensemble.compare("dev", "test", output, combiners=_COMBINERS, note=note, force=arguments.force)
     print_comparison(comparison)

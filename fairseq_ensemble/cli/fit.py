@@ -76,7 +76,9 @@ def _fit_combiners(arguments: argparse.Namespace) -> None:
     for output in outputs.values():
         output_file(arguments, path=output)  # refused before the members load
 
-    ensemble = load_ensemble(arguments, combiner=None, combiner_options=None)
+    ensemble = load_ensemble(
+        arguments, combiner="average", combiner_options=None
+    )  # any name leaves the search as it is
     subset = arguments.fit_subset or ensemble.default_fit_subset
     with ensemble.engine.memo.remembering():
         with_context = any(combiner.takes_context for combiner in combiners.values())

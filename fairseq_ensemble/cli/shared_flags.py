@@ -29,7 +29,7 @@ def add_fit_subset_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fit-subset", metavar="NAME", help="held-out data (default: dev for speech, valid for text)")
 
 
-def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **overrides: None) -> "Ensemble":
+def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **overrides: str | None) -> "Ensemble":
     """Loads what the typed flags name. An override of None takes a flag back."""
     if not (arguments.members or arguments.ensemble):
         raise EnsembleError("Name the members with --path, or give --ensemble.")
@@ -58,7 +58,7 @@ def skipping_failures(files: int) -> Iterator[Callable[[EnsembleError], None]]:
 
     yield skip
     if failures:
-        raise EnsembleError(f"{len(failures)} of {files} files could not be read.")
+        raise EnsembleError(f"{len(failures)} of {files} files gave no result.")
 
 
 def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:

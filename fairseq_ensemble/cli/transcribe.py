@@ -12,9 +12,9 @@ from ..options import TranscribeOptions
 from ..progress import audio_progress
 from ..transcription.formats import FORMATS, Transcript
 from ..transcription.transcript_folder import TranscriptFolder, distinct_names
-from . import demo
 from .shared_flags import add_force_argument, load_ensemble, skipping_failures
 
+_OTHER_LANGUAGE = "If it is in a language that they do not know, give --ensemble multilingual."
 _ONE_LINE = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
@@ -30,10 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     files = [file for given in arguments.inputs for file in audio_files(given)]
     form = FORMATS[_choose_format(arguments, files)]
     if arguments.members is None and arguments.ensemble is None:
-        print(f"No --path was given, so these are the demo's members. {demo.LIMITS}", file=sys.stderr)
-        print("For real speech, give --ensemble english.", file=sys.stderr)
-        arguments.members = demo.MEMBERS
-        arguments.max_seconds = arguments.max_seconds or demo.LONGEST_SECONDS
+        arguments.ensemble = "english"
     options = TranscribeOptions.of(TranscribeOptions.typed(arguments)).changed_values()
     ensemble, folder, names = load_ensemble(arguments), None, distinct_names(files)
     if arguments.output_dir:
@@ -45,8 +42,13 @@ def run(arguments: argparse.Namespace) -> None:
         results = ensemble.stream(sources, words=form.needs_words, on_error=skip, on_progress=show, **options)
         for source, result in results:
             file = source if isinstance(source, str) else "-"
+            if result.unheard and result.text:
+                spans = ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in result.unheard)
+                print(f"{file}: speech got no words at {spans}. {_OTHER_LANGUAGE}", file=sys.stderr)
             if form.needs_times and result.words and result.words[0].start is None:
                 skip(EnsembleError(f"{file} holds stored features, which have no word times. Give the recording."))
+            elif result.unheard and not result.text:
+                skip(EnsembleError(f"{file} has speech, and the members found no words in it. {_OTHER_LANGUAGE}"))
             elif folder is not None:
                 folder.write(file, form.write(Transcript(result, file, names[file])))
             else:

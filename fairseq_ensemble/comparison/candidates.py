@@ -6,13 +6,14 @@ import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
+from ..engine.results import System
 from ..errors import EnsembleError
 from ..registry import name_of
 from ..selection import Pool, Selector, build_selector, selector_names
@@ -28,10 +29,12 @@ class Candidate:
     options: str | None = None
     given: Combiner | None = field(default=None, repr=False)  # one that a program built
     number: int = 0  # which tells those apart
+    search: str = "beam"
 
     @property
     def label(self) -> str:
-        return _label(self.name, self.options) + ("" if self.given is None else f"#{self.number}")
+        prefix = "" if self.search == "beam" else f"{self.search}:"
+        return prefix + _label(self.name, self.options) + ("" if self.given is None else f"#{self.number}")
 
     @property
     def is_ready(self) -> bool:
@@ -42,6 +45,10 @@ class Candidate:
     def build(self) -> Combiner:
         """A new combiner, which can be fitted without changing any other."""
         return build_combiner(self.name, options=self.options) if self.given is None else copy.deepcopy(self.given)
+
+    def system(self, combiner: Combiner) -> System:
+        """The system that runs one of its combiners under its search."""
+        return System(combiner, search=self.search)
 
     def fingerprint(self) -> tuple[object, ...]:
         """A key that changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
@@ -86,8 +93,8 @@ class SelectorCandidates:
         return choices, {label: fitted(label, range(len(pools))) for label in self.specs}
 
 
-def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) -> list[Candidate]:
-    """The average, which is a baseline, and then the named combiners or all of them."""
+def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, search: str = "beam") -> list[Candidate]:
+    """The average, which is a baseline, and then the named combiners or all of them, under beam search and `search`."""
     candidates = [Candidate(AVERAGE)]
     for spec in combiner_names() if specs is None else [specs] if isinstance(specs, str | Combiner) else specs:
         if isinstance(spec, Combiner):
@@ -95,7 +102,13 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None) ->
         else:
             named = _split_specs(spec if isinstance(spec, str) else [spec], "combiner")
             candidates += [Candidate(name, options) for name, options in named]
-    return list(dict.fromkeys(candidates))
+    # What a program has fitted belongs to the ensemble's search alone.
+    stepwise = [candidate for candidate in candidates if candidate.given is None or not candidate.given.has_state]
+    return list(
+        dict.fromkeys(
+            [*(stepwise if search != "beam" else ()), *(replace(candidate, search=search) for candidate in candidates)]
+        )
+    )
 
 
 def _label(name: str, options: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +42,7 @@ class FitSet:
         self.statistics: dict[str, np.ndarray] = {}
         self.notes: list[str] = []
         self._needs_context = False
+        self._data: dict[str, FitData] = {}  # by search
 
     @property
     def scores(self) -> dict[str, float]:
@@ -75,7 +75,7 @@ class FitSet:
                 self.notes.append(f"{candidate.label} was left out. {error}")
         texts: dict[str, dict[int, str]] = {label: {} for label in fitted}
         for fold, rows in enumerate(held_out):
-            systems = {label: System(by_fold[fold]) for label, by_fold in fitted.items()}
+            systems = {each.label: each.system(fitted[each.label][fold]) for each in candidates if each.label in fitted}
             for label, by_row in run_pass(self._engine, self._subset, systems, self._progress, rows).texts.items():
                 texts[label] |= by_row
         self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
@@ -93,18 +93,22 @@ class FitSet:
         self._record(choices)
         return fitted
 
-    @cached_property
-    def _data(self) -> FitData:
-        alone = [self._hypotheses[name] for name in self._names]
-        return collect_fit_data(self._engine, self._subset, FitOptions(self._max_tokens), alone, self._needs_context)
+    def _data_for(self, search: str) -> FitData:
+        if search not in self._data:
+            alone, options = [self._hypotheses[name] for name in self._names], FitOptions(self._max_tokens)
+            self._data[search] = collect_fit_data(
+                self._engine, self._subset, options, alone, self._needs_context, search
+            )
+        return self._data[search]
 
     def _fit(self, candidate: Candidate, held_out: np.ndarray) -> Combiner:
         path = self._progress / f"{file_stem(candidate.name)[-40:]}-{digest(candidate, held_out.tolist())}.safetensors"
         if not path.is_file():
-            samples = self._data.samples[~torch.isin(self._data.samples.utterances, torch.from_numpy(held_out))]
+            data = self._data_for(candidate.search)
+            samples = data.samples[~torch.isin(data.samples.utterances, torch.from_numpy(held_out))]
             rows = samples.utterances.unique().tolist()
             combiner = build_fittable(candidate.build())
-            combiner.fit(replace(self._data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
+            combiner.fit(replace(data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
             save_combiner(combiner, path)
         restored = candidate.build()
         StateFile.read(path).load_into(restored)
@@ -140,4 +144,4 @@ class FitSet:
         return AVERAGE if len(members) == len(self._names) else "+".join(self._names[m] for m in sorted(members))
 
     def _averages(self, member_sets: list[list[int]]) -> dict[str, System]:
-        return {self._name(members): System(members=sorted(members)) for members in member_sets}
+        return {self._name(members): System(members=sorted(members), search="beam") for members in member_sets}

@@ -95,7 +95,7 @@ def run_pooling(
     earlier = _earlier_notes(engine, progress, stem)
     notes: list[dict[str, Any]] = []
     rest = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
-    system, started = System(combiner, selector=_Pooling()), engine.now()
+    system, started = System(combiner, selector=_Pooling(), search="beam"), engine.now()
     for _, batch, _, pools in pool_batches(engine, SampledDataset(dataset, rest), system, f"Pooling {subset}", True):
         notes.append({"rows": batch.rows, "pools": list(map(_as_note, pools)), "seconds": engine.now() - started})
         append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])

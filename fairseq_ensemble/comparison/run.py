@@ -2,12 +2,13 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
 from ..analysis.significance import paired_test
+from ..combiners import Combiner
 from ..combiners.state import serialize
 from ..engine.engine import Engine
 from ..engine.results import System
@@ -42,7 +43,8 @@ class ComparisonRun:
         self._metrics = {name: known[name] for name in (*engine.corpus.metric_names, self._metric_name)}
         self._metric = known[self._metric_name]
 
-        self._candidates = {candidate.label: candidate for candidate in parse_candidates(options.combiners)}
+        candidates = parse_candidates(options.combiners, engine.spec.search)
+        self._candidates = {candidate.label: candidate for candidate in candidates}
         self._unfitted = {label: rule.build() for label, rule in self._candidates.items() if rule.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
@@ -56,7 +58,7 @@ class ComparisonRun:
 
         self._paths = [member.name for member in engine.members]
         self._names = name_members(self._paths, taken=[*self._candidates, ROVER, ORACLE])
-        self._members = {name: System(members=[position]) for position, name in enumerate(self._names)}
+        self._members = {name: System(members=[position], search="beam") for position, name in enumerate(self._names)}
         states = [_combiner_file(label) for label in self._candidates]
         states += map(_selector_file, self._selector_candidates.specs)
         self._folder = open_report_folder(output, tests, force, more=[ENSEMBLE_FILE, *states])
@@ -92,17 +94,22 @@ class ComparisonRun:
     def _fit(self) -> None:
         fit_set, unfitted = self._fit_set, self._unfitted
         logger.info("decoding %s with %d members and %d rules", self._fit_subset, len(self._members), len(unfitted))
-        fit_set.decode(self._members | {label: System(combiner) for label, combiner in unfitted.items()})
+        fit_set.decode(self._members | self._systems(unfitted))
         to_fit = [candidate for label, candidate in self._candidates.items() if label not in unfitted]
         self._fitted = fit_set.cross_validate(to_fit)
         self._selection, self._selected = fit_set.select_members(self._options.select_members)
         self._combiners = unfitted | self._fitted
-        self._pooling = self._best_on_fit_set(self._combiners)
+        self._pooling = self._best_on_fit_set(
+            label for label in self._combiners if self._candidates[label].search == "beam"
+        )
         pooling = self._combiners[self._pooling]
         self._selectors = fit_set.cross_validate_selectors(self._selector_candidates, pooling, self._pooling)
         if self._selectors:
             note = f"The selectors choose from the members' own texts and the hypotheses of {self._pooling}."
             self._notes.append(note)
+
+    def _systems(self, combiners: Mapping[str, Combiner]) -> dict[str, System]:
+        return {label: self._candidates[label].system(combiner) for label, combiner in combiners.items()}
 
     def _best_on_fit_set(self, systems: Iterable[str]) -> str:
         scores = self._fit_set.scores
@@ -110,15 +117,16 @@ class ComparisonRun:
 
     def _store_states(self) -> dict[str, Path]:
         """Adds the fitted states' files to the report's, and returns where each will be."""
-        provenance, stored = self._spec.provenance(self._fit_subset), {}
+        stored = {}
         for label, combiner in self._combiners.items():
             if label in self._fitted or (self._candidates[label].given and combiner.has_state):
                 stored[label] = name = _combiner_file(label)
+                provenance = self._spec.provenance(self._fit_subset, self._candidates[label].search)
                 self._files[name] = serialize(combiner, provenance if label in self._fitted else None)
         for label, selector in self._selectors.items():
             if selector.state:
                 stored[label] = name = _selector_file(label)
-                self._files[name] = serialize_selector(selector, provenance)
+                self._files[name] = serialize_selector(selector, self._spec.provenance(self._fit_subset, "beam"))
         return {label: self._output / name for label, name in stored.items()}
 
     def _recommend(self) -> Recommendation:
@@ -133,6 +141,10 @@ class ComparisonRun:
         rules: dict[str, object] = {}
         if candidate := self._candidates.get(combiner):
             rules |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
+        if candidate and candidate.search == "consensus":
+            rules["search"] = candidate.search
+        else:
+            rules |= dict.fromkeys(("search", "on_demand", "doubt"))
         if chosen in self._selectors:
             rules |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
         alone = self._names.index(chosen) if chosen in self._members else None
@@ -178,7 +190,7 @@ class ComparisonRun:
         }
         kinds = {system: kind for kind, group in groups.items() for system in group}
         kinds |= {system: "selection" for system in self._selected if system not in kinds}
-        rivals = self._members | {label: System(combiner) for label, combiner in self._combiners.items()}
+        rivals = self._members | self._systems(self._combiners)
         others = {name: system for name, system in self._selected.items() if name not in rivals}
         contest = Contest(self._engine, rivals | others, self._selectors, self._pooling, self._progress)
         ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fairseq.data import FairseqDataset
 
+from ..search.consensus.panel import convene
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypotheses, Hypothesis
 from ..search.languages import tell_languages
@@ -82,9 +83,13 @@ def find_texts(
     sharing = [name for name, rule in rules.items() if can_share_steps(rule)]
     if len(sharing) >= _FEWEST_SYSTEMS_TO_SHARE and len({id(member.lexicon) for member in engine.members}) == 1:
         tokens = dict(zip(sharing, search_together(batch.encoded, [rules[name] for name in sharing]), strict=True))
+    convening: dict[tuple[int, ...], float] = {}  # rules over the same members share it, and each is charged for it
     for name, rule in rules.items():
         if name not in tokens:
             started, by_member = engine.now(), batch.encoded.seconds
+            if rule.is_consensus:
+                convene(batch.encoded, rule)
+                started = (now := engine.now()) - convening.setdefault(tuple(rule.positions), now - started)
             tokens[name] = [nbest[0].tokens for nbest in find(batch.encoded, rule, engine.prefixes(rule, batch))]
             # The encoders ran once for all, and each rule is charged for its members' share.
             share = sum(by_member[position] for position in rule.needed_positions) / sum(by_member.values())

@@ -111,7 +111,8 @@ class Engine:
             logger.warning("--lm-path has no effect while --lm-weight is 0.")
         if options.candidates and not self.spec.token_sets.has_followers:
             raise EnsembleError("--candidates would have no effect: all the members have the same tokens.")
-        if (search := system.search or self.spec.search) == "consensus":
+        search = system.search or self.spec.search_under(options, system.selector is not None)
+        if search == "consensus":
             options.require_suitable_for_consensus(self.corpus.reads, system.selector is not None)
         elif search != "beam":
             raise EnsembleError(f"Unknown search '{search}'. Choose from: beam, consensus.")
@@ -136,9 +137,9 @@ class Engine:
             if getattr(options, name):
                 raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
         self.corpus.check_search(options)
-        if (options.nbest or 0) > options.beam and self.spec.search == "beam":
-            raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
         rules = [self.rule(system, options, lists_scores=bool(options.nbest)) for system in systems]
+        if (options.nbest or 0) > options.beam and not all(rule.is_consensus for rule in rules):
+            raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
         with torch.random.fork_rng(enabled=options.seed is not None):
             if options.seed is not None:
                 torch.manual_seed(options.seed)

@@ -57,17 +57,22 @@ class EnsembleSpec:
         self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
         self.metrics = metrics_for(self.bleu_tokenizer)
         self.normalize = build_normalizer(options.normalizer, folders)
+        self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
 
-    def provenance(self, subset: str) -> Provenance:
+    def search_under(self, options: Options, has_selector: bool) -> str:
+        """The search of a later call. Consensus that nobody asked for gives way to what only beam search can do."""
+        return "beam" if not self._asks_for_consensus and (options.beam_flags or has_selector) else self.search
+
+    def provenance(self, subset: str, search: str | None = None) -> Provenance:
         """What a fitted state records of the members, and of the subset that it was fitted on."""
         revisions = [member.location.revision for member in self.members]
         return Provenance(
             members=[member.fingerprint for member in self.members],
             member_names=[member.name for member in self.members],
-            dictionary=_DISPUTES if self.search == "consensus" else fingerprint_symbols(self.symbols),
+            dictionary=_DISPUTES if (search or self.search) == "consensus" else fingerprint_symbols(self.symbols),
             joint_ctc_weights=self.ctc_weights,
             subset=f"{self.corpus.root.resolve().name}/{subset}",
             revisions=revisions if any(revisions) else [],
@@ -109,11 +114,16 @@ class EnsembleSpec:
     def _has_followers(self) -> bool:
         return len(set(self.token_sets.lexicons[: len(self.members)])) > 1
 
+    @property
+    def _asks_for_consensus(self) -> bool:
+        is_fitted_so = self._state is not None and self._state.provenance.dictionary == _DISPUTES
+        return self.options.search == "consensus" or bool(self.options.on_demand) or is_fitted_so
+
     def _choose_search(self) -> str:
         options, reads = self.options, self.members[0].reads
         is_named = options.combiner is not None or options.combiner_state is not None
         suits = self._has_followers and reads == "speech" and not (is_named or options.beam_flags)
-        search = options.search or ("consensus" if suits or options.on_demand else "beam")
+        search = options.search or ("consensus" if suits or self._asks_for_consensus else "beam")
         if search == "consensus":
             options.require_suitable_for_consensus(reads)
         elif options.on_demand:
@@ -138,8 +148,7 @@ class EnsembleSpec:
             if options.combiner_weights or options.combiner_options or options.combiner_state:
                 raise EnsembleError("A built combiner would ignore weights, options and state. Give its name instead.")
         else:
-            state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
-            weights = options.combiner_weights
+            state, weights = self._state, options.combiner_weights
             name = combiner or (None if state else self._default_combiner())
             combiner = build_combiner(name, weights=weights, options=options.combiner_options, state=state)
             if state is not None:

@@ -136,7 +136,7 @@ class Ensemble:
     def fit_data(
         self, subset: str, max_tokens: int | None = None, *, damage: str | None = None, with_context: bool = True
     ) -> FitData:
-        """Runs the members once along a subset's references. Any number of combiners can fit on the result.
+        """Runs the members once along a subset's references, or under consensus at its disputes, for any combiner.
 
         `damage` adds a copy of each recording, with `all` the kinds of damage in turn or with those that it names.
         `with_context` takes each member's drafts, and serves only combiners that read a `Context`.
@@ -182,7 +182,7 @@ class Ensemble:
         file = None if output is None else OutputFile(Path(output), "fit", force)
         fit_on_pools(self.engine, subset, System(self.combiner, selector=fitted), _fit_options(max_tokens, damage))
         if file is not None:
-            file.write(serialize_selector(fitted, self.engine.spec.provenance(subset)))
+            file.write(serialize_selector(fitted, self.engine.spec.provenance(subset, "beam")))
         self.selector = fitted
         return fitted
 

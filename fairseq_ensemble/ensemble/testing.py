@@ -46,7 +46,8 @@ class Trial:
         **options: Any,
     ) -> None:
         self.sources, self.text = sources, text
-        self._members, self._options = [member, member, partner], {"beam": 2} | options
+        self._members = [member, member, partner]
+        self._options: dict[str, Any] = {"beam": 2} | options
 
     @cached_property
     def ensemble(self) -> Ensemble:
@@ -67,7 +68,7 @@ class Trial:
 
     def rule(self, *positions: int) -> Rule:
         """The geometric mean of these members."""
-        return self.ensemble.engine.rule(System(build_combiner("geometric"), positions))
+        return self.ensemble.engine.rule(System(build_combiner("geometric"), positions, search="beam"))
 
     @cached_property
     def alone(self) -> list[Hypothesis]:
@@ -123,8 +124,8 @@ def check_it_leads_and_follows(trial: Trial) -> None:
 def _require_equal(found: Sequence[Hypothesis], alone: Sequence[Hypothesis], what: str) -> None:
     for hypothesis, expected in zip(found, alone, strict=True):
         assert torch.equal(hypothesis.tokens, expected.tokens), f"{what} gives other tokens"
-        scores = [each.token_scores.clamp_min(FORCED_END_FLOOR) for each in (hypothesis, expected)]
-        assert torch.allclose(*scores, rtol=0, atol=_TOLERANCE), f"{what} gives other scores"
+        first, second = (each.token_scores.clamp_min(FORCED_END_FLOOR) for each in (hypothesis, expected))
+        assert torch.allclose(first, second, rtol=0, atol=_TOLERANCE), f"{what} gives other scores"
 
 
 CONTRACT: list[Callable[[Trial], None]] = [

@@ -1,20 +1,11 @@
 format: 1
 members:
-- openai/whisper-small.en@e8727524f962ee844a7319d92be39ac1bd25655a
-- nvidia/parakeet-ctc-0.6b@ad09ba1cc62743fbc9814de5d2016fca9096485a
-combiner: reliable
-precision: int8
+- openai/whisper-small@973afd24965f72e36ca33b3055d56a652f456b4d
+- nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b
+- ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1
+combiner: geometric
+search: consensus
+on_demand:
+- openai/whisper-small
 normalizer: english
-combiner_weights:
-- 0.6
-- 0.4
-word_confidence:
-- -0.5333
-- -0.1832
-- -0.3067
-- -2.721
-- -0.6652
-- 2.266
-selector: rescore
-selector_options:
-  reliability: 'true'
+precision: int8

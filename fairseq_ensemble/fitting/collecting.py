@@ -23,7 +23,7 @@ from ..engine.engine import Batch, Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..options import FitOptions
-from ..search.beam import search
+from ..search import beam
 from ..search.drafts import context_of
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypotheses
@@ -32,6 +32,7 @@ from ..search.scoring import walk_profiles
 from ..search.selecting import build_pools
 from ..search.styling import restyle
 from ..selection import Pool
+from .disputes import collect_ballots, settled_disputes
 
 logger = logging.getLogger(__name__)
 
@@ -56,15 +57,16 @@ def collect_fit_data(
     options: FitOptions,
     alone: Sequence[Sequence[str]] | None = None,
     with_context: bool = False,
+    search: str | None = None,
 ) -> FitData:
-    """The profiles along the references. `alone` is each member's own output for every row, if known."""
+    """The profiles along the references, or at the disputes. `alone` is each member's text for each row, if known."""
     sample, normalize, members = FitSample(engine, subset, options), engine.spec.normalize, range(len(engine.members))
 
     @cache
     def decode_alone() -> dict[int, Sequence[str]]:
         if alone is not None:
             return {row: [texts[row] for texts in alone] for row in sample.rows.tolist()}
-        systems = {str(member): System(members=[member]) for member in members}
+        systems = {str(member): System(members=[member], search=search) for member in members}
         by_member = decode_systems(engine, sample.dataset, systems, "Decoding with each member").hypotheses.values()
         return {row: texts for row, *texts in zip(sample.rows.tolist(), *by_member, strict=True)}
 
@@ -77,7 +79,7 @@ def collect_fit_data(
         return rates
 
     @torch.no_grad()
-    def collect(title: str, alter: InputFilter | None = None) -> ProfileBatch:
+    def along_references(title: str, alter: InputFilter | None = None) -> ProfileBatch:
         outputs, collected = {} if normalize is composed else decode_alone(), []
         for batch in engine.batches(sample.dataset, title, alter):
             steps, utterances = [], torch.tensor(batch.rows) % sample.originals  # a copy is held out with its original
@@ -90,6 +92,17 @@ def collect_fit_data(
                 steps.append(profiles[profiles.targets != UNK])
             collected.append(ProfileBatch.join(steps))
         return ProfileBatch.join(collected)
+
+    def at_disputes(title: str, alter: InputFilter | None = None) -> ProfileBatch:
+        collected = []
+        for rows, ballot in collect_ballots(engine, sample.dataset, title, alter):
+            references, utterances = [sample.references[row] for row in rows], [row % sample.originals for row in rows]
+            collected.append(settled_disputes(ballot, references, utterances, normalize))
+        if not any(map(len, collected)):
+            raise EnsembleError(f"{sample.name} has no dispute that its references settle. Fit on more data.")
+        return ProfileBatch.join(collected)
+
+    collect = at_disputes if (search or engine.spec.search) == "consensus" else along_references
 
     @cache
     def run_corrupted() -> ProfileBatch:
@@ -121,7 +134,7 @@ def pool_batches(
     with engine.searching(system) as (rule,):
         for batch in engine.batches(dataset, title, shared=shared):
             prefixes = engine.prefixes(rule, batch)
-            yield rule, batch, *build_pools(batch.encoded, rule, search(batch.encoded, rule, prefixes), prefixes)
+            yield rule, batch, *build_pools(batch.encoded, rule, beam.search(batch.encoded, rule, prefixes), prefixes)
 
 
 def collect_pools(engine: Engine, subset: str, system: System, options: FitOptions) -> tuple[list[Pool], list[str]]:

@@ -19,7 +19,7 @@ from ..search.scoring import GivenTexts, Step
 from ..selection import Pool
 
 _RIVALS = 15  # tokens that are kept beside a hypothesis's own
-_ROUNDS = 2
+ROUNDS = 2
 _FACTORS = (0.25, 0.5, 2.0, 4.0)
 _GRIDS = {
     "joint_ctc_weight": (0.1, 0.3, 0.5, 0.7, 0.9),
@@ -27,7 +27,7 @@ _GRIDS = {
     "lm_weight": (0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
     "word_bonus": (0.0, 0.5, 1.0, 2.0, 3.0),
 }
-_LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken for chance
+LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken for chance
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,14 @@ def _at_share(part: EncodedPart, share: float) -> EncodedPart:
     return replace(part, members=[replace(member, ctc_weight=share) for member in part.members])
 
 
+def other_weights(weights: tuple[float, ...] | None, member: int, members: int) -> Iterator[tuple[float, ...]]:
+    """These weights, with one member's made smaller and larger."""
+    for factor in _FACTORS:
+        changed = np.array(weights or np.ones(members))
+        changed[member] *= factor
+        yield tuple((changed / changed.sum()).tolist())
+
+
 class Sweep:
     """Looks for the settings with the fewest errors, by ranking the cases' hypotheses again under each."""
 
@@ -123,10 +131,10 @@ class Sweep:
         names += ["lm_weight", "word_bonus"] if self._has_language_model else []
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
         members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
-        for _ in range(_ROUNDS):
+        for _ in range(ROUNDS):
             for choice in (*members, *names):
                 best = min(self._alternatives(settings, choice), key=self.errors)
-                if self.errors(best) < (1 - _LEAST_GAIN) * self.errors(settings):
+                if self.errors(best) < (1 - LEAST_GAIN) * self.errors(settings):
                     settings = best
         return settings
 
@@ -142,12 +150,9 @@ class Sweep:
         """Other values for a member's weight, or for the setting of this name."""
         if isinstance(choice, str):
             changes: list[dict[str, Any]] = [{choice: value} for value in _GRIDS[choice]]
-            yield from (replace(settings, **change) for change in changes)
-            return
-        for factor in _FACTORS:
-            weights = np.array(settings.combiner_weights or np.ones(self._profiles.size(1)))
-            weights[choice] *= factor
-            yield replace(settings, combiner_weights=tuple((weights / weights.sum()).tolist()))
+            return (replace(settings, **change) for change in changes)
+        others = other_weights(settings.combiner_weights, choice, self._profiles.size(1))
+        return (replace(settings, combiner_weights=weights) for weights in others)
 
     def _combine(self, weights: tuple[float, ...] | None, ctc_weight: float | None) -> np.ndarray:
         if not self._can_recombine:

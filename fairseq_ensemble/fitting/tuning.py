@@ -1,6 +1,6 @@
-"""Settings for the fewest errors. One pass finds a pool for each utterance, and every setting then only ranks those."""
+"""Settings for the fewest errors. The members run once, and every setting then only ranks what they wrote."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..selection import Selector
 from ..selection.building import serialize_selector
 from ..text import split_words
 from .collecting import FitSample, pool_batches
+from .disputes import ConsensusSweep, collect_ballots
 from .sweep import Case, Settings, Sweep, profiles_along
 
 
@@ -26,7 +27,7 @@ class Tuning:
     """What tuning found."""
 
     settings: dict[str, object]  # as written
-    # Errors for each word of the references, when choosing among the pools.
+    # Errors for each word of the references, when choosing among what that one pass found.
     before: float
     after: float
 
@@ -35,8 +36,8 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     """Finds the settings, and writes them as an ensemble file with any fitted states beside it."""
     if output.suffix.lower() not in SUFFIXES:
         raise EnsembleError(f"The result is an ensemble file, so name it {output.with_suffix('.yaml')}.")
-    spec, search = engine.spec, engine.options
-    if len(engine.rule(system).positions) < len(engine.members):
+    spec = engine.spec
+    if len((rule := engine.rule(system)).positions) < len(engine.members):
         raise EnsembleError("A member of weight 0 is not run, so its weight cannot be tuned. Start it above 0.")
     combiner_state, selector_state = output.with_suffix(".safetensors"), output.with_suffix(".json")
     folder = OutputFolder(output.parent, "fit", force)
@@ -45,38 +46,64 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
         folder.check(combiner_state.name)
     if system.selector is not None and system.selector.can_fit():
         folder.check(selector_state.name)
-    cases = _collect(engine, system, FitSample(engine, subset, options))
-    shares = [member.ctc_weight for member in engine.members if member.spec.has_decoder and member.ctc_weight]
-    sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
-    weights = None if system.combiner.weights is None else tuple(system.combiner.weights.tolist())
-    start = Settings(weights, shares[0] if shares else None, search.lenpen, search.lm_weight, search.word_bonus)
-    best = sweep.run(start)
-    before, after = sweep.errors(start), sweep.errors(best)
+    search = "consensus" if rule.is_consensus else "beam"
+    found = (_tune_consensus if rule.is_consensus else _tune_beam)(engine, system, FitSample(engine, subset, options))
     given = engine.options.given_values().items()
     settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))}
     settings["members"] = [member.location.pinned_name for member in spec.members]
-    settings |= settings_of(system.combiner, "combiner")
-    settings |= {name: value for name, value in vars(best).items() if value != getattr(start, name)}
+    settings |= settings_of(system.combiner, "combiner") | found.settings
     settings |= {"data": engine.options.data} if any(member.tokenizer is None for member in spec.members) else {}
     files: dict[str, str | bytes] = {}
-    if sweep.can_reweigh:
-        settings["combiner_weights"] = best.combiner_weights
-    elif system.combiner.has_state:
+    if "combiner_weights" not in settings and system.combiner.has_state:
         settings["combiner_state"] = combiner_state
-        files[combiner_state.name] = serialize(system.combiner, spec.provenance(subset))
+        files[combiner_state.name] = serialize(system.combiner, spec.provenance(subset, search))
     if (selector := system.selector) is not None:
         settings |= settings_of(selector, "selector")
+        if selector.can_fit():
+            settings["selector_state"] = selector_state
+            files[selector_state.name] = serialize_selector(selector, spec.provenance(subset, search))
+    folder.write(files | {output.name: format_ensemble(settings, output)})
+    return replace(found, settings=settings)
+
+
+def _tune_consensus(engine: Engine, system: System, sample: FitSample) -> Tuning:
+    ballots = list(collect_ballots(engine, sample.dataset, f"Decoding {sample.name}"))
+    sweep = ConsensusSweep(engine, system.combiner, ballots, sample.references)
+    best = sweep.run(start := _weights_of(system))
+    settings: dict[str, object] = {"search": "consensus", "word_confidence": sweep.word_confidence(best)}
+    settings |= {"combiner_weights": best} if sweep.can_reweigh else {}
+    words = _count_words(engine, sweep.references)
+    return Tuning(settings, sweep.errors(start) / words, sweep.errors(best) / words)
+
+
+def _tune_beam(engine: Engine, system: System, sample: FitSample) -> Tuning:
+    cases, search = _collect(engine, system, sample), engine.options
+    shares = [member.ctc_weight for member in engine.members if member.spec.has_decoder and member.ctc_weight]
+    sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
+    start = Settings(
+        _weights_of(system), shares[0] if shares else None, search.lenpen, search.lm_weight, search.word_bonus
+    )
+    best = sweep.run(start)
+    before, after = sweep.errors(start), sweep.errors(best)
+    settings = {name: value for name, value in vars(best).items() if value != getattr(start, name)}
+    settings |= {"combiner_weights": best.combiner_weights} if sweep.can_reweigh else {}
+    if (selector := system.selector) is not None:
         before = sum(case.loss_of(selector(case.pool)) for case in cases)
         if selector.can_fit():
             selector.fit([case.pool for case in cases], [case.reference for case in cases])
-            settings["selector_state"] = selector_state
-            files[selector_state.name] = serialize_selector(selector, spec.provenance(subset))
         after = sum(case.loss_of(selector(case.pool)) for case in cases)
     cues, is_wrong = (np.concatenate([getattr(case, name) for case in cases]) for name in ("word_cues", "is_wrong"))
     settings["word_confidence"] = fit_confidence(cues, is_wrong)
-    folder.write(files | {output.name: format_ensemble(settings, output)})
-    words = max(1, sum(len(spec.normalize(case.reference).split()) for case in cases))
+    words = _count_words(engine, [case.reference for case in cases])
     return Tuning(settings, before / words, after / words)
+
+
+def _weights_of(system: System) -> tuple[float, ...] | None:
+    return None if system.combiner.weights is None else tuple(system.combiner.weights.tolist())
+
+
+def _count_words(engine: Engine, references: list[str]) -> int:
+    return max(1, sum(len(engine.spec.normalize(reference).split()) for reference in references))
 
 
 def _collect(engine: Engine, system: System, sample: FitSample) -> list[Case]:

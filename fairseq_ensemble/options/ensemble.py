@@ -47,6 +47,7 @@ _more_search = partial(option, commands={GENERATE}, group="other searches", borr
 _stock_task = partial(option, commands={GENERATE, TEACHERS}, group="binarised text", reads="text", borrowed_from="task")
 
 _OF_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
+_AFTER_A_BEAM = ("lm_path", "selector", "selector_state")
 _OF_CONSENSUS = ("on_demand", "doubt")
 # The searches' options that consensus search also reads. It refuses the others, and a language model and a selector.
 _OF_ANY_SEARCH = (
@@ -90,8 +91,8 @@ class Options(OptionSet):
         _ALL | {"average"})
 
     combiner: "str | Combiner | None" = _rule(
-        RULE, None, "a registered name, or module:Class (default: average, for members with the same tokens)", _WITH_A_RULE | {TEACHERS},
-        displaces=("combiner_weights", "combiner_state", "combiner_options"))
+        RULE, None, "a registered name, or module:Class (default: average, for members with the same tokens)",
+        _WITH_A_RULE | {TEACHERS}, displaces=("combiner_weights", "combiner_state", "combiner_options"))
     combiner_weights: tuple[float, ...] | None = _rule(
         NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_RULE | {TEACHERS},
         displaces=("combiner_state", "word_confidence"))
@@ -111,8 +112,8 @@ class Options(OptionSet):
         NUMBERS, None, "the coefficients of the calibrated confidence, as `fit` wrote them", {"transcribe"})
 
     search: str | None = _search(
-        NAME, None, "by default consensus for speech members with different tokens and no combiner, and else beam", _ALL - {"translate"},
-        choices=("beam", "consensus"))
+        NAME, None, "by default consensus for speech members with different tokens and no combiner, and else beam",
+        _ALL - {"translate"}, choices=("beam", "consensus"))
     on_demand: tuple[str, ...] = _search(
         MODELS, (), "members that consensus search asks only where the others leave doubt", _SPEECH, reads="speech")
     doubt: float = _search(
@@ -239,7 +240,7 @@ class Options(OptionSet):
         """The flags that were given and have a meaning only in beam search."""
         declared, others = self.declared(), (*_OF_ANY_SEARCH, *_OF_CONSENSUS)
         names = [name for name in self.given_values() if "search" in declared[name].group and name not in others]
-        names += [name for name in ("lm_path", "selector", "selector_state") if getattr(self, name) not in (None, "none")]
+        names += [name for name in _AFTER_A_BEAM if getattr(self, name) not in (None, "none")]
         return [declared[name].flag for name in names]
 
     def require_suitable_for_consensus(self, reads: str, has_selector: bool = False) -> None:
@@ -247,7 +248,7 @@ class Options(OptionSet):
         if reads != "speech":
             raise EnsembleError("Consensus search aligns drafts of the same speech, and these members read text.")
         if flags := [*self.beam_flags, *(["A selector"] if has_selector else [])]:
-            raise EnsembleError(f"{flags[0]} would have no effect on consensus search. Leave it out, or give --search beam.")
+            raise EnsembleError(f"{flags[0]} would have no effect on consensus search. Give --search beam with it.")
 
     def is_on_demand(self, member: str) -> bool:
         """Whether `on_demand` names a member, with or without its revision."""

@@ -70,7 +70,7 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
 
 
 def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
-    """Each of a member's drafts, after its surprise for each byte. A short draft shows little, and so counts as unsure."""
+    """Each of a member's drafts, after its surprise for each byte. A short draft counts as unsure."""
     (part,) = encoded.select([position]).parts
     paths = best_paths_of(part)
     drafts: Sequence[BestPath | Draft] = drafts_of(encoded, position) if paths is None else paths[0]

@@ -12,7 +12,8 @@ from ..members.lexicon import Lexicon
 from ..selection import Pool, ScoredText
 from ..text import words_only
 from .beam import length_limits, search
-from .consensus.deciding import search_by_consensus
+from .consensus.ballot import ballot_of
+from .consensus.deciding import decide
 from .drafts import context_of, drafts_of
 from .encoded import Encoded
 from .fairseq_loop import LoopExtras
@@ -28,7 +29,7 @@ def find(encoded: Encoded, rule: Rule, prefixes: Tensor | None = None, extras: L
     is_free = prefixes is None and not extras
     if rule.is_consensus and not is_free:
         raise EnsembleError("Consensus search cannot be held to given tokens. Give --search beam.")
-    found = search_by_consensus(encoded, rule) if rule.is_consensus else search(encoded, rule, prefixes, extras)
+    found = decide(ballot_of(encoded, rule), rule) if rule.is_consensus else search(encoded, rule, prefixes, extras)
     if rule.followers and is_free and not rule.is_consensus:
         found = [stand_in or nbest for stand_in, nbest in zip(_stand_ins(encoded, rule), found, strict=True)]
     if rule.selector is not None:

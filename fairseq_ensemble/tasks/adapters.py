@@ -58,7 +58,8 @@ class CommandGenerator:
         engine, rule, token_sets = self._engine, self._rule, self._engine.spec.token_sets
         if rule.options.score_reference and sample.get("target") is None:
             raise EnsembleError("--score-reference needs reference texts, and this input has none.")
-        batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample)))
+        positions = rule.needed_positions if rule.is_consensus else None
+        batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample), positions))
         if rule.options.score_reference:
             token_sets.require_leading(rule.lexicon, "The reference")
             found = score_references(batch.encoded, rule, batch.references)

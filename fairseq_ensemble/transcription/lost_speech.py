@@ -1,4 +1,4 @@
-"""Speech that got no words: finding it, cutting it out to be decoded again, and putting the new words in their place."""
+"""Speech that got no words: finding it, cutting it out to decode again, and putting the new words in their place."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

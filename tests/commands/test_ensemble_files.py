@@ -58,8 +58,9 @@ def test_norwegian_is_not_false(tmp_path):
     assert read_ensemble_file(tmp_path / "own.yaml") == {"members": ("openai/whisper-tiny",), "language": "no"}
 
 
-def test_the_built_in_ensemble_pins_its_members():
-    assert all(len(member.partition("@")[2]) == 40 for member in read_ensemble_file("english")["members"])
+@pytest.mark.parametrize("name", ["english", "multilingual"])
+def test_a_built_in_ensemble_pins_its_members(name):
+    assert all(len(member.partition("@")[2]) == 40 for member in read_ensemble_file(name)["members"])
 
 
 def test_compare_writes_the_system_that_it_recommends(few_clips, tmp_path):

@@ -142,7 +142,7 @@ class Lattice:
                 0, torch.tensor(rows, device=probs.device), probs.mul_(probs.new_tensor(alphas)[:, None])
             )
         following[:, networks.blank] = following.new_tensor([prefix.ending for prefix in prefixes])
-        return following.clamp_min_(_TINY)
+        return following.clamp_min_(float(_TINY))
 
     def _next_blocks(self, prefixes: list[Prefix], thresholds: list[float]) -> dict[int, range]:
         """For each prefix that has a live frame still to run, a block of frames from there."""

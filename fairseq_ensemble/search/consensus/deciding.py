@@ -1,26 +1,19 @@
 """The combiner's decision on each dispute, and the texts that follow from it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator
 from statistics import fmean
 
 import torch
-from torch import Tensor
 
-from ...combiners import Context
 from ...data.vocabulary import EOS
-from ...features import Audio
-from ...features.voice import Span, speech_probabilities, speech_spans
-from ..drafts import context_of
-from ..encoded import Encoded
 from ..faults import nan_in_combiner
 from ..following.spelling import speller_between
 from ..hypothesis import Hypotheses, Hypothesis, Verdict
 from ..rule import Rule
 from .alignment import Stretch, match_words
-from .omissions import omitting
-from .panel import Panel, convene, profile_of
+from .ballot import Ballot
+from .panel import Panel
 from .wording import with_wording
 from .words import DraftWord, text_of, word_of_each_token
 
@@ -28,54 +21,26 @@ Decisions = dict[Stretch, list[float]]  # the log-probability of each alternativ
 
 
 @torch.no_grad()
-def search_by_consensus(encoded: Encoded, rule: Rule) -> Hypotheses:
+def decide(ballot: Ballot, rule: Rule) -> Hypotheses:
     """Each recording's best text, and then as many others as `--nbest` asks for."""
-    panels = convene(encoded, rule)
-    decisions = decide(encoded, rule, panels)
+    decisions, device = _combine(ballot, rule) if ballot.disputes else {}, ballot.profile.device
     return [
         [
-            _as_hypothesis(rule, *_write(rule, panel, decisions, choices), encoded.sources.lengths)
+            _as_hypothesis(rule, *_write(rule, panel, decisions, choices), device)
             for choices in _best_choices(panel, decisions, rule.options.nbest or 1)
         ]
-        for panel in panels
+        for panel in ballot.panels
     ]
 
 
-def disputes_profile(
-    encoded: Encoded, rule: Rule, panels: Sequence[Panel]
-) -> tuple[list[tuple[int, Stretch]], Tensor, Context | None]:
-    """Every dispute with its recording's row, their profile [members, disputes, alternatives], and its context."""
-    disputes = [(row, dispute) for row, panel in enumerate(panels) for dispute in panel.disputes]
-    members, device = len(rule.positions), encoded.sources.lengths.device
-    if not disputes:
-        return [], torch.zeros(members, 0, max(2, members)), None
-    profile = torch.stack([profile_of(panels[row], dispute, members) for row, dispute in disputes], 1).to(device)
-    if not rule.combiner.takes_context or rule.on_demand:
-        return disputes, profile, None
-    return disputes, profile, context_of(encoded, rule.positions)[torch.tensor([row for row, _ in disputes])]
-
-
-def decide(encoded: Encoded, rule: Rule, panels: Sequence[Panel]) -> Decisions:
+def _combine(ballot: Ballot, rule: Rule) -> Decisions:
     """Runs the combiner once, on all of a batch's disputes."""
-    disputes, profile, context = disputes_profile(encoded, rule, panels)
-    if not disputes:
-        return {}
-    speech = cache(partial(_speech_in, encoded))
-    is_allowed = torch.zeros(profile.shape[1:], dtype=torch.bool, device=profile.device)
-    for index, (row, dispute) in enumerate(disputes):
-        is_allowed[index, : len(dispute.alternatives)] = True
-        is_allowed[index, omitting(panels[row], dispute, partial(speech, row))] = False
-    allowed = (profile / rule.options.temperature).masked_fill(~is_allowed, -math.inf).log_softmax(2)
-    combined = rule.combiner.to(profile.device)(allowed, context)
+    profile = (ballot.profile / rule.options.temperature).masked_fill(~ballot.is_allowed, -math.inf).log_softmax(2)
+    combined = rule.combiner.to(profile.device)(profile, ballot.context)
     if combined.isnan().any():
         raise nan_in_combiner(rule.combiner)
-    log_probs = combined.clamp_min(-1e30).masked_fill(~is_allowed, -math.inf).log_softmax(1).tolist()
-    return {dispute: some[: len(dispute.alternatives)] for (_, dispute), some in zip(disputes, log_probs, strict=True)}
-
-
-def _speech_in(encoded: Encoded, row: int) -> list[Span] | None:
-    audio = encoded.sources.items[row]
-    return speech_spans(speech_probabilities(audio)) if isinstance(audio, Audio) else None
+    log_probs = combined.clamp_min(-1e30).masked_fill(~ballot.is_allowed, -math.inf).log_softmax(1).tolist()
+    return {dispute: some for (_, dispute), some in zip(ballot.disputes, log_probs, strict=True)}
 
 
 def _best_choices(panel: Panel, decisions: Decisions, count: int) -> Iterator[dict[Stretch, int]]:
@@ -92,7 +57,7 @@ def _write(
 ) -> tuple[list[DraftWord], list[Verdict]]:
     """The first member's draft with the chosen alternatives in it, and the verdict on each word."""
     host = next(iter(panel.drafts))
-    words, verdicts = panel.drafts[host], []
+    words, verdicts = panel.drafts[host], list[Verdict]()
     for stretch in reversed(panel.stretches):  # from the end, so that the slices still hold
         choice = choices.get(stretch, 0)
         writer = stretch.alternatives[choice][0]
@@ -127,9 +92,11 @@ def _verdicts(panel: Panel, stretch: Stretch, choice: int, log_prob: float | Non
     return verdicts
 
 
-def _as_hypothesis(rule: Rule, words: list[DraftWord], verdicts: list[Verdict], like: Tensor) -> Hypothesis:
+def _as_hypothesis(rule: Rule, words: list[DraftWord], verdicts: list[Verdict], device: torch.device) -> Hypothesis:
     """Each word's log-probability is shared among its tokens, so that the score reads as a search's does."""
     tokens = rule.lexicon.encode(text_of([word for word in words if word.text]))
     places = [min(place, len(verdicts) - 1) for place in word_of_each_token(rule.lexicon, tokens)]
     scores = [*(verdicts[place].log_prob / places.count(place) for place in places), 0.0]
-    return Hypothesis(like.new_tensor([*tokens, EOS]), fmean(scores), torch.tensor(scores), verdicts=verdicts)
+    return Hypothesis(
+        torch.tensor([*tokens, EOS], device=device), fmean(scores), torch.tensor(scores), verdicts=verdicts
+    )

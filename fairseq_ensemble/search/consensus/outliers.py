@@ -19,9 +19,10 @@ def without_outliers(drafts: dict[int, list[DraftWord]]) -> dict[int, list[Draft
     kept = dict(drafts)
     for member in sorted(drafts, key=lambda member: -surprise(drafts[member])):
         draft, others = drafts[member], [words for other, words in kept.items() if other != member and words]
-        if not (draft and others) or any(_shared(draft, words) > _UNRELATED for words in others):
+        if not others or (draft and any(_shared(draft, words) > _UNRELATED for words in others)):
             continue
-        is_outvoted = len(others) > 1 and len(others[0]) >= _FEWEST_WORDS and _shared(*others[:2]) >= _RELATED
+        is_outvoted = len(others) > 1 and _shared(*others[:2]) >= _RELATED
+        is_outvoted &= not draft or len(others[0]) >= _FEWEST_WORDS
         if is_outvoted or surprise(draft) > max(_UNSURE_NATS, _TIMES_AS_UNSURE * min(map(surprise, others))):
             del kept[member]
     return kept

@@ -4,10 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ...combiners.base import LOG_ZERO
 from ..encoded import Encoded
 from ..following.reader import Ending, Prefix
 from ..languages import hear_languages
@@ -127,16 +124,3 @@ def _wordings(
         else:
             guest = Excerpt.of(panel.drafts[writers[0]], dispute.slices[writers[0]])
             yield panel.words(dispute, writers[0]), wordings(host, guest, rule.members[writers[0]].lexicon.is_cased)
-
-
-def profile_of(panel: Panel, dispute: Stretch, members: int) -> Tensor:
-    """A dispute's decision profile, [members, alternatives], padded to one column for each member.
-
-    A member that has no say there takes the mean of the others, as in beam search.
-    """
-    scores = panel.scores[dispute]
-    log_probs = torch.tensor([[score for score, _ in scores[member]] for member in scores]).log_softmax(1)
-    profile = torch.full((members, max(2, members)), LOG_ZERO)
-    profile[:, : log_probs.size(1)] = log_probs.mean(0).log_softmax(0)
-    profile[list(scores), : log_probs.size(1)] = log_probs.float()
-    return profile.clamp_min(LOG_ZERO)

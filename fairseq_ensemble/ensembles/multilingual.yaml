@@ -1,0 +1,11 @@
+format: 1
+members:
+- openai/whisper-large-v3-turbo@41f01f3fe87f28c78e2fbf8b568835947dd65ed9
+- nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b
+- ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1
+combiner: geometric
+search: consensus
+on_demand:
+- openai/whisper-large-v3-turbo
+normalizer: basic
+precision: int8

@@ -1,0 +1,76 @@
+"""Speech that got no words, and sentences that go on across a cut."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from fairseq_ensemble import Ensemble
+from fairseq_ensemble.cli.main import main
+from fairseq_ensemble.data.vocabulary import EOS
+from fairseq_ensemble.engine import decoding
+from fairseq_ensemble.engine.results import Segment, Word
+from fairseq_ensemble.features import Audio
+from fairseq_ensemble.transcription.hallucinations import count_bursts
+from fairseq_ensemble.transcription.joins import mend_joins
+
+from helpers import MEMBERS, clip_rows
+
+RATE = 16_000
+_, FILES, _ = zip(*clip_rows()[:2], strict=True)
+
+
+def deafen(monkeypatch, longest_seconds):
+    """Makes the search write nothing for any longer input."""
+    find = decoding.find
+
+    def find_in_short_inputs(encoded, *rest):
+        found = find(encoded, *rest)
+        for nbest, frames in zip(found, encoded.sources.lengths, strict=True):
+            if frames > 100 * longest_seconds:
+                nbest[0].tokens = torch.tensor([EOS])
+        return found
+
+    monkeypatch.setattr(decoding, "find", find_in_short_inputs)
+
+
+def test_speech_that_got_no_words_is_decoded_again_in_parts(monkeypatch):
+    ensemble, clips = Ensemble.load(MEMBERS[:3]), [soundfile.read(file, dtype="float32")[0] for file in FILES]
+    alone = [word.text for result in ensemble.transcribe(clips, RATE) for word in result.words]
+    deafen(monkeypatch, max(map(len, clips)) / RATE + 1)
+    (result,) = ensemble.transcribe(np.concatenate([clips[0], np.zeros(RATE, np.float32), clips[1]]), RATE)
+    assert result.text.split() == alone and not result.unheard
+    assert [word.start for word in result.words] == sorted(word.start for word in result.words)
+
+
+def test_what_still_has_none_is_named(monkeypatch, capsys):
+    deafen(monkeypatch, 0)
+    (result,) = Ensemble.load(MEMBERS[0]).transcribe(FILES[0])
+    ((start, end),) = result.unheard
+    assert not result.text and end - start > soundfile.info(FILES[0]).duration / 2
+    assert main(["transcribe", str(FILES[0]), "--path", str(MEMBERS[0])]) == 1
+    assert "--ensemble multilingual" in capsys.readouterr().err
+
+
+def test_the_audio_tells_how_often_a_word_is_repeated():
+    word = torch.cat([torch.sin(torch.arange(RATE // 4) / 10), torch.zeros(RATE // 4)])
+    assert count_bursts(Audio(word.repeat(12), RATE)) == 12
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "pause", "expected"),
+    [
+        ("Well, I might...", "Um, eat out.", 0.5, "Well, I might um, eat out."),
+        ("Is it in Crystal now?", "for the last year.", 0.5, "Is it in Crystal now for the last year."),
+        ("We left.", "then it rained.", 3.0, "We left. Then it rained."),
+        ("We met Anna and", "Anna left.", 0.5, "We met Anna and Anna left."),
+        ("We left", "It rained.", 3.0, "We left. It rained."),
+        ("We left.", "It rained.", 0.5, "We left. It rained."),
+        ("WE LEFT", "IT RAINED", 3.0, "WE LEFT IT RAINED"),
+    ],
+)
+def test_case_and_marks_agree_across_a_cut(first, second, pause, expected):
+    def segment(text, start):
+        return Segment(start, start, text, 0.0, tuple(Word(word, 1, 1, start, start) for word in text.split()))
+
+    assert " ".join(part.text for part in mend_joins([segment(first, 0), segment(second, pause)])) == expected
