@@ -1,80 +1,169 @@
-"""The errors of the `english` ensemble, faster-whisper and Parakeet alone, and how well its confidence finds them.
+"""The built-in ensembles against their members alone, on test data.
 
-    pip install faster-whisper
-    python benchmarks/english.py CORPORA runs/peers
+    python benchmarks/english.py CORPORA runs/english errors confidence languages strangers search
 
-CORPORA holds librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
+CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
 """
 
 import argparse
+import time
+from collections import Counter
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import transformers
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.analysis.normalizers import build_normalizer
+from fairseq_ensemble.analysis import count_errors
+from fairseq_ensemble.analysis.normalizers import Normalizer, build_normalizer
+from fairseq_ensemble.engine import decoding
+from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.engine.words import wrong_words
 from fairseq_ensemble.files import file_stem
+from fairseq_ensemble.search import encoded
+from fairseq_ensemble.search.consensus import panel
 
-from english_sets import Row, error_rates, test_sets
-from measuring import print_row
-from systems import WHISPER, converted, texts_of
+from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets
+from measuring import describe_processor, print_row
+from systems import GRANITE, PARAKEET, WAV2VEC2, texts_of
 
-PARAKEET = "nvidia/parakeet-ctc-0.6b"
-
-
-def text_of(words: list[dict]) -> str:
-    return " ".join(word["text"] for word in words)
+PEERS, RESAMPLES = {"Parakeet": PARAKEET, "Granite": GRANITE}, 10_000
 
 
-def print_confidence(rows: list[Row], transcripts: list[list[dict]]) -> None:
-    """Whisper rates the same words, so that both are looking for the same errors."""
-    normalize = build_normalizer("english")
-    found = [(row, words) for row, words in zip(rows, transcripts, strict=True) if words]
-    is_wrong = np.concatenate([wrong_words(row.text, text_of(words).split(), normalize) for row, words in found])
-    alone = Ensemble.load(WHISPER, precision="int8").score(
-        [row.audio for row, _ in found], [text_of(words) for _, words in found]
-    )
-    raters = {
-        "english": [word["confidence"] for _, words in found for word in words],
-        "Whisper's own probability": [word.confidence for result in alone for word in result.words],
+def errors_of(rows: list[Row], texts: list[str], normalize: Normalizer | None = None) -> np.ndarray:
+    normalize = normalize or english_normalizer()
+    return count_errors([normalize(row.text) for row in rows], list(map(normalize, texts))).errors
+
+
+def english_words(name: str, rows: list[Row], run: Path) -> list[list[dict]]:
+    return texts_of("our words", "english", [row.audio for row in rows], run / file_stem(name) / "english.json")
+
+
+@cache
+def draws_of(speakers: tuple[str, ...]) -> np.ndarray:
+    """How often each speaker is drawn, [resamples, speakers]. Sets with the same speakers share the draws."""
+    count = len(speakers)
+    return np.random.default_rng(list("".join(speakers).encode())).multinomial(count, [1 / count] * count, RESAMPLES)
+
+
+def resampled(rows: list[Row], errors: np.ndarray) -> np.ndarray:
+    speakers, of_row = np.unique([row.speaker for row in rows], return_inverse=True)
+    return draws_of(tuple(speakers)) @ np.bincount(of_row, errors)
+
+
+def errors(corpora: Path, run: Path) -> None:
+    print_row("Data", "Words", "Speakers", *PEERS, "english", "Against the better", "Errors", header=True)
+    ratios, resampled_ratios = [], []
+    for name, rows in english_sets(corpora, run, "test").items():
+        files, saved = [row.audio for row in rows], run / file_stem(name)
+        alone = [texts_of("transformers", PEERS[peer], files, saved / f"{peer.lower()}.json") for peer in PEERS]
+        better = min(alone, key=lambda texts: errors_of(rows, texts).sum())
+        texts = [" ".join(word["text"] for word in words) for words in english_words(name, rows, run)]
+        words = sum(len(english_normalizer()(row.text).split()) for row in rows)
+        rates = (f"{100 * errors_of(rows, written).sum() / words:.2f}" for written in alone)
+        print_row(name, words, len({row.speaker for row in rows}), *rates, *error_rates(rows, better, texts)[1:])
+        ours, theirs = errors_of(rows, texts), errors_of(rows, better)
+        ratios.append(ours.sum() / theirs.sum())
+        resampled_ratios.append(resampled(rows, ours) / resampled(rows, theirs).clip(1))
+    low, high = np.percentile(np.mean(resampled_ratios, 0), [2.5, 97.5]) - 1
+    print(f"\nMean over the sets: {np.mean(ratios) - 1:+.1%} [{low:+.1%}, {high:+.1%}]")
+
+
+def confidence(corpora: Path, run: Path) -> None:
+    print_row("Data", "Wrong words", "Of those in the lowest tenth", "Right", "Mean confidence", header=True)
+    by_set = {}
+    for name, rows in english_sets(corpora, run, "test").items():
+        by_row = zip(rows, found := english_words(name, rows, run), strict=True)
+        wrong = [wrong_words(row.text, [word["text"] for word in words], english_normalizer()) for row, words in by_row]
+        by_set[name] = np.array([np.concatenate(wrong), [word["confidence"] for words in found for word in words]])
+    for name, (is_wrong, rated) in (by_set | {"All": np.hstack(list(by_set.values()))}).items():
+        share = is_wrong[np.argsort(rated)[: len(rated) // 10]].sum() / is_wrong.sum()
+        print_row(name, int(is_wrong.sum()), f"{share:.0%}", f"{1 - is_wrong.mean():.1%}", f"{rated.mean():.1%}")
+
+
+def other_languages(corpora: Path, run: Path) -> None:
+    """No system is told the language."""
+    sets, normalize = language_sets(corpora, "test"), build_normalizer("basic")
+    every = [row for rows in sets.values() for row in rows]
+    ends = np.cumsum(list(map(len, sets.values())))[:-1]
+    words = np.array([len(normalize(row.text).split()) for row in every])
+    print_row("System", *sets, "Errors", header=True)
+    for name in (*read_ensemble_file("multilingual")["members"], "multilingual"):
+        flags = {} if name == "multilingual" else {"precision": "int8", "beam": 1}
+        texts = texts_of("ours", name, [row.audio for row in every], run / f"{file_stem(name)}.json", **flags)
+        wrong = errors_of(every, texts, normalize)
+        rates = (
+            100 * some.sum() / total.sum()
+            for some, total in zip(*map(np.split, (wrong, words), [ends] * 2), strict=True)
+        )
+        print_row(name.partition("@")[0], *(f"{rate:.2f}" for rate in rates), f"{wrong.sum()} of {words.sum()}")
+
+
+def strangers(corpora: Path, run: Path) -> None:
+    """What one more member costs, if it has random weights or does not know the language."""
+    if not (random := run / "random").is_dir():
+        transformers.set_seed(0)
+        config = transformers.AutoConfig.from_pretrained(WAV2VEC2, num_hidden_layers=2)
+        transformers.AutoModelForCTC.from_config(config).save_pretrained(random)
+        transformers.AutoProcessor.from_pretrained(WAV2VEC2).save_pretrained(random)
+    trials = {
+        "Random weights, in white noise": (english_sets(corpora, run, "test")["White noise, 5 dB"], random),
+        "An English wav2vec2, on German": (language_sets(corpora, "test")["de"], WAV2VEC2),
     }
-    print(f"\n{is_wrong.sum()} of {len(is_wrong)} words are wrong, so {1 - is_wrong.mean():.1%} are right.\n")
-    print_row("Confidence", "Wrong words in the lowest tenth", "Mean", header=True)
-    for name, confidence in raters.items():
-        assert len(confidence) == len(is_wrong)
-        lowest = np.argsort(confidence)[: len(confidence) // 10]
-        print_row(name, f"{is_wrong[lowest].sum() / is_wrong.sum():.0%}", f"{np.mean(confidence):.1%}")
+    print_row("Added to Parakeet and Granite", "Errors without it", "With it", header=True)
+    for name, (rows, stranger) in trials.items():
+        files, counts = [row.audio for row in rows], []
+        for members in (list(PEERS.values()), [*PEERS.values(), str(stranger)]):
+            saved = run / file_stem(name) / f"{len(members)}.json"
+            texts = texts_of("ours", ":".join(members), files, saved, precision="int8", normalizer="english")
+            counts.append(errors_of(rows, texts, build_normalizer("basic") if stranger == WAV2VEC2 else None).sum())
+        print_row(name, *counts)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path)
-    parser.add_argument("run", type=Path, help="the folder to work in")
-    arguments = parser.parse_args()
-    sets, peer, words = test_sets(arguments.corpora, arguments.run), converted(WHISPER, arguments.run), {}
-    print_row(
-        "Data",
-        "Rows",
-        "Speakers",
-        "faster-whisper",
-        "english",
-        "Difference",
-        "Relative",
-        "Parakeet",
-        "Difference",
-        header=True,
-    )
-    for name, rows in sets.items():
-        files, saved = [row.audio for row in rows], arguments.run / file_stem(name)
-        words[name] = texts_of("our words", "english", files, saved / "english.json")
-        texts = list(map(text_of, words[name]))
-        rates = error_rates(rows, texts_of("peer", peer, files, saved / "peer.json"), texts)
-        alone = texts_of("ours", PARAKEET, files, saved / "parakeet.json", precision="int8")
-        parakeet, _, difference, _ = error_rates(rows, alone, texts)
-        print_row(name, len(rows), len({row.speaker for row in rows}), *rates, parakeet, difference)
-    print_confidence(sets["test-other"], words["test-other"])
+def search(corpora: Path, run: Path) -> None:
+    """The time of consensus search, against that of the encoders and drafts that it starts from."""
+    seconds, running = Counter(), [None]
+
+    def timed(module: object, name: str, stage: str):
+        function = getattr(module, name)
+
+        def run_timed(*arguments: object):
+            started = time.perf_counter()
+            running.append(stage)
+            result = function(*arguments)
+            seconds[running.pop()] += (taken := time.perf_counter() - started)
+            seconds[running[-1]] -= taken
+            return result
+
+        return mock.patch.object(module, name, run_timed)
+
+    ensemble, sets = Ensemble.load("english", cpu=True), english_sets(corpora, run, "test")
+    ensemble.transcribe(sets["Accents"][0].audio)  # compiles the kernels
+    print(describe_processor(), end="\n\n")
+    print_row("Data", "Encoders and drafts, s", "Search, s", "Share", header=True)
+    with (
+        timed(decoding, "find", "search"),
+        timed(type(ensemble.engine), "encode", "drafts"),
+        timed(encoded.Encoded, "encode_rows", "drafts"),
+        timed(panel, "draft_words", "drafts"),
+    ):
+        for name in ("test-other", "Accents", "White noise, 5 dB"):
+            seconds.clear()
+            ensemble.transcribe([row.audio for row in sets[name][:: len(sets[name]) // 10][:10]], words=False)
+            drafting, searching = seconds["drafts"], seconds["search"]
+            print_row(name, f"{drafting:.1f}", f"{searching:.1f}", f"{searching / drafting:.0%}")
 
 
 if __name__ == "__main__":
-    main()
+    PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages}
+    PARTS |= {"strangers": strangers, "search": search}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("run", type=Path, help="the folder to work in")
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        PARTS[part](arguments.corpora, arguments.run)
+        print()

@@ -25,6 +25,7 @@ from ..search.hypothesis import Hypothesis
 from ..search.rule import Rule
 from ..search.scoring import as_hypotheses, member_totals, walk_profiles
 from ..search.selecting import find
+from ..text import words_only
 from .ensemble import Ensemble
 
 _TOLERANCE = 1e-3
@@ -106,8 +107,8 @@ def check_it_scores_as_a_follower(trial: Trial) -> None:
     rule, encoded = trial.rule(_MEMBER), trial.batch[1]
     encode = rule.lexicon.tokenizer.encode
     # A text that it all but rules out would meet a floor, which is another for a follower.
-    own = [rule.lexicon.text_of(draft.tokens) for draft in drafts_of(encoded, _MEMBER)]
-    texts = [trial.text if rule.members[0].spec.has_decoder else text or trial.text for text in own]
+    drafts = [" ".join(filter(words_only, draft.text.split())) for draft in drafts_of(encoded, _MEMBER)]
+    texts = [trial.text if rule.members[0].spec.has_decoder else text or trial.text for text in drafts]
     leading = member_totals(encoded, rule, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
     following = encoded.reader(_MEMBER, rule.lexicon).score_texts([[text] for text in texts])
     for ((led,),), (followed,) in zip(leading, following, strict=True):

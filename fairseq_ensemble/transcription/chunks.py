@@ -53,10 +53,8 @@ def decode_chunks(
     retries: int = _RETRIES,
 ) -> list[DecodedChunk]:
     """Decodes each chunk, in its language of `told` if there are any, and then any speech in it that got no words."""
-    dataset, by_row = (
-        engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named]),
-        dict[int, DecodedChunk](),
-    )
+    dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
+    by_row: dict[int, DecodedChunk] = {}
     for rule, batch, found in decode_batches(engine, system, dataset, told):
         chunks = [named[row][1] for row in batch.rows]
         by_row |= dict(zip(batch.rows, _decode_batch(batch.encoded, rule, found, chunks, options), strict=True))

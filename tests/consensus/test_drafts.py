@@ -9,7 +9,7 @@ from fairseq_ensemble.search.consensus.alignment import align_drafts, match_word
 from fairseq_ensemble.search.consensus.omissions import omitting
 from fairseq_ensemble.search.consensus.outliers import without_outliers
 from fairseq_ensemble.search.consensus.panel import Panel
-from fairseq_ensemble.search.consensus.wording import Excerpt, with_wording, wordings
+from fairseq_ensemble.search.consensus.wording import Excerpt, tidied, with_wording, wordings
 from fairseq_ensemble.search.consensus.words import DraftWord, text_of
 
 
@@ -60,12 +60,12 @@ def test_the_stretches_cover_each_draft_once(texts):
 )
 def test_a_skipped_phrase_is_no_alternative_if_it_was_spoken(log_prob, speech, barred):
     panel = panel_of(draft("so yes", starts=[0, 5]), draft("so we all went home yes", log_prob, range(6)))
-    assert omitting(panel, panel.disputes[0], lambda: speech) == barred
+    assert omitting(panel, panel.disputes[0], composed, lambda: speech) == barred
 
 
 def test_scores_judge_a_small_gap():
     panel = panel_of("so I went", "so I I went")
-    assert omitting(panel, panel.disputes[0], lambda: [(0, 9)]) == []
+    assert omitting(panel, panel.disputes[0], composed, lambda: [(0, 9)]) == []
 
 
 def test_an_unrelated_draft_is_set_aside_only_with_a_reason():
@@ -92,3 +92,11 @@ def test_a_guests_words_take_the_hosts_case_and_marks(host, guest, expected):
     excerpts = (Excerpt.of(panel.drafts[member], dispute.slices[member]) for member in (0, 1))
     first = wordings(*excerpts, is_guest_cased=False)[0]
     assert text_of(with_wording(panel.drafts[0], dispute.slices[0], first, panel.words(dispute, 1))) == expected
+
+
+def test_a_guests_fillers_and_numbers_are_also_offered_tidied():
+    def normalize(text):
+        return text.lower().replace("um", "").replace("five", "5")
+
+    assert list(map(text_of, tidied(draft("Um five cats"), normalize))) == ["five cats", "5 cats"]
+    assert not list(tidied(draft("Um five cats"), composed))

@@ -68,7 +68,7 @@ def test_every_kind_of_speech_follower(tiny, names, engine):
     paths = [MEMBERS[0] if name == "mel" else tiny(name) for name in names]
     flags = {"beam": 2, "max_len_b": 4, "lm_path": tiny("gpt2"), "lm_weight": 0.1, "word_bonus": 0.5, "nbest": 2}
     flags |= {"selector": "rescore", "candidates": 3} | ENGINES[engine]
-    assert_same_on_a_gpu(lambda _: texts(Ensemble.load(paths, **flags).transcribe(AUDIO)))
+    assert_same_on_a_gpu(lambda _: texts(Ensemble.load(paths, **flags).transcribe(AUDIO, vad=False)))
 
 
 def test_text_followers(tiny):

@@ -39,10 +39,10 @@ def test_weight_zero_gives_the_other_member_alone(pair, few_clips):
 
 
 def test_the_first_member_with_a_decoder_leads_wherever_it_stands(pair, few_clips):
-    first = Ensemble.load(pair, combiner="geometric", combiner_weights="3,1", **SHORT).transcribe(AUDIO)
+    first = Ensemble.load(pair, combiner="geometric", combiner_weights="3,1", **SHORT).transcribe(AUDIO, vad=False)
     flags = "--combiner geometric --combiner-weights 1,3 --max-len-b 6 --beam 2 --batch-size 1"
     assert generate(few_clips, pair[::-1], *SPEECH, flags).best == texts(first)
-    assert texts(first) != texts(Ensemble.load(pair[0], **SHORT).transcribe(AUDIO))
+    assert texts(first) != texts(Ensemble.load(pair[0], **SHORT).transcribe(AUDIO, vad=False))
 
 
 def test_every_combiner_fits_and_decodes_with_a_follower(few_clips):

@@ -5,9 +5,12 @@ import functools
 import numpy as np
 import pytest
 import torch
+from tokenizers import AddedToken, SentencePieceBPETokenizer
+from transformers import PreTrainedTokenizerFast
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.members.pretrained import lattice
+from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
 
 import tiny_transducers
 from helpers import SPEECH, clip_rows, generate
@@ -48,3 +51,11 @@ def test_it_leads_a_ctc_model_in_fairseq_generate(saved, tiny, few_clips, combin
     generated = generate(few_clips, members, *SPEECH, f"--combiner {combiner} --beam 2 --max-len-b 6")
     assert generated.best == Ensemble.load(members, few_clips, **flags).decode("test").hypotheses["ensemble"]
     assert generated.best != generate(few_clips, members[:1], *SPEECH, "--beam 2 --max-len-b 6").best
+
+
+def test_a_tokenizer_that_holds_digits_apart_keeps_the_spaces_around_them():
+    pieces = SentencePieceBPETokenizer()
+    pieces.train_from_iterator(["at 9th"], show_progress=False)
+    pieces.add_tokens([AddedToken("9", normalized=False)])
+    tokenizer = PretrainedTokenizer(PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer), "mine", 99, None)
+    assert tokenizer.decode(tokenizer.encode("9 at 9th").tolist()) == "9 at 9th"

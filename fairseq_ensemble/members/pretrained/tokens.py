@@ -58,11 +58,19 @@ class PretrainedTokenizer:
         # Whisper's settings ask for a clean-up that transformers declines for BPE, with a warning.
         is_bpe = hf_tokenizer.is_fast and type(hf_tokenizer.backend_tokenizer.model).__name__ == "BPE"
         self._cleans_up = False if is_bpe else None
+        self._has_added_digits = is_bpe and "9" in hf_tokenizer.get_added_vocab()
 
     def encode(self, text: str) -> Tensor:
         """The search's tokens for a text, with </s>."""
-        ids = self._hf_tokenizer(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
-        return torch.tensor([*(self._tokens.get(index, UNK) for index in ids), EOS])
+        return torch.tensor([*(self._tokens.get(index, UNK) for index in self._read(text)), EOS])
+
+    def _read(self, text: str) -> list[int]:
+        if not self._has_added_digits:
+            return self._hf_tokenizer(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
+        # Parakeet's tokenizer would cut the text at each digit, and turn "at 9th" into "at9 th". Its model does not.
+        backend = self._hf_tokenizer.backend_tokenizer
+        words = backend.pre_tokenizer.pre_tokenize_str(backend.normalizer.normalize_str(text))
+        return [token.id for word, _ in words for token in backend.model.tokenize(word)]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text that the search's tokens write."""

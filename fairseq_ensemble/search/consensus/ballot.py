@@ -45,7 +45,7 @@ def ballot_of(encoded: Encoded, rule: Rule) -> Ballot:
         profile[:, index, :count] = log_probs.mean(0).log_softmax(0)  # for a member with no say, as in beam search
         profile[list(scores), index, :count] = log_probs
         is_allowed[index, :count] = True
-        is_allowed[index, omitting(panels[row], dispute, partial(speech, row))] = False
+        is_allowed[index, omitting(panels[row], dispute, rule.normalize, partial(speech, row))] = False
     context = _context_of(panels, members, device)[torch.tensor([row for row, _ in disputes], dtype=torch.long)]
     return Ballot(panels, disputes, profile.clamp_min(LOG_ZERO).to(device), is_allowed.to(device), context)
 

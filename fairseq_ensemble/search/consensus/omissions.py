@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
+from ...analysis.normalizers import Normalizer
 from ...features.voice import Span
 from .alignment import Stretch
 from .outliers import surprise
 from .panel import Panel
+from .words import without_fillers
 
 _FEWEST_WORDS = 3  # a smaller gap is a slip or a tidied repeat, which scores judge well
 _UNSURE_NATS = 0.25  # for each letter; such words were probably made up
 _LEAST_SECONDS_A_WORD = 0.1
 
 
-def omitting(panel: Panel, dispute: Stretch, speech: Callable[[], Sequence[Span] | None]) -> list[int]:
+def omitting(
+    panel: Panel, dispute: Stretch, normalize: Normalizer, speech: Callable[[], Sequence[Span] | None]
+) -> list[int]:
     """The alternatives that leave out a phrase which a member heard. `speech` says where the detector finds any."""
-    written = [panel.words(dispute, writers[0]) for writers in dispute.alternatives]
+    written = [without_fillers(panel.words(dispute, writers[0]), normalize) for writers in dispute.alternatives]
     fullest = max(written, key=len)
     most_kept = min(len(fullest) - _FEWEST_WORDS, len(fullest) // 2)
     short = [place for place, words in enumerate(written) if len(words) <= most_kept]

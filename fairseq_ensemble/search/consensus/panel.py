@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..languages import hear_languages
 from ..rule import Rule
 from .alignment import Stretch, align_drafts
 from .outliers import without_outliers
-from .wording import Excerpt, with_wording, wordings
+from .wording import Excerpt, tidied, with_wording, wordings
 from .words import DraftWord, draft_words, text_of
 
 _WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
@@ -92,7 +93,12 @@ def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftW
 def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -> None:
     """Has one member score every alternative, within its own draft and in its own way of writing."""
     asked = [
-        (row, panel, dispute, list(_wordings(rule, panel, dispute, member)))
+        (
+            row,
+            panel,
+            dispute,
+            [list(_wordings(rule, panel, dispute, member, writers)) for writers in dispute.alternatives],
+        )
         for row, panel in enumerate(panels)
         if member in panel.drafts
         for dispute in panel.disputes
@@ -105,22 +111,28 @@ def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -
     for row, panel, dispute, by_alternative in asked:
         draft, part = panel.drafts[member], dispute.slices[member]
         ending = Ending.TEXT if part.stop + _WORDS_AFTER > len(draft) else Ending.OPEN
-        for guest, ways in by_alternative:
-            texts = (text_of(with_wording(draft[: part.stop + _WORDS_AFTER], part, way, guest)) for way in ways)
-            prefixes += [(Prefix(starts[row], text.encode()), ending) for text in texts]
+        for guest, way in chain(*by_alternative):
+            text = text_of(with_wording(draft[: part.stop + _WORDS_AFTER], part, way, guest))
+            prefixes.append((Prefix(starts[row], text.encode()), ending))
     readings = iter(reader.read(prefixes, frees_memory=True))
     for _, panel, dispute, by_alternative in asked:
-        scored = ([(next(readings).total, way) for way in ways] for _, ways in by_alternative)
-        panel.scores.setdefault(dispute, {})[member] = [max(ways, key=lambda way: way[0]) for ways in scored]
+        scores = panel.scores.setdefault(dispute, {}).setdefault(member, [])
+        for ways in by_alternative:
+            totals = [next(readings).total for _ in ways]
+            as_said = (place for place, (guest, _) in enumerate(ways) if guest is ways[0][0])
+            scores.append((max(totals), ways[max(as_said, key=totals.__getitem__)][1]))
 
 
 def _wordings(
-    rule: Rule, panel: Panel, dispute: Stretch, member: int
-) -> Iterator[tuple[list[DraftWord], list[Excerpt]]]:
+    rule: Rule, panel: Panel, dispute: Stretch, member: int, writers: list[int]
+) -> Iterator[tuple[list[DraftWord], Excerpt]]:
+    """An alternative's words in each wording that the member might give them, and then the same tidied."""
     host = Excerpt.of(panel.drafts[member], dispute.slices[member])
-    for writers in dispute.alternatives:
-        if member in writers:
-            yield panel.words(dispute, member), [host]
-        else:
-            guest = Excerpt.of(panel.drafts[writers[0]], dispute.slices[writers[0]])
-            yield panel.words(dispute, writers[0]), wordings(host, guest, rule.members[writers[0]].lexicon.is_cased)
+    if member in writers:
+        yield panel.words(dispute, member), host
+        return
+    said, guest = panel.words(dispute, writers[0]), Excerpt.of(panel.drafts[writers[0]], dispute.slices[writers[0]])
+    is_cased = rule.members[writers[0]].lexicon.is_cased
+    for words in (said, *tidied(said, rule.normalize)):
+        for way in wordings(host, guest._replace(words=tuple(word.text for word in words)), is_cased):
+            yield words, way

@@ -1,10 +1,11 @@
 """One member's words inside another's draft, with the case and punctuation that would suit there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...analysis.normalizers import Normalizer
 from ...text import capitalized, closing_marks, ends_sentence, uncapitalized, with_closing_marks
-from .words import DraftWord
+from .words import DraftWord, text_of, without_fillers
 
 
 class Excerpt(NamedTuple):
@@ -34,6 +35,17 @@ def wordings(host: Excerpt, guest: Excerpt, is_guest_cased: bool) -> list[Excerp
     before = host.before and with_closing_marks(host.before, closing_marks(guest.before or ""))
     as_written = Excerpt(before, guest.words, host.after and _in_case_of(host.after, guest.after or ""))
     return list(dict.fromkeys([_in_place_of(host, guest.words), _in_place_of(host, plain), as_written]))
+
+
+def tidied(words: Sequence[DraftWord], normalize: Normalizer) -> Iterator[list[DraftWord]]:
+    """The words without fillers, and with their numbers in digits, where the normaliser holds that to be the same.
+
+    A member that never writes "um" or "twenty" would otherwise count them against the words beside them.
+    """
+    if len(kept := without_fillers(words, normalize)) < len(words):
+        yield kept
+    if any(map(str.isdigit, plain := normalize(text := text_of(words)))) and not any(map(str.isdigit, text)):
+        yield list(map(DraftWord, plain.split()))
 
 
 def _in_place_of(host: Excerpt, words: tuple[str, ...]) -> Excerpt:

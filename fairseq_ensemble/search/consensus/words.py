@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...analysis.normalizers import Normalizer
 from ...features.voice import Span
 from ...members.lexicon import Lexicon
 from ...text import find_words, has_letters, join_words, split_words, words_only
@@ -30,6 +31,11 @@ class DraftWord(NamedTuple):
 def text_of(words: Sequence[DraftWord]) -> str:
     """The words as one text."""
     return join_words((word.text, word.attached) for word in words)
+
+
+def without_fillers(words: Sequence[DraftWord], normalize: Normalizer) -> list[DraftWord]:
+    """The words that the normaliser keeps."""
+    return [word for word in words if normalize(word.text).strip()]
 
 
 def draft_words(encoded: Encoded, position: int) -> list[list[DraftWord]]:
