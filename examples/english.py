@@ -1,49 +1,47 @@
-"""Fit the built-in `english` ensemble, on dev data and a damaged copy of it.
+"""Fit the built-in ensembles on dev data.
 
-    python examples/english.py LibriSpeech common-voice/en runs/english
+    python examples/english.py CORPORA runs/english
 
-It writes runs/english/english.yaml, which is fairseq_ensemble/ensembles/english.yaml.
+CORPORA holds accents, meetings, languages, librispeech/LibriSpeech and common-voice/en. It writes english.yaml and
+multilingual.yaml, which are those in fairseq_ensemble/ensembles.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.audio_files import measure_frames
-from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
-from fairseq_ensemble.data.tables import read_table
-from fairseq_ensemble.engine.ensemble_file import format_ensemble, read_ensemble_file
-from fairseq_ensemble.files import OutputFile
 
-from whisper_ensemble import prepare_for_whisper
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))  # which say what is dev data and what is test data
 
-MEMBERS = ["openai/whisper-small.en", "nvidia/parakeet-ctc-0.6b"]
-START = {"combiner": "reliable", "combiner_weights": [0.6, 0.4], "precision": "int8", "normalizer": "english"}
-# Added after the fit, so that it shares the combiner's weights and has none of its own.
-SELECTOR = {"selector": "rescore", "selector_options": "reliability=true"}
+from english_sets import Row, english_sets, language_sets
+from systems import GRANITE, PARAKEET
+
+TURBO = "openai/whisper-large-v3-turbo@41f01f3fe87f28c78e2fbf8b568835947dd65ed9"
 
 
-def clips_of(common_voice: Path) -> list[Utterance]:
-    rows = [row for _, row in read_table(common_voice / "validated.tsv", ["path"])]
-    clips = {str((common_voice / "clips" / row["path"]).resolve()): row["sentence"] for row in rows}
-    return [Utterance(Path(clip).stem, clip, measure_frames(clip), text) for clip, text in clips.items()]
+def fit(name: str, rows: list[Row], run: Path, **start: object) -> None:
+    data = run / name
+    data.mkdir(parents=True, exist_ok=True)
+    files = [str(Path(row.audio).resolve()) for row in rows]
+    utterances = [Utterance(str(at), file, measure_frames(file), rows[at].text) for at, file in enumerate(files)]
+    (data / "dev.tsv").write_text(format_manifest(utterances))
+    tuning = Ensemble.load(data=data, precision="int8", **start).tune("dev", run / f"{name}.yaml", force=True)
+    print(f"{name}: WER on {len(rows)} rows goes from {tuning.before:.2%} to {tuning.after:.2%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("librispeech", type=Path)
-    parser.add_argument("common_voice", type=Path, help="a folder with validated.tsv and clips/")
+    parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")
     arguments = parser.parse_args()
-    data = prepare_for_whisper(arguments.librispeech, arguments.run / "data")
-    clips = clips_of(arguments.common_voice)
-    rows = [*DataFolder(data).utterances("dev-other"), *clips[: len(clips) // 2]]  # the second half is test data
-    (data / "dev.tsv").write_text(format_manifest(rows))
-    output = arguments.run / "english.yaml"
-    tuning = Ensemble.load(MEMBERS, data, **START).tune("dev", output, damage="all")
-    OutputFile(output, "fit").write(format_ensemble(read_ensemble_file(output) | SELECTOR, output))
-    print(f"WER on {len(rows)} rows and their damaged copies: {tuning.before:.2%} before, {tuning.after:.2%} after")
+    english = english_sets(arguments.corpora, arguments.run, "dev")
+    del english["Interviews"]  # their references have no times, so they cannot be cut into utterances
+    languages = language_sets(arguments.corpora, "dev")
+    for name, sets in (("english", english), ("multilingual", languages)):
+        fit(name, [row for rows in sets.values() for row in rows], arguments.run, **START[name])
 
 
 if __name__ == "__main__":

@@ -61,9 +61,8 @@ def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
         for by_member, words in zip(drafts, draft_words(encoded, rule.positions[place]), strict=True):
             by_member[place] = words
     panels = [_panel(encoded, rule, row, drafts[row]) for row in rows]
-    doubtful = [
-        row for row in rows if row not in encoded.sources.empty and _needs_more(encoded, rule, row, panels[row])
-    ]
+    heard = (row for row in rows if row not in encoded.sources.empty)
+    doubtful = [row for row in heard if _needs_more(encoded, rule, row, panels[row], len(regular))]
     if doubtful and rule.on_demand:
         more = encoded.encode_rows(rule.on_demand, doubtful)
         hear_languages(encoded, more, doubtful)
@@ -78,9 +77,10 @@ def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
     return panels
 
 
-def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel) -> bool:
-    language = encoded.language_of(row)
-    return panel.doubt >= rule.options.doubt or not any(rule.members[at].spec.knows(language) for at in panel.drafts)
+def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel, asked: int) -> bool:
+    """Whether the members that were asked leave doubt, come down to one draft, or lack the language."""
+    is_known = any(rule.members[place].spec.knows(encoded.language_of(row)) for place in panel.drafts)
+    return panel.doubt >= rule.options.doubt or len(panel.drafts) == 1 < asked or not is_known
 
 
 def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
