@@ -1,35 +1,53 @@
-"""Fit the built-in ensembles on dev data.
+"""Fit the built-in `english` ensemble on dev data.
 
     python examples/english.py CORPORA runs/english
 
-CORPORA holds accents, meetings, languages, librispeech/LibriSpeech and common-voice/en. It writes english.yaml and
-multilingual.yaml, which are those in fairseq_ensemble/ensembles.
+CORPORA holds interviews, accents, meetings, librispeech/LibriSpeech and common-voice/en.
+It writes english.yaml, which is the one in fairseq_ensemble/ensembles.
 """
 
 import argparse
 import sys
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
+import soundfile
+from rapidfuzz.distance import Levenshtein
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
+from fairseq_ensemble.data.recording import open_recording
+from fairseq_ensemble.transcription.channels import SoundChoice
+from fairseq_ensemble.transcription.cutting import cut_into_chunks
+from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))  # which say what is dev data and what is test data
 
-from english_sets import Row, english_sets, language_sets
+from english_sets import RATE, Row, english_normalizer, english_sets
 from systems import GRANITE, PARAKEET
 
-TURBO = "openai/whisper-large-v3-turbo@41f01f3fe87f28c78e2fbf8b568835947dd65ed9"
+WHISPER = "openai/whisper-small"
+# Whisper is first, so that the output is in its tokens, which can write any script.
+MEMBERS = [f"{WHISPER}@973afd24965f72e36ca33b3055d56a652f456b4d", PARAKEET, GRANITE]
+START = {"on_demand": WHISPER, "doubt": 0.5, "precision": "int8", "normalizer": "english"}
 
 
-def fit(name: str, rows: list[Row], run: Path, **start: object) -> None:
-    data = run / name
-    data.mkdir(parents=True, exist_ok=True)
-    files = [str(Path(row.audio).resolve()) for row in rows]
-    utterances = [Utterance(str(at), file, measure_frames(file), rows[at].text) for at, file in enumerate(files)]
-    (data / "dev.tsv").write_text(format_manifest(utterances))
-    tuning = Ensemble.load(data=data, precision="int8", **start).tune("dev", run / f"{name}.yaml", force=True)
-    print(f"{name}: WER on {len(rows)} rows goes from {tuning.before:.2%} to {tuning.after:.2%}")
+def cut_into_utterances(ensemble: Ensemble, row: Row, folder: Path) -> list[Row]:
+    """A long recording's chunks. Its reference has no times, so it is cut where it lines up with a first transcript."""
+    clips = []
+    with open_recording(row.audio, None, 0) as recording:
+        for _, blocks in SoundChoice().read(recording, RATE):
+            for chunk in cut_into_chunks(blocks, FOR_PRETRAINED):
+                clips.append(str(folder / f"{Path(row.audio).stem}-{len(clips)}.wav"))
+                soundfile.write(clips[-1], chunk.audio.samples.numpy(), chunk.audio.sample_rate, "FLOAT")
+    normalize = english_normalizer()
+    heard = [normalize(result.text).split() for result in ensemble.transcribe(clips, words=False, vad=False)]
+    said = normalize(row.text).split()
+    _, _, ends, _, true_ends = zip(*Levenshtein.opcodes(list(chain(*heard)), said), strict=True)
+    cuts = np.interp(np.cumsum(list(map(len, heard)))[:-1], [0, *ends], [0, *true_ends]).round().astype(int)
+    return [Row(clip, " ".join(words), row.speaker) for clip, words in zip(clips, np.split(said, cuts), strict=True)]
 
 
 def main() -> None:
@@ -37,11 +55,15 @@ def main() -> None:
     parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")
     arguments = parser.parse_args()
-    english = english_sets(arguments.corpora, arguments.run, "dev")
-    del english["Interviews"]  # their references have no times, so they cannot be cut into utterances
-    languages = language_sets(arguments.corpora, "dev")
-    for name, sets in (("english", english), ("multilingual", languages)):
-        fit(name, [row for rows in sets.values() for row in rows], arguments.run, **START[name])
+    sets, data = english_sets(arguments.corpora, arguments.run, "dev"), arguments.run / "data"
+    data.mkdir(exist_ok=True)
+    ensemble = Ensemble.load(MEMBERS, data, **START)
+    sets["Interviews"] = [part for row in sets["Interviews"] for part in cut_into_utterances(ensemble, row, data)]
+    texts = {str(Path(row.audio).resolve()): row.text for rows in sets.values() for row in rows if row.text}
+    utterances = [Utterance(str(at), file, measure_frames(file), texts[file]) for at, file in enumerate(texts)]
+    (data / "dev.tsv").write_text(format_manifest(utterances))
+    tuning = ensemble.tune("dev", arguments.run / "english.yaml")
+    print(f"WER on {len(texts)} utterances: {tuning.before:.2%} at equal weights, and {tuning.after:.2%} as fitted")
 
 
 if __name__ == "__main__":

@@ -177,7 +177,8 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
 def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
     """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
     if rule.is_consensus:
-        drafts = list(map(text_of, convene(encoded, rule)[sentence].drafts.values()))
+        panel = convene(encoded, rule)[sentence]
+        drafts = list(map(text_of, [*panel.drafts.values(), *panel.set_aside]))
     else:
         drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
     return agreement_between(text, drafts, rule.normalize)

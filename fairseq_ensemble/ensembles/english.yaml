@@ -4,8 +4,20 @@ members:
 - nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b
 - ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1
 combiner: geometric
+combiner_weights:
+- 0.1111
+- 0.4444
+- 0.4444
+word_confidence:
+- -0.3507
+- -0.3131
+- -0.1141
+- -2.547
+- -0.178
+- -0.6457
 search: consensus
 on_demand:
 - openai/whisper-small
+doubt: 0.5
 normalizer: english
 precision: int8

@@ -67,12 +67,15 @@ class Encoded:
     is_language_told: bool = False
     heard_languages: dict[int, dict[str, float]] = field(default_factory=dict)  # by members on demand, for some rows
     panels: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)  # see `convene`
+    later: dict[int, tuple["Encoded", Sequence[int]]] = field(default_factory=dict)  # see `encode_rows`
     encode_more: Callable[[Sources, Collection[int]], "Encoded"] | None = None  # runs members that are on demand
 
     def encode_rows(self, positions: Collection[int], rows: Sequence[int]) -> "Encoded":
-        """Runs more members, on only some of the sentences."""
+        """Runs more members, on only some of the sentences. `later` keeps each one's output, with those rows."""
         assert self.encode_more is not None
-        return self.encode_more(self.sources.some(rows), positions)
+        more = self.encode_more(self.sources.some(rows), positions)
+        self.later |= dict.fromkeys(positions, (more, rows))
+        return more
 
     def language_of(self, row: int) -> str | None:
         """A sentence's language, if it was looked for and found."""

@@ -1,6 +1,6 @@
 """Each recording's language, in which the members that do not know it abstain."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -34,17 +34,23 @@ def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
             encoded.drafts.clear()
 
 
-def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int]) -> None:
-    """Settles some rows' languages with members that were run later. One that is sure overrules the drafts."""
+def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int]) -> None:
+    """Settles some rows' languages with members that ran later. A sure one overrules drafts that are not `proven`."""
     encoded.languages = encoded.languages or [None] * len(encoded.sources)
     more.languages = [encoded.languages[row] for row in rows]
     if not any(part.encoded.detection for part in more.parts):
         return
+    written = []
     for row, probs in zip(rows, language_probs(more), strict=True):
         likeliest = max(probs, key=probs.__getitem__)
-        if not encoded.is_language_told and (probs[likeliest] >= _SURE or encoded.languages[row] is None):
+        if (
+            not encoded.is_language_told
+            and probs[likeliest] >= _SURE
+            and (row not in proven or not encoded.languages[row])
+        ):
             encoded.languages[row], encoded.heard_languages[row] = likeliest, probs
-    tell_languages(more, [str(encoded.languages[row]) for row in rows])
+        written.append(encoded.languages[row] or likeliest)
+    tell_languages(more, written)
 
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:

@@ -1,9 +1,10 @@
 """When a batch's words were said, by the members' CTC heads or else by the leader's frames or attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..engine.words import tokens_of_words, without_punctuation
 from ..members.capabilities import TokenFrames
 from ..members.lexicon import Lexicon
-from ..search.encoded import Encoded
+from ..search.encoded import Encoded, EncodedPart
 from ..search.following.spelling import speller_between
 from ..search.rule import Rule
 from ..text import has_letters
@@ -19,14 +20,17 @@ from .ctc_heads import CtcHead
 from .cutting import Chunk
 from .word_times import attention_times, ctc_times, frame_seconds, spread_times, transducer_times, without_pauses
 
+Answer = TypeVar("Answer")
+
 
 class WordAligner:
     """Times the words of one batch, which has a chunk and a text for each row."""
 
     def __init__(self, encoded: Encoded, rule: Rule, chunks: Sequence[Chunk], texts: Sequence[Tensor]) -> None:
         self._rule, self._chunks, self._texts = rule, chunks, texts
-        self._leader = encoded.select([rule.first_to_run]).parts[0]
-        self._has_own_tokens = rule.first_to_run == rule.leader
+        is_waiting = rule.first_to_run != rule.leader  # a leader on demand has run on some rows, or on none
+        source, rows = encoded.later.get(rule.leader, (encoded, ())) if is_waiting else (encoded, range(len(texts)))
+        self._leader, self._rows = source.select([rule.leader]), rows
 
     def times(self, row: int, heads: Sequence[CtcHead]) -> np.ndarray:
         """The start and end of each word of one text, [words, 2], in the recording's time."""
@@ -45,20 +49,25 @@ class WordAligner:
         aligned = [ctc_times(head.probs, self._spell(head.lexicon, tokens, words, said), seconds) for head in heads]
         if any(aligned):
             return chunk.start + max(filter(None, aligned), key=itemgetter(1))[0]
-        if self._token_frames:
+        if row in self._token_frames:
             return chunk.start + transducer_times(self._token_frames[row], said, seconds)
-        if self._attention and (times := self._by_attention(self._attention[row], said, seconds)) is not None:
+        if row in self._attention and (times := self._by_attention(self._attention[row], said, seconds)) is not None:
             return without_pauses(chunk.start + times, words, chunk.speech)
         return spread_times(words, (chunk.speech[0][0], chunk.speech[-1][1]) if chunk.speech else chunk.span)
 
     @cached_property
-    def _token_frames(self) -> list[TokenFrames] | None:
-        return self._leader.encoded.token_frames(self._texts) if self._has_own_tokens else None
+    def _token_frames(self) -> dict[int, TokenFrames]:
+        return self._by_row(lambda part, texts: part.encoded.token_frames(texts))
 
     @cached_property
-    def _attention(self) -> list[Tensor] | None:
-        attends = self._has_own_tokens and self._leader.members[0].spec.has_decoder
-        return self._leader.encoded.attention_along(self._texts) if attends else None
+    def _attention(self) -> dict[int, Tensor]:
+        if not self._leader.parts or not self._leader.members[0].spec.has_decoder:
+            return {}
+        return self._by_row(lambda part, texts: part.encoded.attention_along(texts))
+
+    def _by_row(self, ask: Callable[[EncodedPart, list[Tensor]], list[Answer] | None]) -> dict[int, Answer]:
+        answers = ask(self._leader.parts[0], [self._texts[row] for row in self._rows]) if self._rows else None
+        return dict(zip(self._rows, answers, strict=True)) if answers else {}
 
     def _by_attention(self, attention: Tensor, places: list[list[int]], seconds: float) -> np.ndarray | None:
         if step := self._leader.members[0].spec.traits.position_seconds:

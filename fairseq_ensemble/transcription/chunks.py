@@ -20,7 +20,7 @@ from ..selection import ScoredText
 from .aligner import WordAligner
 from .ctc_heads import ctc_heads
 from .cutting import Chunk
-from .hallucinations import without_hallucination
+from .hallucinations import LIKELY_SPEECH, without_hallucination
 from .languages import LanguageEvidence
 from .lost_speech import chunks_for, gaps_in, in_time, is_new
 from .word_times import in_order
@@ -73,7 +73,8 @@ def decode_chunks(
         ):
             decoded[row].recovered += [part for part in retried.segments if is_new(part, [decoded[row].segment])]
     for (_, chunk), result in zip(named, decoded, strict=True):
-        result.unheard = gaps_in(chunk, result.segments)
+        if result.segments or chunk.certainty >= LIKELY_SPEECH:  # or it was a noise that misled the detector
+            result.unheard = gaps_in(chunk, result.segments)
     return decoded
 
 

@@ -26,14 +26,13 @@ class CtcHead(NamedTuple):
 
 
 def ctc_heads(encoded: Encoded) -> list[list[CtcHead]]:
-    """For each chunk, the output of each member that has a head and does not abstain."""
+    """For each chunk, the output of each member that has a head and knows its language."""
     heads: list[list[CtcHead]] = [[] for _ in encoded.sources.items]
-    abstains = encoded.abstentions()
     for part in encoded.parts:
         if all(member.spec.has_ctc_head for member in part.members):
             probs, lengths = part.ctc or part.encoded.ctc_probs()
             for row, length in enumerate(lengths.tolist()):
-                for position, member, frames in zip(part.positions, part.members, probs[:, row, :length], strict=True):
-                    if abstains is None or not abstains[position, row]:
+                for member, frames in zip(part.members, probs[:, row, :length], strict=True):
+                    if member.spec.knows(encoded.language_of(row)):
                         heads[row].append(CtcHead(member.lexicon, frames))
     return heads

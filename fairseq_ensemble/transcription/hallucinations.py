@@ -18,7 +18,7 @@ from ..text import has_letters, words_only
 from .ctc_heads import CtcHead
 from .cutting import Chunk
 
-CERTAIN_SPEECH, _LIKELY_SPEECH, _SURE_SCORE = 0.85, 0.75, -0.5
+CERTAIN_SPEECH, LIKELY_SPEECH, _SURE_SCORE = 0.85, 0.75, -0.5
 _NO_SPEECH, _SURELY_NO_SPEECH = 0.3, 0.6
 _QUIET_SHARE, _QUIET_FRAMES = 0.1, 12  # of the loudest 10 ms, and for how many of those, between two rounds
 _LEAST_SHARE_HEARD, _LEAST_SHARE_OF_A_REPEAT_HEARD = 0.3, 0.8  # of the text's letters
@@ -37,7 +37,8 @@ def without_hallucination(
     keenest = max(heads, key=lambda head: len(head.text), default=None)
     heard = None if keenest is None else keenest.text
     is_only_a_loop = once != tokens and len(once) <= _LONGEST_BARE_LOOP
-    evidence = HallucinationEvidence(text, found.score, chunk.certainty, no_speech, heard, is_only_a_loop)
+    is_unshared = max((verdict.agreement for verdict in found.verdicts or ()), default=1) <= 0.5
+    evidence = HallucinationEvidence(text, found.score, chunk.certainty, no_speech, heard, is_only_a_loop, is_unshared)
     if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
         return found.tokens.new_tensor([*_first_rounds(rule.lexicon, tokens, rounds), EOS])
     if evidence.is_hallucination:
@@ -61,19 +62,21 @@ class HallucinationEvidence:
     no_speech: float = 0.0  # the leader's probability of that
     heard: str | None = None  # by the CTC head that hears most, if there is one
     is_only_a_loop: bool = False
+    is_unshared: bool = False  # none of its words is in most of the drafts
 
     @property
     def may_be_repeated(self) -> bool:
         """Whether it is a loop that only the audio can confirm, and nothing speaks against that."""
-        is_sure = self.score >= _SURE_SCORE and self.no_speech <= _NO_SPEECH and self.certainty >= _LIKELY_SPEECH
-        return self.is_only_a_loop and self.heard is None and is_sure
+        is_sure = self.score >= _SURE_SCORE and self.no_speech <= _NO_SPEECH and self.certainty >= LIKELY_SPEECH
+        is_heard_in_part = self.heard is None or 0 < len(self.heard) < _LEAST_SHARE_OF_A_REPEAT_HEARD * len(self.text)
+        return self.is_only_a_loop and is_heard_in_part and is_sure
 
     @property
     def is_hallucination(self) -> bool:
         is_unsure = self.score < _SURE_SCORE
         if self.certainty >= CERTAIN_SPEECH:
             return is_unsure and self.no_speech > _SURELY_NO_SPEECH
-        if is_unsure and self.no_speech > _NO_SPEECH:
+        if (is_unsure and self.no_speech > _NO_SPEECH) or (self.is_unshared and self.certainty < LIKELY_SPEECH):
             return True
         if self.heard is None:
             return self.is_only_a_loop

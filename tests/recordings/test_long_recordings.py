@@ -96,6 +96,8 @@ def test_speech_without_pauses_is_covered_once_by_short_chunks(clips, block_seco
         (HallucinationEvidence("ugh", -1.2, 0.75, heard="oh"), True),
         (HallucinationEvidence("oh", -1.2, 0.75, heard="oh"), False),
         (HallucinationEvidence("1843", -0.1, 0.6, heard="eighteen forty three"), False),
+        (HallucinationEvidence("do not", -0.1, 0.6, heard="do not", is_unshared=True), True),
+        (HallucinationEvidence("yeah", -0.1, 0.8, heard="yeah", is_unshared=True), False),
         (HallucinationEvidence("woof woof", -0.1, 0.6, is_only_a_loop=True), True),
         (HallucinationEvidence("no no", -0.1, 0.6, heard="no no", is_only_a_loop=True), False),
     ],

@@ -87,7 +87,7 @@ def _verdicts(panel: Panel, stretch: Stretch, choice: int, log_prob: float | Non
         having = {
             member: by_member[member][found[place]].log_prob for member, found in places.items() if place in found
         }
-        agreement = len({*having, *writers}) / len(by_member)
+        agreement = len({*having, *writers}) / (len(panel.drafts) + len(panel.set_aside))
         verdicts.append(Verdict(word.key, log_prob, tuple(having.values()) or (word.log_prob,), agreement))
     return verdicts
 

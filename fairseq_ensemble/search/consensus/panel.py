@@ -15,6 +15,7 @@ from .outliers import without_outliers
 from .wording import Excerpt, tidied, with_wording, wordings
 from .words import DraftWord, draft_words, text_of
 
+_MOST_DOUBT_OF_ONE, _MOST_DOUBT_OF_SEVERAL = 0.1, 0.75
 _WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
 
 
@@ -24,6 +25,7 @@ class Panel:
 
     drafts: dict[int, list[DraftWord]]
     stretches: list[Stretch]
+    set_aside: list[list[DraftWord]] = field(default_factory=list)  # outliers, which still count against agreement
     # For each dispute, by member and alternative: its best wording there, and the log-probability of that.
     scores: dict[Stretch, dict[int, list[tuple[float, Excerpt]]]] = field(default_factory=dict)
 
@@ -43,6 +45,11 @@ class Panel:
             return float(np.mean([-np.expm1(word.log_prob) for word in words])) if words else 1.0
         disputed = sum(len(self.words(dispute, member)) for dispute in self.disputes for member in self.drafts)
         return disputed / len(words) if words else 1.0
+
+    @property
+    def shows_its_language(self) -> bool:
+        """Whether the drafts are too good to be in a wrong language. A detector can be misled by noise or an accent."""
+        return self.doubt < (_MOST_DOUBT_OF_ONE if len(self.drafts) == 1 else _MOST_DOUBT_OF_SEVERAL)
 
 
 def convene(encoded: Encoded, rule: Rule) -> list[Panel]:
@@ -65,7 +72,7 @@ def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
     doubtful = [row for row in heard if _needs_more(encoded, rule, row, panels[row], len(regular))]
     if doubtful and rule.on_demand:
         more = encoded.encode_rows(rule.on_demand, doubtful)
-        hear_languages(encoded, more, doubtful)
+        hear_languages(encoded, more, doubtful, {row for row in doubtful if panels[row].shows_its_language})
         for position in rule.on_demand:
             sittings[place := rule.positions.index(position)] = more, doubtful
             for row, words in zip(doubtful, draft_words(more, position), strict=True):
@@ -85,9 +92,11 @@ def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel, asked: int
 
 def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
     knowing = [place for place in drafts if rule.members[place].spec.knows(encoded.language_of(row))] or list(drafts)
-    by_style = sorted(knowing, key=lambda place: not rule.members[place].lexicon.is_cased)
-    heard = without_outliers({place: [] if row in encoded.sources.empty else drafts[place] for place in by_style})
-    return Panel(heard, align_drafts(heard, rule.normalize))
+    by_style = sorted(
+        knowing, key=lambda at: (not rule.members[at].lexicon.is_cased, rule.positions[at] in rule.on_demand)
+    )
+    kept = without_outliers({place: [] if row in encoded.sources.empty else drafts[place] for place in by_style})
+    return Panel(kept, align_drafts(kept, rule.normalize), [drafts[place] for place in knowing if place not in kept])
 
 
 def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -> None:
