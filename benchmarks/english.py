@@ -1,6 +1,6 @@
 """The built-in ensembles against their members alone, on test data.
 
-    python benchmarks/english.py CORPORA runs/english errors confidence languages strangers search
+    python benchmarks/english.py CORPORA runs/english errors confidence languages strangers stepwise search
 
 CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
 """
@@ -15,9 +15,10 @@ from unittest import mock
 import numpy as np
 import transformers
 
-from fairseq_ensemble import Ensemble
+from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.analysis.normalizers import Normalizer, build_normalizer
+from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.engine import decoding
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.engine.words import wrong_words
@@ -25,7 +26,7 @@ from fairseq_ensemble.files import file_stem
 from fairseq_ensemble.search import encoded
 from fairseq_ensemble.search.consensus import panel
 
-from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets
+from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
 from measuring import describe_processor, print_row
 from systems import GRANITE, PARAKEET, WAV2VEC2, texts_of
 
@@ -122,6 +123,24 @@ def strangers(corpora: Path, run: Path) -> None:
         print_row(name, *counts)
 
 
+def stepwise(corpora: Path, run: Path) -> None:
+    """Parakeet and Granite under beam search, with every combiner. Those that need it are fitted on noisy dev data."""
+    data = run / "stepwise"
+    data.mkdir(parents=True, exist_ok=True)
+    for part, count in (("dev", 12), ("test", None)):
+        rows = english_sets(corpora, run, part)["White noise, 5 dB"][:count]
+        (data / f"{part}.tsv").write_text(manifest_of(rows))
+    ensemble = Ensemble.load(list(PEERS.values()), data, beam=1, precision="int8", normalizer="english")
+    systems, samples = {name: System(members=[at]) for at, name in enumerate(PEERS)}, ensemble.fit_data("dev")
+    for name in combiner_names():
+        if not (combiner := build_combiner(name)).runs_unfitted():
+            combiner.fit(samples)
+        systems[name] = System(combiner)
+    print_row("System", "WER", header=True)
+    for name, texts in ensemble.decode("test", systems).hypotheses.items():
+        print_row(name, error_rates(rows, texts, texts)[0])
+
+
 def search(corpora: Path, run: Path) -> None:
     """The time of consensus search, against that of the encoders and drafts that it starts from."""
     seconds, running = Counter(), [None]
@@ -158,7 +177,7 @@ def search(corpora: Path, run: Path) -> None:
 
 if __name__ == "__main__":
     PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages}
-    PARTS |= {"strangers": strangers, "search": search}
+    PARTS |= {"strangers": strangers, "stepwise": stepwise, "search": search}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")

@@ -11,8 +11,9 @@ import soundfile
 
 from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.data.audio_files import read_audio
+from fairseq_ensemble.data.audio_files import measure_frames, read_audio
 from fairseq_ensemble.data.damage import with_noise, with_white_noise
+from fairseq_ensemble.data.manifest import Utterance, format_manifest
 
 RATE, LONGEST_SECONDS = 16_000, 30
 LANGUAGES, DEV_CLIPS = ("de", "fr", "es", "pl"), 20
@@ -45,6 +46,13 @@ def manifest(path: Path) -> list[Row]:
     with path.open() as file:
         listed = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     return [Row(str(path.parent / row["audio"]), row["tgt_text"], row.get("speaker") or row["id"]) for row in listed]
+
+
+def manifest_of(rows: list[Row]) -> str:
+    files = [str(Path(row.audio).resolve()) for row in rows]
+    return format_manifest(
+        [Utterance(str(at), file, measure_frames(file), rows[at].text) for at, file in enumerate(files)]
+    )
 
 
 def noisy(rows: list[Row], noises: list[Path], decibels: float, folder: Path) -> list[Row]:

@@ -16,6 +16,7 @@ from fairseq_ensemble.ensemble import Result
 
 from english_sets import librispeech
 from measuring import print_row
+from systems import PAIR
 
 THRESHOLDS = (0, 0.9, 0.95, 1)
 
@@ -31,14 +32,14 @@ def main() -> None:
             f"{100 * count_errors([truth[at] for at in kept], [normalize(results[at].text) for at in kept]).rate:.2f}"
         )
 
-    english = Ensemble.load("english", selector="none")
-    together = [result for _, result in english.stream(files, words=False, agreement=True)]
+    pair = Ensemble.load(PAIR, selector="none")
+    together = [result for _, result in pair.stream(files, words=False, agreement=True)]
     agreement = np.array(
         [min((segment.agreement or 0 for segment in result.segments), default=0) for result in together]
     )
-    members = read_ensemble_file("english")["members"]
+    members = read_ensemble_file(PAIR)["members"]
     alone = [Ensemble.load(member, precision="int8").transcribe(files, words=False) for member in members]
-    print_row("--min-agreement", "Kept", "english", *(member.partition("@")[0] for member in members), header=True)
+    print_row("--min-agreement", "Kept", "Both", *(member.partition("@")[0] for member in members), header=True)
     for threshold in THRESHOLDS:
         kept = np.flatnonzero(agreement >= threshold)
         surest = [np.argsort([-result.score for result in results])[: len(kept)] for results in alone]

@@ -20,8 +20,6 @@ OURS = {
     "Whisper, int8": (WHISPER, {"precision": "int8"}),
     "Whisper, float32": (WHISPER, {"precision": "float32"}),
     "Whisper with wav2vec2, int8": (f"{WHISPER}:{WAV2VEC2}", FOLLOWED),
-    "english without its selector": ("english", {"selector": "none"}),
-    "english": ("english", {}),
 }
 FILES_A_ROUND = 10
 

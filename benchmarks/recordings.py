@@ -25,7 +25,7 @@ from fairseq_ensemble.ensemble import Result
 
 from english_sets import RATE, Row, librispeech
 from measuring import print_row
-from systems import WHISPER, converted, run
+from systems import PAIR, WHISPER, converted, run
 
 SHIFT_SECONDS, TIMED_UTTERANCES = 1.23, 20
 
@@ -70,8 +70,8 @@ def an4(corpora: Path, folder: Path) -> None:
 
 
 def chapter(corpora: Path, _: Path) -> None:
-    ensemble = Ensemble.load("english", selector="none")
-    print_joined("A chapter of dev-other, english without its selector", ensemble, longest_chapter(corpora), "english")
+    ensemble = Ensemble.load(PAIR, selector="none")
+    print_joined("A chapter of dev-other, the pair without its selector", ensemble, longest_chapter(corpora), "english")
 
 
 def noise(corpora: Path, _: Path) -> None:
@@ -119,7 +119,7 @@ def gaps(first: list[tuple[str, float]], second: list[tuple[str, float]]) -> np.
 
 def times(corpora: Path, _: Path) -> None:
     rows = librispeech(corpora / "librispeech/LibriSpeech/test-other")
-    rows, ensemble = rows[:: len(rows) // TIMED_UTTERANCES][:TIMED_UTTERANCES], Ensemble.load("english")
+    rows, ensemble = rows[:: len(rows) // TIMED_UTTERANCES][:TIMED_UTTERANCES], Ensemble.load(PAIR)
     (samples, spans), found = joined(rows, 1), []
     both, forced = [samples, np.concatenate([pause(SHIFT_SECONDS), samples])], forced_starts(rows, spans)
     heads = ("Words", "Outside their utterance", "Moved within 40 ms", "Median error of the start, s")
@@ -152,7 +152,7 @@ def hour(corpora: Path, folder: Path) -> None:
         write_m4a(file := folder / f"{minutes}.m4a", samples[: round(seconds * RATE)])
         with_vad = {"vad_filter": True, "without_timestamps": False}
         for name, timing in (
-            ("english", run("ours", "english", [file])),
+            ("The pair", run("ours", PAIR, [file])),
             ("faster-whisper", run("peer", converted(WHISPER, folder), [file], **with_vad)),
         ):
             speed = seconds / timing.seconds

@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("inputs", type=Path, help="a folder of FLAC files, or English text to translate into German")
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--language", help="for a multilingual Whisper")
     parser.add_argument("--only-transformers", action="store_true", help="skip the checks against ourselves")
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()  # it warns of the length limit for each input
@@ -120,10 +121,11 @@ def main() -> None:
     else:
         sources = arguments.inputs.read_text().splitlines()[: arguments.count]
         flags = {"source_lang": "en", "target_lang": "de"}
-    reference = Reference(arguments.model, "translate English to German: ")
+    told = {"language": arguments.language} if arguments.language else {}
+    reference = Reference(arguments.model, "translate English to German: ", **told)
 
     def ours_with(paths: object, **more: object) -> list[Output]:
-        return decode(Ensemble.load(paths, beam=1, **flags, **more), sources, reference.scores_whole_texts)
+        return decode(Ensemble.load(paths, beam=1, **flags, **told, **more), sources, reference.scores_whole_texts)
 
     ours, others = ours_with(arguments.model), {"transformers": list(map(reference, sources))}
     if not arguments.only_transformers:

@@ -16,8 +16,6 @@ import soundfile
 from rapidfuzz.distance import Levenshtein
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.data.audio_files import measure_frames
-from fairseq_ensemble.data.manifest import Utterance, format_manifest
 from fairseq_ensemble.data.recording import open_recording
 from fairseq_ensemble.transcription.channels import SoundChoice
 from fairseq_ensemble.transcription.cutting import cut_into_chunks
@@ -25,13 +23,15 @@ from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))  # which say what is dev data and what is test data
 
-from english_sets import RATE, Row, english_normalizer, english_sets
+from english_sets import RATE, Row, english_normalizer, english_sets, manifest_of
 from systems import GRANITE, PARAKEET
 
 WHISPER = "openai/whisper-small"
 # Whisper is first, so that the output is in its tokens, which can write any script.
 MEMBERS = [f"{WHISPER}@973afd24965f72e36ca33b3055d56a652f456b4d", PARAKEET, GRANITE]
 START = {"on_demand": WHISPER, "doubt": 0.5, "precision": "int8", "normalizer": "english"}
+# The sweep counts all errors alike, so the interviews outweigh the rest. Set by set, dev data favours this start.
+START |= {"combiner_weights": [1, 4, 8]}
 
 
 def cut_into_utterances(ensemble: Ensemble, row: Row, folder: Path) -> list[Row]:
@@ -59,11 +59,10 @@ def main() -> None:
     data.mkdir(exist_ok=True)
     ensemble = Ensemble.load(MEMBERS, data, **START)
     sets["Interviews"] = [part for row in sets["Interviews"] for part in cut_into_utterances(ensemble, row, data)]
-    texts = {str(Path(row.audio).resolve()): row.text for rows in sets.values() for row in rows if row.text}
-    utterances = [Utterance(str(at), file, measure_frames(file), texts[file]) for at, file in enumerate(texts)]
-    (data / "dev.tsv").write_text(format_manifest(utterances))
+    rows = [row for rows in sets.values() for row in rows if row.text]
+    (data / "dev.tsv").write_text(manifest_of(rows))
     tuning = ensemble.tune("dev", arguments.run / "english.yaml")
-    print(f"WER on {len(texts)} utterances: {tuning.before:.2%} at equal weights, and {tuning.after:.2%} as fitted")
+    print(f"WER on {len(rows)} utterances: {tuning.before:.2%} at the start, and {tuning.after:.2%} as fitted")
 
 
 if __name__ == "__main__":

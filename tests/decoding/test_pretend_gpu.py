@@ -109,3 +109,8 @@ def test_int8_stays_on_the_cpu():
         assert Ensemble.load(MEMBERS[0], precision="int8").transcribe(AUDIO[0])[0].text and not gpu.used
         with pytest.raises(EnsembleError, match="int8 is for the CPU"):
             Ensemble.load(MEMBERS[0], precision="int8", member_devices="cuda:0")
+
+
+def test_consensus():
+    flags = {"on_demand": MEMBERS[2], "doubt": 0, "combiner": "reliable"}
+    assert_same_on_a_gpu(lambda _: texts(Ensemble.load(MEMBERS[:3], **flags).transcribe(AUDIO)))

@@ -49,13 +49,19 @@ def test_the_english_normaliser(downloaded):
     assert normalize("MISTER GREY WON'T PAY FIVE DOLLARS FOR COLOUR") == "mister gray will not pay $5 for color"
 
 
-def test_english_mends_whisper(real_data):
-    """The README's example. Its members are too large to fetch for a test."""
+@pytest.fixture(scope="module")
+def english():
+    """Its members are too large to fetch for a test."""
     for member in read_ensemble_file("english")["members"]:
         repository, _, revision = member.partition("@")
         if not try_to_load_from_cache(repository, "model.safetensors", revision=revision):
             pytest.skip("english has not been downloaded")
+    return Ensemble.load("english")
+
+
+def test_english_times_its_words_and_gives_noise_none(real_data, english):
     (audio,) = real_data.glob("librispeech/LibriSpeech/test-other/*/*/4198-12259-0011.flac")
-    (result,) = Ensemble.load("english").transcribe(audio)
+    result, noise = english.transcribe([audio, real_data / "noise" / "dog-bark-1-59513-A.ogg"])
     assert result.text == "What difference is there between a bottle and a flagon?"
     assert [word.text for word in result.words] == result.text.split() and 0.3 < result.words[0].start < 0.8
+    assert not noise.text and not noise.unheard
