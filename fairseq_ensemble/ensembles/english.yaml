@@ -5,16 +5,16 @@ members:
 - ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1
 combiner: geometric
 combiner_weights:
-- 0.1111
-- 0.4444
-- 0.4444
+- 0.07692
+- 0.3077
+- 0.6154
 word_confidence:
-- -0.3507
-- -0.3131
-- -0.1141
-- -2.547
-- -0.178
-- -0.6457
+- -0.3503
+- -0.3304
+- -0.131
+- -2.378
+- -0.1914
+- -0.8429
 search: consensus
 on_demand:
 - openai/whisper-small
