@@ -91,7 +91,7 @@ def other_languages(corpora: Path, run: Path) -> None:
     ends = np.cumsum(list(map(len, sets.values())))[:-1]
     words = np.array([len(normalize(row.text).split()) for row in every])
     print_row("System", *sets, "Errors", header=True)
-    for name in (*read_ensemble_file("multilingual")["members"], "multilingual"):
+    for name in ("multilingual", *reversed(read_ensemble_file("multilingual")["members"])):
         flags = {} if name == "multilingual" else {"precision": "int8", "beam": 1}
         texts = texts_of("ours", name, [row.audio for row in every], run / f"{file_stem(name)}.json", **flags)
         wrong = errors_of(every, texts, normalize)
