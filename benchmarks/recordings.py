@@ -82,7 +82,7 @@ def noise(corpora: Path, _: Path) -> None:
     mixed = [np.zeros(30 * RATE), np.concatenate([before, minute, after]), speech, speech / 100]
     heads = (f"Words on {len(clips)} noises", "On silence", "In a minute of noise amid speech", "WER", "At -40 dB")
     print_row("Members", *heads, header=True)
-    for name, flags in (("english", {}), (WHISPER, {"precision": "int8"})):
+    for name, flags in (("english", {}), (PAIR, {}), (WHISPER, {"precision": "int8"})):
         *noises, silence, interrupted, loud, quiet = Ensemble.load(name, **flags).transcribe([*clips, *mixed], RATE)
         hallucinated = sum(0 < (word.start + word.end) / 2 - len(before) / RATE < 60 for word in interrupted.words)
         counts = (sum(len(result.words) for result in noises), len(silence.words), hallucinated)
