@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from ..search.consensus.words import text_of
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypothesis
 from ..text import split_words
-from .sweep import LEAST_GAIN, ROUNDS, other_weights
+from .sweep import improve, other_weights
 
 
 def collect_ballots(
@@ -66,22 +66,20 @@ class ConsensusSweep:
         self._rule = engine.rule(System(copy.deepcopy(combiner), search="consensus"))
         self._ballots = [ballot for _, ballot in ballots]
         self.references = [references[row] for rows, _ in ballots for row in rows]
+        self._truth = list(map(self._rule.normalize, self.references))
         self.can_reweigh = combiner.takes_weights and not set(combiner.state_dict()) - {"weights"}
         self._decided = cache(self._decide)
 
     def run(self, weights: tuple[float, ...] | None) -> tuple[float, ...] | None:
         """Improves on these weights, one at a time."""
         members = len(self._rule.members)
-        for member in [*range(members if self.can_reweigh and members > 1 else 0)] * ROUNDS:
-            best = min(other_weights(weights, member, members), key=self.errors)
-            if self.errors(best) < (1 - LEAST_GAIN) * self.errors(weights):
-                weights = best
-        return weights
+        choices = range(members if self.can_reweigh and members > 1 else 0)
+        return improve(weights, choices, partial(other_weights, members=members), self.errors)
 
     def errors(self, weights: tuple[float, ...] | None) -> int:
         """The word errors of the texts that these weights give."""
-        normalize, texts = self._rule.normalize, (text for text, _ in self._decided(weights))
-        return int(count_errors(list(map(normalize, self.references)), list(map(normalize, texts))).errors.sum())
+        texts = [self._rule.normalize(text) for text, _ in self._decided(weights)]
+        return int(count_errors(self._truth, texts).errors.sum())
 
     def word_confidence(self, weights: tuple[float, ...] | None) -> list[float] | None:
         """Fits the chance that a word of those texts is right."""

@@ -1,10 +1,10 @@
 """Ranking finished hypotheses as the search would under other settings, without running the members again."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from ..search.scoring import GivenTexts, Step
 from ..selection import Pool
 
 _RIVALS = 15  # tokens that are kept beside a hypothesis's own
-ROUNDS = 2
+_ROUNDS = 2
 _FACTORS = (0.25, 0.5, 2.0, 4.0)
 _GRIDS = {
     "joint_ctc_weight": (0.1, 0.3, 0.5, 0.7, 0.9),
@@ -27,7 +27,10 @@ _GRIDS = {
     "lm_weight": (0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
     "word_bonus": (0.0, 0.5, 1.0, 2.0, 3.0),
 }
-LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken for chance
+_LEAST_GAIN = 0.01  # a change that saves a smaller share of the errors is taken for chance
+
+Value = TypeVar("Value")
+Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,21 @@ def _at_share(part: EncodedPart, share: float) -> EncodedPart:
     return replace(part, members=[replace(member, ctc_weight=share) for member in part.members])
 
 
+def improve(
+    value: Value,
+    choices: Sequence[Choice],
+    alternatives: Callable[[Value, Choice], Iterable[Value]],
+    errors: Callable[[Value], float],
+) -> Value:
+    """Tries the alternatives for each choice in turn, and keeps one that saves enough errors."""
+    for _ in range(_ROUNDS):
+        for choice in choices:
+            best = min(alternatives(value, choice), key=errors)
+            if errors(best) < (1 - _LEAST_GAIN) * errors(value):
+                value = best
+    return value
+
+
 def other_weights(weights: tuple[float, ...] | None, member: int, members: int) -> Iterator[tuple[float, ...]]:
     """These weights, with one member's made smaller and larger."""
     for factor in _FACTORS:
@@ -131,12 +149,8 @@ class Sweep:
         names += ["lm_weight", "word_bonus"] if self._has_language_model else []
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
         members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
-        for _ in range(ROUNDS):
-            for choice in (*members, *names):
-                best = min(self._alternatives(settings, choice), key=self.errors)
-                if self.errors(best) < (1 - LEAST_GAIN) * self.errors(settings):
-                    settings = best
-        return settings
+        choices: list[int | str] = [*members, *names]
+        return improve(settings, choices, self._alternatives, self.errors)
 
     def errors(self, settings: Settings) -> float:
         """The total errors of the hypotheses that these settings rank first."""

@@ -60,11 +60,15 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
         return Context(*torch.zeros(2, 1, len(lengths), device=lengths.device))
     entropies, disagreements = [], []
     for drafts in zip(*(drafts_of(encoded, position) for position in positions), strict=True):
-        texts = [draft.letters for draft in drafts]
         entropies.append([draft.entropy_per_character for draft in drafts])
-        distances = ([Levenshtein.normalized_distance(text, other) for other in texts] for text in texts)
-        disagreements.append([sum(row) / (len(texts) - 1) for row in distances])
+        disagreements.append(disagreement_among([draft.letters for draft in drafts]))
     return Context(*(torch.tensor(table, device=lengths.device).T for table in (entropies, disagreements)))
+
+
+def disagreement_among(texts: Sequence[str]) -> list[float]:
+    """Each text's mean distance from the others, from 0 to 1."""
+    others = max(1, len(texts) - 1)
+    return [sum(Levenshtein.normalized_distance(text, other) for other in texts) / others for text in texts]
 
 
 @torch.no_grad()

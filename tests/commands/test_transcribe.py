@@ -42,11 +42,12 @@ def test_a_folder_is_finished_despite_a_bad_file(ensemble, tmp_path, capsys):
 def test_json_rates_each_word(ensemble):
     record = json.loads(ours("transcribe --ensemble demo --json", AUDIO[0]))
     (profile,) = ensemble.profiles(AUDIO[0], record["text"])
+    drafts = [Ensemble.load(member, beam=1).transcribe(AUDIO[0])[0].text.split() for member in MEMBERS]
     assert [word["text"] for word in record["words"]] == record["text"].split()
     for step, word in enumerate(record["words"]):
         token = ensemble.tokens.index(f"▁{word['text']}")
         assert word["confidence"] == pytest.approx(float(profile[:, step, token].exp().mean()), abs=1e-4)
-        assert round(5 * word["agreement"], 3) in (1, 2, 3, 4, 5)
+        assert word["agreement"] == pytest.approx(np.mean([word["text"] in draft for draft in drafts]))
 
 
 def test_pieces_are_gathered_into_words():

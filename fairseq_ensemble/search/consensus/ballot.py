@@ -6,13 +6,13 @@ from functools import cache, partial
 
 import numpy as np
 import torch
-from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from ...combiners import Context
 from ...combiners.base import LOG_ZERO
 from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
+from ..drafts import disagreement_among
 from ..encoded import Encoded
 from ..rule import Rule
 from .alignment import Stretch
@@ -60,8 +60,7 @@ def _context_of(panels: Sequence[Panel], members: int, device: torch.device) -> 
     table = np.empty((2, members, len(panels)), np.float32)
     for row, panel in enumerate(panels):
         texts = ["".join(word.key for word in draft) for draft in panel.drafts.values()]
-        distances = [sum(Levenshtein.normalized_distance(text, other) for other in texts) for text in texts]
-        signs = np.array([list(map(surprise, panel.drafts.values())), np.divide(distances, max(1, len(texts) - 1))])
+        signs = np.array([list(map(surprise, panel.drafts.values())), disagreement_among(texts)])
         table[:, :, row] = signs.mean(1, keepdims=True)
         table[:, list(panel.drafts), row] = signs
     return Context(*torch.from_numpy(table).to(device))

@@ -68,9 +68,9 @@ def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
         for by_member, words in zip(drafts, draft_words(encoded, rule.positions[place]), strict=True):
             by_member[place] = words
     panels = [_panel(encoded, rule, row, drafts[row]) for row in rows]
-    heard = (row for row in rows if row not in encoded.sources.empty)
+    heard = (row for row in rows if rule.on_demand and row not in encoded.sources.empty)
     doubtful = [row for row in heard if _needs_more(encoded, rule, row, panels[row], len(regular))]
-    if doubtful and rule.on_demand:
+    if doubtful:
         more = encoded.encode_rows(rule.on_demand, doubtful)
         hear_languages(encoded, more, doubtful, {row for row in doubtful if panels[row].shows_its_language})
         for position in rule.on_demand:
