@@ -1,7 +1,7 @@
 """Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -13,16 +13,24 @@ from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .member import Group, Member
 
 
+def without_padding(batch: Tensor, lengths: Tensor) -> list[Tensor]:
+    """Each input of a padded batch."""
+    return [source[:length] for source, length in zip(batch, lengths.tolist(), strict=True)]
+
+
 class CtcGroup(Group):
     """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
 
     def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
         self.members, self._frames_of = [member], frames_of
 
+    def frames_of_each(self, sources: Sequence[Tensor]) -> Iterable[Tensor]:
+        """Each input's probabilities. A model that can run several inputs at once overrides this."""
+        return map(self._frames_of, sources)
+
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        by_sentence = []
-        for source, length in zip(inputs[0], lengths.tolist(), strict=True):
-            frames = self.members[0].memo.recall(self.members[0].name, source[:length], self._frames_of)
+        by_sentence, (member,) = [], self.members
+        for frames in member.memo.recall_each(member.name, without_padding(inputs[0], lengths), self.frames_of_each):
             # These models never write </s>, so one more frame holds it.
             probs = torch.nn.functional.pad(frames, (0, 0, 0, 1))
             probs[:, BLANK] += probs[:, BLANK + 1 : EOS + 1].sum(1)

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _WIDTH_MULTIPLE = 64  # the widest vector
 _ROUNDED_AT_ONCE = 2**20
+_LARGEST = 127  # two that are each rounded up then sum to 128, and 128 * 255 fits in 16 bits
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Method:
     """A way to multiply by int8 weights."""
 
     kernels: ModuleType | None  # None: only the weights are int8
-    largest_weight: int
+    sums_pairs: bool  # in 16 bits, so that two adjacent weights must together stay within a byte
     description: str
     onednn_from: float = math.inf  # the fewest inputs at which oneDNN multiplies many rows
 
@@ -41,13 +42,20 @@ def _choose_method() -> Method:
     try:
         kernels = importlib.import_module(f"{__package__}.int8_kernels")
     except Exception as error:  # they only save time, and numba can fail in many ways
-        return Method(None, 127, f"the weights only, with float32 arithmetic, because {error}")
+        return Method(None, False, f"the weights only, with float32 arithmetic, because {error}")
     name = kernels.INSTRUCTIONS.name
     if not kernels.INSTRUCTIONS.has_vnni:
-        return Method(kernels, 63, f"our {name} kernel, with 7-bit weights since there is no VNNI")
+        return Method(kernels, True, f"our {name} kernel, with slightly coarser weights since there is no VNNI")
     if "amx_int8" in features():  # without AMX, or on short rows, oneDNN gains less than its separate rescaling costs
-        return Method(kernels, 127, f"our {name} kernel, and oneDNN with AMX for many long rows", onednn_from=768)
-    return Method(kernels, 127, f"our {name} kernel")
+        return Method(kernels, False, f"our {name} kernel, and oneDNN with AMX for many long rows", onednn_from=768)
+    return Method(kernels, False, f"our {name} kernel")
+
+
+def _largest_in_rows(weight: Tensor) -> Tensor:
+    largest = weight.abs().amax(1)
+    if method().sums_pairs and weight.size(1) > 1:
+        largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(1))
+    return largest
 
 
 @dataclass
@@ -66,7 +74,7 @@ class Int8Linear:
         terms, rows = torch.zeros(3, outputs), max(1, _ROUNDED_AT_ONCE // inputs)
         for start in range(0, outputs, rows):
             part, block = slice(start, start + rows), weight[start : start + rows].detach().float()
-            scales = block.abs().amax(1).clamp_min(1e-30) / method().largest_weight
+            scales = _largest_in_rows(block).clamp_min(1e-30) / _LARGEST
             rounded = (block / scales[:, None]).round_()
             values[part, :inputs], terms[0, part], terms[1, part] = rounded, scales, rounded.sum(1)
         if bias is not None:
@@ -76,6 +84,10 @@ class Int8Linear:
     @property
     def outputs(self) -> int:
         return self.values.size(1)
+
+    def scaled(self, factor: float) -> "Int8Linear":
+        """The layers with their outputs multiplied by a factor."""
+        return Int8Linear(self.values, self.terms * self.terms.new_tensor([[factor], [1], [factor]]), self.inputs)
 
     def dequantized(self) -> Tensor:
         """The weights in float32, [members, outputs, inputs]."""

@@ -14,7 +14,7 @@ from ..errors import EnsembleError
 from ..files import digest, replacing
 from .int8 import Int8Linear, method
 
-FORMAT = 2
+FORMAT = 3
 FEWEST_WEIGHTS = 2**18  # a smaller matrix is rounded as quickly as it is read
 
 
@@ -27,7 +27,7 @@ class Int8Cache:
 
     @cached_property
     def _folder(self) -> Path | None:
-        folder = cache_entry(f"int8-v{FORMAT}-{digest(self._paths, method().largest_weight)}", digest(self._stamps))
+        folder = cache_entry(f"int8-v{FORMAT}-{digest(self._paths, method().sums_pairs)}", digest(self._stamps))
         if folder is not None:
             remove_other_versions(folder)
         return folder

@@ -24,8 +24,21 @@ class Linear:
     def outputs(self) -> int:
         return self.weight.size(1)
 
+    def scaled(self, factor: float) -> "Linear":
+        """The layers with their outputs multiplied by a factor."""
+        return Linear(self.weight * factor, None if self.bias is None else self.bias * factor)
+
 
 Projection = Linear | Int8Linear
+
+
+def pre_norm_block(
+    x: Tensor, norm: Norm | None, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
+) -> Tensor:
+    """Run a norm and two projections with something between them, inside a residual connection."""
+    is_relu = between is nn.functional.relu
+    hidden = first(x, Fused(norm, is_relu))
+    return last(hidden if is_relu else between(hidden), Fused(residual=x))
 
 
 @dataclass
@@ -69,9 +82,7 @@ class Layer:
         self, x: Tensor, norm: Norm, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
     ) -> Tensor:
         """Run two projections with something between them, inside a residual connection and its norm."""
-        is_relu = between is nn.functional.relu
-        hidden = first(x, Fused(norm if self.is_pre_norm else None, is_relu))
-        out = last(hidden if is_relu else between(hidden), Fused(residual=x))
+        out = pre_norm_block(x, norm if self.is_pre_norm else None, first, between, last)
         return out if self.is_pre_norm else norm(out)
 
     def self_attention_block(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:

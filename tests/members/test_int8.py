@@ -88,7 +88,7 @@ def test_each_output_has_its_own_scale_and_a_nan_spreads():
 
 @needs_kernels
 def test_a_processor_with_only_avx2(tmp_path):
-    """The largest products would overflow its 16-bit sums, if the weights had 8 bits."""
+    """The largest products would overflow its 16-bit sums, if each weight had all 8 bits."""
     script = (
         "import torch; from fairseq_ensemble.runtime.int8 import Int8Linear, method;"
         "x = torch.ones(1, 40, 128); x[..., 0] = 0; linear = Int8Linear.of(torch.ones(3, 128), None);"
@@ -96,7 +96,7 @@ def test_a_processor_with_only_avx2(tmp_path):
     )
     settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)
-    assert output == "our AVX2 kernel, with 7-bit weights since there is no VNNI [127.0]\n"
+    assert output == "our AVX2 kernel, with slightly coarser weights since there is no VNNI [127.0]\n"
 
 
 @needs_kernels

@@ -32,7 +32,7 @@ class Pretrained(MemberSpec):
 
     auto_class: ClassVar[str]  # the transformers class that loads this kind
     model_types: ClassVar[str]  # and the name of its table of architectures
-    native: ClassVar[type[StoredModel] | None] = None  # runs some of this kind on the stacked engine
+    natives: ClassVar[tuple[type[StoredModel], ...]] = ()  # they run some of this kind on the stacked engine
     tokenizer_class: ClassVar[type[PretrainedTokenizer]] = PretrainedTokenizer
     tokenizer: PretrainedTokenizer
 
@@ -96,11 +96,16 @@ class Pretrained(MemberSpec):
         return PretrainedHead(self.tokenizer.layout(device), *self.suppressed_tokens())
 
     @property
+    def native(self) -> type[StoredModel] | None:
+        """The class that runs its architecture on the stacked engine, if there is one."""
+        return next((native for native in self.natives if self.config.model_type in native.model_types), None)
+
+    @property
     def why_not_native(self) -> str | None:
         """Why the stacked engine cannot run it, if it cannot."""
         if self.options.engine == "generic":
             return "--engine generic was given"
-        if self.native is None or self.config.model_type not in self.native.model_types:
+        if self.native is None:
             return f"its architecture is {self.config.model_type}"
         if key := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
             return f"its config has {key}"

@@ -1,8 +1,8 @@
 """Models with only a CTC head: wav2vec2, HuBERT, WavLM and whatever else `AutoModelForCTC` loads."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,14 @@ from ..languages import codes_of, name_among
 from ..letters import Letters
 from ..location import Location
 from ..member import Group, Member
+from ..memo import EncodesEach
 from ..registry import register_member_kind
 from ..unpadded import CtcGroup
 from .base import PretrainedSpeech
+from .native.granite import StoredGranite
+from .native.parakeet import StoredParakeet
 from .native.wav2vec2 import StoredWav2Vec2
-from .tokens import PretrainedTokenizer
+from .tokens import Layout, PretrainedTokenizer
 
 _MARKER = re.compile(r"<.+>|\[.+\]")  # as <blank> or [PAD]
 
@@ -47,7 +50,7 @@ class Ctc(PretrainedSpeech):
 
     auto_class = "AutoModelForCTC"
     model_types = "MODEL_FOR_CTC_MAPPING_NAMES"
-    native = StoredWav2Vec2
+    natives = (StoredWav2Vec2, StoredParakeet, StoredGranite)
     has_decoder = False
     has_ctc_head = True
 
@@ -136,15 +139,19 @@ class Ctc(PretrainedSpeech):
             batch = source[None, None] if self._has_channel_axis else source[None]
             return member.model(batch.to(member.model.dtype)).logits[0]
 
-        return self.group_of(member, logits_of)
+        return self.group_of(member, partial(map, logits_of))
 
-    def group_of(self, member: Member, logits_of: Callable[[Tensor], Tensor]) -> Group:
-        """Builds the member's group from a function that gives one input's logits, [frames, its vocabulary]."""
-        layout = self.tokenizer.layout(member.device)
+    def group_of(self, member: Member, logits_of_each: EncodesEach) -> Group:
+        """Builds the member's group from a function that gives each input's logits, [frames, its vocabulary]."""
+        return _PretrainedCtcGroup(member, logits_of_each, self.tokenizer.layout(member.device))
 
-        def frames_of(source: Tensor) -> Tensor:
-            probs = layout.log_probs(logits_of(source)).exp_()
+
+class _PretrainedCtcGroup(CtcGroup):
+    def __init__(self, member: Member, logits_of_each: EncodesEach, layout: Layout) -> None:
+        self.members, self._logits_of_each, self._layout = [member], logits_of_each, layout
+
+    def frames_of_each(self, sources: Sequence[Tensor]) -> Iterator[Tensor]:
+        for logits in self._logits_of_each(sources):
+            probs = self._layout.log_probs(logits).exp_()
             probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
-            return probs
-
-        return CtcGroup(member, frames_of)
+            yield probs

@@ -21,7 +21,7 @@ class CausalLanguageModel(Pretrained):
     reads = "nothing"
     auto_class = "AutoModelForCausalLM"
     model_types = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
-    native = StoredGpt2
+    natives = (StoredGpt2,)
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)

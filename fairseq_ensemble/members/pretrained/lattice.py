@@ -13,45 +13,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from .predictor import Networks
 
 # A search leaves out the frames that are this far behind a prefix's likeliest.
 MARGIN_NATS = 16.0
 # Of the joint network, for one prefix in one call. That is twelve frames of Parakeet's.
 _BLOCK_MULTIPLICATIONS = 2**26
 _TINY = np.finfo(np.float64).tiny
-
-
-@dataclass
-class Networks:
-    """A transducer's predictor and joint network, in float32. An RNN-T has no `durations`."""
-
-    embedding: nn.Module
-    lstm: nn.Module
-    projection: nn.Module
-    activation: nn.Module
-    head: nn.Linear  # its outputs are the tokens, and then the durations
-    blank: int
-    durations: Sequence[int] = ()
-
-    @property
-    def vocabulary_size(self) -> int:
-        return self.head.out_features - len(self.durations)
-
-    def predict(self, ids: Sequence[int], states: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The predictor's output [rows, width] after one more token, and its new states [rows, 2, layers, width]."""
-        embedded = self.embedding(torch.tensor(ids, device=self.head.weight.device)[:, None])
-        output, after = self.lstm(embedded, None if states is None else tuple(states.permute(1, 2, 0, 3).contiguous()))
-        return self.projection(output[:, 0]), torch.stack(after).permute(2, 0, 1, 3)
-
-    def join(self, frames: Tensor, predictions: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the tokens and of the durations."""
-        logits = self.head(self.activation(frames + predictions))
-        return logits[..., : self.vocabulary_size], logits[..., self.vocabulary_size :]
-
-    def logit_of(self, token: int, frames: Tensor, prediction: Tensor) -> Tensor:
-        """One token's logit at each frame."""
-        return self.activation(frames + prediction) @ self.head.weight[token] + self.head.bias[token]
 
 
 @dataclass(eq=False)

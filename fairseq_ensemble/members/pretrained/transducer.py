@@ -14,13 +14,18 @@ from ..capabilities import EncodedGroup
 from ..languages import codes_of, name_among
 from ..location import Location
 from ..member import Group, Member, SingleGroup
+from ..memo import EncodesEach
 from ..registry import register_member_kind
+from ..unpadded import without_padding
 from .base import PretrainedSpeech
-from .lattice import Networks
+from .native.model import ACTIVATIONS, StoredModel
+from .native.parakeet import StoredParakeet
+from .predictor import Networks
 from .tokens import PretrainedTokenizer
 from .transducing import TransducerFrames
 
-_PARTS = ("decoder.embedding", "decoder.lstm", "decoder.decoder_projector", "joint.activation", "joint.head")
+_PARTS = ("decoder.embedding", "decoder.lstm", "decoder.decoder_projector", "joint.head")
+_UNQUANTIZED = ("decoder", "joint")
 
 
 class _TransducerTokenizer(PretrainedTokenizer):
@@ -34,6 +39,7 @@ class Transducer(PretrainedSpeech):
 
     auto_class = "AutoModelForRNNT"
     model_types = "MODEL_FOR_RNNT_MAPPING_NAMES"
+    natives = (StoredParakeet,)
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
@@ -59,14 +65,15 @@ class Transducer(PretrainedSpeech):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         model = super().load(device, dtype)
-        if missing := [part for part in _PARTS if part not in dict(model.named_modules())]:
-            raise EnsembleError(f"{self.name} is a {type(model).__name__}, a transducer that has no {missing[0]}.")
-        for small in ("decoder", "joint"):  # sums over many paths need their precision
-            model.get_submodule(small).float()
+        if not isinstance(model, StoredModel):
+            if missing := [part for part in _PARTS if part not in dict(model.named_modules())]:
+                raise EnsembleError(f"{self.name} is a {type(model).__name__}, a transducer that has no {missing[0]}.")
+            for small in _UNQUANTIZED:
+                model.get_submodule(small).float()
         return model
 
     def quantize(self, model: nn.Module) -> None:
-        exact = {name: model.get_submodule(name) for name in ("decoder", "joint")}
+        exact = {name: module for name, module in model.named_children() if name in _UNQUANTIZED}
         for name in exact:
             delattr(model, name)
         super().quantize(model)
@@ -74,15 +81,27 @@ class Transducer(PretrainedSpeech):
             model.add_module(name, module)
 
     def build_group(self, member: Member) -> Group:
-        embedding, lstm, projection, activation, head = map(member.model.get_submodule, _PARTS)
-        durations = tuple(getattr(self.config, "durations", ()))
-        networks = Networks(embedding, lstm, projection, activation, head, self.config.blank_token_id, durations)
-        layout, run_encoder = self.tokenizer.layout(member.device), partial(self._run_encoder, member)
+        return self.group_of(member, partial(map, partial(self._run_encoder, member)))
+
+    def group_of(self, member: Member, frames_of_each: EncodesEach) -> Group:
+        """Builds the member's group from a function that gives each input's frames, as the joint network reads them."""
+        config, model, device = self.config, member.model, member.device
+        if config.hidden_act not in ACTIVATIONS:
+            raise EnsembleError(f"{self.name} has the unknown activation {config.hidden_act} in its joint network.")
+        weights = model.stored if isinstance(model, StoredModel) else model.state_dict()
+        networks = Networks(
+            lambda name: weights[name].to(device, torch.float32, copy=True),
+            config.num_decoder_layers,
+            ACTIVATIONS[config.hidden_act],
+            config.blank_token_id,
+            tuple(getattr(config, "durations", ())),
+        )
+        layout = self.tokenizer.layout(device)
 
         def encode(inputs: Tensor, lengths: Tensor) -> EncodedGroup:
-            sources = (source[:length] for source, length in zip(inputs, lengths.tolist(), strict=True))
-            recordings = [member.memo.recall(self.name, source, run_encoder) for source in sources]
-            return TransducerFrames(networks, layout, self.config.max_symbols_per_step, recordings)
+            outputs = member.memo.recall_each(self.name, without_padding(inputs, lengths), frames_of_each)
+            recordings = [frames.to(device, torch.float32) for frames in outputs]
+            return TransducerFrames(networks, layout, config.max_symbols_per_step, recordings)
 
         return SingleGroup(member, encode)
 
@@ -91,7 +110,7 @@ class Transducer(PretrainedSpeech):
         features = features[None].to(member.model.dtype)
         output = member.model.get_audio_features(features, mask, **self._encoder_settings)
         keep_heap_small()
-        return output.pooler_output[0, : int(output.attention_mask.sum())].float()
+        return output.pooler_output[0, : int(output.attention_mask.sum())]
 
 
 @register_member_kind("pretrained_tdt")

@@ -36,7 +36,7 @@ class _WhisperTokenizer(PretrainedTokenizer):
 class Whisper(SpeechToText):
     """A Whisper model, prompted with the language that is given, that it stores or that it detects."""
 
-    native = StoredWhisper
+    natives = (StoredWhisper,)
     tokenizer_class = _WhisperTokenizer
     tokenizer: _WhisperTokenizer
 

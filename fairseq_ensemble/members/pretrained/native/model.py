@@ -89,7 +89,7 @@ class StoredModel(LazyStackedModel):
     """A Hugging Face model that the stacked engine runs from its files. Each architecture is a subclass."""
 
     model_types: ClassVar[tuple[str, ...]]
-    activation_settings: ClassVar[tuple[str, ...]]
+    activation_settings: ClassVar[tuple[str, ...]] = ()
     unsupported_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, spec: Any, stored: StoredWeights, device: torch.device, dtype: torch.dtype) -> None:
@@ -172,6 +172,6 @@ def _weight_and_bias(stored: StoredWeights, paths: Sequence[str], is_transposed:
     weights, biases = [], []
     for path in paths:
         weight = stored[f"{path}.weight"]
-        weights.append(weight.mT.flatten(1) if is_transposed or weight.dim() == 3 else weight)
+        weights.append(weight.mT if is_transposed else weight.movedim(1, -1).flatten(1))
         biases.append(stored[f"{path}.bias"] if f"{path}.bias" in stored else weight.new_zeros(len(weights[-1])))
     return weights[0] if len(weights) == 1 else torch.cat(weights), torch.cat(biases)

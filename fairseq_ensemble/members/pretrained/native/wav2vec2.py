@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -37,7 +38,7 @@ class StoredWav2Vec2(StoredModel):
     unsupported_settings = ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm")
 
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
-        return self.spec.group_of(members[0], _Wav2Vec2Network(self))
+        return self.spec.group_of(members[0], partial(map, _Wav2Vec2Network(self)))
 
 
 class _Wav2Vec2Network:

@@ -1,0 +1,116 @@
+"""Conformer layers (Gulati et al., 2020), over several recordings that lie end to end in the rows.
+
+The linear layers read their weights once for all the recordings, and see no padding. Attention and the convolution
+keep each recording to itself, so its output does not depend on the others.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .layers import Convolution, Projection, pre_norm_block
+from .operations import Fused, Norm
+
+_CPU_QUERIES_AT_ONCE = 64  # fewer queries need fewer distances, but a product of few rows is slow
+_silu = partial(functional.silu, inplace=True)
+
+
+@dataclass
+class FeedForward:
+    """A feed-forward network with SiLU. The Conformer's factor of one half is part of `contract`."""
+
+    norm: Norm
+    expand: Projection
+    contract: Projection
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return pre_norm_block(x, self.norm, self.expand, _silu, self.contract)
+
+
+@dataclass
+class RelativeAttention:
+    """Self-attention whose scores have a term for the distance from key to query (Shaw et al.; Transformer-XL)."""
+
+    norm: Norm
+    query_key_value: Projection
+    output: Projection
+    heads: int
+    # For n frames, a key for each distance from n - 1 down to 1 - n, as [heads or 1, 2n - 1, head width].
+    distance_keys: Callable[[int], Tensor]
+    biases: Tensor | None = None  # [2, heads, 1, head width], added to a query for the content and for the distance
+    window: int | None = None  # frames attend only within blocks of this many
+
+    def __call__(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
+        return pre_norm_block(x, self.norm, self.query_key_value, partial(self._attend, lengths), self.output)
+
+    def _attend(self, lengths: Sequence[int], projected: Tensor) -> Tensor:
+        by_head = projected[0].unflatten(1, (3, self.heads, -1))
+        spans = [min(length - at, self.window or length) for length in lengths for at in self._starts(length)]
+        mixed = torch.empty_like(by_head[:, 0])
+        for span, out in zip(by_head.split(spans), mixed.split(spans), strict=True):
+            self._attend_within(span.permute(1, 2, 0, 3), out.transpose(0, 1))
+        return mixed.flatten(1)[None]
+
+    def _starts(self, length: int) -> range:
+        return range(0, length, self.window or max(1, length))
+
+    def _attend_within(self, query_key_value: Tensor, out: Tensor) -> None:
+        queries, keys, values = query_key_value
+        heads, frames, width = queries.shape
+        for_content, for_distance = (queries, queries) if self.biases is None else queries + self.biases
+        distances, scale = self.distance_keys(frames).expand(heads, -1, -1), width**-0.5
+        at_once = _CPU_QUERIES_AT_ONCE if queries.is_cpu else frames
+        for start in range(0, frames, at_once):
+            stop = min(frames, start + at_once)
+            by_distance = for_distance[:, start:stop] @ distances[:, frames - stop : 2 * frames - 1 - start].mT
+            _, rows, columns = by_distance.shape
+            # Each query's distances to the keys start one column before those of the query above it.
+            by_key = by_distance.as_strided((heads, rows, frames), (rows * columns, columns - 1, 1), rows - 1)
+            scores = torch.baddbmm(by_key, for_content[:, start:stop], keys.mT, beta=scale, alpha=scale)
+            out[:, start:stop] = scores.softmax(2) @ values
+
+
+@dataclass
+class ConformerLayer:
+    """One layer. With `halves`, its convolution has a stride of 2, and the residual is averaged to match."""
+
+    first: FeedForward
+    attention: RelativeAttention
+    convolution: Convolution  # with its batch norm folded in
+    second: FeedForward
+    norm: Norm
+    halves: bool = False
+
+    def __call__(self, x: Tensor, lengths: list[int]) -> tuple[Tensor, list[int]]:
+        """Runs on [1, rows, width], where the recordings have these lengths. Returns the same of the output."""
+        x, convolution = self.attention(self.first(x), lengths), self.convolution
+        if self.halves:
+            x = self._convolve_and_halve(x, lengths)
+            lengths = [length // 2 for length in lengths]
+        else:
+            x = pre_norm_block(
+                x, convolution.norm, convolution.gate, partial(self._convolve, lengths), convolution.output
+            )
+        return self.norm(self.second(x)), lengths
+
+    def _convolve(self, lengths: Sequence[int], projected: Tensor) -> Tensor:
+        kernel, bias = self.convolution.kernel[0], self.convolution.bias[0]
+        reach = kernel.size(3) // 2
+        gap, recordings = projected.new_zeros(reach, len(kernel)), functional.glu(projected[0]).split(list(lengths))
+        spaced = torch.cat([gap, *(part for recording in recordings for part in (recording, gap))])
+        image = spaced[None, None].permute(0, 3, 1, 2)  # channels last, with a height of 1
+        mixed = functional.conv2d(image, kernel, bias, groups=len(kernel))[0, :, 0].T
+        starts = accumulate((length + reach for length in lengths), initial=0)
+        return _silu(torch.cat([mixed[at : at + length] for at, length in zip(starts, lengths, strict=False)]))[None]
+
+    def _convolve_and_halve(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
+        convolution, starts = self.convolution, accumulate(lengths, initial=0)
+        pairs = (range(at, at + length - 1, 2) for at, length in zip(starts, lengths, strict=False))
+        evens = torch.tensor([row for some in pairs for row in some], dtype=torch.long, device=x.device)
+        mixed = self._convolve(lengths, convolution.gate(x, Fused(convolution.norm)))
+        return convolution.output(mixed[:, evens], Fused(residual=(x[:, evens] + x[:, evens + 1]) / 2))
