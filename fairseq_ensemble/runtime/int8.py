@@ -3,8 +3,8 @@
 import importlib
 import logging
 import math
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from types import ModuleType
 
 import torch
@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _WIDTH_MULTIPLE = 64  # the widest vector
 _ROUNDED_AT_ONCE = 2**20
+_MOST_PARTS = 32
 _LARGEST = 127  # two that are each rounded up then sum to 128, and 128 * 255 fits in 16 bits
 
 
@@ -51,6 +52,14 @@ def _choose_method() -> Method:
     return Method(kernels, False, f"our {name} kernel")
 
 
+def _rotated(x: Tensor, parts: int) -> Tensor:
+    """The Hadamard transform across each row's equal parts. Doing it twice multiplies by their number."""
+    signs = torch.ones(1, 1)
+    while len(signs) < parts:
+        signs = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), signs)
+    return x if parts == 1 else (signs @ x.unflatten(-1, (parts, -1))).flatten(-2)
+
+
 def _largest_in_rows(weight: Tensor) -> Tensor:
     largest = weight.abs().amax(1)
     if method().sums_pairs and weight.size(1) > 1:
@@ -65,21 +74,28 @@ class Int8Linear:
     values: Tensor  # [members, outputs, inputs padded with zeros]
     terms: Tensor  # [members, 3, outputs]: each output's scale, the sum of its values, and its bias
     inputs: int
+    parts: int = 1  # of each row, across which it is rotated before it is rounded
 
     @classmethod
-    def of(cls, weight: Tensor, bias: Tensor | None) -> "Int8Linear":
-        """Quantise one member's `weight`, [outputs, inputs]."""
+    def of(cls, weight: Tensor, bias: Tensor | None, has_outliers: bool = False) -> "Int8Linear":
+        """Quantise one member's `weight`, [outputs, inputs].
+
+        Where a few inputs are far larger than the rest, a Hadamard rotation of both them and the weights spreads those
+        out, and leaves the product as it was (Ashkboos et al., 2024).
+        """
         outputs, inputs = weight.shape
+        parts = math.gcd(inputs, _MOST_PARTS) if has_outliers else 1
         values = torch.zeros(outputs, inputs + -inputs % _WIDTH_MULTIPLE, dtype=torch.int8)
         terms, rows = torch.zeros(3, outputs), max(1, _ROUNDED_AT_ONCE // inputs)
         for start in range(0, outputs, rows):
             part, block = slice(start, start + rows), weight[start : start + rows].detach().float()
+            block = _rotated(block, parts) / parts
             scales = _largest_in_rows(block).clamp_min(1e-30) / _LARGEST
             rounded = (block / scales[:, None]).round_()
             values[part, :inputs], terms[0, part], terms[1, part] = rounded, scales, rounded.sum(1)
         if bias is not None:
             terms[2] = bias.detach()
-        return cls(values[None], terms[None], inputs)
+        return cls(values[None], terms[None], inputs, parts)
 
     @property
     def outputs(self) -> int:
@@ -87,11 +103,11 @@ class Int8Linear:
 
     def scaled(self, factor: float) -> "Int8Linear":
         """The layers with their outputs multiplied by a factor."""
-        return Int8Linear(self.values, self.terms * self.terms.new_tensor([[factor], [1], [factor]]), self.inputs)
+        return replace(self, terms=self.terms * self.terms.new_tensor([[factor], [1], [factor]]))
 
     def dequantized(self) -> Tensor:
         """The weights in float32, [members, outputs, inputs]."""
-        return self.values[:, :, : self.inputs] * self.terms[:, 0, :, None]
+        return _rotated(self.values[:, :, : self.inputs] * self.terms[:, 0, :, None], self.parts)
 
     def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs], both float32."""
@@ -100,29 +116,24 @@ class Int8Linear:
             raise ValueError(f"Cannot multiply {x.dtype} {list(x.shape)} by int8 {[members, outputs, self.inputs]}.")
         if (kernels := chosen.kernels) is None:
             return fused.around(self._with_float_rows, x)
-        if rows > FEW_ROWS and width >= chosen.onednn_from:
-            return fused.around(partial(self._with_onednn, kernels), x)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
         codes = self.values.new_empty(members * rows + kernels.TILE_ROWS, width)
         sizes, tensors = fused.for_kernel(x, out)
-        operands = x.contiguous(), self.values.contiguous(), self.terms.contiguous(), out, codes, ranges
-        kernel = kernels.linear if rows <= FEW_ROWS else kernels.linear_by_panels
-        kernels.launch(kernel, (*sizes, members, rows, self.inputs, width, outputs), *tensors, *operands)
-        return out
-
-    def _with_onednn(self, kernels: ModuleType, x: Tensor) -> Tensor:
-        (members, outputs, width), rows = self.values.shape, x.size(1)
-        out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
-        codes = self.values.new_empty(members, rows, width)
-        kernels.launch(kernels.quantize_signed, (members * rows, self.inputs, width), x.contiguous(), codes, ranges)
-        for member, terms in enumerate(self.terms.contiguous()):
-            dots = torch._int_mm(codes[member], self.values[member].T).contiguous()
-            kernels.launch(kernels.rescale, (rows, outputs), dots, out[member], ranges[member], terms)
+        sizes += members, rows, self.inputs, width, outputs, self.parts
+        tensors += x.contiguous(), self.values.contiguous(), self.terms.contiguous(), out, codes, ranges
+        if rows <= FEW_ROWS or width < chosen.onednn_from:
+            kernels.launch(kernels.linear if rows <= FEW_ROWS else kernels.linear_by_panels, sizes, *tensors)
+            return out
+        kernels.launch(kernels.quantize_signed, sizes, *tensors)
+        dots = torch.empty_like(out, dtype=torch.int32)
+        for member, member_codes in enumerate(codes[: members * rows].split(rows)):
+            torch._int_mm(member_codes, self.values[member].T, out=dots[member])
+        kernels.launch(kernels.rescale, sizes, *tensors, dots)
         return out
 
     def _with_float_rows(self, x: Tensor) -> Tensor:
         if x.size(1) > FEW_ROWS:
             return torch.baddbmm(self.terms[:, 2:], x, self.dequantized().mT)
-        padded = torch.nn.functional.pad(x, (0, self.values.size(2) - self.inputs)).contiguous()
+        padded = torch.nn.functional.pad(_rotated(x, self.parts), (0, self.values.size(2) - self.inputs)).contiguous()
         products = map(torch._weight_int8pack_mm, padded, self.values, self.terms[:, 0])
         return torch.stack(list(products)).add_(self.terms[:, 2:])

@@ -41,17 +41,18 @@ class Int8Cache:
             safe_open(self._folder / digest(name), "pt") as file,
         ):
             values, terms = (file.get_tensor(key).clone() for key in ("values", "terms"))  # so that rows are aligned
-            linear = Int8Linear(values, terms, int(file.metadata()["inputs"]))
+            linear = Int8Linear(values, terms, *(int(file.metadata()[key]) for key in ("inputs", "parts")))
             return linear if file.metadata()["checksum"] == _checksum(linear) else None
         return None
 
     def write(self, name: str, linear: Int8Linear) -> None:
         """Store a matrix under `name`, unless it is small. A failure to write is ignored."""
         if self._folder is not None and linear.values.numel() >= FEWEST_WEIGHTS:
-            metadata = {"inputs": str(linear.inputs), "checksum": _checksum(linear)}
+            metadata = {"inputs": str(linear.inputs), "parts": str(linear.parts), "checksum": _checksum(linear)}
             with suppress(EnsembleError, SafetensorError), replacing(self._folder / digest(name)) as scratch:
                 save_file({"values": linear.values, "terms": linear.terms}, scratch, metadata)
 
 
 def _checksum(linear: Int8Linear) -> str:
-    return f"{linear.inputs} {zlib.crc32(linear.values.numpy().data)} {zlib.crc32(linear.terms.numpy().data)}"
+    sums = (zlib.crc32(tensor.numpy().data) for tensor in (linear.values, linear.terms))
+    return " ".join(map(str, (linear.inputs, linear.parts, *sums)))

@@ -32,6 +32,23 @@ def _quantize_row(row: np.ndarray, codes: np.ndarray, ranges: np.ndarray, offset
 
 
 @inlined
+def _rotated(row: np.ndarray, parts: int, scratch: np.ndarray) -> np.ndarray:
+    """The Hadamard transform across a row's equal parts, written to `scratch`. With one part it is `row` itself."""
+    result = row
+    if parts > 1:
+        for k in range(len(row)):
+            scratch[k] = row[k]
+        result, half = scratch, len(row) // 2
+        while half * parts >= len(row):
+            for start in range(0, len(row), 2 * half):
+                for k in range(half):
+                    low, high = np.uint64(start + k), np.uint64(start + half + k)
+                    scratch[low], scratch[high] = scratch[low] + scratch[high], scratch[low] - scratch[high]
+            half //= 2
+    return result
+
+
+@inlined
 def _rescale(
     dots: np.ndarray, ranges: np.ndarray, terms: np.ndarray, first: int, count: int, out: np.ndarray, start: int
 ) -> None:
@@ -43,20 +60,35 @@ def _rescale(
 
 
 @inlined
-def _start(pointers: Pointers) -> tuple[np.intp, np.intp, np.ndarray, np.ndarray, np.ndarray]:
-    """Quantise the rows. Returns the addresses of their codes and of the weights, and the other operands."""
-    members, rows, inputs, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+def _quantize_rows(pointers: Pointers, offset: int) -> None:
+    """Norm, rotate and quantise this thread's share of the rows."""
+    members, rows, inputs, width, _, parts = sizes_of(pointers, FUSED_SIZES + 6)[FUSED_SIZES:]
     x = carray(pointers[4], (members * rows, inputs), np.float32)
-    weights = carray(pointers[5], (members, outputs, width), np.int8)
-    terms = carray(pointers[6], (members, 3, outputs), np.float32)
-    out = carray(pointers[7], members * rows * outputs, np.float32)
     codes = carray(pointers[8], (members * rows, width), np.uint8)
-    ranges, scratch = carray(pointers[9], (members * rows, 2), np.float32), np.empty(inputs, np.float32)
+    ranges, scratch = carray(pointers[9], (members * rows, 2), np.float32), np.empty((2, inputs), np.float32)
     start, stop = thread_share(len(x))
     for row in range(start, stop):
-        _quantize_row(normed_row(pointers, row // rows, x[row], scratch), codes[row], ranges[row], 0)
+        normed = normed_row(pointers, row // rows, x[row], scratch[0])
+        _quantize_row(_rotated(normed, parts, scratch[1]), codes[row], ranges[row], offset)
+
+
+@inlined
+def _start(pointers: Pointers) -> tuple[np.intp, np.intp, np.ndarray, np.ndarray, np.ndarray]:
+    """Quantise the rows. Returns the addresses of their codes and of the weights, and the other operands."""
+    _quantize_rows(pointers, 0)
     wait_for_all_threads()
+    codes, weights = carray(pointers[8], 1, np.uint8), carray(pointers[5], 1, np.int8)
+    ranges, terms, out = _outputs(pointers)
     return np.intp(codes.ctypes.data), np.intp(weights.ctypes.data), ranges, terms, out
+
+
+@inlined
+def _outputs(pointers: Pointers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows' ranges, the outputs' terms, and the flattened output."""
+    members, rows, _, _, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    ranges = carray(pointers[9], (members * rows, 2), np.float32)
+    terms = carray(pointers[6], (members, 3, outputs), np.float32)
+    return ranges, terms, carray(pointers[7], members * rows * outputs, np.float32)
 
 
 @kernel
@@ -111,21 +143,17 @@ def linear_by_panels(pointers: Pointers) -> None:
 
 @kernel
 def quantize_signed(pointers: Pointers) -> None:
-    """Quantise rows to signed bytes, for oneDNN."""
-    rows, inputs, width = sizes_of(pointers, 3)
-    x, codes = carray(pointers[1], (rows, inputs), np.float32), carray(pointers[2], (rows, width), np.int8)
-    ranges = carray(pointers[3], (rows, 2), np.float32)
-    start, stop = thread_share(rows)
-    for row in range(start, stop):
-        _quantize_row(x[row], codes[row], ranges[row], 128)
+    """Quantise the rows to signed bytes, for oneDNN. The operands are those of `linear`."""
+    _quantize_rows(pointers, 128)
 
 
 @kernel
 def rescale(pointers: Pointers) -> None:
-    """Turn oneDNN's int32 dot products into float32 outputs."""
-    rows, outputs = sizes_of(pointers, 2)
-    dots, out = carray(pointers[1], (rows, outputs), np.int32), carray(pointers[2], rows * outputs, np.float32)
-    ranges, terms = carray(pointers[3], (rows, 2), np.float32), carray(pointers[4], (3, outputs), np.float32)
-    start, stop = thread_share(rows)
+    """Finish from oneDNN's int32 dot products, which come after the operands of `linear`."""
+    members, rows, _, _, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    dots = carray(pointers[10], (members * rows, outputs), np.int32)
+    ranges, terms, out = _outputs(pointers)
+    start, stop = thread_share(members * rows)
     for row in range(start, stop):
-        _rescale(dots[row], ranges[row], terms, 0, outputs, out, row * outputs)
+        _rescale(dots[row], ranges[row], terms[row // rows], 0, outputs, out, row * outputs)
+        finish(pointers, out, row * outputs, outputs)

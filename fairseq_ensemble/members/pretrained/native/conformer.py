@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -45,16 +46,16 @@ class ConformerEncoder(ABC):
 
     def layer(self, path: str, attention: RelativeAttention, pointwise: str, halves: bool = False) -> ConformerLayer:
         """Reads the rest of a layer. `pointwise` is the name of its convolution's linear layers, less their numbers."""
-        params = self.params
+        params, linear = self.params, partial(self.params.linear, has_outliers=True)
         first, second = (
             FeedForward(
                 params.norm(f"{path}.norm_feed_forward{number}"),
-                params.linear(f"{path}.feed_forward{number}.linear1"),
-                params.linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
+                linear(f"{path}.feed_forward{number}.linear1"),
+                linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
             )
             for number in (1, 2)
         )
-        gate, output = (params.linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
+        gate, output = (linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
         convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
         return ConformerLayer(first, attention, convolution, second, params.norm(f"{path}.norm_out"), halves)
 
@@ -62,7 +63,7 @@ class ConformerEncoder(ABC):
         """A layer's first four fields of `RelativeAttention`."""
         return (
             self.params.norm(f"{path}.norm_self_att"),
-            self.params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
+            self.params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv"), has_outliers=True),
             self.params.linear(f"{path}.self_attn.o_proj"),
             self.config.num_attention_heads,
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -68,10 +69,12 @@ class StoredWeights:
         with safe_open(path, "pt") as file:
             return file.get_tensor(key)
 
-    def quantized(self, name: str, read: Callable[[], tuple[Tensor, Tensor | None]]) -> Int8Linear:
+    def quantized(
+        self, name: str, read: Callable[[], tuple[Tensor, Tensor | None]], has_outliers: bool = False
+    ) -> Int8Linear:
         """The int8 layer cached under `name`. `read` gives its weight and bias, and is called only on a miss."""
         if (linear := self._cache.read(name)) is None:
-            self._cache.write(name, linear := Int8Linear.of(*read()))
+            self._cache.write(name, linear := Int8Linear.of(*read(), has_outliers))
         return linear
 
     def quantize_layer(self, name: str, weight: Tensor, bias: Tensor | None) -> Int8Linear:
@@ -126,8 +129,8 @@ class StoredParameters(Parameters):
     def epsilon(self, path: str) -> float:
         return self._epsilon
 
-    def linear(self, *paths: str) -> Projection:
-        return self._projection(paths, self._is_transposed)
+    def linear(self, *paths: str, has_outliers: bool = False) -> Projection:
+        return self._projection(paths, self._is_transposed, has_outliers)
 
     def float_linear(self, path: str) -> Linear:
         """A projection that stays in floating point, being too small to gain from int8 or too sensitive."""
@@ -142,15 +145,15 @@ class StoredParameters(Parameters):
             return embeddings, Linear(embeddings, None)
         return embeddings, self._projection([path if is_tied else output_path], is_transposed=False)
 
-    def _projection(self, paths: Sequence[str], is_transposed: bool) -> Projection:
+    def _projection(self, paths: Sequence[str], is_transposed: bool, has_outliers: bool = False) -> Projection:
         read = partial(_weight_and_bias, paths=paths, is_transposed=is_transposed)
         if not self._is_int8:
             return self._in_float(read)
-        layers = [stored.quantized(" ".join(paths), partial(read, stored)) for stored in self._stored]
+        layers = [stored.quantized(" ".join(paths), partial(read, stored), has_outliers) for stored in self._stored]
         if len(layers) == 1:
             return layers[0]
         values, terms = torch.cat([layer.values for layer in layers]), torch.cat([layer.terms for layer in layers])
-        return Int8Linear(values, terms, layers[0].inputs)
+        return replace(layers[0], values=values, terms=terms)
 
     def _in_float(self, read: Callable[[StoredWeights], tuple[Tensor, Tensor]]) -> Linear:
         pairs = {stored: read(stored) for stored in self._stored}
