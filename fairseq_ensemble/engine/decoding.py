@@ -28,6 +28,7 @@ def decode_batches(
             if languages:
                 tell_languages(batch.encoded, [languages[row] for row in batch.rows])
             yield rule, batch, find(batch.encoded, rule, engine.prefixes(rule, batch))
+            del batch  # or it would be held while the next is encoded
 
 
 def decode_results(engine: Engine, system: System, dataset: FairseqDataset, words: bool) -> list[Result]:

@@ -50,8 +50,8 @@ def choose_devices(options: Options, local_rank: int) -> list[torch.device]:
         return [torch.device("cuda", local_rank % torch.cuda.device_count()) if has_gpu else torch.device("cpu")]
     devices = []
     for name in names.split(",") if isinstance(names, str) else names:
-        if name.strip().partition(":")[0] not in ("cpu", "cuda"):
-            raise EnsembleError(f"--member-devices: cannot use '{name}'. Members run on cpu, cuda or cuda:N.")
+        if name.strip().partition(":")[0] not in ("cpu", "cuda", "mps"):
+            raise EnsembleError(f"--member-devices: cannot use '{name}'. Members run on cpu, cuda, cuda:N or mps.")
         try:
             devices.append(torch.zeros(1, device=name.strip()).device)
         except (RuntimeError, AssertionError) as error:

@@ -19,18 +19,20 @@ from ..data.vocabulary import PAD
 from ..errors import EnsembleError
 from ..flags import as_flag
 from ..hub import without_commit
-from ..members import Group, Member, MemberSpec
+from ..members import Group, Member
 from ..members.grouping import build_group, build_groups
 from ..members.memo import EncoderMemo
 from ..options import Options
 from ..progress import track
-from ..runtime.processor import has_bfloat16
+from ..runtime.processor import with_float64
+from ..runtime.threads import adapt_threads, sharing_cores
 from ..search.beam import warn_of_cut_outputs
 from ..search.encoded import Encoded, InputFilter, encode
 from ..search.languages import find_languages
 from ..search.rule import Rule
 from ..search.sources import Sources
 from .devices import Ranks
+from .precision import load_model, log_precision, require_cpu_for_int8
 from .results import System
 from .spec import EnsembleSpec
 
@@ -78,10 +80,9 @@ class Engine:
             Member(member, models[place], lexicons[place], spec.ctc_weights[place], orders[place], self.memo)
             for place, member in enumerate(spec.members)
         ]
-        self.device = self.members[0].device
-        _require_cpu_for_int8(self.device, options)  # fairseq's commands move the members after they load
-        if options.precision == "bfloat16" and self.device.type == "cpu" and not has_bfloat16():
-            logger.info("This processor has no instructions for bfloat16, so it is slower than float32 or int8.")
+        self.device = with_float64(self.members[0].device)  # the search's
+        require_cpu_for_int8(self.members[0].device, options)  # fairseq's commands move the members after they load
+        log_precision(dict.fromkeys(member.device for member in self.members), options)
         self.groups = build_groups(self.members, range(len(models)) if used is None else used, options)
         self.language_model: Group | None = None
         if (language_model := spec.language_model) is not None:
@@ -95,7 +96,7 @@ class Engine:
         """Loads the members. Neighbours in `--path` share a device, so that they can still be stacked."""
         homes = [devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))]
         # Models are built with random weights before theirs load, which must not move the program's random state.
-        with torch.random.fork_rng([device for device in devices if device.type == "cuda"]):
+        with torch.random.fork_rng([device for device in devices if device.type == "cuda"]), sharing_cores():
             models = [_prepared(load_model(*pair), spec.options) for pair in zip(spec.members, homes, strict=True)]
             return cls(spec, models, ranks=ranks)
 
@@ -173,12 +174,16 @@ class Engine:
         """Each batch, encoded by the members at these positions or by all. With `shared`, only this rank's batches."""
         planned = self.plan_batches(dataset)
         planned = planned[self.ranks.rank :: self.ranks.count] if shared else planned
-        for rows in track(planned, title if self.ranks.rank == 0 else ""):
-            sample, started = dataset.collater([dataset[int(row)] for row in rows]), self.now()
-            sources = self.corpus.sources(sample)
-            sources.lengths = sources.lengths.to(self.device)
-            targets = None if sample.get("target") is None else sample["target"].to(self.device)
-            yield Batch(sample["id"].tolist(), targets, self.encode(sources, positions, alter), self.now() - started)
+        with sharing_cores():
+            for rows in track(planned, title if self.ranks.rank == 0 else ""):
+                adapt_threads()
+                sample, started = dataset.collater([dataset[int(row)] for row in rows]), self.now()
+                sources = self.corpus.sources(sample)
+                sources.lengths = sources.lengths.to(self.device)
+                targets = None if sample.get("target") is None else sample["target"].to(self.device)
+                yield Batch(
+                    sample["id"].tolist(), targets, self.encode(sources, positions, alter), self.now() - started
+                )
 
     def encode(
         self, sources: Sources, positions: Collection[int] | None = None, alter: InputFilter | None = None
@@ -214,23 +219,7 @@ class Engine:
         return min(filter(None, [longest, *sources])), min(filter(None, [self.options.max_target_positions, *targets]))
 
 
-def load_model(member: MemberSpec, device: torch.device) -> nn.Module:
-    """Loads a member at its options' precision. It is quantised at once, so that only one is ever in float32."""
-    options = member.options
-    _require_cpu_for_int8(device, options)
-    dtype = torch.float16 if options.fp16 else torch.bfloat16 if options.precision == "bfloat16" else torch.float32
-    model = member.load(device, dtype)
-    if options.precision == "int8":
-        member.quantize(model)
-    return model
-
-
 def _prepared(model: nn.Module, options: Options) -> nn.Module:
     if isinstance(model, BaseFairseqModel):
         model.prepare_for_inference_(Namespace(generation=options))
     return model
-
-
-def _require_cpu_for_int8(device: torch.device, options: Options) -> None:
-    if options.precision == "int8" and device.type != "cpu":
-        raise EnsembleError("--precision int8 is for the CPU. Add --cpu, or on a GPU give --fp16 in its place.")

@@ -20,4 +20,4 @@ on_demand:
 - openai/whisper-small
 doubt: 0.5
 normalizer: english
-precision: int8
+precision: auto

@@ -16,4 +16,4 @@ on_demand:
 - openai/whisper-large-v3-turbo
 doubt: 0.1
 normalizer: basic
-precision: int8
+precision: auto

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 
 from ..errors import EnsembleError
 from ..hub import without_commit
 from ..options import Options
+from ..runtime.processor import with_float64
 from .member import Group, Member
 from .stacked.fairseq_group import StackedGroup
 from .stacked.support import LazyStackedModel, shape_of, why_unstackable
-from .wrappers import RemoteGroup, ReorderedGroup
+from .wrappers import DeferredGroup, RemoteGroup, ReorderedGroup
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +33,11 @@ def build_groups(members: Sequence[Member], used: Collection[int], options: Opti
             groups.append(build_group(member))
     for alike in by_shape.values():
         logger.debug("stacked engine: %s", ", ".join(member.name for member in alike))
-        groups.append(_stack(alike, options.cuda_graphs))
+        is_waiting = isinstance(alike[0].model, LazyStackedModel) and options.is_on_demand(alike[0].name)
+        build = partial(_stack, alike, options.cuda_graphs)
+        groups.append(DeferredGroup(alike, build) if is_waiting and len(alike) == 1 else build())
     groups.sort(key=lambda group: [member is group.members[0] for member in members].index(True))
-    home = members[0].device
+    home = with_float64(members[0].device)
     return [group if (device := group.members[0].device) == home else RemoteGroup(group, device) for group in groups]
 
 

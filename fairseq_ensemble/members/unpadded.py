@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
 from ..runtime.heap import keep_heap_small
+from ..runtime.threads import adapt_threads
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .member import Group, Member
 
@@ -38,6 +39,7 @@ class CtcGroup(Group):
             probs[-1, EOS] = 1
             by_sentence.append(probs)
             keep_heap_small()
+            adapt_threads()
         return _CtcFrames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
 
 

@@ -1,12 +1,23 @@
-"""Wrappers that fit a group to the search: one on another device, or one whose tokens are in another order."""
+"""Wrappers that fit a group to the search: one that is not yet loaded, on another device, or with other token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from .capabilities import BestPath, BranchDecoder, Detection, EncodedGroup, GroupDecoder, TokenFrames
-from .member import Group
+from .member import Group, Member
+
+
+class DeferredGroup(Group):
+    """Loads its weights when it is first run, so that a member on demand costs nothing until then."""
+
+    def __init__(self, members: list[Member], build: Callable[[], Group]) -> None:
+        self.members, self._built = members, cache(build)
+
+    def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        return self._built().encode(inputs, lengths, first)
 
 
 class RemoteGroup(Group):

@@ -162,7 +162,7 @@ class Options(OptionSet):
 
     precision: str | None = _run(
         NAME, None, "the members' arithmetic, by default the first of", _ALL | {TEACHERS},
-        stored=True, choices=("float32", "bfloat16", "int8"))
+        stored=True, choices=("float32", "bfloat16", "int8", "auto"))
     padding_stride: int | None = _run(
         WHOLE, None, "let one position of Whisper's padding stand for this many (default: 1, or 8 with int8)", _SPEECH,
         stored=True, reads="speech", at_least=1)
@@ -170,7 +170,7 @@ class Options(OptionSet):
         SWITCH, False, "run the members at half precision", _ALL, displaces=("precision",), borrowed_from="common")
     cpu: bool = _run(SWITCH, False, "do not use a GPU", _SUBCOMMANDS)
     member_devices: str | list[str] | None = _run(
-        ANYTHING, None, "spread the members over devices, as in cuda:0,cuda:1", _SUBCOMMANDS)
+        ANYTHING, None, "spread the members over devices, as in cuda:0,cuda:1 or mps", _SUBCOMMANDS)
     engine: str = _run(
         NAME, "auto", "how the members are run", _ALL | {TEACHERS}, choices=("auto", "stacked", "generic"))
     cuda_graphs: bool = _run(SWITCH, False, "replay the stacked engine's steps as CUDA graphs (experimental)", _ALL)

@@ -31,11 +31,13 @@ def bucket_size(count: int) -> int:
 def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """A function that replays `work` as a CUDA graph, or off a GPU `work` itself.
 
-    `work` must read and write tensors of fixed shapes at fixed addresses.
+    `work` must read and write tensors of fixed shapes at fixed addresses. It runs in inference mode, and the capture
+    around it never does: torch up to 2.10 fails if one capture is inside that mode and a later one outside.
     """
+    work = torch.inference_mode()(work)
     if device.type != "cuda":
         return work
-    with torch.cuda.device(device):
+    with torch.cuda.device(device), torch.inference_mode(False):
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -58,8 +60,8 @@ def _tensors(state: State) -> list[Tensor]:
 
 
 class _Bucket:
-    def __init__(self, weights: Weights, like: State, is_captured: bool) -> None:
-        self.state = copy.deepcopy(like)
+    def __init__(self, weights: Weights, like: State, source: list[KVCache], is_captured: bool) -> None:
+        self.state = replace(copy.deepcopy(replace(like, source=[])), source=source)
         self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
         self.tokens = like.step.new_zeros(like.ancestry.size(0) * like.ancestry.size(1))
 
@@ -75,13 +77,23 @@ class Buckets:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self._buckets: dict[tuple[torch.Size, ...], _Bucket] = {}
+        self._rooms: list[Tensor] = []  # for the source's keys and values, which all the buckets share
+
+    def _room_for(self, source: list[KVCache]) -> list[KVCache]:
+        """Views of the first room that is large enough. Sizes double, so all take under twice the largest."""
+        sizes = [cache.stored.numel() for cache in source]
+        if source and not any(len(room) >= sum(sizes) for room in self._rooms):
+            self._rooms.append(source[0].stored.new_zeros(sum(sizes)))
+        parts = next((room[: sum(sizes)].split(sizes) for room in self._rooms if len(room) >= sum(sizes)), ())
+        return [KVCache(part.view_as(cache.stored)) for part, cache in zip(parts, source, strict=False)]
 
     def holding(self, state: State) -> _Bucket:
         """The bucket of this shape, with `state` copied into it."""
         key = (state.source_mask.shape, state.ancestry.shape)
-        if key not in self._buckets and len(self._buckets) < MOST_CAPTURES:
-            self._buckets[key] = _Bucket(self.weights, state, is_captured=True)
-        bucket = self._buckets.get(key) or _Bucket(self.weights, state, is_captured=False)
+        if (bucket := self._buckets.get(key)) is None:
+            is_captured = len(self._buckets) < MOST_CAPTURES
+            bucket = _Bucket(self.weights, state, self._room_for(state.source), is_captured)
+            self._buckets |= {key: bucket} if is_captured else {}
         for buffer, value in zip(_tensors(bucket.state), _tensors(state), strict=True):
             buffer.copy_(value)
         return bucket

@@ -1,7 +1,6 @@
 """Linear layers with int8 weights, and the choice of how this processor multiplies them."""
 
 import importlib
-import logging
 import math
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,8 +11,6 @@ from torch import Tensor
 
 from .operations import FEW_ROWS, NOTHING_FUSED, Fused
 from .processor import features
-
-logger = logging.getLogger(__name__)
 
 _WIDTH_MULTIPLE = 64  # the widest vector
 _ROUNDED_AT_ONCE = 2**20
@@ -33,13 +30,7 @@ class Method:
 
 @cache
 def method() -> Method:
-    """The best method for this processor, which is chosen and logged once."""
-    chosen = _choose_method()
-    logger.log(logging.DEBUG if chosen.kernels else logging.WARNING, "int8: %s", chosen.description)
-    return chosen
-
-
-def _choose_method() -> Method:
+    """The best method for this processor."""
     try:
         kernels = importlib.import_module(f"{__package__}.int8_kernels")
     except Exception as error:  # they only save time, and numba can fail in many ways

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .int8 import Int8Linear
 from .operations import NOTHING_FUSED, Fused, Norm, linear
+from .threads import adapt_threads
 
 
 @dataclass
@@ -36,6 +37,7 @@ def pre_norm_block(
     x: Tensor, norm: Norm | None, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
 ) -> Tensor:
     """Run a norm and two projections with something between them, inside a residual connection."""
+    adapt_threads()
     is_relu = between is nn.functional.relu
     hidden = first(x, Fused(norm, is_relu))
     return last(hidden if is_relu else between(hidden), Fused(residual=x))

@@ -1,4 +1,4 @@
-"""What the CPU has, of the instructions that decide which precision is fastest."""
+"""What the hardware can do, which decides the precision that is fastest on it."""
 
 from functools import cache
 
@@ -15,6 +15,11 @@ def features() -> tuple[str, ...]:
     if hasattr(torch.cpu, "get_capabilities"):
         return tuple(name for name in _TELLING if torch.cpu.get_capabilities().get(name))
     return tuple(name for name, asked in _QUESTIONS.items() if getattr(torch.cpu, f"_is_{asked}_supported")())
+
+
+def with_float64(device: torch.device) -> torch.device:
+    """The device itself, or the CPU for Apple's GPU, which has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def has_bfloat16() -> bool:

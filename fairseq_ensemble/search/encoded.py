@@ -16,6 +16,7 @@ from ..members import EncodedGroup, Group, GroupDecoder, Member
 from ..members.lexicon import Lexicon
 from ..members.member import leader_among
 from ..runtime.heap import keep_heap_small
+from ..runtime.threads import adapt_threads
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
@@ -174,6 +175,7 @@ class ProfileDecoder(StepScorer):
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
         keep_heap_small()
+        adapt_threads()
         outputs = []
         for part, decoder in zip(self._parts, self._decoders, strict=True):
             log_probs, attention = decoder.step(tokens)

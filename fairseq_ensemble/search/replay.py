@@ -48,7 +48,8 @@ class ReplayedCombiner:
             return self._combiner(profile)
         members, rows, tokens = profile.shape
         if (size := bucket_size(rows)) not in self._buckets:
-            fixed = torch.zeros(members, size, tokens, device=profile.device).log_softmax(2)
+            with torch.inference_mode(False):  # so that a caller in either mode can fill it
+                fixed = torch.zeros(members, size, tokens, device=profile.device).log_softmax(2)
             self._buckets[size] = fixed, capture(lambda: self._combiner(fixed), profile.device)
         buffer, run = self._buckets[size]
         buffer[:, :rows] = profile

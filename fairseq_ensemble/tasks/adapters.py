@@ -13,6 +13,7 @@ from ..data.vocabulary import EOS, UNK
 from ..engine.engine import Batch, Engine
 from ..errors import EnsembleError
 from ..members import Limits, Tokenizer
+from ..runtime.threads import sharing_cores
 from ..search.beam import warn_of_cut_outputs
 from ..search.fairseq_loop import LoopExtras
 from ..search.hypothesis import Hypothesis
@@ -51,6 +52,7 @@ class CommandGenerator:
         self.symbols_to_strip_from_output = {EOS, *engine.corpus.codec.hidden_tokens}
 
     @torch.no_grad()
+    @sharing_cores()
     def generate(
         self, models: object, sample: dict[str, Any], **options: Tensor | None
     ) -> list[list[dict[str, object]]]:

@@ -21,8 +21,9 @@ from ..compat.scoring import Scoring
 from ..corpora import Corpus
 from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
-from ..engine.engine import Engine, load_model
+from ..engine.engine import Engine
 from ..engine.ensemble_file import resolve_options
+from ..engine.precision import load_model
 from ..engine.results import System
 from ..engine.spec import EnsembleSpec
 from ..errors import EnsembleError
@@ -87,9 +88,13 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             raise EnsembleError("--model-overrides is for fairseq checkpoints, and --path has none.")
         for checkpoint in checkpoints:
             checkpoint.model_overrides = overrides
+        # fairseq's commands move the models themselves, but `auto` has to know where.
+        is_for_gpu = (
+            options.precision == "auto" and torch.cuda.is_available() and not config.given_value(self.cfg, "cpu")
+        )
         models = []
         for member in members:
-            model = load_model(member, torch.device("cpu"))
+            model = load_model(member, device)
             models.append(model if isinstance(model, BaseFairseqModel) else ModelHandle(model, member.limits))
         return models, checkpoints[-1].stored_config if checkpoints else OmegaConf.create({"task": None})
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.ndimage import maximum_filter1d
 
 from ..data.recording import Recording
 from ..errors import EnsembleError
@@ -62,7 +61,7 @@ class ChannelSurvey:
         self._has_speech = np.concatenate(speech, 1)  # [channels, frames]
         self._levels = np.concatenate(levels, 1)  # the same, in decibels
         self._are_alike = np.concatenate(alike, 2)  # [channels, channels, windows]
-        self._nearby_levels = maximum_filter1d(self._levels, 2 * _ECHO_FRAMES + 1)
+        self._nearby_levels = _peak_within(self._levels, 2 * _ECHO_FRAMES + 1)
 
     def voices(self) -> list[Voice]:
         """Groups the channels into voices: one for all, unless two of them hold different speech."""
@@ -104,8 +103,8 @@ class ChannelSurvey:
             if leaks.sum() >= _FEWEST_FRAMES:
                 gain = np.median((self._nearby_levels[channel] - self._nearby_levels[other])[leaks])
                 is_louder = self._levels[channel] > self._nearby_levels[other] + gain + _CROSSTALK_MARGIN_DECIBELS
-                is_near_speech = maximum_filter1d(self._has_speech[other], 2 * _ECHO_FRAMES + 1)
-                is_crosstalk |= is_near_speech & ~maximum_filter1d(is_louder, _ECHO_FRAMES + 1)
+                is_near_speech = _peak_within(self._has_speech[other], 2 * _ECHO_FRAMES + 1)
+                is_crosstalk |= is_near_speech & ~_peak_within(is_louder, _ECHO_FRAMES + 1)
         return is_crosstalk if is_crosstalk.any() else None
 
 
@@ -187,3 +186,9 @@ def _has_speech(recording: Recording, track: int) -> bool:
         blocks = recording.mono(track, None, RATE)  # read only as far as the first speech
         return any((speech_probabilities(block) > _SURE_SPEECH).sum() >= _FEWEST_FRAMES for block in blocks)
     return False
+
+
+def _peak_within(values: np.ndarray, frames: int) -> np.ndarray:
+    from scipy.ndimage import maximum_filter1d  # slow to import, and most files have one channel
+
+    return maximum_filter1d(values, frames)

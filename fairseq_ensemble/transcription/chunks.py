@@ -58,6 +58,7 @@ def decode_chunks(
     for rule, batch, found in decode_batches(engine, system, dataset, told):
         chunks = [named[row][1] for row in batch.rows]
         by_row |= dict(zip(batch.rows, _decode_batch(batch.encoded, rule, found, chunks, options), strict=True))
+        del batch  # or it would be held while the next is encoded
     decoded = [by_row[row] for row in range(len(named))]
     again = [
         (row, (name, part))

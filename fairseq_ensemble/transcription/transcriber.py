@@ -17,6 +17,7 @@ from ..errors import EnsembleError
 from ..features import Audio
 from ..members import MemberSpec
 from ..options import TranscribeOptions
+from ..runtime.threads import sharing_cores
 from ..selection import ScoredText
 from .channels import SoundChoice
 from .chunks import DecodedChunk, decode_chunks
@@ -66,6 +67,12 @@ class Transcriber:
         self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
     ) -> Iterator[tuple[Source, Result]]:
         """Yields each source with its result, in order. With `on_error`, one that fails is reported and left out."""
+        with sharing_cores():
+            yield from self._run(sources, sample_rate, on_error)
+
+    def _run(
+        self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
+    ) -> Iterator[tuple[Source, Result]]:
         read: deque[_Recording] = deque()
         for index, source in enumerate(sources):
             recording = _Recording(source, name_of(source, index))

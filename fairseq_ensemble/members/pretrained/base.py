@@ -165,9 +165,11 @@ class Pretrained(MemberSpec):
         return model.to(device).eval().requires_grad_(False)
 
     def quantize(self, model: nn.Module) -> None:
+        if isinstance(model, StoredModel):
+            model.is_int8 = True
+            return
         is_as_stored = self._weights[0].suffix == ".safetensors" and not self._adapter_files
-        is_cached = is_as_stored and not isinstance(model, StoredModel)
-        quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_cached else None)
+        quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_as_stored else None)
 
     def _open(self, auto_class: str, **options: object) -> Any:
         parts = {"AutoConfig": "config", "AutoTokenizer": "tokenizer", "AutoFeatureExtractor": "feature extractor"}

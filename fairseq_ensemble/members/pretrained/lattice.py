@@ -19,8 +19,9 @@ from .predictor import Networks
 
 # A search leaves out the frames that are this far behind a prefix's likeliest.
 MARGIN_NATS = 16.0
-# Of the joint network, for one prefix in one call. That is twelve frames of Parakeet's.
+# Of the joint network, in one call. That is twelve frames of Parakeet's, which cost little more than one.
 _BLOCK_MULTIPLICATIONS = 2**26
+_FEWEST_FRAMES = 2
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -56,7 +57,7 @@ class Lattice:
         self._networks = networks
         self._token_steps = networks.durations or (0,)
         self._blank_steps = networks.durations or (1,)
-        self._block = max(4, _BLOCK_MULTIPLICATIONS // networks.head.weight.numel())
+        self._block = max(_FEWEST_FRAMES, _BLOCK_MULTIPLICATIONS // networks.head.weight.numel())
 
     def start(self, recordings: Sequence[Tensor], floors: Sequence[float | None]) -> tuple[list[Prefix], Tensor]:
         """Each recording's empty prefix, and what `extend` gives of the next token."""
@@ -101,8 +102,8 @@ class Lattice:
             rows = [row for row, times in blocks.items() for _ in times]
             frames = torch.cat([prefixes[row].frames[times.start : times.stop] for row, times in blocks.items()])
             logits, duration_logits = networks.join(frames, predictions[rows])
-            divisors = logits.logsumexp(1)
-            probs = (logits - divisors[:, None]).double().exp_()
+            log_probs = logits.log_softmax(1)
+            divisors, probs = logits[:, networks.blank] - log_probs[:, networks.blank], log_probs.double().exp_()
             durations = duration_logits.double().softmax(1).tolist() if networks.durations else [[1.0]] * len(rows)
             cells = [(prefixes[row], time) for row, times in blocks.items() for time in times]
             alphas = list(
@@ -116,13 +117,13 @@ class Lattice:
 
     def _next_blocks(self, prefixes: list[Prefix], thresholds: list[float]) -> dict[int, range]:
         """For each prefix that has a live frame still to run, a block of frames from there."""
-        blocks = {}
+        blocks, fewest = {}, max(_FEWEST_FRAMES, self._block // len(prefixes))
         for row, (prefix, threshold) in enumerate(zip(prefixes, thresholds, strict=True)):
             done, count = next(reversed(prefix.cells), -1) + 1, len(prefix.frames)
             if done < count <= self._block:  # leaving some out would save nothing
                 blocks[row] = range(count)
             elif len(live := np.flatnonzero(prefix.alpha[done:count] >= threshold)):
-                blocks[row] = range(done + live[0], min(count, done + max(live[0] + self._block, live[-1] + 1)))
+                blocks[row] = range(done + live[0], min(count, done + max(live[0] + fewest, live[-1] + 1)))
         return blocks
 
     def _pass_blanks(self, cell: tuple[Prefix, int], blank: float, divisor: float, durations: list[float]) -> float:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.layers import Linear
+from ...runtime.threads import adapt_threads
 
 _KINDS = ("weight", "bias")
 
@@ -24,7 +25,7 @@ class Networks:
         """`read` gives a weight by its name in transformers, and `layers` counts the LSTM's."""
 
         def linear(path: str) -> Linear:
-            return Linear(read(f"{path}.weight")[None], read(f"{path}.bias")[None, None])
+            return Linear(read(f"{path}.weight")[None].contiguous(), read(f"{path}.bias")[None, None])
 
         def gates(layer: int) -> Linear:
             weights, biases = ([read(f"decoder.lstm.{kind}_{of}_l{layer}") for of in ("ih", "hh")] for kind in _KINDS)
@@ -37,6 +38,7 @@ class Networks:
 
     def predict(self, ids: Sequence[int], states: Tensor | None) -> tuple[Tensor, Tensor]:
         """The predictor's output [rows, width] after one more token, and its new states [rows, layers, 2, width]."""
+        adapt_threads()
         x = self._embeddings[list(ids)]
         states = x.new_zeros(len(x), len(self._gates), 2, x.size(1)) if states is None else states
         after = torch.empty_like(states)

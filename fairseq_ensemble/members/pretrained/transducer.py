@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ...errors import EnsembleError
 from ...options import Options
 from ...runtime.heap import keep_heap_small
+from ...runtime.processor import with_float64
 from ..capabilities import EncodedGroup
 from ..languages import codes_of, name_among
 from ..location import Location
@@ -44,8 +45,8 @@ class Transducer(PretrainedSpeech):
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.traits.has_costly_steps = False
-        with self._explaining("processor"):
-            self._encoder_settings = self._settings_of_processor()
+        with self._explaining("processor"):  # Parakeet's has no settings, and takes seconds to import
+            self._encoder_settings = {} if self.native else self._settings_of_processor()
 
     def _settings_of_processor(self) -> dict[str, object]:
         """What its processor gives the encoder beside the features, such as a language or a look-ahead."""
@@ -85,12 +86,13 @@ class Transducer(PretrainedSpeech):
 
     def group_of(self, member: Member, frames_of_each: EncodesEach) -> Group:
         """Builds the member's group from a function that gives each input's frames, as the joint network reads them."""
-        config, model, device = self.config, member.model, member.device
+        config, model = self.config, member.model
+        device = with_float64(member.device)
         if config.hidden_act not in ACTIVATIONS:
             raise EnsembleError(f"{self.name} has the unknown activation {config.hidden_act} in its joint network.")
         weights = model.stored if isinstance(model, StoredModel) else model.state_dict()
         networks = Networks(
-            lambda name: weights[name].to(device, torch.float32, copy=True),
+            lambda name: weights[name].to(device, torch.float32),
             config.num_decoder_layers,
             ACTIVATIONS[config.hidden_act],
             config.blank_token_id,

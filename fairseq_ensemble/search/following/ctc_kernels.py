@@ -23,13 +23,16 @@ def _log_add(first: float, second: float) -> float:
 
 @cached(njit)
 def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """Extends `forward` by some tokens. It works in logs, so that no alignment is lost, however unlikely."""
-    for token in tokens:
+    """Extends `forward` by some tokens. `log_emissions` has a row for the blank, and then one for each of them.
+
+    It works in logs, so that no alignment is lost, however unlikely.
+    """
+    for place, token in enumerate(tokens):
         before, forward = forward, np.full(forward.shape, -np.inf)
         for t in range(log_emissions.shape[1]):
             # Saying the last token again takes a blank in between.
             entering = before[1, t] if token == last else _log_add(before[0, t], before[1, t])
-            forward[0, t + 1] = _log_add(forward[0, t], entering) + log_emissions[token, t]
+            forward[0, t + 1] = _log_add(forward[0, t], entering) + log_emissions[1 + place, t]
             forward[1, t + 1] = _log_add(forward[0, t], forward[1, t]) + log_emissions[0, t]
         last = token
     return forward

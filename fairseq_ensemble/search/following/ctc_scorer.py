@@ -4,9 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...combiners.base import LOG_ZERO
@@ -18,12 +20,20 @@ from .scorer import PartialScorer, Query
 
 
 class _Frames:
-    """One utterance's probabilities, [vocabulary, frames]."""
+    """One utterance's probabilities, [frames, vocabulary]."""
 
     def __init__(self, probs: Tensor) -> None:
-        emissions = probs.T.float().cpu().clamp_min(FLOOR).contiguous()
-        self.emissions, self.log_emissions = emissions.numpy(), emissions.log().numpy()
-        self.log_endings = probs[:, EOS].double().log().cpu().numpy()
+        self._probs = probs.float().cpu().numpy()
+        self.log_endings = probs[:, EOS].cpu().double().log().numpy()
+
+    @cached_property
+    def emissions(self) -> np.ndarray:
+        """[vocabulary, frames]"""
+        return torch.from_numpy(self._probs).T.contiguous().clamp_min(FLOOR).numpy()
+
+    def log_emissions(self, tokens: Sequence[int]) -> np.ndarray:
+        """Those of the blank and then of these tokens, [1 + tokens, frames]."""
+        return np.log(self._probs.T[[BLANK, *tokens]].clip(FLOOR), order="C")
 
 
 @dataclass(eq=False)
@@ -45,13 +55,13 @@ class CtcScorer(PartialScorer[_Prefix]):
 
     def start(self, sentence: int) -> _Prefix:
         frames = self._frames[sentence]
-        blanks = np.concatenate([[0], frames.log_emissions[BLANK].cumsum(dtype=np.float64)])
+        blanks = np.concatenate([[0], frames.log_emissions(())[0].cumsum(dtype=np.float64)])
         return _Prefix(frames, np.stack([np.full_like(blanks, -np.inf), blanks]), BLANK, is_first=True)
 
     def extend(self, state: _Prefix, word: str) -> _Prefix:
         if (extended := state.extensions.get(word)) is None:
             tokens = self._lexicon.word_tokens(word, state.is_first)
-            forward = advance(state.forward, state.last, state.frames.log_emissions, np.array(tokens))
+            forward = advance(state.forward, state.last, state.frames.log_emissions(tokens), np.array(tokens))
             extended = state.extensions[word] = _Prefix(state.frames, forward, tokens[-1])
         return extended
 
@@ -89,5 +99,6 @@ class CtcScorer(PartialScorer[_Prefix]):
     def _closing_break(self, state: _Prefix) -> float:
         if self._word_break is None:
             return -math.inf
-        broken = advance(state.forward, state.last, state.frames.log_emissions, np.array([self._word_break]))
+        tokens = [self._word_break]
+        broken = advance(state.forward, state.last, state.frames.log_emissions(tokens), np.array(tokens))
         return ending_score(broken, state.frames.log_endings)

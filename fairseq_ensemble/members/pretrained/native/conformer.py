@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -46,7 +45,7 @@ class ConformerEncoder(ABC):
 
     def layer(self, path: str, attention: RelativeAttention, pointwise: str, halves: bool = False) -> ConformerLayer:
         """Reads the rest of a layer. `pointwise` is the name of its convolution's linear layers, less their numbers."""
-        params, linear = self.params, partial(self.params.linear, has_outliers=True)
+        params, linear = self.params, self.params.linear
         first, second = (
             FeedForward(
                 params.norm(f"{path}.norm_feed_forward{number}"),
@@ -63,7 +62,7 @@ class ConformerEncoder(ABC):
         """A layer's first four fields of `RelativeAttention`."""
         return (
             self.params.norm(f"{path}.norm_self_att"),
-            self.params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv"), has_outliers=True),
+            self.params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
             self.params.linear(f"{path}.self_attn.o_proj"),
             self.config.num_attention_heads,
         )

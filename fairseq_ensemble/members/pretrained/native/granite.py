@@ -31,7 +31,7 @@ class _GraniteConformer(ConformerEncoder):
         self.subsampling = 2 ** sum(layer.halves for layer in self._layers)
         # Either name may hold a tied matrix.
         self._guess = params.linear("encoder.out" if "encoder.out.weight" in params else "ctc_head")
-        self._from_guess = params.linear("encoder.out_mid")
+        self._from_guess = params.linear("encoder.out_mid", has_outliers=False)  # its input is nearly one-hot
         self._head = self._guess if model.config.tie_word_embeddings else params.linear("ctc_head")
 
     def _layer(self, index: int) -> ConformerLayer:

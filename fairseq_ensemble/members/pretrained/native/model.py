@@ -94,6 +94,7 @@ class StoredModel(LazyStackedModel):
     model_types: ClassVar[tuple[str, ...]]
     activation_settings: ClassVar[tuple[str, ...]] = ()
     unsupported_settings: ClassVar[tuple[str, ...]] = ()
+    is_int8 = False
 
     def __init__(self, spec: Any, stored: StoredWeights, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(device, dtype)
@@ -117,7 +118,7 @@ class StoredParameters(Parameters):
 
     def __init__(self, models: Sequence[StoredModel], epsilon: float, is_transposed: bool = False) -> None:
         self._stored, self._placement = [model.stored for model in models], models[0].placement
-        self._is_int8 = models[0].spec.options.precision == "int8"
+        self._is_int8 = models[0].is_int8
         self._epsilon, self._is_transposed = epsilon, is_transposed
 
     def __contains__(self, name: str) -> bool:
@@ -129,7 +130,7 @@ class StoredParameters(Parameters):
     def epsilon(self, path: str) -> float:
         return self._epsilon
 
-    def linear(self, *paths: str, has_outliers: bool = False) -> Projection:
+    def linear(self, *paths: str, has_outliers: bool = True) -> Projection:
         return self._projection(paths, self._is_transposed, has_outliers)
 
     def float_linear(self, path: str) -> Linear:

@@ -52,7 +52,7 @@ class _FastConformer(ConformerEncoder):
             for depthwise, pointwise in later
         ]
         scale = math.sqrt(config.hidden_size) if config.scale_input else 1.0
-        self._input = params.float_linear("encoder.subsampling.linear").scaled(scale)
+        self._input = params.linear("encoder.subsampling.linear").scaled(scale)
         self._layers = [self._layer(f"encoder.layers.{index}") for index in range(config.num_hidden_layers)]
         self._head = params.float_linear(head)
 
@@ -61,7 +61,8 @@ class _FastConformer(ConformerEncoder):
 
     def _layer(self, path: str) -> ConformerLayer:
         biases = torch.cat([self.params.tensor(f"{path}.self_attn.bias_{name}") for name in "uv"])[:, :, None]
-        distances = _DistanceKeys(self.params.linear(f"{path}.self_attn.relative_k_proj"), self.config, self.like)
+        projection = self.params.linear(f"{path}.self_attn.relative_k_proj", has_outliers=False)
+        distances = _DistanceKeys(projection, self.config, self.like)
         return self.layer(path, RelativeAttention(*self.attention_weights(path), distances, biases), "pointwise_conv")
 
     def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:

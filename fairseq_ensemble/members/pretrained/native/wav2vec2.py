@@ -12,6 +12,7 @@ from torch.nn.functional import conv1d
 from ....runtime.encoder import run_layers
 from ....runtime.layers import Linear, Norm, Projection
 from ....runtime.operations import windows
+from ....runtime.processor import with_float64
 from ....runtime.weights import LayerNames, LayerStyle
 from ...member import Group, Member
 from .model import ACTIVATIONS, StoredModel, StoredParameters
@@ -105,7 +106,11 @@ class _Convolutions:
 
     def _normalized_first(self, samples: Tensor, norm: Norm) -> Linear:
         """The first layer with its norm over time folded in: its outputs' moments follow from its inputs'."""
-        inputs, weight = samples.double().unfold(0, *self._windows[0]), self._first.weight[0].double()
+        samples, weight, gain, bias = (
+            tensor.to(with_float64(samples.device)).double()
+            for tensor in (samples, self._first.weight[0], norm.gain[0, 0], norm.bias)
+        )
+        inputs = samples.unfold(0, *self._windows[0])
         variance = (weight @ inputs.T.cov(correction=0) * weight).sum(1)
-        scaled = weight * (norm.gain[0, 0] / (variance + norm.epsilon).sqrt())[:, None]
-        return Linear(scaled[None].to(norm.gain.dtype), (norm.bias - scaled @ inputs.mean(0)).to(norm.gain.dtype))
+        scaled = weight * (gain / (variance + norm.epsilon).sqrt())[:, None]
+        return Linear(scaled[None].to(norm.gain), (bias - scaled @ inputs.mean(0)).to(norm.gain))

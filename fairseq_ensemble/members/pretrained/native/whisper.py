@@ -82,7 +82,7 @@ class _WhisperStack(Stack):
         self._spec, self._stem = members[0].model.spec, stem
         super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
         options, self.no_speech_token = self._spec.options, self._spec.no_speech_token
-        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if options.precision == "int8" else 1)
+        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if members[0].model.is_int8 else 1)
         like, prompt = weights.like_activations, self._spec.prompts(["en"], members[0].device)
         nothing = like.new_zeros(len(members), 1, 1, stem.positions.size(2))
         decoder = StackEncoded(self, range(len(members)), nothing, like.new_zeros(1, 1, 1), prompt).start(1, False)
