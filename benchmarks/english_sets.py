@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import av
 import numpy as np
 import soundfile
 
@@ -33,6 +34,38 @@ def librispeech(folder: Path) -> list[Row]:
             if (audio := transcript.with_name(f"{name}.flac")).exists():
                 rows.append(Row(str(audio), text, name.split("-")[0]))
     return [row for row in rows if soundfile.info(row.audio).duration <= LONGEST_SECONDS]
+
+
+def samples_of(file: object) -> np.ndarray:
+    return read_audio(str(file)).at_rate(RATE).numpy()
+
+
+def pause(seconds: float) -> np.ndarray:
+    return 1e-4 * np.random.default_rng(0).standard_normal(round(seconds * RATE), np.float32)
+
+
+def joined(rows: list[Row], pause_seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """The samples, and each utterance's span."""
+    parts = [part for row in rows for part in (pause(pause_seconds), samples_of(row.audio))]
+    return np.concatenate(parts), np.cumsum(list(map(len, parts))).reshape(-1, 2) / RATE
+
+
+def write_m4a(path: Path, samples: np.ndarray) -> None:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("aac", rate=RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+        frame.sample_rate = RATE
+        container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def long_recording(corpora: Path, minutes: int, folder: Path) -> tuple[Path, list[Row], np.ndarray]:
+    """An M4A file of LibriSpeech's utterances, with those and their spans."""
+    subsets = (corpora / "librispeech/LibriSpeech" / name for name in ("test-other", "test-clean", "dev-other"))
+    samples, spans = joined(every := [row for subset in subsets for row in librispeech(subset)], 0.5)
+    count = int(np.searchsorted(spans[:, 1], 60 * minutes))
+    if not (file := folder / f"{minutes}.m4a").exists():
+        write_m4a(file, samples[: round(spans[count - 1, 1] * RATE)])
+    return file, every[:count], spans[:count]
 
 
 def common_voice(folder: Path) -> list[Row]:

@@ -40,9 +40,8 @@ PRODUCTS = {
 ATTENTIONS = {
     "Five small decoders, beam 5": (5, 1, 4, 5, 175),
     "whisper-small's decoder, beam 5": (1, 4, 12, 5, 1500),
-    "whisper-small's encoder": (1, 1, 12, 1500, 1500),
 }
-HEAD_WIDTH, COLD_WEIGHTS, MOST_OPERATIONS, SECONDS = 64, 2**26, 2e10, 0.3
+HEAD_WIDTH, COLD_WEIGHTS, MOST_OPERATIONS, SECONDS = 64, 2**26, 2e10, 0.6
 
 Product = Callable[[Tensor], Tensor]
 
@@ -146,10 +145,10 @@ def shares(ours: float, others: list[float]) -> list[str]:
     return ["none" if np.isnan(seconds) else f"{ours / seconds:.2f}" for seconds in others]
 
 
-def print_products(title: str, ours: Callable[[Tensor], Product], libraries: dict) -> None:
+def print_products(title: str, ours: Callable[[Tensor], Product], libraries: dict, most_rows: float = np.inf) -> None:
     print_row(title, "Ours, G operations a second", *libraries, header=True)
     product_seconds(ours, 1, 5, 256, 256)  # loads the kernels
-    for name, shape in PRODUCTS.items():
+    for name, shape in (entry for entry in PRODUCTS.items() if entry[1][1] <= most_rows):
         seconds, *others = (product_seconds(build, *shape) for build in (ours, *libraries.values()))
         print_row(name, f"{2e-9 * np.prod(shape) / seconds:.0f}", *shares(seconds, others))
     print()
@@ -161,7 +160,7 @@ def attention_seconds(kind: type, members: int, sentences: int, heads: int, quer
         (2, members, sentences, heads, keys, HEAD_WIDTH),
         torch.randn(members, sentences * queries, heads * HEAD_WIDTH),
     )
-    caches = [kind.empty(fused, shape) for _ in range(1 if queries == keys else 12)]
+    caches = [kind.empty(fused, shape) for _ in range(12)]
     for cache in caches:
         cache.fill(0, fused)
     caches[0].attend(projected, mask, keys)
@@ -174,8 +173,7 @@ def print_attentions() -> None:
         ours = [attention_seconds(kind, *shape) for kind in (KVCache, PackedKVCache)]
         with mock.patch.object(operations, "kernels_for", return_value=None):
             theirs = attention_seconds(KVCache, *shape)
-        is_encoder = shape[3] == shape[4]  # where float32 uses torch's
-        print_row(name, "" if is_encoder else f"{ours[0] / theirs:.2f}", f"{ours[1] / theirs:.2f}")
+        print_row(name, *(f"{seconds / theirs:.2f}" for seconds in ours))
 
 
 if __name__ == "__main__":
@@ -185,5 +183,7 @@ if __name__ == "__main__":
     print(f"{describe_processor()}; {torch.get_num_threads()} threads\n")
     with torch.no_grad():
         print_products("int8", our_int8, INT8)
-        print_products("float32", lambda weight: partial(operations.linear, weight=weight, bias=None), FLOAT32)
+        print_products(
+            "float32", lambda weight: partial(operations.linear, weight=weight, bias=None), FLOAT32, operations.FEW_ROWS
+        )
         print_attentions()

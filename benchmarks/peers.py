@@ -1,82 +1,136 @@
-"""Whisper on our engine against faster-whisper, on 2 threads: time, memory, start-up and errors.
+"""Us and the peers in turn, on 2 threads: speed, errors, peak memory, and the share of the processor's int8 rate.
 
-pip install faster-whisper
-python benchmarks/peers.py LibriSpeech/test-other runs/peers
+    pip install faster-whisper onnx onnxruntime
+    python benchmarks/peers.py CORPORA runs/peers utterances encoders start busy hour
+
+CORPORA holds librispeech/LibriSpeech. Times leave out loading, except under `start`.
 """
 
 import argparse
 import subprocess
 import sys
+from functools import cache, partial
 from pathlib import Path
 
+import encoders
 import soundfile
+from kernels import int8_rate
 
-from english_sets import Row, error_rates, librispeech
-from measuring import describe_processor, print_row, seconds_of, spread
-from systems import WAV2VEC2, WHISPER, command, converted, run, texts_of
+from fairseq_ensemble.analysis import count_errors
+from fairseq_ensemble.runtime.processor import has_bfloat16
 
-FOLLOWED = {"precision": "int8", "combiner": "geometric", "combiner_weights": [0.85, 0.15], "normalizer": "english"}
-OURS = {
-    "Whisper, int8": (WHISPER, {"precision": "int8"}),
-    "Whisper, float32": (WHISPER, {"precision": "float32"}),
-    "Whisper with wav2vec2, int8": (f"{WHISPER}:{WAV2VEC2}", FOLLOWED),
-}
-FILES_A_ROUND = 10
+from english_sets import Row, english_normalizer, librispeech, long_recording
+from measuring import describe_processor, in_new_process, print_row, seconds_of, spread
+from systems import GRANITE, PARAKEET, WHISPER, Run, command, converted, run
 
-
-def print_speed(rows: list[Row], peer: str, rounds: int) -> None:
-    """The systems take turns, and each round has other utterances."""
-    systems = {"faster-whisper": ("peer", peer, {})} | {name: ("ours", *settings) for name, settings in OURS.items()}
-    for system, model, flags in systems.values():
-        run(system, model, [rows[0].audio], **flags)  # fills the caches
-    groups = [[row.audio for row in rows[at :: len(rows) // FILES_A_ROUND][:FILES_A_ROUND]] for at in range(rounds)]
-    runs = [
-        {name: run(system, model, files, **flags) for name, (system, model, flags) in systems.items()}
-        for files in groups
-    ]
-    audio = sum(soundfile.info(file).duration for files in groups for file in files)
-    print_row("System", "Times faster-whisper's speed", "Times real time", "Peak MB", header=True)
-    for name in systems:
-        ratios = [timings["faster-whisper"].seconds / timings[name].seconds for timings in runs]
-        seconds, peak = sum(timings[name].seconds for timings in runs), max(timings[name].megabytes for timings in runs)
-        print_row(name, spread(ratios), f"{audio / seconds:.1f}", f"{peak:.0f}")
+FILES_A_ROUND, MODELS = 12, {"Parakeet": PARAKEET, "Granite": GRANITE}
+ENGLISH, BASELINE = ("our words", "english", {}), "Parakeet in transformers"
 
 
-def print_start(rows: list[Row], peer: str, rounds: int) -> None:
-    file = min((row.audio for row in rows), key=lambda audio: abs(soundfile.info(audio).duration - 3))
-    ours = [Path(sys.executable).with_name("fairseq-ensemble"), "transcribe", file, "--path", WHISPER]
+class Bench:
+    def __init__(self, corpora: Path, folder: Path, rounds: int) -> None:
+        self.corpora, self.folder = corpora, folder
+        self.rows = rows = librispeech(corpora / "librispeech/LibriSpeech/test-other")
+        self.rounds = [rows[at :: len(rows) // FILES_A_ROUND][:FILES_A_ROUND] for at in range(rounds)]
+        self.fastest = cache(self._fastest)
 
-    def seconds(words: list) -> float:
-        return seconds_of(lambda: subprocess.run(words, check=True, capture_output=True))
+    def _fastest(self, model: str) -> tuple[str, str, dict]:
+        """The model in transformers, at whichever precision and batch size is the quickest here."""
+        dtypes, files = ["float32", "bfloat16"][: 1 + has_bfloat16()], files_of(self.rounds[0])
+        settings = [{"dtype": dtype, "batch": batch} for dtype in dtypes for batch in (1, 4)]
+        best = min(settings, key=lambda flags: run("transformers", model, files, **flags).seconds)
+        print(f"{model.partition('@')[0]} is fastest in transformers with {best}.", file=sys.stderr)
+        return "transformers", model, best
 
-    ratios = [seconds([*ours, "--precision", "int8"]) / seconds(command("peer", peer, [file])) for _ in range(rounds)]
-    print(f"\nFrom the command to the text of a 3 s file: {spread(ratios)} times faster-whisper's time\n")
+    def utterances(self) -> None:
+        """Each round has other utterances."""
+        systems = {f"{name} in transformers": self.fastest(model) for name, model in MODELS.items()}
+        systems["whisper-small.en in faster-whisper"] = "peer", converted(WHISPER, self.folder), {}
+        for name, model in (MODELS | {"whisper-small.en": WHISPER}).items():
+            systems[f"{name} here"] = "ours", model, {"precision": "auto"} | ({} if model == WHISPER else {"beam": 1})
+        systems["`english`, with word times"] = ENGLISH
+        peers = dict(zip(list(systems)[3:], [*list(systems)[:3], BASELINE], strict=True))
+        for system, model, flags in map(systems.get, peers):
+            run(system, model, [self.rows[0].audio], **flags)  # fills the caches
+        runs = {name: [] for name in systems}
+        for rows in self.rounds:
+            for name, (system, model, flags) in systems.items():
+                runs[name].append(run(system, model, files_of(rows), **flags))
+        every, rate = [row for rows in self.rounds for row in rows], int8_rate()
+        work = {name: in_new_process(encoders.operations_a_second, MODELS[name], every[0].audio) for name in MODELS}
+        needs = {f"{name} here": work[name] for name in work} | {"`english`, with word times": sum(work.values())}
+        print(f"The processor's int8 rate: {rate / 1e9:.0f} G operations a second.\n")
+        heads = ("Times real time", "Times its peer's speed", "Share of the int8 rate", "WER", "Peak MB")
+        print_row("System", *heads, header=True)
+        for name, timings in runs.items():
+            speed = sum(soundfile.info(row.audio).duration for row in every) / sum(one.seconds for one in timings)
+            ratios = [
+                peer.seconds / one.seconds for peer, one in zip(runs.get(peers.get(name), ()), timings, strict=False)
+            ]
+            share = f"{speed * needs[name] / rate:.0%}" if name in needs else ""
+            peak = max(one.megabytes for one in timings)
+            print_row(name, f"{speed:.1f}", spread(ratios) if ratios else "", share, wer(every, timings), f"{peak:.0f}")
+
+    def encoders(self) -> None:
+        for name, model in MODELS.items():
+            exported = in_new_process(encoders.export, model, self.rows[0].audio, self.folder)
+            ratios = in_new_process(encoders.speed_ratios, model, exported, list(map(files_of, self.rounds)))
+            print(f"{name}'s encoder: {spread(ratios)} times the speed of ONNX Runtime at int8")
+
+    def start(self) -> None:
+        file = min(files_of(self.rows), key=lambda audio: abs(soundfile.info(audio).duration - 3))
+        ours = [Path(sys.executable).with_name("fairseq-ensemble"), "transcribe", file]
+        commands = [
+            partial(subprocess.run, words, check=True, capture_output=True)
+            for words in (ours, command("transformers", PARAKEET, [file]))
+        ]
+        _, *times = [list(map(seconds_of, commands)) for _ in range(1 + len(self.rounds))]
+        ratios = [mine / theirs for mine, theirs in times]
+        print(f"From the command to the text of a 3 s file: {spread(ratios)} times the time of {BASELINE}")
+
+    def busy(self) -> None:
+        ratios = []
+        for files in map(files_of, self.rounds):
+            idle = run(*ENGLISH[:2], files).seconds
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+                try:
+                    ratios.append(run(*ENGLISH[:2], files).seconds / idle)
+                finally:
+                    other.kill()
+        print(f"With one other busy process, english takes {spread(ratios)} times as long")
+
+    def hour(self) -> None:
+        print_row("Minutes", "System", "Times real time", "WER", "Peak MB", header=True)
+        trials = (10, "`english`", ENGLISH), (60, "`english`", ENGLISH), (60, BASELINE, self.fastest(PARAKEET))
+        for minutes, name, (system, model, flags) in trials:
+            file, rows, spans = long_recording(self.corpora, minutes, self.folder)
+            timing = run(system, model, [file], **flags)
+            print_row(
+                minutes, name, f"{spans[-1, 1] / timing.seconds:.1f}", wer(rows, [timing]), f"{timing.megabytes:.0f}"
+            )
 
 
-def print_errors(rows: list[Row], peer: str, saved: Path) -> None:
-    files = [row.audio for row in rows]
-    int8 = texts_of("ours", WHISPER, files, saved / "int8.json", precision="int8")
-    print_row("Baseline", "Its WER", "Ours at int8", "Difference", "Relative", header=True)
-    print_row("faster-whisper", *error_rates(rows, texts_of("peer", peer, files, saved / "peer.json"), int8))
-    float32 = texts_of("ours", WHISPER, files, saved / "float32.json", precision="float32")
-    print_row("Ours at float32", *error_rates(rows, float32, int8))
+def files_of(rows: list[Row]) -> list[str]:
+    return [row.audio for row in rows]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("audio", type=Path, help="a subset of LibriSpeech")
-    parser.add_argument("run", type=Path, help="the folder to work in")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["time", "errors"], help="the errors need no idle machine")
-    arguments = parser.parse_args()
-    rows, peer = librispeech(arguments.audio), converted(WHISPER, arguments.run)
-    print(describe_processor(), end="\n\n")
-    if arguments.only != "errors":
-        print_speed(rows, peer, arguments.rounds)
-        print_start(rows, peer, arguments.rounds)
-    if arguments.only != "time":
-        print_errors(rows, peer, arguments.run / arguments.audio.name)
+def wer(rows: list[Row], timings: list[Run]) -> str:
+    written = [text for timing in timings for text in timing.texts]
+    texts = [text if isinstance(text, str) else " ".join(word["text"] for word in text) for text in written]
+    truth, found = (" ".join(map(english_normalizer(), some)) for some in ([row.text for row in rows], texts))
+    return f"{100 * count_errors([truth], [found]).rate:.2f}"
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("run", type=Path, help="the folder to work in")
+    parser.add_argument("parts", nargs="+", choices=["utterances", "encoders", "start", "busy", "hour"])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    arguments.run.mkdir(parents=True, exist_ok=True)
+    bench = Bench(arguments.corpora, arguments.run, arguments.rounds)
+    print(describe_processor(), end="\n\n")
+    for part in arguments.parts:
+        getattr(bench, part)()
+        print(flush=True)

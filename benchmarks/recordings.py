@@ -1,7 +1,7 @@
-"""Long recordings: errors when utterances are joined, words hallucinated from noise, word times, and an hour of M4A.
+"""Long recordings: errors when utterances are joined, words hallucinated from noise, and word times.
 
-    pip install faster-whisper pocketsphinx
-    python benchmarks/recordings.py CORPORA runs/peers an4 chapter noise times hour
+    pip install pocketsphinx
+    python benchmarks/recordings.py CORPORA runs/recordings an4 chapter noise times
 
 CORPORA holds an4, librispeech/LibriSpeech and noise. pocketsphinx is the forced aligner.
 """
@@ -12,36 +12,20 @@ from collections import Counter
 from difflib import SequenceMatcher
 from pathlib import Path
 
-import av
 import numpy as np
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
 from fairseq_ensemble.cli import demo
-from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.ensemble import Result
 
-from english_sets import RATE, Row, librispeech
+from english_sets import RATE, Row, joined, librispeech, pause, samples_of
 from measuring import print_row
-from systems import PAIR, WHISPER, converted, run
+from systems import PAIR, WHISPER
 
 SHIFT_SECONDS, TIMED_UTTERANCES = 1.23, 20
-
-
-def samples_of(file: object) -> np.ndarray:
-    return read_audio(str(file)).at_rate(RATE).numpy()
-
-
-def pause(seconds: float) -> np.ndarray:
-    return 1e-4 * np.random.default_rng(0).standard_normal(round(seconds * RATE), np.float32)
-
-
-def joined(rows: list[Row], pause_seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """The samples, and each utterance's span."""
-    parts = [part for row in rows for part in (pause(pause_seconds), samples_of(row.audio))]
-    return np.concatenate(parts), np.cumsum(list(map(len, parts))).reshape(-1, 2) / RATE
 
 
 def error_rate(rows: list[Row], texts: list[str], normalizer: str = "english") -> str:
@@ -70,8 +54,8 @@ def an4(corpora: Path, folder: Path) -> None:
 
 
 def chapter(corpora: Path, _: Path) -> None:
-    ensemble = Ensemble.load(PAIR, selector="none")
-    print_joined("A chapter of dev-other, the pair without its selector", ensemble, longest_chapter(corpora), "english")
+    ensemble = Ensemble.load("english")
+    print_joined("A chapter of dev-other, english", ensemble, longest_chapter(corpora), "english")
 
 
 def noise(corpora: Path, _: Path) -> None:
@@ -82,7 +66,7 @@ def noise(corpora: Path, _: Path) -> None:
     mixed = [np.zeros(30 * RATE), np.concatenate([before, minute, after]), speech, speech / 100]
     heads = (f"Words on {len(clips)} noises", "On silence", "In a minute of noise amid speech", "WER", "At -40 dB")
     print_row("Members", *heads, header=True)
-    for name, flags in (("english", {}), (PAIR, {}), (WHISPER, {"precision": "int8"})):
+    for name, flags in (("english", {}), (WHISPER, {"precision": "int8"})):
         *noises, silence, interrupted, loud, quiet = Ensemble.load(name, **flags).transcribe([*clips, *mixed], RATE)
         hallucinated = sum(0 < (word.start + word.end) / 2 - len(before) / RATE < 60 for word in interrupted.words)
         counts = (sum(len(result.words) for result in noises), len(silence.words), hallucinated)
@@ -133,34 +117,8 @@ def times(corpora: Path, _: Path) -> None:
     print(f"\nThe two differ by {np.median(abs(gaps(*found))):.3f} s at the median.")
 
 
-def write_m4a(path: Path, samples: np.ndarray) -> None:
-    with av.open(path, "w") as container:
-        stream = container.add_stream("aac", rate=RATE, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
-        frame.sample_rate = RATE
-        container.mux([*stream.encode(frame), *stream.encode()])
-
-
-def hour(corpora: Path, folder: Path) -> None:
-    subsets = (corpora / "librispeech/LibriSpeech" / name for name in ("test-other", "test-clean", "dev-other"))
-    every = [row for subset in subsets for row in librispeech(subset)]
-    samples, spans = joined(every, 0.5)
-    print_row("Minutes", "System", "WER", "Times real time", "Peak MB", header=True)
-    for minutes in (10, 60):
-        rows = every[: int(np.searchsorted(spans[:, 1], 60 * minutes))]
-        seconds = spans[len(rows) - 1, 1]
-        write_m4a(file := folder / f"{minutes}.m4a", samples[: round(seconds * RATE)])
-        with_vad = {"vad_filter": True, "without_timestamps": False}
-        for name, timing in (
-            ("The pair", run("ours", PAIR, [file])),
-            ("faster-whisper", run("peer", converted(WHISPER, folder), [file], **with_vad)),
-        ):
-            speed = seconds / timing.seconds
-            print_row(minutes, name, error_rate(rows, timing.texts), f"{speed:.1f}", f"{timing.megabytes:.0f}")
-
-
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (an4, chapter, noise, times, hour)}
+    PARTS = {part.__name__: part for part in (an4, chapter, noise, times)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")

@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,35 +91,48 @@ def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
     ]
 
 
-def in_transformers(model: str) -> Callable[[list[str]], list[str]]:
-    """A CTC model or a transducer as its card runs it: in float32, one file at a time.
-
-    A long file is cut at the pauses where we cut it, since whole it would not fit in memory.
-    """
+def open_in_transformers(model: str, dtype: str = "float32"):
+    """Parakeet's or Granite's processor and network."""
     import torch
     import transformers
 
+    torch.set_num_threads(THREADS)
+    name, revision = model.split("@")
+    kind = transformers.AutoModelForTDT if model == PARAKEET else transformers.AutoModelForCTC
+    processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
+    return processor, kind.from_pretrained(name, revision=revision, dtype=getattr(torch, dtype)).eval()
+
+
+def chunks_of(file: str) -> Iterator:
+    """A file's samples. A long one is cut at the pauses where we cut it, since whole it would not fit in memory."""
+    import soundfile
+
+    if file.endswith(".flac") and (stated := soundfile.info(file)).samplerate == 16_000 and stated.duration <= 30:
+        yield soundfile.read(file, dtype="float32")[0]  # so that a peer's start does not pay for importing us
+        return
     from fairseq_ensemble.data.audio_files import read_audio
     from fairseq_ensemble.transcription.cutting import cut_into_chunks
     from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
 
-    torch.set_num_threads(THREADS)
-    name, revision = model.split("@")
-    processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
-    kind = transformers.AutoModelForTDT if model == PARAKEET else transformers.AutoModelForCTC
-    network = kind.from_pretrained(name, revision=revision, dtype=torch.float32).eval()
+    is_whole = len((audio := read_audio(file)).samples) <= FOR_PRETRAINED.whole * audio.sample_rate
+    for part in [audio] if is_whole else (chunk.audio for chunk in cut_into_chunks([audio], FOR_PRETRAINED)):
+        yield part.at_rate(16_000).numpy()
 
-    def text_of(audio) -> str:
-        inputs = processor(audio.at_rate(16_000).numpy(), sampling_rate=16_000, return_tensors="pt")
-        tokens = network.generate(**inputs, return_dict_in_generate=True).sequences
-        return processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
-    def transcribe(file: str) -> str:
-        if len((audio := read_audio(file)).samples) <= FOR_PRETRAINED.whole * audio.sample_rate:
-            return text_of(audio)
-        return " ".join(text_of(chunk.audio) for chunk in cut_into_chunks([audio], FOR_PRETRAINED))
+def in_transformers(model: str, dtype: str = "float32", batch: int = 1) -> Callable[[list[str]], list[str]]:
+    """A CTC model or a transducer as its card runs it, greedily. A batch has chunks of like length."""
+    processor, network = open_in_transformers(model, dtype)
 
-    return lambda files: list(map(transcribe, files))
+    def transcribe(files: list[str]) -> list[str]:
+        chunks = [(file, samples) for file in files for samples in chunks_of(file)]
+        order, texts = sorted(range(len(chunks)), key=lambda at: len(chunks[at][1])), {}
+        for some in (order[start : start + batch] for start in range(0, len(order), batch)):
+            inputs = processor([chunks[at][1] for at in some], sampling_rate=16_000, return_tensors="pt")
+            tokens = network.generate(**inputs.to(network.dtype), return_dict_in_generate=True).sequences
+            texts |= zip(some, processor.batch_decode(tokens, skip_special_tokens=True), strict=True)
+        return [" ".join(texts[at].strip() for at in sorted(texts) if chunks[at][0] == file) for file in files]
+
+    return transcribe
 
 
 SYSTEMS = {"ours": ours, "our words": our_words, "peer": peer, "transformers": in_transformers}

@@ -38,7 +38,7 @@ def claim(tensor, device):
 
 def as_device(name):
     device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+    return torch.device(device.type, device.index or 0) if device.type in ("cuda", "mps") else device
 
 
 class PretendGpu(TorchFunctionMode):
@@ -53,7 +53,7 @@ class PretendGpu(TorchFunctionMode):
             return function(*arguments, **options)
         if name == "__get__":
             device = device_of(given[0])
-            answers = {"device": device, "is_cuda": device != HOST, "is_cpu": device == HOST}
+            answers = {"device": device, "is_cuda": device.type == "cuda", "is_cpu": device == HOST}
             asked = getattr(function.__self__, "__name__", "")
             return answers[asked] if asked in answers else function(*arguments)
         if name in MOVES:
@@ -69,6 +69,7 @@ class PretendGpu(TorchFunctionMode):
         for tensor in tensors_in(result)[: 1 if name in PACKING else None]:
             if tensor.untyped_storage()._cdata not in old:
                 claim(tensor, device)
+            self._refuse(device.type == "mps" and tensor.dtype == torch.float64, "float64 on Apple's GPU")
         return result
 
     def _move(self, name, tensor, *arguments, copy=False, **options):
@@ -127,11 +128,12 @@ class PretendGpu(TorchFunctionMode):
 
 
 @contextmanager
-def pretend_gpus(count=2):
+def pretend_gpus(count=2, capability=(9, 0)):
     gpu = PretendGpu()
     answers = {"is_available": True, "device_count": count, "current_device": 0, "get_sync_debug_mode": 0}
     answers |= dict.fromkeys(("synchronize", "set_sync_debug_mode", "manual_seed", "is_current_stream_capturing"))
     answers |= {"get_rng_state": torch.zeros(1), "set_rng_state": None}
+    answers |= {"get_device_capability": capability, "get_device_name": "Pretend"}
     with ExitStack() as patches:
         for name, answer in answers.items():
             patches.enter_context(mock.patch.object(torch.cuda, name, return_value=answer))

@@ -82,7 +82,7 @@ class Engine:
         ]
         self.device = with_float64(self.members[0].device)  # the search's
         require_cpu_for_int8(self.members[0].device, options)  # fairseq's commands move the members after they load
-        log_precision(dict.fromkeys(member.device for member in self.members), options)
+        log_precision(self.members, options)
         self.groups = build_groups(self.members, range(len(models)) if used is None else used, options)
         self.language_model: Group | None = None
         if (language_model := spec.language_model) is not None:

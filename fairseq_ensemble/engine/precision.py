@@ -1,16 +1,17 @@
 """Loading a member at the precision that the options ask for, or under `auto` at the fastest for its device."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
 from ..errors import EnsembleError
-from ..members import MemberSpec
+from ..members import Member, MemberSpec
 from ..members.stacked.support import LazyStackedModel
 from ..options import Options
 from ..runtime import int8
+from ..runtime.int8_modules import Int8Module
 from ..runtime.operations import NARROWEST_FOR_KERNELS
 from ..runtime.processor import has_bfloat16
 
@@ -46,16 +47,23 @@ def _gains_from_int8(model: nn.Module) -> bool:
     return isinstance(model, LazyStackedModel) or max(widths, default=0) >= NARROWEST_FOR_KERNELS
 
 
+def _is_int8(member: Member) -> bool:
+    is_quantized = any(isinstance(layer, Int8Module) for layer in member.model.modules())
+    return is_quantized or isinstance(member.model, LazyStackedModel)
+
+
 def require_cpu_for_int8(device: torch.device, options: Options) -> None:
     """Refuses `--precision int8` on a GPU."""
     if options.precision == "int8" and device.type != "cpu":
         raise EnsembleError("--precision int8 is for the CPU. Add --cpu, or give --precision auto.")
 
 
-def log_precision(devices: Collection[torch.device], options: Options) -> None:
+def log_precision(members: Sequence[Member], options: Options) -> None:
     """Says where the members run and how, and warns if that is slow. Only a choice that was ours is always shown."""
-    for device in devices:
+    for device in dict.fromkeys(member.device for member in members):
         precision = precision_on(device, options)
+        if options.precision == "auto" and precision == "int8" and not any(map(_is_int8, members)):
+            precision = "float32"
         name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device
         logger.log(
             logging.INFO if options.precision == "auto" else logging.DEBUG, "Running on %s, in %s.", name, precision

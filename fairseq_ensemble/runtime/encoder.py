@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .kv_cache import PackedKVCache, can_pack
 from .layers import Convolution, Layer, Norm
 from .operations import attend_once
 
@@ -30,11 +29,6 @@ def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor |
 def _attend(layer: Layer, sentences: int, mask: Tensor | None, projected: Tensor) -> Tensor:
     members, rows, _ = projected.shape
     fused = projected.view(members, sentences, rows // sentences, 3, layer.heads, -1)
-    positions, head_width = fused.size(2), fused.size(5)
-    if can_pack(layer.query_key_value, head_width):
-        cache = PackedKVCache.empty(fused, (2, members, sentences, layer.heads, positions, head_width))
-        cache.fill(0, fused)
-        return cache.attend(projected, fused.new_zeros(sentences, 1, positions) if mask is None else mask, positions)
     query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)
     mixed = attend_once(query, key, value, None if mask is None else mask.repeat(members, 1, 1)[:, None])
     return mixed.transpose(1, 2).reshape(members, rows, -1)

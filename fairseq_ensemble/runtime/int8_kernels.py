@@ -10,7 +10,7 @@ from numba import carray
 from .fused_kernels import FUSED_SIZES, finish, normed_row
 from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_OUTPUTS, TILE_ROWS, multiply_tile
 from .openmp import Pointers, inlined, kernel, launch, next_task, sizes_of, thread_share, wait_for_all_threads
-from .panels import PANEL_OUTPUTS, multiply_int8_panel, outputs_at_once, room_for_panels, turn_panel
+from .panels import PANEL_OUTPUTS, multiply_panel, outputs_at_once, room_for_panels, turn_panel
 
 __all__ = ["INSTRUCTIONS", "TILE_ROWS", "launch", "linear", "linear_by_panels", "quantize_signed", "rescale"]
 
@@ -130,11 +130,11 @@ def linear_by_panels(pointers: Pointers) -> None:
         count, member_terms = min(block, outputs - first), terms[member]
         for place in range(0, count, PANEL_OUTPUTS):
             matrix_at = weights_at + (member * outputs + first + place) * width
-            turn_panel(matrix_at, count - place - 1, width, width, turned_at + place * width)
+            turn_panel(matrix_at, count - place - 1, width, turned_at + place * width)
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
             for place in range(0, count, PANEL_OUTPUTS):
                 panel_at = turned_at + place * width
-                multiply_int8_panel(codes_at + top * width, panel_at, width, width, dots_at + 4 * place, 4 * block)
+                multiply_panel(codes_at + top * width, panel_at, width, dots_at + 4 * place, 4 * block)
             for row in range(top, min(top + TILE_ROWS, (member + 1) * rows)):
                 _rescale(dots[row - top], ranges[row], member_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)

@@ -21,7 +21,6 @@ FEW_ROWS = 32
 # Narrower members do not earn back the second that the kernels take to load.
 NARROWEST_FOR_KERNELS = 192
 EPSILON_UNIT = 1e-18  # a kernel's sizes are integers, so a norm's epsilon is counted in these
-_PANEL_STEP = 16  # floats in the widest vector
 
 
 @dataclass
@@ -71,19 +70,12 @@ def _checked(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 @cache
-def _load_kernels(module: str = "kernels") -> ModuleType | None:
+def _load_kernels() -> ModuleType | None:
     try:
-        return importlib.import_module(f"{__package__}.{module}")
+        return importlib.import_module(f"{__package__}.kernels")
     except Exception as error:  # they only save time, and numba can fail in many ways
         logger.warning("Decoding will be slower, because the CPU kernels did not load: %s", error)
         return None
-
-
-@cache
-def _load_panels() -> ModuleType | None:
-    """The kernel for many rows, on AMD only. torch's BLAS is Intel's, and is tuned for Intel's processors."""
-    is_amd = importlib.import_module("llvmlite.binding").get_host_cpu_name().startswith("znver")
-    return _load_kernels("float_panels") if is_amd else None
 
 
 def kernels_for(x: Tensor, width: int) -> ModuleType | None:
@@ -96,15 +88,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHIN
     (members, outputs, inputs), rows = weight.shape, x.size(1)
     if x.shape != (members, rows, inputs):  # a kernel would read past the end
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
-    kernels, scratch = kernels_for(x, min(inputs, outputs)), None
-    if kernels and rows > FEW_ROWS and (kernels := None if inputs % _PANEL_STEP else _load_panels()):
-        scratch = x.new_empty(members * rows + kernels.TILE_ROWS, inputs)
-    if not kernels:
+    if rows > FEW_ROWS or not (kernels := kernels_for(x, min(inputs, outputs))):
         return fused.around(partial(_torch_linear, weight, bias), x)
     out = x.new_empty(members, rows, outputs)
     sizes, tensors = fused.for_kernel(x, out)
     sizes += members, rows, inputs, outputs, outputs * (bias is not None)
-    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out, scratch)
+    kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out)
     return out
 
 

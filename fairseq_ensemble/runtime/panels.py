@@ -1,10 +1,10 @@
-"""The inner loop of a product of many rows, which repay turning a panel of weights on its side first.
+"""The inner loop of the int8 product of many rows, which repay turning a panel of weights on its side first.
 
 Each lane of a vector is then one output. So nothing is summed across lanes, which takes `int8_tile` as long as the
-products themselves when rows are short. A lane holds one float32 or four int8s, and all lengths are in bytes.
+products themselves when rows are short. A lane holds four int8s, and all lengths are in bytes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -36,42 +36,37 @@ def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value
 
 
 @intrinsic
-def turn_panel(_: object, weights: Type, last: Type, width: Type, depth: Type, panel: Type) -> Definition:
-    """Copy `depth` bytes of [outputs, width] to [depth / 4, outputs, 4]. Outputs after the `last` repeat it."""
+def turn_panel(_: object, weights: Type, last: Type, width: Type, panel: Type) -> Definition:
+    """Copy [outputs, width] to [width / 4, outputs, 4]. Outputs after the `last` repeat it."""
 
     def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        weights, last, width, depth, panel = arguments
+        weights, last, width, panel = arguments
         index = width.type
         with cgutils.for_range_slice(builder, index(0), index(PANEL_OUTPUTS), index(_LANES)) as (first, _):
             places = (builder.add(first, index(lane)) for lane in range(_LANES))
             clamped = (call_intrinsic(builder, "llvm.smin.i64", index, place, last) for place in places)
             lines = [builder.add(weights, builder.mul(width, place)) for place in clamped]
             column = builder.add(panel, builder.mul(first, index(4)))
-            with cgutils.for_range_slice(builder, index(0), depth, index(VECTOR_BYTES)) as (at, _):
+            with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (at, _):
                 square = [builder.load(pointer(builder, line, at, _WORDS), align=1) for line in lines]
                 corner = builder.add(column, builder.mul(at, index(PANEL_OUTPUTS)))
                 for row, vector in enumerate(_transposed(builder, square)):
                     builder.store(vector, pointer(builder, corner, index(4 * PANEL_OUTPUTS * row), _WORDS), align=1)
 
-    return types.void(*[types.intp] * 5), generate
+    return types.void(*[types.intp] * 4), generate
 
 
-def _add_float_products(builder: ir.IRBuilder, *operands: ir.Value) -> ir.Value:
-    floats = ir.VectorType(ir.FloatType(), _LANES)
-    sums, first, second = (builder.bitcast(operand, floats) for operand in operands)
-    return builder.bitcast(call_intrinsic(builder, f"llvm.fmuladd.v{_LANES}f32", floats, first, second, sums), _WORDS)
-
-
-def _multiplier(accumulate: Callable[..., ir.Value]) -> Callable[..., int]:
-    """An intrinsic that multiplies a whole tile of rows by a panel. `x` steps by `width`, and `out` by `out_step`."""
+@intrinsic
+def multiply_panel(_: object, x: Type, panel: Type, width: Type, out: Type, out_step: Type) -> Definition:
+    """Multiply a whole tile of rows by a panel. `x` steps by `width`, and `out` by `out_step`."""
 
     def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        x, panel, width, depth, out, out_step = arguments
+        x, panel, width, out, out_step = arguments
         index, vector = width.type, ir.VectorType(_I8, VECTOR_BYTES)
         offsets = [index(VECTOR_BYTES * place) for place in range(TILE_OUTPUTS)]
         lines = [builder.add(x, builder.mul(width, index(row))) for row in range(TILE_ROWS)]
         sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in offsets] for _ in lines]
-        with cgutils.for_range_slice(builder, index(0), depth, index(4)) as (at, _):
+        with cgutils.for_range_slice(builder, index(0), width, index(4)) as (at, _):
             start = builder.add(panel, builder.mul(at, index(PANEL_OUTPUTS)))
             loaded = [builder.load(pointer(builder, start, offset, vector), align=1) for offset in offsets]
             for line, row_sums in zip(lines, sums, strict=True):
@@ -79,20 +74,13 @@ def _multiplier(accumulate: Callable[..., ir.Value]) -> Callable[..., int]:
                 single = builder.insert_element(_WORDS(None), word, index(0))
                 spread = builder.bitcast(builder.shuffle_vector(single, single, _WORDS(None)), vector)
                 for weight, total in zip(loaded, row_sums, strict=True):
-                    builder.store(accumulate(builder, builder.load(total), spread, weight), total)
+                    builder.store(add_products(builder, builder.load(total), spread, weight), total)
         for row, row_sums in enumerate(sums):
             line = builder.add(out, builder.mul(out_step, index(row)))
             for offset, total in zip(offsets, row_sums, strict=True):
                 builder.store(builder.load(total), pointer(builder, line, offset, _WORDS), align=4)
 
-    @intrinsic
-    def multiply(_: object, x: Type, panel: Type, width: Type, depth: Type, out: Type, out_step: Type) -> Definition:
-        return types.void(*[types.intp] * 6), generate
-
-    return multiply
-
-
-multiply_int8_panel, multiply_float_panel = _multiplier(add_products), _multiplier(_add_float_products)
+    return types.void(*[types.intp] * 5), generate
 
 
 @inlined

@@ -10,7 +10,6 @@ from hypothesis.strategies import booleans, integers, sampled_from, sets
 
 from fairseq_ensemble.runtime import operations
 from fairseq_ensemble.runtime.operations import Fused, Norm
-from fairseq_ensemble.runtime.processor import features
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch may have no OpenMP runtime")
 THREADS = integers(1, 3)
@@ -43,18 +42,9 @@ def assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads):
     assert_matches_torch(linear, threads, x, weight, *vectors, torch.randn(members, outputs, rows).mT)
 
 
-@given(integers(1, 5), integers(1, 32), integers(1, 70), integers(1, 40), PARTS, THREADS)
+@given(integers(1, 5), integers(1, 40), integers(1, 70), integers(1, 40), PARTS, THREADS)
 def test_linear(members, rows, inputs, outputs, parts, threads):
     assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads)
-
-
-@pytest.mark.skipif("avx2" not in features(), reason="this processor has no AVX2")
-@given(integers(1, 3), integers(33, 45), sampled_from([16, 40, 80, 512, 1040]), integers(1, 300), PARTS, THREADS)
-def test_linear_of_many_rows(members, rows, inputs, outputs, parts, threads):
-    panels = operations._load_kernels("float_panels")
-    assert panels is not None
-    with mock.patch.object(operations, "_load_panels", return_value=panels):
-        assert_linear_matches_torch(members, rows, inputs, outputs, parts, threads)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Every combiner, follower and engine under CUDA's rules, with the CPU's results."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -102,6 +104,15 @@ def test_inputs_of_mixed_length_need_few_captures(monkeypatch):
     assert assert_same_on_a_gpu(run).captures <= 2 * batches_and_rows
     monkeypatch.setattr(graphs, "MOST_CAPTURES", 1)
     assert assert_same_on_a_gpu(run).captures <= 1 + 4
+
+
+def test_buckets_share_the_source_keys():
+    ensemble = Ensemble.load(MEMBERS[:1], CLIPS, cuda_graphs=True, beam=2, batch_size=8)
+    with mock.patch.object(graphs, "_Bucket", wraps=graphs._Bucket) as built:
+        ensemble.decode("dev")
+    sources = [call.args[2][0].stored for call in built.call_args_list]
+    rooms = {source.untyped_storage().data_ptr(): source.untyped_storage().nbytes() for source in sources}
+    assert len(rooms) < len(sources) / 2 and sum(rooms.values()) < 2 * max(rooms.values())
 
 
 def test_int8_stays_on_the_cpu():

@@ -66,6 +66,21 @@ def test_a_row_gets_the_same_result_in_any_batch_and_with_its_norm_fused(members
     assert gaps.median() < 1e-5 and gaps.max() < 0.02
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("rows", "inputs"), [(3, 256), (40, 256), (40, 200)])
+def test_rotating_spreads_an_outlier_and_keeps_the_product(way, rows, inputs):
+    torch.manual_seed(0)
+    weight, x, residual = torch.randn(50, inputs), torch.randn(1, rows, inputs), torch.randn(1, rows, 50)
+    gain, shift = torch.ones(1, 1, inputs), torch.zeros(1, 1, inputs)
+    shift[0, 0, 7], weight[:, 9] = 40, 30
+    fused = Fused(Norm(gain, shift, 1e-5))
+    exact, rotated = fused.norm(x) @ weight.T, Int8Linear.of(weight, None, has_outliers=True).scaled(0.5)
+    with mock.patch.object(int8, "method", return_value=replace(int8.method(), **WAYS[way])):
+        found = 2 * (rotated(x, fused._replace(residual=residual)) - residual)
+    assert (rotated.dequantized()[0] * 2 - weight).norm() < 0.02 * weight.norm()
+    assert (found - exact).norm() < 0.6 * (Int8Linear.of(weight, None)(x, fused) - exact).norm()
+
+
 def test_later_input_convolutions_are_int8_and_ignore_padding():
     torch.manual_seed(0)
     subsampler = Subsampler(AsrTransformerConfig(conv_channels=64, encoder_embed_dim=32), 20)
@@ -92,7 +107,8 @@ def test_a_processor_with_only_avx2(tmp_path):
     script = (
         "import torch; from fairseq_ensemble.runtime.int8 import Int8Linear, method;"
         "x = torch.ones(1, 40, 128); x[..., 0] = 0; linear = Int8Linear.of(torch.ones(3, 128), None);"
-        "print(method().description, torch.cat([linear(x), linear(x[:, :7])], 1).round().unique().tolist())"
+        "print(method().description, "
+        "(torch.cat([linear(x), linear(x[:, :7])], 1) / linear.dequantized().max()).round().unique().tolist())"
     )
     settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....runtime.conformer import ConformerLayer, FeedForward, RelativeAttention
 from ....runtime.heap import keep_heap_small
-from ....runtime.layers import Convolution
+from ....runtime.layers import Convolution, Norm, Projection
 from .model import StoredModel, StoredParameters
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class ConformerEncoder(ABC):
         convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
         return ConformerLayer(first, attention, convolution, second, params.norm(f"{path}.norm_out"), halves)
 
-    def attention_weights(self, path: str) -> tuple:
+    def attention_weights(self, path: str) -> tuple[Norm, Projection, Projection, int]:
         """A layer's first four fields of `RelativeAttention`."""
         return (
             self.params.norm(f"{path}.norm_self_att"),

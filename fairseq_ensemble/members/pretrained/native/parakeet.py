@@ -56,8 +56,9 @@ class _FastConformer(ConformerEncoder):
         self._layers = [self._layer(f"encoder.layers.{index}") for index in range(config.num_hidden_layers)]
         self._head = params.float_linear(head)
 
-    def _convolution(self, index: int) -> list[Tensor]:
-        return [self.params.tensor(f"encoder.subsampling.layers.{index}.{name}")[0] for name in ("weight", "bias")]
+    def _convolution(self, index: int) -> tuple[Tensor, Tensor]:
+        path = f"encoder.subsampling.layers.{index}"
+        return self.params.tensor(f"{path}.weight")[0], self.params.tensor(f"{path}.bias")[0]
 
     def _layer(self, path: str) -> ConformerLayer:
         biases = torch.cat([self.params.tensor(f"{path}.self_attn.bias_{name}") for name in "uv"])[:, :, None]
