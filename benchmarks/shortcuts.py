@@ -26,6 +26,8 @@ def print_member(name: str, corpora: Path, run: Path) -> None:
     """Each cell gives the errors, and in brackets the words that differ from float32's."""
     (member, every), english = MEMBERS[name], english_sets(corpora, run, "dev")
     sets = {data: english[data][::every] for data in ("Interviews", "Accents", "White noise, 5 dB")}
+    if member == TURBO:  # the shortest interview would take it too long
+        sets = {"Meetings": english["Meetings"]} | dict(list(sets.items())[1:])
     if is_whisper := member in (SMALL, TURBO):
         sets["Other languages"] = [row for rows in language_sets(corpora, "dev").values() for row in rows][::every]
     for data, rows in sets.items():

@@ -1,7 +1,6 @@
 """The entry point. Subcommands import torch and fairseq only when they run, so that `--help` is quick."""
 
 import argparse
-import gc
 import io
 import logging
 import sys
@@ -15,7 +14,6 @@ from ..runtime.heap import keep_temporaries
 
 _SUBCOMMANDS = "demo prepare train compare fit transcribe translate decode label average boost combiners user-dir"
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at Python's 700, a fifth of the time of importing goes on collecting
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -57,7 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # a file's name need not be text
     keep_temporaries()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         arguments.run(arguments)
         sys.stdout.flush()

@@ -119,9 +119,11 @@ def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -
     prefixes = []
     for row, panel, dispute, by_alternative in asked:
         draft, part = panel.drafts[member], dispute.slices[member]
-        ending = Ending.TEXT if part.stop + _WORDS_AFTER > len(draft) else Ending.OPEN
+        # Were it any shorter, a text without a repeat would be the start of the text with it, and could never lose.
+        stop = part.stop + _WORDS_AFTER + max(len(panel.words(dispute, writer)) for writer in dispute.slices)
+        ending = Ending.TEXT if stop > len(draft) else Ending.OPEN
         for guest, way in chain(*by_alternative):
-            text = text_of(with_wording(draft[: part.stop + _WORDS_AFTER], part, way, guest))
+            text = text_of(with_wording(draft[:stop], part, way, guest))
             prefixes.append((Prefix(starts[row], text.encode()), ending))
     readings = iter(reader.read(prefixes, frees_memory=True))
     for _, panel, dispute, by_alternative in asked:
