@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,12 @@ def write_m4a(path: Path, samples: np.ndarray) -> None:
         frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
         frame.sample_rate = RATE
         container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def longest_chapter(corpora: Path) -> list[Row]:
+    rows = librispeech(corpora / "librispeech/LibriSpeech/dev-other")
+    ((folder, _),) = Counter(Path(row.audio).parent for row in rows).most_common(1)
+    return [row for row in rows if Path(row.audio).parent == folder]
 
 
 def long_recording(corpora: Path, minutes: int, folder: Path) -> tuple[Path, list[Row], np.ndarray]:

@@ -1,15 +1,11 @@
-"""Long recordings: errors when utterances are joined, words hallucinated from noise, and word times.
+"""Long recordings: errors when utterances are joined, and words hallucinated from noise.
 
-    pip install pocketsphinx
-    python benchmarks/recordings.py CORPORA runs/recordings an4 chapter noise times
+    python benchmarks/recordings.py CORPORA runs/recordings an4 chapter noise
 
-CORPORA holds an4, librispeech/LibriSpeech and noise. pocketsphinx is the forced aligner.
+CORPORA holds an4, librispeech/LibriSpeech and noise.
 """
 
 import argparse
-import re
-from collections import Counter
-from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
@@ -19,25 +15,16 @@ from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.data.folder import DataFolder
-from fairseq_ensemble.ensemble import Result
 
-from english_sets import RATE, Row, joined, librispeech, pause, samples_of
+from english_sets import RATE, Row, joined, longest_chapter, samples_of
 from measuring import print_row
-from systems import PAIR, WHISPER
-
-SHIFT_SECONDS, TIMED_UTTERANCES = 1.23, 20
+from systems import WHISPER
 
 
 def error_rate(rows: list[Row], texts: list[str], normalizer: str = "english") -> str:
     normalize = build_normalizer(normalizer)
     truth = " ".join(normalize(row.text) for row in rows)
     return f"{100 * count_errors([truth], [' '.join(map(normalize, texts))]).rate:.2f}"
-
-
-def longest_chapter(corpora: Path) -> list[Row]:
-    rows = librispeech(corpora / "librispeech/LibriSpeech/dev-other")
-    ((folder, _),) = Counter(Path(row.audio).parent for row in rows).most_common(1)
-    return [row for row in rows if Path(row.audio).parent == folder]
 
 
 def print_joined(name: str, ensemble: Ensemble, rows: list[Row], normalizer: str) -> None:
@@ -73,52 +60,8 @@ def noise(corpora: Path, _: Path) -> None:
         print_row(name, *counts, error_rate(rows, [loud.text]), error_rate(rows, [quiet.text]))
 
 
-def forced_starts(rows: list[Row], spans: np.ndarray) -> list[tuple[str, float]]:
-    """Less the utterances with a word that its dictionary lacks."""
-    from pocketsphinx import Decoder
-
-    decoder, starts = Decoder(samprate=RATE, lm=None, loglevel="FATAL"), []
-    for row, (start, _) in zip(rows, spans, strict=True):
-        if all(map(decoder.lookup_word, row.text.lower().split())):
-            decoder.set_align_text(row.text.lower())
-            decoder.start_utt()
-            decoder.process_raw((32767 * samples_of(row.audio)).astype(np.int16).tobytes(), full_utt=True)
-            decoder.end_utt()
-            starts += [
-                (segment.word.partition("(")[0], start + segment.start_frame / 100) for segment in decoder.seg() or ()
-            ]
-    return [word for word in starts if word[0][0].isalpha()]
-
-
-def starts_of(result: Result) -> list[tuple[str, float]]:
-    return [(re.sub(r"[^\w']", "", word.text.lower()), word.start) for word in result.words]
-
-
-def gaps(first: list[tuple[str, float]], second: list[tuple[str, float]]) -> np.ndarray:
-    """For each word that both have, how much later it starts in the second."""
-    words = [[word for word, _ in starts] for starts in (first, second)]
-    blocks = SequenceMatcher(None, *words, False).get_matching_blocks()
-    return np.array([second[b + at][1] - first[a + at][1] for a, b, size in blocks for at in range(size)])
-
-
-def times(corpora: Path, _: Path) -> None:
-    rows = librispeech(corpora / "librispeech/LibriSpeech/test-other")
-    rows, ensemble = rows[:: len(rows) // TIMED_UTTERANCES][:TIMED_UTTERANCES], Ensemble.load(PAIR)
-    (samples, spans), found = joined(rows, 1), []
-    both, forced = [samples, np.concatenate([pause(SHIFT_SECONDS), samples])], forced_starts(rows, spans)
-    heads = ("Words", "Outside their utterance", "Moved within 40 ms", "Median error of the start, s")
-    print_row("--aligner", *heads, header=True)
-    for aligner in ("auto", "attention"):
-        plain, moved = ensemble.transcribe(both, RATE, aligner=aligner)
-        outside = sum(not ((spans[:, 0] <= word.start) & (word.end <= spans[:, 1])).any() for word in plain.words)
-        found.append(starts := starts_of(plain))
-        steady = np.abs(gaps(starts, starts_of(moved)) - SHIFT_SECONDS) <= 0.04
-        print_row(aligner, len(starts), outside, f"{steady.mean():.1%}", f"{np.median(abs(gaps(forced, starts))):.3f}")
-    print(f"\nThe two differ by {np.median(abs(gaps(*found))):.3f} s at the median.")
-
-
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (an4, chapter, noise, times)}
+    PARTS = {part.__name__: part for part in (an4, chapter, noise)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def ours(model: str, **flags: object) -> Callable[[list[str]], list[str]]:
 
 def our_words(model: str, **flags: object) -> Callable[[list[str]], list[list[dict]]]:
     ensemble = _load(model, flags)
-    return lambda files: [list(map(vars, result.words)) for result in ensemble.transcribe(files)]
+    return lambda files: [list(map(asdict, result.words)) for result in ensemble.transcribe(files)]
 
 
 def peer(model: str, **flags: object) -> Callable[[list[str]], list[str]]:

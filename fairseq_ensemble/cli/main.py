@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 
 from ..errors import EnsembleError, drop_unread_output, report, report_system_error
-from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
+from ..options import CompareOptions, FitOptions, Options, SubtitleOptions, TranscribeOptions
 from ..runtime.heap import keep_temporaries
 
-_SUBCOMMANDS = "demo prepare train compare fit transcribe translate decode label average boost combiners user-dir"
+_SUBCOMMANDS = (
+    "demo prepare train compare fit transcribe align translate explain decode label average boost combiners user-dir"
+)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -26,7 +28,12 @@ def build_parser() -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         if hasattr(module, "add_arguments"):
             module.add_arguments(subparser)
-        for options in (TranscribeOptions, CompareOptions if name == "compare" else FitOptions, Options):
+        for options in (
+            TranscribeOptions,
+            SubtitleOptions,
+            CompareOptions if name == "compare" else FitOptions,
+            Options,
+        ):
             options.add_flags(subparser, name)
         subparser.add_argument("--verbose", action="store_true", help="also name engines, kernels and revisions")
         subparser.set_defaults(run=module.run, command=name)

@@ -148,6 +148,10 @@ class Combiner(nn.Module):
             return profile.new_full((len(profile), 1, 1), 1 / len(profile))
         return self.weights[:, None, None]
 
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor | None:
+        """The weight that the rule gives each member in each row, [members, rows or 1], for `explain`. None if none."""
+        return self.member_weights(log_probs)[:, :, 0] if self.takes_weights else None
+
     def without_idle_members(self, members: int) -> tuple["Combiner", list[int]]:
         """Return this rule for only the members that affect the result, and those members' indices."""
         if not self.takes_weights or self.weights is None or self.weights.all():

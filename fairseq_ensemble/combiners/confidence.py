@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .base import Combiner
+from .base import Combiner, Context
 from .registry import register_combiner
 
 
@@ -17,5 +17,11 @@ class Confidence(Combiner):
         k: float = 1.0
 
     def forward(self, log_probs: Tensor) -> Tensor:
-        entropy = -(log_probs.exp() * log_probs).sum(2, keepdim=True)
-        return ((-self.config.k * entropy).log_softmax(0) + log_probs).logsumexp(0)
+        return (self._log_weights(log_probs)[:, :, None] + log_probs).logsumexp(0)
+
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor:
+        return self._log_weights(log_probs).exp()
+
+    def _log_weights(self, log_probs: Tensor) -> Tensor:
+        entropy = -(log_probs.exp() * log_probs).sum(2)
+        return (-self.config.k * entropy).log_softmax(0)

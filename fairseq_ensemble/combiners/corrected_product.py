@@ -9,6 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from ..errors import EnsembleError
 from ..flags import parse_weights
+from .base import Context
 from .calibrated import Sharpened
 from .fit_data import FitData
 from .mixture_of_experts import describe_members, new_router, route, router_samples
@@ -78,6 +79,12 @@ class CorrectedProduct(Sharpened):
         self.fitted_shape = (data.members, data.vocabulary_size)
         if self.config.sharpness is None:
             self.remember(sharpness=sharpness)
+
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor:
+        """The share of its distribution that each member keeps, which is 1 - q."""
+        if self.config.q is not None:
+            return 1 - self.get_buffer("given_q")
+        return route(dict(self.named_buffers()), describe_members(log_probs)).neg().sigmoid()
 
     def scores(self, log_probs: Tensor) -> Tensor:
         if self.config.q is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import Combiner
+from .base import Combiner, Context
 from .fit_data import FitData
 from .optimize import minimize
 from .options import require_at_least
@@ -42,6 +42,9 @@ class LogLinear(Combiner):
 
         self.remember(exponents=minimize(loss, torch.full((data.members,), 1 / data.members)))
         self.fitted_shape = (data.members, data.vocabulary_size)
+
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor:
+        return self.exponents[:, None]
 
     def forward(self, log_probs: Tensor) -> Tensor:
         return (self.exponents[:, None, None] * log_probs.clamp_min(_FLOOR)).sum(0)

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .base import Context
 from .calibrated import Calibrated
 from .fit_data import FitData, ProfileBatch
 from .optimize import train_with_early_stopping
@@ -89,8 +90,13 @@ class MixtureOfExperts(Calibrated):
         self.remember(**train_with_early_stopping(loss, new_router(data.members, cues.size(2)), is_held_out))
 
     def scores(self, log_probs: Tensor) -> Tensor:
-        log_weights = route(dict(self.named_buffers()), describe_members(log_probs)).log_softmax(0)
-        return (log_weights[:, :, None] + log_probs).logsumexp(0)
+        return (self._log_weights(log_probs)[:, :, None] + log_probs).logsumexp(0)
+
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor:
+        return self._log_weights(log_probs).exp()
+
+    def _log_weights(self, log_probs: Tensor) -> Tensor:
+        return route(dict(self.named_buffers()), describe_members(log_probs)).log_softmax(0)
 
 
 def mixture_loss(kind: str, log_weights: Tensor, true_log_probs: Tensor, products: Tensor) -> Tensor:

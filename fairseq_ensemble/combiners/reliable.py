@@ -41,9 +41,15 @@ class Reliable(Combiner):
         require_at_least(self.config, steepness=0, bound=0)
 
     def forward(self, log_probs: Tensor, context: Context | None = None) -> Tensor:
+        return self._pool(log_probs, self._log_weights(log_probs, context))
+
+    def weights_at(self, log_probs: Tensor, context: Context | None) -> Tensor:
+        return self._log_weights(log_probs, context).softmax(0)
+
+    def _log_weights(self, log_probs: Tensor, context: Context | None) -> Tensor:
         steepness = getattr(self, "fitted_steepness", self.config.steepness)
         trust = log_trust(context or _context_of_one_step(log_probs), steepness)
-        return self._pool(log_probs, self.member_weights(log_probs)[:, 0].log() + trust)
+        return self.member_weights(log_probs)[:, 0].log() + trust
 
     def _pool(self, log_probs: Tensor, log_weights: Tensor) -> Tensor:
         weights = log_weights.softmax(0)[:, :, None]

@@ -1,14 +1,13 @@
 """The recordings of a report's examples, small enough to go inside the page."""
 
-import io
 from contextlib import suppress
 
 import numpy as np
-import soundfile
 
 from ..analysis.comparison import SubsetResults
 from ..analysis.references import References
 from ..data.locations import open_location
+from ..data.playback import as_mp3
 from ..data.sound import open_sound
 from ..errors import EnsembleError
 
@@ -26,10 +25,9 @@ def clips_of(test: SubsetResults, references: References) -> dict[tuple[str, str
 
 
 def _as_mp3(location: str) -> bytes:
-    samples, encoded = np.zeros(0, np.float32), io.BytesIO()
+    samples = np.zeros(0, np.float32)
     with open_location(location) as file, open_sound(file, location) as sound:
         for block in sound.mono(_RATE):
             if len(samples := np.append(samples, block)) >= _LONGEST_SECONDS * _RATE:
                 break
-    soundfile.write(encoded, samples[: _LONGEST_SECONDS * _RATE].clip(-1, 1), _RATE, format="MP3")
-    return encoded.getvalue()
+    return as_mp3([samples[: _LONGEST_SECONDS * _RATE]], _RATE)

@@ -14,13 +14,13 @@ from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..files import digest, file_stem
+from ..members.naming import name_members
 from ..options import CompareOptions
 from ..selection.building import serialize_selector
 from .candidates import SelectorCandidates, parse_candidates
 from .clips import clips_of
 from .contest import Contest, diversity_of, parse_levels, references_of
 from .fit_set import FitSet
-from .naming import name_members
 from .recommending import Recommended, settings_for
 from .report.folder import ENSEMBLE_FILE, open_report_folder, write_report
 from .scoring import ScoredSubset

@@ -5,41 +5,54 @@ from collections.abc import Iterator, Mapping, Sequence
 from fairseq.data import FairseqDataset
 
 from ..search.consensus.panel import convene
-from ..search.encoded import InputFilter
+from ..search.encoded import Encoded, InputFilter
 from ..search.hypothesis import Hypotheses, Hypothesis
 from ..search.languages import tell_languages
+from ..search.retracing import token_decisions
 from ..search.rule import Rule
 from ..search.selecting import find
 from ..search.shared_greedy import can_share_steps, search_together
 from ..selection import ScoredText
 from .engine import Batch, Engine
-from .results import Decoded, Result, System
+from .results import Decoded, Passage, Result, System
 from .words import rated_words
 
 _FEWEST_SYSTEMS_TO_SHARE = 6
 
 
 def decode_batches(
-    engine: Engine, system: System, dataset: FairseqDataset, languages: Sequence[str] = ()
+    engine: Engine, system: System, dataset: FairseqDataset, languages: Sequence[str] = (), only: int | None = None
 ) -> Iterator[tuple[Rule, Batch, Hypotheses]]:
     """Each batch, with the system's rule and what that finds. `languages`, one for each row, overrule detection."""
     with engine.searching(system) as (rule,):
-        for batch in engine.batches(dataset, positions=rule.needed_positions):
+        for batch in engine.batches(dataset, positions=rule.needed_positions, only=only):
             if languages:
                 tell_languages(batch.encoded, [languages[row] for row in batch.rows])
             yield rule, batch, find(batch.encoded, rule, engine.prefixes(rule, batch))
             del batch  # or it would be held while the next is encoded
 
 
-def decode_results(engine: Engine, system: System, dataset: FairseqDataset, words: bool) -> list[Result]:
-    """One system's result for each row, in order."""
+def decode_results(
+    engine: Engine, system: System, dataset: FairseqDataset, words: bool, explain: bool = False, only: int | None = None
+) -> list[Result]:
+    """One system's result for each row in order, or for `only` one."""
     results: dict[int, Result] = {}
-    for rule, batch, found in decode_batches(engine, system, dataset):
-        best = [nbest[0] for nbest in found]
-        rated = rated_words(batch.encoded, rule, best) if words else [()] * len(best)
-        for row, nbest, row_words in zip(batch.rows, found, rated, strict=True):
-            results[row] = Result(rule.detokenize(nbest[0].tokens), nbest[0].score, row_words, listed(rule, nbest))
+    for rule, batch, found in decode_batches(engine, system, dataset, only=only):
+        rated = rated_words(batch.encoded, rule, found) if words else [()] * len(found)
+        passages = [(passage,) for passage in passages_of(batch.encoded, rule, found)] if explain else [()] * len(found)
+        for row, nbest, row_words, explained in zip(batch.rows, found, rated, passages, strict=True):
+            text = rule.detokenize(nbest[0].tokens)
+            results[row] = Result(text, nbest[0].score, row_words, listed(rule, nbest), passages=explained)
     return [results[row] for row in sorted(results)]
+
+
+def passages_of(encoded: Encoded, rule: Rule, found: Hypotheses) -> list[Passage]:
+    """Each sentence's output, with every step or dispute that led to it, and then any terms."""
+    best = [nbest[0] for nbest in found]
+    steps = [[]] * len(best) if rule.is_consensus else token_decisions(encoded, rule, [one.tokens for one in best])
+    return [
+        Passage(rule.detokenize(one.tokens), (*some, *one.decisions)) for one, some in zip(best, steps, strict=True)
+    ]
 
 
 def listed(rule: Rule, nbest: list[Hypothesis]) -> tuple[ScoredText, ...]:

@@ -124,6 +124,7 @@ class Engine:
             options,
             language_model=self.language_model if options.lm_weight else None,
             selector=system.selector,
+            terms=system.terms or self.spec.terms,
             lists_scores=lists_scores,
             search=search,
             normalize=self.spec.normalize,
@@ -170,9 +171,13 @@ class Engine:
         alter: InputFilter | None = None,
         shared: bool = False,
         positions: Collection[int] | None = None,
+        only: int | None = None,
     ) -> Iterator[Batch]:
-        """Each batch, encoded by the members at these positions or by all. With `shared`, only this rank's batches."""
-        planned = self.plan_batches(dataset)
+        """Each batch, encoded by the members at these positions or by all.
+
+        With `shared`, only this rank's batches. `only` is the one row to take.
+        """
+        planned = self.plan_batches(dataset) if only is None else [np.array([only])]
         planned = planned[self.ranks.rank :: self.ranks.count] if shared else planned
         with sharing_cores():
             for rows in track(planned, title if self.ranks.rank == 0 else ""):

@@ -50,10 +50,12 @@ def checked_sentences(engine: Engine, lines: Sequence[Line]) -> list[Line]:
     return sentences
 
 
-def translate_lines(engine: Engine, system: System, lines: Sequence[Line], words: bool) -> list[Result]:
+def translate_lines(
+    engine: Engine, system: System, lines: Sequence[Line], words: bool, explain: bool = False
+) -> list[Result]:
     """One result for each line, however many sentences it has."""
     by_line = _sentences_of(engine.corpus, lines)
-    results = iter(decode_results(engine, system, engine.corpus.dataset_of(list(chain(*by_line))), words))
+    results = iter(decode_results(engine, system, engine.corpus.dataset_of(list(chain(*by_line))), words, explain))
     return [_joined(list(islice(results, len(sentences))), engine.options.nbest) for sentences in by_line]
 
 
@@ -70,6 +72,7 @@ def _joined(results: Sequence[Result], nbest: int | None) -> Result:
         fmean(result.score for result in results),
         tuple(word for result in results for word in result.words),
         nbest_in_turn([result.nbest for result in results], nbest) if nbest else (),
+        passages=tuple(passage for result in results for passage in result.passages),
     )
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
+from ..search.decision import Decision
+from ..search.terms.term_list import TermList
 from ..selection import ScoredText, Selector
 from ..text import join_words
 
@@ -19,6 +21,16 @@ class System:
     members: Sequence[int] | None = None
     selector: Selector | None = None
     search: str | None = None  # beam or consensus; by default the ensemble's
+    terms: TermList | None = None  # by default the ensemble's
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """What else was considered in a word's place: another word, none, or the word beside one that was left out."""
+
+    text: str
+    probability: float
+    members: tuple[str, ...] = ()  # that wrote it. None did if it is a term, or comes from the beam
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,13 @@ class Word:
     end: float | None = None
     channel: int | None = None  # from 1, where channels are transcribed apart
     attached: bool = False  # it follows the word before without a space, as in Chinese
+    alternatives: tuple[Alternative, ...] = ()
+    said: bool = True  # false for a word of an aligned text that the recording lacks
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Its start and end, which are 0 if it has no times."""
+        return self.start or 0.0, self.end or 0.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,16 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """A sentence or a chunk that was decoded by itself, with the decisions that led to its text."""
+
+    text: str
+    decisions: tuple[Decision, ...]
+    start: float | None = None  # in a recording
+    reference: str | None = None  # the part of one that belongs here
+
+
+@dataclass(frozen=True)
 class Result:
     """The best hypothesis for one input."""
 
@@ -58,6 +87,8 @@ class Result:
     nbest: tuple[ScoredText, ...] = ()  # if asked for; the first is this one
     segments: tuple[Segment, ...] = ()  # of a recording
     unheard: tuple[tuple[float, float], ...] = ()  # the start and end of any speech that got no words
+    passages: tuple[Passage, ...] = field(default=(), repr=False)  # for `explain`
+    playback: bytes | None = field(default=None, repr=False)  # if asked for: the recording as an MP3
 
 
 @dataclass

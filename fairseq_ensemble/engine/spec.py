@@ -19,6 +19,7 @@ from ..members.languages import unknown_language
 from ..members.member import leader_among
 from ..options import Options
 from ..registry import name_of
+from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorFile
 from .token_sets import TokenSets
@@ -61,6 +62,7 @@ class EnsembleSpec:
         self.search = self._choose_search()
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
+        self.terms = None if options.terms is None else TermList.of(options.terms)
 
     def search_under(self, options: Options, has_selector: bool) -> str:
         """The search of a later call. Consensus that nobody asked for gives way to what only beam search can do."""
@@ -84,6 +86,7 @@ class EnsembleSpec:
         weights = [member.location.revision or member.fingerprint for member in scorers]
         state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
         options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
+        options |= {"terms": self.terms.terms} if self.terms else {}
         rules = [(name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None]
         rules += [(self.search, None)] if self.search != "beam" else []
         return digest(weights, options, rules, state, self.selector and self.selector.state, more)

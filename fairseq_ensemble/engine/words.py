@@ -16,10 +16,12 @@ from ..search.consensus.panel import convene
 from ..search.consensus.words import text_of
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
-from ..search.hypothesis import Hypothesis, Verdict
+from ..search.hypothesis import Hypotheses, Hypothesis, Verdict, verdicts_on
+from ..search.retracing import text_decisions
 from ..search.rule import Rule
 from ..search.scoring import score_texts
 from ..text import find_words, has_letters, split_words, words_only
+from .alternatives import with_alternatives
 from .results import Word
 
 _LEAST_SURPRISE = 1e-3
@@ -72,10 +74,16 @@ def cue_count(search: str, members: int) -> int:
     return _CUES_OF_A_VERDICT if search == "consensus" else 2 * members + 1
 
 
-def rated_words(encoded: Encoded, rule: Rule, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
-    """The words of one text for each sentence, with their calibrated confidence if that was fitted."""
+def rated_words(encoded: Encoded, rule: Rule, found: Hypotheses) -> list[tuple[Word, ...]]:
+    """The words of each sentence's output, with their alternatives, and any calibrated confidence."""
+    best = [nbest[0] for nbest in found]
     if rule.is_consensus:
-        return [_rated_by_verdicts(rule, hypothesis) for hypothesis in found]
+        return [with_alternatives(_rated_by_verdicts(rule, one), one.decisions, rule.names) for one in best]
+    rated = zip(_rated_by_scores(encoded, rule, best), best, text_decisions(encoded, rule, found), strict=True)
+    return [with_alternatives(words, [*one.decisions, among_texts], rule.names) for words, one, among_texts in rated]
+
+
+def _rated_by_scores(encoded: Encoded, rule: Rule, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
     rated, texts = [], [hypothesis.tokens for hypothesis in found]
     for sentence, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, rule, texts), strict=True)):
         words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
@@ -109,15 +117,6 @@ def _rated_by_verdicts(rule: Rule, found: Hypothesis) -> tuple[Word, ...]:
         for word, verdict in zip(plain, verdicts, strict=True)
     )
     return words if rule.options.word_confidence is None else _calibrated(rule, words, verdict_cues(verdicts))
-
-
-def verdicts_on(words: Sequence[str], found: Hypothesis) -> list[Verdict]:
-    """The verdict on each word as it is printed. One that was respelled takes that on the word in its place."""
-    known, verdicts = found.verdicts or (), []
-    matcher = SequenceMatcher(None, list(map(words_only, words)), [verdict.key for verdict in known], autojunk=False)
-    for _, start, end, first, last in matcher.get_opcodes():
-        verdicts += [known[max(0, min(first + offset, last - 1))] for offset in range(end - start)]
-    return verdicts
 
 
 def verdict_cues(verdicts: Sequence[Verdict]) -> np.ndarray:

@@ -4,8 +4,9 @@ from ..compat.root_logger import import_fairseq_quietly
 
 import_fairseq_quietly()
 
-from ..engine.results import Decoded, Result, Segment, System, Word
+from ..engine.results import Alternative, Decoded, Result, Segment, System, Word
+from ..explanation import Explanation
 from ..selection import ScoredText
 from .ensemble import Ensemble
 
-__all__ = ["Decoded", "Ensemble", "Result", "ScoredText", "Segment", "System", "Word"]
+__all__ = ["Alternative", "Decoded", "Ensemble", "Explanation", "Result", "ScoredText", "Segment", "System", "Word"]

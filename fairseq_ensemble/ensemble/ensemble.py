@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,7 +12,8 @@ from ..analysis.comparison import Comparison
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..combiners.state import serialize
-from ..data.recording import Source
+from ..data.recording import Source, name_of
+from ..data.transcript_text import checked_transcript, read_transcript
 from ..engine import inputs
 from ..engine.decoding import decode_systems
 from ..engine.devices import Ranks, choose_devices
@@ -20,12 +22,17 @@ from ..engine.ensemble_file import resolve_options
 from ..engine.results import Decoded, Result, System
 from ..engine.spec import EnsembleSpec
 from ..errors import EnsembleError
+from ..explanation import Explanation
+from ..explanation.explaining import explain
 from ..files import OutputFile
 from ..fitting.collecting import collect_fit_data, fit_on_pools
 from ..fitting.tuning import Tuning, tune
 from ..options import CompareOptions, FitOptions, TranscribeOptions
+from ..options.declaration import TERMS
+from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import serialize_selector
+from ..transcription.given_text import timed_text
 from ..transcription.transcriber import Transcriber
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -89,16 +96,49 @@ class Ensemble:
         *,
         on_error: Callable[[EnsembleError], None] | None = None,
         on_progress: Callable[[Source, float], None] | None = None,
+        terms: PathLike | Iterable[str] | None = None,
         **options: object,
     ) -> Iterator[tuple[Source, Result]]:
         """Yields each recording with its result, in order and in flat memory. `options` are `TranscribeOptions`.
 
         With `on_error`, an unreadable recording is reported to it and left out. `on_progress` is given a recording,
-        and the seconds of it that are done.
+        and the seconds of it that are done. `terms` are listened for in place of any that the ensemble was loaded with.
         """
         self._require_input("speech")
-        transcriber = Transcriber(self.engine, self.system, TranscribeOptions.of(options), on_progress)
+        transcriber = Transcriber(self.engine, self._system_with(terms), TranscribeOptions.of(options), on_progress)
         return transcriber.run(recordings, sample_rate, on_error)
+
+    def align(
+        self, recording: Source, transcript: str | Path, sample_rate: int | None = None, **options: object
+    ) -> Result:
+        """Times a given text, or that of a file if it is a `Path`. `options` are `TranscribeOptions`.
+
+        The result's words are the text's, as typed. One that the recording lacks is not `said`.
+        """
+        text = (
+            checked_transcript(transcript, "The transcript")
+            if isinstance(transcript, str)
+            else read_transcript(transcript)
+        )
+        ((_, heard),) = self.stream([recording], sample_rate, **options | {"words": True})  # type: ignore[arg-type]
+        return timed_text(text, heard, name_of(recording, 0))
+
+    def explain(
+        self,
+        source: Source | tuple[str, ...] | None = None,
+        reference: str | None = None,
+        sample_rate: int | None = None,
+        *,
+        id: str | None = None,
+        terms: PathLike | Iterable[str] | None = None,
+        **options: object,
+    ) -> Explanation:
+        """Why it writes what it does for a recording, a sentence, or the row of `gen_subset` that has this `id`.
+
+        With a `reference`, which a row brings along, each choice is marked right or wrong.
+        """
+        system, given = self._system_with(terms), TranscribeOptions.of(options)
+        return explain(self.engine, system, source, id if id is None else str(id), reference, sample_rate, given)
 
     def translate(self, sentences: str | Sequence[str | tuple[str, ...]], *, words: bool = True) -> list[Result]:
         """Decodes sentences: plain for pretrained members, and for fairseq's tokenised as their training text was.
@@ -218,6 +258,12 @@ class Ensemble:
         with self.engine.memo.remembering():
             run = ComparisonRun(self.engine, fit_subset, tests, Path(output), CompareOptions.of(options), force)
             return run.finish()
+
+    def _system_with(self, terms: PathLike | Iterable[str] | None) -> System:
+        if terms is None:
+            return self.system
+        self._require_input("speech")
+        return replace(self.system, terms=TermList.of(TERMS.parse(terms)))
 
     def _require_input(self, reads: str) -> None:
         if reads != (read := self.engine.corpus.reads):

@@ -14,14 +14,14 @@ from ..analysis.normalizers import Normalizer
 from ..combiners import Combiner, ProfileBatch
 from ..engine.engine import Engine
 from ..engine.results import System
-from ..engine.words import fit_confidence, verdict_cues, verdicts_on, wrong_words
+from ..engine.words import fit_confidence, verdict_cues, wrong_words
 from ..search.consensus.alignment import Stretch
 from ..search.consensus.ballot import Ballot, ballot_of
 from ..search.consensus.deciding import decide
 from ..search.consensus.panel import Panel
 from ..search.consensus.words import text_of
 from ..search.encoded import InputFilter
-from ..search.hypothesis import Hypothesis
+from ..search.hypothesis import Hypothesis, verdicts_on
 from ..text import split_words
 from .sweep import improve, other_weights
 

@@ -1,6 +1,6 @@
 """Prints docs/options.md."""
 
-from . import CompareOptions, FitOptions, Option, Options, TranscribeOptions
+from . import CompareOptions, FitOptions, Option, Options, SubtitleOptions, TranscribeOptions
 from .ensemble import GENERATE
 
 _HEAD = """# Options
@@ -16,7 +16,7 @@ those that load members, with `fairseq-generate` and `fairseq-interactive`.
 def render_page() -> str:
     """The manual's tables, one for each group."""
     groups: dict[str, dict[str, Option]] = {}
-    for options in (Options, TranscribeOptions, FitOptions, CompareOptions):
+    for options in (Options, TranscribeOptions, SubtitleOptions, FitOptions, CompareOptions):
         for name, declared in options.declared().items():
             groups.setdefault(declared.group, {})[name] = declared
     parts = [_HEAD]
@@ -35,7 +35,7 @@ def _row(declared: Option) -> str:
     everywhere = {*Options.declared()["beam"].commands}
     missing, extra = sorted(everywhere - {*declared.commands}), sorted({*declared.commands} - everywhere)
     commands = ", ".join(sorted(declared.commands, key=lambda name: (name == GENERATE, name))) or "only Python"
-    if len(missing) <= 3:
+    if len(missing) <= 4:
         commands = "; ".join(["all" + (f" but {', '.join(missing)}" if missing else ""), *extra])
     meaning = declared.describe().replace("<unk>", "`<unk>`")
     name = flag if declared.commands else f"`{declared.name}`"

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 CHANNEL_MODES = ("auto", "mix", "separate")
 
-_recording = partial(option, commands={"transcribe", "label"}, group="recordings")
+_recording = partial(option, commands={"transcribe", "label", "explain", "align"}, group="recordings")
+_subtitles = partial(option, commands={"transcribe", "align"}, group="subtitles")
 _fitting = partial(option, group="fitting")
 _comparing = partial(option, commands={"compare"}, group="comparing")
 
@@ -33,15 +34,25 @@ class TranscribeOptions(OptionSet):
     vad: bool = _recording(
         SWITCH, True, "take everything for speech, and cut where it is quietest", flags=("--no-vad",))
     aligner: str = _recording(
-        NAME, "auto", "for word times; auto takes a CTC head if there is one", commands={"transcribe"},
+        NAME, "auto", "for word times; auto takes a CTC head if there is one", commands={"transcribe", "align"},
         choices=("auto", "attention"))
     words: bool = _recording(SWITCH, True, "rate and time each word", commands=())
     agreement: bool = _recording(SWITCH, False, "fill in each segment's `agreement`", commands=())
+    playback: bool = _recording(SWITCH, False, "fill in the result's `playback`, for the review page", commands=())
+    explain: bool = _recording(SWITCH, False, "fill in the result's `passages`, as `explain` does", commands=())
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.channels not in CHANNEL_MODES and not (self.channels.isdecimal() and int(self.channels) >= 1):
             raise EnsembleError(f"--channels is {', '.join(CHANNEL_MODES)} or a number from 1, not {self.channels!r}.")
+
+
+@dataclass(frozen=True)
+class SubtitleOptions(OptionSet):
+    """How much one subtitle may hold."""
+
+    subtitle_width: int = _subtitles(WHOLE, 42, "the most columns in each of its two lines", at_least=16)
+    subtitle_seconds: float = _subtitles(NUMBER, 7.0, "the longest that it is shown", at_least=1)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,11 @@ RULE = Kind("one name", "NAME", lambda value: value)  # also file.py:Class, or f
 FILE = Kind("one name", "FILE", os.fspath)
 MODEL = Kind("one name", "MODEL", os.fspath)  # a path or a hub name
 MODELS = Kind("a list of names", "A:B", lambda value: tuple(split_paths(value)), os.pathsep.join)
+TERMS = Kind(
+    "a file, or from Python a list",
+    "FILE",
+    lambda value: os.fspath(value) if isinstance(value, str | os.PathLike) else tuple(map(str.strip, value)),
+)
 FILE_LISTS = MODELS._replace(metavar="A,B:C")
 FOLDERS = Kind("a list of names", "DIR", lambda value: os.pathsep.join(split_paths(value)) or None)
 

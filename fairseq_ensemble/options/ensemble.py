@@ -21,6 +21,7 @@ from .declaration import (
     PAIRS,
     RULE,
     SWITCH,
+    TERMS,
     WHOLE,
     OptionSet,
     option,
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
     from ..selection import Selector
 
 GENERATE, TRAIN, TEACHERS = "fairseq-generate", "fairseq-train", "fairseq-train --teachers"
-_SUBCOMMANDS = frozenset({"transcribe", "translate", "label", "decode", "compare", "fit", "boost"})
+_SUBCOMMANDS = frozenset({"transcribe", "translate", "label", "decode", "compare", "fit", "boost", "explain", "align"})
 _ALL = _SUBCOMMANDS | {GENERATE}
-_SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe"}
-_WITH_REFERENCES = _ALL - {"transcribe", "translate", "label"}
+_SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe", "align"}
+_WITH_REFERENCES = _ALL - {"transcribe", "translate", "label", "explain", "align"}
 _WITH_A_RULE = _ALL - {"compare", "boost"}
 
 _member = partial(option, group="members")
@@ -72,11 +73,12 @@ class Options(OptionSet):
     ensemble: str | None = _member(FILE, None, "english, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
         FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
-        {"transcribe", "translate", "label", GENERATE}, stored=True, borrowed_from="task")
+        {"transcribe", "translate", "label", "explain", "align", GENERATE}, stored=True, borrowed_from="task")
     config_yaml: str = _member(
         NAME, "config.yaml", "the config file in the data folder",
         _SPEECH | {TRAIN, TEACHERS}, stored=True, reads="speech")
-    gen_subset: str = _member(NAME, "test", "the subset to decode", {"decode", GENERATE}, borrowed_from="dataset")
+    gen_subset: str = _member(
+        NAME, "test", "the subset to decode", {"decode", "explain", GENERATE}, borrowed_from="dataset")
     member_tokenizers: tuple[str, ...] = _member(
         FILE_LISTS, (), "files for each member that must follow and holds no tokenizer", _ALL, stored=True)
     joint_ctc_weight: float | None = _member(
@@ -142,6 +144,9 @@ class Options(OptionSet):
         WHOLE, 200, "the most tokens beyond those; with neither flag, long inputs get more", _ALL, at_least=0)
 
     language: str | None = _text(NAME, None, "of the speech (default: detected)", _SPEECH, reads="speech")
+    terms: str | tuple[str, ...] | None = _text(
+        TERMS, None, "names and terms to listen for, one a line",
+        {"transcribe", "label", "decode", "explain", GENERATE}, reads="speech", stored=False)
     task_prompt: str = _text(
         NAME, "transcribe", "with translate, members that can do so write the speech in English", _SPEECH,
         reads="speech", choices=("transcribe", "translate"))

@@ -25,29 +25,32 @@ class CombinedDecoder(StepScorer):
         lengths, model, bonus = encoded.sources.lengths, rule.language_model, rule.options.word_bonus
         self._fusion = None if model is None else Fusion(model, rule.lexicon, lengths, beam, rule.candidates, texts)
         self._bonus = WordBonus(rule.lexicon, bonus, lengths.device) if bonus else None
-        self._context = None
+        self.context = None
         if rule.combiner.takes_context:
             sentences = torch.arange(len(lengths), device=lengths.device)
-            self._context = context_of(encoded, rule.positions)[sentences.repeat_interleave(beam)]
+            self.context = context_of(encoded, rule.positions)[sentences.repeat_interleave(beam)]
         self._watch = combiner_watch(rule.combiner)
         rule.combiner.to(lengths.device)
 
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to the next token's scores [rows, vocabulary]."""
         rule, temperature = self._rule, self._rule.options.temperature
-        combine = rule.combine if self._context is None else partial(rule.combiner, context=self._context)
+        combine = rule.combine if self.context is None else partial(rule.combiner, context=self.context)
         self.profile = self._members.step(tokens)
-        if temperature == 1:
-            log_probs = combine(self.profile)
-        elif rule.combiner.uses_order_only:
-            log_probs = (combine(self.profile) / temperature).log_softmax(-1)
-        else:
-            log_probs = combine((self.profile / temperature).log_softmax(-1))
+        log_probs = combine(self.tempered_profile)
+        if temperature != 1 and rule.combiner.uses_order_only:
+            log_probs = (log_probs / temperature).log_softmax(-1)
         self._watch.look_at(log_probs[None])
         self.members_only = log_probs
         if self._fusion is not None:
             log_probs = log_probs + rule.options.lm_weight * self._fusion.step(tokens, log_probs)
         return log_probs if self._bonus is None else log_probs + self._bonus(tokens)
+
+    @property
+    def tempered_profile(self) -> Tensor:
+        """The last step's profile, as the combiner gets it."""
+        temperature = 1 if self._rule.combiner.uses_order_only else self._rule.options.temperature
+        return self.profile if temperature == 1 else (self.profile / temperature).log_softmax(-1)
 
     def attention(self) -> Tensor | None:
         """The last step's attention [rows, source], averaged over the members that have any."""
@@ -61,8 +64,8 @@ class CombinedDecoder(StepScorer):
 
     def reorder(self, rows: Tensor) -> None:
         self._members.reorder(rows)
-        if self._context is not None and len(rows) < self._context.doubt.size(1):
-            self._context = self._context[rows]
+        if self.context is not None and len(rows) < self.context.doubt.size(1):
+            self.context = self.context[rows]
         if self._fusion is not None:
             self._fusion.reorder(rows)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from ..data.vocabulary import EOS, PAD, UNK
 from ..selection import ScoredText
 from ..text import words_only
+from .decision import Decision
 from .sources import Sources
 
 # Every draft starts with these, so that a member which hears nothing does not seem sure.
@@ -62,9 +64,19 @@ class Hypothesis:
     alignment: Sequence[object] | None = None  # as fairseq prints it
     scored: ScoredText | None = None  # with each member's score, if that was asked for
     verdicts: Sequence[Verdict] | None = None  # on each word, from consensus search
+    decisions: Sequence[Decision] = ()  # on disputes and on terms
 
 
 Hypotheses = list[list[Hypothesis]]  # for each sentence, the best first
+
+
+def verdicts_on(words: Sequence[str], found: Hypothesis) -> list[Verdict]:
+    """The verdict on each word as it is printed. One that was respelled takes that on the word in its place."""
+    known, verdicts = found.verdicts or (), []
+    matcher = SequenceMatcher(None, list(map(words_only, words)), [verdict.key for verdict in known], autojunk=False)
+    for _, start, end, first, last in matcher.get_opcodes():
+        verdicts += [known[max(0, min(first + offset, last - 1))] for offset in range(end - start)]
+    return verdicts
 
 
 def spread_over_source(attention: Tensor, source_length: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -12,10 +13,12 @@ from ..flags import as_flag
 from ..members import Group, Member
 from ..members.lexicon import Lexicon
 from ..members.member import leader_among
+from ..members.naming import name_members
 from ..options import Options
 from ..selection import Selector
 from .following.follower import DEFAULT_CANDIDATES
 from .replay import ReplayedCombiner
+from .terms.term_list import TermList
 
 _NO_LIMIT = 10**6
 
@@ -35,6 +38,7 @@ class Rule:
         *,
         language_model: Group | None = None,
         selector: Selector | None = None,
+        terms: TermList | None = None,
         lists_scores: bool = False,
         search: str = "beam",
         normalize: Normalizer = composed,
@@ -51,6 +55,7 @@ class Rule:
         self.leader = self.positions[leader_among([member.spec for member in self.members])]
         self.lexicon = members[self.leader].lexicon
         self.language_model, self.selector, self.lists_scores = language_model, selector, lists_scores
+        self.terms = terms
         self.normalize, self._detokenize = normalize, detokenize
         self.options = replace(options, beam=min(options.beam, len(self.lexicon.symbols) - 1))  # <pad> is never taken
         self.candidates = options.candidates or DEFAULT_CANDIDATES
@@ -64,8 +69,11 @@ class Rule:
         leading = [member for member in scorers if member.lexicon is self.lexicon]
         self.most_tokens = min(member.limits.target or _NO_LIMIT for member in leading) - 1
         self.outputs_at_limit = 0
-        if self.is_consensus:
+        if self.is_consensus or terms:
             self.lexicon.require_tokenizer()
+        for name in ("constraints", "print_alignment", "score_reference") if terms else ():
+            if getattr(options, name):
+                raise EnsembleError(f"--terms changes the finished text, so it cannot go with {as_flag(name)}.")
         if selector is not None:
             self._check_selector(selector, [members[position] for position in positions])
 
@@ -85,6 +93,11 @@ class Rule:
         if self.selector or self.lists_scores:
             return self.all_positions
         return [position for position in self.positions if position not in self.on_demand]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Its members' short names."""
+        return name_members([member.name for member in self.members])
 
     @property
     def first_to_run(self) -> int:

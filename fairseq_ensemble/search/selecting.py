@@ -22,22 +22,31 @@ from .hypothesis import Hypotheses, Hypothesis
 from .rule import Rule
 from .scoring import as_hypotheses, language_model_totals, member_totals
 from .styling import restyle
+from .terms.deciding import with_terms
 
 
 def find(encoded: Encoded, rule: Rule, prefixes: Tensor | None = None, extras: LoopExtras | None = None) -> Hypotheses:
-    """Runs the stages after the encoders: search, score, select. Each sentence's first hypothesis is its output."""
+    """Runs the stages after the encoders: search, select, try terms. Each sentence's first hypothesis is its output."""
     is_free = prefixes is None and not extras
     if rule.is_consensus and not is_free:
         raise EnsembleError("Consensus search cannot be held to given tokens. Give --search beam.")
+    if rule.terms and not is_free:
+        raise EnsembleError("--terms could change the tokens that the output is held to. Leave one out.")
     found = decide(ballot_of(encoded, rule), rule) if rule.is_consensus else search(encoded, rule, prefixes, extras)
     if rule.followers and is_free and not rule.is_consensus:
         found = [stand_in or nbest for stand_in, nbest in zip(_stand_ins(encoded, rule), found, strict=True)]
     if rule.selector is not None:
         pooled, pools = build_pools(encoded, rule, found, prefixes)
-        return _with_choice_first(encoded, rule, pooled, [rule.selector(pool) for pool in pools])
+        found = _with_choice_first(encoded, rule, pooled, [rule.selector(pool) for pool in pools])
+    if rule.terms:
+        firsts = with_terms(encoded, rule, rule.terms, [nbest[0] for nbest in found])
+        found = [
+            [first, *(other for other in nbest[1:] if not other.tokens.equal(first.tokens))]
+            for first, nbest in zip(firsts, found, strict=True)
+        ]
     if rule.lists_scores:
-        found = [nbest[: rule.options.nbest] for nbest in found]
-        _add_member_scores(encoded, rule, found)
+        found = found if rule.selector else [nbest[: rule.options.nbest] for nbest in found]
+        _add_member_scores(encoded, rule, [[one for one in nbest if not one.scored] for nbest in found])
     return found
 
 

@@ -25,7 +25,7 @@ def can_share_steps(rule: Rule) -> bool:
     return (
         is_plain
         and is_slow
-        and not (rule.is_consensus or rule.combiner.takes_context or rule.selector or rule.lists_scores)
+        and not (rule.is_consensus or rule.combiner.takes_context or rule.selector or rule.lists_scores or rule.terms)
     )
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -147,6 +147,16 @@ class SoundChoice:
         track = self._choose_track(recording)
         for voice in self._choose_voices(recording, track):
             yield voice.label, voice.without_crosstalk(recording.mono(track, voice.channels, highest_rate))
+
+    def settled_for(self, recording: Recording) -> "SoundChoice":
+        """The same, with the track that it takes from this recording."""
+        return replace(self, track=self._choose_track(recording) + 1)
+
+    def to_play(self, recording: Recording, rate: int) -> Iterator[np.ndarray]:
+        """Blocks of all that is transcribed, as one sound at exactly this rate."""
+        mixed = replace(self, channels="mix") if self.channels in CHANNEL_MODES else self
+        for _, blocks in mixed.read(recording, rate):
+            yield from (block.at_rate(rate).numpy() for block in blocks)
 
     def _choose_track(self, recording: Recording) -> int:
         titles, default = recording.track_titles, recording.default_track

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..engine.decoding import decode_batches, listed
+from ..engine.decoding import decode_batches, listed, passages_of
 from ..engine.engine import Engine
-from ..engine.results import Segment, System, Word, text_of
+from ..engine.results import Passage, Segment, System, Word, text_of
 from ..engine.words import agreement_of, rated_words, unrated_words
 from ..features.voice import Span
 from ..members.languages import language_code
@@ -37,6 +37,7 @@ class DecodedChunk:
     evidence: LanguageEvidence  # with no probabilities if the language was given
     recovered: list[Segment] = field(default_factory=list)  # from speech that the first try gave no words
     unheard: list[Span] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)  # if asked for
 
     @property
     def segments(self) -> list[Segment]:
@@ -72,7 +73,9 @@ def decode_chunks(
         for row, retried in zip(
             rows, decode_chunks(engine, system, parts, options, languages, retries - 1), strict=True
         ):
-            decoded[row].recovered += [part for part in retried.segments if is_new(part, [decoded[row].segment])]
+            new = [part for part in retried.segments if is_new(part, [decoded[row].segment])]
+            decoded[row].recovered += new
+            decoded[row].passages += retried.passages if new else []
     for (_, chunk), result in zip(named, decoded, strict=True):
         if result.segments or chunk.certainty >= LIKELY_SPEECH:  # or it was a noise that misled the detector
             result.unheard = gaps_in(chunk, result.segments)
@@ -94,7 +97,9 @@ def _decode_batch(
                 best[row] = replace(best[row], tokens=without_hallucination(rule, best[row], heads[row], chunk, chance))
         aligner = WordAligner(encoded, rule, chunks, [hypothesis.tokens for hypothesis in best])
         times = [aligner.times(row, heads[row] if options.aligner == "auto" else ()) for row in range(len(chunks))]
-        rated = rated_words(encoded, rule, best) if options.words else [unrated_words(rule, each) for each in best]
+        kept = [[first, *nbest[1:]] for first, nbest in zip(best, found, strict=True)]
+        rated = rated_words(encoded, rule, kept) if options.words else [unrated_words(rule, each) for each in best]
+    passages = passages_of(encoded, rule, [[first] for first in best]) if options.explain else []
     for row, chunk in enumerate(chunks):
         whole, words = (
             rule.detokenize(best[row].tokens),
@@ -106,7 +111,8 @@ def _decode_batch(
         language = (spoken := languages[row]) and (language_code(spoken) or spoken)
         segment = Segment(start, end, text, best[row].score, words, agreement, chunk.channel, language)
         seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
-        yield DecodedChunk(segment, listed(rule, found[row]), LanguageEvidence(probs[row], seconds))
+        explained = [replace(passage, start=start) for passage in passages[row : row + 1] if text]
+        yield DecodedChunk(segment, listed(rule, found[row]), LanguageEvidence(probs[row], seconds), passages=explained)
 
 
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:

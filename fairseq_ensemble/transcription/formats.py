@@ -1,10 +1,13 @@
-"""The formats that `transcribe` writes."""
+"""The formats that `transcribe` and `align` write."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..files import json_lines
+from ..options import SubtitleOptions
+from .review.page import review_page
 from .subtitles import as_ctm, as_srt, as_vtt
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ class Transcript(NamedTuple):
     result: "Result"
     file: str  # as it was given
     name: str  # its stem, or as much of its path as tells it from the others
+    subtitles: SubtitleOptions
 
 
 class Format(NamedTuple):
@@ -26,25 +30,37 @@ class Format(NamedTuple):
     write: Callable[[Transcript], str]
     needs_words: bool = True
     needs_times: bool = True
+    needs_playback: bool = False
+    has_cues: bool = False
     holds_one_recording: bool = False  # so that several need --output-dir
 
 
-def as_json(transcript: Transcript) -> str:
-    """One line, with the words, the segments, any unheard speech and any n-best list."""
+def as_record(transcript: Transcript) -> dict[str, object]:
+    """The result as JSON holds it, with the words, the segments, any unheard speech and any n-best list."""
     result = transcript.result
     fields = ("start", "end", "text", "score", "channel", "language")
     words = list(map(asdict, result.words))
-    record = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
+    record: dict[str, object] = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
     record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]
     record["unheard"] = [{"start": start, "end": end} for start, end in result.unheard]
     record |= {"nbest": [text.as_record() for text in result.nbest]} if result.nbest else {}
-    return json.dumps(record, ensure_ascii=False) + "\n"
+    return record
 
 
+def _as_text(transcript: Transcript) -> str:
+    return transcript.result.text.removesuffix("\n") + "\n"  # one that was given keeps its own last line end
+
+
+def _as_page(transcript: Transcript) -> str:
+    return review_page(transcript.result, as_record(transcript), transcript.name, transcript.subtitles)
+
+
+_with_cues = partial(Format, has_cues=True, holds_one_recording=True)
 FORMATS = {
-    "text": Format(".txt", lambda transcript: f"{transcript.result.text}\n", needs_words=False, needs_times=False),
-    "json": Format(".json", as_json, needs_times=False),
-    "srt": Format(".srt", lambda transcript: as_srt(transcript.result.words), holds_one_recording=True),
-    "vtt": Format(".vtt", lambda transcript: as_vtt(transcript.result.words), holds_one_recording=True),
+    "text": Format(".txt", _as_text, needs_words=False, needs_times=False),
+    "json": Format(".json", lambda transcript: json_lines([as_record(transcript)]), needs_times=False),
+    "srt": _with_cues(".srt", lambda transcript: as_srt(transcript.result.words, transcript.subtitles)),
+    "vtt": _with_cues(".vtt", lambda transcript: as_vtt(transcript.result.words, transcript.subtitles)),
     "ctm": Format(".ctm", lambda transcript: as_ctm(transcript.result.words, transcript.name)),
+    "html": _with_cues(".html", _as_page, needs_playback=True),
 }

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from ..engine.results import Segment, Word, text_of
+from ..engine.results import Segment, text_of
 from ..features import Audio
 from ..features.voice import Span
 from ..text import words_only
@@ -22,7 +22,7 @@ _REPEATED_SHARE = 0.6
 
 def gaps_in(chunk: Chunk, segments: Sequence[Segment]) -> list[Span]:
     """The spans of a chunk's speech that hold none of these segments' words."""
-    words = sorted(_span(word) for segment in segments for word in segment.words)
+    words = sorted(word.span for segment in segments for word in segment.words)
     starts = [chunk.span[0], *(end + _SLACK_SECONDS for _, end in words)]
     ends = [*(start - _SLACK_SECONDS for start, _ in words), chunk.span[1]]
     gaps = []
@@ -51,8 +51,8 @@ def chunks_for(chunk: Chunk, gap: Span) -> Iterator[Chunk]:
 def is_new(found: Segment, known: Sequence[Segment]) -> bool:
     """Whether words from a gap say more than those on either side, whose times may only have been off."""
     keys = [words_only(word.text) for word in found.words]
-    words = sorted((word for segment in known for word in segment.words), key=_span)
-    before = [words_only(word.text) for word in words if sum(_span(word)) < found.start + found.end]
+    words = sorted((word for segment in known for word in segment.words), key=lambda word: word.span)
+    before = [words_only(word.text) for word in words if sum(word.span) < found.start + found.end]
     after = [words_only(word.text) for word in words[len(before) :]]
     near = [*before[-len(keys) - 1 :], *after[: len(keys) + 1]]
     return bool(keys) and LCSseq.similarity(keys, near) < _REPEATED_SHARE * len(keys)
@@ -64,13 +64,9 @@ def in_time(segment: Segment, recovered: Sequence[Segment]) -> list[Segment]:
         return [segment]
     parts = sorted(recovered, key=lambda part: part.start)
     middles = [(part.start + part.end) / 2 for part in parts]
-    for place, run in groupby(segment.words, lambda word: int(np.searchsorted(middles, sum(_span(word)) / 2))):
+    for place, run in groupby(segment.words, lambda word: int(np.searchsorted(middles, sum(word.span) / 2))):
         words = tuple(run)
-        start = min(_span(words[0])[0], parts[place - 1].end) if place else segment.start
-        end = max(_span(words[-1])[1], parts[place].start) if place < len(middles) else segment.end
+        start = min(words[0].span[0], parts[place - 1].end) if place else segment.start
+        end = max(words[-1].span[1], parts[place].start) if place < len(middles) else segment.end
         parts.append(replace(segment, start=start, end=end, text=text_of(words), words=words))
     return sorted(parts, key=lambda part: part.start + part.end)
-
-
-def _span(word: Word) -> Span:
-    return word.start or 0.0, word.end or 0.0

@@ -9,12 +9,14 @@ from statistics import fmean
 from torch import Tensor
 
 from ..corpora.speech import Speech, frames_in
+from ..data.playback import as_mp3
 from ..data.recording import Source, name_of, open_recording
 from ..engine.decoding import decode_results
 from ..engine.engine import Engine
 from ..engine.results import Result, System, nbest_in_turn
 from ..errors import EnsembleError
 from ..features import Audio
+from ..features.voice import RATE
 from ..members import MemberSpec
 from ..options import TranscribeOptions
 from ..runtime.threads import sharing_cores
@@ -37,6 +39,7 @@ class _Recording:
     source: Source
     name: str
     decoded: list[DecodedChunk] = field(default_factory=list)
+    playback: bytes | None = None
     unsettled: dict[int, Chunk] = field(default_factory=dict)  # by place in `decoded`: those whose language may change
 
 
@@ -82,7 +85,9 @@ class Transcriber:
                         result = self._decode_features(opened, recording.name)
                         yield from chain(self._decode_waiting(read), [(source, result)])
                         continue
-                    for channel, blocks in self._sound.read(opened, self._corpus.highest_rate):
+                    sound = self._sound.settled_for(opened)
+                    recording.playback = as_mp3(sound.to_play(opened, RATE), RATE) if self._options.playback else None
+                    for channel, blocks in sound.read(opened, self._corpus.highest_rate):
                         for chunk in self._chunks(blocks):
                             self._waiting.append((recording, replace(chunk, channel=channel)))
                             if sum(frames_in(waiting.audio) for _, waiting in self._waiting) >= _FRAMES_AT_ONCE:
@@ -113,7 +118,7 @@ class Transcriber:
         if len(matrix) > self._engine.limits[0]:
             raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._engine.limits[0]}.")
         dataset = self._corpus.dataset_of([(name, self._corpus.checked(matrix, name))])
-        return decode_results(self._engine, self._system, dataset, self._options.words)[0]
+        return decode_results(self._engine, self._system, dataset, self._options.words, self._options.explain)[0]
 
     def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
         """Decode the waiting chunks, and yield the recordings that have been read to their end."""
@@ -128,7 +133,7 @@ class Transcriber:
             self._settle_languages(recording, is_whole=recording in read)
         while read:
             recording = read.popleft()
-            yield recording.source, self._result(recording.decoded)
+            yield recording.source, replace(self._result(recording.decoded), playback=recording.playback)
 
     def _result(self, chunks: Sequence[DecodedChunk]) -> Result:
         in_time = sorted(chunks, key=lambda decoded: decoded.segment.start)
@@ -140,7 +145,8 @@ class Transcriber:
         if nbest := self._nbest([decoded.nbest for decoded in in_time]):
             nbest = replace(nbest[0], text=text), *nbest[1:]
         unheard = tuple(sorted(span for decoded in chunks for span in decoded.unheard))
-        return Result(text, score, words, nbest, tuple(segments), unheard)
+        passages = sorted((one for decoded in chunks for one in decoded.passages), key=lambda one: one.start or 0)
+        return Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages))
 
     def _decode(self, chunks: Sequence[tuple[_Recording, Chunk]], languages: Sequence[str] = ()) -> list[DecodedChunk]:
         named = [(recording.name, chunk) for recording, chunk in chunks]

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -39,10 +39,10 @@ def distinct_names(files: Sequence[str], known: dict[str, str] | None = None) ->
 
 
 class TranscriptFolder:
-    """A folder of transcripts, in which each file claims a name. `settings` changes when the transcripts would."""
+    """A folder of transcripts, in which each file claims a name. A file's `settings` change when its text would."""
 
-    def __init__(self, folder: OutputFolder, suffix: str, settings: str, files: Sequence[str]) -> None:
-        self._folder, self._suffix, self._settings = folder, suffix, settings
+    def __init__(self, folder: OutputFolder, suffix: str, settings: Mapping[str, str]) -> None:
+        self._folder, self._suffix, self._settings, files = folder, suffix, settings, list(settings)
         self._journal, self._root = folder.path / JOURNAL, os.path.realpath(folder.path)
         folder.check()
         with folder.locked():
@@ -73,7 +73,7 @@ class TranscriptFolder:
                 status, checksum = Path(file).stat(), checksum_of(Path(file))
                 entry = replace(entry, size=status.st_size, modified=status.st_mtime_ns, checksum=checksum)
         with self._folder.locked():
-            self._record(replace(entry, settings=self._settings))
+            self._record(replace(entry, settings=self._settings[file]))
 
     def _name_of(self, file: str) -> str:
         return self.names[file] + self._suffix
@@ -86,7 +86,7 @@ class TranscriptFolder:
     def _is_finished(self, file: str) -> bool:
         entry, name = self._entries[self.names[file], self._suffix], self._name_of(file)
         is_kept = self._folder.is_unchanged(name) if self._folder.force else (self._folder.path / name).is_file()
-        return is_kept and entry.settings in (None, self._settings) and _was_made_from(entry, file)
+        return is_kept and entry.settings in (None, self._settings[file]) and _was_made_from(entry, file)
 
     def _known_names(self, entries: Sequence[_Entry], files: Sequence[str]) -> dict[str, str]:
         """By real path. A recording that has moved takes its name along."""

@@ -14,11 +14,11 @@ from ..analysis.metrics import METRICS, choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer
 from ..analysis.references import References
 from ..comparison.clips import clips_of
-from ..comparison.naming import name_members
 from ..comparison.report.folder import open_report_folder, write_report
 from ..comparison.scoring import ScoredSubset
 from ..errors import EnsembleError
 from ..files import checksum_of
+from ..members.naming import name_members
 from .joining import as_references, list_of, texts_by_row
 from .reading import Transcripts, read_transcripts
 

@@ -1,7 +1,6 @@
 import json
 import math
 import re
-import shutil
 import subprocess
 from dataclasses import asdict
 
@@ -10,7 +9,6 @@ import pytest
 import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -22,6 +20,7 @@ from fairseq_ensemble.comparison.report.paper import as_latex, as_markdown
 from fairseq_ensemble.comparison.scoring import Edits
 from fairseq_ensemble.transcripts import compare_files
 
+from browser import open_browser
 from helpers import ROOT, clip_rows, write_table
 
 NAMES = ["<b>one", "50%_two", "=three"]
@@ -129,12 +128,8 @@ def test_results_of_format_1_open_whole_and_give_a_report():
     assert f"Recommended: {found.recommendation.system}" in report_files(found)["report.html"]
 
 
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="there is no chromedriver")
 def test_the_page_sorts_filters_and_plays_in_a_browser(report):
-    options = webdriver.ChromeOptions()
-    for flag in ("--headless", "--no-sandbox", "--autoplay-policy=no-user-gesture-required"):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+    with open_browser() as browser:
         browser.get((report[1] / "report.html").as_uri())
         table = browser.find_element(By.CSS_SELECTOR, "table.sortable")
 

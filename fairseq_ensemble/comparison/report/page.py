@@ -1,38 +1,30 @@
 """report.html: one file that makes no network requests."""
 
 import base64
-import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-
-import jinja2
 
 from ...analysis.comparison import Comparison
 from ...analysis.metrics import METRICS
+from ...pages import render
 from . import paper, wording
 
 Clips = Mapping[tuple[str, str], bytes]  # MP3s, by subset and utterance
-_HERE = Path(__file__).parent
+_TEMPLATE = Path(__file__).with_name("report.html.j2")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
 def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]], clips: Clips | None = None) -> str:
     """Render report.html. `figures` holds each subset's images by file name."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(embedded=_as_data_url, number=_format_number, one_flag_a_line=one_flag_a_line)
-    environment.globals.update(c=comparison, figures=figures, clips=clips or {}, wording=wording)
-    environment.filters.update(metric_label=lambda name: METRICS[name].label, decibels="{:g} dB".format)
-    style, script = ((_HERE / f"report.{suffix}").read_text("utf-8") for suffix in ("css", "js"))
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    template = environment.get_template("report.html.j2")
-    return template.render(style=style, script=script, script_hash=script_hash, methods=paper.methods(comparison))
+    filters: dict[str, Callable[..., str]] = {
+        "embedded": _as_data_url,
+        "number": _format_number,
+        "one_flag_a_line": one_flag_a_line,
+    }
+    filters |= {"metric_label": lambda name: METRICS[name].label, "decibels": "{:g} dB".format}
+    values = {"c": comparison, "figures": figures, "clips": clips or {}, "wording": wording}
+    return render(_TEMPLATE, filters, **values, methods=paper.methods(comparison))
 
 
 def one_flag_a_line(command: str) -> str:

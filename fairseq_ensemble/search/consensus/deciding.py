@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 
 from ...data.vocabulary import EOS
-from ..faults import nan_in_combiner
+from ..decision import Choice, Decision, Vote, vote
 from ..following.spelling import speller_between
 from ..hypothesis import Hypotheses, Hypothesis, Verdict
 from ..rule import Rule
@@ -17,54 +17,70 @@ from .panel import Panel
 from .wording import with_wording
 from .words import DraftWord, text_of, word_of_each_token
 
-Decisions = dict[Stretch, list[float]]  # the log-probability of each alternative of each dispute
+Votes = dict[Stretch, Vote]  # on each dispute
 
 
 @torch.no_grad()
 def decide(ballot: Ballot, rule: Rule) -> Hypotheses:
     """Each recording's best text, and then as many others as `--nbest` asks for."""
-    decisions, device = _combine(ballot, rule) if ballot.disputes else {}, ballot.profile.device
+    profile, disputes = ballot.profile / rule.options.temperature, [dispute for _, dispute in ballot.disputes]
+    outcomes = vote(rule.combiner, profile, ballot.is_allowed, ballot.context) if disputes else []
+    votes = dict(zip(disputes, outcomes, strict=True))
     return [
         [
-            _as_hypothesis(rule, *_write(rule, panel, decisions, choices), device)
-            for choices in _best_choices(panel, decisions, rule.options.nbest or 1)
+            _write(rule, panel, votes, way, profile.device)
+            for way in _best_choices(panel, votes, rule.options.nbest or 1)
         ]
         for panel in ballot.panels
     ]
 
 
-def _combine(ballot: Ballot, rule: Rule) -> Decisions:
-    """Runs the combiner once, on all of a batch's disputes."""
-    profile = (ballot.profile / rule.options.temperature).masked_fill(~ballot.is_allowed, -math.inf).log_softmax(2)
-    combined = rule.combiner.to(profile.device)(profile, ballot.context)
-    if combined.isnan().any():
-        raise nan_in_combiner(rule.combiner)
-    log_probs = combined.clamp_min(-1e30).masked_fill(~ballot.is_allowed, -math.inf).log_softmax(1).tolist()
-    return {dispute: some for (_, dispute), some in zip(ballot.disputes, log_probs, strict=True)}
-
-
-def _best_choices(panel: Panel, decisions: Decisions, count: int) -> Iterator[dict[Stretch, int]]:
+def _best_choices(panel: Panel, votes: Votes, count: int) -> Iterator[dict[Stretch, int]]:
     ways: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
     for dispute in panel.disputes:
-        options = [(place, score) for place, score in enumerate(decisions[dispute]) if score > -math.inf]
+        options = [(place, score) for place, score in enumerate(votes[dispute].log_probs) if score > -math.inf]
         longer = ((total + score, (*way, place)) for total, way in ways for place, score in options)
         ways = sorted(longer, key=lambda way: -way[0])[:count]
     return (dict(zip(panel.disputes, way, strict=True)) for _, way in ways)
 
 
-def _write(
-    rule: Rule, panel: Panel, decisions: Decisions, choices: dict[Stretch, int]
-) -> tuple[list[DraftWord], list[Verdict]]:
-    """The first member's draft with the chosen alternatives in it, and the verdict on each word."""
+def _write(rule: Rule, panel: Panel, votes: Votes, choices: dict[Stretch, int], device: torch.device) -> Hypothesis:
+    """The first member's draft with the chosen alternatives in it."""
     host = next(iter(panel.drafts))
     words, verdicts = panel.drafts[host], list[Verdict]()
+    from_the_end: dict[Stretch, tuple[int, int]] = {}  # the words after each dispute, and those from its start on
     for stretch in reversed(panel.stretches):  # from the end, so that the slices still hold
         choice = choices.get(stretch, 0)
         writer = stretch.alternatives[choice][0]
         written = panel.words(stretch, writer)
         if writer != host:
             words = with_wording(words, stretch.slices[host], panel.scores[stretch][host][choice][1], written)
-        verdicts[:0] = _verdicts(panel, stretch, choice, decisions[stretch][choice] if stretch.is_dispute else None)
+        from_the_end[stretch] = len(verdicts), len(verdicts) + len(written)
+        verdicts[:0] = _verdicts(panel, stretch, choice, votes[stretch].log_probs[choice] if stretch in votes else None)
+    words, decisions = _in_leaders_spelling(rule, host, words), []
+    for dispute, choice in choices.items():
+        stop, start = (len(words) - count for count in from_the_end[dispute])
+        before, after, outcome = text_of(words[:start]), text_of(words[stop:]), votes[dispute]
+        decisions.append(
+            Decision("dispute", before, after, _choices(rule, panel, dispute, outcome), choice, outcome.weights)
+        )
+    tokens = rule.lexicon.encode(text_of([word for word in words if word.text]))
+    return _as_hypothesis(rule, tokens, verdicts, decisions, device)
+
+
+def _choices(rule: Rule, panel: Panel, dispute: Stretch, outcome: Vote) -> tuple[Choice, ...]:
+    """Each alternative, in the first member's style."""
+    choices, wordings = [], panel.scores[dispute][host := next(iter(panel.drafts))]
+    for column, (writers, (_, wording)) in enumerate(zip(dispute.alternatives, wordings, strict=True)):
+        styled = zip(panel.words(dispute, writers[0]), wording.words, strict=True)
+        text = text_of(_in_leaders_spelling(rule, host, [word._replace(text=text) for word, text in styled]))
+        log_prob = outcome.log_probs[column]
+        by_member = outcome.of_members(column, list(panel.drafts))
+        choices.append(Choice(text, math.exp(log_prob), by_member, tuple(writers), log_prob == -math.inf))
+    return tuple(choices)
+
+
+def _in_leaders_spelling(rule: Rule, host: int, words: list[DraftWord]) -> list[DraftWord]:
     if (lexicon := rule.members[host].lexicon) is not rule.lexicon or not all(
         rule.lexicon.can_write(w.text) for w in words
     ):
@@ -74,7 +90,7 @@ def _write(
             word if is_kept and rule.lexicon.can_write(word.text) else word._replace(text=respell(word.text))
             for word in words
         ]
-    return words, verdicts
+    return words
 
 
 def _verdicts(panel: Panel, stretch: Stretch, choice: int, log_prob: float | None) -> list[Verdict]:
@@ -92,11 +108,11 @@ def _verdicts(panel: Panel, stretch: Stretch, choice: int, log_prob: float | Non
     return verdicts
 
 
-def _as_hypothesis(rule: Rule, words: list[DraftWord], verdicts: list[Verdict], device: torch.device) -> Hypothesis:
+def _as_hypothesis(
+    rule: Rule, tokens: list[int], verdicts: list[Verdict], decisions: list[Decision], device: torch.device
+) -> Hypothesis:
     """Each word's log-probability is shared among its tokens, so that the score reads as a search's does."""
-    tokens = rule.lexicon.encode(text_of([word for word in words if word.text]))
     places = [min(place, len(verdicts) - 1) for place in word_of_each_token(rule.lexicon, tokens)]
     scores = [*(verdicts[place].log_prob / places.count(place) for place in places), 0.0]
-    return Hypothesis(
-        torch.tensor([*tokens, EOS], device=device), fmean(scores), torch.tensor(scores), verdicts=verdicts
-    )
+    ended = torch.tensor([*tokens, EOS], device=device)
+    return Hypothesis(ended, fmean(scores), torch.tensor(scores), verdicts=verdicts, decisions=decisions)

@@ -31,10 +31,10 @@ def wordings(host: Excerpt, guest: Excerpt, is_guest_cased: bool) -> list[Excerp
     """The ways in which the `host` might have written the `guest`'s words. None changes what is said."""
     plain = tuple(uncapitalized(with_closing_marks(word, "").lower()) for word in guest.words)
     if not is_guest_cased:
-        return list(dict.fromkeys(_in_place_of(host, words) for words in (plain, tuple(map(capitalized, plain)))))
+        return list(dict.fromkeys(in_place_of(host, words) for words in (plain, tuple(map(capitalized, plain)))))
     before = host.before and with_closing_marks(host.before, closing_marks(guest.before or ""))
     as_written = Excerpt(before, guest.words, host.after and _in_case_of(host.after, guest.after or ""))
-    return list(dict.fromkeys([_in_place_of(host, guest.words), _in_place_of(host, plain), as_written]))
+    return list(dict.fromkeys([in_place_of(host, guest.words), in_place_of(host, plain), as_written]))
 
 
 def tidied(words: Sequence[DraftWord], normalize: Normalizer) -> Iterator[list[DraftWord]]:
@@ -48,7 +48,7 @@ def tidied(words: Sequence[DraftWord], normalize: Normalizer) -> Iterator[list[D
         yield list(map(DraftWord, plain.split()))
 
 
-def _in_place_of(host: Excerpt, words: tuple[str, ...]) -> Excerpt:
+def in_place_of(host: Excerpt, words: tuple[str, ...]) -> Excerpt:
     """These words, with the host's opening capital and closing marks."""
     before, old, after = host
     is_capital = host.opens_sentence and (*old, after or "A")[0][:1].isupper()

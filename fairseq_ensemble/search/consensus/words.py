@@ -43,10 +43,10 @@ def draft_words(encoded: Encoded, position: int) -> list[list[DraftWord]]:
     (part,) = encoded.select([position]).parts
     lexicon = part.members[0].lexicon
     if (paths := best_paths_of(part)) is None:
-        return [_as_words(lexicon, draft.tokens, draft.log_probs, None) for draft in drafts_of(encoded, position)]
+        return [as_words(lexicon, draft.tokens, draft.log_probs, None) for draft in drafts_of(encoded, position)]
     durations = (encoded.sources.lengths / 100).tolist()
     return [
-        _as_words(lexicon, path.tokens, path.log_probs, path.written.spans * seconds / max(1, path.written.frames))
+        as_words(lexicon, path.tokens, path.log_probs, path.written.spans * seconds / max(1, path.written.frames))
         for path, seconds in zip(paths[0], durations, strict=True)
     ]
 
@@ -57,9 +57,10 @@ def word_of_each_token(lexicon: Lexicon, tokens: Sequence[int]) -> list[int]:
     return [max(0, len(split_words(written.decode(errors="ignore"))) - 1) for written in beginnings]
 
 
-def _as_words(
+def as_words(
     lexicon: Lexicon, tokens: Sequence[int], log_probs: Sequence[float], spans: np.ndarray | None
 ) -> list[DraftWord]:
+    """Gathers tokens into words. `spans` are the tokens', in seconds."""
     matches = find_words(lexicon.text_of(tokens))
     said: list[list[int]] = [[] for _ in matches]
     for index, place in enumerate(word_of_each_token(lexicon, tokens)):

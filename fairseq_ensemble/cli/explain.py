@@ -1,0 +1,43 @@
+"""Show why the ensemble wrote what it did, for one recording, sentence or row."""
+
+import argparse
+from pathlib import Path
+
+from ..errors import EnsembleError
+from ..options import TranscribeOptions
+from .shared_flags import add_force_argument, load_ensemble, output_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("input", nargs="?", metavar="INPUT", help="a recording, or for text members a sentence")
+    source.add_argument("--id", help="a row of --gen-subset in --data, whose reference is then used")
+    parser.add_argument("--reference", metavar="TEXT", help="the true text, by which choices are marked right or wrong")
+    parser.add_argument("--all", action="store_true", help="also show the steps on which the members agree")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write every step as JSON")
+    parser.add_argument("--figure", type=Path, metavar="FILE", help="draw the decision profile, as .pdf, .svg or .png")
+    add_force_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.force and not (arguments.output or arguments.figure):
+        raise EnsembleError("--force would have no effect without --output or --figure.")
+    if arguments.gen_subset and arguments.id is None:
+        raise EnsembleError("--gen-subset would have no effect without --id.")
+    if arguments.figure and arguments.figure.suffix.lower() not in (".pdf", ".svg", ".png"):
+        raise EnsembleError(f"--figure must end in .pdf, .svg or .png, and is {arguments.figure}.")
+    if arguments.figure and arguments.figure == arguments.output:
+        raise EnsembleError("--output and --figure name the same file. Give each its own.")
+    if arguments.members is None and arguments.ensemble is None:
+        arguments.ensemble = "english"
+    inputs = [Path(arguments.input)] if arguments.input else []
+    output, figure = (
+        path and output_file(arguments, *inputs, path=path) for path in (arguments.output, arguments.figure)
+    )
+    options = TranscribeOptions.typed(arguments)
+    explanation = load_ensemble(arguments).explain(arguments.input, arguments.reference, id=arguments.id, **options)
+    print(explanation.table(arguments.all))
+    if output:
+        output.write(explanation.to_json())
+    if figure:
+        figure.write(explanation.figure(arguments.figure.suffix[1:].lower(), arguments.all))

@@ -1,0 +1,217 @@
+"""The members score each proposed term against the audio, and the combiner takes it or keeps the output."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+import torch
+
+from ...combiners import Combiner, build_combiner
+from ...data.vocabulary import EOS, UNK
+from ...text import capitalized, split_words, words_only
+from ..consensus.panel import convene
+from ..consensus.wording import Excerpt, in_place_of, with_wording
+from ..consensus.words import DraftWord, as_words, text_of
+from ..decision import Choice, Decision, Vote, vote
+from ..drafts import drafts_of
+from ..encoded import Encoded
+from ..following.reader import Ending, Prefix
+from ..following.spelling import speller_between
+from ..hypothesis import Hypothesis, Verdict, verdicts_on
+from ..rule import Rule
+from ..scoring import as_hypotheses
+from .proposing import Proposal, propose
+from .term_list import TermList, sound_of
+
+# What being on the list adds to a term's log-probability: more for a long term, which a model that has not met it
+# must spell out, and less on a long list, where each is less likely.
+_BONUS_NATS, _NATS_A_LETTER, _NATS_A_DOUBLING = 8.0, 0.5, 0.35
+_HOPELESS_NATS = 12.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
+_WORDS_AFTER = 2
+_NEAR_NATS = math.log(0.01)  # a term that loses by less is kept as an alternative
+_LONGEST_ACRONYM = 3  # that may also be a word, as US is
+
+
+@dataclass(eq=False)
+class _Trial:
+    """One proposal for one recording, with each member's log-odds of it against the output."""
+
+    row: int
+    words: list[DraftWord]  # the output
+    proposal: Proposal
+    wording: Excerpt
+    bonus: float
+    is_settled: bool = False  # the term is taken, with no need to ask
+    odds: dict[int, float] = field(default_factory=dict)  # by the member's place in the rule
+
+    @property
+    def is_of_case(self) -> bool:
+        return words_only(" ".join(self.wording.words)) == words_only(text_of(self.words[self.proposal.part]))
+
+    def texts(self) -> tuple[list[str], list[str], Ending]:
+        """Some spellings of the output and of the proposal, to a little past it, and what is known to follow."""
+        part, stop = self.proposal.part, self.proposal.stop + _WORDS_AFTER
+        by_side = [[Excerpt.of(self.words, part)], [self.wording]]
+        for ways in by_side if not self.is_of_case else ():  # a member may know the word in another case
+            ways += [ways[0]._replace(words=tuple(map(change, ways[0].words))) for change in (str.lower, capitalized)]
+        kept, changed = (
+            list(dict.fromkeys(text_of(_with(self.words[:stop], part, way)) for way in ways)) for ways in by_side
+        )
+        return kept, changed, Ending.TEXT if stop > len(self.words) else Ending.OPEN
+
+
+@torch.no_grad()
+def with_terms(encoded: Encoded, rule: Rule, terms: TermList, best: Sequence[Hypothesis]) -> list[Hypothesis]:
+    """Each recording's output, with the terms that win their places."""
+    outputs = [as_words(rule.lexicon, found.tokens.tolist(), found.token_scores.tolist(), None) for found in best]
+    drafts = _drafts(encoded, rule)
+    trials = [
+        trial
+        for row, words in enumerate(outputs)
+        for trial in _trials(rule, terms, row, words, propose(terms, words, list(drafts[row].values())))
+    ]
+    # A CTC head scores a text many times faster than a decoder does.
+    for member in sorted(range(len(rule.members)), key=lambda place: rule.members[place].spec.has_decoder):
+        trials = [trial for trial in trials if min(trial.odds.values(), default=0) > -_HOPELESS_NATS]
+        _score(
+            encoded, rule, member, [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled]
+        )
+    votes = dict(zip(trials, _vote(rule, trials, encoded.sources.lengths.device), strict=True))
+    changed = [
+        _write(rule, found, outputs[row], drafts[row], {trial: votes[trial] for trial in trials if trial.row == row})
+        for row, found in enumerate(best)
+    ]
+    if rule.is_consensus:
+        return changed
+    new = [[] if after.tokens is before.tokens else [after.tokens] for before, after in zip(best, changed, strict=True)]
+    rescored = zip(changed, as_hypotheses(encoded, rule, new), strict=True)
+    return [replace(scored[0], decisions=found.decisions) if scored else found for found, scored in rescored]
+
+
+def _drafts(encoded: Encoded, rule: Rule) -> list[dict[int, str]]:
+    """For each recording, the draft of each member that has a say on it."""
+    if rule.is_consensus:
+        return [{member: text_of(words) for member, words in panel.drafts.items()} for panel in convene(encoded, rule)]
+    by_row: list[dict[int, str]] = [{} for _ in encoded.sources.items]
+    for place, (position, member) in enumerate(zip(rule.positions, rule.members, strict=True)):
+        for row, draft in enumerate(drafts_of(encoded, position)):
+            if member.spec.knows(encoded.language_of(row)) and row not in encoded.sources.empty:
+                by_row[row][place] = draft.text
+    return by_row
+
+
+def _trials(
+    rule: Rule, terms: TermList, row: int, words: list[DraftWord], proposals: Sequence[Proposal]
+) -> Iterator[_Trial]:
+    lexicon = rule.lexicon
+    for proposal in proposals:
+        host, term = Excerpt.of(words, proposal.part), proposal.term
+        spelled = term if lexicon.can_write(term) else speller_between(lexicon, lexicon).respell(term)
+        wording = in_place_of(host, (*proposal.before, *split_words(spelled), *proposal.after))
+        if wording == host or sound_of(spelled) != sound_of(term) or UNK in lexicon.encode(" ".join(wording.words)):
+            continue
+        trial = _Trial(row, words, proposal, wording, _bonus(term, len(terms)))
+        if trial.is_of_case:
+            # Only the members can tell Will from will. Nobody writes iPhone by chance.
+            trial.is_settled = not (term.islower() or term.istitle() or len(term) <= _LONGEST_ACRONYM)
+        else:
+            trial.bonus -= sum(
+                _bonus(text, len(terms)) for text in {" ".join(host.words), *host.words} if text in terms
+            )
+        yield trial
+
+
+def _bonus(term: str, count: int) -> float:
+    return max(0.0, _BONUS_NATS + _NATS_A_LETTER * len(sound_of(term)) - _NATS_A_DOUBLING * math.log2(count))
+
+
+def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[DraftWord]:
+    """The words with one part replaced. In a script without spaces, the new words are attached as the old were."""
+    is_attached = any(word.attached for word in words[part.start :][:2])
+    guests = [DraftWord(text, attached=is_attached and not text.isascii()) for text in wording.words]
+    return with_wording(words, part, wording, guests)
+
+
+def _score(encoded: Encoded, rule: Rule, member: int, trials: Sequence[_Trial]) -> None:
+    if not trials:
+        return
+    position = rule.positions[member]
+    source, rows = encoded.later[position] if position in rule.on_demand else (encoded, range(len(encoded.sources)))
+    reader, texts = source.reader(position, rule.lexicon), [trial.texts() for trial in trials]
+    starts = {row: reader.start(rows.index(row)).words for row in {trial.row for trial in trials}}
+    asked = [
+        (Prefix(starts[trial.row], text.encode()), ending)
+        for trial, (kept, changed, ending) in zip(trials, texts, strict=True)
+        for text in (*kept, *changed)
+    ]
+    readings = iter(reader.read(asked, frees_memory=True))
+    for trial, (*sides, _) in zip(trials, texts, strict=True):
+        kept, changed = (max([next(readings).total for _ in side]) for side in sides)
+        trial.odds[member] = changed + trial.bonus - kept
+
+
+def _vote(rule: Rule, trials: Sequence[_Trial], device: torch.device) -> list[Vote]:
+    """The first column keeps the output, and the second takes the term. A profile is as wide as a dispute's."""
+    if not trials:
+        return []
+    members = len(rule.members)
+    profile, is_allowed = torch.zeros(members, len(trials), max(2, members)), torch.arange(max(2, members)) < 2
+    for index, trial in enumerate(trials):
+        usual = _HOPELESS_NATS if trial.is_settled else fmean(trial.odds.values() or [-_HOPELESS_NATS])
+        profile[:, index, 1] = torch.tensor([trial.odds.get(member, usual) for member in range(members)])
+    return vote(_combiner_of(rule), (profile / rule.options.temperature).to(device), is_allowed.to(device), None)
+
+
+def _combiner_of(rule: Rule) -> Combiner:
+    """A rule that was fitted on tokens cannot read two columns, so the geometric mean stands in for it."""
+    if rule.is_consensus or not (rule.combiner.fitted_shape or set(rule.combiner.state_dict()) - {"weights"}):
+        return rule.combiner
+    weights = rule.combiner.weights
+    return build_combiner("geometric", weights=None if weights is None else weights.clamp_min(0).tolist())
+
+
+def _write(
+    rule: Rule, found: Hypothesis, words: list[DraftWord], drafts: dict[int, str], votes: dict[_Trial, Vote]
+) -> Hypothesis:
+    """Takes the winning terms, the surest first, wherever no other has been taken."""
+    taken: list[_Trial] = []
+    for trial in sorted(votes, key=lambda trial: -fmean(trial.odds.values() or [math.inf])):
+        is_free = not any(set(trial.proposal.reach) & set(other.proposal.reach) for other in taken)
+        if is_free and votes[trial].log_probs[1] > votes[trial].log_probs[0]:
+            taken.append(trial)
+    verdicts = verdicts_on([word.text for word in words], found) if found.verdicts else []
+    written = words
+    for trial in sorted(taken, key=lambda trial: -trial.proposal.start):
+        written = _with(written, trial.proposal.part, trial.wording)
+        if not trial.is_of_case:
+            log_prob, share = votes[trial].log_probs[1], 1 / len(rule.members)
+            new = (Verdict(words_only(text), log_prob, (log_prob,), share) for text in trial.wording.words)
+            verdicts[trial.proposal.part] = new
+    tokens = rule.lexicon.encode(text_of(written)) if taken else []
+    if len(tokens) > rule.most_tokens and not rule.is_consensus:
+        taken = []
+    beaten = {place for trial in taken for place in trial.proposal.reach}
+    near = (
+        trial for trial in votes if votes[trial].log_probs[1] >= _NEAR_NATS and beaten.isdisjoint(trial.proposal.reach)
+    )
+    shown = sorted([*taken, *near], key=lambda trial: trial.proposal.start)
+    decisions = [*found.decisions, *(_as_decision(trial, votes[trial], trial in taken, drafts) for trial in shown)]
+    if not taken:
+        return replace(found, decisions=decisions)
+    ended = found.tokens.new_tensor([*tokens, EOS])
+    return Hypothesis(
+        ended, found.score, torch.full((len(ended),), found.score), verdicts=verdicts, decisions=decisions
+    )
+
+
+def _as_decision(trial: _Trial, outcome: Vote, is_taken: bool, drafts: dict[int, str]) -> Decision:
+    words, part, voters = trial.words, trial.proposal.part, list(trial.odds)
+    texts = text_of(words[part]), text_of(_with(words, part, trial.wording)[part.start :][: len(trial.wording.words)])
+    choices = []
+    for column, text in enumerate(texts):
+        phrase = f" {words_only(text)} "
+        writers = tuple(member for member, draft in drafts.items() if phrase in f" {words_only(draft)} ")
+        choices.append(Choice(text, math.exp(outcome.log_probs[column]), outcome.of_members(column, voters), writers))
+    before, after = text_of(words[: part.start]), text_of(words[part.stop :])
+    return Decision("term", before, after, tuple(choices), int(is_taken), outcome.weights)

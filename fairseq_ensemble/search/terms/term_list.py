@@ -1,0 +1,102 @@
+"""A list of terms, and finding the stretches of a text that sound like one."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz import process
+from rapidfuzz.distance import Indel
+
+from ...data.tables import read_text, split_lines
+from ...errors import EnsembleError
+from ...text import split_words, words_only
+
+MOST_TERMS, MOST_WORDS = 100_000, 12
+_EXTRA_WORDS = 2  # a model that does not know a word writes it as several
+# Spellings of one sound in the languages of the Latin alphabet, most of all English.
+_SOUNDS = [
+    (re.compile(spelling), sound)
+    for spelling, sound in {
+        "ph": "f",
+        "c(?=[eiy])|z": "s",
+        "ck|c(?!h)|q": "k",
+        "x": "ks",
+        "y|ee|ea": "i",
+        "(?<![cst])h": "",
+        r"(\D)\1": r"\1",
+    }.items()
+]
+
+
+class NearMiss(NamedTuple):
+    """Some words of a text that sound like a term."""
+
+    start: int
+    stop: int
+    term: str
+    likeness: float  # from 0 to 1
+
+
+def sound_of(text: str) -> str:
+    """A text's letters, less its spaces, accents and the differences of spelling that are seldom heard."""
+    letters = re.sub("[ '\u0300-\u036f]", "", unicodedata.normalize("NFKD", words_only(text)))
+    for spelling, sound in _SOUNDS:
+        letters = spelling.sub(sound, letters)
+    return letters
+
+
+class TermList:
+    """Terms as they are to be written. Of two that differ only in case, the first counts."""
+
+    def __init__(self, lines: Iterable[str], name: str = "terms") -> None:
+        self._by_key: dict[str, str] = {}
+        for number, line in enumerate(lines, 1):
+            if len(split_words(line)) > MOST_WORDS or re.search(r"\S\t+\S|[,;].*[,;]", line):
+                raise EnsembleError(
+                    f"{name}, line {number}: give one term a line, of at most {MOST_WORDS} words and in one column."
+                )
+            if key := words_only(term := _bare(line)):
+                self._by_key.setdefault(key, term)
+        if not 0 < len(self._by_key) <= MOST_TERMS:
+            raise EnsembleError(f"{name} has {len(self._by_key):,} terms. Give from 1 to {MOST_TERMS:,}, one a line.")
+        self.terms = list(self._by_key.values())
+        self._sounds = list(map(sound_of, self.terms))
+        self._longest = max(len(split_words(term)) for term in self.terms) + _EXTRA_WORDS
+
+    @classmethod
+    def of(cls, given: str | Sequence[str]) -> "TermList":
+        """From the name of a file, or from the terms themselves."""
+        if not isinstance(given, str):
+            return cls(given)
+        return cls(split_lines(read_text(Path(given)), keeps_tabs=True), given)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __contains__(self, text: str) -> bool:
+        return words_only(text) in self._by_key
+
+    def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float) -> list[list[NearMiss]]:
+        """Those in each of some texts, which are given as words."""
+        places: dict[str, list[tuple[int, int, int]]] = {}  # by sound: the text, and the start and stop in it
+        for index, words in enumerate(texts):
+            sounds = list(map(sound_of, words))
+            for start in range(len(words)):
+                for stop in range(start + 1, min(len(words), start + self._longest) + 1):
+                    places.setdefault("".join(sounds[start:stop]), []).append((index, start, stop))
+        scorer, found = Indel.normalized_similarity, [list[NearMiss]() for _ in texts]
+        likeness = process.cdist(list(places), self._sounds, scorer=scorer, score_cutoff=least_likeness)
+        for row, spans in zip(likeness, places.values(), strict=True):
+            for column in np.flatnonzero(row).tolist():
+                for index, start, stop in spans:
+                    found[index].append(NearMiss(start, stop, self.terms[column], float(row[column])))
+        return found
+
+
+def _bare(line: str) -> str:
+    """A line less what a list or a spreadsheet puts around it. A comment has no term."""
+    line = re.sub(r"^(#(\s.*|#.*)|[-*\u2022]\s+|\d+[.)]\s+)|[,;]$", "", " ".join(line.split()))
+    return unicodedata.normalize("NFC", re.sub(r'^"(.*)"$', r"\1", line))

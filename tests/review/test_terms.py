@@ -1,0 +1,91 @@
+"""`--terms`: reading a list, finding near misses, and letting the members decide."""
+
+import pytest
+import torch
+
+from fairseq_ensemble import Ensemble, EnsembleError, System
+from fairseq_ensemble.engine.inputs import build_dataset
+from fairseq_ensemble.search.consensus.words import DraftWord
+from fairseq_ensemble.search.hypothesis import Hypothesis
+from fairseq_ensemble.search.terms.deciding import with_terms
+from fairseq_ensemble.search.terms.proposing import propose
+from fairseq_ensemble.search.terms.term_list import TermList
+
+from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
+
+_, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
+
+
+def proposals(terms, text, *drafts, log_prob=0.0):
+    words = [DraftWord(word, log_prob) for word in text.split()]
+    return [
+        (one.start, one.stop, " ".join([*one.before, one.term, *one.after]))
+        for one in propose(TermList(terms), words, drafts)
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "lisinopril\nVitamin D\n",
+        "\ufefflisinopril \r\n\r\n  Vitamin\u00a0D",
+        '# Drugs\n- lisinopril,\n2. "Vitamin D"\t\nLISINOPRIL\n',
+    ],
+)
+def test_a_list_as_people_save_it(tmp_path, content):
+    (tmp_path / "terms.txt").write_text(content)
+    assert TermList.of(str(tmp_path / "terms.txt")).terms == ["lisinopril", "Vitamin D"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [(["", "-"], "has 0 terms"), (["a", "b, c, d"], "line 2: give one term a line"), (["a\t5"], "one column")],
+)
+def test_what_is_not_a_list_is_refused(lines, message):
+    with pytest.raises(EnsembleError, match=message):
+        TermList(lines)
+
+
+def test_a_term_may_sound_like_several_words_and_have_several():
+    assert proposals(["lisinopril"], "I take lie sin april daily")[0] == (2, 5, "lisinopril")
+    assert proposals(["Kathryn Phelps"], "ask Catherine Felps now")[0] == (1, 3, "Kathryn Phelps")
+    assert proposals(["lisinopril"], "I take nothing") == []
+
+
+def test_one_members_near_miss_is_enough():
+    assert proposals(["lisinopril"], "I take daily", "I take um lysinopro daily")[0] == (2, 2, "um lisinopril")
+
+
+def test_words_in_doubt_need_sound_less_alike():
+    assert proposals(["warfarin"], "war fun") == [] != proposals(["warfarin"], "war fun", log_prob=-1)
+
+
+@pytest.mark.parametrize("search", ["beam", "consensus"])
+def test_terms_that_were_said_are_won_back_and_others_not_written(search):
+    ensemble = Ensemble.load(MEMBERS[3:], search=search)
+    plain = [result.text for result in ensemble.transcribe(AUDIO, vad=False)]
+    wrong = [at for at, text in enumerate(plain) if text != TEXTS[at] and len(TEXTS[at].split()) <= 12]
+    results = ensemble.transcribe([AUDIO[at] for at in wrong], vad=False, terms=[TEXTS[at].lower() for at in wrong])
+    mended = [result for at, result in zip(wrong, results, strict=True) if result.text == TEXTS[at]]
+    assert len(mended) >= len(wrong) / 2 > 1 and all(any(word.alternatives for word in one.words) for one in mended)
+    unsaid = ["EIGHTY", "SIXTEEN", "ERASE", "FORTY", "NINETEEN", "zebra"]
+    unsaid = [term for term in unsaid if term not in " ".join(TEXTS[:8])]
+    assert [result.text for result in ensemble.transcribe(AUDIO[:8], vad=False, terms=unsaid)] == plain[:8]
+
+
+def test_fairseq_generate_reads_the_file(tmp_path):
+    (tmp_path / "terms.txt").write_text("\n".join(text for text in TEXTS if len(text.split()) <= 12))
+    found = generate(CLIPS, MEMBERS[3:], *SPEECH, "--nbest 2 --terms", tmp_path / "terms.txt").best
+    ensemble = Ensemble.load(MEMBERS[3:], CLIPS, terms=tmp_path / "terms.txt")
+    assert found == ensemble.decode("test").hypotheses["ensemble"] != generate(CLIPS, MEMBERS[3:], *SPEECH).best
+    with pytest.raises(EnsembleError, match="--terms could change the tokens"):
+        ensemble.decode("test", prefix_size=1)
+
+
+def test_a_term_keeps_its_case(tiny):
+    engine = Ensemble.load(tiny("whisper")).engine
+    rule, (batch,) = engine.rule(System()), engine.batches(build_dataset(engine.corpus, AUDIO[:1]))
+    tokens = rule.lexicon.tokenizer.encode("Ask mcEnter, or seven one.")
+    found = [Hypothesis(tokens, 0.0, torch.zeros(len(tokens)))]
+    (changed,) = with_terms(batch.encoded, rule, TermList(["McEnter", "ask", "SEVEN One"]), found)
+    assert rule.detokenize(changed.tokens) == "Ask McEnter, or SEVEN One."
