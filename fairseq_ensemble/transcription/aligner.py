@@ -46,7 +46,10 @@ class WordAligner:
         chunk, tokens = self._chunks[row], self._texts[row]
         seconds = len(chunk.audio.samples) / chunk.audio.sample_rate
         said = without_punctuation(places, tokens, self._rule.lexicon.pieces)
-        aligned = [ctc_times(head.probs, self._spell(head.lexicon, tokens, words, said), seconds) for head in heads]
+        aligned = [
+            ctc_times(head.probs, self._spell(head.lexicon, tokens, words, said), seconds, head.lexicon.pieces)
+            for head in heads
+        ]
         if any(aligned):
             return chunk.start + max(filter(None, aligned), key=itemgetter(1))[0]
         if row in self._token_frames:

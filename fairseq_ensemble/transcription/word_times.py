@@ -17,8 +17,9 @@ from ..text import closing_marks
 # A word that the head cannot spell may take any frames. At this price it takes only those that are not blank.
 _ANY_SOUND = math.log(0.3)
 _LEAST_PROBABILITY = 1e-12
-# A CTC head fires a little after a sound begins, and for a single frame.
-_CTC_LAG_SECONDS, _CTC_TAIL_SECONDS = 0.04, 0.12
+# A CTC head fires for a single frame, once it has heard enough of a token. So long tokens and words fire late.
+_LEAST_CTC_LAG_SECONDS, _CTC_TAIL_SECONDS = 0.03, 0.12
+_CTC_LAG_SECONDS = np.array([0.016, 0.004])  # for each later letter of the first token, and of the word
 _WORD_SECONDS, _LETTER_SECONDS, _DIGIT_SECONDS = 0.3, 0.06, 0.3  # for slow speech
 
 
@@ -29,10 +30,13 @@ def frame_seconds(duration: float, frames: int) -> float:
     return usual if abs(duration / usual - frames) <= 3 else rough
 
 
-def ctc_times(probs: Tensor, spellings: Sequence[Sequence[int]], duration: float) -> tuple[np.ndarray, float] | None:
+def ctc_times(
+    probs: Tensor, spellings: Sequence[Sequence[int]], duration: float, subwords: Sequence[bytes]
+) -> tuple[np.ndarray, float] | None:
     """Times words by forced alignment, and also returns the mean log-probability of their tokens' frames.
 
-    `probs` is [frames, vocabulary]. A word that cannot be spelled has no tokens. None if there are too few frames.
+    `probs` is [frames, vocabulary], and `subwords` are its tokens' texts. A word that cannot be spelled has no tokens.
+    None if there are too few frames.
     """
     frames, any_sound = probs.shape
     tokens = np.array([token for spelling in spellings for token in spelling or [any_sound]])
@@ -44,8 +48,11 @@ def ctc_times(probs: Tensor, spellings: Sequence[Sequence[int]], duration: float
     is_token = path != BLANK
     firsts, lasts = (np.flatnonzero(is_token & (np.diff(path, **{side: -1}) != 0)) for side in ("prepend", "append"))
     counts, step = np.array([max(1, len(spelling)) for spelling in spellings]), frame_seconds(duration, frames)
-    starts = firsts[counts.cumsum() - counts] * step - _CTC_LAG_SECONDS
-    ends = (lasts[counts.cumsum() - 1] + 1) * step + _CTC_TAIL_SECONDS
+    texts = ([subwords[token].strip().decode(errors="ignore") for token in some] or [""] for some in spellings)
+    lags = (np.array([(len(parts[0]), len("".join(parts))) for parts in texts]) - 1) @ _CTC_LAG_SECONDS
+    starts = firsts[counts.cumsum() - counts] * step - lags.clip(_LEAST_CTC_LAG_SECONDS)
+    last_spikes = lasts[counts.cumsum() - 1] * step
+    starts[1:], ends = np.maximum(starts[1:], last_spikes[:-1]), last_spikes + step + _CTC_TAIL_SECONDS
     return np.stack([starts, ends], 1), float(scores[is_token].mean())
 
 

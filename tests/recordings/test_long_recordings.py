@@ -120,7 +120,7 @@ def test_attention_gives_each_word_the_stretch_that_it_looks_at():
 
 def test_ctc_gives_a_word_that_it_cannot_spell_the_frames_between_its_neighbours():
     path = torch.tensor([0] * 5 + [4] * 5 + [0] * 10 + [6] * 10 + [0] * 10 + [5] * 5 + [0] * 5)
-    (first, number, last), _ = ctc_times((9 * torch.eye(7)[path]).softmax(1), [[4], [], [5]], 1.0)
+    (first, number, last), _ = ctc_times((9 * torch.eye(7)[path]).softmax(1), [[4], [], [5]], 1.0, [b"a"] * 7)
     assert first[0] < 0.15 < first[1] and number[0] < 0.5 < number[1] and last[0] < 0.85 < last[1]
     assert first[0] < number[0] < last[0]
 

@@ -1,14 +1,17 @@
 """The members score each proposed term against the audio, and the combiner takes it or keeps the output."""
 
 import math
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 
 import torch
 
 from ...combiners import Combiner, build_combiner
 from ...data.vocabulary import EOS, UNK
+from ...members.lexicon import Lexicon
 from ...text import capitalized, split_words, words_only
 from ..consensus.panel import convene
 from ..consensus.wording import Excerpt, in_place_of, with_wording
@@ -24,10 +27,10 @@ from ..scoring import as_hypotheses
 from .proposing import Proposal, propose
 from .term_list import TermList, sound_of
 
-# What being on the list adds to a term's log-probability: more for a long term, which a model that has not met it
-# must spell out, and less on a long list, where each is less likely.
-_BONUS_NATS, _NATS_A_LETTER, _NATS_A_DOUBLING = 8.0, 0.5, 0.35
-_HOPELESS_NATS = 12.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
+# What being on the list adds to a term's log-probability. On a long list, each is less likely. Most of it makes up
+# for a member's having to spell the term out, so one that has a token for each of its words gets only a share.
+_BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
+_HOPELESS_NATS = 8.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
 _WORDS_AFTER = 2
 _NEAR_NATS = math.log(0.01)  # a term that loses by less is kept as an alternative
 _LONGEST_ACRONYM = 3  # that may also be a word, as US is
@@ -41,7 +44,7 @@ class _Trial:
     words: list[DraftWord]  # the output
     proposal: Proposal
     wording: Excerpt
-    bonus: float
+    displaced: list[str] = field(default_factory=list)  # terms that the output has there
     is_settled: bool = False  # the term is taken, with no need to ask
     odds: dict[int, float] = field(default_factory=dict)  # by the member's place in the rule
 
@@ -75,7 +78,11 @@ def with_terms(encoded: Encoded, rule: Rule, terms: TermList, best: Sequence[Hyp
     for member in sorted(range(len(rule.members)), key=lambda place: rule.members[place].spec.has_decoder):
         trials = [trial for trial in trials if min(trial.odds.values(), default=0) > -_HOPELESS_NATS]
         _score(
-            encoded, rule, member, [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled]
+            encoded,
+            rule,
+            terms,
+            member,
+            [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled],
         )
     votes = dict(zip(trials, _vote(rule, trials, encoded.sources.lengths.device), strict=True))
     changed = [
@@ -111,19 +118,21 @@ def _trials(
         wording = in_place_of(host, (*proposal.before, *split_words(spelled), *proposal.after))
         if wording == host or sound_of(spelled) != sound_of(term) or UNK in lexicon.encode(" ".join(wording.words)):
             continue
-        trial = _Trial(row, words, proposal, wording, _bonus(term, len(terms)))
+        trial = _Trial(row, words, proposal, wording)
         if trial.is_of_case:
             # Only the members can tell Will from will. Nobody writes iPhone by chance.
             trial.is_settled = not (term.islower() or term.istitle() or len(term) <= _LONGEST_ACRONYM)
+        elif f" {words_only(term)} " in f" {words_only(' '.join(host.words))} ":
+            continue  # it would only swallow the words beside it
         else:
-            trial.bonus -= sum(
-                _bonus(text, len(terms)) for text in {" ".join(host.words), *host.words} if text in terms
-            )
+            trial.displaced = [text for text in {" ".join(host.words), *host.words} if text in terms]
         yield trial
 
 
-def _bonus(term: str, count: int) -> float:
-    return max(0.0, _BONUS_NATS + _NATS_A_LETTER * len(sound_of(term)) - _NATS_A_DOUBLING * math.log2(count))
+def _bonus(term: str, lexicon: Lexicon, count: int) -> float:
+    words = speller_between(lexicon, lexicon).respell(term.strip(string.punctuation)).split()
+    is_known = all(len(lexicon.word_tokens(word, False)) == 1 for word in words)
+    return (_BONUS_NATS - _NATS_A_DOUBLING * math.log2(count)) * (_SHARE_IF_KNOWN if is_known else 1)
 
 
 def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[DraftWord]:
@@ -133,7 +142,7 @@ def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[Dra
     return with_wording(words, part, wording, guests)
 
 
-def _score(encoded: Encoded, rule: Rule, member: int, trials: Sequence[_Trial]) -> None:
+def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: Sequence[_Trial]) -> None:
     if not trials:
         return
     position = rule.positions[member]
@@ -145,10 +154,11 @@ def _score(encoded: Encoded, rule: Rule, member: int, trials: Sequence[_Trial]) 
         for trial, (kept, changed, ending) in zip(trials, texts, strict=True)
         for text in (*kept, *changed)
     ]
+    bonus = partial(_bonus, lexicon=rule.members[member].lexicon, count=len(terms))
     readings = iter(reader.read(asked, frees_memory=True))
     for trial, (*sides, _) in zip(trials, texts, strict=True):
         kept, changed = (max([next(readings).total for _ in side]) for side in sides)
-        trial.odds[member] = changed + trial.bonus - kept
+        trial.odds[member] = changed + bonus(trial.proposal.term) - kept - sum(map(bonus, trial.displaced))
 
 
 def _vote(rule: Rule, trials: Sequence[_Trial], device: torch.device) -> list[Vote]:
