@@ -1,6 +1,6 @@
 """The built-in ensembles against their members alone, on test data.
 
-    python benchmarks/english.py CORPORA runs/english errors confidence languages strangers stepwise search
+    python benchmarks/english.py CORPORA runs/english errors confidence languages earlier strangers stepwise search
 
 CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
 """
@@ -28,9 +28,10 @@ from fairseq_ensemble.search.consensus import panel
 
 from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
 from measuring import describe_processor, print_row
-from systems import GRANITE, PARAKEET, WAV2VEC2, texts_of
+from systems import GRANITE, PAIR, PARAKEET, WAV2VEC2, texts_of
 
 PEERS, RESAMPLES = {"Parakeet": PARAKEET, "Granite": GRANITE}, 10_000
+ONE_IN_FOR_TURBO = 5  # it takes forty times as long as the others
 
 
 def errors_of(rows: list[Row], texts: list[str], normalize: Normalizer | None = None) -> np.ndarray:
@@ -91,15 +92,28 @@ def other_languages(corpora: Path, run: Path) -> None:
     ends = np.cumsum(list(map(len, sets.values())))[:-1]
     words = np.array([len(normalize(row.text).split()) for row in every])
     print_row("System", *sets, "Errors", header=True)
-    for name in ("multilingual", *reversed(read_ensemble_file("multilingual")["members"])):
+    turbo, *others = read_ensemble_file("multilingual")["members"]
+    errors_by_system = {}
+    for name in ("multilingual", *others):
         flags = {} if name == "multilingual" else {"precision": "int8", "beam": 1}
         texts = texts_of("ours", name, [row.audio for row in every], run / f"{file_stem(name)}.json", **flags)
-        wrong = errors_of(every, texts, normalize)
-        rates = (
-            100 * some.sum() / total.sum()
-            for some, total in zip(*map(np.split, (wrong, words), [ends] * 2), strict=True)
-        )
-        print_row(name.partition("@")[0], *(f"{rate:.2f}" for rate in rates), f"{wrong.sum()} of {words.sum()}")
+        wrong = errors_by_system[name] = errors_of(every, texts, normalize)
+        by_language = zip(np.split(wrong, ends), np.split(words, ends), strict=True)
+        rates = (f"{100 * some.sum() / total.sum():.2f}" for some, total in by_language)
+        print_row(name.partition("@")[0], *rates, f"{wrong.sum()} of {words.sum()}")
+    some = every[::ONE_IN_FOR_TURBO]
+    texts = texts_of("ours", turbo, [row.audio for row in some], run / "turbo.json", precision="int8", beam=1)
+    ours, theirs = errors_by_system["multilingual"][::ONE_IN_FOR_TURBO].sum(), errors_of(some, texts, normalize).sum()
+    print(f"\nOn {len(some)} of the clips, the Whisper makes {theirs} errors and multilingual {ours}")
+
+
+def earlier(corpora: Path, run: Path) -> None:
+    """Against Whisper with Parakeet's CTC model, which was the english of release 87816b7."""
+    rows = english_sets(corpora, run, "test")["Interviews"]
+    texts = [" ".join(word["text"] for word in words) for words in english_words("Interviews", rows, run)]
+    pair = texts_of("ours", PAIR, [row.audio for row in rows], run / "Interviews" / "pair.json")
+    print_row("Data", "Whisper with Parakeet", "english", "Difference", "Errors", header=True)
+    print_row("Interviews", *error_rates(rows, pair, texts))
 
 
 def strangers(corpora: Path, run: Path) -> None:
@@ -176,7 +190,7 @@ def search(corpora: Path, run: Path) -> None:
 
 
 if __name__ == "__main__":
-    PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages}
+    PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages, "earlier": earlier}
     PARTS |= {"strangers": strangers, "stepwise": stepwise, "search": search}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", type=Path)

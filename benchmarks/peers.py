@@ -100,8 +100,9 @@ class Bench:
         print(f"With one other busy process, english takes {spread(ratios)} times as long")
 
     def hour(self) -> None:
+        """The peer takes its chunks one after another, so ten minutes show its speed."""
         print_row("Minutes", "System", "Times real time", "WER", "Peak MB", header=True)
-        trials = (10, "`english`", ENGLISH), (60, "`english`", ENGLISH), (60, BASELINE, self.fastest(PARAKEET))
+        trials = (10, BASELINE, self.fastest(PARAKEET)), (10, "`english`", ENGLISH), (60, "`english`", ENGLISH)
         for minutes, name, (system, model, flags) in trials:
             file, rows, spans = long_recording(self.corpora, minutes, self.folder)
             timing = run(system, model, [file], **flags)

@@ -42,7 +42,7 @@ from english_sets import (
     write_m4a,
 )
 from measuring import print_row, seconds_of, spread
-from systems import WHISPER, texts_of
+from systems import GRANITE, WHISPER, texts_of
 
 LONG_WORD, TIMED_UTTERANCES, MANY_TERMS = 7, 40, 10_000
 
@@ -173,7 +173,8 @@ def memory(corpora: Path, run: Path) -> None:
         file, rows, spans = long_recording(corpora, minutes, run)
         (text := file.with_suffix(".txt")).write_text("\n".join(row.text for row in rows))
         with subprocess.Popen(
-            [sys.executable, "-m", "fairseq_ensemble", "align", file, text], stdout=subprocess.PIPE
+            [sys.executable, "-m", "fairseq_ensemble", "align", file, text, "--path", GRANITE, "--precision", "auto"],
+            stdout=subprocess.PIPE,
         ) as process:
             words, usage = json.loads(process.stdout.read())["words"], os.wait4(process.pid, 0)[2]
         by_word = np.repeat(spans, [len(row.text.split()) for row in rows], 0)
