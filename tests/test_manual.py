@@ -70,6 +70,8 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
         }
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings))
     (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/ensemble-files.md", "yaml"))
+    (folder / "drugs.txt").write_text("lisinopril\n")
+    (folder / "corrected.txt").write_text(rows[0][2])
     (folder / "in.txt").write_text("One two.\n")
     write_table(folder / "ref.tsv", ("id", "text"), ("u1", "one two"))
     (folder / "a.txt").write_text("u1 one two\n")

@@ -13,7 +13,7 @@ from ..subtitles import cues_of
 if TYPE_CHECKING:
     from ...engine.results import Result, Word
 
-_DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.9, 0.1
+_DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.955, 0.01  # these mark just under a tenth of read speech
 _PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 1.0, 3.0  # which start a paragraph after a sentence, and anywhere
 _PARAGRAPH_WORDS = 100
 
