@@ -31,7 +31,7 @@ from measuring import describe_processor, print_row
 from systems import GRANITE, PAIR, PARAKEET, WAV2VEC2, texts_of
 
 PEERS, RESAMPLES = {"Parakeet": PARAKEET, "Granite": GRANITE}, 10_000
-ONE_IN_FOR_TURBO = 5  # it takes forty times as long as the others
+ONE_IN_FOR_TURBO = 8  # it takes forty times as long as the others
 
 
 def errors_of(rows: list[Row], texts: list[str], normalize: Normalizer | None = None) -> np.ndarray:

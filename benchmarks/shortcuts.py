@@ -18,7 +18,7 @@ from measuring import print_row
 from systems import GRANITE, PARAKEET, texts_of
 
 SMALL, TURBO = (read_ensemble_file(name)["members"][0] for name in ("english", "multilingual"))
-MEMBERS = {"parakeet": (PARAKEET, 1), "granite": (GRANITE, 1), "small": (SMALL, 4), "turbo": (TURBO, 12)}  # one in
+MEMBERS = {"parakeet": (PARAKEET, 1), "granite": (GRANITE, 1), "small": (SMALL, 4), "turbo": (TURBO, 20)}  # one in
 SETTINGS = {"float32": {}, "int8": {"precision": "int8"}, "stride": {"precision": "int8", "padding_stride": 8}}
 
 

@@ -14,7 +14,7 @@ from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..files import digest, file_stem
-from ..members.naming import name_members
+from ..naming import name_members
 from ..options import CompareOptions
 from ..selection.building import serialize_selector
 from .candidates import SelectorCandidates, parse_candidates

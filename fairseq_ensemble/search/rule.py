@@ -13,7 +13,7 @@ from ..flags import as_flag
 from ..members import Group, Member
 from ..members.lexicon import Lexicon
 from ..members.member import leader_among
-from ..members.naming import name_members
+from ..naming import name_members
 from ..options import Options
 from ..selection import Selector
 from .following.follower import DEFAULT_CANDIDATES

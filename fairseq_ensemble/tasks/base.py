@@ -89,7 +89,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         for checkpoint in checkpoints:
             checkpoint.model_overrides = overrides
         # fairseq's commands move the models themselves, but `auto` has to know where.
-        has_gpu = torch.cuda.is_available() and not config.given_value(self.cfg, "cpu")
+        has_gpu = torch.cuda.is_available() and not config.given_value(self.cfg, "is_on_cpu")
         device = torch.device("cuda" if has_gpu and options.precision == "auto" else "cpu")
         models = []
         for member in members:

@@ -48,7 +48,7 @@ class EnsembleConfig(config_of_options(None)):  # type: ignore[misc]
 
     # fairseq's own flags. A program that builds this config by hand sets them here.
     seed: int = II("common.seed")
-    cpu: bool = II("common.cpu")
+    is_on_cpu: bool = II("common.cpu")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
     path: Optional[str] = II("common_eval.path")

@@ -18,7 +18,7 @@ from ..comparison.report.folder import open_report_folder, write_report
 from ..comparison.scoring import ScoredSubset
 from ..errors import EnsembleError
 from ..files import checksum_of
-from ..members.naming import name_members
+from ..naming import name_members
 from .joining import as_references, list_of, texts_by_row
 from .reading import Transcripts, read_transcripts
 

@@ -47,6 +47,8 @@ def commands(few_clips, text_data, text_members, tmp_path):
         "fit": ("fit", few_clips, *QUICK, "--combiner weighted,bks --output", out),
         "fit a selector": ("fit", few_clips, *QUICK, "--selector rescore --output", out / "a.json"),
         "fit for errors": ("fit", few_clips, *QUICK, "--objective wer --selector rescore --output", out / "a.yaml"),
+        "align": ("align", ROWS[0][1], write_table(tmp_path / "said.txt", [ROWS[0][2]]), *one, "--output-dir", out),
+        "explain": ("explain", ROWS[0][1], *one, "--output", out / "why.json"),
         "label": ("label", *(row[1] for row in ROWS[:3]), *one, "--vocab-type char --output", out),
         "label text": ("label", *text, "--output", out),
         "prepare": ("prepare table", table, out),
@@ -56,7 +58,7 @@ def commands(few_clips, text_data, text_members, tmp_path):
 
 
 NAMES = ["average", "boost", "compare", "compare files", "decode", "fit", "fit a selector", "fit for errors"]
-NAMES += ["label", "label text", "prepare", "transcribe", "translate"]
+NAMES += ["align", "explain", "label", "label text", "prepare", "transcribe", "translate"]
 
 
 def test_every_command_with_an_output_is_covered():
@@ -71,7 +73,7 @@ def test_an_edited_or_foreign_file_stops_the_run_before_its_work(commands, tmp_p
     out, command = tmp_path / "out", words_of(commands[name])
     assert main(command) == 0
     results = [path for path in visible_files(out) if not {"clips", "labels"} & set(path.relative_to(out).parts)]
-    command += ["--max-seconds=6"] * (name == "transcribe")  # or it would have nothing to do
+    command += ["--max-seconds=6"] * (name in ("transcribe", "align"))  # or it would have nothing to do
     for path in random.Random(0).sample(results, min(4, len(results))):
         written = path.read_bytes()
         path.write_bytes(written + b" corrected")
@@ -172,7 +174,7 @@ def test_runs_that_share_a_folder_keep_each_others_transcripts(tmp_path):
     def run(file):
         Path(file).parent.mkdir()
         Path(file).write_text(file)
-        folder = TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", "settings", [file])
+        folder = TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", {file: "settings"})
         barrier.wait()
         folder.write(file, file)
 
@@ -180,7 +182,8 @@ def test_runs_that_share_a_folder_keep_each_others_transcripts(tmp_path):
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert sorted(visible_files(tmp_path / "out").values()) == [file.encode() for file in files]
-    assert TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", "settings", files).unfinished() == []
+    settings = dict.fromkeys(files, "settings")
+    assert TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", settings).unfinished() == []
 
 
 def test_a_second_training_in_one_folder_is_refused(speech_data, tmp_path, capsys):

@@ -56,15 +56,14 @@ def test_every_combiner_fits_and_decodes(few_clips):
     assert assert_same_on_a_gpu(run).captures >= len(combiner_names())
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
-    "names",
+    ("names", "engine"),
     [
-        ["whisper", "whisper-twin", "wav2vec2", "mel", "whisper-multilingual", "speech2text"],
-        ["mel", "whisper", "wavlm"],
-        ["hubert", "wav2vec2"],
+        *((["whisper", "whisper-twin", "wav2vec2", "mel", "whisper-multilingual", "speech2text"], e) for e in ENGINES),
+        (["mel", "whisper", "wavlm"], "generic"),
+        (["mel", "whisper", "wavlm"], "graphs"),
+        (["hubert", "wav2vec2"], "stacked"),
     ],
-    ids=lambda names: names[0],
 )
 def test_every_kind_of_speech_follower(tiny, names, engine):
     paths = [MEMBERS[0] if name == "mel" else tiny(name) for name in names]

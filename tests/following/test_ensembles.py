@@ -129,7 +129,8 @@ def test_a_member_with_no_tokenizer_is_refused_with_the_flag_that_supplies_one(t
         with pytest.raises(EnsembleError, match=message):
             Ensemble.load(paths, member_tokenizers=entry)
     supplied = Ensemble.load(paths, member_tokenizers=f":{tmp_path}/right.model", **SHORT).transcribe(AUDIO[0])
-    assert supplied == Ensemble.load([paths[0], MEMBERS[0]], **SHORT).transcribe(AUDIO[0])
+    shutil.copy(MEMBERS[0], paths[1])  # under the same name, which the words' alternatives carry
+    assert supplied == Ensemble.load(paths, **SHORT).transcribe(AUDIO[0])
 
 
 @pytest.mark.parametrize(

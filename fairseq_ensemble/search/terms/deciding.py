@@ -28,7 +28,7 @@ from .proposing import Proposal, propose
 from .term_list import TermList, sound_of
 
 # What being on the list adds to a term's log-probability. On a long list, each is less likely. Most of it makes up
-# for a member's having to spell the term out, so one that has a token for each of its words gets only a share.
+# for a member's having to spell the term out, so one that has a single token for it gives only a share.
 _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
 _HOPELESS_NATS = 8.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
 _WORDS_AFTER = 2
@@ -131,7 +131,7 @@ def _trials(
 
 def _bonus(term: str, lexicon: Lexicon, count: int) -> float:
     words = speller_between(lexicon, lexicon).respell(term.strip(string.punctuation)).split()
-    is_known = all(len(lexicon.word_tokens(word, False)) == 1 for word in words)
+    is_known = sum(len(lexicon.word_tokens(word, False)) for word in words) == 1
     return (_BONUS_NATS - _NATS_A_DOUBLING * math.log2(count)) * (_SHARE_IF_KNOWN if is_known else 1)
 
 
