@@ -14,6 +14,7 @@ from ..data.checkpoints import fingerprint_symbols
 from ..errors import EnsembleError
 from ..files import digest
 from ..flags import as_flag
+from ..hub import without_commit
 from ..members import MemberSpec, open_member
 from ..members.languages import unknown_language
 from ..members.member import leader_among
@@ -60,6 +61,9 @@ class EnsembleSpec:
         self.normalize = build_normalizer(options.normalizer, folders)
         self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
+        for spec, lexicon in zip(scorers, self.token_sets.lexicons, strict=True):
+            if lexicon is not (leading := self.token_sets.leading) and self.search == "beam":
+                logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, leading.name)))
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
         self.terms = None if options.terms is None else TermList.of(options.terms)

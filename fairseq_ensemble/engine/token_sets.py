@@ -1,6 +1,5 @@
 """Which members share their tokens, and where those that must follow get a tokenizer."""
 
-import logging
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +11,11 @@ from ..corpora import Corpus
 from ..data.folder import DataFolder
 from ..data.vocabulary import UNK, Tokenizer, Vocabulary, read_symbols
 from ..errors import EnsembleError
-from ..hub import without_commit
 from ..members import MemberSpec
 from ..members.lexicon import Lexicon
 from ..members.member import TakesDictionaries, order_of
 from ..search.following.spelling import speller_between
 from ..text import has_letters
-
-logger = logging.getLogger(__name__)
 
 
 class TokenSets:
@@ -53,7 +49,6 @@ class TokenSets:
             self.orders.append(order_of(held, lexicon.symbols, spec.name, "target"))
             if lexicon is not self.leading:
                 _require_common_ground(self.leading, lexicon)
-                logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, self.leading.name)))
         self.has_followers = len(by_symbols) > 1
 
     def require_leading(self, lexicon: Lexicon, what: str) -> None:

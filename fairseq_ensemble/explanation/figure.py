@@ -15,7 +15,7 @@ from .places import Place
 
 MOST_PLACES, _PLACES_A_ROW = 12, 4
 _STYLE = {"font.size": 8, "text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": ""}
-_CELL_INCHES = 0.58, 0.26
+_LETTER_INCHES, _ROW_INCHES, _CELL_LETTERS = 0.066, 0.26, (8, 18)
 
 
 def draw_profile(members: Sequence[str], places: Sequence[Place], suffix: str) -> bytes:
@@ -24,22 +24,24 @@ def draw_profile(members: Sequence[str], places: Sequence[Place], suffix: str) -
     rows = [
         [places[at] for at in shown[start : start + _PLACES_A_ROW]] for start in range(0, len(shown), _PLACES_A_ROW)
     ]
-    columns = max((sum(len(place.choices) + 0.8 for place in row) for row in rows), default=1)
-    size = 2 + _CELL_INCHES[0] * columns, max(1, len(rows)) * (1.1 + _CELL_INCHES[1] * (len(members) + 1))
+    columns = max(sum(len(place.choices) + 0.8 for place in row) for row in rows)
+    words = (word for at in shown for choice in places[at].choices for word in places[at].label(choice).split())
+    letters = int(np.clip(max(map(len, words)), *_CELL_LETTERS))
+    size = 2 + _LETTER_INCHES * (letters + 1) * columns, len(rows) * (1.1 + _ROW_INCHES * (len(members) + 1))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, image = Figure(size, layout="constrained"), io.BytesIO()
-        for row, axes in zip(rows, figure.subplots(max(1, len(rows)), squeeze=False)[:, 0], strict=False):
-            _draw_row(axes, members, row, columns)
+        for row, axes in zip(rows, figure.subplots(len(rows), squeeze=False)[:, 0], strict=True):
+            _draw_row(axes, members, row, columns, letters)
         figure.savefig(image, format=suffix, dpi=200, bbox_inches="tight")
     return image.getvalue()
 
 
-def _draw_row(axes: Axes, members: Sequence[str], places: Sequence[Place], columns: float) -> None:
+def _draw_row(axes: Axes, members: Sequence[str], places: Sequence[Place], columns: float, letters: int) -> None:
     left, last, ticks, labels = 0.0, len(members) + 0.15, [], []
     heights = [*range(len(members)), last]
     for place in places:
-        title = textwrap.fill(place.context, 9 * len(place.choices) + 4)
+        title = textwrap.fill(place.context, (letters + 2) * len(place.choices))
         axes.text(left, -0.15, title, va="bottom", fontsize=7, color="#59636f")
         for choice in place.choices:
             probs = np.array([*choice.by_member, choice.probability], float)
@@ -52,7 +54,7 @@ def _draw_row(axes: Axes, members: Sequence[str], places: Sequence[Place], colum
             if choice is place.chosen:
                 axes.add_patch(Rectangle((left, last), 1, 1, fill=False, linewidth=1.5, zorder=3, clip_on=False))
             ticks.append(left + 0.5)
-            labels.append(textwrap.fill(place.label(choice), 9, max_lines=4, placeholder="\u2026"))
+            labels.append(textwrap.fill(place.label(choice), letters, max_lines=4, placeholder="\u2026"))
             left += 1
         left += 0.8
     axes.set_xticks(ticks, labels)

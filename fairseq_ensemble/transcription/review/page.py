@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...files import digest
 from ...options import SubtitleOptions
 from ...pages import render
-from ...text import ends_sentence
+from ...text import ends_sentence, words_only
 from ..subtitles import cues_of
 
 if TYPE_CHECKING:
@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 _DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.955, 0.01  # these mark just under a tenth of read speech
 _PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 1.0, 3.0  # which start a paragraph after a sentence, and anywhere
 _PARAGRAPH_WORDS = 100
+_HESITATIONS = ("uh", "um", "hmm", "mm")
 
 
 def is_doubtful(word: "Word") -> bool:
-    """Whether a word is worth checking."""
+    """Whether a word is worth checking. A hesitation is not, unless it may have been a word."""
+    if words_only(word.text) in _HESITATIONS and not word.alternatives:
+        return False
     return word.confidence < _DOUBTFUL_BELOW or any(one.probability >= _LIKELY_ALTERNATIVE for one in word.alternatives)
 
 
