@@ -3,7 +3,7 @@
     python benchmarks/drafting.py
 
 The trained demo members give how often a draft is accepted. Members of the thesis's size, as in generate.py, give the
-times. A pass over k tokens is timed as one step of k rows, and restarting a draft costs nothing, so the gain is a bound.
+times. A pass over k tokens is timed as one step of k rows, and a restart costs nothing, so the gain is a bound.
 """
 
 import tempfile

@@ -5,7 +5,6 @@
 CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
 """
 
-import argparse
 import time
 from collections import Counter
 from functools import cache
@@ -27,7 +26,7 @@ from fairseq_ensemble.search import encoded
 from fairseq_ensemble.search.consensus import panel
 
 from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
-from measuring import describe_processor, print_row
+from measuring import describe_processor, print_row, run_parts
 from systems import GRANITE, PAIR, PARAKEET, WAV2VEC2, texts_of
 
 PEERS, RESAMPLES = {"Parakeet": PARAKEET, "Granite": GRANITE}, 10_000
@@ -192,11 +191,4 @@ def search(corpora: Path, run: Path) -> None:
 if __name__ == "__main__":
     PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages, "earlier": earlier}
     PARTS |= {"strangers": strangers, "stepwise": stepwise, "search": search}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path)
-    parser.add_argument("run", type=Path, help="the folder to work in")
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        PARTS[part](arguments.corpora, arguments.run)
-        print()
+    run_parts(PARTS, __doc__)

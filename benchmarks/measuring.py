@@ -1,5 +1,6 @@
 """Timing and peak memory, on Linux."""
 
+import argparse
 import multiprocessing
 import re
 import statistics
@@ -80,6 +81,19 @@ class Remote:
     @staticmethod
     def _call(method: str, *arguments: object):
         return getattr(Remote._held, method)(*arguments)
+
+
+def run_parts(parts: dict[str, Callable[[Path, Path], None]], description: str) -> None:
+    """Runs those that the command line names, on its corpora and in its folder."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("run", type=Path, help="the folder to work in")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    arguments = parser.parse_args()
+    arguments.run.mkdir(parents=True, exist_ok=True)
+    for part in arguments.parts:
+        parts[part](arguments.corpora, arguments.run)
+        print()
 
 
 def spread(values: Sequence[float]) -> str:

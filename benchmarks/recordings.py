@@ -5,7 +5,6 @@
 CORPORA holds an4, librispeech/LibriSpeech and noise.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from fairseq_ensemble.cli import demo
 from fairseq_ensemble.data.folder import DataFolder
 
 from english_sets import RATE, Row, joined, longest_chapter, samples_of
-from measuring import print_row
+from measuring import print_row, run_parts
 from systems import PAIR, WHISPER
 
 
@@ -62,12 +61,4 @@ def noise(corpora: Path, _: Path) -> None:
 
 if __name__ == "__main__":
     PARTS = {part.__name__: part for part in (an4, chapter, noise)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path)
-    parser.add_argument("run", type=Path, help="the folder to work in")
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    arguments = parser.parse_args()
-    arguments.run.mkdir(parents=True, exist_ok=True)
-    for part in arguments.parts:
-        PARTS[part](arguments.corpora, arguments.run)
-        print()
+    run_parts(PARTS, __doc__)

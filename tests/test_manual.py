@@ -156,7 +156,7 @@ def test_recipes_take_the_arguments_that_are_shown(page, monkeypatch):
     for command in re.findall(r"python ((?:examples|benchmarks)/[^`\n]+)", page.read_text()):
         monkeypatch.setattr(sys, "argv", command.split())
         monkeypatch.syspath_prepend((ROOT / sys.argv[0]).parent)
-        if "argparse" in (ROOT / sys.argv[0]).read_text():
+        if re.search("argparse|run_parts", (ROOT / sys.argv[0]).read_text()):
             with pytest.raises(Parsed):
                 runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
         else:

@@ -4,7 +4,6 @@ import math
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from statistics import fmean
 
 import torch
@@ -33,7 +32,7 @@ _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
 _HOPELESS_NATS = 8.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
 _WORDS_AFTER = 2
 _NEAR_NATS = math.log(0.01)  # a term that loses by less is kept as an alternative
-_LONGEST_ACRONYM = 3  # that may also be a word, as US is
+_SHORT_WORD = 4  # letters
 
 
 @dataclass(eq=False)
@@ -120,8 +119,11 @@ def _trials(
             continue
         trial = _Trial(row, words, proposal, wording)
         if trial.is_of_case:
-            # Only the members can tell Will from will. Nobody writes iPhone by chance.
-            trial.is_settled = not (term.islower() or term.istitle() or len(term) <= _LONGEST_ACRONYM)
+            # Only the members can tell AIDS from aids, or Will from will.
+            key = words_only(term)
+            trial.is_settled = len(key) > _SHORT_WORD and not any(
+                _is_one_token(key, one.lexicon) for one in rule.members
+            )
         elif f" {words_only(term)} " in f" {words_only(' '.join(host.words))} ":
             continue  # it would only swallow the words beside it
         else:
@@ -129,10 +131,16 @@ def _trials(
         yield trial
 
 
-def _bonus(term: str, lexicon: Lexicon, count: int) -> float:
-    words = speller_between(lexicon, lexicon).respell(term.strip(string.punctuation)).split()
-    is_known = sum(len(lexicon.word_tokens(word, False)) for word in words) == 1
-    return (_BONUS_NATS - _NATS_A_DOUBLING * math.log2(count)) * (_SHARE_IF_KNOWN if is_known else 1)
+def _is_one_token(text: str, lexicon: Lexicon) -> bool:
+    words = speller_between(lexicon, lexicon).respell(text.strip(string.punctuation)).split()
+    return sum(len(lexicon.word_tokens(word, False)) for word in words) == 1
+
+
+def _bonus(trial: _Trial, lexicon: Lexicon, count: int) -> float:
+    """That of a trial's term, less those of any that it would displace."""
+    terms = (trial.proposal.term, *trial.displaced)
+    own, *others = (_SHARE_IF_KNOWN if trial.is_of_case or _is_one_token(term, lexicon) else 1 for term in terms)
+    return (_BONUS_NATS - _NATS_A_DOUBLING * math.log2(count)) * (own - sum(others))
 
 
 def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[DraftWord]:
@@ -154,11 +162,10 @@ def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: S
         for trial, (kept, changed, ending) in zip(trials, texts, strict=True)
         for text in (*kept, *changed)
     ]
-    bonus = partial(_bonus, lexicon=rule.members[member].lexicon, count=len(terms))
     readings = iter(reader.read(asked, frees_memory=True))
     for trial, (*sides, _) in zip(trials, texts, strict=True):
         kept, changed = (max([next(readings).total for _ in side]) for side in sides)
-        trial.odds[member] = changed + bonus(trial.proposal.term) - kept - sum(map(bonus, trial.displaced))
+        trial.odds[member] = changed - kept + _bonus(trial, rule.members[member].lexicon, len(terms))
 
 
 def _vote(rule: Rule, trials: Sequence[_Trial], device: torch.device) -> list[Vote]:
