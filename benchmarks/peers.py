@@ -23,7 +23,7 @@ from kernels import int8_rate
 from measuring import describe_processor, in_new_process, print_row, seconds_of, spread
 from systems import GRANITE, PARAKEET, WHISPER, Run, command, converted, run
 
-FILES_A_ROUND, MODELS = 12, {"Parakeet": PARAKEET, "Granite": GRANITE}
+FILES_A_ROUND, MODELS = 10, {"Parakeet": PARAKEET, "Granite": GRANITE}
 ENGLISH, BASELINE = ("our words", "english", {}), "Parakeet in transformers"
 
 

@@ -169,8 +169,8 @@ class Options(OptionSet):
         NAME, None, "the members' arithmetic, by default the first of", _ALL | {TEACHERS},
         stored=True, choices=("float32", "bfloat16", "int8", "auto"))
     padding_stride: int | None = _run(
-        WHOLE, None, "let one position of Whisper's padding stand for this many (default: 1, or 8 with int8)", _SPEECH,
-        stored=True, reads="speech", at_least=1)
+        WHOLE, None, "one position of Whisper's padding stands for this many (default: 1, or 8 in int8 up to small)",
+        _SPEECH, stored=True, reads="speech", at_least=1)
     fp16: bool = _run(
         SWITCH, False, "run the members at half precision", _ALL, displaces=("precision",), borrowed_from="common")
     cpu: bool = _run(SWITCH, False, "do not use a GPU", _SUBCOMMANDS)

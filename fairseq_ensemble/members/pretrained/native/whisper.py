@@ -24,6 +24,7 @@ from ...stacked.group import Stack, StackEncoded
 from .model import ACTIVATIONS, StoredModel, StoredParameters
 
 INT8_PADDING_STRIDE = 8
+_WIDEST_TO_THIN = 768  # whisper-small. With thinned padding, large-v3-turbo mistakes languages
 _UNTHINNED_PADDING = 50  # positions of 20 ms
 _EPSILON = 1e-5
 _SIZES = ("d_model", "num_mel_bins", "max_source_positions", "max_target_positions")
@@ -82,7 +83,8 @@ class _WhisperStack(Stack):
         self._spec, self._stem = members[0].model.spec, stem
         super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
         options, self.no_speech_token = self._spec.options, self._spec.no_speech_token
-        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if members[0].model.is_int8 else 1)
+        is_harmless = members[0].model.is_int8 and stem.positions.size(2) <= _WIDEST_TO_THIN
+        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if is_harmless else 1)
         like, prompt = weights.like_activations, self._spec.prompts(["en"], members[0].device)
         nothing = like.new_zeros(len(members), 1, 1, stem.positions.size(2))
         decoder = StackEncoded(self, range(len(members)), nothing, like.new_zeros(1, 1, 1), prompt).start(1, False)
