@@ -19,7 +19,7 @@ from fairseq_ensemble.runtime.processor import has_bfloat16
 
 import encoders
 from english_sets import Row, english_normalizer, librispeech, long_recording
-from kernels import int8_rate
+from libraries import int8_rate
 from measuring import describe_processor, in_new_process, print_row, seconds_of, spread
 from systems import GRANITE, PARAKEET, WHISPER, Run, command, converted, run
 

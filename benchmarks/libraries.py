@@ -1,7 +1,7 @@
 """Our CPU kernels beside the libraries, at the members' real shapes.
 
     pip install onnx onnxruntime torchao
-    python benchmarks/kernels.py
+    python benchmarks/libraries.py
 
 Each cell is a library's speed as a share of ours, from float32 rows to float32 rows. Every call has other weights than
 the last, since a model's do not fit in the cache.
