@@ -49,13 +49,22 @@ def operations_a_second(model: str, file: str) -> float:
     return (counter.get_total_flops() - kept) / encoder.example_seconds
 
 
+def in_groups(x: Tensor, _: int, size: int, step: int) -> Tensor:
+    """Granite's use of `unfold`, which does not export for any length."""
+    return torch.stack([x[:, at : x.size(1) // step * step : step] for at in range(size)], -1)
+
+
 def export(model: str, file: str, folder: Path) -> Path:
     """Only matrix products are quantised, since ONNX Runtime's int8 convolutions are slower than its float32 ones."""
     from onnxruntime.quantization import quantize_dynamic
 
     if not (target := folder / f"{file_stem(model)}.onnx").exists():
         encoder = Encoder(model, file).eval()
-        with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.no_grad():
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            torch.no_grad(),
+            mock.patch.object(Tensor, "unfold", in_groups),
+        ):
             exported, axes = f"{scratch}/float32.onnx", {"features": {1: "frames"}}
             torch.onnx.export(
                 encoder, (encoder.example,), exported, input_names=["features"], dynamic_axes=axes, dynamo=False
