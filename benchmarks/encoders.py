@@ -20,6 +20,7 @@ from measuring import seconds_of
 from systems import PARAKEET, THREADS, chunks_of, open_in_transformers
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+UNPADDED_SECONDS = 20.48  # whole blocks of Granite's attention
 
 
 class Encoder(torch.nn.Module):
@@ -42,11 +43,12 @@ class Encoder(torch.nn.Module):
 def operations_a_second(model: str, file: str) -> float:
     """The multiplications and additions that the encoder needs for a second of audio, less the distances' keys."""
     encoder = Encoder(model, file)
+    frames = round(round(encoder.example.size(1) / encoder.example_seconds, -1) * UNPADDED_SECONDS)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        encoder(encoder.example)
+        encoder(torch.zeros(1, frames, encoder.example.size(2)))
     by_module = counter.get_flop_counts()
     kept = sum(sum(counts.values()) for name, counts in by_module.items() if name.endswith("relative_k_proj"))
-    return (counter.get_total_flops() - kept) / encoder.example_seconds
+    return (counter.get_total_flops() - kept) / UNPADDED_SECONDS
 
 
 def in_groups(x: Tensor, _: int, size: int, step: int) -> Tensor:
