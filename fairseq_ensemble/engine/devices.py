@@ -1,5 +1,6 @@
 """Where an ensemble runs: which process of a torchrun job this is, and which devices that process uses."""
 
+import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
@@ -32,6 +33,7 @@ class Ranks:
             return cls()
         if not distributed.is_initialized():
             distributed.init_process_group("gloo", timeout=_PATIENCE)  # only text is exchanged
+            atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", 0)))
 
     def gather(self, items: list[Item]) -> list[Item]:
@@ -41,6 +43,12 @@ class Ranks:
         by_rank: list[list[Item]] = [[]] * self.count
         distributed.all_gather_object(by_rank, items)
         return [item for gathered in by_rank for item in gathered]
+
+
+def _leave() -> None:
+    """Stops gloo's threads, which can abort the process if they are still at work when Python shuts down."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def choose_devices(options: Options, local_rank: int) -> list[torch.device]:
