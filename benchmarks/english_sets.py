@@ -55,7 +55,7 @@ def write_m4a(path: Path, samples: np.ndarray) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("aac", rate=RATE, layout="mono")
         frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
-        frame.sample_rate = RATE
+        frame.sample_rate, frame.pts = RATE, 0  # with no time, the file would not mark the encoder's delay
         container.mux([*stream.encode(frame), *stream.encode()])
 
 

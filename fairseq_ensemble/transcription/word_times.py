@@ -12,7 +12,7 @@ from ..data.vocabulary import BLANK
 from ..features.audio import import_torchaudio
 from ..features.voice import Span
 from ..members.capabilities import TokenFrames
-from ..text import closing_marks
+from ..text import closing_marks, has_letters
 
 # A word that the head cannot spell may take any frames. At this price it takes only those that are not blank.
 _ANY_SOUND = math.log(0.3)
@@ -51,7 +51,9 @@ def ctc_times(
     texts = ([subwords[token].strip().decode(errors="ignore") for token in some] or [""] for some in spellings)
     lags = (np.array([(len(parts[0]), len("".join(parts))) for parts in texts]) - 1) @ _CTC_LAG_SECONDS
     starts = firsts[counts.cumsum() - counts] * step - lags.clip(_LEAST_CTC_LAG_SECONDS)
-    last_spikes = lasts[counts.cumsum() - 1] * step
+    # A closing mark fires once the next word has been heard, so a word ends with its last letter.
+    marks = [next((at for at, token in enumerate(some[::-1]) if has_letters(subwords[token])), 0) for some in spellings]
+    last_spikes = lasts[counts.cumsum() - 1 - marks] * step
     starts[1:], ends = np.maximum(starts[1:], last_spikes[:-1]), last_spikes + step + _CTC_TAIL_SECONDS
     return np.stack([starts, ends], 1), float(scores[is_token].mean())
 

@@ -125,6 +125,12 @@ def test_ctc_gives_a_word_that_it_cannot_spell_the_frames_between_its_neighbours
     assert first[0] < number[0] < last[0]
 
 
+def test_a_word_ends_with_its_letters_though_its_stop_fires_late():
+    path = torch.tensor([0] * 5 + [4] + [0] * 34 + [6] + [0] * 4 + [5] + [0] * 4)
+    (first, second), _ = ctc_times((9 * torch.eye(7)[path]).softmax(1), [[4, 6], [5]], 1.0, [b"a"] * 6 + [b"."])
+    assert first[1] < 0.3 and second[0] > 0.8
+
+
 def test_a_folder_keeps_equal_stems_apart_and_resumes(tmp_path, capsys):
     for place, name in enumerate(("a/talk.ogg", "b/talk.ogg")):
         (tmp_path / "in" / name).parent.mkdir(parents=True)
