@@ -22,6 +22,7 @@ from ..hub import without_commit
 from ..members import Group, Member
 from ..members.grouping import build_group, build_groups
 from ..members.memo import EncoderMemo
+from ..members.wrappers import DeferredGroup
 from ..options import Options
 from ..progress import track
 from ..runtime.processor import with_float64
@@ -39,6 +40,7 @@ from .spec import EnsembleSpec
 logger = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 12_000  # as in fairseq-generate
+_MAX_TOKENS_WITH_CONSENSUS = 6000  # on a CPU, where more saves no time, and each frame keeps a CTC vocabulary
 _ONLY_IN_FAIRSEQS_COMMANDS = {
     "score_reference": "From Python, call Ensemble.score.",
     "print_alignment": "Results here have no alignments.",
@@ -88,7 +90,11 @@ class Engine:
         if (language_model := spec.language_model) is not None:
             model = _prepared(load_model(language_model, self.device), options)
             self.language_model = build_group(Member(language_model, model, lexicons[-1], target_order=orders[-1]))
-        self._max_tokens = options.max_tokens or (None if options.batch_size else _DEFAULT_MAX_TOKENS)
+        is_small = (
+            spec.search == "consensus" and self.device.type == "cpu" and "max_source_positions" not in options.given
+        )
+        usual = _MAX_TOKENS_WITH_CONSENSUS if is_small else _DEFAULT_MAX_TOKENS
+        self._max_tokens = options.max_tokens or (None if options.batch_size else usual)
         self.limits = self.corpus.limits_in_batches(self._stated_limits(), self._max_tokens)
 
     @classmethod
@@ -194,6 +200,9 @@ class Engine:
         self, sources: Sources, positions: Collection[int] | None = None, alter: InputFilter | None = None
     ) -> Encoded:
         """Runs the encoders on one batch, and finds its languages."""
+        for group in self.groups:
+            if isinstance(group, DeferredGroup):
+                group.release_if_idle()
         encoded = encode(self.members, self.groups, sources, positions, alter)
         find_languages(encoded, self.options.language)
         for member, language in product(encoded.members, dict.fromkeys(encoded.languages)):

@@ -4,7 +4,11 @@ members:
 - nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b
 - ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1
 combiner: geometric
-word_confidence: # as fitted for english
+combiner_weights: # these and the confidence are as fitted for english
+- 0.07692
+- 0.3077
+- 0.6154
+word_confidence:
 - -0.3503
 - -0.3304
 - -0.131
@@ -14,6 +18,6 @@ word_confidence: # as fitted for english
 search: consensus
 on_demand:
 - openai/whisper-large-v3-turbo
-doubt: 0.1
+doubt: 0.5
 normalizer: basic
 precision: auto

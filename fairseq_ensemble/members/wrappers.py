@@ -11,13 +11,20 @@ from .member import Group, Member
 
 
 class DeferredGroup(Group):
-    """Loads its weights when it is first run, so that a member on demand costs nothing until then."""
+    """Holds its weights only while it is in use, so that a member on demand costs nothing at other times."""
 
     def __init__(self, members: list[Member], build: Callable[[], Group]) -> None:
-        self.members, self._built = members, cache(build)
+        self.members, self._built, self._was_run = members, cache(build), False
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
+        self._was_run = True
         return self._built().encode(inputs, lengths, first)
+
+    def release_if_idle(self) -> None:
+        """Frees the weights, unless it was run since the last call. Loading them takes less than one recording."""
+        if not self._was_run and self.members[0].model.is_int8:  # others would have to be converted or moved again
+            self._built.cache_clear()
+        self._was_run = False
 
 
 class RemoteGroup(Group):

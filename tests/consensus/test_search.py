@@ -6,6 +6,7 @@ import pytest
 
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.analysis.error_rates import count_errors
+from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file, resolve_options
 from fairseq_ensemble.engine.spec import EnsembleSpec
 from fairseq_ensemble.search import encoded
@@ -70,6 +71,21 @@ def test_a_member_on_demand_runs_only_where_there_is_doubt(drafts, monkeypatch):
     monkeypatch.setattr(encoded.Encoded, "encode_rows", lambda *given: asked.extend(given[2]) or encode_rows(*given))
     Ensemble.load(THREE, CLIPS, on_demand=THREE[2], doubt=0.01).decode("test")
     assert 0 < len(asked) == sum(first != second for first, second in zip(*drafts[:2], strict=True)) < len(AUDIO)
+
+
+def test_a_member_on_demand_gives_its_memory_back_while_it_is_not_asked(tiny):
+    members = [MEMBERS[0], MEMBERS[1], tiny("whisper")]
+    ensemble = Ensemble.load(members, on_demand=members[2], doubt=0, precision="int8", cpu=True)
+    loads = ensemble.engine.groups[-1]._built.cache_info
+    first = ensemble.transcribe(AUDIO[0], words=False)
+    assert loads().currsize == 1
+    for _ in range(2):
+        list(
+            ensemble.engine.batches(
+                ensemble.engine.corpus.dataset_of([("a", read_audio(str(AUDIO[0])))]), positions=[0]
+            )
+        )
+    assert loads().currsize == 0 and ensemble.transcribe(AUDIO[0], words=False) == first
 
 
 def test_a_rule_fits_on_disputes_and_its_state_names_the_search(tmp_path):

@@ -85,9 +85,10 @@ def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
 
 
 def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel, asked: int) -> bool:
-    """Whether the members that were asked leave doubt, come down to one draft, or lack the language."""
+    """Whether the members that were asked leave doubt, lack the language, or come down to one suspect draft."""
     is_known = any(rule.members[place].spec.knows(encoded.language_of(row)) for place in panel.drafts)
-    return panel.doubt >= rule.options.doubt or len(panel.drafts) == 1 < asked or not is_known
+    is_unchecked = len(panel.drafts) == 1 < asked and (bool(panel.set_aside) or not panel.shows_its_language)
+    return panel.doubt >= rule.options.doubt or is_unchecked or not is_known
 
 
 def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
