@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.analysis.rover import rover
 
 WER = METRICS["wer"]
@@ -63,7 +63,7 @@ def print_checks(folder: Path, references: Sequence[str], systems: Mapping[str, 
     differing = [row for row in zip(by_row, *voted.values(), strict=True) if row[1] != row[2]]
     print(f"\nThe ROVERs differ on {len(differing)} of {len(by_row)} rows.", *differing, sep="\n")
     print("\n| Pair | Our p over utterances | sc_stats's p |\n|---|---|---|")
-    for pair, ours in paired_bootstrap(WER, counts, list(combinations(systems, 2))).items():
+    for pair, ours in paired_test(WER, counts, list(combinations(systems, 2))).items():
         theirs = their_p(folder, references, [systems[name] for name in pair])
         print(f"| {', '.join(pair)} | {ours.p:.3f} | {theirs:.3f} |")
 

@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from fairseq_ensemble import Ensemble, System, build_combiner
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.engine.decoding import find_texts
 from fairseq_ensemble.features import Audio
@@ -60,7 +60,7 @@ def main(run: Path, subset: str, members: str) -> None:
         damaged = [mixed(speech, gain, audio[row - len(audio) // 2]) for row, speech in enumerate(audio)]
         by_victim = [statistics(damaged, victim) for victim in range(len(engine.members))]
         pooled = {name: sum(found[name] for found in by_victim) for name in systems}
-        differences = paired_bootstrap(WER, pooled, [(name, "product") for name in systems if name != "product"])
+        differences = paired_test(WER, pooled, [(name, "product") for name in systems if name != "product"])
         lost = WER.score(pooled["product"]) - undamaged["product"]
         for name in systems:
             change = differences.get((name, "product"))

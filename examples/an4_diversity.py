@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from fairseq_ensemble import Ensemble
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.training.resampling import Boosting
 
 from training_jobs import Job, command, hydra_job, train
@@ -65,7 +65,7 @@ def main() -> None:
         members = ", ".join(f"{row.scores['wer']:.1f}" for row in test.rows if row.kind == "member")
         yule_q = "undefined" if test.diversity.yule_q is None else f"{test.diversity.yule_q:.3f}"
         rows[name] = f"{test.diversity.disagreement:.3f} | {yule_q} | {members}"
-    differences = paired_bootstrap(METRICS["wer"], statistics, [(name, "seed") for name in rows])
+    differences = paired_test(METRICS["wer"], statistics, [(name, "seed") for name in rows])
     print(
         "\n| Members differ by | Disagreement | Yule's Q | Members' WER | Ensemble's WER | Against seeds |\n"
         + "|---" * 6

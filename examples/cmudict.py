@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from fairseq_ensemble import Ensemble, System, build_combiner
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.files import file_stem
 
@@ -105,7 +105,7 @@ def print_fitted_against_unfitted(report: Path) -> None:
     references = [record["reference"] for record in records]
     texts = {system: [record["hypotheses"][system] for record in records] for system in (fitted, unfitted)}
     statistics = {system: METRICS["wer"].statistics(references, written) for system, written in texts.items()}
-    (difference,) = paired_bootstrap(METRICS["wer"], statistics, [(fitted, unfitted)]).values()
+    (difference,) = paired_test(METRICS["wer"], statistics, [(fitted, unfitted)]).values()
     print(f"{fitted} against {unfitted}: {difference}")
 
 

@@ -1,4 +1,4 @@
-"""How often `compare` finds a difference where there is none, when each system suits some speakers better.
+"""How often `compare` finds a difference between systems that are equally good.
 
 python examples/false_alarms.py
 """
@@ -7,35 +7,39 @@ from itertools import combinations
 
 import numpy as np
 
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
-from fairseq_ensemble.analysis.significance import LEVEL, paired_jackknife
+from fairseq_ensemble.analysis import METRICS, paired_test
+
+KINDS = ("Short utterances", "Long recordings", "Speakers")
 
 
-def simulate(speakers: int, systems: int, random: np.random.Generator) -> tuple[dict, np.ndarray]:
-    """Speakers have 5 to 40 utterances. Their rates differ by about 50%, and between systems by about 25%."""
-    speaker_of = np.repeat(np.arange(speakers), random.integers(5, 41, speakers))
-    words = random.integers(5, 30, len(speaker_of))
-    rates = 0.1 * random.lognormal(0, 0.5, speakers) * random.lognormal(0, 0.25, (systems, speakers))
-    errors = random.poisson(words * rates[:, speaker_of])
-    return {system: np.stack([counts, words], 1) for system, counts in enumerate(errors)}, speaker_of
+def simulate(kind: str, units: int, systems: int, random: np.random.Generator) -> tuple[dict, list[int]]:
+    """Each system's errors and words by row, and the rows' speakers if those are the units.
+
+    Units' rates differ by about 50%, and between systems by about 25%. Half of the errors are common to all systems.
+    """
+    unit_of = np.repeat(np.arange(units), random.integers(5, 41, units) if kind == "Speakers" else 1)
+    words = random.lognormal(7, 0.8, units) if kind == "Long recordings" else random.integers(5, 30, len(unit_of))
+    rates = 0.05 * random.lognormal(0, 0.5, units)
+    own_rates = rates * random.lognormal(0, 0.25, (systems, units))
+    errors = random.poisson(words * rates[unit_of]) + random.poisson(words * own_rates[:, unit_of])
+    statistics = {system: np.stack([counts, words.round()], 1) for system, counts in enumerate(errors)}
+    return statistics, unit_of.tolist() if kind == "Speakers" else []
 
 
-def false_alarm_rate(speakers: int, systems: int, by_speaker: bool, trials: int) -> float:
-    """The share of test sets on which any pair is called different."""
-    random, pairs, alarms = np.random.default_rng(speakers), list(combinations(range(systems), 2)), 0
+def false_alarm_rate(kind: str, units: int, systems: int, trials: int) -> float:
+    """The share of test sets on which any pair gets a star. As in a report, fewer than five speakers earn none."""
+    random, pairs, alarms = np.random.default_rng(units), list(combinations(range(systems), 2)), 0
     for _ in range(trials):
-        statistics, speaker_of = simulate(speakers, systems, random)
-        if by_speaker:
-            found = paired_jackknife(METRICS["wer"], statistics, pairs, speaker_of, draws=2000)
-        else:
-            found = paired_bootstrap(METRICS["wer"], statistics, pairs, resamples=500)
-        alarms += any(difference.corrected_p <= LEVEL for difference in found.values())
+        statistics, speakers = simulate(kind, units, systems, random)
+        found = paired_test(METRICS["wer"], statistics, pairs, speakers).values()
+        alarms += any(difference.is_significant(len(set(speakers))) for difference in found)
     return alarms / trials
 
 
 if __name__ == "__main__":
-    print("| Speakers | Systems | Over speakers | Over utterances |\n|---|---|---|---|")
-    for speakers in (5, 12, 40):
+    sizes = (2, 3, 4, 5, 6, 10, 30, 100)
+    print(f"| Units | Systems | {' | '.join(map(str, sizes))} |\n|{'---|' * (2 + len(sizes))}")
+    for kind in KINDS:
         for systems in (2, 5):
-            rates = false_alarm_rate(speakers, systems, True, 4000), false_alarm_rate(speakers, systems, False, 500)
-            print(f"| {speakers} | {systems} | {rates[0]:.1%} | {rates[1]:.0%} |", flush=True)
+            rates = (f"{100 * false_alarm_rate(kind, units, systems, 2000):.1f}" for units in sizes)
+            print(f"| {kind} | {systems} | {' | '.join(rates)} |", flush=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from fairseq_ensemble.analysis import METRICS, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, paired_test
 
 
 def print_scores(
@@ -16,7 +16,7 @@ def print_scores(
     statistics = {name: metric.statistics(truth, list(map(normalize, written))) for name, written in texts.items()}
     scores = {name: metric.score(counts) for name, counts in statistics.items()}
     best = metric.best({name: scores[name] for name in members})
-    differences = paired_bootstrap(metric, statistics, [(name, best) for name in texts if name != best])
+    differences = paired_test(metric, statistics, [(name, best) for name in texts if name != best])
     print(f"{len(truth)} rows, {sum(len(text.split()) for text in truth)} words\n")
     print(f"| System | {metric.label} | Against {best} | Relative |\n|---|---|---|---|")
     for name, score in scores.items():

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from .errors import EnsembleError
+
 
 def name_members(paths: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
     """Give members short distinct names: their files' if they differ, or else their folders', or else numbered."""
@@ -18,3 +20,26 @@ def name_members(paths: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
         if len(set(names) - set(taken)) == len(files):
             return names
     return [f"{stem}#{number}" for number, stem in enumerate(stems, 1)]
+
+
+def read_names(
+    given: str | Sequence[str], members: list[str], others: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Read `--names`: a name for each member, and SYSTEM=NAME for a member or one of the `others`.
+
+    Returns the members' names, and the new names of the others.
+    """
+    in_order, renamed = [], {}
+    for entry in [given] if isinstance(given, str) else given:
+        if system := max((name for name in (*members, *others) if entry.startswith(f"{name}=")), key=len, default=None):
+            renamed[system] = entry.removeprefix(f"{system}=")
+        else:
+            in_order.append(entry)
+    names = [renamed.pop(member, name) for member, name in zip(members, in_order or members, strict=False)]
+    every = [*names, *others, *(name for system, name in renamed.items() if name != system)]
+    if len(in_order) not in (0, len(members)) or len(set(every) - {""}) < len(every):
+        raise EnsembleError(
+            f"--names needs {len(members)} different names, one for each system, or SYSTEM=NAME for any of "
+            f"{', '.join((*members, *others))}. No two rows may get one name."
+        )
+    return names, renamed

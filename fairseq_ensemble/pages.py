@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def render(template: Path, filters: Mapping[str, Callable[..., str]] | None = None, **values: object) -> str:
-    """Renders `NAME.html.j2`. It also gets any `NAME.css` as `style`, and `NAME.js` as `script` with its hash."""
+    """Renders `NAME.html.j2`. It also gets its folder's CSS as `style`, and its JavaScript as `script` with a hash."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -18,8 +18,11 @@ def render(template: Path, filters: Mapping[str, Callable[..., str]] | None = No
         lstrip_blocks=True,
     )
     environment.filters.update(filters or {}, base64=_in_base64)
-    files = (template.with_name(template.name.replace("html.j2", suffix)) for suffix in ("css", "js"))
-    style, script = (file.read_text("utf-8") if file.exists() else "" for file in files)
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    style, script = (
+        "".join(file.read_text("utf-8") for file in sorted(template.parent.glob(pattern)))
+        for pattern in ("*.css", "*.js")
+    )
     script_hash = _in_base64(hashlib.sha256(script.encode()).digest())
     environment.globals.update(values, style=style, script=script, script_hash=script_hash)
     return environment.get_template(template.name).render()

@@ -21,6 +21,13 @@ def name_of(cls: type) -> str:
     return vars(cls).get("name") or f"{cls.__module__}:{cls.__qualname__}"
 
 
+def source_file_of(name: str) -> Path | None:
+    """The file that `file.py:Class` or `module:Class` names, if it is in reach of the working folder."""
+    source = name.rpartition(":")[0]
+    path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
+    return path.resolve() if path.is_file() else None
+
+
 class Registry(Generic[Base]):
     """Finds the subclasses of `base` by name. Messages call one a `noun`."""
 

@@ -4,7 +4,7 @@ from .comparison import read_results
 from .diversity import Diversity, diversity_of_probabilities, measure_diversity
 from .error_rates import count_errors
 from .metrics import METRICS
-from .significance import paired_bootstrap, paired_test
+from .significance import paired_test
 
 __all__ = [
     "METRICS",
@@ -12,7 +12,6 @@ __all__ = [
     "count_errors",
     "diversity_of_probabilities",
     "measure_diversity",
-    "paired_bootstrap",
     "paired_test",
     "read_results",
 ]

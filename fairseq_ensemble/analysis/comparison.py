@@ -9,11 +9,12 @@ from typing import Literal
 from ..errors import EnsembleError, require_format
 from .diversity import Diversity
 from .metrics import METRICS, Metric
-from .significance import FEWEST_SPEAKERS, LEVEL, Difference
+from .significance import Difference
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AVERAGE = "average"
 ROVER = "ROVER"
+ROVER_PLUS = "ROVER+"
 MBR = "MBR"
 ORACLE = "oracle"
 
@@ -31,11 +32,12 @@ class Row:
     against_best_member: Difference | None = None
     against_average: Difference | None = None
     edits: dict[str, int] = field(default_factory=dict)  # substitutions, deletions and insertions
+    interval: tuple[float, float] | None = None  # of its score in the deciding metric
 
 
 @dataclass
 class Example:
-    """An utterance where the ensemble and the best member differ. Their words carry `mark_words`'s verdicts."""
+    """An utterance where the ensemble and the best member differ most, with each word's verdict."""
 
     id: str
     reference: str
@@ -99,6 +101,11 @@ class SubsetResults:
         """Find a system's row by its name."""
         return next(row for row in self.rows if row.system == system)
 
+    @property
+    def ranked_rows(self) -> list[Row]:
+        """The rows that the tables show. The rest only tell what each member adds."""
+        return [row for row in self.rows if row.kind != "selection"]
+
 
 @dataclass
 class Selection:
@@ -118,6 +125,7 @@ class Recommendation:
     against_average: Difference | None  # on the fitting set
     against_best_member: Difference | None = None
     ensemble_file: str | None = None
+    own_rules: list[str] = field(default_factory=list)  # the flags that let that file run users' own classes
 
 
 @dataclass
@@ -140,14 +148,23 @@ class Comparison:
     identities: dict[str, str] = field(default_factory=dict)  # each member's revision or hash
     signatures: dict[str, str] = field(default_factory=dict)  # sacreBLEU's, by metric
     versions: dict[str, str] = field(default_factory=dict)
+    winner: str | None = None  # of files: the best way to combine them, or the only system
+    counted_as: str = "jiwer"  # or sclite
+    command: str = ""  # that gives this comparison again
+    checksums: dict[str, str] = field(default_factory=dict)  # the SHA-256 of the data, and of users' own rules
+    names: dict[str, str] = field(default_factory=dict)  # what the report calls a system, if not by its own name
 
     @property
     def metric(self) -> Metric:
         return METRICS[self.metric_name]
 
+    def name(self, system: str) -> str:
+        """What the report calls a system."""
+        return self.names.get(system, system)
+
     def verdict(self, difference: Difference | None, speakers: int = 0) -> str:
         """Judge a difference: better, worse, or unclear where the corrected test cannot tell or speakers are few."""
-        if difference is None or difference.corrected_p > LEVEL or 0 < speakers < FEWEST_SPEAKERS:
+        if difference is None or not difference.is_significant(speakers):
             return "unclear"
         return "better" if (difference.estimate < 0) == self.metric.lower_is_better else "worse"
 
@@ -158,9 +175,9 @@ class Comparison:
 
     @property
     def featured(self) -> str:
-        """The ensemble that the summaries speak of."""
+        """The system that the summaries speak of."""
         chosen = self.recommendation
-        return chosen.system if chosen and chosen.system not in self.members else self.whole
+        return self.winner or (chosen.system if chosen and chosen.system not in self.members else self.whole)
 
     @property
     def noun(self) -> str:
@@ -173,7 +190,7 @@ def format_results(comparison: Comparison) -> str:
 
 
 def read_results(path: str | os.PathLike[str]) -> Comparison:
-    """Open the `results.json` of any release. Format 2 added fields to format 1, each with a default."""
+    """Open the `results.json` of any release. Each format only adds fields, which have defaults."""
     from pydantic import TypeAdapter, ValidationError
 
     try:

@@ -1,11 +1,15 @@
-"""Corpus metrics as sums of per-utterance statistics, which is the form that the bootstrap needs."""
+"""Corpus metrics as sums of per-utterance statistics, which is the form that the significance test needs."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
+import regex
 import sacrebleu
 
 from ..errors import EnsembleError
@@ -17,6 +21,9 @@ BLEU_TOKENIZERS = ("13a", "char", "intl", "ja-mecab", "ko-mecab", "none", "zh")
 _TOKENIZER_OF = dict.fromkeys(("zh", "zho", "cmn", "yue", "chinese"), "zh") | dict.fromkeys(
     ("ja", "jpn", "japanese", "th", "tha", "km", "khm", "lo", "lao", "my", "mya"), "char"
 )
+_LETTER, _HAN = regex.compile(r"\p{L}"), regex.compile(r"\p{Han}")
+_OTHER_UNSPACED = regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
+_LEAST_SHARE = 0.15  # one such character says as much as several of the Latin letters that may stand among them
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,11 @@ class Metric:
 
     label: str
     lower_is_better: bool
-    statistics: Callable[[Sequence[str], Sequence[str]], np.ndarray]  # references, hypotheses -> [utterances, k]
+    # References, hypotheses -> [utterances, k], with the reference's length in column 1.
+    # Under BLEU and chrF an utterance may have a tuple of references.
+    statistics: Callable[[Sequence[Any], Sequence[str]], np.ndarray]
     from_totals: Callable[[np.ndarray], np.ndarray]  # [corpora, k] -> [corpora], out of 100
+    of_sentences: Callable[[np.ndarray], np.ndarray]  # the same, for single utterances
     signature: Callable[[], str] = str  # sacreBLEU's, once it has scored something
 
     def score(self, statistics: np.ndarray) -> float:
@@ -36,6 +46,10 @@ class Metric:
     def best(self, scores: dict[str, float]) -> str:
         """Name the system with the best score. The first wins a tie."""
         return (min if self.lower_is_better else max)(scores, key=scores.__getitem__)
+
+    def merits(self, statistics: np.ndarray) -> np.ndarray:
+        """How good each utterance's text is, to set beside another system's: minus its errors, or its own score."""
+        return -statistics[:, 0] if self.lower_is_better else self.of_sentences(statistics)
 
 
 def _error_statistics(references: Sequence[str], hypotheses: Sequence[str], characters: bool) -> np.ndarray:
@@ -47,37 +61,54 @@ def _error_rates(totals: np.ndarray) -> np.ndarray:
     return 100 * totals[:, 0] / np.maximum(totals[:, 1], 1)
 
 
-def _from_sacrebleu(label: str, metric: sacrebleu.BLEU | sacrebleu.CHRF) -> Metric:
-    # These two methods are the ones that sacrebleu's own significance tests use.
-    return Metric(
-        label,
-        lower_is_better=False,
-        statistics=lambda references, hypotheses: np.array(
-            metric._extract_corpus_statistics(list(map(composed, hypotheses)), [list(map(composed, references))])
-        ),
-        from_totals=lambda totals: np.array([metric._compute_score_from_stats(row).score for row in totals.tolist()]),
-        signature=lambda: str(metric.get_signature()),
-    )
+def _from_sacrebleu(label: str, metric: Any, for_sentences: Any) -> Metric:
+    """These methods are the ones behind sacreBLEU's own significance tests."""
+
+    def statistics(references: Sequence[str | tuple[str, ...]], hypotheses: Sequence[str]) -> np.ndarray:
+        rows = []
+        for given, pairs in groupby(zip(references, hypotheses, strict=True), itemgetter(0)):
+            (counted,) = metric._cache_references(
+                [[composed(t)] for t in ([given] if isinstance(given, str) else given)]
+            )
+            texts = (metric._preprocess_segment(composed(text)) for _, text in pairs)
+            rows += [metric._compute_segment_statistics(text, counted) for text in texts]
+        return np.array(rows)
+
+    def scores(scorer: Any, totals: np.ndarray) -> np.ndarray:
+        return np.array([scorer._compute_score_from_stats(row).score for row in totals.tolist()])
+
+    by_corpus, by_sentence = partial(scores, metric), partial(scores, for_sentences)
+    return Metric(label, False, statistics, by_corpus, by_sentence, lambda: str(metric.get_signature()))
+
+
+def _bleu(tokenizer: str) -> Metric:
+    return _from_sacrebleu("BLEU", sacrebleu.BLEU(tokenize=tokenizer), sacrebleu.BLEU(effective_order=True))
 
 
 METRICS = {
-    "wer": Metric("WER", True, partial(_error_statistics, characters=False), _error_rates),
-    "cer": Metric("CER", True, partial(_error_statistics, characters=True), _error_rates),
-    "bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(force=True)),
-    "chrf": _from_sacrebleu("chrF", sacrebleu.CHRF()),
+    "wer": Metric("WER", True, partial(_error_statistics, characters=False), _error_rates, _error_rates),
+    "cer": Metric("CER", True, partial(_error_statistics, characters=True), _error_rates, _error_rates),
+    "bleu": _bleu("13a"),
+    "chrf": _from_sacrebleu("chrF", sacrebleu.CHRF(), sacrebleu.CHRF()),
 }
 
 
-def choose_bleu_tokenizer(given: str | None, language: str | None) -> str:
-    """Return the given sacreBLEU tokenizer, once checked, or else the one that suits the language."""
+def choose_bleu_tokenizer(given: str | None, language: str | None = None, references: Sequence[str] = ()) -> str:
+    """Return the given sacreBLEU tokenizer, once checked, or else the one that suits the language or the script."""
     if given not in (None, *BLEU_TOKENIZERS):
         raise EnsembleError(f"Unknown --bleu-tokenizer '{given}'. Choose from: {', '.join(BLEU_TOKENIZERS)}.")
-    return given or _TOKENIZER_OF.get(re.split("[-_]", (language or "").lower())[0], "13a")
+    if named := given or _TOKENIZER_OF.get(re.split("[-_]", (language or "").lower())[0]):
+        return named
+    sample = " ".join(references[:: 1 + len(references) // 1000])
+    letters, han, others = (len(script.findall(sample)) for script in (_LETTER, _HAN, _OTHER_UNSPACED))
+    if han + others <= _LEAST_SHARE * letters:
+        return "13a"
+    return "char" if others > _LEAST_SHARE * han else "zh"
 
 
 def metrics_for(bleu_tokenizer: str) -> dict[str, Metric]:
     """The metrics by name, with BLEU under this tokenizer."""
     try:
-        return METRICS | {"bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(force=True, tokenize=bleu_tokenizer))}
+        return METRICS | {"bleu": _bleu(bleu_tokenizer)}
     except RuntimeError as error:
         raise EnsembleError(f"--bleu-tokenizer {bleu_tokenizer}: {' '.join(str(error).split())}") from None

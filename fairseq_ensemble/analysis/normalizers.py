@@ -5,7 +5,7 @@ The rules are Whisper's, from transformers, except that a combining mark stays p
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -57,6 +57,23 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
         return " ".join(composed(restored).split())
 
     return normalize
+
+
+def with_equivalents(normalize: Normalizer, groups: Sequence[Sequence[str]]) -> Normalizer:
+    """Extend a normaliser to write each group's spellings, in any case, as its first. Groups that overlap are one."""
+    first_of: dict[str, str] = {}
+    for group in groups:
+        spellings = [text.lower() for text in map(normalize, group) if text]
+        firsts = [first_of[text] for text in spellings if text in first_of] or spellings
+        if any(text in first_of for text in spellings):
+            first_of = {text: firsts[0] if first in firsts else first for text, first in first_of.items()}
+        first_of |= dict.fromkeys(spellings, firsts[0])
+    listed = regex.compile(r"(?<![\w'-])\L<spellings>(?![\w'-])", regex.IGNORECASE, spellings=list(first_of))
+
+    def respell(text: str) -> str:
+        return listed.sub(lambda found: first_of.get(found[0].lower(), found[0]), normalize(text))
+
+    return respell if first_of else normalize
 
 
 def _spellings(model_folders: Iterable[Path]) -> dict[str, str]:

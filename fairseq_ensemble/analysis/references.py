@@ -1,9 +1,11 @@
 """A test set's true texts, and what else is known of each utterance."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
+
+from .alignment import Transcript
 
 SPEAKER = "speaker"
 _MOST_GROUPS, _QUANTILES, _FEWEST_VALUES_TO_BIN = 50, 4, 9
@@ -17,6 +19,9 @@ class References:
     texts: list[str]
     columns: dict[str, list[str]] = field(default_factory=dict)
     audio: list[str] = field(default_factory=list)  # locations, if there are any
+    sources: list[str] = field(default_factory=list)  # of translations
+    spans: list[tuple[float, float]] = field(default_factory=list)  # in seconds, if rows are parts of recordings
+    accepted: list[tuple[Transcript, ...]] = field(default_factory=list)  # if rows have several, or alternatives
 
     @property
     def speakers(self) -> list[str]:
@@ -26,12 +31,9 @@ class References:
 
     def only(self, rows: list[int]) -> "References":
         """Keep only these rows."""
-
-        def kept(values: list[str]) -> list[str]:
-            return [values[row] for row in rows] if values else []
-
-        columns = {name: kept(values) for name, values in self.columns.items()}
-        return References(kept(self.ids), kept(self.texts), columns, kept(self.audio))
+        lists = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "columns"}
+        kept = {name: values and [values[row] for row in rows] for name, values in lists.items()}
+        return References(**kept, columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()})
 
     def groupings(self, words: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
         """The rows of each group, for each way of grouping. A column that names nearly every row apart is none."""

@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..analysis.metrics import metrics_for
+
     output = output_file(arguments)
     ensemble = load_ensemble(arguments, distributed=True)
     engine, subset = ensemble.engine, ensemble.engine.options.gen_subset
@@ -26,7 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     for record, nbest in zip(records, decoded.nbest.get("ensemble", ()), strict=False):
         record["nbest"] = [hypothesis.as_record() for hypothesis in nbest]
     output.write(json_lines(records))
-    metrics = [engine.spec.metrics[name] for name in engine.corpus.metric_names] if any(decoded.references) else []
+    known = metrics_for(engine.spec.bleu_tokenizer_for(decoded.references))
+    metrics = [known[name] for name in engine.corpus.metric_names] if any(decoded.references) else []
     scored = [list(map(decoded.normalize, side)) for side in (decoded.references, texts)]
     scores = (f", {metric.label} {metric.score(metric.statistics(*scored)):.2f}" for metric in metrics)
     print(f"{subset}: {len(texts)} utterances{''.join(scores)}")

@@ -68,7 +68,7 @@ def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:
 
     options = resolve_options(Options.typed(arguments) | {"data": arguments.data})
     named = [options.ensemble, *options.members, options.lm_path, options.combiner_state, options.selector_state]
-    named += [options.terms] if isinstance(options.terms, str) else []
+    named += [options.equivalents, options.terms if isinstance(options.terms, str) else None]
     named += [file for entry in options.member_tokenizers for file in entry.split(",")]
     named += [name.rpartition(":")[0] for rule in (options.combiner, options.selector) for name in str(rule).split(",")]
     for path in map(Path, filter(None, named)):

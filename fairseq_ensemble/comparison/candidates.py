@@ -50,6 +50,11 @@ class Candidate:
         """The system that runs one of its combiners under its search."""
         return System(combiner, search=self.search)
 
+    @property
+    def own_file(self) -> Path | None:
+        """The file of its class, if that is a user's."""
+        return _own_file(type(self.build()))
+
     def fingerprint(self) -> tuple[object, ...]:
         """A key that changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
         built = self.build()
@@ -70,6 +75,11 @@ class SelectorCandidates:
     def build(self, label: str) -> Selector:
         """A new, unfitted selector for this label."""
         return build_selector(self.specs[label][0], options=self.specs[label][1])
+
+    @property
+    def own_files(self) -> list[Path | None]:
+        """The files of those classes that are a user's."""
+        return [_own_file(type(self.build(label))) for label in self.specs]
 
     def fingerprint(self) -> list[object]:
         """A key that changes with the selectors' code."""
@@ -113,6 +123,12 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, se
 
 def _label(name: str, options: str | None) -> str:
     return f"{name}[{options}]" if options else name
+
+
+def _own_file(cls: type) -> Path | None:
+    """A class that was loaded from a path may not be in `sys.modules`, so its methods are asked."""
+    files = (Path(inspect.getfile(method)) for method in vars(cls).values() if inspect.isfunction(method))
+    return None if cls.__module__.startswith("fairseq_ensemble.") else next(filter(Path.is_file, files), None)
 
 
 def _code_of(cls: type, base: type, method: str) -> list[bytes]:

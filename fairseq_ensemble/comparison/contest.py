@@ -27,7 +27,9 @@ logger = logging.getLogger(__name__)
 def references_of(engine: Engine, subset: str) -> References:
     """A subset's true texts, with their ids, other columns and recordings."""
     dataset = engine.subset(subset)
-    return References(*engine.corpus.references(dataset), *engine.corpus.details(dataset))
+    return References(
+        *engine.corpus.references(dataset), *engine.corpus.details(dataset), engine.corpus.source_texts(dataset)
+    )
 
 
 def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:

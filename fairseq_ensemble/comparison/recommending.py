@@ -32,6 +32,11 @@ class Recommended:
             self._members = [member]
         self._options = Options.of({**settings, **rules, "members": [member.name for member in self._members]})
 
+    def own_rules(self) -> list[str]:
+        """The flags that name users' own classes, which an ensemble file alone may not run."""
+        rules = {"--combiner": self._options.combiner, "--selector": self._options.selector}
+        return [word for flag, rule in rules.items() if ":" in str(rule) for word in (flag, str(rule))]
+
     def command(self, subset: str, metric_name: str) -> str:
         """The `fairseq-generate` call that decodes and scores a subset with it."""
         scoring = {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")

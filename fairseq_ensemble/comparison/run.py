@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
+from ..analysis.metrics import metrics_for
+from ..analysis.rover import rover
 from ..analysis.significance import paired_test
 from ..combiners import Combiner
 from ..combiners.state import serialize
@@ -14,15 +16,16 @@ from ..engine.engine import Engine
 from ..engine.results import System
 from ..errors import EnsembleError
 from ..files import digest, file_stem
-from ..naming import name_members
+from ..naming import name_members, read_names
 from ..options import CompareOptions
 from ..selection.building import serialize_selector
 from .candidates import SelectorCandidates, parse_candidates
-from .clips import clips_of
 from .contest import Contest, diversity_of, parse_levels, references_of
+from .differences import differences_of
 from .fit_set import FitSet
 from .recommending import Recommended, settings_for
 from .report.folder import ENSEMBLE_FILE, open_report_folder, write_report
+from .reproducing import checksum_of_subset, checksums_of_files, command_for
 from .scoring import ScoredSubset
 
 logger = logging.getLogger(__name__)
@@ -38,7 +41,10 @@ class ComparisonRun:
     ) -> None:
         self._engine, self._spec, self._options = engine, engine.spec, options
         self._fit_subset, self._tests, self._output = fit_subset, tests, output
-        known = engine.spec.metrics
+        self._notes = [options.note] if options.note else []
+        self._notes += _check_inputs(engine, fit_subset, tests)
+        self._bleu_tokenizer = engine.spec.bleu_tokenizer_for(references_of(engine, tests[0]).texts)
+        known = metrics_for(self._bleu_tokenizer)
         self._metric_name = options.metric or engine.corpus.metric_names[0]
         self._metrics = {name: known[name] for name in (*engine.corpus.metric_names, self._metric_name)}
         self._metric = known[self._metric_name]
@@ -48,16 +54,15 @@ class ComparisonRun:
         self._unfitted = {label: rule.build() for label, rule in self._candidates.items() if rule.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
-        self._notes = [options.note] if options.note else []
-        if "bleu" in self._metrics and self._spec.bleu_tokenizer != "13a":
-            self._notes.append(f"BLEU uses sacreBLEU's {self._spec.bleu_tokenizer} tokeniser.")
-        self._notes += _check_inputs(engine, fit_subset, tests)
+        if "bleu" in self._metrics and self._bleu_tokenizer != "13a":
+            self._notes.append(f"BLEU uses sacreBLEU's {self._bleu_tokenizer} tokeniser.")
         self._decibels = [] if options.noise is None else parse_levels(options.noise)
         if self._decibels:
             _require_recordings(engine, tests[0])
 
         self._paths = [member.name for member in engine.members]
-        self._names = name_members(self._paths, taken=[*self._candidates, ROVER, ORACLE])
+        rules = [*self._candidates, *self._selector_candidates.specs, ROVER, ORACLE]
+        self._names, self._renamed = read_names(options.names or (), name_members(self._paths, taken=rules), rules)
         self._members = {name: System(members=[position], search="beam") for position, name in enumerate(self._names)}
         states = [_combiner_file(label) for label in self._candidates]
         states += map(_selector_file, self._selector_candidates.specs)
@@ -67,7 +72,7 @@ class ComparisonRun:
             logger.info("resuming the stopped run in %s", output)
         self._fit_set = FitSet(engine, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
         self._files: dict[str, str | bytes] = {}
-        self._clips: dict[tuple[str, str], bytes] = {}
+        self._differences: dict[str, dict[str, object]] = {}
 
     def _digest(self) -> str:
         """A digest of all that a stopped run's work depends on."""
@@ -78,7 +83,14 @@ class ComparisonRun:
         combiners = [candidate.fingerprint() for candidate in self._candidates.values()]
         scorers = spec.provenance(self._fit_subset), language_model, combiners
         selectors, flags = self._selector_candidates.fingerprint(), engine.options.changed_values()
-        return digest(scorers, selectors, flags, self._options.max_fit_tokens, data)
+        return digest(
+            scorers,
+            selectors,
+            flags,
+            self._options.max_fit_tokens,
+            data,
+            checksums_of_files([spec.options.equivalents]),
+        )
 
     def finish(self) -> Comparison:
         """Fits, recommends and tests, and on the first rank writes the report."""
@@ -87,7 +99,7 @@ class ComparisonRun:
         self._test(comparison)
         comparison.signatures = {name: text for name, metric in self._metrics.items() if (text := metric.signature())}
         if self._engine.ranks.rank == 0:
-            write_report(self._folder, comparison, self._clips, self._files)
+            write_report(self._folder, comparison, self._differences, self._files)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
         return comparison
 
@@ -147,6 +159,8 @@ class ComparisonRun:
             rules |= dict.fromkeys(("search", "on_demand", "doubt"))
         if chosen in self._selectors:
             rules |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
+        if "bleu" in self._metrics and self._bleu_tokenizer != self._spec.bleu_tokenizer:
+            rules["bleu_tokenizer"] = self._bleu_tokenizer
         alone = self._names.index(chosen) if chosen in self._members else None
         recommended = Recommended(self._spec, alone, rules)
         self._files[ENSEMBLE_FILE] = recommended.ensemble_file(self._output / ENSEMBLE_FILE)
@@ -157,6 +171,7 @@ class ComparisonRun:
             against_average=leads.get((chosen, AVERAGE)),
             against_best_member=leads.get((chosen, best_member)),
             ensemble_file=str(self._output / ENSEMBLE_FILE),
+            own_rules=recommended.own_rules(),
         )
 
     def _describe(self, recommendation: Recommendation) -> Comparison:
@@ -165,6 +180,9 @@ class ComparisonRun:
             f"revision {member.location.revision}" if member.location.revision else f"fingerprint {member.fingerprint}"
             for member in self._spec.members
         ]
+        subsets = dict.fromkeys((self._fit_subset, *self._tests))
+        own_files = [*(rule.own_file for rule in self._candidates.values()), *self._selector_candidates.own_files]
+        checksums = {f"subset {subset}": checksum_of_subset(self._engine, subset) for subset in subsets}
         return Comparison(
             metric_name=self._metric_name,
             members=dict(zip(self._names, self._paths, strict=True)),
@@ -178,6 +196,9 @@ class ComparisonRun:
             normalizer=self._spec.options.normalizer,
             fit_speakers=len(set(references_of(self._engine, self._fit_subset).speakers)),
             identities=dict(zip(self._names, identities, strict=True)),
+            command=command_for(self._spec.options, self._options, self._fit_subset, self._tests, self._output),
+            checksums=checksums | checksums_of_files([*own_files, self._spec.options.equivalents]),
+            names=self._renamed,
         )
 
     def _test(self, comparison: Comparison) -> None:
@@ -196,13 +217,17 @@ class ComparisonRun:
         ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)
         for subset in self._tests:
             decoded = contest.decode(subset, follow_references=True)
-            references, texts = references_of(self._engine, subset), decoded.hypotheses()
-            scored = ScoredSubset(subset, references, texts, ranked, self._metrics, self._spec.normalize)
-            diversity, tokens = diversity_of(decoded)
-            results = scored.results(kinds, self._metric_name, comparison.featured, decoded.seconds, diversity, tokens)
+            references = references_of(self._engine, subset)
+            scored = ScoredSubset(subset, references, ranked, self._metrics, self._metric_name, self._spec.normalize)
+            for system, texts in decoded.hypotheses().items():
+                scored.add(system, texts)
+            voted = list(map(rover, zip(*(scored.edits[name].texts for name in ranked), strict=True)))
+            scored.add(ROVER, voted, normalized=voted)
+            scored.add_oracle()
+            results = scored.results(kinds, comparison.featured, decoded.seconds, *diversity_of(decoded))
             comparison.tests.append(results)
             self._files |= scored.hypothesis_files()
-            self._clips |= clips_of(results, references)
+            self._differences[subset] = differences_of(scored, results, comparison.featured, self._output)
         if self._decibels:
             clean = {row.system: row.scores[self._metric_name] for row in comparison.tests[0].rows}
             contest = replace(contest, systems=rivals)

@@ -109,6 +109,10 @@ class Corpus(ABC, Generic[Content]):
         """Other columns of the rows, by name, and their recordings."""
         return {}, []
 
+    def source_texts(self, dataset: FairseqDataset) -> list[str]:
+        """What each row's text translates, if that is text too."""
+        return []
+
     @abstractmethod
     def describe_data(self, dataset: FairseqDataset) -> object:
         """Something whose `repr` changes when the dataset's contents do."""

@@ -88,6 +88,11 @@ class BinarizedText(Corpus[str]):
             return str(row), ""
         return str(row), self.tokenizer.dictionary.string(target, self.options.post_process, escape_unk=True)
 
+    def source_texts(self, dataset: LanguagePairDataset) -> list[str]:
+        return [
+            self.source_dictionary.string(dataset.src[row], self.options.post_process) for row in range(len(dataset))
+        ]
+
     def describe_data(self, dataset: LanguagePairDataset) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 

@@ -57,6 +57,9 @@ class PlainText(Corpus[str]):
     def reference(self, dataset: SentenceDataset, row: int) -> tuple[str, str]:
         return dataset.sentences[row].id, dataset.sentences[row].text or ""
 
+    def source_texts(self, dataset: SentenceDataset) -> list[str]:
+        return [sentence.source for sentence in dataset.sentences]
+
     def describe_data(self, dataset: SentenceDataset) -> object:
         return dataset.sentences
 

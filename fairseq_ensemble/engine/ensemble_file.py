@@ -16,7 +16,7 @@ from ..flags import as_flag, split_paths
 from ..members import Location
 from ..options import Options
 from ..options.declaration import FILE, FILE_LISTS, FOLDERS, MODEL, MODELS, NUMBERS, PAIRS, RULE, WHOLE, Kind
-from ..registry import name_of
+from ..registry import name_of, source_file_of
 from ..selection import Selector
 
 FORMAT_VERSION = 1
@@ -40,7 +40,7 @@ def resolve_options(values: Mapping[str, object]) -> Options:
         return Options.of(values)
     stored, declared = read_ensemble_file(file), Options.declared()
     checked = {name: declared[name].checked(given[name]) for name in given.keys() & declared.keys()}
-    changed = [name for name, value in checked.items() if value != stored.get(name, False)]
+    changed = [name for name, value in checked.items() if not _is_same(name, value, stored.get(name, False))]
     displaced = {other for name in changed for other in declared[name].displaces}
     asked = Options.of({name: given[name] for name in checked})
     if asked.search == "beam" or (asked.beam_flags and asked.search is None):
@@ -93,6 +93,16 @@ def settings_of(rule: Combiner | Selector, noun: str) -> dict[str, object]:
     """The settings that name a combiner or a selector, with the options that are not its defaults."""
     options = {name: value for name, value in asdict(rule.config).items() if value != getattr(rule.Config, name, None)}
     return {noun: name_of(type(rule)), f"{noun}_options": options or None}
+
+
+def _is_same(name: str, given: object, stored: object) -> bool:
+    """Whether a flag only repeats a file's setting, though it may reach the same files by another path."""
+    if name not in _KINDS or not isinstance(given, str | tuple) or not stored:
+        return given == stored
+    if _KINDS[name] is RULE:
+        first, second = ((source_file_of(str(rule)), str(rule).rpartition(":")[2]) for rule in (given, stored))
+        return given == stored or (first[0] is not None and first == second)
+    return _moved(name, given, os.path.realpath) == _moved(name, stored, os.path.realpath)
 
 
 def _built_in_names() -> list[str]:

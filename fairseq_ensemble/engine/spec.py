@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
-from ..analysis.normalizers import build_normalizer
+from ..analysis.normalizers import build_normalizer, with_equivalents
 from ..combiners import Combiner, build_combiner
 from ..combiners.state import Provenance, StateFile
 from ..corpora import corpus_for
 from ..data.checkpoints import fingerprint_symbols
+from ..data.equivalents import read_equivalents
 from ..errors import EnsembleError
 from ..files import digest
 from ..flags import as_flag
@@ -57,8 +58,9 @@ class EnsembleSpec:
         self.ctc_weights = self._choose_ctc_weights()
         folders = [member.location.folder for member in self.members if member.location.folder is not None]
         self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
-        self.metrics = metrics_for(self.bleu_tokenizer)
-        self.normalize = build_normalizer(options.normalizer, folders)
+        metrics_for(self.bleu_tokenizer)  # refuses one whose package is missing
+        self._equivalents = read_equivalents(options.equivalents)
+        self.normalize = with_equivalents(build_normalizer(options.normalizer, folders), self._equivalents)
         self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
         for spec, lexicon in zip(scorers, self.token_sets.lexicons, strict=True):
@@ -71,6 +73,11 @@ class EnsembleSpec:
     def search_under(self, options: Options, has_selector: bool) -> str:
         """The search of a later call. Consensus that nobody asked for gives way to what only beam search can do."""
         return "beam" if not self._asks_for_consensus and (options.beam_flags or has_selector) else self.search
+
+    def bleu_tokenizer_for(self, references: Sequence[str]) -> str:
+        """As `bleu_tokenizer`, but where the language does not settle it, the references' script does."""
+        settled = self.options.bleu_tokenizer or (self.bleu_tokenizer if self.bleu_tokenizer != "13a" else None)
+        return choose_bleu_tokenizer(settled, references=references)
 
     def provenance(self, subset: str, search: str | None = None) -> Provenance:
         """What a fitted state records of the members, and of the subset that it was fitted on."""
@@ -91,6 +98,7 @@ class EnsembleSpec:
         state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
         options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
         options |= {"terms": self.terms.terms} if self.terms else {}
+        options |= {"equivalents": self._equivalents} if self._equivalents else {}
         rules = [(name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None]
         rules += [(self.search, None)] if self.search != "beam" else []
         return digest(weights, options, rules, state, self.selector and self.selector.state, more)

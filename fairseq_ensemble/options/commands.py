@@ -84,4 +84,6 @@ class CompareOptions(_SampleOptions):
         SWITCH, True, "skip leave-one-out and forward selection", flags=("--no-member-selection",))
     noise: str | Sequence[float] | None = _comparing(
         ANYTHING, None, "also test in white noise at these decibels, as in 20,10,5,0")
+    names: str | Sequence[str] | None = _comparing(
+        ANYTHING, None, "a name for each member, and for any other row SYSTEM=NAME", commands=())
     note: str | None = _comparing(NAME, None, "shown in the report", commands=())

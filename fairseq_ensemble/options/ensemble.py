@@ -162,6 +162,8 @@ class Options(OptionSet):
         NAME, None, "join subwords, as in sentencepiece or subword_nmt", _TEXT, borrowed_from="common_eval")
     normalizer: str = _text(
         NAME, "none", "applied to texts before they are compared", _ALL, choices=("none", "basic", "english"))
+    equivalents: str | None = _text(
+        FILE, None, "spellings that count as the same, a group on each line, as in okay,OK", _ALL)
     bleu_tokenizer: str | None = _text(
         NAME, None, "sacreBLEU's, such as 13a or zh (default: by the language)", {"decode", "compare", "fit", GENERATE})
 

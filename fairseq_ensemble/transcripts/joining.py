@@ -1,46 +1,30 @@
 """Lining systems' transcripts up with the references: by id, or by place where a file has none."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterable, Sequence
+from pathlib import PureWindowsPath
 
-from ..analysis.references import SPEAKER, References
-from ..data.locations import audio_roots, locate_audio
-from ..data.tables import COLUMNS
+from rapidfuzz.distance import Levenshtein
+
 from ..errors import EnsembleError
-from .formats import first_of
-from .reading import Transcripts, ambiguous, read_transcripts
+from ..text import words_only
+from .entries import Entry, Transcripts
+from .formats import OF_ONE_RECORDING
+from .reading import LIKE_AN_ID, ambiguous, as_one_recording
 
 _NAMED = 5
 
 
-def as_references(file: Transcripts, speakers: str | None) -> References:
-    """Turn a file's entries into a test set. `speakers` is a file of `id speaker` lines."""
-    entries, roots = file.entries, audio_roots(file.path, "clips")  # Common Voice's folder
-    ids = [entry.id or str(row) for row, entry in enumerate(entries, 1)]
-    names = dict.fromkeys(name for entry in entries for name in entry.columns)
-    others = [name for name in names if name not in (*COLUMNS["audio"], *COLUMNS["speaker"])]
-    columns = {SPEAKER: [first_of(entry.columns, COLUMNS["speaker"]) or "" for entry in entries]}
-    columns |= {name: [entry.columns.get(name, "") for entry in entries] for name in others}
-    if speakers is not None:
-        listed = read_transcripts(speakers if speakers.startswith("lines:") else f"kaldi:{speakers}")
-        named = texts_by_row(file, listed)[0]
-        if missing := [name for row, name in enumerate(ids) if not named.get(row)]:
-            raise EnsembleError(f"{listed.path} names no speaker for {list_of(missing)}.")
-        columns[SPEAKER] = [named[row] for row in range(len(ids))]
-    audio = [entry.audio for entry in entries]
-    for row, location in enumerate(audio):
-        with suppress(EnsembleError):  # the report then has no player for it
-            audio[row] = location and locate_audio(location, [*roots, Path()])
-    return References(ids, [entry.text for entry in entries], columns, audio)
+def around_one_recording(files: Sequence[Transcripts]) -> list[Transcripts]:
+    """Subtitles and Whisper's JSON hold one recording. Beside them, so does any plain text, whatever its lines."""
+    is_whole = [len(file.entries) == 1 or file.format == "lines" for file in files]
+    if not all(is_whole) or not any(file.format in OF_ONE_RECORDING for file in files):
+        return list(files)
+    return [as_one_recording(file, files[0].entries[0].id or files[0].path.stem) for file in files]
 
 
-def texts_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, str], list[str]]:
-    """Match a file's texts to the references' rows, and list the ids that the references lack.
-
-    An audio file's path, less its folders and suffix, counts as its id.
-    """
+def entries_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, Entry], list[str]]:
+    """Match a file's entries to the references' rows, and list the ids that the references lack."""
     if not file.has_ids:
         return _by_place(references, file), []
     if not references.has_ids:
@@ -48,50 +32,74 @@ def texts_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int, 
             f"{file.path} has ids, such as '{file.entries[0].id}', and {references.path} has none, so they cannot be "
             f"joined. Give the references ids. If these are plain words, name the file as lines:{file.path}."
         )
-    rows = {entry.id: row for row, entry in enumerate(references.entries)}
+    rows = {entry.id or "": row for row, entry in enumerate(references.entries)}
     if any(entry.id not in rows for entry in file.entries):
-        aliases = {
-            (alias, row)
-            for row, entry in enumerate(references.entries)
-            for name in filter(None, (entry.id, entry.audio))
-            for alias in _aliases(name)
-        }
-        counts = Counter(alias for alias, _ in aliases)
-        rows = {alias: row for alias, row in aliases if counts[alias] == 1} | rows
-    texts, extra = {}, []
-    owners: dict[int, str] = {}
+        rows = by_alias((entry.id or "", entry.audio) for entry in references.entries) | rows
+    found: dict[int, Entry] = {}
+    extra = []
     for entry in file.entries:
-        name = entry.id or ""
-        found = rows[name] if name in rows else next((rows[alias] for alias in _aliases(name) if alias in rows), None)
-        if found is None:
-            extra.append(name)
-        elif found in texts:
-            raise EnsembleError(f"{file.path}, line {entry.line}: '{name}' and '{owners[found]}' are one utterance.")
-        else:
-            texts[found], owners[found] = entry.text, name
-    return texts, extra
+        if (row := look_up(entry.id or "", rows)) is None:
+            extra.append(entry.id or "")
+        elif found.setdefault(row, entry) is not entry:
+            raise EnsembleError(
+                f"{file.path}, line {entry.line}: '{entry.id}' and '{found[row].id}' are one utterance."
+            )
+    return found, extra
+
+
+def by_alias(names: Iterable[Iterable[str]]) -> dict[str, int]:
+    """The place of the item that has each alias, given each item's names. An alias that two share is left out."""
+    pairs = {(alias, at) for at, some in enumerate(names) for name in some if name for alias in _aliases(name)}
+    counts = Counter(alias for alias, _ in pairs)
+    return {alias: at for alias, at in pairs if counts[alias] == 1}
+
+
+def look_up(name: str, places: dict[str, int]) -> int | None:
+    """The place of a name, or else of its nearest alias."""
+    if name in places:
+        return places[name]
+    return next((places[alias] for alias in _aliases(name) if alias in places), None)
 
 
 def _aliases(name: str) -> list[str]:
-    """A suffix is dropped only if it starts with a letter, since ids such as talk.1 are common."""
+    """A path counts as an id, less its folders, its suffix or its case. Ids such as talk.1 have no suffix."""
     path = PureWindowsPath(name)
-    return [name, path.name, path.stem if path.suffix[1:2].isalpha() else path.name]
+    suffix = path.suffix if path.suffix[1:2].isalpha() else ""
+    forms = [name, name.removesuffix(suffix), path.name, path.name.removesuffix(suffix)]
+    return [*forms, *map(str.lower, forms)]
 
 
-def _by_place(references: Transcripts, file: Transcripts) -> dict[int, str]:
-    texts, count = [entry.text for entry in file.entries], len(references.entries)
-    while len(texts) > count and not texts[-1]:
-        texts.pop()
-    if len(texts) != count:
+def _by_place(references: Transcripts, file: Transcripts) -> dict[int, Entry]:
+    entries, count = list(file.entries), len(references.entries)
+    while len(entries) > count and not entries[-1].text:
+        entries.pop()
+    if len(entries) != count:
         raise EnsembleError(
-            f"{file.path} has {len(texts)} lines with no ids, and {references.path} has {count} utterances. Give one "
+            f"{file.path} has {len(entries)} lines with no ids, and {references.path} has {count} utterances. Give one "
             f"line for each, with an empty line for an empty output. If it has ids, name it as kaldi:{file.path}."
         )
-    if file.format == references.format == "lines":
-        written, true = ([word for entry in f.entries for word in entry.text.split()[:1]] for f in (file, references))
-        if written != true and len(set(written)) == count and set(written) == set(true):
-            raise ambiguous(references.path, true[0])
-    return dict(enumerate(texts))
+    for plain, other in ((file, references), (references, file)):
+        if plain.format == "lines" and not plain.is_named:
+            _refuse_hidden_ids(plain, other)
+    return dict(enumerate(entries))
+
+
+def _refuse_hidden_ids(file: Transcripts, other: Transcripts) -> None:
+    """Refuse plain lines whose first words, seen beside another file, look like ids. They would count as words."""
+    mine, theirs = ([entry.text.split() for entry in each.entries[: len(other.entries)]] for each in (file, other))
+    firsts, their_firsts = ([word for words in texts for word in words[:1]] for texts in (mine, theirs))
+    for words, entry in zip(mine, other.entries, strict=False):
+        if words[:1] == [entry.id] and LIKE_AN_ID.search(words[0]) and not entry.text.startswith(words[0]):
+            raise ambiguous(file.path, words[0])
+    if len(set(firsts)) < len(other.entries) or len(firsts) < 2:
+        return
+    if set(firsts) == set(their_firsts):
+        is_suspect = firsts != their_firsts or all("-" in word for word in firsts)
+    else:  # each line is nearer to the other's without its first word
+        pairs = ([[words_only(word) for word in words] for words in pair] for pair in zip(mine, theirs, strict=False))
+        is_suspect = all(Levenshtein.distance(a[1:], b) < Levenshtein.distance(a, b) and b for a, b in pairs)
+    if is_suspect:
+        raise ambiguous(file.path, firsts[0])
 
 
 def list_of(ids: Sequence[str]) -> str:

@@ -2,47 +2,80 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.normalizers import composed
 from ..data.tables import read_text
 from ..errors import EnsembleError
-from .formats import CTM_LINE, LOG_LINE, READERS, TEXT_COLUMNS, TRN_LINE, Entry, Source
+from .entries import Entry, Source, Transcripts
+from .formats import LOG_LINE, OF_ONE_RECORDING, READERS
+from .nist import CTM_LINE, STM_LINE, TRN_LINE
+from .records import TEXT_COLUMNS, is_one_recording
+from .subtitles import CUE_TIMES
 
 MOST_WORDS = 20_000
-_LIKE_AN_ID = re.compile(r"[\d_/]|\.\w")
+LIKE_AN_ID = re.compile(r"[\d_/]|\.\w")
 _MOST, _NEARLY_ALL = 0.5, 0.9
 _TOO_MANY_TO_BE_CHANCE = 30  # sentences that all start with different words
-
-
-@dataclass(frozen=True)
-class Transcripts:
-    """The utterances of one file, and the format that it was read in."""
-
-    path: Path
-    format: str
-    entries: list[Entry]
-
-    @property
-    def has_ids(self) -> bool:
-        return self.entries[0].id is not None
+# The files that count in a folder. Where a recording has several, the first tells the most.
+_FORMAT_IN_A_FOLDER = {".json": "jsonl", ".srt": "srt", ".vtt": "vtt", ".txt": "lines"}
 
 
 def read_transcripts(given: str, holds_references: bool = False, known_ids: Collection[str] = ()) -> Transcripts:
-    """Read `FILE` or `FORMAT:FILE`. `known_ids`, the references', help to tell `id text` from plain lines."""
+    """Read a folder or `[FORMAT:]FILE[:COLUMN]`. The references' `known_ids` help to tell `id text` from lines."""
     form, _, name = given.partition(":")
     if form not in READERS or Path(given).exists():
         form, name = "", given
-    text = read_text(path := Path(name))
-    if "\0" in text:
-        raise EnsembleError(f"{path} is not a text file, or is UTF-16 without its mark. Save it as UTF-8.")
-    lines = text.rstrip("\x1a").replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
-    source = Source(path, lines if lines[-1].strip() else lines[:-1], holds_references)
-    form = form or _recognize(source, known_ids)
+    file, _, column = name.rpartition(":")
+    path, column = (Path(file), column) if Path(file).is_file() and not Path(name).exists() else (Path(name), "")
+    if path.is_dir() and not form:
+        return _read_folder(path, holds_references)
+    source = _open(path, holds_references, column.strip().lower().replace(" ", "_") or None)
+    is_named, form = bool(form), form or _recognize(source, known_ids)
+    if column and form not in ("table", "jsonl", "whisper"):
+        raise EnsembleError(f"{path} is read as {form}, so it has no column '{column}'.")
     if not (entries := list(READERS[form](source))):
         raise EnsembleError(f"{path} holds no {'references' if holds_references else 'transcripts'}.")
-    first_lines: dict[str, int] = {}
+    if form in OF_ONE_RECORDING:
+        entries[0].id = path.stem
+    return Transcripts(path, form, _checked(source, entries), [path], column or None, is_named)
+
+
+def as_one_recording(file: Transcripts, name: str | None) -> Transcripts:
+    """A file whose lines are all one recording's."""
+    first, text = file.entries[0], " ".join(entry.text for entry in file.entries)
+    whole = replace(first, id=name, text=text) if len(file.entries) == 1 else Entry(1, name, text)
+    return replace(file, entries=_checked(Source(file.path, [], False), [whole]))
+
+
+def _read_folder(folder: Path, holds_references: bool) -> Transcripts:
+    """Each file is one recording's transcript, and its path less the suffix is its id."""
+    files: dict[str, Path] = {}
+    found = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    for suffix in _FORMAT_IN_A_FOLDER:
+        for path in found:
+            if path.suffix.lower() == suffix and not any(part.startswith(".") for part in path.parts):
+                files.setdefault(path.with_suffix("").as_posix(), folder / path)
+    if not files:
+        raise EnsembleError(f"{folder} holds no file that ends in {', '.join(_FORMAT_IN_A_FOLDER)}.")
+    entries = []
+    for name, path in sorted(files.items()):
+        form = _FORMAT_IN_A_FOLDER[path.suffix.lower()]
+        parts = list(READERS[form](_open(path, holds_references))) or [Entry(1, None, "")]
+        entries += as_one_recording(Transcripts(path, form, parts, [path]), name).entries
+    return Transcripts(folder, "folder", entries, sorted(files.values()))
+
+
+def _open(path: Path, holds_references: bool, column: str | None = None) -> Source:
+    if "\0" in (text := read_text(path)):
+        raise EnsembleError(f"{path} is not a text file, or is UTF-16 without its mark. Save it as UTF-8.")
+    lines = text.rstrip("\x1a").replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
+    return Source(path, lines if lines[-1].strip() else lines[:-1], holds_references, column)
+
+
+def _checked(source: Source, entries: list[Entry]) -> list[Entry]:
+    firsts: dict[str, Entry] = {}
     for entry in entries:
         if len(words := entry.text.split()) > MOST_WORDS:
             reason = f"{len(words)} words are over the limit of {MOST_WORDS}. Split the utterance."
@@ -52,9 +85,9 @@ def read_transcripts(given: str, holds_references: bool = False, known_ids: Coll
             raise source.refuse(entry.line, "either every utterance has an id or none has.")
         if entry.id is not None:
             entry.id = composed(entry.id.strip())
-            if (first := first_lines.setdefault(entry.id, entry.line)) != entry.line:
-                raise source.refuse(entry.line, f"the id '{entry.id}' is repeated from line {first}. Keep one.")
-    return Transcripts(path, form, entries)
+            if (first := firsts.setdefault(entry.id, entry)) is not entry:
+                raise source.refuse(entry.line, f"the id '{entry.id}' is repeated from line {first.line}. Keep one.")
+    return entries
 
 
 def _recognize(source: Source, known_ids: Collection[str]) -> str:
@@ -63,21 +96,26 @@ def _recognize(source: Source, known_ids: Collection[str]) -> str:
     def share(fits: Callable[[str], object]) -> float:
         return sum(map(bool, map(fits, lines))) / len(lines)
 
+    if suffix in (".srt", ".vtt") or any(CUE_TIMES.fullmatch(line) or line == "WEBVTT" for line in lines[:10]):
+        return "vtt" if suffix == ".vtt" else "srt"
     if not lines:
         return "lines"
     if any(map(LOG_LINE.fullmatch, lines)):
         return "fairseq"
     if re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:3])):
-        return "jsonl"
-    if any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5])):
+        return "whisper" if is_one_recording(source) else "jsonl"
+    if source.column or any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5])):
         return "table"
+    if suffix == ".stm" or share(lambda line: (found := STM_LINE.fullmatch(line)) and "." in found[5]) > _MOST:
+        return "stm"
     if suffix == ".ctm" or share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST:
         return "ctm"
     if suffix == ".trn" or share(TRN_LINE.fullmatch) > _MOST:
         return "trn"
-    if suffix in (".csv", ".stm", ".srt", ".vtt") or share(lambda line: line.strip().count("\t") > 1) > _MOST:
+    if suffix == ".csv" or share(lambda line: line.strip().count("\t") > 1) > _MOST:
         raise EnsembleError(
-            f"{source.path} has no header with columns named id and text, and is in no other format that is read."
+            f"{source.path} has no header with columns named id and text, and is in no other format that is read. "
+            f"If its text is in another column, give it as {source.path}:COLUMN."
         )
     if all("\t" in line for line in lines):
         return "kaldi"
@@ -92,7 +130,7 @@ def _is_header(line: str, is_first: bool) -> bool:
 
 def _ids_or_plain(source: Source, first_words: list[str], known_ids: Collection[str]) -> str:
     count, distinct = len(first_words), len(set(first_words))
-    like_ids = sum(bool(_LIKE_AN_ID.search(word)) for word in first_words) / count
+    like_ids = sum(bool(LIKE_AN_ID.search(word)) for word in first_words) / count
     if sum(word in known_ids for word in first_words) > _MOST * count:
         return "kaldi"
     if like_ids >= _NEARLY_ALL and distinct >= _NEARLY_ALL * count:

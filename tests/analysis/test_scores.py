@@ -9,9 +9,12 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ensemble.analysis import METRICS, count_errors, paired_bootstrap
+from fairseq_ensemble.analysis import METRICS, count_errors, paired_test
+from fairseq_ensemble.analysis.agreement import losses_between
+from fairseq_ensemble.analysis.alignment import UNIT_COSTS
+from fairseq_ensemble.analysis.metrics import choose_bleu_tokenizer
 from fairseq_ensemble.analysis.rover import rover
-from fairseq_ensemble.comparison.scoring import mark_words
+from fairseq_ensemble.comparison.edits import Edits
 from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
 
 import against_sctk
@@ -46,9 +49,7 @@ def simulate_systems(random, rates, utterances=150):
 
 def test_equal_systems_are_told_apart_about_one_time_in_twenty():
     random, pairs = np.random.default_rng(0), [(str(system), "0") for system in range(1, 6)]
-    trials = [
-        paired_bootstrap(METRICS["wer"], simulate_systems(random, [0.15] * 6), pairs, 300, seed) for seed in range(400)
-    ]
+    trials = [paired_test(METRICS["wer"], simulate_systems(random, [0.15] * 6), pairs) for _ in range(400)]
     alone = np.array([[found.p <= 0.05 for found in trial.values()] for trial in trials])
     corrected = np.array([[found.corrected_p <= 0.05 for found in trial.values()] for trial in trials])
     assert 0.03 < alone.mean() < 0.07
@@ -57,7 +58,7 @@ def test_equal_systems_are_told_apart_about_one_time_in_twenty():
 
 def test_a_real_difference_is_found_and_none_is_invented():
     systems = simulate_systems(np.random.default_rng(0), [0.2, 0.1])
-    found = paired_bootstrap(METRICS["wer"], systems | {"twin": systems["0"]}, [("1", "0"), ("twin", "0")])
+    found = paired_test(METRICS["wer"], systems | {"twin": systems["0"]}, [("1", "0"), ("twin", "0")])
     better, twin = found["1", "0"], found["twin", "0"]
     assert better.corrected_p < 0.001 and better.low < -10 < better.high < 0
     assert (twin.estimate, twin.p, twin.corrected_p) == (0, 1, 1)
@@ -97,15 +98,33 @@ def test_errors_rover_and_significance_agree_with_nists_tools(tmp_path):
     ]
     for transcripts in zip(*systems, strict=True):
         assert rover(transcripts) == against_sctk.their_rover(tmp_path, transcripts)
-    (ours,) = paired_bootstrap(METRICS["wer"], counts, [(0, 2)]).values()
+    (ours,) = paired_test(METRICS["wer"], counts, [(0, 2)]).values()
     assert ours.p == pytest.approx(against_sctk.their_p(tmp_path, truth, systems[::2]), abs=0.03)
 
 
 def test_marked_words():
+    def mark_words(reference, hypothesis):
+        return Edits([[reference]], [hypothesis], UNIT_COSTS).marked(0)
+
     marked = mark_words("a b c d e", "a x c e f")
     assert [word for word, verdict in marked if verdict != "delete"] == ["a", "x", "c", "e", "f"]
     assert marked[:3] == [("a", "equal"), ("x", "substitute"), ("c", "equal")]
     assert mark_words("a b", "a") == [("a", "equal"), ("b", "delete")]
+
+
+@given(st.lists(st.text("ab c", max_size=12), min_size=2, max_size=4))
+def test_chrf_between_all_pairs_is_sacrebleus(texts):
+    expected = [[100 - sacrebleu.sentence_chrf(text, [truth]).score for truth in texts] for text in texts]
+    assert losses_between(texts, "bleu") == pytest.approx(np.array(expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer"),
+    [("我用 iPhone 看书", "zh"), ("今日は本を読みます", "char"), ("สวัสดีครับ", "char"), ("안녕 하세요", "13a"),
+     ("The sign on the door of the old house says 中", "13a")],
+)  # fmt: skip
+def test_bleus_tokenizer_follows_the_references_script(text, tokenizer):
+    assert choose_bleu_tokenizer(None, references=[text]) == tokenizer
 
 
 @pytest.mark.parametrize("name", METRICS)

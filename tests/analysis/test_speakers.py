@@ -3,8 +3,9 @@ import pytest
 from scipy import stats
 
 from fairseq_ensemble.analysis import METRICS, paired_test
+from fairseq_ensemble.analysis.significance import score_interval
 
-from false_alarms import false_alarm_rate
+from false_alarms import KINDS, false_alarm_rate
 
 WER = METRICS["wer"]
 
@@ -32,6 +33,25 @@ def test_the_correction_counts_different_systems_and_not_copies():
     assert copies[0, 1].corrected_p == pytest.approx(apart.p, abs=0.01) and copies["x", "y"].corrected_p == 1
 
 
-@pytest.mark.parametrize("speakers", [5, 12, 40])
-def test_false_alarms_stay_near_the_level(speakers):
-    assert 0.01 <= false_alarm_rate(speakers, systems=3, by_speaker=True, trials=600) <= 0.07
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("units", [5, 12])
+def test_false_alarms_stay_under_the_level(kind, units):
+    assert false_alarm_rate(kind, units, systems=3, trials=400) <= 0.07
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_too_few_rows_get_no_test(rows):
+    assert paired_test(WER, {"a": np.tile([9, 10], (rows, 1)), "b": np.tile([0, 10], (rows, 1))}, [("a", "b")]) == {}
+
+
+def test_rows_on_which_both_do_the_same_are_no_evidence():
+    """Four rows that all favour one system come about by chance one time in eight."""
+    same = np.tile([1, 10], (300, 1))
+    worse = same + np.outer(np.arange(300) < 4, [1, 0])
+    assert not paired_test(WER, {"a": same, "b": worse}, [("a", "b")])["a", "b"].is_significant()
+
+
+def test_a_scores_interval_is_students_on_rows_of_one_size():
+    errors = np.random.default_rng(0).integers(5, 30, 8)
+    found = score_interval(WER, np.stack([errors, np.full(8, 100)], 1))
+    assert found == pytest.approx(tuple(stats.ttest_1samp(errors, 0).confidence_interval()))

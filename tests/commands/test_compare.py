@@ -1,11 +1,15 @@
 import csv
+import hashlib
 import json
+import re
 import shlex
 from unittest import mock
 
 import pytest
 
 from fairseq_ensemble import Ensemble
+from fairseq_ensemble.analysis import read_results
+from fairseq_ensemble.comparison.run import ComparisonRun
 from fairseq_ensemble.engine.engine import Engine
 
 from helpers import (
@@ -24,6 +28,17 @@ from helpers import (
 
 THREE = MEMBERS[:3]
 COMBINERS = "geometric,power_mean[exponent=2],weighted,decision_template[similarity=euclidean,top_k=8]"
+FOLLOW = """
+import torch
+from fairseq_ensemble import Combiner
+
+class Follow(Combiner):
+    def fit(self, data):
+        self.remember(member=torch.tensor(1))
+
+    def forward(self, log_probs):
+        return log_probs[self.member]
+"""
 HOSTILE = '=HYPERLINK("x") <script>alert(1)</script> $\\frac$'
 
 
@@ -83,6 +98,32 @@ def test_the_recommended_ensemble_file_gives_its_row_wherever_the_report_is(repo
     decoded = Ensemble.load(chosen["ensemble_file"], CLIPS).decode("test")
     assert decoded.hypotheses["ensemble"] == hypotheses(report[0])[chosen["system"]]
     assert "data:audio/mpeg" in (report[0] / "report.html").read_text()
+
+
+def test_the_reports_own_command_and_advice_run_as_printed(few_clips, tmp_path, monkeypatch):
+    """A user's fitted combiner is made the winner."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "follow.py").write_text(FOLLOW)
+    (tmp_path / "same.txt").write_text("one,won\n")
+    flags = (
+        "--beam 1 --combiners follow.py:Follow --no-member-selection --equivalents same.txt --names A B average=mean"
+    )
+    with mock.patch.object(ComparisonRun, "_best_on_fit_set", lambda _, systems: list(systems)[-1]):
+        printed = ours("compare", few_clips, "--path", joined(THREE[:2]), flags)
+        first = read_results("report/results.json")
+        ours(shlex.split(first.command)[1:])
+    (test,), (again,) = first.tests, read_results("report/results.json").tests
+    assert [row.scores for row in again.rows] == [row.scores for row in test.rows]
+    assert (
+        first.checksums["follow.py"] == hashlib.sha256(FOLLOW.encode()).hexdigest() and "subset dev" in first.checksums
+    )
+    assert "| System | WER on dev | WER | CER | Against " in (table := (tmp_path / "report/tables/test.md").read_text())
+    assert "Against mean |" in table and "| A |" in table
+
+    advice = shlex.split(re.search("Give any subcommand (.*), or run", printed)[1])
+    expected = "WER {wer:.2f}".format(**test.row("follow.py:Follow").scores)
+    for words in (advice, [*advice[:-1], f"{tmp_path}/follow.py:Follow"], [*advice[:-1], "follow:Follow"]):
+        assert expected in ours("decode", few_clips, words, "--output out.jsonl")
 
 
 def test_noise_adds_a_section(few_clips, tmp_path):
@@ -161,7 +202,7 @@ def test_users_text_stays_text(tmp_path):
     flags = "--combiners weighted --beam 1 --no-member-selection --output"
     assert "<i>[red]" in ours("compare", tmp_path, "--path", [joined(paths)], flags, tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;script&gt;" in page and not any(markup in page for markup in ("<script>alert", "<b>", "<i>", "://"))
+    assert "u003cscript" in page and not any(markup in page for markup in ("<script>alert", "<b>", "<i>", "://"))
     for name in ("results.csv", "hypotheses/test.csv"):
         with (tmp_path / name).open() as file:
             cells = [cell for row in csv.reader(file) for cell in row]

@@ -177,6 +177,7 @@ AGAINST_A_FILE = {
     "target_lang": ("de", "en"),
     "source_prefix": ("summarize: ", ""),
     "post_process": ("letter", "sentencepiece"),
+    "equivalents": ("a.txt", "b.txt"),
     "normalizer": ("basic", "none"),
     "task_prompt": ("translate", "transcribe"),
     "bleu_tokenizer": ("zh", "13a"),

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...analysis.comparison import AVERAGE, Comparison, SubsetResults
+from ...analysis.comparison import AVERAGE, ORACLE, Comparison, SubsetResults
 
 _BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
-_VERDICTS = {"better": (_BLUE, "better"), "unclear": (_GREY, "cannot tell"), "worse": (_ORANGE, "worse")}
+_VERDICTS = {"better": (_BLUE, "D", "better"), "unclear": (_GREY, "o", "cannot tell"), "worse": (_ORANGE, "X", "worse")}
 _STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -23,13 +23,13 @@ _STYLE = {
     "svg.hashsalt": "",
 }
 _SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
-_MOST_LABELLED_TOKENS = 30
+_MOST_LABELLED_TOKENS, _MOST_LABELLED_MEMBERS = 30, 10
 _SUFFIXES = ("pdf", "svg")
 
 
 def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
     """Draw every figure that applies, in both formats, by file name."""
-    applies = {
+    applies = dict.fromkeys((_comparison, _disagreement, _difficulty), len(comparison.members) > 1) | {
         _ensemble_size: comparison.selection.best_of_size,
         _tokens: comparison.recommendation,
         _cost: any(row.seconds for row in test.rows),
@@ -38,7 +38,7 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
     drawn = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for draw in (_comparison, _disagreement, _difficulty, *filter(applies.get, applies)):
+        for draw in filter(applies.get, applies):
             figure = Figure(_SMALL, layout="constrained")
             draw(figure.subplots(), comparison, test)
             name = draw.__name__.strip("_")
@@ -57,25 +57,27 @@ def figure_names() -> list[str]:
 
 def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     metric, name = comparison.metric, comparison.metric_name
-    rows = [row for row in test.rows if row.against_best_member is not None]
+    rows = [row for row in test.ranked_rows if row.system not in (test.best_member, ORACLE)]
     rows.sort(key=lambda row: row.scores[name], reverse=metric.lower_is_better)
     axes.figure.set_size_inches(6.4, 1.1 + 0.17 * len(rows))  # type: ignore[union-attr]
     baseline = test.row(test.best_member).scores[name]
     for height, row in enumerate(rows):
         difference = row.against_best_member
-        assert difference is not None
-        colour = _VERDICTS[comparison.verdict(difference, test.speakers)][0]
-        axes.hlines(height, baseline + difference.corrected_low, baseline + difference.corrected_high, colour)
-        axes.plot(row.scores[name], height, "s" if row.kind == "member" else "o", color=colour, markersize=4.5)
+        colour, marker, _ = _VERDICTS[comparison.verdict(difference, test.speakers)]
+        if difference is not None:
+            axes.hlines(height, baseline + difference.corrected_low, baseline + difference.corrected_high, colour)
+        axes.plot(row.scores[name], height, marker, color=colour, markersize=5)
     axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
     suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
-    axes.set_yticks(range(len(rows)), [row.system + (suffix if row.kind == "member" else "") for row in rows])
+    axes.set_yticks(
+        range(len(rows)), [comparison.name(row.system) + (suffix if row.kind == "member" else "") for row in rows]
+    )
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
         label.set_fontweight("bold" if row.system == chosen else "normal")
     axes.set_ylim(-0.7, len(rows) - 0.3)
     axes.set_xlabel(f"{metric.label} ({'lower' if metric.lower_is_better else 'higher'} is better)")
-    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f"best: {test.best_member}")]
-    keys += [Line2D([], [], color=colour, marker="o", markersize=4, label=text) for colour, text in _VERDICTS.values()]
+    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f" {test.best_member}")]
+    keys += [Line2D([], [], color=colour, marker=marker, label=text) for colour, marker, text in _VERDICTS.values()]
     axes.figure.legend(handles=keys, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
 
 
@@ -104,7 +106,7 @@ def _cost(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
         if point in front or point[2] in (*comparison.members, comparison.featured):
             marker, colour = next(markers)
             # The space keeps a name that starts with _ from being hidden.
-            axes.plot(*point[:2], marker, color=colour, zorder=3, label=f" {point[2]}")
+            axes.plot(*point[:2], marker, color=colour, zorder=3, label=f" {comparison.name(point[2])}")
         else:
             axes.plot(*point[:2], ".", color=_PALE)
     axes.set(xlim=(0, None), xlabel=f"Seconds for {test.subset}", ylabel=comparison.metric.label)
@@ -119,7 +121,7 @@ def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     named = {comparison.featured, AVERAGE, min(rules, key=lambda system: max(noise.losses(system, members)))}
     for system, scores in noise.scores.items():
         if system in members or system in named:
-            axes.plot(scores, "s--" if system in members else "o-", label=f" {system}", markersize=4)
+            axes.plot(scores, "s--" if system in members else "o-", label=f" {comparison.name(system)}", markersize=4)
         else:
             axes.plot(scores, color=_PALE, linewidth=0.6, zorder=1)
     axes.set_xticks(range(len(noise.decibels) + 1), ["No noise", *(f"{level:g} dB" for level in noise.decibels)])
@@ -133,21 +135,27 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
     for pair in test.diversity.pairs:
         matrix[pair.first, pair.second] = matrix[pair.second, pair.first] = 100 * pair.disagreement
     largest = max(np.nanmax(matrix), 1e-9)
-    axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1.1 * largest, aspect="auto")
+    image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1.1 * largest, aspect="auto")
+    inches = 0.07 * max(map(len, names)) + min(0.42 * len(names), max(4.2, 0.17 * len(names)))
+    axes.figure.set_size_inches(max(_SMALL[0], inches), max(_SMALL[1], 0.8 * inches))  # type: ignore[union-attr]
+    if not (has_figures := len(names) <= _MOST_LABELLED_MEMBERS):
+        axes.figure.colorbar(image)
     for (row, column), value in np.ndenumerate(matrix):
-        if row != column:
+        if row != column and has_figures:
             colour = "w" if value > 0.6 * largest else "k"
             axes.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    axes.set_xticks(range(len(names)), names, rotation=30 if has_figures else 90, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.spines[:].set_visible(False)
 
 
 def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     counts = test.diversity.histogram
-    axes.bar_label(axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE), counts)
+    bars = axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE)
+    if len(comparison.members) <= _MOST_LABELLED_MEMBERS:
+        axes.bar_label(bars, counts, fontsize=8)
+        axes.set_xticks(range(len(counts)))
     unit = "tokens" if comparison.recommendation else "words"
-    axes.set_xticks(range(len(counts)))
     axes.set(xlabel=f"{comparison.noun.title()}s that are right", ylabel=f"% of reference {unit}")
 
 

@@ -9,7 +9,7 @@ from ...analysis.comparison import Comparison
 from ...files import OutputFolder, file_stem
 from . import report_files
 from .figures import figure_names
-from .page import Clips
+from .page import Differences
 
 ENSEMBLE_FILE = "ensemble.yaml"
 
@@ -26,7 +26,9 @@ def open_report_folder(
     return folder
 
 
-def write_report(folder: OutputFolder, comparison: Comparison, clips: Clips, more: Mapping[str, str | bytes]) -> None:
+def write_report(
+    folder: OutputFolder, comparison: Comparison, differences: Differences, more: Mapping[str, str | bytes]
+) -> None:
     """Write the report, and remove what is left of an earlier one. `more` holds other files, by path in the folder."""
     packages = ["fairseq-ensemble", *(["fairseq", "torch", "transformers"] if comparison.recommendation else [])]
     if comparison.normalizer != "none":
@@ -35,7 +37,7 @@ def write_report(folder: OutputFolder, comparison: Comparison, clips: Clips, mor
     for name in packages:
         with suppress(metadata.PackageNotFoundError):  # as when it runs from a folder
             comparison.versions[name] = metadata.version(name)
-    files = {**report_files(comparison, clips), **more}
+    files = {**report_files(comparison, differences), **more}
     with folder.locked():
         folder.write(files)
         folder.remove_all_but(files)

@@ -10,20 +10,20 @@ from ...analysis.metrics import METRICS
 from ...pages import render
 from . import paper, wording
 
-Clips = Mapping[tuple[str, str], bytes]  # MP3s, by subset and utterance
+Differences = Mapping[str, Mapping[str, object]]  # what `differences_of` gives, by subset
 _TEMPLATE = Path(__file__).with_name("report.html.j2")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
-def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]], clips: Clips | None = None) -> str:
+def render_page(comparison: Comparison, figures: dict[str, dict[str, bytes]], differences: Differences) -> str:
     """Render report.html. `figures` holds each subset's images by file name."""
     filters: dict[str, Callable[..., str]] = {
         "embedded": _as_data_url,
         "number": _format_number,
         "one_flag_a_line": one_flag_a_line,
     }
-    filters |= {"metric_label": lambda name: METRICS[name].label, "decibels": "{:g} dB".format}
-    values = {"c": comparison, "figures": figures, "clips": clips or {}, "wording": wording}
+    filters |= {"metric_label": lambda name: METRICS[name].label, "decibels": "{:g} dB".format, "name": comparison.name}
+    values = {"c": comparison, "figures": figures, "differences": differences, "wording": wording}
     return render(_TEMPLATE, filters, **values, methods=paper.methods(comparison))
 
 
@@ -33,8 +33,8 @@ def one_flag_a_line(command: str) -> str:
     return first + "".join(f" \\\n  {word}" if word.startswith("--") else f" {word}" for word in words)
 
 
-def _as_data_url(content: bytes, kind: str = "image/svg+xml") -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _as_data_url(content: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
 
 
 def _format_number(value: float | None, digits: int = 2) -> str:

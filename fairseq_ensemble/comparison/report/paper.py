@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable
 
-from ...analysis.comparison import Comparison, SubsetResults
+from ...analysis.comparison import ORACLE, Comparison, SubsetResults
 from ...analysis.metrics import METRICS
-from ...analysis.significance import FEWEST_SPEAKERS
+from ...analysis.significance import FEWEST_UNITS
+from ...files import file_stem
 from . import wording
+
+_Format = Callable[[str], str]
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -40,42 +43,57 @@ def as_markdown(text: str) -> str:
 
 def latex_table(comparison: Comparison, test: SubsetResults) -> str:
     """A test set's results as a booktabs table."""
-    header, *rows = _cells(comparison, test, as_latex, lambda change: change and f"${change.replace('*', '^*')}$")
-    kinds, body = [row.kind for row in test.rows if row.kind != "selection"], []
+    header, *rows = _cells(
+        comparison, test, as_latex, lambda change: change and f"${change.replace('*', '^*')}$", r"\textbf{{{}}}".format
+    )
+    kinds, body = [row.kind for row in test.ranked_rows], []
     for row, kind, before in zip(rows, kinds, [None, *kinds], strict=False):
         if kind != before:
             body.append(r"\midrule")
         body.append(" & ".join(row) + r" \\")
-    lines = [r"% It needs \usepackage{booktabs}.", r"\begin{table}", r"\centering"]
-    lines += [rf"\caption{{{as_latex(_caption(comparison, test))}}}", rf"\begin{{tabular}}{{l{'r' * len(header[1:])}}}"]
-    lines += [r"\toprule", " & ".join(header) + r" \\", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    label = re.sub("[^A-Za-z0-9]+", "-", file_stem(test.subset))
+    environment = "table*" if comparison.recommendation else "table"  # its columns need the width of a page
+    lines = [r"% It needs \usepackage{booktabs}.", rf"\begin{{{environment}}}", r"\centering\small"]
+    lines += [rf"\caption{{{as_latex(_caption(comparison, test))}}}", rf"\label{{tab:{label}}}"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * len(header[1:])}}}", r"\toprule", " & ".join(header) + r" \\", *body]
+    lines += [r"\bottomrule", r"\end{tabular}", rf"\end{{{environment}}}", ""]
     return "\n".join(lines)
 
 
 def markdown_table(comparison: Comparison, test: SubsetResults) -> str:
     """A test set's results as a Markdown table, with its caption."""
-    header, *rows = _cells(comparison, test, as_markdown, lambda change: change.replace("*", r"\*"))
+    header, *rows = _cells(comparison, test, as_markdown, lambda change: change.replace("*", r"\*"), "**{}**".format)
     lines = [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * len(header[1:])], *rows)]
     return "\n".join([*lines, "", as_markdown(_caption(comparison, test)), ""])
 
 
 def _cells(
-    comparison: Comparison, test: SubsetResults, text: Callable[[str], str], change: Callable[[str], str]
+    comparison: Comparison, test: SubsetResults, text: _Format, change: _Format, bold: _Format
 ) -> list[list[str]]:
-    table = [["System", *(METRICS[name].label for name in test.rows[0].scores), text(f"Against {test.best_member}")]]
-    for row in test.rows:
-        if row.kind != "selection":
-            star = "" if comparison.verdict(row.against_best_member, test.speakers) == "unclear" else "*"
-            scores = (f"{score:.2f}" for score in row.scores.values())
-            table.append([text(row.system), *scores, change(wording.format_difference(row.against_best_member) + star)])
-    return table
+    """The header and the rows. The best of each column is bold, and the oracle does not compete."""
+    rows, columns = test.ranked_rows, []
+    scores = [(METRICS[name].label, name, {row.system: row.scores[name] for row in rows}) for name in rows[0].scores]
+    if comparison.recommendation:
+        on_dev = {row.system: comparison.fit_scores[row.system] for row in rows if row.system in comparison.fit_scores}
+        scores.insert(0, (f"{comparison.metric.label} on {comparison.fit_subset}", comparison.metric_name, on_dev))
+    for title, metric, by_system in scores:
+        printed = {system: f"{score:.2f}" for system, score in by_system.items()}
+        best = printed[METRICS[metric].best({name: score for name, score in by_system.items() if name != ORACLE})]
+        printed |= {system: bold(best) for system in printed if printed[system] == best and system != ORACLE}
+        columns.append([text(title), *(printed.get(row.system, "") for row in rows)])
+    for baseline in wording.baselines(comparison, test):
+        changes = (change(wording.format_change(comparison, test, row, baseline)) for row in rows)
+        columns.append([text(f"Against {comparison.name(baseline)}"), *changes])
+    names = ["System", *(text(comparison.name(row.system)) for row in rows)]
+    return list(map(list, zip(names, *columns, strict=True)))
 
 
 def _caption(comparison: Comparison, test: SubsetResults) -> str:
-    return (
-        f"Results on {test.subset} ({wording.describe_size(test)}). Differences in {comparison.metric.label} have "
-        f"simultaneous 95% intervals, and a star marks significance. {wording.coverage(test)}"
-    )
+    sentences = [f"Results on {test.subset} ({wording.describe_size(test)})."]
+    if wording.is_tested(test):
+        label = comparison.metric.label
+        sentences.append(f"Differences in {label} have simultaneous 95% intervals, and a star marks significance.")
+    return " ".join([*sentences, wording.coverage(test)] if len(test.rows) > 1 else sentences)
 
 
 def methods(comparison: Comparison) -> str:
@@ -84,22 +102,25 @@ def methods(comparison: Comparison) -> str:
     for name, entry in comparison.members.items():
         details = [detail for detail in (entry, comparison.identities.get(name)) if detail and detail != name]
         named.append(f"{name} ({', '.join(details)})")
-    sentences = [f"We compared {wording.counted(len(named), comparison.noun)}: {'; '.join(named)}."]
-    if comparison.recommendation is None:
-        sentences.append("ROVER (Fiscus, 1997) and minimum Bayes risk selection gave each one vote.")
-    else:
+    verb = "compared" if len(named) > 1 else "scored"
+    sentences = [f"We {verb} {wording.counted(len(named), comparison.noun)}: {'; '.join(named)}."]
+    if comparison.recommendation:
         beam, subset = comparison.beam, comparison.fit_subset
         sentences.append(f"The beam was {beam}, and rules were fitted and chosen on {subset}.")
+    elif len(named) > 1:
+        sentences.append("ROVER (Fiscus, 1997) and minimum Bayes risk selection gave each one vote.")
     sentences.append(_NORMALIZERS[comparison.normalizer])
+    if comparison.counted_as == "sclite":
+        sentences.append("Errors were counted as by NIST's sclite, with its costs and regardless of case.")
     for name, signature in comparison.signatures.items():
         sentences.append(f"The sacreBLEU signature of {METRICS[name].label} is {signature}.")
-    for test in comparison.tests:
-        how = "a paired bootstrap over utterances with 4,000 resamples (Bisani and Ney, 2004)"
-        if test.speakers >= FEWEST_SPEAKERS:
-            how = "a paired jackknife over speakers, with Student's t"
+    tested = list(filter(wording.is_tested, comparison.tests))
+    for test in tested:
         size, label = wording.describe_size(test), comparison.metric.label
-        sentences.append(f"On {test.subset} ({size}), differences in {label} were tested by {how}.")
-    sentences.append("Intervals and p-values are corrected by the maximum statistic (Westfall and Young, 1993).")
+        how = f"a paired jackknife over {'speakers' if test.speakers >= FEWEST_UNITS else 'utterances'}"
+        sentences.append(f"On {test.subset} ({size}), differences in {label} were tested by {how}, with Student's t.")
+    if tested:
+        sentences.append("Intervals and p-values are corrected by the maximum statistic (Westfall and Young, 1993).")
     if comparison.versions:
         sentences.append(f"We used {', '.join(f'{name} {version}' for name, version in comparison.versions.items())}.")
     return " ".join(sentences)

@@ -35,9 +35,11 @@ for (const table of document.querySelectorAll("table.sortable")) {
   if (table.tBodies[0].rows.length >= FEWEST_ROWS_TO_FILTER) addFilter(table);
 }
 
-document.getElementById("copy")?.addEventListener("click", async ({ target }) => {
-  const command = document.getElementById("command");
-  getSelection().selectAllChildren(command);
-  await navigator.clipboard.writeText(command.textContent);
-  target.textContent = "Copied";
-});
+for (const button of document.querySelectorAll("button.copy")) {
+  button.addEventListener("click", async () => {
+    const command = button.previousElementSibling;
+    getSelection().selectAllChildren(command);
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+  });
+}

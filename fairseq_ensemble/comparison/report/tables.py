@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 
@@ -13,7 +12,16 @@ from rich.table import Table
 from ...analysis.comparison import Comparison, SubsetResults
 from ...analysis.metrics import METRICS
 from ...analysis.significance import Difference
-from .wording import coverage, describe_size, findings, format_difference, reason_for_recommendation
+from .wording import (
+    baselines,
+    coverage,
+    describe_size,
+    ensemble_flags,
+    findings,
+    format_change,
+    is_tested,
+    reason_for_recommendation,
+)
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -56,35 +64,33 @@ def print_comparison(comparison: Comparison) -> None:
         beam = f", beam {comparison.beam}" if comparison.beam else ""
         console.print(f"\n{test.subset}: {describe_size(test)}{beam}")
         console.print(_table(comparison, test))
-        console.print(
-            f"Changes in {comparison.metric.label} have 95% intervals, corrected for the number of comparisons. "
-            "Without a *, the test set cannot tell the two systems apart."
-        )
+        if is_tested(test):
+            console.print(
+                f"Changes in {comparison.metric.label} have 95% intervals, corrected for the number of comparisons. "
+                "Without a *, the test set cannot tell the two systems apart."
+            )
         console.print("\n".join([coverage(test), *findings(comparison, test)]))
     if noise := comparison.robustness:
         worst = max(noise.losses(comparison.featured, list(comparison.members)))
-        console.print(f"At its worst noise level, {comparison.featured} is {worst:+.2f} against the best member there.")
+        featured = comparison.name(comparison.featured)
+        console.print(f"At its worst noise level, {featured} is {worst:+.2f} against whichever member is best there.")
     for note in comparison.notes:
         console.print(f"Note: {note}")
     if chosen := comparison.recommendation:
-        console.print(f"\nRecommended: {chosen.system}. {reason_for_recommendation(comparison)}")
+        console.print(f"\nRecommended: {comparison.name(chosen.system)}. {reason_for_recommendation(comparison)}")
         if chosen.ensemble_file:
-            flag = f"--ensemble {shlex.quote(chosen.ensemble_file)}"
-            console.print(f"Give any subcommand {flag}, or run:", soft_wrap=True)
+            console.print(f"Give any subcommand {ensemble_flags(chosen)}, or run:", soft_wrap=True)
         console.print(f"  {chosen.command}", soft_wrap=True)
 
 
 def _table(comparison: Comparison, test: SubsetResults) -> Table:
-    rows = [row for row in test.rows if row.kind != "selection"]
-
-    def marked(difference: Difference | None) -> str:
-        is_unclear = comparison.verdict(difference, test.speakers) == "unclear"
-        return format_difference(difference) + (" " if is_unclear else "*")
-
+    rows = test.ranked_rows
     columns = {METRICS[name].label: [f"{row.scores[name]:.2f}" for row in rows] for name in rows[0].scores}
-    columns[f"vs {test.best_member}"] = [marked(row.against_best_member) for row in rows]
-    if comparison.recommendation:
-        columns["vs average"] = [marked(row.against_average) for row in rows]
+    if len(rows) == 1:
+        columns |= {kind.capitalize(): [str(count)] for kind, count in rows[0].edits.items()}
+    for baseline in baselines(comparison, test):
+        changes = (format_change(comparison, test, row, baseline) for row in rows)
+        columns[f"vs {comparison.name(baseline)}"] = [text if text.endswith("*") else f"{text} " for text in changes]
     if any(row.seconds is not None for row in rows):
         columns["Time"] = ["" if row.seconds is None else f"{row.seconds:.1f}s" for row in rows]
     table = Table("System", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
@@ -92,5 +98,5 @@ def _table(comparison: Comparison, test: SubsetResults) -> Table:
     for title in columns:
         table.add_column(title, justify="right", overflow="fold")
     for row, following, *cells in zip(rows, [*rows[1:], rows[-1]], *columns.values(), strict=True):
-        table.add_row(row.system, *cells, end_section=following.kind != row.kind)
+        table.add_row(comparison.name(row.system), *cells, end_section=following.kind != row.kind)
     return table

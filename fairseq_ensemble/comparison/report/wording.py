@@ -1,9 +1,10 @@
 """The findings in sentences, for the terminal and the page alike."""
 
 import math
+import shlex
 
-from ...analysis.comparison import AVERAGE, Comparison, SubsetResults
-from ...analysis.significance import FEWEST_SPEAKERS, Difference
+from ...analysis.comparison import AVERAGE, ORACLE, Comparison, Recommendation, Row, SubsetResults
+from ...analysis.significance import FEWEST_UNITS, Difference
 
 _HOPELESS_GROWTH = 100
 
@@ -19,28 +20,48 @@ def describe_size(test: SubsetResults) -> str:
     return ", ".join(counted(count, noun) for noun, count in sizes.items() if count)
 
 
-def format_difference(difference: Difference | None) -> str:
-    """Format a difference with its corrected interval."""
-    if difference is None:
-        return ""
-    return f"{difference.estimate:+.2f} [{difference.corrected_low:+.2f}, {difference.corrected_high:+.2f}]"
+def is_tested(test: SubsetResults) -> bool:
+    """Whether a test set has two systems, and enough utterances to test their difference."""
+    return any(row.against_best_member for row in test.rows)
+
+
+def baselines(comparison: Comparison, test: SubsetResults) -> list[str]:
+    """The systems that each row is set against."""
+    return [test.best_member] * (len(comparison.members) > 1) + [AVERAGE] * bool(comparison.recommendation)
+
+
+def difference_of(test: SubsetResults, row: Row, baseline: str) -> Difference | None:
+    """The test of a row against the best member or the average, if there was one."""
+    return row.against_best_member if baseline == test.best_member else row.against_average
+
+
+def format_change(comparison: Comparison, test: SubsetResults, row: Row, baseline: str) -> str:
+    """Format a row's change from a baseline, with any corrected interval, and a star if it is significant."""
+    if (difference := difference_of(test, row, baseline)) is None:
+        score, other = (each.scores[comparison.metric_name] for each in (row, test.row(baseline)))
+        return "" if row.system in (baseline, ORACLE) else f"{score - other:+.2f}"
+    star = "" if comparison.verdict(difference, test.speakers) == "unclear" else "*"
+    return f"{difference.estimate:+.2f} [{difference.corrected_low:+.2f}, {difference.corrected_high:+.2f}]{star}"
 
 
 def format_p(difference: Difference | None, speakers: int = 0) -> str:
     """Format the corrected p-value, or nothing where there are too few speakers for one."""
-    if difference is None or 0 < speakers < FEWEST_SPEAKERS:
+    if difference is None or 0 < speakers < FEWEST_UNITS:
         return ""
     return "<0.001" if difference.corrected_p < 0.001 else f"{difference.corrected_p:.3f}"
 
 
 def coverage(test: SubsetResults) -> str:
     """Say what the intervals do and do not allow for."""
-    if test.speakers >= FEWEST_SPEAKERS:
+    if test.utterances < FEWEST_UNITS:
+        size = test.utterances
+        return f"There are no intervals: they take {FEWEST_UNITS} utterances or more, and this test set has {size}."
+    if test.speakers >= FEWEST_UNITS:
         return f"The intervals are over {test.speakers} speakers, so they allow for new speakers like these."
     if test.speakers:
         return (
             f"With {counted(test.speakers, 'speaker')}, the intervals cover only more speech from the same voices, and "
-            f"say nothing of anyone else. Nothing is marked as significant: that takes {FEWEST_SPEAKERS} speakers."
+            f"say nothing of anyone else. Nothing is marked as significant: that takes {FEWEST_UNITS} speakers."
         )
     if "bleu" in test.rows[0].scores:
         return "The intervals take the sentences as independent."
@@ -48,35 +69,44 @@ def coverage(test: SubsetResults) -> str:
 
 
 def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
-    """Say how the featured system compares with its baselines, in a few sentences for each."""
-    system, best = comparison.featured, test.best_member
-    row = test.row(system)
-    pairs = [(system, best, f"the best {comparison.noun}, {best}", row.against_best_member)]
+    """Say how the featured system compares with its baselines, and name any other that does beat the best member."""
+    system, best, label = comparison.featured, test.best_member, comparison.metric.label
+    scores = {row.system: row.scores[comparison.metric_name] for row in test.ranked_rows}
+    if len(scores) == 1:
+        interval = " (95% interval {:.2f} to {:.2f})".format(*ends) if (ends := test.row(best).interval) else ""
+        return [f"{best} has a {label} of {scores[best]:.2f}{interval}."]
+    pairs = [(system, best)]
     if comparison.recommendation is None:
-        scores = {name: test.row(name).scores[comparison.metric_name] for name in comparison.members if name != best}
-        second = comparison.metric.best(scores)
-        pairs.insert(0, (second, best, pairs[0][2], test.row(second).against_best_member))
+        pairs.insert(
+            0, (comparison.metric.best({name: scores[name] for name in comparison.members if name != best}), best)
+        )
     elif system != AVERAGE:
-        pairs.append((system, AVERAGE, "the plain average", row.against_average))
+        pairs.append((system, AVERAGE))
+    verdicts = {name: comparison.verdict(test.row(name).against_best_member, test.speakers) for name in scores}
+    gains = {name: scores[name] for name, verdict in verdicts.items() if verdict == "better"}
+    if gains and (winner := comparison.metric.best(gains)) != system and gains[winner] != gains.get(system):
+        pairs.append((winner, best))
     return [_finding(comparison, test, *pair) for pair in pairs]
 
 
-def _finding(
-    comparison: Comparison, test: SubsetResults, system: str, baseline: str, described: str, change: Difference | None
-) -> str:
+def _finding(comparison: Comparison, test: SubsetResults, system: str, baseline: str) -> str:
     score, other = (test.row(name).scores[comparison.metric_name] for name in (system, baseline))
-    figures = f"{comparison.metric.label} {score:.2f} against {other:.2f}"
+    figures, name = f"{comparison.metric.label} {score:.2f} against {other:.2f}", comparison.name(system)
+    described = f"{baseline}, the best {comparison.noun} on {test.subset}"
+    if baseline != test.best_member:
+        described = comparison.names.get(AVERAGE, "the plain average")
+    change = difference_of(test, test.row(system), baseline)
     if (verdict := comparison.verdict(change, test.speakers)) != "unclear":
-        return f"{system} is {verdict} than {described} ({figures}). That is unlikely to be chance."
-    sentence = f"This test set cannot tell {system} from {described} ({figures})."
+        return f"{name} is {verdict} than {described} ({figures}). That is unlikely to be chance."
+    sentence = f"This test set cannot tell {name} from {described} ({figures})."
     return sentence if score == other else f"{sentence} The gap could be chance. {_data_needed(test, change)}".strip()
 
 
 def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
     growth = difference.growth_needed() if difference else None
-    if 0 < test.speakers < FEWEST_SPEAKERS:
+    if 0 < test.speakers < FEWEST_UNITS:
         size = f", and about {_rounded(growth * test.utterances):,} utterances or more" if growth else ""
-        return f"Settling it takes at least {FEWEST_SPEAKERS} speakers{size}."
+        return f"Settling it takes at least {FEWEST_UNITS} speakers{size}."
     if growth is None:
         return ""
     if growth > _HOPELESS_GROWTH:
@@ -99,7 +129,10 @@ def reason_for_recommendation(comparison: Comparison) -> str:
     how = ", cross-validated" if chosen.state_file else ""
     reason = f"It has the best {comparison.metric.label} on {comparison.fit_subset}{how}: {scores[chosen.system]:.2f}."
     best = comparison.metric.best({name: scores[name] for name in comparison.members})
-    rivals = [(best, "The best member", chosen.against_best_member), (AVERAGE, "The average", chosen.against_average)]
+    rivals = [
+        (best, f"The best member there, {best},", chosen.against_best_member),
+        (AVERAGE, "The average", chosen.against_average),
+    ]
     for rival, described, lead in rivals:
         if rival != chosen.system:
             is_unclear = comparison.verdict(lead, comparison.fit_speakers) == "unclear"
@@ -107,3 +140,8 @@ def reason_for_recommendation(comparison: Comparison) -> str:
             is_tie = scores[rival] == scores[chosen.system]
             reason += f" {described} " + ("ties." if is_tie else f"has {scores[rival]:.2f}, a gap that {chance}.")
     return reason
+
+
+def ensemble_flags(chosen: Recommendation) -> str:
+    """The flags that give a subcommand the recommended system."""
+    return shlex.join(["--ensemble", str(chosen.ensemble_file), *chosen.own_rules])

@@ -1,0 +1,213 @@
+const CONTEXT = 5; // words on each side of a passage
+const LONGEST_PASSAGE = 24; // reference words
+const PLAYED_WHOLE = 30; // seconds
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]/u;
+const TAG_OF = { replace: "mark", insert: "ins", delete: "del" };
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  for (const child of children) made.append(child);
+  return made;
+}
+
+// A transcript is read in slots: 2n holds what comes before the reference's word n, and 2n + 1 stands for that word.
+function slotsOf(changes) {
+  const slots = new Map();
+  for (const [place, kind, word, isError] of changes) {
+    const slot = 2 * place + (kind !== "insert");
+    if (!slots.has(slot)) slots.set(slot, []);
+    if (isError || kind !== "delete") slots.get(slot).push({ word, kind: isError ? kind : null });
+  }
+  return slots;
+}
+
+function wordsBetween(row, slots, start, stop) {
+  const words = [];
+  for (let slot = Math.max(0, start); slot < Math.min(stop, 2 * row.words.length + 1); slot++) {
+    for (const word of slots.get(slot) ?? (slot % 2 ? [{ word: row.words[slot >> 1] }] : [])) words.push(word);
+  }
+  return words;
+}
+
+const spoken = (words) => words.filter(({ kind }) => kind !== "delete").map(({ word }) => word).join(" ");
+const errorsIn = (words) => words.filter(({ kind }) => kind).length;
+
+// Where the chosen systems differ from each other, or where a single one differs from the reference.
+function transcriptPassages(row, chosen) {
+  const sides = [new Map(), ...chosen.map((system) => slotsOf(row.outputs[row.outputOf[system]]))];
+  const rivals = chosen.length > 1 ? sides.slice(1) : sides;
+  const differ = (start, stop) => new Set(rivals.map((side) => spoken(wordsBetween(row, side, start, stop)))).size > 1;
+  const changed = [...new Set(sides.flatMap((side) => [...side.keys()]))].sort((a, b) => a - b);
+  const spans = [];
+  for (const slot of changed.filter((slot) => differ(slot, slot + 1))) {
+    const last = spans.at(-1);
+    if (last && slot - last[1] <= CONTEXT && slot - last[0] < 2 * LONGEST_PASSAGE) last[1] = slot + 1;
+    else spans.push([slot, slot + 1]);
+  }
+  return spans.filter((span) => differ(...span)).map(([start, stop]) => {
+    const middles = sides.map((side) => wordsBetween(row, side, start, stop));
+    const gain = errorsIn(middles[chosen.length > 1 ? 1 : 0]) - errorsIn(middles.at(-1));
+    return { row, sides, start, stop, gain, text: middles.map(spoken).join("\n") };
+  }).filter(({ gain }) => chosen.length > 1 || gain < 0);
+}
+
+function translationPassages(row, chosen) {
+  const outputs = chosen.map((system) => row.outputs[row.outputOf[system]]);
+  const texts = outputs.map(([text]) => text);
+  if (chosen.length > 1 ? new Set(texts).size === 1 : row.references.includes(texts[0])) return [];
+  const gain = outputs.at(-1)[1] - (chosen.length > 1 ? outputs[0][1] : 0);
+  return [{ row, outputs, gain, text: [row.source, ...row.references, ...texts].join("\n") }];
+}
+
+function wordsCell(words, className) {
+  const cell = element("td", { className, dir: "auto" });
+  for (const { word, kind } of words) cell.append(kind ? element(TAG_OF[kind], {}, word) : word, UNSPACED.test(word) ? "" : " ");
+  return cell;
+}
+
+function transcriptLines({ row, sides, start, stop }, names) {
+  const ends = [start - 2 * CONTEXT, start, stop, stop + 2 * CONTEXT];
+  return sides.map((side, at) => {
+    const cells = ["before", "middle", "after"].map((part, index) => {
+      return wordsCell(wordsBetween(row, side, ends[index], ends[index + 1]), part);
+    });
+    return element("tr", {}, element("th", {}, at ? names[at - 1] : "Reference"), ...cells);
+  });
+}
+
+// For each word, whether it is in the longest sequence that the other text has too.
+function sharedWith(words, others) {
+  const longest = [new Uint16Array(others.length + 1)];
+  for (const word of words) {
+    const [above, row] = [longest.at(-1), new Uint16Array(others.length + 1)];
+    others.forEach((other, at) => (row[at + 1] = word === other ? above[at] + 1 : Math.max(above[at + 1], row[at])));
+    longest.push(row);
+  }
+  const isShared = words.map(() => false);
+  for (let [at, to] = [words.length, others.length]; at && to; ) {
+    if (words[at - 1] === others[to - 1]) [isShared[--at], to] = [true, to - 1];
+    else if (longest[at - 1][to] >= longest[at][to - 1]) at--;
+    else to--;
+  }
+  return isShared;
+}
+
+function translationLines({ row, outputs }, names) {
+  const line = (name, parts, score = "") => {
+    const cells = [element("td", { dir: "auto" }, ...parts), element("td", { className: "score" }, score)];
+    return element("tr", {}, element("th", {}, name), ...cells);
+  };
+  const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
+  const split = (text) => Array.from(segmenter.segment(text), ({ segment }) => segment);
+  const filled = (text) => split(text).filter((piece) => piece.trim());
+  const rivals = (outputs.length > 1 ? outputs.map(([text]) => text) : row.references.slice(0, 1)).map(filled);
+  const systems = outputs.map(([text, score], at) => {
+    const shared = rivals.map((others) => sharedWith(filled(text), others));
+    let place = -1;
+    const isOwn = (piece) => piece.trim() && (place++, !shared.every((isShared) => isShared[place]));
+    return line(names[at], split(text).map((piece) => (isOwn(piece) ? element("mark", {}, piece) : piece)), score.toFixed(1));
+  });
+  const references = row.references.map((text, at) => line(row.references.length > 1 ? `Reference ${at + 1}` : "Reference", [text]));
+  return [...(row.source ? [line("Source", [row.source])] : []), ...references, ...systems];
+}
+
+// One player serves the whole page, so one clip plays at a time.
+const player = document.querySelector("audio");
+const playing = { button: null, until: Infinity };
+
+function stopPlaying() {
+  player.pause();
+  if (playing.button) playing.button.textContent = "Play";
+  playing.button = null;
+}
+
+// The seconds of a passage in its recording. Without word times, its place in the text has to tell.
+function secondsOf({ row, start, stop }, step, end) {
+  if (start === undefined || end - row.sound.start <= PLAYED_WHOLE) return [row.sound.start, end];
+  const places = [start / 2 - CONTEXT, stop / 2 + CONTEXT];
+  if (row.times.length) return [row.times[Math.floor(places[0] / step)] ?? row.sound.start, row.times[Math.ceil(places[1] / step)] ?? end];
+  const [first, last] = places.map((place) => row.sound.start + ((end - row.sound.start) * place) / row.words.length);
+  return [Math.max(row.sound.start, first - PLAYED_WHOLE / 3), Math.min(end, last + PLAYED_WHOLE / 3)];
+}
+
+function play(passage, step, button) {
+  const [{ sound }, wasPlaying] = [passage.row, playing.button === button];
+  stopPlaying();
+  if (wasPlaying) return;
+  Object.assign(playing, { button, until: Infinity }).button.textContent = "Stop";
+  player.onloadedmetadata = () => {
+    if (playing.button !== button) return;
+    const [from, until] = secondsOf(passage, step, sound.end ?? player.duration);
+    [player.currentTime, playing.until] = [from - sound.offset, until - sound.offset];
+    player.play().catch(() => {}); // it is refused when another clip starts first
+  };
+  player.onerror = () => {
+    stopPlaying();
+    button.textContent = `Cannot play ${sound.src.startsWith("data:") ? "this" : unescape(sound.src)}`;
+  };
+  player.src = sound.src;
+}
+
+player.onended = stopPlaying;
+player.ontimeupdate = () => player.currentTime >= playing.until && stopPlaying();
+
+function startViewer(viewer) {
+  const find = (selector) => viewer.querySelector(selector);
+  const data = JSON.parse(find("script").textContent);
+  const [passagesOf, linesOf] = data.metric ? [translationPassages, translationLines] : [transcriptPassages, transcriptLines];
+  let [chosen, passages, first] = [data.chosen, [], 0];
+  const names = () => chosen.map((system) => find(`[type=checkbox][value="${system}"] + span`).textContent);
+  const size = () => Number(find(".size").value);
+
+  function show(passage) {
+    const { row, start } = passage;
+    const isPart = row.words?.length > 2 * LONGEST_PASSAGE;
+    const caption = element("caption", {}, isPart ? `${row.id}, word ${(start >> 1) + 1} of ${row.words.length} ` : `${row.id} `);
+    if (row.sound) {
+      caption.append(element("button", { onclick: ({ target }) => play(passage, data.wordsBetweenTimes, target) }, "Play"));
+      if (isPart && !row.times.length) caption.append(" from about there: no file has times");
+    }
+    return element("table", { className: data.metric ? "passage whole" : "passage" }, caption, ...linesOf(passage, names()));
+  }
+
+  function turnTo(place) {
+    stopPlaying();
+    first = place;
+    const shown = passages.slice(first, first + size());
+    const [noun, count] = [data.metric ? "sentence" : "passage", passages.length.toLocaleString("en")];
+    const where = `where ${names().join(" and ")} ${chosen.length > 1 ? "differ" : "differs from the reference"}`;
+    const range = shown.length ? `Showing ${first + 1} to ${first + shown.length} of ${count} ${noun}s` : `There is no ${noun}`;
+    const wanted = find("[type=search]").value.trim();
+    find(".status").textContent = chosen.length ? `${range} ${where}${wanted && `, with "${wanted}"`}.` : "Choose a system.";
+    find(".passages").replaceChildren();
+    for (const passage of shown) find(".passages").append(show(passage));
+    find(".previous").disabled = !first;
+    find(".next").disabled = first + shown.length >= passages.length;
+  }
+
+  function search() {
+    const [wanted, { options, value: sign }] = [find("[type=search]").value.trim().toLowerCase(), find(".order")];
+    const [last, rival] = [names().at(-1) ?? "it", chosen.length > 1 ? ` against ${names()[0]}` : ""];
+    options[1].text = `First where ${last} does best${rival}`;
+    options[2].text = `First where ${last} does worst${rival}`;
+    passages = (chosen.length ? data.rows : []).flatMap((row) => passagesOf(row, chosen));
+    passages = passages.filter(({ row, text }) => `${row.id}\n${text}`.toLowerCase().includes(wanted));
+    passages.sort((a, b) => sign * (b.gain - a.gain));
+    turnTo(0);
+  }
+
+  for (const box of viewer.querySelectorAll("[type=checkbox]")) {
+    box.checked = chosen.includes(Number(box.value)); // a browser may restore them on reloading
+    box.onchange = () => {
+      chosen = box.checked ? [...chosen, Number(box.value)] : chosen.filter((system) => system !== Number(box.value));
+      search();
+    };
+  }
+  find("[type=search]").oninput = find(".order").onchange = search;
+  find(".size").onchange = () => turnTo(0);
+  find(".previous").onclick = () => turnTo(Math.max(0, first - size()));
+  find(".next").onclick = () => turnTo(first + size());
+  search();
+}
+
+document.querySelectorAll(".viewer").forEach(startViewer);
