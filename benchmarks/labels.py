@@ -11,12 +11,11 @@ import numpy as np
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
-from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.ensemble import Result
 
 from english_sets import librispeech
 from measuring import print_row
-from systems import PAIR
+from systems import GRANITE, PARAKEET
 
 THRESHOLDS = (0, 0.9, 0.95, 1)
 
@@ -32,14 +31,13 @@ def main() -> None:
             f"{100 * count_errors([truth[at] for at in kept], [normalize(results[at].text) for at in kept]).rate:.2f}"
         )
 
-    pair = Ensemble.load(PAIR, selector="none")
-    together = [result for _, result in pair.stream(files, words=False, agreement=True)]
+    together = [result for _, result in Ensemble.load("english").stream(files, words=False, agreement=True)]
     agreement = np.array(
         [min((segment.agreement or 0 for segment in result.segments), default=0) for result in together]
     )
-    members = read_ensemble_file(PAIR)["members"]
-    alone = [Ensemble.load(member, precision="int8").transcribe(files, words=False) for member in members]
-    print_row("--min-agreement", "Kept", "Both", *(member.partition("@")[0] for member in members), header=True)
+    members = PARAKEET, GRANITE
+    alone = [Ensemble.load(member, precision="int8", beam=1).transcribe(files, words=False) for member in members]
+    print_row("--min-agreement", "Kept", "english", *(member.partition("@")[0] for member in members), header=True)
     for threshold in THRESHOLDS:
         kept = np.flatnonzero(agreement >= threshold)
         surest = [np.argsort([-result.score for result in results])[: len(kept)] for results in alone]

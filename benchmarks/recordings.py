@@ -17,7 +17,7 @@ from fairseq_ensemble.data.folder import DataFolder
 
 from english_sets import RATE, Row, joined, longest_chapter, samples_of
 from measuring import print_row, run_parts
-from systems import PAIR, WHISPER
+from systems import WHISPER
 
 
 def error_rate(rows: list[Row], texts: list[str], normalizer: str = "english") -> str:
@@ -40,8 +40,7 @@ def an4(corpora: Path, folder: Path) -> None:
 
 
 def chapter(corpora: Path, _: Path) -> None:
-    ensemble = Ensemble.load(PAIR, selector="none")
-    print_joined("A chapter of dev-other, the pair without its selector", ensemble, longest_chapter(corpora), "english")
+    print_joined("A chapter of dev-other, by english", Ensemble.load("english"), longest_chapter(corpora), "english")
 
 
 def noise(corpora: Path, _: Path) -> None:

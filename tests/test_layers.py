@@ -11,7 +11,7 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "files", "flags", "hub", "caches", "naming", "pages", "progress", "registry", "text"},
+    {"errors", "figures", "files", "flags", "hub", "caches", "naming", "pages", "progress", "registry", "text"},
     {"combiners", "features", "analysis", "models"},
     {"selection", "runtime"},
     {"data", "testing", "options"},

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from ..errors import EnsembleError
+from ..figures import FIGURE_FORMATS
 from ..options import TranscribeOptions
-from .shared_flags import add_force_argument, load_ensemble, output_file
+from .shared_flags import add_force_argument, default_to_english, load_ensemble, output_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise EnsembleError("--force would have no effect without --output or --figure.")
     if arguments.gen_subset and arguments.id is None:
         raise EnsembleError("--gen-subset would have no effect without --id.")
-    if arguments.figure and arguments.figure.suffix.lower() not in (".pdf", ".svg", ".png"):
+    if arguments.figure and arguments.figure.suffix[1:].lower() not in FIGURE_FORMATS:
         raise EnsembleError(f"--figure must end in .pdf, .svg or .png, and is {arguments.figure}.")
     if arguments.figure and arguments.figure == arguments.output:
         raise EnsembleError("--output and --figure name the same file. Give each its own.")
-    if arguments.members is None and arguments.ensemble is None:
-        arguments.ensemble = "english"
+    default_to_english(arguments)
     inputs = [Path(arguments.input)] if arguments.input else []
     output, figure = (
         path and output_file(arguments, *inputs, path=path) for path in (arguments.output, arguments.figure)

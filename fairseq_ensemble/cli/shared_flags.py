@@ -14,6 +14,7 @@ from ..flags import split_paths
 from ..options import Options
 
 if TYPE_CHECKING:
+    from ..engine.devices import Ranks
     from ..ensemble import Ensemble
 
 _DATA_FILES = ("*.tsv", "*.yaml", "dict*.txt", "spm*.txt", "*.model", "*.npz", "*.bin", "*.idx", "*.zip")
@@ -27,6 +28,12 @@ def add_force_argument(parser: argparse.ArgumentParser) -> None:
 def add_fit_subset_argument(parser: argparse.ArgumentParser) -> None:
     """Adds the flag that names the held-out data."""
     parser.add_argument("--fit-subset", metavar="NAME", help="held-out data (default: dev for speech, valid for text)")
+
+
+def default_to_english(arguments: argparse.Namespace) -> None:
+    """Names the built-in ensemble, unless the flags name members."""
+    if arguments.members is None and arguments.ensemble is None:
+        arguments.ensemble = "english"
 
 
 def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **overrides: str | None) -> "Ensemble":
@@ -48,17 +55,18 @@ def output_file(arguments: argparse.Namespace, *more_inputs: Path, path: Path | 
 
 
 @contextmanager
-def skipping_failures(files: int) -> Iterator[Callable[[EnsembleError], None]]:
-    """Yields a function that reports a file's error. If there was any, the block ends with one more."""
-    failures: list[EnsembleError] = []
+def skipping_failures(files: int, ranks: "Ranks | None" = None) -> Iterator[Callable[[EnsembleError], None]]:
+    """Yields a function that reports a file's error. If any of the `ranks` had one, the block ends with one more."""
+    failures = 0
 
     def skip(error: EnsembleError) -> None:
-        failures.append(error)
+        nonlocal failures
+        failures += 1
         report(error)
 
     yield skip
-    if failures:
-        raise EnsembleError(f"{len(failures)} of {files} files gave no result.")
+    if (total := sum(ranks.gather([failures])) if ranks else failures) and not (ranks and ranks.rank):
+        raise EnsembleError(f"{total} of {files} files gave no result.")
 
 
 def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:

@@ -2,18 +2,18 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import EnsembleError, report
+from ..errors import EnsembleError
 from ..files import OutputFolder, checksum_of, digest
 from ..flags import as_flag
 from ..options import SubtitleOptions, TranscribeOptions
 from ..progress import audio_progress
 from ..transcription.formats import FORMATS, Format, Transcript
 from ..transcription.transcript_folder import TranscriptFolder, distinct_names
-from .shared_flags import add_force_argument, load_ensemble
+from .shared_flags import add_force_argument, default_to_english, load_ensemble, skipping_failures
 
 if TYPE_CHECKING:
     from ..ensemble import Ensemble, Result
@@ -73,10 +73,9 @@ class Job:
         self._has_texts = bool(texts)
         self._subtitles = SubtitleOptions.of(SubtitleOptions.typed(arguments))
         self._options = TranscribeOptions.of(TranscribeOptions.typed(arguments)).changed_values()
-        if arguments.members is None and arguments.ensemble is None:
-            arguments.ensemble = "english"
+        default_to_english(arguments)
         self._ensemble: Ensemble = load_ensemble(arguments, distributed=True)
-        self._ranks, self._failures = self._ensemble.engine.ranks, list[str]()
+        self._ranks = self._ensemble.engine.ranks
         if "-" in files and self._ranks.count > 1:
             raise EnsembleError("The ranks of torchrun cannot share standard input. Name the file.")
         self._folders: list[TranscriptFolder] = []
@@ -100,24 +99,26 @@ class Job:
         unfinished = [set(folder.unfinished()) for folder in self._folders]
         files = self._remaining(unfinished) if self._folders else self._files
         self._ranks.gather([])  # so that none writes before all have seen what is left
-        printed = []
-        for file, result in self._results(files[self._ranks.rank :: self._ranks.count], finish):
-            transcript = Transcript(result, file, self._names[file], self._subtitles)
-            for folder, form, lacking in zip(self._folders, self._formats, unfinished, strict=False):
-                if file in lacking:
-                    folder.write(file, form.write(transcript))
+        with skipping_failures(len(files), self._ranks) as skip:
+            transcripts = self._transcripts(files[self._ranks.rank :: self._ranks.count], finish, skip)
             if not self._folders:
-                label = f"{file.translate(_ONE_LINE)}\t" if self._formats[0] is FORMATS["text"] else ""
-                printed.append(
-                    (files.index(file) if self._ranks.count > 1 else 0, label + self._formats[0].write(transcript))
-                )
-            if printed and self._ranks.count == 1:
-                print(printed.pop()[1], end="", flush=True)
-        printed, failures = self._ranks.gather(printed), self._ranks.gather(self._failures)
-        if not self._ranks.rank:
-            print("".join(text for _, text in sorted(printed)), end="")
-            if failures:
-                raise EnsembleError(f"{len(failures)} of {len(files)} files gave no result.")
+                self._print(transcripts, files)
+                return
+            for transcript in transcripts:
+                for folder, form, lacking in zip(self._folders, self._formats, unfinished, strict=True):
+                    if transcript.file in lacking:
+                        folder.write(transcript.file, form.write(transcript))
+
+    def _print(self, transcripts: Iterator[Transcript], files: list[str]) -> None:
+        """One process prints each as it comes. Of several, the first prints them all at the end, in order."""
+        (form,) = self._formats
+        label = "{}\t".format if form is FORMATS["text"] else "".format
+        texts: Iterable[tuple[str, str]] = ((one.file, form.write(one)) for one in transcripts)
+        if self._ranks.count > 1:
+            gathered = self._ranks.gather(list(texts))
+            texts = [] if self._ranks.rank else sorted(gathered, key=lambda pair: files.index(pair[0]))
+        for file, text in texts:
+            print(label(file.translate(_ONE_LINE)) + text, end="", flush=True)
 
     def _remaining(self, unfinished: list[set[str]]) -> list[str]:
         remaining = [file for file in self._names if any(file in lacking for lacking in unfinished)]
@@ -130,29 +131,21 @@ class Job:
                 )
         return remaining
 
-    def _results(self, files: list[str], finish: Callable[[str, "Result"], "Result"]) -> Iterator[tuple[str, "Result"]]:
+    def _transcripts(
+        self, files: list[str], finish: Callable[[str, "Result"], "Result"], skip: Callable[[EnsembleError], None]
+    ) -> Iterator[Transcript]:
         """A file that fails is reported, and left out."""
         needs = {name: any(getattr(form, f"needs_{name}") for form in self._formats) for name in ("words", "playback")}
         sources = [sys.stdin.buffer if file == "-" else file for file in files]
         with audio_progress(len(files)) as show:
             options: dict[str, Any] = needs | self._options | ({"words": True} if self._has_texts else {})
-            for source, result in self._ensemble.stream(sources, on_error=self._skip, on_progress=show, **options):
+            for source, result in self._ensemble.stream(sources, on_error=skip, on_progress=show, **options):
                 file = source if isinstance(source, str) else "-"
                 try:
-                    if (
-                        any(form.needs_times for form in self._formats)
-                        and result.words
-                        and result.words[0].start is None
-                    ):
-                        raise EnsembleError(
-                            f"{file} holds stored features, which have no word times. Give the recording."
-                        )
+                    if any(form.needs_times for form in self._formats):
+                        result.require_times(file)
                     result = finish(file, result)
                 except EnsembleError as error:
-                    self._skip(error)
+                    skip(error)
                 else:
-                    yield file, result
-
-    def _skip(self, error: EnsembleError) -> None:
-        self._failures.append(str(error))
-        report(error)
+                    yield Transcript(result, file, self._names[file], self._subtitles)

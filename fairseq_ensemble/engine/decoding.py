@@ -39,16 +39,16 @@ def decode_results(
     results: dict[int, Result] = {}
     for rule, batch, found in decode_batches(engine, system, dataset, only=only):
         rated = rated_words(batch.encoded, rule, found) if words else [()] * len(found)
-        passages = [(passage,) for passage in passages_of(batch.encoded, rule, found)] if explain else [()] * len(found)
+        best = [nbest[0] for nbest in found]
+        passages = [(passage,) for passage in passages_of(batch.encoded, rule, best)] if explain else [()] * len(found)
         for row, nbest, row_words, explained in zip(batch.rows, found, rated, passages, strict=True):
             text = rule.detokenize(nbest[0].tokens)
             results[row] = Result(text, nbest[0].score, row_words, listed(rule, nbest), passages=explained)
     return [results[row] for row in sorted(results)]
 
 
-def passages_of(encoded: Encoded, rule: Rule, found: Hypotheses) -> list[Passage]:
+def passages_of(encoded: Encoded, rule: Rule, best: Sequence[Hypothesis]) -> list[Passage]:
     """Each sentence's output, with every step or dispute that led to it, and then any terms."""
-    best = [nbest[0] for nbest in found]
     steps = [[]] * len(best) if rule.is_consensus else token_decisions(encoded, rule, [one.tokens for one in best])
     return [
         Passage(rule.detokenize(one.tokens), (*some, *one.decisions)) for one, some in zip(best, steps, strict=True)

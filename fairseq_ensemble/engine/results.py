@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
+from ..errors import EnsembleError
 from ..search.decision import Decision
 from ..search.terms.term_list import TermList
 from ..selection import ScoredText, Selector
@@ -89,6 +90,11 @@ class Result:
     unheard: tuple[tuple[float, float], ...] = ()  # the start and end of any speech that got no words
     passages: tuple[Passage, ...] = field(default=(), repr=False)  # for `explain`
     playback: bytes | None = field(default=None, repr=False)  # if asked for: the recording as an MP3
+
+    def require_times(self, name: str) -> None:
+        """Refuses the result of stored features, whose words have no times. Messages call the input `name`."""
+        if self.words and self.words[0].start is None:
+            raise EnsembleError(f"{name} holds stored features, which have no word times. Give the recording.")
 
 
 @dataclass

@@ -12,12 +12,12 @@ from rich.text import Text
 
 from ..engine.results import Passage
 from ..errors import EnsembleError
+from ..figures import FIGURE_FORMATS
 from ..pages import render
 from ..search.decision import Decision
 from .places import Place
 
 FORMAT_VERSION = 1
-FIGURE_FORMATS = ("pdf", "svg", "png")
 _WIDEST = 200
 
 

@@ -2,7 +2,6 @@
 
 import io
 import textwrap
-import warnings
 from collections.abc import Sequence
 
 import matplotlib
@@ -11,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from ..figures import drawing
 from .places import Place
 
 MOST_PLACES, _PLACES_A_ROW = 12, 4
-_STYLE = {"font.size": 8, "text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": ""}
 _LETTER_INCHES, _ROW_INCHES, _CELL_LETTERS = 0.066, 0.26, (8, 18)
 
 
@@ -28,8 +27,7 @@ def draw_profile(members: Sequence[str], places: Sequence[Place], suffix: str) -
     words = (word for at in shown for choice in places[at].choices for word in places[at].label(choice).split())
     letters = int(np.clip(max(map(len, words)), *_CELL_LETTERS))
     size = 2 + _LETTER_INCHES * (letters + 1) * columns, len(rows) * (1.1 + _ROW_INCHES * (len(members) + 1))
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with drawing({"font.size": 8}):
         figure, image = Figure(size, layout="constrained"), io.BytesIO()
         for row, axes in zip(rows, figure.subplots(len(rows), squeeze=False)[:, 0], strict=True):
             _draw_row(axes, members, row, columns, letters)

@@ -45,10 +45,12 @@ def method() -> Method:
 
 def _rotated(x: Tensor, parts: int) -> Tensor:
     """The Hadamard transform across each row's equal parts. Doing it twice multiplies by their number."""
-    signs = torch.ones(1, 1)
-    while len(signs) < parts:
-        signs = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), signs)
-    return x if parts == 1 else (signs @ x.unflatten(-1, (parts, -1))).flatten(-2)
+    return x if parts == 1 else (_hadamard(parts) @ x.unflatten(-1, (parts, -1))).flatten(-2)
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    return torch.ones(1, 1) if size == 1 else torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), _hadamard(size // 2))
 
 
 def _largest_in_rows(weight: Tensor) -> Tensor:

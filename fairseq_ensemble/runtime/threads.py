@@ -28,8 +28,8 @@ class _Usage(NamedTuple):
 
     @classmethod
     def now(cls) -> "_Usage":
-        by_core = psutil.cpu_times(percpu=True)
-        busy = sum(times.user + times.system for core, times in enumerate(by_core) if core in _our_cores())
+        by_core, ours = psutil.cpu_times(percpu=True), _our_cores()
+        busy = sum(times.user + times.system for core, times in enumerate(by_core) if core in ours)
         return cls(time.monotonic(), busy, time.process_time())
 
 

@@ -99,7 +99,7 @@ def _decode_batch(
         times = [aligner.times(row, heads[row] if options.aligner == "auto" else ()) for row in range(len(chunks))]
         kept = [[first, *nbest[1:]] for first, nbest in zip(best, found, strict=True)]
         rated = rated_words(encoded, rule, kept) if options.words else [unrated_words(rule, each) for each in best]
-    passages = passages_of(encoded, rule, [[first] for first in best]) if options.explain else []
+    passages = passages_of(encoded, rule, best) if options.explain else []
     for row, chunk in enumerate(chunks):
         whole, words = (
             rule.detokenize(best[row].tokens),

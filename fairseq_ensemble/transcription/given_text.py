@@ -48,8 +48,7 @@ class _Typed:
 
 def timed_text(text: str, heard: Result, name: str) -> Result:
     """The result for a given text. Its `unheard` is the speech that the text leaves out."""
-    if heard.words and heard.words[0].start is None:
-        raise EnsembleError(f"{name} holds stored features, which have no word times. Give the recording.")
+    heard.require_times(name)
     typed, words = _Typed(text), [word for word in heard.words if words_only(word.text)]
     pauses = [
         after.span[0] - word.span[1] >= _PAUSE_SECONDS or ends_sentence(word.text, after.text)

@@ -1,7 +1,6 @@
 """The report's figures. Each is saved as a PDF for a paper and as an SVG for the page."""
 
 import io
-import warnings
 from itertools import cycle, product
 
 import matplotlib
@@ -11,17 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ...analysis.comparison import AVERAGE, ORACLE, Comparison, SubsetResults
+from ...figures import drawing
 
 _BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
 _VERDICTS = {"better": (_BLUE, "D", "better"), "unclear": (_GREY, "o", "cannot tell"), "worse": (_ORANGE, "X", "worse")}
-_STYLE = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "text.parse_math": False,  # names and tokens are users' text
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "",
-}
+_STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
 _MOST_LABELLED_TOKENS, _MOST_LABELLED_MEMBERS = 30, 10
 _SUFFIXES = ("pdf", "svg")
@@ -36,8 +29,7 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
         _noise: comparison.robustness and comparison.robustness.subset == test.subset,
     }
     drawn = {}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with drawing(_STYLE):
         for draw in filter(applies.get, applies):
             figure = Figure(_SMALL, layout="constrained")
             draw(figure.subplots(), comparison, test)

@@ -19,6 +19,12 @@ _EPSILON = 1e-5  # of the layer norms and the batch norms
 _CPU_FRAMES_AT_ONCE = 500
 
 
+def distances_within(keys: Tensor, frames: int) -> Tensor:
+    """Of the keys for each distance, [heads, distances, width], those that occur among so many frames."""
+    middle = keys.size(1) // 2
+    return keys[:, middle + 1 - frames : middle + frames]
+
+
 class ConformerEncoder(ABC):
     """Gives each recording's output, [frames, outputs], for its features [frames, bins]."""
 
@@ -45,16 +51,16 @@ class ConformerEncoder(ABC):
 
     def layer(self, path: str, attention: RelativeAttention, pointwise: str, halves: bool = False) -> ConformerLayer:
         """Reads the rest of a layer. `pointwise` is the name of its convolution's linear layers, less their numbers."""
-        params, linear = self.params, self.params.linear
+        params = self.params
         first, second = (
             FeedForward(
                 params.norm(f"{path}.norm_feed_forward{number}"),
-                linear(f"{path}.feed_forward{number}.linear1"),
-                linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
+                params.linear(f"{path}.feed_forward{number}.linear1"),
+                params.linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
             )
             for number in (1, 2)
         )
-        gate, output = (linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
+        gate, output = (params.linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
         convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
         return ConformerLayer(first, attention, convolution, second, params.norm(f"{path}.norm_out"), halves)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ....runtime.conformer import ConformerLayer, RelativeAttention
 from ....runtime.operations import Fused
 from ...member import Group, Member
-from .conformer import ConformerEncoder, StoredConformer
+from .conformer import ConformerEncoder, StoredConformer, distances_within
 from .model import StoredModel
 
 
@@ -36,7 +36,7 @@ class _GraniteConformer(ConformerEncoder):
 
     def _layer(self, index: int) -> ConformerLayer:
         config, path = self.config, f"encoder.layers.{index}"
-        distances = partial(_middle_rows, self.params.tensor(f"{path}.self_attn.rel_pos_emb.weight").flip(1))
+        distances = partial(distances_within, self.params.tensor(f"{path}.self_attn.rel_pos_emb.weight").flip(1))
         attention = RelativeAttention(*self.attention_weights(path), distances, window=config.context_size)
         return self.layer(path, attention, "pointwise_lin", halves=index in config.subsample_layers)
 
@@ -47,8 +47,3 @@ class _GraniteConformer(ConformerEncoder):
             if done == len(self._layers) // 2:
                 x = self._from_guess(self._guess(x).softmax(2), Fused(residual=x))
         return self._head(x)[0].split(lengths)
-
-
-def _middle_rows(table: Tensor, frames: int) -> Tensor:
-    middle = table.size(1) // 2
-    return table[:, middle + 1 - frames : middle + frames]

@@ -12,7 +12,7 @@ from ....runtime.conformer import ConformerLayer, RelativeAttention
 from ....runtime.layers import Projection
 from ....runtime.operations import Fused
 from ...member import Group, Member
-from .conformer import ConformerEncoder, StoredConformer
+from .conformer import ConformerEncoder, StoredConformer, distances_within
 from .model import StoredModel
 
 if TYPE_CHECKING:
@@ -99,8 +99,7 @@ class _DistanceKeys:
     def __call__(self, frames: int) -> Tensor:
         if 2 * frames - 1 > self._keys.size(1):
             self._keys = self._project(frames + -frames % _KEPT_FRAMES_STEP)
-        middle = self._keys.size(1) // 2
-        return self._keys[:, middle + 1 - frames : middle + frames]
+        return distances_within(self._keys, frames)
 
     def _project(self, frames: int) -> Tensor:
         frequencies = 1 / 10_000 ** (torch.arange(0, self._width, 2) / self._width)
