@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-models lint docs site
 
 install: $(VENV)/.installed
 
@@ -18,10 +19,16 @@ demo: install
 	$(BIN)/fairseq-ensemble demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not published"
+
+test-models: install
+	$(PYTEST) -m published
 
 docs: install
-	$(BIN)/python -m fairseq_ensemble.options > docs/options.md
+	$(BIN)/python scripts/reference.py
+
+site: install
+	$(BIN)/mkdocs build
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,7 +2,9 @@ import functools
 import gc
 import os
 import random
+import re
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub
 import hypothesis
@@ -11,7 +13,9 @@ import quick_configs
 import soundfile
 import torch
 from filelock import FileLock
+from matplotlib.figure import Figure
 
+from fairseq_ensemble.comparison.report import figures
 from fairseq_ensemble.hub import HubModel
 
 from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
@@ -23,9 +27,22 @@ hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """After torch.export, autograd starts threads, and a forked process can no longer train."""
+    # After torch.export, autograd starts threads, and a forked process can no longer train.
     items.sort(key=lambda item: item.path.name == "test_own_kind.py")
+    for item in items:
+        if {"downloaded", "english"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.published)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where EXPECTED_SKIPS is set, a skip whose reason it does not match is a failure."""
+    report, expected = (yield), os.environ.get("EXPECTED_SKIPS")
+    if expected and report.skipped and not re.search(expected, reason := report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"An unexpected skip: {reason}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,9 +58,26 @@ def config_shortcuts():
         yield
 
 
+class BlankFigure(Figure):
+    def savefig(self, image, **_):
+        image.write(b'<svg xmlns="http://www.w3.org/2000/svg"/>')
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_figures():
+    """Laying out a report's figures takes seconds. They are still drawn, and `real_figures` also saves them."""
+    with mock.patch.object(figures, "Figure", BlankFigure):
+        yield
+
+
+@pytest.fixture
+def real_figures(monkeypatch):
+    monkeypatch.setattr(figures, "Figure", Figure)
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder with an4/, cmudict/, librispeech/, audio-formats/ and old-checkpoint/; see docs/architecture.md."""
+    """The corpora of docs/results.md, with audio-formats/ (twelve files) and old-checkpoint/ (with its data-bin/)."""
     if not os.environ.get("FAIRSEQ_ENSEMBLE_DATA"):
         pytest.skip("FAIRSEQ_ENSEMBLE_DATA is not set")
     return Path(os.environ["FAIRSEQ_ENSEMBLE_DATA"])

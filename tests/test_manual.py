@@ -14,16 +14,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
-from matplotlib.figure import Figure
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli import train
 from fairseq_ensemble.engine import ensemble_file
 from fairseq_ensemble.search import beam
 
+import reference
 from helpers import MEMBERS, ROOT, USER_DIR, clip_rows, fairseq, ours, run_installed, write_table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 TINY_FOR = {
     "openai/whisper-tiny.en": "whisper-twin",
     "openai/whisper-base.en": "whisper",
@@ -69,8 +69,8 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
             "on_demand": settings.get("on_demand") and [whisper.name],
         }
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings))
-    (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/ensemble-files.md", "yaml"))
-    (folder / "drugs.txt").write_text("lisinopril\n")
+    (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/decoding.md", "yaml"))
+    (folder / "terms.txt").write_text("lisinopril\n")
     (folder / "corrected.txt").write_text(rows[0][2])
     (folder / "in.txt").write_text("One two.\n")
     write_table(folder / "ref.tsv", ("id", "text"), ("u1", "one two"))
@@ -89,12 +89,13 @@ def at_the_readers_desk(page, readers_files, tmp_path, monkeypatch):
         for subset in ("train", "dev", "test"):
             write_table(data / f"{subset}.tsv", ("id", "audio", "tgt_text"), *clip_rows()[:4])
         (data / "dict.txt").write_text("".join(f"{token} 1\n" for token in Ensemble.load("a.pt").tokens[4:]))
+    for program in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", program):
+            Path(named[1]).write_text(program)
     monkeypatch.setattr(ensemble_file, "BUILT_IN", tmp_path / "desk")
     monkeypatch.setattr(train, "subprocess", SimpleNamespace(call=lambda words: fairseq("train", words[3:], MOMENT)))
-    # An untrained member never stops by itself, and the report's figures take seconds.
-    save_figure = Figure.savefig
+    # An untrained member never stops by itself.
     monkeypatch.setattr(beam, "length_limits", lambda _, sources: sources.lengths.clamp_max(10))
-    monkeypatch.setattr(Figure, "savefig", lambda _, target, **options: save_figure(Figure(), target, **options))
 
 
 def run(words):
@@ -161,6 +162,17 @@ def test_recipes_take_the_arguments_that_are_shown(page, monkeypatch):
                 runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
         else:
             assert sys.argv[1:] == []
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_generated_pages_are_current(name):
+    assert (ROOT / "docs" / name).read_text() == reference.PAGES[name](), "run `make docs`"
+
+
+def test_the_version_is_the_changelogs():
+    version = re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == version
+    assert f'version = "{version}"' in (ROOT / "pyproject.toml").read_text()
 
 
 @each(PAGES)

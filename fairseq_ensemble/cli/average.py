@@ -14,7 +14,7 @@ from .shared_flags import add_force_argument
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="CHECKPOINT", help="files, or with --last one folder")
     parser.add_argument("--last", type=int, metavar="N", help="take the folder's last N numbered checkpoints")
-    parser.add_argument("--output", required=True, type=Path)
+    parser.add_argument("--output", help="the checkpoint to write", required=True, type=Path)
     add_force_argument(parser)
     parser.add_argument("--strip", action="store_true", help="half precision, with no optimiser state or local paths")
     parser.add_argument("--joint-ctc-weight", type=float, metavar="W", help="store this decoding share of the CTC head")

@@ -57,8 +57,8 @@ class Combiner(nn.Module):
         """The options that `--combiner-options` may set."""
 
     name: ClassVar[str]
-    takes_weights: ClassVar[bool] = False
-    fitting_is_optional: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = False  # it reads `--combiner-weights`, through `member_weights`
+    fitting_is_optional: ClassVar[bool] = False  # it has a `fit`, but works without
     # If so, `forward` has a second argument: a `Context`, or None where there is no input to take one from.
     takes_context: ClassVar[bool] = False
     # Members' temperature cannot move a rule that sees only their order, so it is applied to the result.

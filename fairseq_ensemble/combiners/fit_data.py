@@ -23,7 +23,7 @@ class ProfileBatch:
     top_log_probs: Tensor  # [members, rows, K]
     top_tokens: Tensor  # [rows, K]
     tail_log_probs: Tensor  # [members, rows]
-    targets: Tensor  # [rows]
+    targets: Tensor  # [rows], the true tokens
     utterances: Tensor  # [rows], indices into FitData.utterance_ids
     vocabulary_size: int
     context: Context | None = None

@@ -1,4 +1,4 @@
-"""An ensemble as one YAML file. docs/ensemble-files.md describes it."""
+"""An ensemble as one YAML file. docs/decoding.md describes it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

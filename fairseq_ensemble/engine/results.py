@@ -41,11 +41,11 @@ class Word:
     text: str
     confidence: float  # the chance that it is right if that was fitted, and otherwise the combiner's probability of it
     agreement: float  # the share of members whose drafts have it
-    start: float | None = None  # only for recordings
+    start: float | None = None  # in seconds, for recordings
     end: float | None = None
     channel: int | None = None  # from 1, where channels are transcribed apart
     attached: bool = False  # it follows the word before without a space, as in Chinese
-    alternatives: tuple[Alternative, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()  # the likeliest first
     said: bool = True  # false for a word of an aligned text that the recording lacks
 
     @property
@@ -103,7 +103,7 @@ class Decoded:
 
     ids: list[str]
     references: list[str]
-    hypotheses: dict[str, list[str]]
+    hypotheses: dict[str, list[str]]  # by system
     normalize: Normalizer = field(default=composed, compare=False, repr=False)
     nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
 

@@ -40,7 +40,7 @@ RuleOptions: TypeAlias = str | Mapping[str, object] | None
 
 
 class Ensemble:
-    """Loaded members with a combiner. Make one with `load`; docs/python.md has examples."""
+    """Loaded members with a combiner. Make one with `load`."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -59,7 +59,7 @@ class Ensemble:
         """Loads checkpoints, hub names and model folders, given as a list or joined by colons.
 
         `paths`, or the option `ensemble`, may instead be a built-in ensemble's name or an ensemble file. `data` is the
-        data folder, which stock members and named subsets need. `options` are those of docs/options.md, as in
+        data folder, which stock members and named subsets need. `options` are the flags' names, as in
         `combiner_weights=[2, 1]` or `beam=1`, and override a file's. With `distributed`, the ranks of a torchrun job
         share the work of `decode` and `compare`, so every rank must make the same calls.
         """
@@ -99,7 +99,7 @@ class Ensemble:
         terms: PathLike | Iterable[str] | None = None,
         **options: object,
     ) -> Iterator[tuple[Source, Result]]:
-        """Yields each recording with its result, in order and in flat memory. `options` are `TranscribeOptions`.
+        """Yields each recording with its result, in order and in flat memory. `options` are those of recordings.
 
         With `on_error`, an unreadable recording is reported to it and left out. `on_progress` is given a recording,
         and the seconds of it that are done. `terms` are listened for in place of any that the ensemble was loaded with.
@@ -111,7 +111,7 @@ class Ensemble:
     def align(
         self, recording: Source, transcript: str | Path, sample_rate: int | None = None, **options: object
     ) -> Result:
-        """Times a given text, or that of a file if it is a `Path`. `options` are `TranscribeOptions`.
+        """Times a given text, or that of a file if it is a `Path`. `options` are `stream`'s.
 
         The result's words are the text's, as typed. One that the recording lacks is not `said`.
         """
@@ -235,7 +235,10 @@ class Ensemble:
         damage: str | None = None,
         force: bool = False,
     ) -> Tuning:
-        """Finds the settings with the fewest errors on a held-out subset, and writes them as an ensemble file."""
+        """Finds the settings with the fewest errors on a held-out subset, and writes them as an ensemble file.
+
+        The result has the error rates `before` and `after`.
+        """
         return tune(self.engine, self.system, subset, _fit_options(max_tokens, damage), Path(output), force)
 
     def save(self, combiner: Combiner, path: PathLike, subset: str, *, force: bool = False) -> None:
@@ -251,7 +254,7 @@ class Ensemble:
         force: bool = False,
         **options: object,
     ) -> Comparison:
-        """Compares the members and combiners, and writes the report. `options` are `CompareOptions`."""
+        """Compares the members and combiners, and writes the report. `options` are those of comparing."""
         from ..comparison.run import ComparisonRun  # matplotlib is slow to import
 
         tests = [test_subsets] if isinstance(test_subsets, str) else list(test_subsets)

@@ -1,4 +1,4 @@
-"""What a member is, and the adapters that run each kind. docs/adding-a-member.md shows how to write one."""
+"""What a member is, and the adapters that run each kind. docs/extending.md shows how to write one."""
 
 from ..compat.root_logger import import_fairseq_quietly
 

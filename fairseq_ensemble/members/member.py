@@ -58,11 +58,11 @@ class MemberSpec(ABC):
     """What is known of a member before its weights load. Each kind of member is one subclass."""
 
     reads: ClassVar[Literal["speech", "text", "nothing"]]  # a language model reads nothing
-    tokenizer: Tokenizer | None = None  # None: it holds no dictionary, and takes the data folder's
-    limits = Limits()
-    sample_rate = 16_000
-    has_decoder = True
-    has_ctc_head = False
+    tokenizer: Tokenizer | None = None  # with `symbols`, `encode` and `decode`; None takes the data folder's
+    limits: Limits = Limits()  # its longest source and target
+    sample_rate: int = 16_000
+    has_decoder: bool = True
+    has_ctc_head: bool = False
     word_break: str | None = None  # the symbol that a CTC model may put after its last word
 
     def __init__(self, location: Location, options: Options) -> None:

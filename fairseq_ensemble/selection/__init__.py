@@ -1,4 +1,4 @@
-"""Selectors choose among finished hypotheses. Nothing here imports fairseq. docs/selectors.md describes each."""
+"""Selectors choose among finished hypotheses. Nothing here imports fairseq. docs/searches.md describes each."""
 
 from . import mbr, rescore, rover  # noqa: F401 (importing a selector registers it)
 from .base import Pool, ScoredText, Selector

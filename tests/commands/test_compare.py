@@ -126,7 +126,7 @@ def test_the_reports_own_command_and_advice_run_as_printed(few_clips, tmp_path, 
         assert expected in ours("decode", few_clips, words, "--output out.jsonl")
 
 
-def test_noise_adds_a_section(few_clips, tmp_path):
+def test_noise_adds_a_section(few_clips, tmp_path, real_figures):
     flags = {"combiners": "reliable", "selectors": "mbr", "select_members": False}
     found = Ensemble.load(THREE[:2], few_clips, beam=1).compare("dev", "test", tmp_path, noise="-10,30", **flags)
     noise, members = found.robustness, list(found.members)
@@ -193,7 +193,7 @@ def test_encoders_run_once_for_each_test_utterance_and_a_stopped_run_resumes(rep
     assert hypotheses(tmp_path) == hypotheses(report[0])
 
 
-def test_users_text_stays_text(tmp_path):
+def test_users_text_stays_text(tmp_path, real_figures):
     rows = [(f"<b>{name}", audio, f"{HOSTILE} {text}") for name, audio, text in clip_rows()]
     write_table(tmp_path / "dev.tsv", ("id", "audio", "tgt_text"), *rows[:3])
     write_table(tmp_path / "test.tsv", ("id", "audio", "tgt_text"), *rows)

@@ -17,11 +17,9 @@ from fairseq_ensemble.engine import ensemble_file
 from fairseq_ensemble.engine.spec import EnsembleSpec
 from fairseq_ensemble.flags import as_flag
 from fairseq_ensemble.options import Options
-from fairseq_ensemble.options.__main__ import render_page
 
 from helpers import (
     MEMBERS,
-    ROOT,
     SPEECH,
     TINY,
     TRANSLATION,
@@ -261,7 +259,3 @@ def test_help_shows_only_what_acts():
     assert "--language" in helps["transcribe"] and "--source-lang" not in helps["transcribe"]
     assert "--source-lang" in helps["translate"] and "--track" not in helps["translate"]
     assert "combiner and selector:" in helps["decode"] and "--combiner " not in helps["compare"]
-
-
-def test_the_manuals_table_is_current():
-    assert (ROOT / "docs" / "options.md").read_text() == render_page()

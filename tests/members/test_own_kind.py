@@ -1,4 +1,4 @@
-"""The example of docs/adding-a-member.md, on a model whose frames can be worked out by hand."""
+"""The example of docs/extending.md, on a model whose frames can be worked out by hand."""
 
 import math
 

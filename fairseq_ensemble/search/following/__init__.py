@@ -1,1 +1,1 @@
-"""Members with other tokens than the search's, which score its candidates as text. docs/followers.md has the method."""
+"""Members with other tokens than the search's, which score its candidates as text. docs/searches.md has the method."""

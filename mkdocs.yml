@@ -1,0 +1,19 @@
+site_name: fairseq-ensemble
+strict: true
+use_directory_urls: false # so that the site opens from disk
+theme:
+  name: readthedocs
+  highlightjs: false # it would load from the network
+extra_css: [site.css]
+hooks: [scripts/site_hooks.py]
+not_in_nav: /fairseq_ensemble/
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+- Overview: index.md
+- Tutorials: [tutorial.md, transcribing.md]
+- Guides: [decoding.md, combiners.md, searches.md, pretrained.md, training.md, recordings.md, explaining.md, comparing.md, extending.md, python.md]
+- Measurements: [results.md, speed.md, thesis.md]
+- Reference: [options.md, api.md, formats.md, patches.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]
