@@ -5,10 +5,7 @@
 CORPORA is as for english.py, with system-outputs/consultations too: a table for each system, and ref.tsv.
 """
 
-import os
 import random
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,7 +13,7 @@ from fairseq_ensemble.analysis.comparison import MBR, ROVER, ROVER_PLUS
 from fairseq_ensemble.transcripts import compare_files
 
 from english_sets import english_sets
-from measuring import describe_processor, in_new_process, print_row, run_parts
+from measuring import describe_processor, output_and_peak, print_row, run_parts
 from systems import GRANITE, PARAKEET, texts_of
 
 COMBINED, TUNED_ON = (ROVER, ROVER_PLUS, MBR), ("day1", "day2")
@@ -38,10 +35,8 @@ def cost_of(
         lines = (f"u{row} {' '.join(map(heard, text[kept]))}\n" for row, text in enumerate(texts))
         (folder / f"s{system}").write_text("".join(lines))
     flags = ["--references", "ref", "--hypotheses", *(f"s{system}" for system in range(systems))]
-    started, command = time.perf_counter(), [sys.executable, "-m", "fairseq_ensemble", "compare", *flags]
-    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    started, (_, peak) = time.perf_counter(), output_and_peak(["compare", *flags], folder)
+    return time.perf_counter() - started, peak
 
 
 def growth(_: Path, run: Path) -> None:
@@ -49,7 +44,7 @@ def growth(_: Path, run: Path) -> None:
     print_row("Systems", "Utterances", "Words in each", "Seconds", "Peak MB", header=True)
     short, long = range(5, 36), range(19_000, 19_001)
     for systems, utterances, words in ((5, 300, short), (50, 300, short), (5, 3000, short), (5, 1, long)):
-        seconds, peak = in_new_process(cost_of, run, systems, utterances, words, words == long)
+        seconds, peak = cost_of(run, systems, utterances, words, words == long)
         print_row(systems, utterances, f"{words[0]} to {words[-1]}", f"{seconds:.0f}", f"{peak:.0f}")
 
 

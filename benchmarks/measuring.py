@@ -4,6 +4,9 @@ import argparse
 import multiprocessing
 import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -42,6 +45,19 @@ def resident_megabytes(field: str = "VmRSS") -> float:
 
 def peak_megabytes() -> float:
     return resident_megabytes("VmHWM")
+
+
+def output_and_peak(words: Sequence[object], folder: Path | None = None) -> tuple[bytes, float]:
+    """What `fairseq-ensemble` prints, and its peak in MB. The system's own count would include this process's."""
+    command, peak = [sys.executable, "-m", "fairseq_ensemble", *map(str, words)], 0.0
+    with tempfile.TemporaryFile() as output, subprocess.Popen(command, cwd=folder, stdout=output) as process:
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = int(found[1]) / 1024 if found else peak
+            time.sleep(0.05)
+        assert process.returncode == 0
+        output.seek(0)
+        return output.read(), peak
 
 
 def _new_process() -> ProcessPoolExecutor:

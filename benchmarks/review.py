@@ -8,10 +8,7 @@ CORPORA is as for english.py, with cmudict too. pocketsphinx is the forced align
 
 import gzip
 import json
-import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -40,7 +37,7 @@ from english_sets import (
     samples_of,
     write_m4a,
 )
-from measuring import print_row, run_parts, seconds_of, spread
+from measuring import output_and_peak, print_row, run_parts, seconds_of, spread
 from systems import GRANITE, WHISPER, texts_of
 
 LONG_WORD, TIMED_UTTERANCES, MANY_TERMS = 7, 40, 10_000
@@ -171,17 +168,14 @@ def memory(corpora: Path, run: Path) -> None:
     for minutes in (10, 60):
         file, rows, spans = long_recording(corpora, minutes, run)
         (text := file.with_suffix(".txt")).write_text("\n".join(row.text for row in rows))
-        with subprocess.Popen(
-            [sys.executable, "-m", "fairseq_ensemble", "align", file, text, "--path", GRANITE, "--precision", "auto"],
-            stdout=subprocess.PIPE,
-        ) as process:
-            words, usage = json.loads(process.stdout.read())["words"], os.wait4(process.pid, 0)[2]
+        printed, peak = output_and_peak(["align", file, text, "--path", GRANITE, "--precision", "auto", "--beam", 1])
+        words = json.loads(printed)["words"]
         by_word = np.repeat(spans, [len(row.text.split()) for row in rows], 0)
         inside = [
             word["said"] and start <= word["start"] and word["end"] <= end
             for word, (start, end) in zip(words, by_word, strict=True)
         ]
-        print_row(minutes, f"{np.mean(inside):.2%}", f"{usage.ru_maxrss / 1024:.0f}")
+        print_row(minutes, f"{np.mean(inside):.2%}", f"{peak:.0f}")
 
 
 def forced_starts(rows: list[Row], spans: np.ndarray) -> list[tuple[str, float]]:

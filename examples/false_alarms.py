@@ -41,5 +41,5 @@ if __name__ == "__main__":
     print(f"| Units | Systems | {' | '.join(map(str, sizes))} |\n|{'---|' * (2 + len(sizes))}")
     for kind in KINDS:
         for systems in (2, 5):
-            rates = (f"{100 * false_alarm_rate(kind, units, systems, 2000):.1f}" for units in sizes)
+            rates = (f"{100 * false_alarm_rate(kind, units, systems, 1000):.1f}" for units in sizes)
             print(f"| {kind} | {systems} | {' | '.join(rates)} |", flush=True)

@@ -177,7 +177,7 @@ def test_the_version_is_the_changelogs():
 
 @each(PAGES)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (file or page.name)
         assert target.exists()
         if anchor:

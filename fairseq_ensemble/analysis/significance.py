@@ -17,6 +17,7 @@ FEWEST_UNITS = 5  # speakers, or else utterances
 _ERRORS_FOR_POWER = 2.8  # a true difference of this many standard errors is found four times in five
 _DRAWS, _DRAWS_AT_ONCE = 20_000, 1000
 _NOTHING = 1e-9
+_LEAST_FREEDOM = 3.0  # with fewer degrees, a corrected interval can be hundreds of points wide
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _by_unit(statistics: np.ndarray, speakers: Sequence[str]) -> np.ndarray:
 def _degrees_of_freedom(units: np.ndarray) -> float:
     """One less than Kish's effective number of units, since a few long ones outweigh many short ones."""
     lengths = units[:, 1].clip(1).astype(float)
-    return max(1.0, lengths.sum() ** 2 / np.square(lengths).sum() - 1) if len(lengths) else 1.0
+    return max(_LEAST_FREEDOM, lengths.sum() ** 2 / max(1.0, np.square(lengths).sum()) - 1)
 
 
 def _influences(metric: Metric, units: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import EnsembleError
 from .tables import read_text
 
-_SEPARATOR = re.compile(r"[,;\t|]|=>?|->")
+_SEPARATOR = re.compile(r'(?:[,;\t|]|=>?|->)(?=[^"]*(?:"[^"]*"[^"]*)*$)')  # outside quotes
 _HEADINGS = {"from", "to", "word", "spelling", "variant", "alternative", "canonical", "standard", "equivalent"}
 
 

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 
-from rapidfuzz.distance import Levenshtein
-
 from ..errors import EnsembleError
 from ..text import words_only
 from .entries import Entry, Transcripts
@@ -95,9 +93,12 @@ def _refuse_hidden_ids(file: Transcripts, other: Transcripts) -> None:
         return
     if set(firsts) == set(their_firsts):
         is_suspect = firsts != their_firsts or all("-" in word for word in firsts)
-    else:  # each line is nearer to the other's without its first word
-        pairs = ([[words_only(word) for word in words] for words in pair] for pair in zip(mine, theirs, strict=False))
-        is_suspect = all(Levenshtein.distance(a[1:], b) < Levenshtein.distance(a, b) and b for a, b in pairs)
+    else:  # they occur nowhere else, and the other's lines start with the words after them
+        is_apart = set(firsts).isdisjoint(word for words in (*(some[1:] for some in mine), *theirs) for word in words)
+        seconds, others = (
+            [words_only(" ".join(words[at : at + 1])) for words in texts] for at, texts in ((1, mine), (0, theirs))
+        )
+        is_suspect = is_apart and 2 * sum(a == b != "" for a, b in zip(seconds, others, strict=False)) > len(firsts)
     if is_suspect:
         raise ambiguous(file.path, firsts[0])
 

@@ -36,7 +36,7 @@ def read_stm(source: Source) -> Iterator[Entry]:
         recording, channel, speaker, start, end, labels, text = match.groups("")
         if _seconds(end) < _seconds(start):
             raise source.refuse(at, f"the segment ends at {end}, before its start at {start}.")
-        name = f"{recording} {channel} {speaker} {_seconds(start):g}-{_seconds(end):g}"
+        name = f"{recording} {channel} {speaker} {_seconds(start):.10g}-{_seconds(end):.10g}"
         entry = Entry.of_lattice(at, name, _lattice(source, at, text))
         entry.columns = {"speaker": speaker} | ({"labels": labels} if labels else {})
         entry.channel, entry.span = (recording, channel), (_seconds(start), _seconds(end))

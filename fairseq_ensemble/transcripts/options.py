@@ -69,7 +69,7 @@ class FileOptions:
             if (value := getattr(self, item.name)) is not item.default and str(value) != str(item.default):
                 values = [value] if isinstance(value, str | os.PathLike) else list(value)
                 words += (
-                    [as_flag(item.name), *(f"{v:g}" if isinstance(v, float) else str(v) for v in values)]
+                    [as_flag(item.name), *(f"{v:.10g}" if isinstance(v, float) else str(v) for v in values)]
                     if values
                     else []
                 )

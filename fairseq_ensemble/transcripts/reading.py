@@ -102,15 +102,17 @@ def _recognize(source: Source, known_ids: Collection[str]) -> str:
         return "lines"
     if any(map(LOG_LINE.fullmatch, lines)):
         return "fairseq"
-    if re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:3])):
+    if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:3])):
         return "whisper" if is_one_recording(source) else "jsonl"
     if source.column or any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5])):
         return "table"
-    if suffix == ".stm" or share(lambda line: (found := STM_LINE.fullmatch(line)) and "." in found[5]) > _MOST:
+    if suffix in (".ctm", ".stm", ".trn"):
+        return suffix[1:]
+    if share(lambda line: (found := STM_LINE.fullmatch(line)) and "." in found[5]) > _MOST:
         return "stm"
-    if suffix == ".ctm" or share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST:
+    if share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST:
         return "ctm"
-    if suffix == ".trn" or share(TRN_LINE.fullmatch) > _MOST:
+    if share(TRN_LINE.fullmatch) > _MOST:
         return "trn"
     if suffix == ".csv" or share(lambda line: line.strip().count("\t") > 1) > _MOST:
         raise EnsembleError(

@@ -175,6 +175,7 @@ def test_equivalent_spellings(tmp_path, lines):
     )
     with pytest.raises(EnsembleError, match="line 1: give two or more spellings with commas"):
         read_equivalents(write(tmp_path / "unclear", ["all right alright"]))
+    assert read_equivalents(write(tmp_path / "quoted", ['"1,000",1000'])) == [["1,000", "1000"]]
 
 
 @pytest.mark.parametrize(("rule", "utterances", "wer"), [("empty", 4, 100 * 6 / 11), ("skip", 3, 100 * 4 / 9)])
