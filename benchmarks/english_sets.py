@@ -151,7 +151,7 @@ def error_rates(rows: list[Row], baseline: list[str], texts: list[str]) -> tuple
         name: metric.statistics(truth, list(map(normalize, written)))
         for name, written in [("a", baseline), ("b", texts)]
     }
-    (change,) = paired_test(metric, counts, [("b", "a")], [row.speaker for row in rows]).values()
+    change = paired_test(metric, counts, [("b", "a")], [row.speaker for row in rows]).get(("b", "a"))
     before, after = map(metric.score, counts.values())
-    interval = f"{change.estimate:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
+    interval = str(change or f"{after - before:+.2f}")
     return f"{before:.2f}", f"{after:.2f}", interval, f"{after / before - 1:+.0%}"

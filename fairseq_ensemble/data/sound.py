@@ -19,6 +19,8 @@ from .truncation import is_cut_short
 _LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1_000, 384_000, 64
 
 _Mix = Callable[[np.ndarray], np.ndarray]  # takes [channels, samples]
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _G721_TAG = "@\0\0\0"
 _SHORTEST_GAP_SECONDS = 0.1  # less is the jitter of timestamps, or an encoder's delay
 _LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
@@ -49,7 +51,7 @@ def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator[
 def _open_track(file: BinaryIO, name: str, track: int | None, gain: float) -> Iterator["Sound"]:
     try:
         # A playlist could otherwise make the library open other files, or the network.
-        with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as container:
+        with av.open(file, "r", options={"protocol_whitelist": "none"}, **_LENIENT_TAGS) as container:
             yield Sound(container, file, name, track, gain)
     except av.FFmpegError as error:
         raise EnsembleError(
