@@ -300,3 +300,11 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():
 def test_a_path_that_the_system_refuses_is_named(tmp_path):
     with pytest.raises(EnsembleError, match=r"Cannot open .*x\.wav"):
         read_whole(tmp_path / f"{'x' * 300}.wav", None, 0, 16_000)
+
+
+def test_tags_need_not_be_utf8(tmp_path):
+    with soundfile.SoundFile(path := tmp_path / "tagged.wav", "w", 16_000, 1) as file:
+        file.title = "cafXX"
+        file.write(np.zeros(1600))
+    path.write_bytes(path.read_bytes().replace(b"cafXX", b"caf\xe9\xe9"))
+    assert len(read_audio(str(path)).samples) == 1600
