@@ -19,6 +19,7 @@ demo: install
 	$(BIN)/fairseq-ensemble demo
 
 test: install
+	$(BIN)/python -m compileall -q fairseq_ensemble # once, for the many processes that the tests start
 	$(PYTEST) -m "not published"
 
 test-models: install

@@ -105,7 +105,7 @@ def print_fitted_against_unfitted(report: Path) -> None:
     references = [record["reference"] for record in records]
     texts = {system: [record["hypotheses"][system] for record in records] for system in (fitted, unfitted)}
     statistics = {system: METRICS["wer"].statistics(references, written) for system, written in texts.items()}
-    (difference,) = paired_test(METRICS["wer"], statistics, [(fitted, unfitted)]).values()
+    difference = paired_test(METRICS["wer"], statistics, [(fitted, unfitted)]).get((fitted, unfitted), "too few rows")
     print(f"{fitted} against {unfitted}: {difference}")
 
 

@@ -61,6 +61,7 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(target)
     (folder / "recordings.csv").write_text("audio,text\n" + "".join(f"{audio},{text}\n" for _, audio, text in rows))
+    (tiny("whisper-twin") / "normalizer.json").write_text("{}")  # or the English normaliser would ask the hub
     (whisper := shutil.copytree(tiny("whisper"), folder / "whisper")).joinpath("normalizer.json").write_text("{}")
     for name in ("english", "multilingual", "demo"):  # the built-in files as they are, but for their members' sizes
         settings = yaml.safe_load((ensemble_file.BUILT_IN / f"{name}.yaml").read_text())

@@ -12,7 +12,7 @@ from .transcripts import Job, add_output_arguments, choose_formats, list_spans
 if TYPE_CHECKING:
     from ..ensemble import Result
 
-_OTHER_LANGUAGE = "If it is in a language that they do not know, give --ensemble multilingual."
+_OTHER_LANGUAGE = "If it is in another language, try --ensemble multilingual."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +33,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _with_unheard_reported(file: str, result: "Result") -> "Result":
     if result.unheard and not result.text:
         raise EnsembleError(f"{file} has speech, and the members found no words in it. {_OTHER_LANGUAGE}")
-    if result.unheard:
-        print(f"{file}: speech got no words at {list_spans(result.unheard)}. {_OTHER_LANGUAGE}", file=sys.stderr)
+    if spans := list_spans(result.unheard):
+        print(f"{file}: no words were found in the speech at {spans}. {_OTHER_LANGUAGE}", file=sys.stderr)
     return result

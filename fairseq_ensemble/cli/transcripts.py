@@ -70,7 +70,7 @@ class Job:
         self, arguments: argparse.Namespace, formats: list[Format], files: list[str], texts: Mapping[str, Path]
     ) -> None:
         self._formats, self._files, self._names = formats, files, distinct_names(files)
-        self._has_texts = bool(texts)
+        self._has_texts, self._output_dir = bool(texts), arguments.output_dir
         self._subtitles = SubtitleOptions.of(SubtitleOptions.typed(arguments))
         self._options = TranscribeOptions.of(TranscribeOptions.typed(arguments)).changed_values()
         default_to_english(arguments)
@@ -108,6 +108,8 @@ class Job:
                 for folder, form, lacking in zip(self._folders, self._formats, unfinished, strict=True):
                     if transcript.file in lacking:
                         folder.write(transcript.file, form.write(transcript))
+        if files and not self._ranks.rank:
+            print(f"The transcripts are in {self._output_dir}.", file=sys.stderr)
 
     def _print(self, transcripts: Iterator[Transcript], files: list[str]) -> None:
         """One process prints each as it comes. Of several, the first prints them all at the end, in order."""

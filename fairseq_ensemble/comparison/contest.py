@@ -62,7 +62,7 @@ class Contest:
 
     def decode(self, subset: str, follow_references: bool) -> Pass:
         """Decodes a subset with them all. `follow_references` also counts where each member is right."""
-        logger.info("decoding %s with %d systems", subset, len(self.systems))
+        logger.info("decoding %s", subset)
         decoded = run_pass(self.engine, subset, self.systems, self.progress, follow_references=follow_references)
         if self.selectors:
             combiner = self.systems[self.pooling].combiner

@@ -105,7 +105,7 @@ class ComparisonRun:
 
     def _fit(self) -> None:
         fit_set, unfitted = self._fit_set, self._unfitted
-        logger.info("decoding %s with %d members and %d rules", self._fit_subset, len(self._members), len(unfitted))
+        logger.info("decoding %s with %d members and %d combiners", self._fit_subset, len(self._members), len(unfitted))
         fit_set.decode(self._members | self._systems(unfitted))
         to_fit = [candidate for label, candidate in self._candidates.items() if label not in unfitted]
         self._fitted = fit_set.cross_validate(to_fit)

@@ -48,7 +48,7 @@ class RawCorpus:
         trained_on = {utterance.speaker for rows in training.values() for utterance in rows} - {""}
         for name in sorted(self.subsets.keys() - training.keys()):
             if shared := sorted(trained_on & {utterance.speaker for utterance in self.subsets[name]}):
-                message = "%s shares %d of its speakers with training, such as %s. Its scores will flatter."
+                message = "%s shares %d of its speakers with training, such as %s. Its scores will be too good."
                 logger.warning(message, name, len(shared), shared[0])
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:

@@ -48,7 +48,7 @@ class Explanation:
                 table.add_row("", "  weight", *(f"{weight:.2f}" for weight in place.weights))
             table.add_section()
         Console(file=(printed := io.StringIO()), width=_WIDEST, color_system=None).print(table)
-        lines = [self.text, *([] if self.reference is None else [f"Reference: {self.reference}"]), ""]
+        lines = [f"Output: {self.text}", *([] if self.reference is None else [f"Reference: {self.reference}"]), ""]
         lines += [*map(str.rstrip, printed.getvalue().splitlines()), ""] if places else []
         return "\n".join([*lines, self._legend(places, "> is what was written. ")])
 
@@ -81,7 +81,7 @@ class Explanation:
     def _legend(self, places: list[Place], of_the_result: str) -> str:
         if not places:
             return "The members agree everywhere." if self.text else "No speech was found."
-        legend = f"{of_the_result}* marks each member's own choice, and - one that had no say."
+        legend = f"{of_the_result}* marks each member's own choice. A - means that a member had no say."
         if self.reference is None:
             return legend
         contested = [decision for decision in self.decisions if decision.is_contested]

@@ -16,7 +16,6 @@ from helpers import (
     MEMBERS,
     SPEECH,
     TRANSLATION,
-    TWO_RANKS,
     clip_rows,
     generate,
     interactive,
@@ -24,6 +23,7 @@ from helpers import (
     ours,
     run_installed,
 )
+from ranks import on_two_ranks
 
 _, AUDIO, TEXTS = zip(*clip_rows()[:4], strict=True)
 SHORT = "--max-len-b 6"
@@ -122,11 +122,10 @@ def test_plain_parallel_text_in_fairseqs_commands_and_fit(t5s, tmp_path):
     interactive(tmp_path, t5s, lines, tmp_path, *flags).assert_equals(found)
 
 
-def test_torchrun_gives_the_one_rank_result(whispers, few_clips, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_two_ranks_give_the_one_rank_result(whispers, few_clips, tmp_path):
     command = ("decode", few_clips, "--path", [joined(whispers)], SHORT, "--batch-size 1 --cpu --output")
     ours(*command, tmp_path / "one.jsonl")
-    done = run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *command, tmp_path / "two")
+    done = on_two_ranks("fairseq_ensemble", *command, tmp_path / "two")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "two").read_text() == (tmp_path / "one.jsonl").read_text()
 

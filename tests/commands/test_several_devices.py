@@ -1,4 +1,4 @@
-"""Two gloo processes on this machine, through torchrun."""
+"""Two gloo processes on this machine."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from fairseq_ensemble.data.checkpoints import read_checkpoint
 from fairseq_ensemble.members.wrappers import RemoteGroup
 
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, joined, ours, run_installed, words_of
+from ranks import on_two_ranks
 
 BIN = Path(sys.executable).parent
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc")
@@ -49,8 +50,8 @@ def test_training_is_killed_and_resumes(speech_data, tmp_path):
 
 
 def test_a_stock_transformer_trains_on_two_ranks(text_data, tmp_path):
-    done = run_installed(
-        *("torchrun", TWO_RANKS, "--no-python", BIN / "fairseq-train", text_data, TRANSFORMER, "--save-dir", tmp_path),
+    done = on_two_ranks(
+        *("fairseq_cli.train", text_data, TRANSFORMER, "--save-dir", tmp_path),
         "--cpu --distributed-backend gloo --optimizer adam --batch-size 8 --num-workers 0 --max-update 3",
     )
     assert done.returncode == 0, done.stderr
@@ -75,11 +76,9 @@ def test_a_dead_rank_fails_the_job_and_a_rerun_finishes_it(few_clips, tmp_path):
     )
     members = (few_clips, "--path", joined(MEMBERS[:2]), "--batch-size 2 --beam 1")
     flags = ("compare", *members, f"--combiners weighted,{tmp_path}/frail.py:Frail --output")
-    died = run_installed(
-        "torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two", env=os.environ | {"DOOMED": "1"}
-    )
+    died = on_two_ranks("fairseq_ensemble", *flags, tmp_path / "two", DOOMED="1")
     assert died.returncode != 0 and {path.name for path in tmp_path.glob("two/*")} <= {".progress"}
-    assert run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags, tmp_path / "two").returncode == 0
+    assert on_two_ranks("fairseq_ensemble", *flags, tmp_path / "two").returncode == 0
     ours(*flags, tmp_path / "one")
     one, two = ((tmp_path / name / "hypotheses" / "test.jsonl").read_text() for name in ("one", "two"))
     assert one == two and len({json.loads(line)["id"] for line in two.splitlines()}) == 4

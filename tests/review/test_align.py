@@ -18,7 +18,8 @@ from fairseq_ensemble.options import SubtitleOptions
 from fairseq_ensemble.transcription.given_text import timed_text
 from fairseq_ensemble.transcription.subtitles import cues_of
 
-from helpers import MEMBERS, TWO_RANKS, clip_rows, ours, run_installed, words_of
+from helpers import MEMBERS, clip_rows, ours, words_of
+from ranks import on_two_ranks
 
 _, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
 
@@ -173,7 +174,7 @@ def test_formats_that_cannot_be_written_are_refused(flags, message, capsys):
 def test_two_ranks_share_a_folder_despite_a_bad_file(folders):
     (folders[1] / "a.txt").write_text("zebra")
     flags = ("align", *folders, "--path", MEMBERS[0], "--format ctm --batch-size 1")
-    done = run_installed("torchrun", TWO_RANKS, "-m fairseq_ensemble", *flags)
+    done = on_two_ranks("fairseq_ensemble", *flags)
     lines = [line.split() for line in done.stdout.splitlines() if not line.startswith("[Gloo]")]
     assert [(line[0], line[4]) for line in lines] == [
         (name, word) for name, at in (("c", 2), ("b", 1)) for word in TEXTS[at].lower().split()

@@ -10,6 +10,7 @@ from fairseq_ensemble.search.hypothesis import Hypothesis
 from fairseq_ensemble.search.terms.deciding import with_terms
 from fairseq_ensemble.search.terms.proposing import propose
 from fairseq_ensemble.search.terms.term_list import TermList
+from fairseq_ensemble.transcription.review.page import is_doubtful
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 
@@ -68,6 +69,8 @@ def test_terms_that_were_said_are_won_back_and_others_not_written(search):
     results = ensemble.transcribe([AUDIO[at] for at in wrong], vad=False, terms=[TEXTS[at].lower() for at in wrong])
     mended = [result for at, result in zip(wrong, results, strict=True) if result.text == TEXTS[at]]
     assert len(mended) >= len(wrong) / 2 > 1 and all(any(word.alternatives for word in one.words) for one in mended)
+    unwritten = [word for one in results for word in one.words if not word.agreement]
+    assert unwritten and all(map(is_doubtful, unwritten))
     unsaid = ["EIGHTY", "SIXTEEN", "ERASE", "FORTY", "NINETEEN", "zebra"]
     unsaid = [term for term in unsaid if term not in " ".join(TEXTS[:8])]
     assert [result.text for result in ensemble.transcribe(AUDIO[:8], vad=False, terms=unsaid)] == plain[:8]

@@ -18,13 +18,12 @@ from helpers import (
     TINY,
     TRANSFORMER,
     TRANSLATION,
-    TWO_RANKS,
     generate,
     joined,
-    run_installed,
     train,
     words_of,
 )
+from ranks import on_two_ranks
 
 DISTILLING = "--criterion ensemble_distillation --label-smoothing 0.1"
 
@@ -111,12 +110,11 @@ def test_a_student_decodes_without_its_teachers(text_data, teachers, student_fla
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_share_a_cache_and_train_as_one_does(text_data, student_flags, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_two_ranks_share_a_cache_and_train_as_one_does(text_data, student_flags, tmp_path):
     flags = (*student_flags, "--optimizer sgd --lr 0.1")
     alone = train(text_data, tmp_path / "alone", 2, *flags, "--update-freq 2")
-    finished = run_installed(
-        *("torchrun", TWO_RANKS, "-m fairseq_cli.train", text_data, *flags, "--teacher-cache", tmp_path / "cache"),
+    finished = on_two_ranks(
+        *("fairseq_cli.train", text_data, *flags, "--teacher-cache", tmp_path / "cache"),
         *("--save-dir", tmp_path / "ranks", "--max-update 2 --cpu --disable-validation --num-workers 0"),
         "--distributed-backend gloo --distributed-world-size 2 --ddp-backend legacy_ddp",
     )

@@ -67,7 +67,7 @@ def print_comparison(comparison: Comparison) -> None:
         if is_tested(test):
             console.print(
                 f"Changes in {comparison.metric.label} have 95% intervals, corrected for the number of comparisons. "
-                "Without a *, the test set cannot tell the two systems apart."
+                "A * marks one that is unlikely to be chance."
             )
         console.print("\n".join([coverage(test), *findings(comparison, test)]))
     if noise := comparison.robustness:

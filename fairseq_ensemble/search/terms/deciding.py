@@ -202,8 +202,9 @@ def _write(
     for trial in sorted(taken, key=lambda trial: -trial.proposal.start):
         written = _with(written, trial.proposal.part, trial.wording)
         if not trial.is_of_case:
-            log_prob, share = votes[trial].log_probs[1], 1 / len(rule.members)
-            new = (Verdict(words_only(text), log_prob, (log_prob,), share) for text in trial.wording.words)
+            log_prob, heard = votes[trial].log_probs[1], [words_only(draft).split() for draft in drafts.values()]
+            keys = map(words_only, trial.wording.words)
+            new = (Verdict(key, log_prob, (log_prob,), fmean(key in draft for draft in heard)) for key in keys)
             verdicts[trial.proposal.part] = new
     tokens = rule.lexicon.encode(text_of(written)) if taken else []
     if len(tokens) > rule.most_tokens and not rule.is_consensus:

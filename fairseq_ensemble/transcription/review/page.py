@@ -23,7 +23,8 @@ def is_doubtful(word: "Word") -> bool:
     """Whether a word is worth checking. A hesitation is not, unless it may have been a word."""
     if words_only(word.text) in _HESITATIONS and not word.alternatives:
         return False
-    return word.confidence < _DOUBTFUL_BELOW or any(one.probability >= _LIKELY_ALTERNATIVE for one in word.alternatives)
+    is_unsure = word.confidence < _DOUBTFUL_BELOW or not word.agreement  # no member wrote it, as with a term
+    return is_unsure or any(one.probability >= _LIKELY_ALTERNATIVE for one in word.alternatives)
 
 
 def paragraph_starts(words: Sequence["Word"]) -> Iterator[int]:
