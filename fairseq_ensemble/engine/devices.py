@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -48,6 +49,8 @@ class Ranks:
 def _leave() -> None:
     """Stops gloo's threads, which can abort the process if they are still at work when Python shuts down."""
     if distributed.is_initialized():
+        # torch 2.7 holds the GIL while it waits for those threads, which need it to free the last gather's tensors.
+        time.sleep(0.5)
         distributed.destroy_process_group()
 
 
