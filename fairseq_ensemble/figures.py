@@ -14,6 +14,6 @@ def drawing(style: Mapping[str, object]) -> Iterator[None]:
     """A block in which to draw and save figures, with these settings of matplotlib's."""
     import matplotlib
 
-    with matplotlib.rc_context({**_STYLE, **style}), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context({**_STYLE, **style}), warnings.catch_warnings():  # type: ignore[dict-item]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
