@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 FIGURE_FORMATS = ("pdf", "svg", "png")
 # Labels are users' text, and no mathematics. Journals want embedded TrueType, and a fixed salt gives equal files.
@@ -14,6 +15,7 @@ def drawing(style: Mapping[str, object]) -> Iterator[None]:
     """A block in which to draw and save figures, with these settings of matplotlib's."""
     import matplotlib
 
-    with matplotlib.rc_context({**_STYLE, **style}), warnings.catch_warnings():  # type: ignore[dict-item]
+    settings: dict[Any, object] = {**_STYLE, **style}  # matplotlib types its keys as literals
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
