@@ -22,7 +22,6 @@ from ..hub import without_commit
 from ..members import Group, Member
 from ..members.grouping import build_group, build_groups
 from ..members.memo import EncoderMemo
-from ..members.wrappers import DeferredGroup
 from ..options import Options
 from ..progress import track
 from ..runtime.processor import with_float64
@@ -201,8 +200,7 @@ class Engine:
     ) -> Encoded:
         """Runs the encoders on one batch, and finds its languages."""
         for group in self.groups:
-            if isinstance(group, DeferredGroup):
-                group.release_if_idle()
+            group.begin_batch()
         encoded = encode(self.members, self.groups, sources, positions, alter)
         find_languages(encoded, self.options.language)
         for member, language in product(encoded.members, dict.fromkeys(encoded.languages)):

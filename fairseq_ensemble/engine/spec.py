@@ -51,13 +51,13 @@ class EnsembleSpec:
         self.symbols = self.corpus.tokenizer.symbols
         self.language_model = self._open_language_model()
         spoken = "en" if options.task_prompt == "translate" else options.language
-        language = options.target_lang or spoken or self.corpus.language
+        self._language = options.target_lang or spoken or self.corpus.language
         scorers = [*self.members, *filter(None, [self.language_model])]
-        self.token_sets = TokenSets(scorers, leader_among(self.members), self.corpus, language)
+        self.token_sets = TokenSets(scorers, leader_among(self.members), self.corpus, self._language)
         self._require_readers_of_options()
         self.ctc_weights = self._choose_ctc_weights()
         folders = [member.location.folder for member in self.members if member.location.folder is not None]
-        self.bleu_tokenizer = choose_bleu_tokenizer(options.bleu_tokenizer, language)
+        self.bleu_tokenizer = self.bleu_tokenizer_for(())
         metrics_for(self.bleu_tokenizer)  # refuses one whose package is missing
         self._equivalents = read_equivalents(options.equivalents)
         self.normalize = with_equivalents(build_normalizer(options.normalizer, folders), self._equivalents)
@@ -75,9 +75,8 @@ class EnsembleSpec:
         return "beam" if not self._asks_for_consensus and (options.beam_flags or has_selector) else self.search
 
     def bleu_tokenizer_for(self, references: Sequence[str]) -> str:
-        """As `bleu_tokenizer`, but where the language does not settle it, the references' script does."""
-        settled = self.options.bleu_tokenizer or (self.bleu_tokenizer if self.bleu_tokenizer != "13a" else None)
-        return choose_bleu_tokenizer(settled, references=references)
+        """The one that was given, or else that of the output's language or of the references' script."""
+        return choose_bleu_tokenizer(self.options.bleu_tokenizer, self._language, references)
 
     def provenance(self, subset: str, search: str | None = None) -> Provenance:
         """What a fitted state records of the members, and of the subset that it was fitted on."""

@@ -182,6 +182,9 @@ class Group(ABC):
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         """Runs the encoders of adjacent members, from the `first`, each on its input. A language model gets none."""
 
+    def begin_batch(self) -> None:  # noqa: B027
+        """Called before each batch, whether or not this group is to run on it."""
+
 
 class SingleGroup(Group):
     """A group of one member, which a function encodes: `encode(batch, lengths)`."""

@@ -1,7 +1,8 @@
 """Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ..runtime.heap import keep_heap_small
 from ..runtime.threads import adapt_threads
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .member import Group, Member
+from .memo import EncodesEach
 
 
 def without_padding(batch: Tensor, lengths: Tensor) -> list[Tensor]:
@@ -19,19 +21,15 @@ def without_padding(batch: Tensor, lengths: Tensor) -> list[Tensor]:
     return [source[:length] for source, length in zip(batch, lengths.tolist(), strict=True)]
 
 
-class CtcGroup(Group):
-    """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
+class BatchedCtcGroup(Group):
+    """Runs a model with only a CTC head. `frames_of_each` gives some inputs' probabilities, [frames, vocabulary]."""
 
-    def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
-        self.members, self._frames_of = [member], frames_of
-
-    def frames_of_each(self, sources: Sequence[Tensor]) -> Iterable[Tensor]:
-        """Each input's probabilities. A model that can run several inputs at once overrides this."""
-        return map(self._frames_of, sources)
+    def __init__(self, member: Member, frames_of_each: EncodesEach) -> None:
+        self.members, self._frames_of_each = [member], frames_of_each
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         by_sentence, (member,) = [], self.members
-        for frames in member.memo.recall_each(member.name, without_padding(inputs[0], lengths), self.frames_of_each):
+        for frames in member.memo.recall_each(member.name, without_padding(inputs[0], lengths), self._frames_of_each):
             # These models never write </s>, so one more frame holds it.
             probs = torch.nn.functional.pad(frames, (0, 0, 0, 1))
             probs[:, BLANK] += probs[:, BLANK + 1 : EOS + 1].sum(1)
@@ -41,6 +39,13 @@ class CtcGroup(Group):
             keep_heap_small()
             adapt_threads()
         return _CtcFrames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
+
+
+class CtcGroup(BatchedCtcGroup):
+    """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
+
+    def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(member, partial(map, frames_of))
 
 
 class _CtcFrames(EncodedGroup):

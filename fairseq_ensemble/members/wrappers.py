@@ -20,8 +20,8 @@ class DeferredGroup(Group):
         self._was_run = True
         return self._built().encode(inputs, lengths, first)
 
-    def release_if_idle(self) -> None:
-        """Frees the weights, unless it was run since the last call. Loading them takes less than one recording."""
+    def begin_batch(self) -> None:
+        """Frees the weights, unless it was run on the last batch. Loading them takes less than one recording."""
         if not self._was_run and self.members[0].model.is_int8:  # others would have to be converted or moved again
             self._built.cache_clear()
         self._was_run = False

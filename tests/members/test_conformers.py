@@ -46,7 +46,7 @@ def saved(tmp_path_factory):
 
 
 def frames_of(ensemble, features):
-    return list(ensemble.engine.groups[0].frames_of_each(features))
+    return list(ensemble.engine.groups[0]._frames_of_each(features))
 
 
 def features_for(ensemble, lengths):

@@ -19,12 +19,12 @@ from ..location import Location
 from ..member import Group, Member
 from ..memo import EncodesEach
 from ..registry import register_member_kind
-from ..unpadded import CtcGroup
+from ..unpadded import BatchedCtcGroup
 from .base import PretrainedSpeech
 from .native.granite import StoredGranite
 from .native.parakeet import StoredParakeet
 from .native.wav2vec2 import StoredWav2Vec2
-from .tokens import Layout, PretrainedTokenizer
+from .tokens import PretrainedTokenizer
 
 _MARKER = re.compile(r"<.+>|\[.+\]")  # as <blank> or [PAD]
 
@@ -143,15 +143,12 @@ class Ctc(PretrainedSpeech):
 
     def group_of(self, member: Member, logits_of_each: EncodesEach) -> Group:
         """Builds the member's group from a function that gives each input's logits, [frames, its vocabulary]."""
-        return _PretrainedCtcGroup(member, logits_of_each, self.tokenizer.layout(member.device))
+        layout = self.tokenizer.layout(member.device)
 
+        def frames_of_each(sources: Sequence[Tensor]) -> Iterator[Tensor]:
+            for logits in logits_of_each(sources):
+                probs = layout.log_probs(logits).exp_()
+                probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
+                yield probs
 
-class _PretrainedCtcGroup(CtcGroup):
-    def __init__(self, member: Member, logits_of_each: EncodesEach, layout: Layout) -> None:
-        self.members, self._logits_of_each, self._layout = [member], logits_of_each, layout
-
-    def frames_of_each(self, sources: Sequence[Tensor]) -> Iterator[Tensor]:
-        for logits in self._logits_of_each(sources):
-            probs = self._layout.log_probs(logits).exp_()
-            probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
-            yield probs
+        return BatchedCtcGroup(member, frames_of_each)
