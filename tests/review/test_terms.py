@@ -1,5 +1,7 @@
 """`--terms`: reading a list, finding near misses, and letting the members decide."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.search.consensus.words import DraftWord
 from fairseq_ensemble.search.hypothesis import Hypothesis
-from fairseq_ensemble.search.terms.deciding import with_terms
+from fairseq_ensemble.search.terms import deciding
 from fairseq_ensemble.search.terms.proposing import propose
 from fairseq_ensemble.search.terms.term_list import TermList
 from fairseq_ensemble.transcription.review.page import is_doubtful
@@ -76,6 +78,18 @@ def test_terms_that_were_said_are_won_back_and_others_not_written(search):
     assert [result.text for result in ensemble.transcribe(AUDIO[:8], vad=False, terms=unsaid)] == plain[:8]
 
 
+def test_sparing_members_the_lost_terms_changes_no_text(monkeypatch):
+    ensemble, terms = Ensemble.load(MEMBERS[2:], search="consensus"), sorted(set(" ".join(TEXTS).split()))[::2]
+    found = []
+    for beyond_saving in (deciding._beyond_saving, lambda *_: set()):
+        monkeypatch.setattr(deciding, "_beyond_saving", beyond_saving)
+        with mock.patch.object(deciding, "_score", wraps=deciding._score) as score:
+            texts = [result.text for result in ensemble.transcribe(AUDIO[:10], vad=False, terms=terms)]
+        found.append((texts, sum(len(call.args[-1]) for call in score.call_args_list)))
+    (texts, asked), (full_texts, all_asked) = found
+    assert texts == full_texts and asked < all_asked
+
+
 def test_fairseq_generate_reads_the_file(tmp_path):
     (tmp_path / "terms.txt").write_text("\n".join(text for text in TEXTS if len(text.split()) <= 12))
     found = generate(CLIPS, MEMBERS[3:], *SPEECH, "--nbest 2 --terms", tmp_path / "terms.txt").best
@@ -90,5 +104,5 @@ def test_a_term_keeps_its_case(tiny):
     rule, (batch,) = engine.rule(System()), engine.batches(build_dataset(engine.corpus, AUDIO[:1]))
     tokens = rule.lexicon.tokenizer.encode("Ask mcEnter, or seven one.")
     found = [Hypothesis(tokens, 0.0, torch.zeros(len(tokens)))]
-    (changed,) = with_terms(batch.encoded, rule, TermList(["McEnter", "ask", "SEVEN One"]), found)
+    (changed,) = deciding.with_terms(batch.encoded, rule, TermList(["McEnter", "ask", "SEVEN One"]), found)
     assert rule.detokenize(changed.tokens) == "Ask McEnter, or SEVEN One."

@@ -29,7 +29,7 @@ from .term_list import TermList, sound_of
 # What being on the list adds to a term's log-probability. On a long list, each is less likely. Most of it makes up
 # for a member's having to spell the term out, so one that has a single token for it gives only a share.
 _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
-_HOPELESS_NATS = 8.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
+_SURE_NATS = 8.0  # a term that one member puts this far behind, even with its bonus, is not shown to the next
 _WORDS_AFTER = 2
 _NEAR_NATS = math.log(0.01)  # a term that loses by less is kept as an alternative
 _SHORT_WORD = 4  # letters
@@ -50,6 +50,15 @@ class _Trial:
     @property
     def is_of_case(self) -> bool:
         return words_only(" ".join(self.wording.words)) == words_only(text_of(self.words[self.proposal.part]))
+
+    @property
+    def known_odds(self) -> dict[int, float]:
+        return self.odds or {0: _SURE_NATS if self.is_settled else -_SURE_NATS}
+
+    def is_output_in(self, draft: str) -> bool:
+        """Whether a draft has the output's words at and beside the proposal."""
+        around = self.words[max(0, self.proposal.start - 1) : self.proposal.stop + 1]
+        return _has_phrase(draft, text_of(around))
 
     def texts(self) -> tuple[list[str], list[str], Ending]:
         """Some spellings of the output and of the proposal, to a little past it, and what is known to follow."""
@@ -73,17 +82,14 @@ def with_terms(encoded: Encoded, rule: Rule, terms: TermList, best: Sequence[Hyp
         for row, words in enumerate(outputs)
         for trial in _trials(rule, terms, row, words, propose(terms, words, list(drafts[row].values())))
     ]
+    device = encoded.sources.lengths.device
     # A CTC head scores a text many times faster than a decoder does.
     for member in sorted(range(len(rule.members)), key=lambda place: rule.members[place].spec.has_decoder):
-        trials = [trial for trial in trials if min(trial.odds.values(), default=0) > -_HOPELESS_NATS]
-        _score(
-            encoded,
-            rule,
-            terms,
-            member,
-            [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled],
-        )
-    votes = dict(zip(trials, _vote(rule, trials, encoded.sources.lengths.device), strict=True))
+        trials = [trial for trial in trials if min(trial.odds.values(), default=0) > -_SURE_NATS]
+        waiting = [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled]
+        lost = _beyond_saving(rule, terms, waiting, drafts, device)
+        _score(encoded, rule, terms, member, [trial for trial in waiting if trial not in lost])
+    votes = dict(zip(trials, _vote(rule, [trial.known_odds for trial in trials], device), strict=True))
     changed = [
         _write(rule, found, outputs[row], drafts[row], {trial: votes[trial] for trial in trials if trial.row == row})
         for row, found in enumerate(best)
@@ -124,11 +130,15 @@ def _trials(
             trial.is_settled = len(key) > _SHORT_WORD and not any(
                 _is_one_token(key, one.lexicon) for one in rule.members
             )
-        elif f" {words_only(term)} " in f" {words_only(' '.join(host.words))} ":
+        elif _has_phrase(" ".join(host.words), term):
             continue  # it would only swallow the words beside it
         else:
             trial.displaced = [text for text in {" ".join(host.words), *host.words} if text in terms]
         yield trial
+
+
+def _has_phrase(text: str, phrase: str) -> bool:
+    return f" {words_only(phrase)} " in f" {words_only(text)} "
 
 
 def _is_one_token(text: str, lexicon: Lexicon) -> bool:
@@ -150,6 +160,19 @@ def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[Dra
     return with_wording(words, part, wording, guests)
 
 
+def _beyond_saving(
+    rule: Rule, terms: TermList, trials: Sequence[_Trial], drafts: Sequence[dict[int, str]], device: torch.device
+) -> set[_Trial]:
+    """Those that lose whatever the remaining members say. One that wrote the output gives a term at most its bonus."""
+    at_best = {}
+    for trial in (trial for trial in trials if max(trial.odds.values(), default=0) < 0 and not trial.is_of_case):
+        left = [member for member in drafts[trial.row] if member not in trial.odds]
+        if all(trial.is_output_in(drafts[trial.row][member]) for member in left):
+            at_best[trial] = trial.odds | {at: _bonus(trial, rule.members[at].lexicon, len(terms)) for at in left}
+    outcomes = zip(at_best, _vote(rule, list(at_best.values()), device), strict=True)
+    return {trial for trial, outcome in outcomes if outcome.log_probs[1] <= outcome.log_probs[0]}
+
+
 def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: Sequence[_Trial]) -> None:
     if not trials:
         return
@@ -168,15 +191,15 @@ def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: S
         trial.odds[member] = changed - kept + _bonus(trial, rule.members[member].lexicon, len(terms))
 
 
-def _vote(rule: Rule, trials: Sequence[_Trial], device: torch.device) -> list[Vote]:
-    """The first column keeps the output, and the second takes the term. A profile is as wide as a dispute's."""
-    if not trials:
+def _vote(rule: Rule, odds: Sequence[dict[int, float]], device: torch.device) -> list[Vote]:
+    """On each trial's odds by member. The first column keeps the output, and the second takes the term."""
+    if not odds:
         return []
-    members = len(rule.members)
-    profile, is_allowed = torch.zeros(members, len(trials), max(2, members)), torch.arange(max(2, members)) < 2
-    for index, trial in enumerate(trials):
-        usual = _HOPELESS_NATS if trial.is_settled else fmean(trial.odds.values() or [-_HOPELESS_NATS])
-        profile[:, index, 1] = torch.tensor([trial.odds.get(member, usual) for member in range(members)])
+    members, width = len(rule.members), max(2, len(rule.members))  # as wide as a dispute's
+    profile, is_allowed = torch.zeros(members, len(odds), width), torch.arange(width) < 2
+    for index, by_member in enumerate(odds):
+        usual = fmean(by_member.values())
+        profile[:, index, 1] = torch.tensor([by_member.get(member, usual) for member in range(members)])
     return vote(_combiner_of(rule), (profile / rule.options.temperature).to(device), is_allowed.to(device), None)
 
 
@@ -228,8 +251,7 @@ def _as_decision(trial: _Trial, outcome: Vote, is_taken: bool, drafts: dict[int,
     texts = text_of(words[part]), text_of(_with(words, part, trial.wording)[part.start :][: len(trial.wording.words)])
     choices = []
     for column, text in enumerate(texts):
-        phrase = f" {words_only(text)} "
-        writers = tuple(member for member, draft in drafts.items() if phrase in f" {words_only(draft)} ")
+        writers = tuple(member for member, draft in drafts.items() if _has_phrase(draft, text))
         choices.append(Choice(text, math.exp(outcome.log_probs[column]), outcome.of_members(column, voters), writers))
     before, after = text_of(words[: part.start]), text_of(words[part.stop :])
     return Decision("term", before, after, tuple(choices), int(is_taken), outcome.weights)

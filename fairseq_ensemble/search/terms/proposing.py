@@ -42,9 +42,10 @@ def propose(terms: TermList, words: Sequence[DraftWord], drafts: Sequence[str]) 
     in_doubt = {place for place, word in enumerate(words) if word.log_prob < _SURE_NATS}
     for kind, start, stop, *_ in (block for some in blocks for block in some):
         in_doubt.update(() if kind == "equal" else range(start, max(stop, start + 1)))
+    misses_by_text = terms.near_misses(texts, _LIKENESS_IN_DOUBT, _MOST_AT_A_WORD)
     proposals = [
         proposal
-        for text, its_blocks, misses in zip(texts, blocks, terms.near_misses(texts, _LIKENESS_IN_DOUBT), strict=True)
+        for text, its_blocks, misses in zip(texts, blocks, misses_by_text, strict=True)
         for proposal in (_in_output(miss, text, its_blocks) for miss in misses)
         if proposal.likeness >= _LIKENESS_IF_SURE or in_doubt.intersection(proposal.reach)
     ]

@@ -79,8 +79,8 @@ class TermList:
     def __contains__(self, text: str) -> bool:
         return words_only(text) in self._by_key
 
-    def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float) -> list[list[NearMiss]]:
-        """Those in each of some texts, which are given as words."""
+    def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float, most: int) -> list[list[NearMiss]]:
+        """Those in each of some texts, which are given as words. Each stretch gets only the `most` nearest."""
         places: dict[str, list[tuple[int, int, int]]] = {}  # by sound: the text, and the start and stop in it
         for index, words in enumerate(texts):
             sounds = list(map(sound_of, words))
@@ -90,7 +90,8 @@ class TermList:
         scorer, found = Indel.normalized_similarity, [list[NearMiss]() for _ in texts]
         likeness = process.cdist(list(places), self._sounds, scorer=scorer, score_cutoff=least_likeness)
         for row, spans in zip(likeness, places.values(), strict=True):
-            for column in np.flatnonzero(row).tolist():
+            columns = np.flatnonzero(row > 0)
+            for column in columns[np.argsort(-row[columns], kind="stable")[:most]].tolist():
                 for index, start, stop in spans:
                     found[index].append(NearMiss(start, stop, self.terms[column], float(row[column])))
         return found
