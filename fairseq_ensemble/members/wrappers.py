@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ..runtime.heap import release_freed_memory
 from .capabilities import BestPath, BranchDecoder, Detection, EncodedGroup, GroupDecoder, TokenFrames
 from .member import Group, Member
 
@@ -18,6 +19,7 @@ class DeferredGroup(Group):
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         self._was_run = True
+        release_freed_memory()  # its weights come on top of the others' peak
         return self._built().encode(inputs, lengths, first)
 
     def begin_batch(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from ....runtime.conformer import ConformerLayer, FeedForward, RelativeAttention
-from ....runtime.heap import keep_heap_small
+from ....runtime.heap import release_freed_memory
 from ....runtime.layers import Convolution, Norm, Projection
 from .model import StoredModel, StoredParameters
 
@@ -43,11 +43,16 @@ class ConformerEncoder(ABC):
         for features in recordings:
             frames = sum(map(len, [*pack, features])) / self.subsampling
             if pack and features.is_cpu and frames > _CPU_FRAMES_AT_ONCE:
-                yield from self.run(pack)
-                keep_heap_small()
+                yield from self._run_in_clean_heap(pack)
                 pack = []
             pack.append(features.to(self.like.dtype))
-        yield from self.run(pack) if pack else ()
+        yield from self._run_in_clean_heap(pack) if pack else ()
+
+    def _run_in_clean_heap(self, pack: Sequence[Tensor]) -> Sequence[Tensor]:
+        """A pass is where memory peaks, so what earlier work has freed must not count towards that."""
+        if pack[0].is_cpu:
+            release_freed_memory()
+        return self.run(pack)
 
     def layer(self, path: str, attention: RelativeAttention, pointwise: str, halves: bool = False) -> ConformerLayer:
         """Reads the rest of a layer. `pointwise` is the name of its convolution's linear layers, less their numbers."""

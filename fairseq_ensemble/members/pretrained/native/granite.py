@@ -45,5 +45,9 @@ class _GraniteConformer(ConformerEncoder):
         for done, layer in enumerate(self._layers, 1):
             x, lengths = layer(x, lengths)
             if done == len(self._layers) // 2:
-                x = self._from_guess(self._guess(x).softmax(2), Fused(residual=x))
+                x = self._with_guess(x)
         return self._head(x)[0].split(lengths)
+
+    def _with_guess(self, x: Tensor) -> Tensor:
+        logits = self._guess(x)
+        return self._from_guess(torch.softmax(logits, 2, out=logits), Fused(residual=x))
