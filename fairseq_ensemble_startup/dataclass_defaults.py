@@ -21,4 +21,5 @@ def apply() -> None:
             cls.__hash__ = object.__hash__
         return cls
 
+    dataclass.__kwdefaults__ = stock_dataclass.__kwdefaults__  # type: ignore[attr-defined]  # torch 2.7 reads these
     dataclasses.dataclass = dataclass  # type: ignore[assignment]

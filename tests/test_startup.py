@@ -1,5 +1,6 @@
 """Each start-up patch is needed, and works. These need fresh interpreters."""
 
+import dataclasses
 import json
 import os
 import sys
@@ -55,6 +56,10 @@ def test_hydra_starts_only_with_its_patches(patch, since, symptom):
     assert run_code(code).returncode == 0
     without = run_code(code, skip=patch)
     assert any(text in without.stderr for text in symptom.split("|")) == (sys.version_info >= since)
+
+
+def test_the_patched_dataclass_shows_its_options():
+    assert dataclasses.dataclass.__kwdefaults__["kw_only"] is False
 
 
 def test_fairseq_imports_without_torchscript_only_with_its_patch():
