@@ -4,6 +4,7 @@ import torch
 import transformers as hf
 from tokenizers import SentencePieceBPETokenizer
 from transformers.loss.loss_rnnt import ParakeetForRNNTLoss
+from transformers.loss.loss_tdt import tdt_loss
 
 from fairseq_ensemble.data.audio_files import read_audio
 
@@ -86,13 +87,14 @@ def log_prob(model, inputs, ids):
     """Of a whole text, by transformers' own loss."""
     labels = torch.tensor([ids], dtype=torch.long)
     fed = torch.nn.functional.pad(labels, (1, 0), value=model.config.blank_token_id)
-    if hasattr(model.config, "durations"):
-        return -model(**inputs, decoder_input_ids=fed, labels=labels, reduction="sum").loss[None]
-    # Nemotron's `forward` scores one cell, and not the lattice.
+    # Nemotron's `forward` scores one cell, and not the lattice. TDT's gives its loss ids that torch 2.7 cannot gather.
     encoded = model.get_audio_features(**inputs)
     frames, blank = encoded.attention_mask.sum(1), model.config.blank_token_id
     logits = model.joint(model.decoder(fed)[:, None], encoded.pooler_output[:, : int(frames), None])
-    return -ParakeetForRNNTLoss(logits, labels, frames, torch.tensor([len(ids)]), blank, reduction="none")
+    rest, size = (labels, frames, torch.tensor([len(ids)]), blank), model.config.vocab_size
+    if hasattr(model.config, "durations"):
+        return -tdt_loss(logits[..., :size], logits[..., size:], *rest, model.config.durations, reduction="none")
+    return -ParakeetForRNNTLoss(logits, *rest, reduction="none")
 
 
 def transformers_greedy(model_type, folder, audio, **told):

@@ -9,6 +9,7 @@ import pytest
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis import read_results
+from fairseq_ensemble.comparison import fit_set
 from fairseq_ensemble.comparison.run import ComparisonRun
 from fairseq_ensemble.engine.engine import Engine
 
@@ -28,6 +29,18 @@ from helpers import (
 
 THREE = MEMBERS[:3]
 COMBINERS = "geometric,power_mean[exponent=2],weighted,decision_template[similarity=euclidean,top_k=8]"
+RECALL = """
+import torch
+from fairseq_ensemble import Combiner
+class Recall(Combiner):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("unseen", torch.ones(60))
+    def forward(self, log_probs):
+        return log_probs.mean(0)
+    def fit(self, data):
+        self.unseen[data.samples.utterances] = 0
+"""
 FOLLOW = """
 import torch
 from fairseq_ensemble import Combiner
@@ -149,10 +162,14 @@ def test_baselines_selection_and_files(report):
 
 def test_fitted_rules_are_scored_on_utterances_they_did_not_see(text_data, text_members, tmp_path):
     ensemble = Ensemble.load([text_members["fconv"], text_members["post_norm"]], text_data, beam=1)
-    found = ensemble.compare(
-        "valid", "valid", tmp_path, combiners="bks[pseudo_count=0]", metric="wer", select_members=False
-    )
-    assert found.tests[0].row("bks[pseudo_count=0]").scores["wer"] < found.fit_scores["bks[pseudo_count=0]"]
+    (tmp_path / "recall.py").write_text(RECALL)
+    with mock.patch.object(fit_set, "run_pass", wraps=fit_set.run_pass) as run_pass:
+        options = {"combiners": f"{tmp_path}/recall.py:Recall", "metric": "wer", "select_members": False}
+        found = ensemble.compare("valid", "valid", tmp_path / "report", **options)
+    folds = [(call.args[2], call.args[4].tolist()) for call in run_pass.call_args_list if len(call.args) > 4]
+    assert sorted(row for _, rows in folds for row in rows) == list(range(60)) and len(folds) == fit_set.FOLDS
+    for systems, rows in folds:
+        assert [system.combiner.unseen.nonzero().flatten().tolist() for system in systems.values()] == [rows]
     assert "flatter" in found.notes[0]
 
 
