@@ -9,7 +9,6 @@ from unittest import mock
 import huggingface_hub
 import hypothesis
 import pytest
-import quick_configs
 import soundfile
 import torch
 from filelock import FileLock
@@ -18,7 +17,8 @@ from matplotlib.figure import Figure
 from fairseq_ensemble.comparison.report import figures
 from fairseq_ensemble.hub import HubModel
 
-from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
+from helpers import MEMBERS, SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
+from quick_loading import shortcuts
 
 # The models here are so small that more threads only get in each other's way.
 torch.set_num_threads(1)
@@ -53,8 +53,8 @@ def frozen_imports():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def config_shortcuts():
-    with quick_configs.shortcuts():
+def loading_shortcuts(run_folder):
+    with shortcuts(MEMBERS[0].parent, run_folder / "text"):
         yield
 
 

@@ -9,7 +9,6 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from fairseq_ensemble.runtime import graphs
 from fairseq_ensemble.search import replay
@@ -24,7 +23,9 @@ WAITS += ("unique", "unique_consecutive", "bincount", "tensor", "new_tensor")
 
 
 def tensors_in(value):
-    return [leaf for leaf in tree_leaves(tuple(value) if isinstance(value, tuple) else value) if torch.is_tensor(leaf)]
+    if isinstance(value, (tuple, list, dict)):
+        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in tensors_in(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 def device_of(tensor):

@@ -12,8 +12,8 @@ from pathlib import Path
 from helpers import words_of
 
 
-def on_two_ranks(module, *arguments, **environment):
-    """Runs `python -m module`. The outputs are those of both ranks, the first's first."""
+def on_two_ranks(module, *arguments, kill_when=None, **environment):
+    """Runs `python -m module`, until `kill_when()`. The outputs are those of both ranks, the first's first."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["fairseq_ensemble.ensemble", "helpers"])
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -23,6 +23,10 @@ def on_two_ranks(module, *arguments, **environment):
         ranks = [context.Process(target=_run, args=(str(rank), *shared)) for rank in range(2)]
         for rank in ranks:
             rank.start()
+        while kill_when and ranks[0].is_alive() and not kill_when():
+            ranks[0].join(0.1)
+        for rank in ranks if kill_when else ():
+            rank.kill()
         for rank in ranks:
             rank.join()
         outputs = ("".join(path.read_text() for path in sorted(Path(folder).glob(f"{stream}-*"))) for stream in (1, 2))

@@ -1,11 +1,7 @@
 """Two gloo processes on this machine."""
 
 import json
-import os
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -15,7 +11,7 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.checkpoints import read_checkpoint
 from fairseq_ensemble.members.wrappers import RemoteGroup
 
-from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, joined, ours, run_installed, words_of
+from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, joined, ours, run_installed
 from ranks import on_two_ranks
 
 BIN = Path(sys.executable).parent
@@ -28,22 +24,17 @@ def loopback_only(monkeypatch):
 
 
 def test_training_is_killed_and_resumes(speech_data, tmp_path):
-    command = (
-        *(TWO_RANKS, "--no-python", BIN / "fairseq-train", speech_data, *SPEECH, "--save-dir", tmp_path),
+    flags = (
+        *(speech_data, *SPEECH, "--save-dir", tmp_path),
         "--cpu --distributed-backend gloo --arch asr_transformer_tiny --encoder-layers 1",
         "--optimizer adam --batch-size 2 --valid-subset dev --num-workers 0 --no-epoch-checkpoints",
     )
     last = tmp_path / "checkpoint_last.pt"
-    with subprocess.Popen(
-        [BIN / "torchrun", *words_of(command), "--max-update", "3000"], stdout=subprocess.DEVNULL
-    ) as job:
-        while not last.exists() and job.poll() is None:
-            time.sleep(0.1)
-        for rank in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
-            os.kill(int(rank), signal.SIGKILL)
-        assert job.wait() != 0
+    assert on_two_ranks("fairseq_cli.train", *flags, "--max-update 3000", kill_when=last.exists).returncode != 0
     reached = read_checkpoint(last)["optimizer_history"][-1]["num_updates"]
-    resumed = run_installed("torchrun", *command, "--max-update", reached + 3)
+    resumed = run_installed(
+        "torchrun", TWO_RANKS, "--no-python", BIN / "fairseq-train", *flags, "--max-update", reached + 3
+    )
     assert resumed.returncode == 0, resumed.stderr
     assert "training on 2 devices" in resumed.stdout
     assert [run["num_updates"] for run in read_checkpoint(last)["optimizer_history"]] == [reached, reached + 3]

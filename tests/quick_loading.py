@@ -1,17 +1,23 @@
-"""Building fairseq's configs would be most of a small run. Commands in processes of their own take no shortcuts."""
+"""Configs and checkpoints would be most of a small run. Commands in processes of their own take no shortcuts."""
 
 import copy
 import functools
+import os
+import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import omegaconf.basecontainer
+import torch
 from fairseq import checkpoint_utils
 from fairseq.dataclass import utils
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental import compose
+
+from fairseq_ensemble import registry
 
 
 def copy_without_parent(node):
@@ -42,13 +48,39 @@ def overwrite_if_any(config, overrides):
         utils.overwrite_args_by_name(config, overrides)
 
 
+def loading_once(folders, load=torch.load):
+    """torch's safe unpickler is written in Python. The files in these folders never change."""
+    read = functools.cache(lambda path: load(path, map_location="cpu"))
+
+    def load_or_copy(file, *rest, **options):
+        path = Path(file).resolve() if isinstance(file, str | os.PathLike) else None
+        if path is None or "weights_only" in options or not any(map(path.is_relative_to, folders)):
+            return load(file, *rest, **options)
+        with torch._C.DisableTorchFunction():  # a pretend GPU must not mark what is kept
+            state = read(path)
+            kept = {id(weight): weight.clone() for weight in state["model"].values()}
+            return copy.deepcopy(state, kept)
+
+    return load_or_copy
+
+
+@functools.cache
+def entry_points_on(search_path, find=registry.entry_points, **wanted):
+    return find(**wanted)
+
+
 @contextmanager
-def shortcuts():
+def shortcuts(*fixed_folders):
+    hydra_start = sys.modules["hydra.experimental.initialize"]
+    find_caller = "detect_calling_file_or_module_from_stack_frame"  # it is always fairseq
     with ExitStack() as stack:
         for module, name, quicker in (
             (omegaconf.basecontainer, "copy", SimpleNamespace(deepcopy=copy_without_parent, copy=copy.copy)),
             (utils, "compose", compose_from_kept_defaults),
             (checkpoint_utils, "overwrite_args_by_name", overwrite_if_any),
+            (hydra_start, find_caller, functools.cache(getattr(hydra_start, find_caller))),
+            (registry, "entry_points", lambda **wanted: entry_points_on(tuple(sys.path), **wanted)),
+            (torch, "load", loading_once(fixed_folders)),
         ):
             stack.enter_context(mock.patch.object(module, name, quicker))
         yield
