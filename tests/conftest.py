@@ -14,10 +14,12 @@ import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
 
+from fairseq_ensemble.cli.demo import DEMO_DATA
 from fairseq_ensemble.comparison.report import figures
 from fairseq_ensemble.hub import HubModel
+from fairseq_ensemble.search import drafts
 
-from helpers import MEMBERS, SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
+from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
 from quick_loading import shortcuts
 
 # The models here are so small that more threads only get in each other's way.
@@ -32,7 +34,7 @@ def pytest_collection_modifyitems(items):
     # After torch.export, autograd starts threads, and a forked process can no longer train.
     items.sort(key=lambda item: item.path.name == "test_own_kind.py")
     for item in items:
-        if {"downloaded", "english"} & set(item.fixturenames):
+        if {"downloaded", "english", "real_data"} & set(item.fixturenames):
             item.add_marker(pytest.mark.published)
 
 
@@ -54,7 +56,7 @@ def frozen_imports():
 
 @pytest.fixture(scope="session", autouse=True)
 def loading_shortcuts(run_folder):
-    with shortcuts(MEMBERS[0].parent, run_folder / "text"):
+    with shortcuts(DEMO_DATA, run_folder / "text"):
         yield
 
 
@@ -73,6 +75,13 @@ def blank_figures():
 @pytest.fixture
 def real_figures(monkeypatch):
     monkeypatch.setattr(figures, "Figure", Figure)
+
+
+@pytest.fixture
+def short_drafts():
+    """An untrained member never stops by itself."""
+    with mock.patch.dict(drafts._MOST_TOKENS_PER_SOURCE, speech=0):
+        yield
 
 
 @pytest.fixture(scope="session")

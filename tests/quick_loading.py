@@ -1,4 +1,4 @@
-"""Configs and checkpoints would be most of a small run. Commands in processes of their own take no shortcuts."""
+"""Configs, checkpoints and clips would be most of a small run. Commands in processes of their own take no shortcuts."""
 
 import copy
 import functools
@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import omegaconf.basecontainer
 import torch
 from fairseq import checkpoint_utils
@@ -18,6 +19,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental import compose
 
 from fairseq_ensemble import registry
+from fairseq_ensemble.comparison import clips
+from fairseq_ensemble.data import manifest
 
 
 def copy_without_parent(node):
@@ -64,6 +67,16 @@ def loading_once(folders, load=torch.load):
     return load_or_copy
 
 
+def measuring_once(folders, measure=manifest.measure_frames):
+    kept = functools.cache(measure)
+    return lambda location: (kept if any(map(Path(location).is_relative_to, folders)) else measure)(location)
+
+
+@functools.cache
+def mp3_of(samples, rate, encode=clips.as_mp3):
+    return encode([np.frombuffer(samples, np.float32)], rate)
+
+
 @functools.cache
 def entry_points_on(search_path, find=registry.entry_points, **wanted):
     return find(**wanted)
@@ -80,6 +93,8 @@ def shortcuts(*fixed_folders):
             (checkpoint_utils, "overwrite_args_by_name", overwrite_if_any),
             (hydra_start, find_caller, functools.cache(getattr(hydra_start, find_caller))),
             (registry, "entry_points", lambda **wanted: entry_points_on(tuple(sys.path), **wanted)),
+            (clips, "as_mp3", lambda blocks, rate: mp3_of(np.concatenate(blocks, dtype=np.float32).tobytes(), rate)),
+            (manifest, "measure_frames", measuring_once(fixed_folders)),
             (torch, "load", loading_once(fixed_folders)),
         ):
             stack.enter_context(mock.patch.object(module, name, quicker))

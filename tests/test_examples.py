@@ -53,7 +53,7 @@ class ForkedCommand(multiprocessing.get_context("fork").Process):
 
 
 @pytest.fixture
-def run_example(monkeypatch, capsys):
+def run_example(monkeypatch, capsys, short_drafts):
     save_figure = Figure.savefig
     monkeypatch.setattr(training_jobs, "subprocess", SimpleNamespace(Popen=ForkedCommand))
     monkeypatch.setattr(

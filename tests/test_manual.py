@@ -82,7 +82,7 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
 
 
 @pytest.fixture
-def at_the_readers_desk(page, readers_files, tmp_path, monkeypatch):
+def at_the_readers_desk(page, readers_files, tmp_path, monkeypatch, short_drafts):
     monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "desk", symlinks=True))
     if not any(line.endswith("recordings.csv data") for line in commands(page)):
         data = tmp_path / "desk" / "data"

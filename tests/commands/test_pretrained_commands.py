@@ -71,6 +71,7 @@ def test_sampling_follows_the_seed_and_top_1_is_greedy(whispers, few_clips):
     assert sample("--sampling --sampling-topk 1") == sample("")
 
 
+@pytest.mark.usefixtures("short_drafts")
 def test_compare_runs_every_rule_and_each_row_is_that_rule_alone(whispers, few_clips, tmp_path, monkeypatch):
     rounds, run_round = [], SharedGreedySearch._run_round
     monkeypatch.setattr(SharedGreedySearch, "_run_round", lambda *args: rounds.append(args[0]) or run_round(*args))

@@ -65,7 +65,7 @@ def test_every_combiner_fits_and_decodes(few_clips):
         (["hubert", "wav2vec2"], "stacked"),
     ],
 )
-def test_every_kind_of_speech_follower(tiny, names, engine):
+def test_every_kind_of_speech_follower(tiny, names, engine, short_drafts):
     paths = [MEMBERS[0] if name == "mel" else tiny(name) for name in names]
     flags = {"beam": 2, "max_len_b": 4, "lm_path": tiny("gpt2"), "lm_weight": 0.1, "word_bonus": 0.5, "nbest": 2}
     flags |= {"selector": "rescore", "candidates": 3} | ENGINES[engine]
@@ -77,7 +77,7 @@ def test_text_followers(tiny):
     assert_same_on_a_gpu(lambda _: texts(Ensemble.load(paths, beam=2, max_len_b=4, **flags).translate(["No.", "Yes"])))
 
 
-def test_members_on_two_devices(tiny):
+def test_members_on_two_devices(tiny, short_drafts):
     def run(on_gpu):
         paths, devices = [tiny("whisper"), tiny("wav2vec2"), MEMBERS[0], tiny("whisper-twin")], "cuda:0,cuda:1"
         return texts(Ensemble.load(paths, max_len_b=4, member_devices=devices if on_gpu else None).transcribe(AUDIO))
