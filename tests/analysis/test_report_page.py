@@ -86,12 +86,11 @@ def test_one_passage_plays_at_a_time_from_the_page_or_from_its_file(browser, lon
     browser.get(long_form.as_uri())
     choose(browser, "skipper")
     (audio,), sources = all_of(browser, "audio"), []
+    first_played = "const { played } = arguments[0]; return played.length && [played.start(0)]"
     for button in (buttons := all_of(browser, ".passage button")):
         button.click()
-        WebDriverWait(browser, 20, 0.02).until(
-            lambda _: len(audio.get_property("played") or ()) or not audio.get_property("paused")
-        )
-        assert 29 < audio.get_property("currentTime") < 32.5
+        (seconds,) = WebDriverWait(browser, 20, 0.02).until(lambda _: browser.execute_script(first_played, audio))
+        assert 29 < seconds < 32.5
         assert [other for other in buttons if other != button and other.text == "Stop"] == []
         sources.append(audio.get_property("src")[:5])
     assert sorted(sources) == ["data:", "file:"]
