@@ -78,8 +78,9 @@ def with_equivalents(normalize: Normalizer, groups: Sequence[Sequence[str]]) -> 
 
 def _spellings(model_folders: Iterable[Path]) -> dict[str, str]:
     path = next((file for folder in model_folders if (file := folder / _SPELLINGS_FILE).is_file()), None)
+    hub = HubModel(_SPELLINGS_MODEL)
     try:
-        path = path or HubModel(_SPELLINGS_MODEL).file(_SPELLINGS_FILE, prefer_cache=True)
-        return json.loads(path.read_bytes())
+        path = path or hub.cached_file(_SPELLINGS_FILE) or hub.file(_SPELLINGS_FILE)
+        return json.loads(path.read_bytes() if path else b"")
     except ValueError as error:
         raise EnsembleError(f"--normalizer english needs Whisper's {path or _SPELLINGS_FILE}. {error}") from None

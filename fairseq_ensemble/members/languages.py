@@ -1,5 +1,6 @@
 """Languages, by one code however a user or a model names them."""
 
+import logging
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -7,6 +8,18 @@ from pathlib import Path
 import langcodes
 
 from ..errors import EnsembleError
+from ..hub import CARD
+from .location import Location
+
+logger = logging.getLogger(__name__)
+
+# From their cards. Whether these members abstain must not depend on one more download.
+_OF_BUILT_IN_MEMBERS = {
+    "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1": "de en es fr it ja pt",
+    "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b": (
+        "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+    ),
+}
 
 
 @cache
@@ -38,13 +51,17 @@ def unknown_language(member: str, language: str, known: Iterable[str]) -> Ensemb
     return EnsembleError(f"{member} does not know the language '{language}'. It knows: {', '.join(sorted(known))}.")
 
 
-def card_languages(folder: Path) -> frozenset[str] | None:
-    """The languages that a model's card lists. None if it has no card, or lists none."""
+def known_languages(location: Location) -> frozenset[str] | None:
+    """The languages that a pretrained model knows, as its card lists them. None stands for all."""
     from huggingface_hub import metadata_load
     from yaml import YAMLError
 
+    if built_in := _OF_BUILT_IN_MEMBERS.get(location.pinned_name):
+        return frozenset(built_in.split())
+    if location.hub is not None and not location.hub.has_asked_for(CARD):
+        logger.warning("The card of %s could not be fetched, so it is taken to know every language.", location.name)
     try:
-        listed = (metadata_load(folder / "README.md") or {}).get("language") or []
+        listed = (metadata_load(Path(location.folder or "", CARD)) or {}).get("language") or []
     except (OSError, ValueError, YAMLError):
         return None
     # YAML reads Norwegian's code as false.

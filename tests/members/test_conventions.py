@@ -112,7 +112,7 @@ def test_the_index_names_the_shards(tiny, copy_of):
         Ensemble.load(folder)
     for index in ("[]", json.dumps({"weight_map": {"all": "../model.safetensors"}})):
         (folder / "model.safetensors.index.json").write_text(index)
-        with pytest.raises(EnsembleError, match="is not an index of weights"):
+        with pytest.raises(EnsembleError, match=r"index of weights .* is damaged"):
             Ensemble.load(folder)
 
 

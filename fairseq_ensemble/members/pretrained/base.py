@@ -15,7 +15,7 @@ from ...features import Audio
 from ...hub import weight_files
 from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
-from ..languages import card_languages
+from ..languages import known_languages
 from ..location import Location
 from ..member import MemberSpec
 from .native.model import StoredModel, StoredWeights, missing_weight
@@ -216,7 +216,7 @@ class PretrainedSpeech(Pretrained):
         super().__init__(location, options)
         self.extractor = self._open("AutoFeatureExtractor")
         self.sample_rate = self.extractor.sampling_rate
-        self.traits.languages = card_languages(self._folder)
+        self.traits.languages = known_languages(location)
 
     def prepare(self, source: Audio) -> Tensor:
         samples = source.at_rate(self.sample_rate)
