@@ -14,9 +14,11 @@ _DAYS_KEPT = 30
 def cache_entry(name: str, version: str) -> Path | None:
     """A folder to keep things in, or None if there can be none. Entries that were not used for a month are deleted."""
     with suppress(OSError, RuntimeError):  # which means that there is no home
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq-ensemble")
+        given = Path(os.environ.get("XDG_CACHE_HOME", ""))  # by the XDG specification, a relative one is ignored
+        root = (given if given.is_absolute() else Path.home() / ".cache") / "fairseq-ensemble"
         entry = root / f"{name}-{version}"
-        entry.mkdir(parents=True, exist_ok=True)
+        root.mkdir(0o700, parents=True, exist_ok=True)  # it holds the weights of private models
+        entry.mkdir(0o700, exist_ok=True)
         tempfile.TemporaryFile(dir=entry).close()
         os.utime(entry)
         _prune(root)

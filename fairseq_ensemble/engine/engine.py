@@ -31,7 +31,7 @@ from ..search.encoded import Encoded, InputFilter, encode
 from ..search.languages import find_languages
 from ..search.rule import Rule
 from ..search.sources import Sources
-from .devices import Ranks
+from .devices import Ranks, explaining_full_gpu
 from .precision import load_model, log_precision, require_cpu_for_int8
 from .results import System
 from .spec import EnsembleSpec
@@ -101,7 +101,8 @@ class Engine:
         """Loads the members. Neighbours in `--path` share a device, so that they can still be stacked."""
         homes = [devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))]
         # Models are built with random weights before theirs load, which must not move the program's random state.
-        with torch.random.fork_rng([device for device in devices if device.type == "cuda"]), sharing_cores():
+        gpus = [device for device in devices if device.type == "cuda"]
+        with torch.random.fork_rng(gpus), sharing_cores(), explaining_full_gpu():
             models = [_prepared(load_model(*pair), spec.options) for pair in zip(spec.members, homes, strict=True)]
             return cls(spec, models, ranks=ranks)
 
@@ -147,7 +148,7 @@ class Engine:
         rules = [self.rule(system, options, lists_scores=bool(options.nbest)) for system in systems]
         if (options.nbest or 0) > options.beam and not all(rule.is_consensus for rule in rules):
             raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
-        with torch.random.fork_rng(enabled=options.seed is not None):
+        with torch.random.fork_rng(enabled=options.seed is not None), explaining_full_gpu():
             if options.seed is not None:
                 torch.manual_seed(options.seed)
             yield rules
@@ -184,7 +185,7 @@ class Engine:
         """
         planned = self.plan_batches(dataset) if only is None else [np.array([only])]
         planned = planned[self.ranks.rank :: self.ranks.count] if shared else planned
-        with sharing_cores():
+        with sharing_cores(), explaining_full_gpu():
             for rows in track(planned, title if self.ranks.rank == 0 else ""):
                 adapt_threads()
                 sample, started = dataset.collater([dataset[int(row)] for row in rows]), self.now()

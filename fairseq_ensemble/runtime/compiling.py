@@ -1,5 +1,7 @@
-"""Compiling with numba, and keeping the machine code for the next run."""
+"""Compiling with numba, and keeping the machine code for the next run. A fault in that cache only costs time."""
 
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -8,6 +10,8 @@ from typing import Any
 
 import numba
 from numba import extending
+from numba.core import caching, serialize
+from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
 
 from ..caches import cache_entry
@@ -20,21 +24,19 @@ Definition = tuple[Signature, Callable[..., object]]
 intrinsic: Callable[[Callable[..., Definition]], Callable[..., int]] = extending.intrinsic
 
 
-def cached(compiler: Callable[..., Any], *arguments: object, **options: object) -> Callable[..., Any]:
-    """A decorator that compiles with `compiler`, `njit` or `cfunc`, and keeps the machine code in our cache.
+def cached_njit(function: Callable[..., object]) -> Any:
+    """`numba.njit`, with our cache."""
+    compiled: Any = numba.njit(function)
+    compiled._cache = _cache_for(function)
+    return compiled
 
-    Left to itself, numba would write inside the package, or fail if it cannot.
-    """
 
-    def decorate(function: Callable[..., object]) -> object:
-        folder, settings = _folder(), vars(numba.config)
-        earlier, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(folder)
-        try:
-            return compiler(*arguments, cache=folder is not None, **options)(function)
-        finally:
-            settings["CACHE_DIR"] = earlier
-
-    return decorate
+def cached_cfunc(function: Callable[..., object], signature: Signature, **options: object) -> CFunc:
+    """`numba.cfunc`, with our cache."""
+    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled._cache = _cache_for(function)
+    compiled.compile()
+    return compiled
 
 
 def digest_of_kernels(package: Path) -> str:
@@ -43,12 +45,48 @@ def digest_of_kernels(package: Path) -> str:
     return digest([path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))])
 
 
+class _ChecksummedCode(caching.CompileResultCacheImpl):
+    """Damaged machine code would still unpickle, and then crash."""
+
+    def reduce(self, compiled: object) -> tuple[bytes, int]:
+        stored = serialize.dumps(super().reduce(compiled))
+        return stored, zlib.crc32(stored)
+
+    def rebuild(self, context: object, payload: tuple[bytes, int]) -> object:
+        stored, checksum = payload
+        return super().rebuild(context, pickle.loads(stored)) if zlib.crc32(stored) == checksum else None
+
+
+class _OptionalCache(caching.FunctionCache):
+    """numba's own raises on a full disk, and on a damaged file in every later run."""
+
+    _impl_class: Any = _ChecksummedCode
+
+    def load_overload(self, signature: object, context: object) -> object:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            return super().load_overload(signature, context)
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+def _cache_for(function: Callable[..., object]) -> object:
+    """Left to itself, numba would write inside the package, or fail if it cannot."""
+    if (folder := _folder()) is not None:
+        settings = vars(numba.config)
+        earlier, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(folder)
+        try:
+            with suppress(OSError, RuntimeError):  # it finds no place to write
+                return _OptionalCache(function)
+        finally:
+            settings["CACHE_DIR"] = earlier
+    return caching.NullCache()
+
+
 @cache
 def _folder() -> Path | None:
-    folder = cache_entry("kernels", digest(digest_of_kernels(_PACKAGE), numba.__version__))
-    for path in folder.rglob("*.nb[ic]") if folder else ():
-        with suppress(OSError):
-            # Each is a pickle. A crash can leave one cut short or full of zeros, which numba would fail on for ever.
-            if not (content := path.read_bytes()).startswith(b"\x80") or not content.endswith(b"."):
-                path.unlink()
-    return folder
+    return cache_entry("kernels", digest(digest_of_kernels(_PACKAGE), numba.__version__))

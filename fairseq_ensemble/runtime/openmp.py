@@ -6,16 +6,17 @@ numba's threads would compete with torch's. Importing this module raises if torc
 import ctypes
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from llvmlite import binding, ir
-from numba import carray, cfunc, njit, types
+from numba import carray, njit, types
 from numba.core.ccallback import CFunc
 from torch import Tensor
 
-from .compiling import Definition, cached, intrinsic
+from .compiling import Definition, cached_cfunc, intrinsic
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
 _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
@@ -35,7 +36,7 @@ _thread_count = _openmp_function("omp_get_num_threads", types.int32)
 wait_for_all_threads = _openmp_function("GOMP_barrier", types.void)
 inlined = njit(inline="always")
 # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
-kernel = cached(cfunc, _SIGNATURE, fastmath={"reassoc", "contract"}, error_model="numpy")
+kernel = partial(cached_cfunc, signature=_SIGNATURE, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 def launch(compiled: CFunc, sizes: Sequence[int], *tensors: Tensor | None) -> None:

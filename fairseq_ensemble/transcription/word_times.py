@@ -66,7 +66,7 @@ def transducer_times(written: TokenFrames, places: Sequence[Sequence[int]], dura
 
 def attention_times(attention: Tensor, places: Sequence[Sequence[int]], step: float) -> np.ndarray | None:
     """Times words by the best monotonic path through attention [tokens, positions]. `places` are each word's tokens."""
-    weights = attention.double().cpu().numpy()
+    weights = attention.cpu().double().numpy()
     if len(weights) > weights.shape[1]:
         return None
     totals = np.pad((weights / np.linalg.norm(weights, axis=0).clip(1e-9)).cumsum(1), ((0, 0), (1, 0)))

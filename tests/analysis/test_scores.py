@@ -1,6 +1,7 @@
 import random
 import shutil
 import unicodedata
+from importlib.util import find_spec
 
 import jiwer
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from fairseq_ensemble.analysis import METRICS, count_errors, paired_test
 from fairseq_ensemble.analysis.agreement import losses_between
 from fairseq_ensemble.analysis.alignment import UNIT_COSTS
-from fairseq_ensemble.analysis.metrics import choose_bleu_tokenizer
+from fairseq_ensemble.analysis.metrics import choose_bleu_tokenizer, metrics_for
 from fairseq_ensemble.analysis.rover import rover
 from fairseq_ensemble.comparison.edits import Edits
 from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
@@ -120,7 +121,7 @@ def test_chrf_between_all_pairs_is_sacrebleus(texts):
 
 @pytest.mark.parametrize(
     ("text", "tokenizer"),
-    [("我用 iPhone 看书", "zh"), ("今日は本を読みます", "char"), ("สวัสดีครับ", "char"), ("안녕 하세요", "13a"),
+    [("我用 iPhone 看书", "zh"), ("今日は本を読みます", "char"), ("สวัสดีครับ", "char"),
      ("The sign on the door of the old house says 中", "13a")],
 )  # fmt: skip
 def test_bleus_tokenizer_follows_the_references_script(text, tokenizer):
@@ -145,3 +146,15 @@ def test_bleu_is_tokenised_by_the_target_language(tiny, tmp_path, monkeypatch, f
         f"BLEU = {expected:.2f}" in generate(tmp_path, [tiny("t5")], *TRANSLATION, flags, "--scoring sacrebleu").summary
     )
     assert (expected > 50) == (tokenizer == "zh")
+
+
+def test_the_signature_says_when_rows_have_different_numbers_of_references():
+    ours, theirs = metrics_for("13a")["bleu"], sacrebleu.BLEU()
+    ours.statistics(["a b", ("c d", "c e")], ["a b", "c d"])
+    theirs.corpus_score(["a b", "c d"], [["a b", "c d"], [None, "c e"]])
+    assert ours.signature() == str(theirs.get_signature()) and "nrefs:var" in ours.signature()
+
+
+def test_korean_is_not_scored_by_its_spaces():
+    by_language, by_script = choose_bleu_tokenizer(None, "ko"), choose_bleu_tokenizer(None, None, ["\uc548\ub155"])
+    assert by_language == by_script == ("ko-mecab" if find_spec("mecab_ko") else "char")

@@ -6,11 +6,14 @@ from unittest import mock
 import pytest
 import torch
 
-from fairseq_ensemble import Ensemble
+from fairseq_ensemble import Ensemble, EnsembleError
+from fairseq_ensemble.engine import devices, engine
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
+from fairseq_ensemble.options import Options
 from fairseq_ensemble.runtime import int8, threads
 from fairseq_ensemble.runtime.int8 import Int8Linear
 from fairseq_ensemble.runtime.threads import adapt_threads, sharing_cores
+from fairseq_ensemble.transcription.word_times import attention_times
 
 from helpers import MEMBERS, SPEECH, clip_rows, fairseq, joined
 from pretend_gpu import pretend_gpus
@@ -97,3 +100,25 @@ def test_a_quota_bounds_the_threads(machine, monkeypatch):
     monkeypatch.setattr(threads, "_quota", lambda: 2)
     with sharing_cores():
         assert torch.get_num_threads() == machine(0) == 2
+
+
+@on_a_pretend_gpu
+def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(caplog):
+    fault = RuntimeError("CUDA error: no kernel image is available for execution on the device")
+    with pretend_gpus() as gpu, mock.patch.object(devices.torch, "ones", side_effect=fault):
+        assert devices.choose_devices(Options(), 0) == [torch.device("cpu")] and not gpu.used
+    assert "The GPU cannot be used, so the CPU is: CUDA error: no kernel image" in caplog.text
+
+
+@pytest.mark.parametrize("stage", ["load_model", "encode"])
+def test_a_full_gpu_gets_a_remedy(stage):
+    full = mock.patch.object(engine, stage, side_effect=torch.OutOfMemoryError("CUDA out of memory"))
+    with full, pytest.raises(EnsembleError, match=r"ran out of memory.*--max-tokens.*--cpu"):
+        Ensemble.load(MEMBERS[0]).transcribe(AUDIO)
+
+
+@on_a_pretend_gpu
+def test_attention_on_apples_gpu_gives_word_times():
+    with pretend_gpus() as gpu:
+        times = attention_times(torch.eye(2, device="mps"), [[0], [1]], 0.5)
+    assert times.tolist() == [[0, 0.5], [0.5, 1]] and not gpu.faults

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import njit
 
-from ...runtime.compiling import cached
+from ...runtime.compiling import cached_njit
 
 _NEGLIGIBLE_NATS = 30.0
 _NEGLIGIBLE = 1e-200  # a CPU multiplies near-underflowing numbers very slowly
@@ -21,7 +21,7 @@ def _log_add(first: float, second: float) -> float:
     return high + math.log1p(math.exp(low - high)) if high - low < _NEGLIGIBLE_NATS else high
 
 
-@cached(njit)
+@cached_njit
 def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """Extends `forward` by some tokens. `log_emissions` has a row for the blank, and then one for each of them.
 
@@ -38,7 +38,7 @@ def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: n
     return forward
 
 
-@cached(njit)
+@cached_njit
 def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
     """The log-probability that the text ends here."""
     total = -np.inf
@@ -48,7 +48,7 @@ def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
     return total
 
 
-@cached(njit)
+@cached_njit
 def opening_scores(
     forward: np.ndarray, last: int, emissions: np.ndarray, sorted_tokens: np.ndarray, openings: np.ndarray, count: int
 ) -> np.ndarray:
