@@ -163,7 +163,7 @@ def print_features(corpus: Path) -> None:
     torch.set_num_threads(1)
     files = sorted(map(str, corpus.rglob("*.flac")))[:200]
     audio_seconds = sum(len(audio.samples) / audio.sample_rate for audio in map(read_audio, files))
-    front_end = FrontEnd(FeatureConfig(path.stem) for path in demo.MEMBERS)
+    front_end = FrontEnd(FeatureConfig(Path(name).stem) for name in demo.MEMBERS)
     seconds = best_seconds(lambda: [front_end([read_audio(file)])[0].shape for file in files])
     print(f"Reading {len(files)} files and computing five features, one core: {audio_seconds / seconds:.0f}x real time")
 

@@ -1,11 +1,16 @@
 """What fairseq's commands and ours share about their flags."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import field
 from typing import Any
 
 from .errors import EnsembleError
+
+# Windows' own semicolon, or a colon that does not follow the letter of a drive.
+_WINDOWS_SEPARATOR = r";|(?<!^[A-Za-z])(?<![:;][A-Za-z]):|:(?![\\/])"
 
 
 def flag(default: object, help: str) -> Any:
@@ -21,16 +26,21 @@ def as_flag(name: str) -> str:
 def split_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> list[str]:
     """The entries of `--path` or DATA: joined by colons, or already a list."""
     if isinstance(paths, str | os.PathLike):
-        return os.fspath(paths).split(os.pathsep) if os.fspath(paths) else []
+        separator = _WINDOWS_SEPARATOR if sys.platform == "win32" else ":"
+        return re.split(separator, os.fspath(paths)) if os.fspath(paths) else []
     return [os.fspath(path) for path in paths or ()]
 
 
 def parse_weights(weights: str | Sequence[float]) -> list[float]:
     """The numbers of a flag such as `0.5,0.3,0.2`, or of a list."""
     try:
+        if isinstance(weights, Mapping | Set):  # which would give their keys, or any order
+            raise TypeError
         return [float(weight) for weight in (weights.split(",") if isinstance(weights, str) else weights)]
-    except ValueError:
-        raise EnsembleError(f"Weights are numbers with commas between, as in 0.5,0.3,0.2. Got '{weights}'.") from None
+    except (TypeError, ValueError):
+        raise EnsembleError(
+            f"Weights are a list, or numbers with commas between, as in 0.5,0.3,0.2. Got '{weights}'."
+        ) from None
 
 
 def split_options(options: str | Mapping[str, object] | None) -> dict[str, Any]:

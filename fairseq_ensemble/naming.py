@@ -10,7 +10,8 @@ from .errors import EnsembleError
 def name_members(paths: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
     """Give members short distinct names: their files' if they differ, or else their folders', or else numbered."""
     files = [Path(re.sub("@[0-9a-f]{40}$", "", path)).absolute() for path in paths]
-    stems = [file.stem if file.is_file() else file.name for file in files]  # whisper-tiny.en keeps its .en
+    # A hub name such as whisper-tiny.en keeps its .en.
+    stems = [file.stem if file.suffix == ".pt" or file.is_file() else file.name for file in files]
     for names in (
         stems,
         [file.name for file in files],

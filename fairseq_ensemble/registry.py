@@ -2,18 +2,22 @@
 
 import importlib
 import importlib.util
+import inspect
+import marshal
 import sys
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
 from .errors import EnsembleError
 
 Base = TypeVar("Base")
 Registered = TypeVar("Registered", bound=type)
+
+_LIBRARIES = ("fairseq_ensemble", "torch", *sys.stdlib_module_names)
 
 
 def name_of(cls: type) -> str:
@@ -26,6 +30,26 @@ def source_file_of(name: str) -> Path | None:
     source = name.rpartition(":")[0]
     path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
     return path.resolve() if path.is_file() else None
+
+
+def source_files(cls: type) -> list[Path]:
+    """The files that define a user's class and its ancestors. One of our own classes has none."""
+    files = (Path(method.__code__.co_filename) for method in _users_methods(cls))
+    return list(dict.fromkeys(filter(Path.is_file, files)))
+
+
+def code_of(cls: type) -> list[bytes]:
+    """What changes when a user edits their class: its files, or the compiled methods of one from a notebook."""
+    if files := source_files(cls):
+        return [file.read_bytes() for file in files]
+    return [marshal.dumps(method.__code__) for method in _users_methods(cls)]
+
+
+def _users_methods(cls: type) -> list[FunctionType]:
+    """A class that was loaded from a path may not be in `sys.modules`, so only its methods tell where it is from."""
+    ancestors = (one for one in cls.__mro__ if one.__module__.partition(".")[0] not in _LIBRARIES)
+    members = (member for ancestor in ancestors for member in vars(ancestor).values())
+    return [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
 
 
 class Registry(Generic[Base]):

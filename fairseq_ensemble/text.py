@@ -16,6 +16,8 @@ _WORD = regex.compile(
     rf"|(?:(?!{_OPENING}*{_LETTER})\S)+",
     regex.VERSION1,
 )
+_UNSPACED_OR_MARK = rf"[{_UNSPACED}\u3000-\u303f\u30fc\uff01-\uff1f]"
+_BREAK_WITHOUT_A_SPACE = regex.compile(rf"(?<={_UNSPACED_OR_MARK})\n(?={_UNSPACED_OR_MARK})")
 _LETTERS = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*"
 _BARE_WORD = regex.compile(rf"{_LETTERS}(?:'{_LETTERS})*")
 _HAS_LETTERS = regex.compile(r"[\p{L}\p{N}\p{M}\ufffd]")
@@ -45,6 +47,11 @@ def split_words(text: str) -> list[str]:
 def join_words(words: Iterable[tuple[str, bool]]) -> str:
     """Joins words, each given with whether it follows the one before without a space."""
     return "".join(word if is_attached else f" {word}" for word, is_attached in words).lstrip(" ")
+
+
+def join_lines(lines: Iterable[str]) -> str:
+    """Joins lines or cues with spaces, except inside a script that has none."""
+    return _BREAK_WITHOUT_A_SPACE.sub("", "\n".join(filter(None, lines))).replace("\n", " ")
 
 
 def words_only(text: str) -> str:

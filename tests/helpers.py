@@ -16,11 +16,12 @@ import pytest
 import fairseq_ensemble
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.cli.main import main
+from fairseq_ensemble.members import Location
 
 ROOT = Path(__file__).parent.parent
 USER_DIR = fairseq_ensemble.__path__[0]
 CLIPS = demo.DEMO_DATA / "clips"
-MEMBERS = demo.MEMBERS
+MEMBERS = [Location(name).path for name in demo.MEMBERS]
 SPEECH = ["--user-dir", USER_DIR, "--task", "ensemble_speech_to_text"]
 TINY = (*SPEECH, "--valid-subset dev --batch-size 6 --arch asr_transformer_tiny --encoder-layers 1")
 TRANSLATION = ["--user-dir", USER_DIR, "--task", "ensemble_translation"]

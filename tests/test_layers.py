@@ -11,7 +11,21 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {"errors", "figures", "files", "flags", "hub", "caches", "naming", "pages", "progress", "registry", "text"},
+    {
+        "errors",
+        "figures",
+        "files",
+        "flags",
+        "hub",
+        "caches",
+        "naming",
+        "pages",
+        "paths",
+        "arguments",
+        "progress",
+        "registry",
+        "text",
+    },
     {"combiners", "features", "analysis", "models"},
     {"selection", "runtime"},
     {"data", "testing", "options"},
@@ -22,7 +36,8 @@ LAYERS = [
     {"engine"},
     {"fitting", "transcription"},
     {"comparison", "training", "explanation"},
-    {"ensemble", "transcripts"},
+    {"transcripts"},
+    {"ensemble"},
     {"tasks"},
     {"cli"},
     {"__main__"},

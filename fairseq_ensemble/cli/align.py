@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..data.audio_folders import audio_files
+from ..data.audio_folders import audio_sources
 from ..errors import EnsembleError
+from ..transcription.formats import FORMATS
 from .transcripts import Job, add_output_arguments, choose_formats, list_spans
 
 if TYPE_CHECKING:
@@ -16,23 +18,30 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("audio", metavar="AUDIO", help="a file, a folder to search, or - for standard input")
     parser.add_argument(
-        "transcript", type=Path, metavar="TRANSCRIPT", help="plain text, or a folder with a .txt for each"
+        "transcript", type=Path, metavar="TRANSCRIPT", help="text, captions or any output of ours; or a folder of them"
     )
     add_output_arguments(parser, "json")
+    parser.add_argument(
+        "--keep-heard",
+        action="store_true",
+        help="keep the heard words that the text lacks, as alternatives and in the page's sound",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..data.transcript_text import read_transcript
+    from ..transcripts.one_recording import spoken_text
 
-    files = audio_files(arguments.audio)
+    files = audio_sources([arguments.audio])
     formats = choose_formats(arguments, arguments.format or "json", files)
-    paths = {file: _transcript_of(Path(file), Path(arguments.audio), arguments.transcript) for file in files}
-    texts = {file: read_transcript(path) for file, path in paths.items()}
+    if arguments.keep_heard and not {FORMATS["json"], FORMATS["html"]} & set(formats):
+        raise EnsembleError("--keep-heard would have no effect, except on --format json and html.")
+    paths = _transcripts_of(files, Path(arguments.audio), arguments.transcript)
+    texts = {file: spoken_text(path, "transcript") for file, path in paths.items()}
 
     def timed(file: str, heard: "Result") -> "Result":
         from ..transcription.given_text import timed_text
 
-        result = timed_text(texts[file], heard, file)
+        result = timed_text(texts[file], heard, file, arguments.keep_heard)
         if unsaid := sum(not word.said for word in result.words):
             message = (
                 f"{unsaid} of its {len(result.words)} words are not in the recording. Subtitles and CTM leave them out"
@@ -42,18 +51,16 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{paths[file]} has no words for the speech at {list_spans(result.unheard)}.", file=sys.stderr)
         return result
 
-    Job(arguments, formats, files, paths).run(timed)
+    given = {file: (text, arguments.keep_heard) for file, text in texts.items()}
+    Job(arguments, formats, files, given, paths.values()).run(timed)
 
 
-def _transcript_of(file: Path, audio: Path, transcript: Path) -> Path:
-    """In a folder, a transcript lies where its recording does in the other."""
+def _transcripts_of(files: Iterable[str], audio: Path, transcript: Path) -> dict[str, Path]:
+    from ..transcripts.folders import TranscriptFiles
+
     if not transcript.is_dir():
         if audio.is_dir():
-            raise EnsembleError(
-                f"{audio} is a folder, so the transcripts must be one too, with a .txt for each recording."
-            )
-        return transcript
-    mirrored = (transcript / (file.relative_to(audio) if audio.is_dir() else file.name)).with_suffix(".txt")
-    if not mirrored.is_file():
-        raise EnsembleError(f"{file} has no transcript: there is no {mirrored}.")
-    return mirrored
+            raise EnsembleError(f"{audio} is a folder, so the transcripts must be in a folder too.")
+        return dict.fromkeys(files, transcript)
+    found, top = TranscriptFiles(transcript), audio if audio.is_dir() else audio.parent
+    return {file: found.read(found.name_for(Path(file), Path(file).relative_to(top)))[0] for file in files}

@@ -7,7 +7,7 @@ from ..files import OutputFolder
 from .shared_flags import add_force_argument
 
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"
-MEMBERS = [DEMO_DATA / "members" / f"{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
+MEMBERS = [f"built-in/{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
 _LIMITS = (
     "They were trained on 38 minutes of Carnegie Mellon's AN4 corpus, and know only its 98 words: "
     "spelled letters, numbers, dates and a few commands. Anything else comes out as those."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import EnsembleError
 from ..flags import as_flag
+from ..options import FitOptions
 from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble, output_file
 
 _FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner_state")
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    arguments.max_fit_tokens = FitOptions.of(FitOptions.typed(arguments)).max_fit_tokens  # from text to a number
     if arguments.objective == "wer":
         _tune(arguments)
     elif arguments.selector:

@@ -75,11 +75,7 @@ def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:
         from ..engine.ensemble_file import resolve_options
 
     options = resolve_options(Options.typed(arguments) | {"data": arguments.data})
-    named = [options.ensemble, *options.members, options.lm_path, options.combiner_state, options.selector_state]
-    named += [options.equivalents, options.terms if isinstance(options.terms, str) else None]
-    named += [file for entry in options.member_tokenizers for file in entry.split(",")]
-    named += [name.rpartition(":")[0] for rule in (options.combiner, options.selector) for name in str(rule).split(",")]
-    for path in map(Path, filter(None, named)):
+    for path in map(Path, options.named_files):
         yield from path.iterdir() if path.is_dir() else [path]
     texts = [f"*.{language}" for language in (*split_paths(options.source_lang), options.target_lang) if language]
     for folder in map(Path, options.folders):

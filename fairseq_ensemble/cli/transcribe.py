@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from ..data.audio_folders import audio_files
+from ..data.audio_folders import audio_sources
 from ..errors import EnsembleError
 from ..transcription.formats import FORMATS
 from .transcripts import Job, add_output_arguments, choose_formats, list_spans
@@ -22,12 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    files = [file for given in arguments.inputs for file in audio_files(given)]
+    if arguments.inputs.count("-") > 1:
+        raise EnsembleError("- stands for one recording on standard input. Give it once.")
+    files = audio_sources(arguments.inputs)
     needs_json = arguments.json or arguments.nbest
     formats = choose_formats(arguments, arguments.format or ("json" if needs_json else "text"), files)
     if needs_json and FORMATS["json"] not in formats:
         raise EnsembleError(f"--json and --nbest write JSON, so they cannot go with --format {arguments.format}.")
-    Job(arguments, formats, files, {}).run(_with_unheard_reported)
+    Job(arguments, formats, files).run(_with_unheard_reported)
 
 
 def _with_unheard_reported(file: str, result: "Result") -> "Result":

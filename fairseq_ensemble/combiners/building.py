@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..arguments import checks_arguments
 from ..errors import EnsembleError
 from ..flags import parse_weights, split_options
 from ..registry import name_of
@@ -17,6 +18,7 @@ from .state import StateFile
 DEFAULT_COMBINER = "average"
 
 
+@checks_arguments
 def build_combiner(
     name: str | None = None,
     *,

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ..arguments import checks_arguments
 from ..errors import EnsembleError, require_format
 from ..files import OutputFile
 from ..registry import name_of
@@ -57,6 +58,7 @@ class Provenance:
             raise EnsembleError(f"{path} was fitted with another dictionary. Refit it.")
 
 
+@checks_arguments
 def save_combiner(
     combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
 ) -> None:

@@ -1,13 +1,9 @@
 """The combiners and selectors in a comparison, and their labels."""
 
 import copy
-import inspect
 import re
-import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +11,8 @@ from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
 from ..engine.results import System
 from ..errors import EnsembleError
-from ..registry import name_of
+from ..paths import shareable_path
+from ..registry import code_of, name_of
 from ..selection import Pool, Selector, build_selector, selector_names
 
 _SPEC = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*")
@@ -50,16 +47,11 @@ class Candidate:
         """The system that runs one of its combiners under its search."""
         return System(combiner, search=self.search)
 
-    @property
-    def own_file(self) -> Path | None:
-        """The file of its class, if that is a user's."""
-        return _own_file(type(self.build()))
-
     def fingerprint(self) -> tuple[object, ...]:
         """A key that changes with the combiner's code, so that a stopped comparison does not resume across an edit."""
         built = self.build()
         state = {name: tensor.tolist() for name, tensor in built.state_dict().items()}
-        return self.label, _code_of(type(built), Combiner, "forward"), state
+        return self.label, code_of(type(built)), state
 
 
 class SelectorCandidates:
@@ -77,13 +69,12 @@ class SelectorCandidates:
         return build_selector(self.specs[label][0], options=self.specs[label][1])
 
     @property
-    def own_files(self) -> list[Path | None]:
-        """The files of those classes that are a user's."""
-        return [_own_file(type(self.build(label))) for label in self.specs]
+    def classes(self) -> list[type]:
+        return [type(self.build(label)) for label in self.specs]
 
     def fingerprint(self) -> list[object]:
         """A key that changes with the selectors' code."""
-        return [(label, _code_of(type(self.build(label)), Selector, "choose")) for label in self.specs]
+        return [*self.specs, *map(code_of, self.classes)]
 
     def cross_validate(
         self, pools: Sequence[Pool], references: Sequence[str], folds: np.ndarray
@@ -122,24 +113,9 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, se
 
 
 def _label(name: str, options: str | None) -> str:
+    file, _, class_name = name.rpartition(":")
+    name = f"{shareable_path(file)}:{class_name}" if file.endswith(".py") else name
     return f"{name}[{options}]" if options else name
-
-
-def _own_file(cls: type) -> Path | None:
-    """A class that was loaded from a path may not be in `sys.modules`, so its methods are asked."""
-    files = (Path(inspect.getfile(method)) for method in vars(cls).values() if inspect.isfunction(method))
-    return None if cls.__module__.startswith("fairseq_ensemble.") else next(filter(Path.is_file, files), None)
-
-
-def _code_of(cls: type, base: type, method: str) -> list[bytes]:
-    """The source files that define a class's `method`, in it and in its ancestors below `base`."""
-    code = []
-    for ancestor in cls.__mro__[: cls.__mro__.index(base)]:
-        with suppress(OSError, TypeError):  # one from an interpreter has no file, and is never the same again
-            code.append(Path(inspect.getfile(ancestor.__dict__.get(method, ancestor))).read_bytes())
-            continue
-        code.append(uuid.uuid4().bytes)
-    return code
 
 
 def _split_specs(specs: str | Sequence[str], noun: str) -> list[tuple[str, str | None]]:

@@ -15,6 +15,7 @@ from ..data.locations import open_location
 from ..data.playback import as_mp3
 from ..data.sound import open_sound
 from ..errors import EnsembleError
+from ..paths import path_from, shareable_path
 
 _RATE, _MOST_SECONDS = 16_000, 600  # of all the clips together, which take 3 MB
 _PLAYABLE = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".webm")
@@ -31,8 +32,9 @@ def sounds_of(references: References, rows: Sequence[int], folder: Path) -> dict
         location = references.audio[row]
         start, end = references.spans[row] if references.spans else (0.0, None)
         if Path(location).suffix.lower() in _PLAYABLE and Path(location).is_file():
-            address = quote(os.fsencode(os.path.relpath(Path(location).resolve(), folder.resolve())))
-            sounds[row] = {"src": address, "offset": 0, "start": start, "end": end}
+            way = path_from(folder, target := Path(location).resolve())
+            if way == shareable_path(target, folder):
+                sounds[row] = {"src": quote(os.fsencode(way)), "offset": 0, "start": start, "end": end}
         if location and seconds_left > 0:
             with suppress(EnsembleError):
                 samples = _read(location, start, min(end or math.inf, start + seconds_left + 1))

@@ -43,6 +43,6 @@ def checksum_of_subset(engine: Engine, subset: str) -> str:
 
 def checksums_of_files(files: Sequence[str | Path | None]) -> dict[str, str]:
     """The SHA-256 of each file, by its name, or by its path where two have one name."""
-    paths = list(dict.fromkeys(Path(file) for file in files if file))
+    paths = list(dict.fromkeys(Path(file).resolve() for file in files if file))
     names = [path.name for path in paths]
     return {path.name if names.count(path.name) == 1 else str(path): checksum_of(path) for path in paths}

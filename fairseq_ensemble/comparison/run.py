@@ -18,13 +18,14 @@ from ..errors import EnsembleError
 from ..files import digest, file_stem
 from ..naming import name_members, read_names
 from ..options import CompareOptions
+from ..registry import source_files
 from ..selection.building import serialize_selector
 from .candidates import SelectorCandidates, parse_candidates
 from .contest import Contest, diversity_of, parse_levels, references_of
 from .differences import differences_of
 from .fit_set import FitSet
 from .recommending import Recommended, settings_for
-from .report.folder import ENSEMBLE_FILE, open_report_folder, write_report
+from .report.folder import ENSEMBLE_FILE, STATES_FOLDER, open_report_folder, write_report
 from .reproducing import checksum_of_subset, checksums_of_files, command_for
 from .scoring import ScoredSubset
 
@@ -51,6 +52,8 @@ class ComparisonRun:
 
         candidates = parse_candidates(options.combiners, engine.spec.search)
         self._candidates = {candidate.label: candidate for candidate in candidates}
+        if len(self._candidates) < len(candidates):
+            raise EnsembleError("Two of the combiners have the same file name and class. Rename one of them.")
         self._unfitted = {label: rule.build() for label, rule in self._candidates.items() if rule.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
@@ -73,6 +76,10 @@ class ComparisonRun:
         self._fit_set = FitSet(engine, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
         self._files: dict[str, str | bytes] = {}
         self._differences: dict[str, dict[str, object]] = {}
+        names = [rule.name for rule in candidates] + [name for name, _ in self._selector_candidates.specs.values()]
+        classes = [type(rule.build()) for rule in candidates] + self._selector_candidates.classes
+        typed = [name.rpartition(":")[0] for name in names if ".py:" in name]
+        self._own_files = [*typed, *(str(file) for cls in classes for file in source_files(cls))]
 
     def _digest(self) -> str:
         """A digest of all that a stopped run's work depends on."""
@@ -99,7 +106,10 @@ class ComparisonRun:
         self._test(comparison)
         comparison.signatures = {name: text for name, metric in self._metrics.items() if (text := metric.signature())}
         if self._engine.ranks.rank == 0:
-            write_report(self._folder, comparison, self._differences, self._files)
+            options = self._spec.options
+            paths = [*options.named_files, *options.folders, *self._own_files]
+            recordings = [audio for subset in self._tests for audio in references_of(self._engine, subset).audio]
+            write_report(self._folder, comparison, self._differences, self._files, paths, recordings)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
         return comparison
 
@@ -181,7 +191,6 @@ class ComparisonRun:
             for member in self._spec.members
         ]
         subsets = dict.fromkeys((self._fit_subset, *self._tests))
-        own_files = [*(rule.own_file for rule in self._candidates.values()), *self._selector_candidates.own_files]
         checksums = {f"subset {subset}": checksum_of_subset(self._engine, subset) for subset in subsets}
         return Comparison(
             metric_name=self._metric_name,
@@ -197,7 +206,7 @@ class ComparisonRun:
             fit_speakers=len(set(references_of(self._engine, self._fit_subset).speakers)),
             identities=dict(zip(self._names, identities, strict=True)),
             command=command_for(self._spec.options, self._options, self._fit_subset, self._tests, self._output),
-            checksums=checksums | checksums_of_files([*own_files, self._spec.options.equivalents]),
+            checksums=checksums | checksums_of_files([*self._own_files, self._spec.options.equivalents]),
             names=self._renamed,
         )
 
@@ -235,11 +244,11 @@ class ComparisonRun:
 
 
 def _combiner_file(label: str) -> str:
-    return f"states/{file_stem(label)}.safetensors"
+    return f"{STATES_FOLDER}{file_stem(label)}.safetensors"
 
 
 def _selector_file(label: str) -> str:
-    return f"states/{file_stem(label)}.json"
+    return f"{STATES_FOLDER}{file_stem(label)}.json"
 
 
 def _require_recordings(engine: Engine, subset: str) -> None:

@@ -1,5 +1,6 @@
 """The one place that reads audio and stored features: plain files, and `archive.zip:offset:length` slices."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from ..features import Audio, count_frames
 from .locations import open_location
 from .sound import Sound, open_sound
 
+logger = logging.getLogger(__name__)
+
 _NPY_MAGIC = b"\x93NUMPY"
 
 
@@ -24,6 +27,8 @@ def read_audio(location: str, highest_rate: int | None = None) -> Audio | Tensor
             return opened
         rate = min(opened.rate, highest_rate or opened.rate)
         (audio,) = in_blocks(opened.mono(rate), rate, location, math.inf)
+        if opened.warning:
+            logger.warning("%s", opened.warning)
         return audio
 
 
@@ -53,9 +58,13 @@ def measure_frames(location: str) -> int:
     with open_audio(location) as opened:
         if not isinstance(opened, Sound):
             return len(opened)
-        samples = opened.count_samples()
-        require_a_frame(samples, opened.rate, location)
-        return count_frames(samples, opened.rate)
+        samples = opened.count_stated_samples()
+    if samples is None:
+        with open_audio(location) as opened:
+            assert isinstance(opened, Sound)
+            samples = sum(map(len, opened.mono(opened.rate)))
+    require_a_frame(samples, opened.rate, location)
+    return count_frames(samples, opened.rate)
 
 
 def sample_rate_of(location: str) -> int | None:

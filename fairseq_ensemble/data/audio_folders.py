@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import EnsembleError
@@ -32,6 +32,15 @@ def audio_files(given: str) -> list[str]:
             file=sys.stderr,
         )
     return sorted(map(str, found))
+
+
+def audio_sources(inputs: Iterable[str]) -> dict[str, str]:
+    """Each recording, with its path from the folder that was searched, or else its name. That much may be passed on."""
+    return {
+        file: Path(Path(given).absolute().name, Path(file).relative_to(given)).as_posix()
+        for given in inputs
+        for file in audio_files(given)
+    }
 
 
 def _visible_files(top: str) -> Iterator[Path]:

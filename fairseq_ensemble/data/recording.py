@@ -1,10 +1,11 @@
 """A recording as a user gives it: a path, a pipe, a file object or an array. Each can be read again and again."""
 
+import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Protocol, TypeAlias
 
@@ -16,8 +17,10 @@ from torch import Tensor
 from ..errors import EnsembleError
 from ..features import Audio
 from .audio_files import in_blocks, open_audio, require_a_frame
-from .mixing import Mixer, gain_for, require_finite
+from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
 from .sound import Sound, require_ordinary
+
+logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes] | np.ndarray | Tensor
 
@@ -68,14 +71,13 @@ def _seekable_location(source: Source, name: str) -> Iterator[str]:
     if isinstance(source, str | os.PathLike) and not (os.access(source, os.R_OK) and Path(source).is_fifo()):
         yield os.fspath(source)
         return
-    with tempfile.NamedTemporaryFile() as copy:
+    with tempfile.TemporaryDirectory() as folder:  # Windows cannot open a temporary file a second time
         try:
-            if isinstance(source, str | os.PathLike):
-                with Path(source).open("rb") as pipe:
-                    shutil.copyfileobj(pipe, copy)
-            else:
-                shutil.copyfileobj(source, copy)  # type: ignore[arg-type]
-            copy.flush()
+            with (
+                Path(source).open("rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as stream,
+                Path(folder, "copy").open("wb") as copy,
+            ):
+                shutil.copyfileobj(stream, copy)  # type: ignore[arg-type]
         except (TypeError, UnicodeDecodeError):
             raise EnsembleError(f"{name} was opened as text. Open it with 'rb'.") from None
         except (OSError, ValueError) as error:
@@ -87,6 +89,7 @@ class _FileRecording:
     def __init__(self, location: str, name: str, default: Sound) -> None:
         self.name, self.track_titles, self.default_track = name, default.track_titles, default.track
         self._location, self._default_channels = location, default.channels
+        self._tracks_warned_of: set[int] = set()
 
     def count_channels(self, track: int) -> int:
         if track == self.default_track:
@@ -108,13 +111,18 @@ class _FileRecording:
         with open_audio(self._location, self.name, track) as sound:
             assert isinstance(sound, Sound)
             yield sound
+        if sound.warning and track not in self._tracks_warned_of:  # a track is read several times
+            self._tracks_warned_of.add(track)
+            logger.warning("%s", sound.warning)
 
 
 class _ArrayRecording:
     """Samples from Python: floats or signed integers, with channels along either dimension."""
 
     def __init__(self, array: object, sample_rate: int | None, name: str) -> None:
-        samples = array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+        if isinstance(array, Tensor):  # numpy has no bfloat16
+            array = (array.float() if array.is_floating_point() else array).detach().cpu().numpy()
+        samples = np.asarray(array)
         if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
             raise EnsembleError(
                 f"{name} must be floats, int16 or int32 in 1 or 2 dimensions, not {samples.dtype} {samples.shape}."
@@ -122,20 +130,21 @@ class _ArrayRecording:
         if not sample_rate or sample_rate < 0:
             raise EnsembleError(f"{name} is an array of samples, so its sample_rate must be given.")
         if samples.dtype.kind == "i":
-            samples = samples / -float(np.iinfo(samples.dtype).min)
+            peak = np.abs(samples, dtype=float).max(initial=0)  # 16 or 24 bits are often kept in an int32
+            samples = samples / next(2.0 ** (bits - 1) for bits in (16, 24, 32) if peak <= 2 ** (bits - 1))
         samples = samples[:, None] if samples.ndim == 1 else samples.T if len(samples) < samples.shape[1] else samples
         require_a_frame(len(samples), sample_rate, name)
         require_ordinary(sample_rate, samples.shape[1], name)
         require_finite(samples, name)
         self.name, self.track_titles, self.default_track = name, ["und"], 0
-        self._samples = samples.astype(np.float32) * gain_for(float(np.abs(samples).max()))
+        self._samples = scaled(samples.astype(np.float32), gain_for(peak_of(samples)))
         self._rate = sample_rate
 
     def count_channels(self, track: int) -> int:
         return self._samples.shape[1]
 
     def mono(self, track: int, channels: Sequence[int] | None, highest_rate: int) -> Iterator[Audio]:
-        audio = Audio(torch.from_numpy(Mixer(channels)(self._samples.T)), self._rate)
+        audio = Audio(torch.from_numpy(Mixer(channels, self._rate)(self._samples.T)), self._rate)
         rate = min(self._rate, highest_rate)
         yield Audio(audio.at_rate(rate), rate)
 

@@ -1,5 +1,6 @@
 """One sound track of an audio or video file, decoded by PyAV."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,8 +14,9 @@ import soxr
 from av.container import InputContainer
 
 from ..errors import EnsembleError
-from .mixing import Mixer, gain_for, require_finite
-from .truncation import is_cut_short
+from .containers import has_outdated_header
+from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
+from .timeline import Timeline
 
 _LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1_000, 384_000, 64
 
@@ -22,8 +24,6 @@ _Mix = Callable[[np.ndarray], np.ndarray]  # takes [channels, samples]
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _G721_TAG = "@\0\0\0"
-_SHORTEST_GAP_SECONDS = 0.1  # less is the jitter of timestamps, or an encoder's delay
-_LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
 
 
 def require_ordinary(rate: int, channels: int, name: str) -> None:
@@ -37,21 +37,21 @@ def require_ordinary(rate: int, channels: int, name: str) -> None:
 @contextmanager
 def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator["Sound"]:
     """Opens a track, counted from 0, or else the default one. Floats are read once before, to find their scale."""
-    with _open_track(file, name, track, gain=1.0) as sound:
+    with _open_track(file, name, track, gain=None) as sound:
         if not sound.holds_floats:
             yield sound
             return
-        peak = max((float(np.abs(block).max(initial=0)) for block in sound.unmixed(sound.rate, False)), default=0)
-    file.seek(0)
+        peak = max(map(peak_of, sound.unmixed(sound.rate, False)), default=0)
     with _open_track(file, name, track, gain_for(peak)) as sound:
         yield sound
 
 
 @contextmanager
-def _open_track(file: BinaryIO, name: str, track: int | None, gain: float) -> Iterator["Sound"]:
+def _open_track(file: BinaryIO, name: str, track: int | None, gain: float | None) -> Iterator["Sound"]:
+    options = {"protocol_whitelist": "none"}  # or a playlist could make the library open other files, or the network
+    options |= {"ignore_length": "1"} if has_outdated_header(file) else {}
     try:
-        # A playlist could otherwise make the library open other files, or the network.
-        with av.open(file, "r", options={"protocol_whitelist": "none"}, **_LENIENT_TAGS) as container:
+        with av.open(file, "r", options=options, **_LENIENT_TAGS) as container:
             yield Sound(container, file, name, track, gain)
     except av.FFmpegError as error:
         raise EnsembleError(
@@ -61,9 +61,14 @@ def _open_track(file: BinaryIO, name: str, track: int | None, gain: float) -> It
 
 
 class Sound:
-    """A track that can be read once. Where it is read `timed`, silence keeps it on the container's clock."""
+    """A track that can be read once. Where it is read `timed`, silence keeps it on the container's clock.
 
-    def __init__(self, container: InputContainer, file: BinaryIO, name: str, track: int | None, gain: float) -> None:
+    Once it has been read to its end, `warning` names any stretches that had no sound.
+    """
+
+    def __init__(
+        self, container: InputContainer, file: BinaryIO, name: str, track: int | None, gain: float | None
+    ) -> None:
         streams = container.streams.audio
         defaults = (index for index, stream in enumerate(streams) if stream.disposition & av.stream.Disposition.default)
         self.track = next(defaults, 0) if track is None else track
@@ -74,7 +79,7 @@ class Sound:
         self._stream = streams[self.track]
         self._codec = self._stream.codec_context
         self._codec.thread_count = 1
-        self._time_base = self._stream.time_base or 0
+        self._timeline, self.warning = Timeline(container, name), ""
         self.rate: int = self._codec.sample_rate
         self.channels: int = self._codec.channels
         self.holds_floats: bool = self._codec.name.startswith("pcm_f")
@@ -100,30 +105,34 @@ class Sound:
         def fill_up(samples: np.ndarray) -> np.ndarray:
             return np.pad(samples, ((0, max(0, self.channels - len(samples))), (0, 0)))[: self.channels].T
 
-        return self._read(rate, lambda: fill_up, (self.channels,), timed)
+        return self._read(rate, lambda _: fill_up, (self.channels,), timed)
 
-    def count_samples(self) -> int:
-        """Counts the samples, and refuses what `mono` would. Of a lossless file it decodes only the end."""
-        if not self._codec.name.startswith(("flac", "pcm_s", "pcm_u")):
-            return sum(map(len, self.mono(self.rate)))
-        last, duration = None, 0
-        for last in self._packets():
-            duration += last.duration or 0
-        self._codec.decode(last)
-        return round(duration * self._time_base * self.rate)
+    def count_stated_samples(self) -> int | None:
+        """Counts a lossless file's samples without decoding it. None unless its packets agree with its header."""
+        if not self._codec.name.startswith(("flac", "pcm_s", "pcm_u")) or not self._stream.duration:
+            return None
+        last = deque(self._packets(), maxlen=1)
+        if self._timeline.duration != self._stream.duration or self._timeline.finish(self._file):
+            return None
+        with suppress(av.FFmpegError):
+            self._codec.decode(*last)  # a FLAC file that is cut within its last frame still has that packet
+            return round(self._stream.duration * (self._stream.time_base or 0) * self.rate)
+        return None
 
-    def _read(self, rate: int, mixer: Callable[[], _Mix], shape: tuple[int, ...], timed: bool) -> Iterator[np.ndarray]:
+    def _read(
+        self, rate: int, mixer: Callable[[int], _Mix], shape: tuple[int, ...], timed: bool
+    ) -> Iterator[np.ndarray]:
         """Reads each stretch between gaps, and between the changes of format where files were joined."""
-        clock, filled = _Clock(self._container, self._name), 0
+        filled = 0
 
         def stretch_of(frame: av.AudioFrame) -> tuple[float, int, str, str]:
-            return clock.missing_before(frame) if timed else 0, frame.rate, frame.layout.name, frame.format.name
+            return self._timeline.missing if timed else 0, frame.rate, frame.layout.name, frame.format.name
 
         for (missing, stretch_rate, *_), frames in groupby(self._frames, stretch_of):
             while (count := min(rate, round(missing * rate) - filled)) > 0:
                 filled += count
                 yield np.zeros((count, *shape), np.float32)
-            mixed = map(mixer(), map(self._checked, _as_arrays(frames, stretch_rate)))
+            mixed = map(mixer(stretch_rate), map(self._checked, _as_arrays(frames, stretch_rate)))
             if stretch_rate == rate:
                 yield from mixed
             else:
@@ -133,48 +142,28 @@ class Sound:
 
     def _checked(self, samples: np.ndarray) -> np.ndarray:
         require_finite(samples, self._name)
-        return samples * self._gain
+        return samples if self._gain is None else scaled(samples, self._gain)
 
     def _decode(self) -> Iterator[av.AudioFrame]:
         for packet in chain(self._packets(), [None]):
             try:
-                yield from self._codec.decode(packet)
-            except av.InvalidDataError:
-                # A tag lies between two MP3s that were joined, and a broadcast can start or end within a frame.
-                if self._container.format.name not in ("mp3", "mpegts", "mpeg"):
-                    raise
+                frames = self._codec.decode(packet)
+            except av.FFmpegError:  # the decoder goes on with the next packet
+                if packet is not None:
+                    self._timeline.add_undecodable(packet)
+                continue
+            for frame in frames:
+                self._timeline.add_frame(frame)
+                yield frame
+        self.warning = self._timeline.finish(self._file)
 
     def _packets(self) -> Iterator[av.Packet]:
-        last, duration = None, 0
-        for packet in self._container.demux(self._stream):
+        for packet in self._container.demux():
             if packet.size:
-                last, duration = packet, duration + (packet.duration or 0)
-                yield packet
-        if last is not None and is_cut_short(self._file, self._stream, last, duration):
-            seconds = float(duration * self._time_base)
-            raise EnsembleError(f"{self._name} is cut short: it has only its first {seconds:.1f} s. Copy it again.")
-
-
-class _Clock:
-    """Compares the sound so far with the container's time, which players count from the start of its first stream."""
-
-    def __init__(self, container: Any, name: str) -> None:  # PyAV's stubs have the wrong type for a flag's value
-        self._origin = (container.start_time or 0) / av.time_base
-        self._can_restart = bool(container.format.flags & av.format.Flags.ts_discont.value)
-        self._name = name
-        self._decoded = self._missing = 0.0
-
-    def missing_before(self, frame: av.AudioFrame) -> float:
-        """The seconds without sound from the start to this frame. Call it for each frame in turn."""
-        gap = 0 if frame.time is None else frame.time - self._origin - self._decoded - self._missing
-        self._decoded += frame.samples / frame.rate
-        if self._can_restart and not -1 < gap < _LONGEST_BROADCAST_GAP_SECONDS:  # two were joined
-            self._origin += gap
-        elif gap > _LONGEST_GAP_SECONDS:
-            raise EnsembleError(f"{self._name} has a gap of {gap / 3600:.0f} hours, so its timestamps are damaged.")
-        elif gap >= _SHORTEST_GAP_SECONDS:
-            self._missing += gap
-        return self._missing
+                is_ours = packet.stream_index == self._stream.index
+                self._timeline.add_packet(packet, is_ours)
+                if is_ours:
+                    yield packet
 
 
 def _as_arrays(frames: Iterator[av.AudioFrame], size: int) -> Iterator[np.ndarray]:

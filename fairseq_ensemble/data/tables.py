@@ -1,15 +1,21 @@
 """The one place that reads users' tables."""
 
-import codecs
 import csv
 import io
+import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Final
 
+import chardet
+
 from ..errors import EnsembleError
 
+logger = logging.getLogger(__name__)
+
+# Unicode, and Windows' commonest code pages. With every encoding allowed, a short text is often taken for a rare one.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
 # LibriSpeech's 960 hours make a manifest of 70 MB.
 _LARGEST_FILE = 4 * 2**30
 # What people call each column.
@@ -36,12 +42,17 @@ def read_text(path: Path) -> str:
 
 
 def as_text(raw: bytes, name: str) -> str:
-    """Decodes UTF-8, or UTF-16 with its byte-order mark. Messages call the text `name`."""
+    """Decodes Unicode, or what Word and Excel save in its place. Messages call the text `name`."""
+    encoding = chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) or 1)["encoding"]
+    if encoding is None:
+        raise EnsembleError(f"{name} is not a text file, or is UTF-16 without its mark. Save it as UTF-8.")
+    if not encoding.lower().startswith(("ascii", "utf")):
+        logger.warning("%s is not Unicode, and is read as %s.", name, encoding)
     try:
-        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise EnsembleError(f"{name}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise EnsembleError(f"{name}, line {line}: the text is not {encoding}. Save the file as UTF-8.") from None
 
 
 def read_table(

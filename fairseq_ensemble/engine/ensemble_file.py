@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from ..combiners import Combiner
 from ..data.tables import read_text
 from ..errors import EnsembleError, require_format
 from ..flags import as_flag, split_paths
-from ..members import Location
+from ..members.location import BUILT_IN_PREFIX, Location
 from ..options import Options
 from ..options.declaration import FILE, FILE_LISTS, FOLDERS, MODEL, MODELS, NUMBERS, PAIRS, RULE, WHOLE, Kind
+from ..paths import path_from
 from ..registry import name_of, source_file_of
 from ..selection import Selector
 
@@ -80,12 +82,11 @@ def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
 def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
     """The text of a file at `path`. Of `settings`, those that describe the run and not the ensemble are left out."""
     stored: dict[str, object] = {"format": FORMAT_VERSION}
-    folder = path.parent.resolve()
     for name, kind in _KINDS.items():
         if settings.get(name) is not None and (value := kind.parse(settings[name])) not in ((), {}, None):
             if kind is NUMBERS:
                 value = [float(f"{number:.4g}") for number in value]
-            stored[name] = _moved(name, value, lambda file: os.path.relpath(Path(file).absolute(), folder))
+            stored[name] = _moved(name, value, partial(path_from, path.parent))
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=120)
 
 
@@ -128,8 +129,8 @@ def _moved(name: str, value: Any, move: Callable[[str], str], folder: Path = Pat
     def move_entry(entry: str) -> str:
         if kind is FILE_LISTS:
             return ",".join(file if file in ("", "characters") else move(file) for file in entry.split(","))
-        is_on_hub = (kind is MODEL or kind is MODELS) and not (folder / entry).exists() and Location.is_hub_name(entry)
-        return entry if is_on_hub else move(entry)
+        is_a_name = Location.is_hub_name(entry) or entry.startswith(BUILT_IN_PREFIX)
+        return entry if kind in (MODEL, MODELS) and is_a_name and not (folder / entry).exists() else move(entry)
 
     if _is_list_of_names(kind):
         return list(map(move_entry, split_paths(value)))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -28,8 +28,25 @@ Line = tuple[str, str]  # where it is from, and its text
 
 def as_list(inputs: Item | Iterable[Item]) -> list[Item]:
     """One input, or several, as a list."""
-    is_single = isinstance(inputs, str | bytes | os.PathLike | np.ndarray | Tensor) or hasattr(inputs, "read")
-    return [inputs] if is_single else list(inputs)  # type: ignore[arg-type, list-item]
+    return [inputs] if _is_one(inputs) else list(inputs)  # type: ignore[arg-type, list-item]
+
+
+def as_recordings(inputs: Source | Iterable[Source], sample_rate: int | None) -> Iterable[Source]:
+    """One recording, or several. An iterator is left as it is, since its recordings may not all fit in memory."""
+    if isinstance(inputs, Iterator) and not _is_one(inputs):
+        return inputs  # type: ignore[return-value]
+    require_an_array_for(sample_rate, recordings := as_list(inputs))
+    return recordings
+
+
+def require_an_array_for(sample_rate: int | None, sources: Sequence[object]) -> None:
+    """Refuses a sample rate that nothing would read."""
+    if sample_rate is not None and sources and not any(isinstance(one, np.ndarray | Tensor) for one in sources):
+        raise EnsembleError("sample_rate would have no effect: it is for arrays, and a file states its own.")
+
+
+def _is_one(inputs: object) -> bool:
+    return isinstance(inputs, str | bytes | os.PathLike | np.ndarray | Tensor) or hasattr(inputs, "read")
 
 
 def named_lines(corpus: Corpus, sources: Sequence[object]) -> list[Line]:
@@ -76,12 +93,13 @@ def _joined(results: Sequence[Result], nbest: int | None) -> Result:
     )
 
 
-def build_dataset(corpus: Corpus, sources: Sequence[Source], sample_rate: int | None = None) -> FairseqDataset:
+def build_dataset(corpus: Corpus, sources: Sequence[Any], sample_rate: int | None = None) -> FairseqDataset:
     """A dataset in which each recording or text is one row, whole."""
     if not isinstance(corpus, Speech):
         dataset = corpus.dataset_of(lines := named_lines(corpus, sources))
         corpus.warn_of_unknown_lines(lines)
         return dataset
+    require_an_array_for(sample_rate, sources)
     named = []
     for index, source in enumerate(sources):
         name, content = name_of(source, index), read_whole(source, sample_rate, index, corpus.highest_rate)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
+from ..arguments import checks_arguments
 from ..combiners import Combiner, build_combiner
 from ..errors import EnsembleError
 from ..search.decision import Decision
@@ -107,6 +108,7 @@ class Decoded:
     normalize: Normalizer = field(default=composed, compare=False, repr=False)
     nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
 
+    @checks_arguments
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:
         """A system's word or character errors, under the ensemble's normaliser."""
         references, texts = (list(map(self.normalize, side)) for side in (self.references, self.hypotheses[system]))

@@ -20,7 +20,7 @@ from ..members import MemberSpec, open_member
 from ..members.languages import unknown_language
 from ..members.member import leader_among
 from ..options import Options
-from ..registry import name_of
+from ..registry import code_of, name_of
 from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorFile
@@ -98,8 +98,12 @@ class EnsembleSpec:
         options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
         options |= {"terms": self.terms.terms} if self.terms else {}
         options |= {"equivalents": self._equivalents} if self._equivalents else {}
-        rules = [(name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None]
+        rules: list[tuple[str, object]] = [
+            (name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None
+        ]
         rules += [(self.search, None)] if self.search != "beam" else []
+        parts = filter(None, [self.combiner, self.selector, *self.members])
+        rules += [("code", code) for part in parts if (code := code_of(type(part)))]
         return digest(weights, options, rules, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:

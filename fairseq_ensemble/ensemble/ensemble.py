@@ -1,6 +1,5 @@
 """The Python face of an ensemble. The subcommands are thin callers of it."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import TypeAlias
 from torch import Tensor
 
 from ..analysis.comparison import Comparison
+from ..arguments import checks_arguments
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..combiners.state import serialize
 from ..data.recording import Source, name_of
-from ..data.transcript_text import checked_transcript, read_transcript
 from ..engine import inputs
 from ..engine.decoding import decode_systems
 from ..engine.devices import Ranks, choose_devices
@@ -25,17 +24,19 @@ from ..errors import EnsembleError
 from ..explanation import Explanation
 from ..explanation.explaining import explain
 from ..files import OutputFile
-from ..fitting.collecting import collect_fit_data, fit_on_pools
+from ..fitting.collecting import collect_fit_data, fit_on_pools, require_matching_references
 from ..fitting.tuning import Tuning, tune
-from ..options import CompareOptions, FitOptions, TranscribeOptions
+from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
 from ..options.declaration import TERMS
+from ..paths import PathLike
 from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import serialize_selector
 from ..transcription.given_text import timed_text
 from ..transcription.transcriber import Transcriber
+from ..transcripts.one_recording import refuse_a_file_name, spoken_text
 
-PathLike: TypeAlias = str | os.PathLike[str]
+Input: TypeAlias = Source | tuple[str, ...]  # a tuple holds a sentence for each member
 RuleOptions: TypeAlias = str | Mapping[str, object] | None
 
 
@@ -48,6 +49,7 @@ class Ensemble:
         self.selector: Selector | None = engine.spec.selector
 
     @classmethod
+    @checks_arguments
     def load(
         cls,
         paths: PathLike | Sequence[PathLike] | None = None,
@@ -83,15 +85,20 @@ class Ensemble:
         """The usual name of held-out data: dev for speech, and valid for text."""
         return self.engine.corpus.default_fit_subset
 
+    @checks_arguments
     def transcribe(
         self, recordings: Source | Iterable[Source], sample_rate: int | None = None, **options: object
     ) -> list[Result]:
-        """Decodes paths, binary file objects, or arrays of samples at `sample_rate`. `options` are `stream`'s."""
+        """Decodes paths, binary file objects, or arrays of samples at `sample_rate`. `options` are `stream`'s.
+
+        An array with two dimensions is the channels of one recording. Give several recordings as a list.
+        """
         return [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]  # type: ignore[arg-type]
 
+    @checks_arguments
     def stream(
         self,
-        recordings: Iterable[Source],
+        recordings: Source | Iterable[Source],
         sample_rate: int | None = None,
         *,
         on_error: Callable[[EnsembleError], None] | None = None,
@@ -101,46 +108,56 @@ class Ensemble:
     ) -> Iterator[tuple[Source, Result]]:
         """Yields each recording with its result, in order and in flat memory. `options` are those of recordings.
 
-        With `on_error`, an unreadable recording is reported to it and left out. `on_progress` is given a recording,
+        With `on_error`, a recording that fails is reported to it and left out. `on_progress` is given a recording,
         and the seconds of it that are done. `terms` are listened for in place of any that the ensemble was loaded with.
         """
         self._require_input("speech")
-        transcriber = Transcriber(self.engine, self._system_with(terms), TranscribeOptions.of(options), on_progress)
-        return transcriber.run(recordings, sample_rate, on_error)
+        transcriber = Transcriber(self.engine, self._system_with(terms), _recording_options(options), on_progress)
+        return transcriber.run(inputs.as_recordings(recordings, sample_rate), sample_rate, on_error)
 
+    @checks_arguments
     def align(
-        self, recording: Source, transcript: str | Path, sample_rate: int | None = None, **options: object
-    ) -> Result:
-        """Times a given text, or that of a file if it is a `Path`. `options` are `stream`'s.
-
-        The result's words are the text's, as typed. One that the recording lacks is not `said`.
-        """
-        text = (
-            checked_transcript(transcript, "The transcript")
-            if isinstance(transcript, str)
-            else read_transcript(transcript)
-        )
-        ((_, heard),) = self.stream([recording], sample_rate, **options | {"words": True})  # type: ignore[arg-type]
-        return timed_text(text, heard, name_of(recording, 0))
-
-    def explain(
         self,
-        source: Source | tuple[str, ...] | None = None,
-        reference: str | None = None,
+        recording: Source,
+        transcript: str | Path,
         sample_rate: int | None = None,
         *,
-        id: str | None = None,
+        keep_heard: bool = False,
+        **options: object,
+    ) -> Result:
+        """Times the spoken words of a text, or of a file if it is a `Path`. `options` are `stream`'s.
+
+        The result's words are the text's, as typed. One that the recording lacks is not `said`. Heard words that the
+        text lacks are alternatives, and audible in any `playback`, only with `keep_heard`.
+        """
+        text = spoken_text(transcript, "transcript")
+        ((_, heard),) = self.stream([recording], sample_rate, **options | {"words": True})  # type: ignore[arg-type]
+        return timed_text(text, heard, name_of(recording, 0), keep_heard)
+
+    @checks_arguments
+    def explain(
+        self,
+        source: Input | None = None,
+        reference: str | Path | None = None,
+        sample_rate: int | None = None,
+        *,
+        id: str | int | None = None,
         terms: PathLike | Iterable[str] | None = None,
         **options: object,
     ) -> Explanation:
         """Why it writes what it does for a recording, a sentence, or the row of `gen_subset` that has this `id`.
 
-        With a `reference`, which a row brings along, each choice is marked right or wrong.
+        With a `reference` or its file's `Path`, which a row brings along, each choice is marked right or wrong.
         """
-        system, given = self._system_with(terms), TranscribeOptions.of(options)
+        system, given = self._system_with(terms), _recording_options(options)
+        inputs.require_an_array_for(sample_rate, [source])
+        if isinstance(reference, Path):
+            reference = " ".join(spoken_text(reference, "reference").split())
+        refuse_a_file_name(reference or "", "reference")
         return explain(self.engine, system, source, id if id is None else str(id), reference, sample_rate, given)
 
-    def translate(self, sentences: str | Sequence[str | tuple[str, ...]], *, words: bool = True) -> list[Result]:
+    @checks_arguments
+    def translate(self, sentences: str | Iterable[str | tuple[str, ...]], *, words: bool = True) -> list[Result]:
         """Decodes sentences: plain for pretrained members, and for fairseq's tokenised as their training text was.
 
         Where each member has its own data folder, a sentence is a tuple of their sources.
@@ -151,20 +168,23 @@ class Ensemble:
         self.engine.corpus.warn_of_unknown_lines(lines)
         return results
 
+    @checks_arguments
     def score(
-        self, sources: Source | Iterable[Source], texts: str | Sequence[str], sample_rate: int | None = None
+        self, sources: Source | Iterable[Input], texts: str | Sequence[str], sample_rate: int | None = None
     ) -> list[Result]:
         """The combiner's score for a given text of each recording or sentence, as with `--score-reference`."""
         dataset = inputs.build_dataset(self.engine.corpus, inputs.as_list(sources), sample_rate)
         return inputs.score(self.engine, self.system, dataset, inputs.as_list(texts))
 
+    @checks_arguments
     def profiles(
-        self, sources: Source | Iterable[Source], texts: str | Sequence[str], sample_rate: int | None = None
+        self, sources: Source | Iterable[Input], texts: str | Sequence[str], sample_rate: int | None = None
     ) -> list[Tensor]:
         """The decision profiles along each given text: log-probabilities, [members, tokens + 1, vocabulary]."""
         dataset = inputs.build_dataset(self.engine.corpus, inputs.as_list(sources), sample_rate)
         return inputs.profiles(self.engine, dataset, inputs.as_list(texts))
 
+    @checks_arguments
     def decode(self, subset: str, systems: Mapping[str, System] | None = None, **search: object) -> Decoded:
         """Decodes a subset of the data folder with each system. Every encoder runs once, however many there are.
 
@@ -173,6 +193,7 @@ class Ensemble:
         systems = systems or {"ensemble": self.system}
         return decode_systems(self.engine, self.engine.subset(subset), systems, f"Decoding {subset}", None, **search)
 
+    @checks_arguments
     def fit_data(
         self, subset: str, max_tokens: int | None = None, *, damage: str | None = None, with_context: bool = True
     ) -> FitData:
@@ -181,8 +202,10 @@ class Ensemble:
         `damage` adds a copy of each recording, with `all` the kinds of damage in turn or with those that it names.
         `with_context` takes each member's drafts, and serves only combiners that read a `Context`.
         """
+        require_matching_references(self.engine, subset)
         return collect_fit_data(self.engine, subset, _fit_options(max_tokens, damage), with_context=with_context)
 
+    @checks_arguments
     def fit(
         self,
         subset: str,
@@ -204,6 +227,7 @@ class Ensemble:
         self.combiner = fitted
         return fitted
 
+    @checks_arguments
     def fit_selector(
         self,
         subset: str,
@@ -220,12 +244,14 @@ class Ensemble:
         if not fitted.can_fit():
             raise EnsembleError(f"The selector {selector} has nothing to fit. Give it straight to --selector.")
         file = None if output is None else OutputFile(Path(output), "fit", force)
+        require_matching_references(self.engine, subset)
         fit_on_pools(self.engine, subset, System(self.combiner, selector=fitted), _fit_options(max_tokens, damage))
         if file is not None:
             file.write(serialize_selector(fitted, self.engine.spec.provenance(subset, "beam")))
         self.selector = fitted
         return fitted
 
+    @checks_arguments
     def tune(
         self,
         subset: str,
@@ -241,10 +267,12 @@ class Ensemble:
         """
         return tune(self.engine, self.system, subset, _fit_options(max_tokens, damage), Path(output), force)
 
+    @checks_arguments
     def save(self, combiner: Combiner, path: PathLike, subset: str, *, force: bool = False) -> None:
         """Writes a combiner that was fitted on these members and this subset."""
         save_combiner(combiner, path, self.engine.spec.provenance(subset), force=force)
 
+    @checks_arguments
     def compare(
         self,
         fit_subset: str,
@@ -271,6 +299,12 @@ class Ensemble:
     def _require_input(self, reads: str) -> None:
         if reads != (read := self.engine.corpus.reads):
             raise EnsembleError(f"These members read {read}: use {'translate' if read == 'text' else 'transcribe'}.")
+
+
+def _recording_options(options: Mapping[str, object]) -> TranscribeOptions:
+    if of_loading := options.keys() & Options.declared().keys():
+        raise EnsembleError(f"'{min(of_loading)}' is an option of the ensemble. Give it to Ensemble.load.")
+    return TranscribeOptions.of(options)
 
 
 def _fit_options(max_tokens: int | None, damage: str | None) -> FitOptions:

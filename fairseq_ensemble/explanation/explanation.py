@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..arguments import checks_arguments
 from ..engine.results import Passage
 from ..errors import EnsembleError
 from ..figures import FIGURE_FORMATS
@@ -35,6 +36,7 @@ class Explanation:
         """Those of all the passages, in order."""
         return [decision for passage in self.passages for decision in passage.decisions]
 
+    @checks_arguments
     def table(self, everything: bool = False) -> str:
         """The places where the members differ, or with `everything` each step, as plain text."""
         places, table = self._places(everything), Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
@@ -56,6 +58,7 @@ class Explanation:
         """All of it, with every step."""
         return json.dumps({"format": FORMAT_VERSION} | asdict(self), ensure_ascii=False, indent=1) + "\n"
 
+    @checks_arguments
     def figure(self, format: str = "pdf", everything: bool = False) -> bytes:
         """The decision profile where the members differ, or at every step if they never do, as a PDF, SVG or PNG."""
         from .figure import draw_profile  # matplotlib is slow to import
@@ -63,7 +66,8 @@ class Explanation:
         if format not in FIGURE_FORMATS:
             raise EnsembleError(f"A figure's format is one of {', '.join(FIGURE_FORMATS)}, not '{format}'.")
         if not (places := self._places(everything) or self._places(everything=True)):
-            raise EnsembleError("There is nothing to draw: the members' drafts agree, so no decision was made.")
+            cause = "the members' drafts agree, so no decision was made" if self.text else "no speech was found"
+            raise EnsembleError(f"There is nothing to draw: {cause}.")
         return draw_profile(self.members, places, format)
 
     def __str__(self) -> str:

@@ -32,9 +32,12 @@ from ..search.scoring import walk_profiles
 from ..search.selecting import build_pools
 from ..search.styling import restyle
 from ..selection import Pool
+from ..text import split_words
 from .disputes import collect_ballots, settled_disputes
 
 logger = logging.getLogger(__name__)
+
+_ROWS_TRIED, _HOPELESS_ERROR_RATE, _AGREEING_ERROR_RATE = 8, 0.85, 0.5
 
 
 class FitSample:
@@ -49,6 +52,27 @@ class FitSample:
         self.rows = _draw_rows(whole, self.name, options.max_fit_tokens)
         self.dataset = SampledDataset(whole, self.rows)
         self.originals = (isinstance(whole, RecordingDataset) and whole.originals) or len(whole)
+
+
+def require_matching_references(engine: Engine, subset: str) -> None:
+    """Refuses references of which two members get almost every word wrong, while they agree with each other."""
+    whole = engine.subset(subset)
+    if engine.corpus.reads != "speech" or len(engine.members) < 2 or not any(engine.corpus.references(whole)[1]):
+        return
+    rows = np.sort(np.random.default_rng(0).permutation(len(whole))[:_ROWS_TRIED])
+    systems = {str(member): System(members=[member], search="beam") for member in (len(engine.members) - 1, 0)}
+    decoded = decode_systems(engine, SampledDataset(whole, rows), systems, "", beam=1)
+    truth, first, second = (
+        [" ".join(split_words(engine.spec.normalize(text))) for text in texts]
+        for texts in (decoded.references, *decoded.hypotheses.values())
+    )
+    error_rate = min(count_errors(truth, first).rate, count_errors(truth, second).rate)
+    if error_rate >= _HOPELESS_ERROR_RATE and any(first) and count_errors(first, second).rate < _AGREEING_ERROR_RATE:
+        raise EnsembleError(
+            f"The references of '{subset}' do not match the members' words or the audio: where one has '{truth[0]}', "
+            f"a member writes '{first[0]}'. If only case and punctuation differ, give --normalizer basic. Otherwise "
+            "check that each row has its own text."
+        )
 
 
 def collect_fit_data(

@@ -17,7 +17,7 @@ from ..search.drafts import context_of
 from ..selection import Selector
 from ..selection.building import serialize_selector
 from ..text import split_words
-from .collecting import FitSample, pool_batches
+from .collecting import FitSample, pool_batches, require_matching_references
 from .disputes import ConsensusSweep, collect_ballots
 from .sweep import Case, Settings, Sweep, profiles_along
 
@@ -46,6 +46,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
         folder.check(combiner_state.name)
     if system.selector is not None and system.selector.can_fit():
         folder.check(selector_state.name)
+    require_matching_references(engine, subset)
     search = "consensus" if rule.is_consensus else "beam"
     found = (_tune_consensus if rule.is_consensus else _tune_beam)(engine, system, FitSample(engine, subset, options))
     given = engine.options.given_values().items()

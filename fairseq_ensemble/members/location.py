@@ -12,6 +12,8 @@ from ..errors import EnsembleError
 from ..hub import HubModel
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?", re.ASCII)
+# The demo's members go by names such as built-in/mel.pt, which hold wherever the package is installed.
+BUILT_IN_PREFIX, _BUILT_IN_FOLDER = "built-in/", Path(__file__).parents[1] / "demo_data" / "members"
 
 
 class Location:
@@ -20,6 +22,8 @@ class Location:
     def __init__(self, name: str) -> None:
         self.name = name
         self.path = Path(name)
+        if name.startswith(BUILT_IN_PREFIX) and not self.path.exists():
+            self.path = _BUILT_IN_FOLDER / name.removeprefix(BUILT_IN_PREFIX)
         repository, _, revision = name.partition("@")
         self.hub = HubModel(repository, revision or None) if self.is_hub_name(name) and not self.path.exists() else None
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..errors import EnsembleError
-from .declaration import ANYTHING, NAME, NUMBER, SWITCH, WHOLE, OptionSet, option
+from .declaration import ANYTHING, NAME, NAMES, NUMBER, SWITCH, WHOLE, OptionSet, option
 
 if TYPE_CHECKING:
     from ..combiners import Combiner
@@ -46,6 +46,12 @@ class TranscribeOptions(OptionSet):
         if self.channels not in CHANNEL_MODES and not (self.channels.isdecimal() and int(self.channels) >= 1):
             raise EnsembleError(f"--channels is {', '.join(CHANNEL_MODES)} or a number from 1, not {self.channels!r}.")
 
+    @property
+    def chosen_sound(self) -> str:
+        """The track and channel that were chosen, as in track2-channel1. It is empty for all of the usual track."""
+        channel = None if self.channels in CHANNEL_MODES else int(self.channels)
+        return "-".join(f"{noun}{number}" for noun, number in (("track", self.track), ("channel", channel)) if number)
+
 
 @dataclass(frozen=True)
 class SubtitleOptions(OptionSet):
@@ -77,7 +83,7 @@ class CompareOptions(_SampleOptions):
     combiners: "str | Sequence[str | Combiner] | None" = _comparing(
         ANYTHING, None, "only these, each as name or name[key=value] (default: all)")
     selectors: str | Sequence[str] | None = _comparing(
-        ANYTHING, None, "the same, or none (default: all, unless --combiners is given)")
+        NAMES, None, "the same, or none (default: all, unless --combiners is given)")
     metric: str | None = _comparing(
         NAME, None, "what decides, by default wer or for text members bleu", choices=("wer", "cer", "bleu", "chrf"))
     select_members: bool = _comparing(
@@ -85,5 +91,5 @@ class CompareOptions(_SampleOptions):
     noise: str | Sequence[float] | None = _comparing(
         ANYTHING, None, "also test in white noise at these decibels, as in 20,10,5,0")
     names: str | Sequence[str] | None = _comparing(
-        ANYTHING, None, "a name for each member, and for any other row SYSTEM=NAME", commands=())
+        NAMES, None, "a name for each member, and for any other row SYSTEM=NAME", commands=())
     note: str | None = _comparing(NAME, None, "shown in the report", commands=())

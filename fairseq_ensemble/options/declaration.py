@@ -4,11 +4,12 @@ import argparse
 import math
 import operator
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+from ..arguments import require_type
 from ..errors import EnsembleError
 from ..flags import as_flag, parse_weights, split_options, split_paths
 
@@ -24,6 +25,14 @@ class Kind(NamedTuple):
     format: Callable[[Any], str] = str
 
 
+def _of_type(annotation: object, parse: Callable[[Any], Any] = lambda value: value) -> Callable[[Any], Any]:
+    def checked(value: object) -> object:
+        require_type("it", value, annotation)
+        return parse(value)
+
+    return checked
+
+
 def _finite(value: float | str) -> float:
     if not math.isfinite(number := float(value)):
         raise ValueError(value)
@@ -34,15 +43,16 @@ def _pairs_as_text(pairs: Mapping[str, object]) -> str:
     return ",".join(f"{key}={value}" for key, value in pairs.items())
 
 
-SWITCH = Kind("true or false", "", bool)
-WHOLE = Kind("a whole number", "N", lambda value: int(value) if isinstance(value, str) else operator.index(value))
-NUMBER = Kind("a number", "X", _finite)
+SWITCH = Kind("true or false", "", _of_type(bool, bool))
+WHOLE = Kind("a whole number", "N", _of_type(int | str, int))
+NUMBER = Kind("a number", "X", _of_type(float | str, _finite))
 NUMBERS = Kind("a list of numbers", "X,X", lambda value: tuple(parse_weights(value)), lambda xs: ",".join(map(str, xs)))
 PAIRS = Kind("`key: value` options", "K=V,K=V", split_options, _pairs_as_text)
 NAME = Kind("one name", "NAME", os.fspath)
+NAMES = Kind("a list of names", "A,B", _of_type(str | Sequence[str]))
 ANYTHING = Kind("any value", "A,B", lambda value: value)
 # An ensemble file holds the paths in these relative to itself.
-RULE = Kind("one name", "NAME", lambda value: value)  # also file.py:Class, or from Python a built one
+RULE = Kind("one name", "NAME", _of_type(str | Callable))  # also file.py:Class, or from Python a built one
 FILE = Kind("one name", "FILE", os.fspath)
 MODEL = Kind("one name", "MODEL", os.fspath)  # a path or a hub name
 MODELS = Kind("a list of names", "A:B", lambda value: tuple(split_paths(value)), os.pathsep.join)

@@ -16,6 +16,7 @@ from .declaration import (
     MODEL,
     MODELS,
     NAME,
+    NAMES,
     NUMBER,
     NUMBERS,
     PAIRS,
@@ -177,7 +178,7 @@ class Options(OptionSet):
         SWITCH, False, "run the members at half precision", _ALL, displaces=("precision",), borrowed_from="common")
     cpu: bool = _run(SWITCH, False, "do not use a GPU", _SUBCOMMANDS)
     member_devices: str | list[str] | None = _run(
-        ANYTHING, None, "spread the members over devices, as in cuda:0,cuda:1 or mps", _SUBCOMMANDS)
+        NAMES, None, "spread the members over devices, as in cuda:0,cuda:1 or mps", _SUBCOMMANDS)
     engine: str = _run(
         NAME, "auto", "how the members are run", _ALL | {TEACHERS}, choices=("auto", "stacked", "generic"))
     cuda_graphs: bool = _run(SWITCH, False, "replay the stacked engine's steps as CUDA graphs (experimental)", _ALL)
@@ -277,6 +278,16 @@ class Options(OptionSet):
     def folders(self) -> list[str]:
         """The data folders: one, whose name may hold a colon, or one for each member."""
         return [self.data] if self.data and Path(self.data).is_dir() else split_paths(self.data)
+
+    @property
+    def named_files(self) -> list[str]:
+        """The files and model folders that the options name."""
+        named = [self.ensemble, *self.members, self.lm_path, self.combiner_state, self.selector_state]
+        named += [self.equivalents, self.terms if isinstance(self.terms, str) else None, *self.on_demand]
+        named += [file for entry in self.member_tokenizers for file in entry.split(",")]
+        rules = [rule for rule in (self.combiner, self.selector) if isinstance(rule, str)]
+        named += [name.rpartition(":")[0] for rule in rules for name in rule.split(",")]
+        return list(filter(None, named))
 
     def for_member(self, position: int) -> "Options":
         """The options with only this member's data folder and source language."""

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
 
+from ..arguments import checks_arguments
 from ..combiners.options import build_config
 from ..combiners.state import Provenance
 from ..errors import EnsembleError, require_format
@@ -86,6 +87,7 @@ def serialize_selector(selector: Selector, provenance: Provenance | None = None)
         raise EnsembleError(f"The state of {name} must be plain lists and numbers: {error}") from None
 
 
+@checks_arguments
 def save_selector(
     selector: Selector, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
 ) -> None:

@@ -1,5 +1,6 @@
 """Averaging checkpoints of one training run, and stripping them for sharing."""
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
@@ -7,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from omegaconf import OmegaConf
 from torch import Tensor
 
 from ..data.checkpoints import SETTINGS_KEY, MemberFile, read_checkpoint
 from ..errors import EnsembleError
 from ..files import OutputFile
 
-# Settings that name the training machine's files. Decoding does not read them.
-_LOCAL_PATHS = {"data", "save_dir", "feature_cache", "user_dir", "tensorboard_logdir", "log_file", "boosting_weights"}
+# Every setting that names a file or a host of the training machine, in any task or model, has one of these.
+_PATH_SEPARATOR = re.compile(r"[/\\]")
+# These may be in the working folder, and then have none.
+_BARE_PATHS = {"data", "save_dir", "feature_cache", "user_dir", "tensorboard_logdir", "log_file", "boosting_weights"}
 
 
 def average_checkpoints(
@@ -62,10 +66,16 @@ def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
     return {name: weight.shape for name, weight in weights.items()}
 
 
-def _without_paths(config: Any) -> Any:
-    if isinstance(config, Namespace):
-        return Namespace(**_without_paths(vars(config)))
-    if not isinstance(config, dict):
-        return config
-    blank = {key: None if key == "user_dir" else "" for key in _LOCAL_PATHS if isinstance(config.get(key), str)}
-    return {key: _without_paths(value) for key, value in config.items() if key != "job_logging_cfg"} | blank
+def _without_paths(value: Any, key: str = "") -> Any:
+    """The settings with their paths emptied. Decoding reads none of those, but for the name of the data's config."""
+    if OmegaConf.is_config(value):
+        return OmegaConf.create(_without_paths(OmegaConf.to_container(value)))
+    if isinstance(value, Namespace):
+        return Namespace(**_without_paths(vars(value)))
+    if isinstance(value, dict):
+        return {name: _without_paths(part, name) for name, part in value.items() if name != "job_logging_cfg"}
+    if isinstance(value, list):
+        return [_without_paths(part, key) for part in value]
+    if not isinstance(value, str) or not (key in _BARE_PATHS or _PATH_SEPARATOR.search(value)):
+        return value
+    return {"user_dir": None, "config_yaml": _PATH_SEPARATOR.split(value)[-1]}.get(key, "")

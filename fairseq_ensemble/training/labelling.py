@@ -83,7 +83,7 @@ def label_recordings(
                 name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), *place)}"
                 clip, encoded = f"clips/{name[-2:]}/{name}.flac", io.BytesIO()
                 soundfile.write(encoded, samples.clip(-1, 1), _CLIP_RATE, format="FLAC")
-                folder.write({clip: encoded.getvalue()})
+                folder.write({clip: encoded.getvalue()}, sound_from={clip: [Path(file)]})
                 labels.append(Label(clip, segment.text, segment.agreement or 0.0, file))
         except EnsembleError as error:
             on_error(error)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..files import json_lines
@@ -18,7 +19,7 @@ class Transcript(NamedTuple):
     """One recording's result, with what a format may call it."""
 
     result: "Result"
-    file: str  # as it was given
+    file: str  # as it was given, or in a file that may be passed on, without the folders above
     name: str  # its stem, or as much of its path as tells it from the others
     subtitles: SubtitleOptions
 
@@ -52,7 +53,8 @@ def _as_text(transcript: Transcript) -> str:
 
 
 def _as_page(transcript: Transcript) -> str:
-    return review_page(transcript.result, as_record(transcript), transcript.name, transcript.subtitles)
+    record = as_record(transcript) | {"file": Path(transcript.file).name}
+    return review_page(transcript.result, record, transcript.name, transcript.subtitles)
 
 
 _with_cues = partial(Format, has_cues=True, holds_one_recording=True)

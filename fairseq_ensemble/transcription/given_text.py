@@ -1,12 +1,13 @@
 """Times for a given text, from those of the words that the ensemble heard. The text stays as it was typed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
 import numpy as np
 import regex
 
+from ..data.playback import with_silence
 from ..engine.results import Alternative, Result, Segment, Word, text_of
 from ..errors import EnsembleError
 from ..features.voice import Span
@@ -46,8 +47,12 @@ class _Typed:
         )
 
 
-def timed_text(text: str, heard: Result, name: str) -> Result:
-    """The result for a given text. Its `unheard` is the speech that the text leaves out."""
+def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) -> Result:
+    """The result for a given text. Its `unheard` is the speech that the text leaves out.
+
+    A person may have taken a word out to keep it private. So only with `keep_heard` does the result have other words
+    than the text's, as alternatives or in its sound.
+    """
     heard.require_times(name)
     typed, words = _Typed(text), [word for word in heard.words if words_only(word.text)]
     pauses = [
@@ -69,12 +74,25 @@ def timed_text(text: str, heard: Result, name: str) -> Result:
         elif skipped and _widen(spoken, row, skipped):
             continue
         untyped += [(skipped[0].span[0], skipped[-1].span[1])] if len(skipped) >= _FEWEST_UNTYPED else []
+    playback = heard.playback
+    if not keep_heard:
+        spoken = [replace(word, alternatives=()) for word in spoken]
+        kept = {column for row, column in pairs if typed.side.keys[row] == words_only(words[column].text)}
+        playback = playback and with_silence(playback, [*_spans_without(words, kept), *heard.unheard])
     timed = tuple(_in_order(typed, dict(zip(typed.spoken, spoken, strict=True))))
     lines = (
         tuple(word for word, _ in run) for _, run in groupby(zip(timed, typed.lines, strict=True), lambda pair: pair[1])
     )
     segments = (Segment(line[0].span[0], line[-1].span[1], text_of(line), heard.score, line) for line in lines)
-    return Result(text, heard.score, timed, segments=tuple(segments), unheard=tuple(untyped), playback=heard.playback)
+    return Result(text, heard.score, timed, segments=tuple(segments), unheard=tuple(untyped), playback=playback)
+
+
+def _spans_without(words: Sequence[Word], kept: Container[int]) -> Iterator[Span]:
+    """The spans of the other words. Each reaches to its neighbours, since a word's own times may be a little off."""
+    edges = [(0.0, 0.0), *(word.span for word in words), (np.inf, np.inf)]
+    for place, (before, own, after) in enumerate(zip(edges, edges[1:], edges[2:], strict=False)):
+        if place not in kept:
+            yield min(before[1], own[0]), max(own[1], after[0])
 
 
 def _keys(words: Sequence[Word]) -> list[str]:

@@ -1,9 +1,9 @@
 """Transcribing any number of recordings of any length, a few minutes of audio at a time."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from statistics import fmean
 
 from torch import Tensor
@@ -27,6 +27,8 @@ from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
 from .joins import mend_joins
 from .languages import language_among
 
+logger = logging.getLogger(__name__)
+
 _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a chunk, for there to be a choice of where to cut
 FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
@@ -38,9 +40,22 @@ _FOR_SMALL = Lengths(whole=15.0, chunk=6.0, pause=0.3)
 class _Recording:
     source: Source
     name: str
+    on_error: Callable[[EnsembleError], None] | None
+    is_read: bool = False  # to its end
+    has_failed: bool = False
+    of_features: Result | None = None  # if it holds stored features
     decoded: list[DecodedChunk] = field(default_factory=list)
     playback: bytes | None = None
     unsettled: dict[int, Chunk] = field(default_factory=dict)  # by place in `decoded`: those whose language may change
+
+    def fail(self, error: EnsembleError) -> None:
+        self.has_failed = True
+        if self.on_error is None:
+            raise error
+        self.on_error(error)
+
+
+_Waiting = tuple[_Recording, Chunk]
 
 
 class Transcriber:
@@ -57,49 +72,45 @@ class Transcriber:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
-        assert isinstance(engine.corpus, Speech)
+        with engine.searching(system):  # which refuses wrong options now, or each recording would be blamed for them
+            assert isinstance(engine.corpus, Speech)
         self._engine, self._corpus, self._system, self._options = engine, engine.corpus, system, options
         self._sound, self._on_progress = SoundChoice(options.track, options.channels), on_progress
         max_seconds = options.max_seconds
         self._limit = min(max_seconds or float("inf"), engine.limits[0] / 100)
         whole, chunk, *rest = map(min, zip(*map(_lengths_for, engine.spec.members), strict=True))
         self._lengths = Lengths(min(max_seconds or whole, self._limit), min(max_seconds or chunk, self._limit), *rest)
-        self._waiting: list[tuple[_Recording, Chunk]] = []
+        self._waiting: list[_Waiting] = []
 
     def run(
         self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
     ) -> Iterator[tuple[Source, Result]]:
         """Yields each source with its result, in order. With `on_error`, one that fails is reported and left out."""
+        pending: deque[_Recording] = deque()  # those that have not been yielded yet
         with sharing_cores():
-            yield from self._run(sources, sample_rate, on_error)
+            for index, source in enumerate(sources):
+                pending.append(recording := _Recording(source, name_of(source, index), on_error))
+                for chunk in self._read(recording, sample_rate, index):
+                    self._waiting.append((recording, chunk))
+                    if sum(frames_in(waiting.audio) for _, waiting in self._waiting) >= _FRAMES_AT_ONCE:
+                        yield from self._decode_waiting(pending)
+                    if recording.has_failed:
+                        break
+                recording.is_read = True
+            yield from self._decode_waiting(pending)
 
-    def _run(
-        self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
-    ) -> Iterator[tuple[Source, Result]]:
-        read: deque[_Recording] = deque()
-        for index, source in enumerate(sources):
-            recording = _Recording(source, name_of(source, index))
-            try:
-                with open_recording(source, sample_rate, index) as opened:
-                    if isinstance(opened, Tensor):
-                        result = self._decode_features(opened, recording.name)
-                        yield from chain(self._decode_waiting(read), [(source, result)])
-                        continue
-                    sound = self._sound.settled_for(opened)
-                    recording.playback = as_mp3(sound.to_play(opened, RATE), RATE) if self._options.playback else None
-                    for channel, blocks in sound.read(opened, self._corpus.highest_rate):
-                        for chunk in self._chunks(blocks):
-                            self._waiting.append((recording, replace(chunk, channel=channel)))
-                            if sum(frames_in(waiting.audio) for _, waiting in self._waiting) >= _FRAMES_AT_ONCE:
-                                yield from self._decode_waiting(read)
-            except EnsembleError as error:
-                if on_error is None:
-                    raise
-                on_error(error)
-                self._waiting = [entry for entry in self._waiting if entry[0] is not recording]
-            else:
-                read.append(recording)
-        yield from self._decode_waiting(read)
+    def _read(self, recording: _Recording, sample_rate: int | None, index: int) -> Iterator[Chunk]:
+        try:
+            with open_recording(recording.source, sample_rate, index) as opened:
+                if isinstance(opened, Tensor):
+                    recording.of_features = self._decode_features(opened, recording.name)
+                    return
+                sound = self._sound.settled_for(opened)
+                recording.playback = as_mp3(sound.to_play(opened, RATE), RATE) if self._options.playback else None
+                for channel, blocks in sound.read(opened, self._corpus.highest_rate):
+                    yield from (replace(chunk, channel=channel) for chunk in self._chunks(blocks))
+        except EnsembleError as error:
+            recording.fail(error)
 
     def _chunks(self, blocks: Iterator[Audio]) -> Iterator[Chunk]:
         if self._options.vad:
@@ -120,20 +131,44 @@ class Transcriber:
         dataset = self._corpus.dataset_of([(name, self._corpus.checked(matrix, name))])
         return decode_results(self._engine, self._system, dataset, self._options.words, self._options.explain)[0]
 
-    def _decode_waiting(self, read: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
-        """Decode the waiting chunks, and yield the recordings that have been read to their end."""
-        waiting, self._waiting = self._waiting, []
-        for (recording, chunk), decoded in zip(waiting, self._decode(waiting), strict=True):
+    def _decode_waiting(self, pending: deque[_Recording]) -> Iterator[tuple[Source, Result]]:
+        """Decodes the waiting chunks, and yields each recording all of whose chunks have now been decoded."""
+        waiting = [(recording, chunk) for recording, chunk in self._waiting if not recording.has_failed]
+        self._waiting = []
+        for (recording, chunk), decoded in self._decode_or_fail(waiting):
             if decoded.segment.text and decoded.evidence.probs and not decoded.evidence.is_enough:
                 recording.unsettled[len(recording.decoded)] = chunk
             recording.decoded.append(decoded)
             if self._on_progress is not None:
                 self._on_progress(recording.source, decoded.segment.end)
-        for recording in dict.fromkeys([*read, *(recording for recording, _ in waiting)]):
-            self._settle_languages(recording, is_whole=recording in read)
-        while read:
-            recording = read.popleft()
-            yield recording.source, replace(self._result(recording.decoded), playback=recording.playback)
+        for recording in [recording for recording in pending if not recording.has_failed]:
+            try:
+                self._settle_languages(recording)
+            except EnsembleError as error:
+                recording.fail(error)
+        while pending and pending[0].is_read:
+            if not (recording := pending.popleft()).has_failed:
+                result = recording.of_features or replace(self._result(recording.decoded), playback=recording.playback)
+                if not result.text:
+                    logger.warning("%s: %s", recording.name, self._why_empty(result))
+                yield recording.source, result
+
+    def _decode_or_fail(self, waiting: list[_Waiting]) -> list[tuple[_Waiting, DecodedChunk]]:
+        """If a batch fails, each recording in it is tried alone, so that only those at fault go without a result."""
+        recordings = list(dict.fromkeys(recording for recording, _ in waiting))
+        try:
+            return list(zip(waiting, self._decode(waiting), strict=True))
+        except EnsembleError as error:
+            if len(recordings) == 1:
+                recordings[0].fail(EnsembleError(f"{recordings[0].name}: {error}"))
+                return []
+        alone = ([entry for entry in waiting if entry[0] is recording] for recording in recordings)
+        return [pair for entries in alone for pair in self._decode_or_fail(entries)]
+
+    def _why_empty(self, result: Result) -> str:
+        if result.unheard or not self._options.vad:
+            return "the members found no words."
+        return "no speech was found. If there is some, as in song or a clipped recording, give --no-vad."
 
     def _result(self, chunks: Sequence[DecodedChunk]) -> Result:
         in_time = sorted(chunks, key=lambda decoded: decoded.segment.start)
@@ -148,11 +183,11 @@ class Transcriber:
         passages = sorted((one for decoded in chunks for one in decoded.passages), key=lambda one: one.start or 0)
         return Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages))
 
-    def _decode(self, chunks: Sequence[tuple[_Recording, Chunk]], languages: Sequence[str] = ()) -> list[DecodedChunk]:
+    def _decode(self, chunks: Sequence[_Waiting], languages: Sequence[str] = ()) -> list[DecodedChunk]:
         named = [(recording.name, chunk) for recording, chunk in chunks]
         return decode_chunks(self._engine, self._system, named, self._options, languages)
 
-    def _settle_languages(self, recording: _Recording, is_whole: bool) -> None:
+    def _settle_languages(self, recording: _Recording) -> None:
         """Gives each doubtful chunk its neighbours' language, once both are known, and decodes it again in that."""
         for place, chunk in list(recording.unsettled.items()):
             first = recording.decoded[place]
@@ -163,7 +198,7 @@ class Transcriber:
                 )
                 for side in (recording.decoded[:place][::-1], recording.decoded[place + 1 :])
             )
-            if not (after or is_whole):
+            if not (after or recording.is_read):
                 continue
             del recording.unsettled[place]
             if (language := language_among(first.evidence, before + after)) not in (None, first.segment.language):

@@ -22,7 +22,7 @@ from .combining import by_agreement, vote
 from .entries import Entry, Transcripts
 from .joining import around_one_recording
 from .nist import name_channels
-from .options import FileOptions, PathLike, as_list
+from .options import FileOptions
 from .reading import read_transcripts
 from .rows import as_references, column_from, join_systems, recordings_in, with_more_references
 from .segments import in_common_units
@@ -31,28 +31,16 @@ from .timing import time_words
 _COMBINED, _SUSPECT_WER = (ROVER, ROVER_PLUS, MBR), 80
 
 
-def compare_files(
-    references: PathLike | Sequence[PathLike],
-    hypotheses: PathLike | Sequence[PathLike],
-    output: PathLike,
-    *,
-    force: bool = False,
-    **options: object,
-) -> Comparison:
-    """Score and compare systems by their files, and write the report. `options` are `compare`'s flags."""
-    given = FileOptions.checked(as_list(references), as_list(hypotheses), options)
-    return _FileComparison(given, Path(output), force).finish()
-
-
-class _FileComparison:
+class FileComparison:
     """Its files are read and checked when it is built."""
 
     def __init__(self, options: FileOptions, output: Path, force: bool) -> None:
         self._options, self._output = options, output
-        truths = [read_transcripts(name, holds_references=True) for name in options.references]
+        read = partial(read_transcripts, is_speech=options.counts_errors)
+        truths = [read(name, holds_references=True) for name in options.references]
         self._known = {entry.id for entry in truths[0].entries if entry.id}
         self._known |= set(name_channels(entry.channel for entry in truths[0].entries if entry.channel).values())
-        files = [read_transcripts(name, known_ids=self._known) for name in options.hypotheses]
+        files = [read(name, known_ids=self._known) for name in options.hypotheses]
         self._inputs, self._subset = [*truths, *files], "+".join(_short_names(truths, by_stem=True))[:100]
         self._is_nist = (options.count_as or truths[0].format) in ("sclite", "stm", "trn") and options.counts_errors
         if not options.counts_errors and any(entry.lattice for file in self._inputs for entry in file.entries):
@@ -83,7 +71,9 @@ class _FileComparison:
             self._inputs.append(file := read_transcripts(name if name.startswith("lines:") else f"kaldi:{name}"))
             references.columns[SPEAKER] = column_from(truth, file, "speaker")
         if options.sources is not None:
-            self._inputs.append(file := read_transcripts(os.fspath(options.sources), True, self._known))
+            self._inputs.append(
+                file := read_transcripts(os.fspath(options.sources), True, self._known, is_speech=False)
+            )
             references.sources = column_from(truth, file, "source", may_be_empty=True)
         if options.audio is not None:
             references.audio = recordings_in(os.fspath(options.audio), truth)
@@ -133,7 +123,8 @@ class _FileComparison:
         )
         times = partial(_starts_of, [self._entries[name] for name in scored.members])
         differences = {test.subset: differences_of(scored, test, winner, self._output, times)}
-        write_report(self._folder, comparison, differences, scored.hypothesis_files())
+        paths = [*(str(file.path) for file in self._inputs), *options.paths]
+        write_report(self._folder, comparison, differences, scored.hypothesis_files(), paths, self._references.audio)
         return comparison
 
     def _score_members(self) -> ScoredSubset:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.alignment import Lattice, Transcript, first_reading
-from ..data.tables import COLUMNS
+from ..data.tables import COLUMNS, read_text
 from ..errors import EnsembleError
+from ..text import join_lines
 
 
 class TimedText(NamedTuple):
@@ -31,6 +32,7 @@ class Entry:
     timed: Sequence[TimedText] = ()
     channel: tuple[str, str] | None = None  # its recording and its channel there, in NIST's timed formats
     span: tuple[float, float] | None = None  # of an STM's segment
+    aliases: Sequence[str] = ()  # of its recording, from the record of a transcribed folder. They outrank its id
 
     @classmethod
     def of_lattice(cls, line: int, name: str | None, lattice: Lattice) -> "Entry":
@@ -41,7 +43,7 @@ class Entry:
     def of_timed(cls, line: int, name: str | None, timed: Sequence[TimedText]) -> "Entry":
         """Make the entry of these words or cues."""
         entry = cls.of_lattice(line, name, tuple(part.texts for part in timed))
-        entry.timed = timed
+        entry.text, entry.timed = join_lines(part.texts[0] for part in timed), timed
         return entry
 
     @property
@@ -69,6 +71,31 @@ class Source:
     def refuse(self, line: int, reason: str) -> EnsembleError:
         """Make the error for a fault on one line."""
         return EnsembleError(f"{self.path}, line {line}: {reason}")
+
+
+def open_source(path: Path, holds_references: bool, column: str | None = None) -> Source:
+    """Reads a text file's lines, or a Word document's paragraphs."""
+    if path.suffix.lower() == ".docx":
+        return Source(path, _paragraphs_of(path), holds_references, column)
+    text = read_text(path)
+    lines = text.rstrip("\x1a").replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
+    return Source(path, lines if lines[-1].strip() else lines[:-1], holds_references, column)
+
+
+def _paragraphs_of(path: Path) -> list[str]:
+    """As with its tracked changes accepted. A row of a table is one line, with tabs between its cells."""
+    import docx
+
+    try:
+        body = docx.Document(str(path)).element.body
+    except Exception as error:  # those of the archive, of XML and of python-docx
+        raise EnsembleError(f"{path} is not a Word document that can be read: {error}") from None
+    lines = []
+    for block in body.xpath("./w:p | ./w:tbl/w:tr"):
+        paragraphs = block.xpath("descendant-or-self::w:p")
+        runs = (paragraph.xpath(".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]") for paragraph in paragraphs)
+        lines += "\t".join("".join(run.text for run in some) for some in runs).splitlines() or [""]
+    return lines
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,38 @@ from collections.abc import Callable, Iterator
 
 from ..errors import EnsembleError
 from .entries import Entry, Source
-from .nist import read_ctm, read_stm, read_trn
-from .records import read_json, read_rows
-from .subtitles import read_subtitles
+from .layout import spoken_lines
+from .nist import CTM_LINE, STM_LINE, read_ctm, read_stm, read_trn
+from .records import is_one_recording, read_json, read_review_page, read_rows
+from .subtitles import CUE_TIMES, read_subtitles
 
 LOG_LINE = re.compile(r"([STDH])-(\d+)\t(.*)")
-OF_ONE_RECORDING = ("srt", "vtt", "whisper")
+OF_ONE_RECORDING = ("srt", "vtt", "whisper", "html", "transcript")
+
+
+def structured_format(source: Source) -> str | None:
+    """The format of subtitles, JSON, a review page or NIST's timed files, which plain text cannot be mistaken for."""
+    lines, suffix = [line for _, line in source.filled()], source.path.suffix.lower()
+    start = "".join(lines[:3])
+    if suffix in (".srt", ".vtt") or any(CUE_TIMES.fullmatch(line) or line == "WEBVTT" for line in lines[:10]):
+        return "vtt" if suffix == ".vtt" else "srt"
+    if lines and (suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', start)):
+        return "whisper" if is_one_recording(source) else "jsonl"
+    if suffix in (".ctm", ".stm", ".html") or start.lower().startswith("<!doctype html"):
+        return suffix[1:] if suffix in (".ctm", ".stm") else "html"
+    if start.startswith("{\\rtf"):
+        raise EnsembleError(f"{source.path} is in Rich Text Format. Save it as plain text, or as .docx.")
+    if 2 * sum(bool((found := STM_LINE.fullmatch(line)) and "." in found[5]) for line in lines) > len(lines):
+        return "stm"
+    if 2 * sum(bool(CTM_LINE.fullmatch(line) and "." in line.split()[2]) for line in lines) > len(lines):
+        return "ctm"
+    return None
+
+
+def _transcript(source: Source) -> Iterator[Entry]:
+    """The spoken lines. Blank lines stay, since they part paragraphs."""
+    pairs = zip(source.lines, spoken_lines(source.lines), strict=True)
+    yield Entry(1, None, "\n".join(spoken for line, spoken in pairs if spoken or not line.strip()))
 
 
 def _plain(source: Source) -> Iterator[Entry]:
@@ -56,4 +82,6 @@ READERS: dict[str, Callable[[Source], Iterator[Entry]]] = {
     "srt": read_subtitles,
     "vtt": read_subtitles,
     "fairseq": _log,
+    "html": read_review_page,
+    "transcript": _transcript,
 }

@@ -8,16 +8,31 @@ from ..errors import EnsembleError
 from ..text import words_only
 from .entries import Entry, Transcripts
 from .formats import OF_ONE_RECORDING
+from .one_recording import count_recordings
 from .reading import LIKE_AN_ID, ambiguous, as_one_recording
 
-_NAMED = 5
+_NAMED, _LENGTH_RATIO = 5, 1.5
 
 
 def around_one_recording(files: Sequence[Transcripts]) -> list[Transcripts]:
-    """Subtitles and Whisper's JSON hold one recording. Beside them, so does any plain text, whatever its lines."""
-    is_whole = [len(file.entries) == 1 or file.format == "lines" for file in files]
-    if not all(is_whole) or not any(file.format in OF_ONE_RECORDING for file in files):
+    """Joins each file into one utterance, if they are all transcripts of one recording that are laid out otherwise."""
+    if not all(count_recordings(file.entries) == 1 and file.format != "stm" for file in files):
         return list(files)
+    if not any(file.format in OF_ONE_RECORDING for file in files):
+        layouts = {(len(file.entries), file.has_ids) for file in files}
+        is_one_whole = any(len(file.entries) == 1 or file.format == "ctm" for file in files)
+        # One line against many may also be a run that stopped early, and that has far fewer words.
+        lengths = [sum(len(entry.text) for entry in file.entries) for file in files]
+        has_no_ids_to_join = not files[0].has_ids or len({count for count, _ in layouts}) > 1
+        if len(layouts) == 1 or not (is_one_whole and has_no_ids_to_join):
+            return list(files)
+        if any(len(file.entries) > 1 for file in files) and max(lengths) > _LENGTH_RATIO * min(lengths):
+            return list(files)
+    for file in files:  # with no id to match, "B12 is low" could be an id and two words
+        first_word = file.entries[0].id or ""
+        is_a_guess = file.format == "kaldi" and not file.is_named and not PureWindowsPath(first_word).suffix
+        if is_a_guess and first_word != "-" and sum(other.entries[0].id == first_word for other in files) == 1:
+            raise ambiguous(file.path, first_word)
     return [as_one_recording(file, files[0].entries[0].id or files[0].path.stem) for file in files]
 
 
@@ -31,12 +46,15 @@ def entries_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int
             f"joined. Give the references ids. If these are plain words, name the file as lines:{file.path}."
         )
     rows = {entry.id or "": row for row, entry in enumerate(references.entries)}
-    if any(entry.id not in rows for entry in file.entries):
-        rows = by_alias((entry.id or "", entry.audio) for entry in references.entries) | rows
+    if any(entry.aliases or entry.id not in rows for entry in file.entries):
+        rows = by_alias((entry.id or "", entry.audio, *entry.aliases) for entry in references.entries) | rows
     found: dict[int, Entry] = {}
     extra = []
     for entry in file.entries:
-        if (row := look_up(entry.id or "", rows)) is None:
+        # A recording's bare name comes last: it may be shared, which is why its transcript got another.
+        names = [*entry.aliases[:-1], entry.id or "", *entry.aliases[-1:]]
+        row = next((rows[name] for name in names if name in rows), None)
+        if row is None and (row := look_up(entry.id or "", rows)) is None:
             extra.append(entry.id or "")
         elif found.setdefault(row, entry) is not entry:
             raise EnsembleError(
@@ -74,7 +92,8 @@ def _by_place(references: Transcripts, file: Transcripts) -> dict[int, Entry]:
     if len(entries) != count:
         raise EnsembleError(
             f"{file.path} has {len(entries)} lines with no ids, and {references.path} has {count} utterances. Give one "
-            f"line for each, with an empty line for an empty output. If it has ids, name it as kaldi:{file.path}."
+            f"line for each, with an empty line for an empty output. If it has ids, name it as kaldi:{file.path}; "
+            f"if it is all one recording, as transcript:{file.path}."
         )
     for plain, other in ((file, references), (references, file)):
         if plain.format == "lines" and not plain.is_named:

@@ -9,10 +9,10 @@ from ..analysis.alignment import Lattice
 from .entries import Entry, Source, TimedText
 
 IGNORED = "ignore_time_segment_in_scoring"
-_SECONDS = r"\d*[.,]?\d+(?:[eE][-+]?\d+)?"
+_SECONDS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 TRN_LINE = re.compile(r"(.*)\(\s*([^\s()]+)(?:\s+-?\d+)?\s*\)\s*")  # Sphinx puts a score after the id
 CTM_LINE = re.compile(rf"\s*(\S+)\s+(\S+)\s+({_SECONDS})\s+({_SECONDS})\s+(\S+)(?:\s+(\S+))?(?:\s+\S+){{0,2}}\s*")
-STM_LINE = re.compile(rf"\s*(\S+)\s+(\S+)\s+(\S+)\s+({_SECONDS})\s+({_SECONDS})(?:\s+<([^\s>]*,[^\s>]*|O|)>)?(\s.*)?")
+STM_LINE = re.compile(rf"\s*(\S+)\s+(\S+)\s+(\S+)\s+({_SECONDS})\s+({_SECONDS})(?:\s+<([^\s>]*)>)?(\s.*)?")
 _CTM_ALTERNATION = re.compile(r"\s*(\S+)\s+(\S+)\s+\S+\s+\S+\s+<(ALT_BEGIN|ALT|ALT_END)>.*", re.IGNORECASE)
 _MARKERS = ("<s>", "</s>", "@", "<eps>", "<sil>", "!sil", "<blk>", "<blank>")
 _NOT_PART_OF_A_WORD = re.compile(r"(?<=[^\\]);.+|(?<=\w)\(\d+\)$")  # sclite's tags, and a pronunciation's number
@@ -78,7 +78,10 @@ def _ctm_words(source: Source) -> Iterator[tuple[int, tuple[str, str], TimedText
                 yield opened, (mark[1], mark[2]), TimedText(texts, words[-1].start, words[-1].end)
             branches = []
         elif match := CTM_LINE.fullmatch(line):
-            start, is_rated = _seconds(match[3]), re.fullmatch(_SECONDS, match[6] or "") and _seconds(match[6]) <= 1
+            start, is_rated = (
+                _seconds(match[3]),
+                re.fullmatch(_SECONDS, match[6] or "") and 0 <= _seconds(match[6]) <= 1,
+            )
             confidence = _seconds(match[6]) if is_rated else None
             word = TimedText((_bare(match[5]),), start, start + _seconds(match[4]), confidence)
             if branches:

@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from ..analysis.metrics import METRICS
+from ..arguments import require_type
 from ..errors import EnsembleError
 from ..flags import as_flag
+from ..paths import PathLike
 
-PathLike = str | os.PathLike[str]
 _CHOICES = {"metric": tuple(METRICS), "unmatched": ("refuse", "empty", "skip"), "count_as": ("jiwer", "sclite")}
 
 
@@ -27,7 +28,7 @@ class FileOptions:
 
     references: list[str]
     hypotheses: list[str]
-    names: Sequence[str] = ()
+    names: str | Sequence[str] = ()
     speakers: PathLike | None = None
     sources: PathLike | None = None
     audio: PathLike | None = None
@@ -44,6 +45,9 @@ class FileOptions:
         """Build it from keywords, and refuse any that is wrong or would have no effect."""
         if unknown := given.keys() - {item.name for item in fields(cls)}:
             raise EnsembleError(f"'{min(unknown)}' is not an option for comparing files.")
+        for name, annotation in get_type_hints(cls).items():
+            if given.get(name) is not None:
+                require_type(name, given[name], annotation)
         options = cls(references, hypotheses, **{name: value for name, value in given.items() if value is not None})
         if not (references and hypotheses):
             raise EnsembleError("Comparing files takes both --references and --hypotheses.")
@@ -61,6 +65,13 @@ class FileOptions:
     @property
     def counts_errors(self) -> bool:
         return self.metric in ("wer", "cer")
+
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that it names, as they were typed."""
+        others = (self.speakers, self.sources, self.audio, self.equivalents)
+        typed = [*self.references, *self.hypotheses, *(os.fspath(path) for path in others if path)]
+        return [part for name in typed for part in (name, *name.split(":")) if Path(part).exists()]
 
     def command(self, output: Path) -> str:
         """The `compare` that has these options."""

@@ -6,33 +6,37 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.normalizers import composed
-from ..data.tables import read_text
 from ..errors import EnsembleError
-from .entries import Entry, Source, Transcripts
-from .formats import LOG_LINE, OF_ONE_RECORDING, READERS
-from .nist import CTM_LINE, STM_LINE, TRN_LINE
-from .records import TEXT_COLUMNS, is_one_recording
-from .subtitles import CUE_TIMES
+from .entries import Entry, Source, Transcripts, open_source
+from .folders import SUFFIXES, TranscriptFiles
+from .formats import LOG_LINE, OF_ONE_RECORDING, READERS, structured_format
+from .layout import has_layout
+from .nist import TRN_LINE
+from .one_recording import as_one_entry
+from .records import TEXT_COLUMNS
 
 MOST_WORDS = 20_000
 LIKE_AN_ID = re.compile(r"[\d_/]|\.\w")
 _MOST, _NEARLY_ALL = 0.5, 0.9
 _TOO_MANY_TO_BE_CHANCE = 30  # sentences that all start with different words
-# The files that count in a folder. Where a recording has several, the first tells the most.
-_FORMAT_IN_A_FOLDER = {".json": "jsonl", ".srt": "srt", ".vtt": "vtt", ".txt": "lines"}
 
 
-def read_transcripts(given: str, holds_references: bool = False, known_ids: Collection[str] = ()) -> Transcripts:
-    """Read a folder or `[FORMAT:]FILE[:COLUMN]`. The references' `known_ids` help to tell `id text` from lines."""
+def read_transcripts(
+    given: str, holds_references: bool = False, known_ids: Collection[str] = (), is_speech: bool = True
+) -> Transcripts:
+    """Read a folder or `[FORMAT:]FILE[:COLUMN]`. The references' `known_ids` help to tell `id text` from lines.
+
+    Only a transcript of speech can have speakers' labels and times. In a translation they are text.
+    """
     form, _, name = given.partition(":")
     if form not in READERS or Path(given).exists():
         form, name = "", given
     file, _, column = name.rpartition(":")
     path, column = (Path(file), column) if Path(file).is_file() and not Path(name).exists() else (Path(name), "")
     if path.is_dir() and not form:
-        return _read_folder(path, holds_references)
-    source = _open(path, holds_references, column.strip().lower().replace(" ", "_") or None)
-    is_named, form = bool(form), form or _recognize(source, known_ids)
+        return _read_folder(path)
+    source = open_source(path, holds_references, column.strip().lower().replace(" ", "_") or None)
+    is_named, form = bool(form), form or _recognize(source, known_ids, is_speech)
     if column and form not in ("table", "jsonl", "whisper"):
         raise EnsembleError(f"{path} is read as {form}, so it has no column '{column}'.")
     if not (entries := list(READERS[form](source))):
@@ -43,35 +47,20 @@ def read_transcripts(given: str, holds_references: bool = False, known_ids: Coll
 
 
 def as_one_recording(file: Transcripts, name: str | None) -> Transcripts:
-    """A file whose lines are all one recording's."""
-    first, text = file.entries[0], " ".join(entry.text for entry in file.entries)
-    whole = replace(first, id=name, text=text) if len(file.entries) == 1 else Entry(1, name, text)
+    """A file whose lines or channels are all one recording's."""
+    whole = replace(as_one_entry(file.entries), id=name)
     return replace(file, entries=_checked(Source(file.path, [], False), [whole]))
 
 
-def _read_folder(folder: Path, holds_references: bool) -> Transcripts:
-    """Each file is one recording's transcript, and its path less the suffix is its id."""
-    files: dict[str, Path] = {}
-    found = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    for suffix in _FORMAT_IN_A_FOLDER:
-        for path in found:
-            if path.suffix.lower() == suffix and not any(part.startswith(".") for part in path.parts):
-                files.setdefault(path.with_suffix("").as_posix(), folder / path)
-    if not files:
-        raise EnsembleError(f"{folder} holds no file that ends in {', '.join(_FORMAT_IN_A_FOLDER)}.")
-    entries = []
-    for name, path in sorted(files.items()):
-        form = _FORMAT_IN_A_FOLDER[path.suffix.lower()]
-        parts = list(READERS[form](_open(path, holds_references))) or [Entry(1, None, "")]
-        entries += as_one_recording(Transcripts(path, form, parts, [path]), name).entries
-    return Transcripts(folder, "folder", entries, sorted(files.values()))
-
-
-def _open(path: Path, holds_references: bool, column: str | None = None) -> Source:
-    if "\0" in (text := read_text(path)):
-        raise EnsembleError(f"{path} is not a text file, or is UTF-16 without its mark. Save it as UTF-8.")
-    lines = text.rstrip("\x1a").replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
-    return Source(path, lines if lines[-1].strip() else lines[:-1], holds_references, column)
+def _read_folder(folder: Path) -> Transcripts:
+    found = TranscriptFiles(folder)
+    if not found.files:
+        raise EnsembleError(f"{folder} holds no file that ends in {', '.join(SUFFIXES)}.")
+    paths, entries = [], []
+    for path, entry in map(found.read, sorted(found.files)):
+        paths.append(path)
+        entries += _checked(Source(path, [], False), [entry])
+    return Transcripts(folder, "folder", entries, sorted(paths))
 
 
 def _checked(source: Source, entries: list[Entry]) -> list[Entry]:
@@ -90,28 +79,26 @@ def _checked(source: Source, entries: list[Entry]) -> list[Entry]:
     return entries
 
 
-def _recognize(source: Source, known_ids: Collection[str]) -> str:
+def _recognize(source: Source, known_ids: Collection[str], is_speech: bool) -> str:
     lines, suffix = [line for _, line in source.filled()], source.path.suffix.lower()
 
     def share(fits: Callable[[str], object]) -> float:
         return sum(map(bool, map(fits, lines))) / len(lines)
 
-    if suffix in (".srt", ".vtt") or any(CUE_TIMES.fullmatch(line) or line == "WEBVTT" for line in lines[:10]):
-        return "vtt" if suffix == ".vtt" else "srt"
-    if not lines:
-        return "lines"
     if any(map(LOG_LINE.fullmatch, lines)):
         return "fairseq"
-    if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:3])):
-        return "whisper" if is_one_recording(source) else "jsonl"
-    if source.column or any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5])):
+    has_header = source.column or any(_is_header(line, is_first=not at) for at, line in enumerate(lines[:5]))
+    if (form := structured_format(source)) and not (has_header and form in ("ctm", "stm")):
+        return form
+    if not lines:
+        return "lines"
+    if has_header:
         return "table"
-    if suffix in (".ctm", ".stm", ".trn"):
-        return suffix[1:]
-    if share(lambda line: (found := STM_LINE.fullmatch(line)) and "." in found[5]) > _MOST:
-        return "stm"
-    if share(lambda line: CTM_LINE.fullmatch(line) and "." in line.split()[2]) > _MOST:
-        return "ctm"
+    if suffix == ".trn":
+        return "trn"
+    starts_with_ids = share(lambda line: composed(line.split()[0]) in known_ids) > _MOST
+    if suffix in (".docx", ".sbv") or (is_speech and not starts_with_ids and has_layout(lines)):
+        return "transcript"
     if share(TRN_LINE.fullmatch) > _MOST:
         return "trn"
     if suffix == ".csv" or share(lambda line: line.strip().count("\t") > 1) > _MOST:
@@ -135,6 +122,8 @@ def _ids_or_plain(source: Source, first_words: list[str], known_ids: Collection[
     like_ids = sum(bool(LIKE_AN_ID.search(word)) for word in first_words) / count
     if sum(word in known_ids for word in first_words) > _MOST * count:
         return "kaldi"
+    if count == 1 and not re.match(r"[^\W\d]", first_words[0]):  # a transcript that starts with a number or an amount
+        return "lines"
     if like_ids >= _NEARLY_ALL and distinct >= _NEARLY_ALL * count:
         return "kaldi"
     if (like_ids > _MOST and distinct > _MOST * count) or distinct == count >= _TOO_MANY_TO_BE_CHANCE:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ..data.tables import COLUMNS, read_table
@@ -21,8 +22,13 @@ _LIKE_A_REFERENCE = re.compile(r"truth|gold|^target|^ref(erence)?s?(_|\d|$)")
 _LIKE_A_HYPOTHESIS = re.compile(r"pred|hyp|output|asr|decoded|recogni|transcri|translation")
 _PARTS = ("words", "segments", "chunks", "transcription")  # of Whisper, and of transformers and whisper.cpp
 _ROWS_LOOKED_AT = 50
+_PAGE_DATA = re.compile(r'<script id="data" type="application/json">(.*)</script>')
 
 Rows = Sequence[tuple[int, dict[str, str]]]  # each with its line
+
+
+class NoTextError(EnsembleError):
+    """A table or a JSON file has no field that could be a transcript."""
 
 
 def read_rows(source: Source) -> Iterator[Entry]:
@@ -44,6 +50,14 @@ def read_json(source: Source) -> Iterator[Entry]:
     for entry, words in zip(_entries(source, rows), timed, strict=True):
         entry.timed = words
         yield entry
+
+
+def read_review_page(source: Source) -> Iterator[Entry]:
+    """The words that our review page was written with. A person's edits are in the browser, and not in the file."""
+    with suppress(StopIteration, ValueError, LookupError):
+        data = json.loads(next(filter(None, map(_PAGE_DATA.match, source.lines)))[1])
+        return read_json(replace(source, lines=[json.dumps(data["record"])]))
+    raise EnsembleError(f"{source.path} is not one of our review pages. Save its transcript as text.")
 
 
 def is_one_recording(source: Source) -> bool:
@@ -115,7 +129,7 @@ def _text_column(source: Source, rows: Rows) -> str:
             remedy = (
                 f"Name it one of {', '.join((*wanted, *COLUMNS['text']))}, or give the file as {source.path}:COLUMN."
             )
-            raise source.refuse(line, f"there is no text. {remedy}")
+            raise NoTextError(*source.refuse(line, f"there is no text. {remedy}").args)
         found = [plain[0], *(name for name in first if name != plain[0] and _is_rival(source, rows, plain[0], name))]
     if len(found) > 1:
         noun = "references" if source.holds_references else "system's output"

@@ -87,7 +87,11 @@ def join_systems(
             notes.append(f"{file.path} {', and '.join(faults)}.")
         if faults and (unmatched == "refuse" or not found):
             remedy = "Give --unmatched empty to score what is missing as empty, or --unmatched skip to leave it out."
-            raise EnsembleError(f"{notes[-1]} {remedy if found else 'No id matches.'}")
+            if not found:
+                remedy = "No id matches."
+                if file.format == "transcript":
+                    remedy = f"It was read as one recording. If each line is a row, name it as lines:{file.path}."
+            raise EnsembleError(f"{notes[-1]} {remedy}")
         by_row.append(found)
         if unmatched == "skip":
             kept &= found.keys()

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 from dataclasses import asdict
+from pathlib import Path
 
 import jiwer
 import pytest
@@ -39,8 +40,9 @@ def compare(folder, speakers, **options):
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("files")
-    return compare(folder, 6, seconds=[3, 2, 1]), folder / "report"
+    with pytest.MonkeyPatch.context() as patches:
+        patches.chdir(folder := tmp_path_factory.mktemp("files"))
+        return compare(Path(), 6, seconds=[3, 2, 1]), folder / "report"
 
 
 @given(SENTENCES.filter(bool), SENTENCES)
@@ -140,10 +142,11 @@ def test_a_papers_table_has_a_label_the_best_in_bold_and_the_given_names(tmp_pat
 
 
 def test_the_recorded_command_gives_the_report_again(report, monkeypatch):
+    monkeypatch.chdir(report[1].parent)
     ours(shlex.split(report[0].command)[1:])
     assert read_results(report[1] / "results.json") == report[0]
     table = report[1].parent / "ref.tsv"
-    assert report[0].checksums[str(table)] == hashlib.sha256(table.read_bytes()).hexdigest()
+    assert report[0].checksums[table.name] == hashlib.sha256(table.read_bytes()).hexdigest()
 
 
 def files_of(folder, **texts):

@@ -101,8 +101,8 @@ def test_compare_does_not_resume_across_an_edit_and_removes_its_old_files(few_cl
     (tmp_path / "pick.py").write_text(source.format(""))
     subprocess.run([sys.executable, "-m", "fairseq_ensemble", *command], check=True, capture_output=True)
     rows = [json.loads(line)["hypotheses"] for line in (report / "hypotheses" / "test.jsonl").read_text().splitlines()]
-    assert [row[f"{tmp_path}/pick.py:Pick"] for row in rows] == [row["mel"] for row in rows]
-    assert [path.name for path in report.rglob("*") if "dev" in path.name or "bks" in path.name] == []
+    assert [row["pick.py:Pick"] for row in rows] == [row["mel"] for row in rows]
+    assert [path.name for path in report.rglob("*") if "dev" in path.name] == []
     assert (report / "states" / "mine.safetensors").exists()
 
 

@@ -73,8 +73,8 @@ def test_an_edited_or_foreign_file_stops_the_run_before_its_work(commands, tmp_p
     out, command = tmp_path / "out", words_of(commands[name])
     assert main(command) == 0
     results = [path for path in visible_files(out) if not {"clips", "labels"} & set(path.relative_to(out).parts)]
-    command += ["--max-seconds=6"] * (name in ("transcribe", "align"))  # or it would have nothing to do
-    for path in random.Random(0).sample(results, min(4, len(results))):
+    goes_on = name in ("transcribe", "align")  # these keep a corrected file, and do the other recordings
+    for path in random.Random(0).sample(results, 0 if goes_on else min(4, len(results))):
         written = path.read_bytes()
         path.write_bytes(written + b" corrected")
         before = visible_files(out)
@@ -171,19 +171,22 @@ def test_nothing_is_redone_after_a_move_or_a_copy(project):
 def test_runs_that_share_a_folder_keep_each_others_transcripts(tmp_path):
     files, barrier = [str(tmp_path / str(number) / "meeting.ogg") for number in range(4)], threading.Barrier(4)
 
+    def open_folder(some):
+        output = OutputFolder(tmp_path / "out", "transcribe")
+        return TranscriptFolder(output, dict.fromkeys(some, "meeting.ogg"), [".txt"], "")
+
     def run(file):
         Path(file).parent.mkdir()
         Path(file).write_text(file)
-        folder = TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", {file: "settings"})
+        folder = open_folder([file])
         barrier.wait()
-        folder.write(file, file)
+        folder.write(file, {".txt": file}, {".txt": "settings"}, ())
 
     threads = [threading.Thread(target=run, args=[file]) for file in files]
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert sorted(visible_files(tmp_path / "out").values()) == [file.encode() for file in files]
-    settings = dict.fromkeys(files, "settings")
-    assert TranscriptFolder(OutputFolder(tmp_path / "out", "transcribe"), ".txt", settings).unfinished() == []
+    assert not any(open_folder(files).unfinished(file, {".txt": "settings"}) for file in files)
 
 
 def test_a_second_training_in_one_folder_is_refused(speech_data, tmp_path, capsys):

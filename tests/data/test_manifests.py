@@ -49,7 +49,7 @@ def test_as_editors_and_spreadsheets_save_it(tmp_path, content):
         (CLEAN.replace("\tTWO", "").encode(), "line 3: 2 fields, but the header has 3"),
         (CLEAN.replace("TWO", "T\tWO").encode(), "line 3: 4 fields"),
         (CLEAN.replace(".ogg\tTWO", ".wav\tTWO").encode(), "line 3: there is no file"),
-        (CLEAN.replace("你好", "").encode("cp1252"), "line 2: the text is not UTF-8"),
+        (bytes(range(256)), "is not a text file"),
         (b"id\taudio\n", "no rows"),
         (b"", "no header"),
     ],

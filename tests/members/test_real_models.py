@@ -65,3 +65,9 @@ def test_english_times_its_words_and_gives_noise_none(real_data, english):
     assert result.text == "What difference is there between a bottle and a flagon?"
     assert [word.text for word in result.words] == result.text.split() and 0.3 < result.words[0].start < 0.8
     assert not noise.text and not noise.unheard
+
+
+def test_english_hears_both_speakers_with_one_microphone_inverted(real_data, english):
+    names = ("one-mic-inverted.flac", "eight-turns.flac")
+    inverted, apart = english.transcribe([real_data / "cases/channels" / name for name in names])
+    assert len(inverted.words) == pytest.approx(len(apart.words), abs=3) and not inverted.unheard

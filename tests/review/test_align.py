@@ -36,7 +36,7 @@ def starts(result):
 
 def test_labels_headings_and_what_was_never_said_throw_nothing_off():
     typed = "# Visit\r\nDr. Lee:  Where's the pain?\r\n[coughs] And nobody ever said all this.\r\nP: And — in my knee."
-    result = timed_text(typed, heard("where's the paint _ so _ and in my knee"), "talk")
+    result = timed_text(typed, heard("where's the paint _ so _ and in my knee"), "talk", keep_heard=True)
     assert result.text == typed and [word.text for word in result.words] == typed.split()
     said = [(word.text, word.start) for word in result.words if word.said]
     assert said == [
@@ -111,7 +111,6 @@ def test_times_never_run_backwards(typed, said, lost):
     ("text", "message"),
     [
         ("...", "has no words"),
-        ("1\n00:00:01,000 --> 00:00:02,000\nA", "holds subtitles"),
         ("zebra", "another recording"),
     ],
 )

@@ -41,8 +41,34 @@ def test_a_list_as_people_save_it(tmp_path, content):
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "{} (drug)",
+        "{} (10 mg)",
+        "{} - for blood pressure",
+        "**{}**",
+        "\u201c{}\u201d",
+        "{} # daily",
+        "- [x] `{}`: daily",
+    ],
+)
+def test_a_remark_or_emphasis_is_no_part_of_a_term(line):
+    assert TermList(["Drugs:", "---", line.format("lisinopril")]).terms == ["lisinopril"]
+
+
+def test_terms_keep_their_own_marks_in_any_encoding(tmp_path):
+    terms = ["Müller", "C++", "C#", "401(k)", "2,4-D", "O\u2019Brien", "Smith, Kline"]
+    (tmp_path / "terms.txt").write_text("\r\n".join([*terms[:-1], f'"{terms[-1]}"']), "cp1252")
+    assert TermList.of(str(tmp_path / "terms.txt")).terms == terms
+
+
+@pytest.mark.parametrize(
     ("lines", "message"),
-    [(["", "-"], "has 0 terms"), (["a", "b, c, d"], "line 2: give one term a line"), (["a\t5"], "one column")],
+    [
+        (["", "-"], "has 0 terms"),
+        (["a", "%"], "line 2: '%' has no letters"),
+        *((["a", line], "line 2: .* one term a line") for line in ("b, c, d", "b, c", "b,drug", "b;12", "b\t5")),
+    ],
 )
 def test_what_is_not_a_list_is_refused(lines, message):
     with pytest.raises(EnsembleError, match=message):

@@ -16,6 +16,12 @@ from ...text import split_words, words_only
 
 MOST_TERMS, MOST_WORDS = 100_000, 12
 _EXTRA_WORDS = 2  # a model that does not know a word writes it as several
+# A comment, a heading, a bullet, a number or a checkbox.
+_LIST_MARKUP = re.compile(r"^(#(\s.*|#.*)|.*:$|([-*+\u2022\u2013]\s+|\d+[.)]\s+)(\[[ xX]\]\s+)?)")
+_REMARK = re.compile(r"(\s+(#\s|//|[-\u2013\u2014]+\s)|:\s).*|\s+\([^()]*\)$|\s+\[[^\[\]]*\]$|\([^()]{3,}\)$")
+_QUOTED = re.compile(r"[\"'\u201c\u201e\u2018\u00ab]\s*([^\"\u201c\u201d]+?)\s*[\"'\u201c\u201d\u2019\u00bb]")
+_EMPHASIZED = re.compile(r"[*_`]+([^*`]+?)[*_`]+")
+_SEPARATOR = re.compile(r"[;\t|]|\s(/|=>?|->)\s|,(?!\d)|(?<!\d),")  # a comma between digits is a number's
 # Spellings of one sound in the languages of the Latin alphabet, most of all English.
 _SOUNDS = [
     (re.compile(spelling), sound)
@@ -52,17 +58,14 @@ class TermList:
     """Terms as they are to be written. Of two that differ only in case, the first counts."""
 
     def __init__(self, lines: Iterable[str], name: str = "terms") -> None:
-        self._by_key: dict[str, str] = {}
+        terms: dict[str, str] = {}
         for number, line in enumerate(lines, 1):
-            if len(split_words(line)) > MOST_WORDS or re.search(r"\S\t+\S|[,;].*[,;]", line):
-                raise EnsembleError(
-                    f"{name}, line {number}: give one term a line, of at most {MOST_WORDS} words and in one column."
-                )
-            if key := words_only(term := _bare(line)):
-                self._by_key.setdefault(key, term)
-        if not 0 < len(self._by_key) <= MOST_TERMS:
-            raise EnsembleError(f"{name} has {len(self._by_key):,} terms. Give from 1 to {MOST_TERMS:,}, one a line.")
-        self.terms = list(self._by_key.values())
+            if term := _term_in(line, f"{name}, line {number}"):
+                terms.setdefault(term.casefold(), term)
+        if not 0 < len(terms) <= MOST_TERMS:
+            raise EnsembleError(f"{name} has {len(terms):,} terms. Give from 1 to {MOST_TERMS:,}, one a line.")
+        self.terms = list(terms.values())
+        self._keys = set(map(words_only, self.terms))
         self._sounds = list(map(sound_of, self.terms))
         self._longest = max(len(split_words(term)) for term in self.terms) + _EXTRA_WORDS
 
@@ -77,7 +80,7 @@ class TermList:
         return len(self.terms)
 
     def __contains__(self, text: str) -> bool:
-        return words_only(text) in self._by_key
+        return words_only(text) in self._keys
 
     def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float, most: int) -> list[list[NearMiss]]:
         """Those in each of some texts, which are given as words. Each stretch gets only the `most` nearest."""
@@ -97,7 +100,21 @@ class TermList:
         return found
 
 
-def _bare(line: str) -> str:
-    """A line less what a list or a spreadsheet puts around it. A comment has no term."""
-    line = re.sub(r"^(#(\s.*|#.*)|[-*\u2022]\s+|\d+[.)]\s+)|[,;]$", "", " ".join(line.split()))
-    return unicodedata.normalize("NFC", re.sub(r'^"(.*)"$', r"\1", line))
+def _term_in(line: str, where: str) -> str:
+    """A line less what a list or a spreadsheet puts around its term. A comment, a heading or a rule has none."""
+    term = _LIST_MARKUP.sub("", unicodedata.normalize("NFC", line).strip(" \t\r\n\x1a\u00a0,;"))
+    if quoted := _QUOTED.fullmatch(term):  # quotes keep a comma or a bracket in the term
+        term = quoted[1]
+    else:
+        term = _REMARK.sub("", term)
+        term = wrapped[1] if (wrapped := _QUOTED.fullmatch(term) or _EMPHASIZED.fullmatch(term)) else term
+        if _SEPARATOR.search(term):
+            raise EnsembleError(
+                f"{where}: '{line.strip()}' may be several terms, or a row of a table. Give one term a line, in one "
+                "column. Put quotes around a term that holds a comma."
+            )
+    if len(split_words(term)) > MOST_WORDS:
+        raise EnsembleError(f"{where}: give one term a line, of at most {MOST_WORDS} words.")
+    if term.strip("-=*_ ") and not words_only(term):
+        raise EnsembleError(f"{where}: '{term}' has no letters to listen for. Write it as it is said.")
+    return " ".join(term.split()) if words_only(term) else ""

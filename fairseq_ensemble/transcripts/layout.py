@@ -1,0 +1,115 @@
+"""The layout of a typed transcript: its speakers' labels, times and line numbers, none of which was spoken.
+
+A sentence can start as these do ("10:30 suits me", "Note: ..."), so each kind counts only where the text repeats it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import regex
+
+from ..text import split_sentences
+
+_TIME = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
+_TIMES = rf"{_TIME}(?:\s*(?:-->|[-\u2013,])\s*{_TIME})?"
+_BRACKETED_TIMES = regex.compile(rf"[\[(]{_TIMES}[\])]\s*")
+_STAMP = rf"(?:[\[(]{_TIMES}[\])]|{_TIMES})"
+# Up to four words that do not start with a small letter, as in "Dr. Smith"; or one that does, as in "speaker 2".
+_NAME_WORD = r"[\p{Lu}\p{Lo}\d(][\w.'\u2019()-]{0,20}"
+_NAME = rf"(?:(?!\d){_NAME_WORD}(?: {_NAME_WORD}){{0,3}}|\p{{Ll}}\w*(?: \d+)?)"
+_LEADING_STAMP = regex.compile(rf"{_STAMP}(?:\s*[-\u2013|:]\s|\s+|$)")
+_NAME_THEN_STAMP = regex.compile(rf"({_NAME})\s+{_STAMP}(:?$|:\s)")
+_ONLY_A_NAME = regex.compile(rf"{_NAME}(?<![.?!])")
+_LINE_NUMBER = regex.compile(r"(\d{1,4})[.):]?(?:\s+|$)")
+_LABEL = regex.compile(rf"(?|\[?({_NAME})\]?(?::(?:\s+|$)|\uff1a\s*| [-\u2013\u2014] |\t+)|\[({_NAME})\]\s+)")
+_QUESTION_OR_ANSWER = regex.compile(r"([QA])(?:\.\s+|\s{2,})")
+# Our own label, a caption's mark for another speaker, and Markdown's headings and bold type.
+_MARKUP = regex.compile(r"\[Channel \d+\]\s*|^>>+\s*|^#+ .*|\*\*")
+
+
+def spoken_lines(lines: Sequence[str]) -> list[str]:
+    """Each line with only its spoken words. One that held none is left empty."""
+    bare = _without_markup(lines)
+    untimed = _without_line_numbers(_without_times(bare))
+    return _without_labels(untimed, _labels_of(untimed))
+
+
+def has_layout(lines: Sequence[str]) -> bool:
+    """Whether these are surely the lines of one transcript, and not a list of utterances."""
+    bare = _without_markup(lines)
+    recurring = sum(count for count in _labels_of(_without_line_numbers(bare)).values() if count > 1)
+    has_channels = any(line.startswith("[Channel ") for line in lines)
+    return has_channels or _is_timed(bare) or 3 * recurring >= max(1, sum(map(bool, bare)))
+
+
+def _without_markup(lines: Sequence[str]) -> list[str]:
+    return [_MARKUP.sub("", line.replace("\u00a0", " ").strip()) for line in lines]
+
+
+def _is_timed(lines: Sequence[str]) -> bool:
+    stamped = sum(bool(_LEADING_STAMP.match(line) or _NAME_THEN_STAMP.match(line)) for line in lines)
+    return stamped >= 2 and 10 * stamped >= sum(map(bool, lines))
+
+
+def _without_times(lines: list[str]) -> list[str]:
+    if not _is_timed(lines):
+        return [_BRACKETED_TIMES.sub("", line) for line in lines]
+    kept, has_begun = [], False
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if stamp := _LEADING_STAMP.match(line):
+            text = line[stamp.end() :]
+            heads_a_turn = _ONLY_A_NAME.fullmatch(text) and following and not _LEADING_STAMP.match(following)
+            text = "" if heads_a_turn else text
+        elif stamp := _NAME_THEN_STAMP.match(line):
+            text = line[stamp.end() :].strip()
+        else:  # before the first time come the title and the file's name
+            text = line if has_begun or line.endswith((".", "?", "!")) else ""
+        has_begun = has_begun or bool(stamp)
+        kept.append(_BRACKETED_TIMES.sub("", text))
+    return kept
+
+
+def _without_line_numbers(lines: list[str]) -> list[str]:
+    numbers = [_LINE_NUMBER.match(line) for line in lines]
+    rises = sum(int(before[1]) < int(after[1]) for before, after in pairwise(filter(None, numbers)))
+    if rises < 2 or rises + 1 < 0.8 * sum(map(bool, lines)):  # they start again on each page
+        return lines
+    return [line[number.end() :] if number else line for line, number in zip(lines, numbers, strict=True)]
+
+
+def _labels_of(lines: Sequence[str]) -> Counter[str]:
+    """How often each speaker's label occurs. Where few lines have one, only those that recur are labels."""
+    filled = list(filter(None, lines))
+    roles = Counter(found[1] for line in filled if (found := _QUESTION_OR_ANSWER.match(line)))
+    labels = roles if len(roles) == 2 else Counter[str]()
+    labels.update(found[1] for line in filled for found in _labels_in(line))
+    if labels.total() >= 2 and 2 * labels.total() >= len(filled):
+        return labels
+    recurring = Counter({name: count for name, count in labels.items() if count > 1})
+    return recurring if recurring.total() >= 3 else Counter()
+
+
+def _labels_in(line: str) -> list[regex.Match[str]]:
+    """A line that starts with a label may hold more turns, each after the end of a sentence."""
+    if not (first := _LABEL.match(line)):
+        return []
+    labels = [first]
+    for sentence_end in regex.finditer(r"[.?!]\s+", line):
+        found = _LABEL.match(line, sentence_end.end())
+        is_one_name = found and len(split_sentences(found[1])) == 1  # and not "Thanks. Patient:"
+        if found and is_one_name and ":" in found[0] and found.start() >= labels[-1].end():
+            labels.append(found)
+    return labels
+
+
+def _without_labels(lines: Sequence[str], labels: Counter[str]) -> list[str]:
+    kept = []
+    for line in lines:
+        role = _QUESTION_OR_ANSWER.match(line)
+        for found in [role] if role and role[1] in labels else reversed(_labels_in(line)):
+            # Within a line, one that never recurs is rather something that the speaker said.
+            if labels[found[1]] > (found.start() > 0):
+                line = line[: found.start()] + line[found.end() :]
+        kept.append(line)
+    return kept
