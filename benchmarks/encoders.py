@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.audio_files import read_audio
-from fairseq_ensemble.files import file_stem
 from fairseq_ensemble.members.pretrained.native.conformer import ConformerEncoder
+from fairseq_ensemble.support.files import file_stem
 
 from measuring import seconds_of
 from systems import PARAKEET, THREADS, chunks_of, open_in_transformers

@@ -22,18 +22,18 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ensemble import Ensemble, build_combiner
 from fairseq_ensemble.cli import demo
-from fairseq_ensemble.compat.speech_transformer import mask_padding
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.data.vocabulary import Vocabulary, as_dictionary
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 from fairseq_ensemble.members import Location, Member, MemberSpec
 from fairseq_ensemble.members.checkpoints.generic import GenericGroup
-from fairseq_ensemble.members.grouping import build_groups
-from fairseq_ensemble.members.lexicon import Lexicon
+from fairseq_ensemble.members.groups import build_groups
+from fairseq_ensemble.members.token_set import TokenSet
+from fairseq_ensemble.models.stock_repairs import mask_padding
 from fairseq_ensemble.options import Options
-from fairseq_ensemble.search.beam import search
+from fairseq_ensemble.search.beam.search import search
 from fairseq_ensemble.search.encoded import encode
-from fairseq_ensemble.search.rule import Rule
+from fairseq_ensemble.search.setup import DecodingSetup
 from fairseq_ensemble.search.sources import Sources
 
 from measuring import Remote, best_seconds, peak_megabytes, print_row, resident_megabytes, seconds_of
@@ -93,15 +93,15 @@ class Decoder:
         self._models, self._dictionary = build_members(count, tokens, with_ctc=ctc_weight > 0)
         self._groups = None
         if engine != "stock":
-            lexicon = Lexicon(Vocabulary(self._dictionary.symbols), "members")
+            token_set = TokenSet(Vocabulary(self._dictionary.symbols), "members")
             self._members = [
-                Member(spec, spec.load(DEVICE, DTYPE), lexicon, ctc_weight) for spec in map(Prebuilt, self._models)
+                Member(spec, spec.load(DEVICE, DTYPE), token_set, ctc_weight) for spec in map(Prebuilt, self._models)
             ]
             self._options = Options(
                 engine="generic" if engine == "generic" else "stacked", cuda_graphs=engine == "graphs"
             )
             self._groups = build_groups(self._members, range(count), self._options)
-        self._rules: dict[int, Rule] = {}  # by beam; each keeps its graphs
+        self._rules: dict[int, DecodingSetup] = {}  # by beam; each keeps its graphs
         self.seconds(1, 2)  # warm-up
 
     def seconds(self, batch: int, beam: int) -> float:
@@ -112,7 +112,9 @@ class Decoder:
             sample = {"net_input": {"src_tokens": source, "src_lengths": lengths}}
             return seconds_of(lambda: stock.generate(self._models, sample))
         options = self._options.overridden({"beam": beam, **limits})
-        rule = self._rules.setdefault(beam, Rule(self._members, range(len(self._members)), build_combiner(), options))
+        rule = self._rules.setdefault(
+            beam, DecodingSetup(self._members, range(len(self._members)), build_combiner(), options)
+        )
         return seconds_of(
             lambda: search(encode(self._members, self._groups, Sources(list(source), lengths, "speech")), rule)
         )

@@ -21,9 +21,9 @@ from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.engine import decoding
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.engine.words import wrong_words
-from fairseq_ensemble.files import file_stem
 from fairseq_ensemble.search import encoded
 from fairseq_ensemble.search.consensus import panel
+from fairseq_ensemble.support.files import file_stem
 
 from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
 from measuring import describe_processor, print_row, run_parts

@@ -13,9 +13,9 @@ import torch
 
 from fairseq_ensemble import Ensemble, System
 from fairseq_ensemble.engine.inputs import build_dataset
+from fairseq_ensemble.search.beam.selecting import find
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
-from fairseq_ensemble.search.following.scorer import Query
-from fairseq_ensemble.search.selecting import find
+from fairseq_ensemble.search.following.scorers import Query
 
 from measuring import best_seconds, print_row, seconds_of
 
@@ -33,7 +33,7 @@ def main() -> None:
     flags = {"combiner": "geometric", "combiner_weights": [0.85, 0.15], "normalizer": "english"}
     ensemble = Ensemble.load([arguments.leader, CTC], **flags)
     engine = ensemble.engine
-    alone, followed = map(engine.rule, (System(members=[0]), ensemble.system))
+    alone, followed = map(engine.setup, (System(members=[0]), ensemble.system))
     print_row("Batch", "Alone, s", "With the follower", header=True)
     for size in (1, 8):
         # Each round has new utterances, because spellings are remembered. The very first only warms up.
@@ -52,8 +52,8 @@ def main() -> None:
     member = engine.members[1]
     print_row("Seconds of audio", "One word and 12 candidates, µs", header=True)
     for seconds in (10, 100, 1000):
-        probs = torch.randn(1, 50 * seconds, len(member.lexicon.symbols)).softmax(2)
-        scorer = CtcScorer(probs, torch.tensor([50 * seconds]), member.lexicon, member.word_break)
+        probs = torch.randn(1, 50 * seconds, len(member.token_set.symbols)).softmax(2)
+        scorer = CtcScorer(probs, torch.tensor([50 * seconds]), member.token_set, member.word_break)
 
         def one_word(scorer: CtcScorer = scorer) -> None:
             state = scorer.extend(scorer.start(0), "WHEN")

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from fairseq_ensemble.analysis import count_errors
-from fairseq_ensemble.files import digest
+from fairseq_ensemble.support.files import digest
 
 from english_sets import Row, english_normalizer, english_sets
 from measuring import describe_processor, print_row

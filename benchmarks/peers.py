@@ -15,7 +15,7 @@ from pathlib import Path
 import soundfile
 
 from fairseq_ensemble.analysis import count_errors
-from fairseq_ensemble.runtime.processor import has_bfloat16
+from fairseq_ensemble.runtime.machine import has_bfloat16
 
 import encoders
 from english_sets import Row, english_normalizer, librispeech, long_recording

@@ -11,7 +11,7 @@ from pathlib import Path
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.analysis.normalizers import build_normalizer
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
-from fairseq_ensemble.files import file_stem
+from fairseq_ensemble.support.files import file_stem
 
 from english_sets import english_normalizer, english_sets, language_sets
 from measuring import print_row

@@ -112,8 +112,8 @@ def chunks_of(file: str) -> Iterator:
         yield soundfile.read(file, dtype="float32")[0]  # so that a peer's start does not pay for importing us
         return
     from fairseq_ensemble.data.audio_files import read_audio
-    from fairseq_ensemble.transcription.cutting import cut_into_chunks
-    from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
+    from fairseq_ensemble.recordings.cutting import cut_into_chunks
+    from fairseq_ensemble.recordings.transcriber import FOR_PRETRAINED
 
     is_whole = len((audio := read_audio(file)).samples) <= FOR_PRETRAINED.whole * audio.sample_rate
     for part in [audio] if is_whole else (chunk.audio for chunk in cut_into_chunks([audio], FOR_PRETRAINED)):

@@ -44,7 +44,7 @@ def main(run: Path, subset: str, members: str) -> None:
     audio = [read_audio(utterance.audio) for utterance in dataset.utterances]
 
     def statistics(damaged: list[Audio], victim: int) -> dict[str, np.ndarray]:
-        spec, rules = engine.spec.members[victim], {name: engine.rule(system) for name, system in systems.items()}
+        spec, rules = engine.spec.members[victim], {name: engine.setup(system) for name, system in systems.items()}
         texts: dict[str, list[str]] = {name: [] for name in systems}
         for row, clean in enumerate(audio):
             alter = partial(replace_input, victim, spec.prepare(clean if row % 2 else damaged[row]))

@@ -13,7 +13,7 @@ from pathlib import Path
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.analysis import METRICS, paired_test
 from fairseq_ensemble.combiners import combiner_names
-from fairseq_ensemble.files import file_stem
+from fairseq_ensemble.support.files import file_stem
 
 from cmudict_data import SOURCE, TARGET, read_pronunciations, write_corpus
 from training_jobs import Job, command, tool, train

@@ -17,9 +17,9 @@ from rapidfuzz.distance import Levenshtein
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.recording import open_recording
-from fairseq_ensemble.transcription.channels import SoundChoice
-from fairseq_ensemble.transcription.cutting import cut_into_chunks
-from fairseq_ensemble.transcription.transcriber import FOR_PRETRAINED
+from fairseq_ensemble.recordings.channels import SoundChoice
+from fairseq_ensemble.recordings.cutting import cut_into_chunks
+from fairseq_ensemble.recordings.transcriber import FOR_PRETRAINED
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))  # which say what is dev data and what is test data
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import fairseq_ensemble
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import format_manifest
-from fairseq_ensemble.files import OutputFile
+from fairseq_ensemble.support.files import OutputFile
 
 from training_jobs import Job, command, tool, train
 

@@ -15,8 +15,8 @@ import fairseq_ensemble_startup
 if TYPE_CHECKING:
     from .combiners import Combiner, FitData, build_combiner, register_combiner, save_combiner
     from .ensemble import Ensemble, System
-    from .errors import EnsembleError
     from .selection import Selector, register_selector
+    from .support.errors import EnsembleError
 
 __all__ = [
     "Combiner",
@@ -31,7 +31,7 @@ __all__ = [
     "save_combiner",
 ]
 
-_HOMES = {"Ensemble": "ensemble", "System": "ensemble", "EnsembleError": "errors"}
+_HOMES = {"Ensemble": "ensemble", "System": "ensemble", "EnsembleError": "support.errors"}
 _HOMES |= {"Selector": "selection", "register_selector": "selection"}
 
 

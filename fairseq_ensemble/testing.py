@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .combiners import Combiner, FitData, build_combiner, save_combiner
 from .combiners.building import build_fittable
-from .registry import name_of
+from .support.registry import name_of
 
 MEMBERS, VOCABULARY_SIZE = 3, 12
 

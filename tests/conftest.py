@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 from fairseq_ensemble.cli.demo import DEMO_DATA
 from fairseq_ensemble.comparison.report import figures
-from fairseq_ensemble.hub import HubModel
 from fairseq_ensemble.search import drafts
+from fairseq_ensemble.support.hub import HubModel
 
 from helpers import SPEECH, STOCK_SPEECH, TEXT_ARCHITECTURES, clip_rows, fairseq, ours, train, write_table
 from quick_loading import shortcuts

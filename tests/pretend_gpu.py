@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fairseq_ensemble.runtime import graphs
-from fairseq_ensemble.search import replay
+from fairseq_ensemble.search import setup as replay
 
 HOST = torch.device("cpu")
 MOVES = ("to", "cuda", "cpu", "type_as")

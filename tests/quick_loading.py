@@ -18,9 +18,9 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental import compose
 
-from fairseq_ensemble import registry
-from fairseq_ensemble.comparison import clips
+from fairseq_ensemble.comparison import differences as clips
 from fairseq_ensemble.data import manifest
+from fairseq_ensemble.support import registry
 
 
 def copy_without_parent(node):

@@ -17,7 +17,7 @@ import pytest
 import soundfile
 from matplotlib.figure import Figure
 
-from fairseq_ensemble.search import beam
+from fairseq_ensemble.search.beam import search as beam
 
 import an4
 import an4_corruption

@@ -11,31 +11,15 @@ import fairseq_ensemble
 PACKAGE = Path(fairseq_ensemble.__path__[0])
 # A package may import those on earlier lines.
 LAYERS = [
-    {
-        "errors",
-        "figures",
-        "files",
-        "flags",
-        "hub",
-        "caches",
-        "naming",
-        "pages",
-        "paths",
-        "arguments",
-        "progress",
-        "registry",
-        "text",
-    },
+    {"support"},
     {"combiners", "features", "analysis", "models"},
     {"selection", "runtime"},
     {"data", "testing", "options"},
-    {"compat"},
     {"members"},
     {"search"},
-    {"corpora"},
     {"engine"},
-    {"fitting", "transcription"},
-    {"comparison", "training", "explanation"},
+    {"fitting", "recordings"},
+    {"comparison", "training"},
     {"transcripts"},
     {"ensemble"},
     {"tasks"},
@@ -64,7 +48,7 @@ IMPORTS = {name: set(imports_of(path)) for name, path in IMPORTABLE.items() if n
 
 def test_a_package_imports_only_from_below():
     pairs = {(name.split(".")[1], other.split(".")[1]) for name, imported in IMPORTS.items() for other in imported}
-    assert [(user, used) for user, used in pairs if user != used and DEPTH[used] >= DEPTH[user] > 0] == []
+    assert [(user, used) for user, used in pairs if user != used and DEPTH[used] >= DEPTH[user]] == []
 
 
 def test_no_modules_import_each_other():

@@ -18,7 +18,7 @@ import yaml
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.cli import train
 from fairseq_ensemble.engine import ensemble_file
-from fairseq_ensemble.search import beam
+from fairseq_ensemble.search.beam import search as beam
 
 import reference
 from helpers import MEMBERS, ROOT, USER_DIR, clip_rows, fairseq, ours, run_installed, write_table

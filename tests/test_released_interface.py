@@ -12,7 +12,7 @@ from fairseq.tasks import TASK_REGISTRY
 
 import fairseq_ensemble.tasks  # noqa: F401
 from fairseq_ensemble.cli.main import build_parser
-from fairseq_ensemble.combiners.registry import combiner_names, find_combiner
+from fairseq_ensemble.combiners.base import combiner_names, find_combiner
 
 SHOWN = json.loads((Path(__file__).parent / "fixtures" / "manual-87816b7.json").read_text())
 # Each name with what is shown of it: parameters in order, `keywords=` and `.attributes`.

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ..errors import EnsembleError, require_format
+from ..support.errors import EnsembleError, require_format
 from .diversity import Diversity
 from .metrics import METRICS, Metric
 from .significance import Difference

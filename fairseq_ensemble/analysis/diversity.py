@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 
 @dataclass(frozen=True)

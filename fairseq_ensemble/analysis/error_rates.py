@@ -1,10 +1,13 @@
-"""Word and character error rates."""
+"""Word and character errors, against references or between systems' texts."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
+from scipy.sparse import csr_array
 
 from .normalizers import composed
 
@@ -30,3 +33,36 @@ def count_errors(references: Sequence[str], hypotheses: Sequence[str], character
         true, written = map(" ".join, words) if characters else words
         counts.append((Levenshtein.distance(true, written), len(true)))
     return ErrorCounts(*np.array(counts, np.int64).reshape(-1, 2).T)
+
+
+_CHRF_ORDERS, _CHRF_BETA = range(1, 7), 2
+
+
+def losses_between(texts: Sequence[str], metric_name: str) -> np.ndarray:
+    """The loss of each text if each other were the truth, [texts, texts]: its errors, or 100 less its chrF."""
+    distinct, place_of = np.unique(np.array(texts, object), return_inverse=True)
+    if metric_name in ("bleu", "chrf"):
+        losses = 100 - _chrf_between(distinct.tolist())
+    else:
+        items = distinct.tolist() if metric_name == "cer" else [text.split() for text in distinct]
+        losses = cdist(items, items, scorer=Levenshtein.distance).astype(float)
+    return losses[np.ix_(place_of, place_of)]
+
+
+def _chrf_between(texts: Sequence[str]) -> np.ndarray:
+    """sacreBLEU's chrF for every pair at once, since it would count each text's n-grams again for each pair."""
+    precision, recall, orders = np.zeros((3, len(texts), len(texts)))
+    for order in _CHRF_ORDERS:
+        columns: dict[tuple[str, int], int] = {}  # an n-gram's first occurrence, its second, and so on
+        held, starts = [], [0]
+        for letters in ("".join(text.split()) for text in texts):
+            counts = Counter(letters[at : at + order] for at in range(len(letters) - order + 1))
+            held += [columns.setdefault((gram, n), len(columns)) for gram in counts for n in range(counts[gram])]
+            starts.append(len(held))
+        has = csr_array((np.ones(len(held)), np.array(held, int), starts), (len(texts), len(columns) + 1))
+        shared, sizes = (has @ has.T).toarray(), np.diff(starts)
+        precision += shared / sizes.clip(1)[:, None]
+        recall += shared / sizes.clip(1)
+        orders += np.outer(sizes, sizes) > 0
+    weighted = _CHRF_BETA**2 * precision + recall
+    return 100 * (1 + _CHRF_BETA**2) * precision * recall / (weighted * orders).clip(1e-12)

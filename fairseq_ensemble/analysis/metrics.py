@@ -13,7 +13,7 @@ import numpy as np
 import regex
 import sacrebleu
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .error_rates import count_errors
 from .normalizers import composed
 

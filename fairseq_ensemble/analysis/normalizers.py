@@ -11,8 +11,8 @@ from pathlib import Path
 
 import regex
 
-from ..errors import EnsembleError
-from ..hub import HubModel
+from ..support.errors import EnsembleError
+from ..support.hub import HubModel
 
 NORMALIZERS = ("none", "basic", "english")
 Normalizer = Callable[[str], str]
@@ -43,7 +43,7 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
         return composed
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
-    rules = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
+    setups = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
     words, form = _MARKED_WORDS[name]
 
     def hide_marks(word: regex.Match[str]) -> str:
@@ -53,7 +53,7 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
     @lru_cache(maxsize=2**16)  # a comparison's systems mostly agree
     def normalize(text: str) -> str:
         hidden = words.sub(hide_marks, composed(text).replace("\u2019", "'"))
-        restored = _HIDDEN_MARK.sub(lambda mark: chr(ord(mark[0]) - _PRIVATE_PLANE), rules(hidden))
+        restored = _HIDDEN_MARK.sub(lambda mark: chr(ord(mark[0]) - _PRIVATE_PLANE), setups(hidden))
         return " ".join(composed(restored).split())
 
     return normalize

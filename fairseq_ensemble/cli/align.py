@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..data.audio_folders import audio_sources
-from ..errors import EnsembleError
-from ..transcription.formats import FORMATS
+from ..data.locations import audio_sources
+from ..recordings.formats import FORMATS
+from ..support.errors import EnsembleError
 from .transcripts import Job, add_output_arguments, choose_formats, list_spans
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     texts = {file: spoken_text(path, "transcript") for file, path in paths.items()}
 
     def timed(file: str, heard: "Result") -> "Result":
-        from ..transcription.given_text import timed_text
+        from ..recordings.given_text import timed_text
 
         result = timed_text(texts[file], heard, file, arguments.keep_heard)
         if unsaid := sum(not word.said for word in result.words):

@@ -6,8 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..files import OutputFile
+from ..support.errors import EnsembleError
+from ..support.files import OutputFile
 from .shared_flags import add_force_argument
 
 

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..flags import split_paths
+from ..support.arguments import split_paths
+from ..support.errors import EnsembleError
 from .shared_flags import add_force_argument, load_ensemble, output_file
 
 

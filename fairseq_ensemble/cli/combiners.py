@@ -4,8 +4,8 @@ import argparse
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..combiners.options import describe_options
-    from ..combiners.registry import combiner_names, find_combiner
+    from ..combiners.base import combiner_names, find_combiner
+    from ..support.registry import describe_options
 
     for name in combiner_names():
         cls = find_combiner(name)

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import EnsembleError
-from ..flags import as_flag
 from ..options import CompareOptions, Options
+from ..support.arguments import as_flag
+from ..support.errors import EnsembleError
 from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..files import json_lines
+from ..support.files import json_lines
 from .shared_flags import add_force_argument, load_ensemble, output_file
 
 

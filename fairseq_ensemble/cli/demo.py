@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..files import OutputFolder
+from ..support.files import OutputFolder
 from .shared_flags import add_force_argument
 
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"

@@ -4,10 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..figures import FIGURE_FORMATS
 from ..options import TranscribeOptions
-from ..paths import file_identity
+from ..support.errors import EnsembleError
+from ..support.paths import file_identity
+from ..support.rendering import FIGURE_FORMATS
 from .shared_flags import add_force_argument, default_to_english, load_ensemble, output_file
 
 

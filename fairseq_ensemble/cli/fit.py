@@ -5,9 +5,9 @@ import re
 import shlex
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..flags import as_flag
 from ..options import FitOptions
+from ..support.arguments import as_flag
+from ..support.errors import EnsembleError
 from .shared_flags import add_fit_subset_argument, add_force_argument, load_ensemble, output_file
 
 _FOR_A_SELECTOR = ("selector", "selector_options", "combiner_weights", "combiner_state")

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..data.audio_folders import audio_files
-from ..errors import EnsembleError
-from ..files import OutputFolder, digest
+from ..data.locations import audio_files
 from ..options import TranscribeOptions
-from ..progress import audio_progress, track
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder, digest
+from ..support.progress import audio_progress, track
 from .shared_flags import add_force_argument, load_ensemble, skipping_failures
 from .translate import in_chunks, read_lines, with_text
 
@@ -60,7 +60,7 @@ def _open_journal(arguments: argparse.Namespace, ensemble: "Ensemble") -> "Journ
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
-    from ..corpora import BinarizedText, JoinedText
+    from ..engine.corpora import BinarizedText, JoinedText
 
     corpus = ensemble.engine.corpus
     if isinstance(corpus, JoinedText):
@@ -103,7 +103,7 @@ def _label_speech(arguments: argparse.Namespace, ensemble: "Ensemble", folder: O
 
 
 def _label_text(arguments: argparse.Namespace, ensemble: "Ensemble", folder: OutputFolder) -> None:
-    from ..corpora import BinarizedText
+    from ..engine.corpora import BinarizedText
     from ..engine.inputs import checked_sentences
     from ..training.labelling import label_sentences
     from ..training.student_folder import text_file_names, write_subword_folder, write_text_folder

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
-from ..errors import EnsembleError, drop_unread_output, report, report_system_error
 from ..options import CompareOptions, FitOptions, Options, SubtitleOptions, TranscribeOptions
 from ..runtime.heap import keep_temporaries
+from ..support.errors import EnsembleError, drop_unread_output, report, report_system_error
 
 _SUBCOMMANDS = (
     "demo prepare train compare fit transcribe align translate explain decode label average boost combiners user-dir"

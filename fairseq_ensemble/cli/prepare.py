@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..files import OutputFolder
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder
 from .shared_flags import add_force_argument
 
 _DEFAULT_VOCABULARIES = {"an4": "word", "librispeech": "unigram", "table": "char"}
@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.prepare import prepare, read_sentencepiece, train_sentencepiece
-    from ..data.raw_corpora import read_an4, read_librispeech
-    from ..data.table_corpus import read_table_corpus
+    from ..data.raw_corpora import read_an4, read_librispeech, read_table_corpus
 
     if arguments.test_speakers is not None and arguments.corpus != "table":
         raise EnsembleError(f"--test-speakers applies only to a table: {arguments.corpus} has its own test set.")

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import EnsembleError, report
-from ..files import OutputFile
-from ..flags import split_paths
 from ..options import Options
+from ..support.arguments import split_paths
+from ..support.errors import EnsembleError, report
+from ..support.files import OutputFile
 
 if TYPE_CHECKING:
     from ..engine.devices import Ranks

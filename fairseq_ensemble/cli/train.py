@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..files import OutputFolder, file_stem
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder, file_stem
 from ..training.presets import PRESETS, preset_flags
 
 _PACKAGE = Path(__file__).parents[1]

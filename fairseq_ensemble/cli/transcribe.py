@@ -4,9 +4,9 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from ..data.audio_folders import audio_sources
-from ..errors import EnsembleError
-from ..transcription.formats import FORMATS
+from ..data.locations import audio_sources
+from ..recordings.formats import FORMATS
+from ..support.errors import EnsembleError
 from .transcripts import Job, add_output_arguments, choose_formats, list_spans
 
 if TYPE_CHECKING:

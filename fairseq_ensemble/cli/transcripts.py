@@ -7,13 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import EnsembleError
-from ..files import OutputFolder, digest
-from ..flags import as_flag
 from ..options import SubtitleOptions, TranscribeOptions
-from ..progress import audio_progress
-from ..transcription.formats import FORMATS, Format, Transcript
-from ..transcription.transcript_folder import TranscriptFolder, distinct_names
+from ..recordings.formats import FORMATS, Format, Transcript
+from ..recordings.transcript_folder import TranscriptFolder, distinct_names
+from ..support.arguments import as_flag
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder, digest
+from ..support.progress import audio_progress
 from .shared_flags import add_force_argument, default_to_english, load_ensemble, skipping_failures
 
 if TYPE_CHECKING:
@@ -65,13 +65,13 @@ def list_spans(spans: Sequence[tuple[float, float]]) -> str:
 
 
 def _refuse_idle_flags(arguments: argparse.Namespace, ensemble: "Ensemble") -> None:
-    rule = ensemble.engine.rule(ensemble.system)
-    recombines_hypotheses = rule.options.beam > 1 and rule.beam_stop != "stock"
-    if not (rule.is_consensus or rule.selector or recombines_hypotheses):
+    setup = ensemble.engine.setup(ensemble.system)
+    recombines_hypotheses = setup.options.beam > 1 and setup.beam_stop != "stock"
+    if not (setup.is_consensus or setup.selector or recombines_hypotheses):
         for name in ("normalizer", "equivalents"):
             if getattr(arguments, name):
                 raise EnsembleError(f"{as_flag(name)} would have no effect: this search compares no texts.")
-    if missing := [folder for folder in rule.options.folders if not Path(folder).is_dir()]:
+    if missing := [folder for folder in setup.options.folders if not Path(folder).is_dir()]:
         raise EnsembleError(f"--data names {missing[0]}, and there is no such folder.")
 
 

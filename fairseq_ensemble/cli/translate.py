@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import EnsembleError
-from ..files import json_lines
+from ..support.errors import EnsembleError
+from ..support.files import json_lines
 from .shared_flags import add_force_argument, load_ensemble, output_file
 
 if TYPE_CHECKING:

@@ -1,13 +1,11 @@
 """From a decision profile to one distribution. This package imports torch, and never fairseq."""
 
 # Importing a rule's module registers it, and `fairseq-ensemble combiners` lists them in this order.
-from . import means, order_statistics, product, votes, confidence, reliable  # isort: skip
-from . import weighted, log_linear, templates, naive_bayes, bks  # isort: skip
+from . import fixed_rules, votes, reliable, weighted, log_linear, templates, label_counts  # isort: skip
 from . import stacking, mixture_of_experts, corrected_product  # isort: skip
-from .base import Combiner, Context
+from .base import Combiner, Context, combiner_names, register_combiner
 from .building import build_combiner
 from .fit_data import FitData, ProfileBatch
-from .registry import combiner_names, register_combiner
 from .state import save_combiner
 
 __all__ = [

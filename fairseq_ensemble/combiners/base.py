@@ -1,4 +1,4 @@
-"""The contract between a combiner and everything that uses one."""
+"""The contract between a combiner and everything that uses one, and the combiners by name."""
 
 import copy
 import math
@@ -10,7 +10,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
+from ..support.registry import Registry
 
 Array = Tensor | ArrayLike
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
@@ -160,3 +161,7 @@ class Combiner(nn.Module):
         smaller = copy.deepcopy(self)
         smaller.weights, smaller.fitted_shape = self.weights[active], None
         return smaller, active.tolist()
+
+
+_COMBINERS = Registry(Combiner, "combiner", "fairseq_ensemble.combiners")
+register_combiner, combiner_names, find_combiner = _COMBINERS.register, _COMBINERS.names, _COMBINERS.find

@@ -6,13 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..arguments import checks_arguments
-from ..errors import EnsembleError
-from ..flags import parse_weights, split_options
-from ..registry import name_of
-from .base import Combiner
-from .options import build_config
-from .registry import combiner_names, find_combiner
+from ..support.arguments import checks_arguments, parse_weights, split_options
+from ..support.errors import EnsembleError
+from ..support.registry import build_config, name_of
+from .base import Combiner, combiner_names, find_combiner
 from .state import StateFile
 
 DEFAULT_COMBINER = "average"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .base import Combiner
 from .fit_data import FitData
 from .optimize import minimize

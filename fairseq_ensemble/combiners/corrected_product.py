@@ -7,15 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ..errors import EnsembleError
-from ..flags import parse_weights
-from .base import Context
+from ..support.arguments import parse_weights
+from ..support.errors import EnsembleError
+from .base import Context, register_combiner
 from .calibrated import Sharpened
 from .fit_data import FitData
+from .fixed_rules import log_product
 from .mixture_of_experts import describe_members, new_router, route, router_samples
 from .optimize import train_with_early_stopping
-from .product import log_product
-from .registry import register_combiner
 
 _INITIAL_MISMATCH_LOGIT = -3.0
 

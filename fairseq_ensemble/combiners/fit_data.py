@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .base import LOG_ZERO, Array, Context, as_profile
 
 # Vocabularies up to this size are kept whole. Larger ones keep their TOP_TOKENS most likely tokens.

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import Combiner, Context
+from ..support.registry import require_at_least
+from .base import Combiner, Context, register_combiner
 from .fit_data import FitData
 from .optimize import minimize
-from .options import require_at_least
-from .registry import register_combiner
 
 # A negative exponent would turn a token that a member rules out into a favourite.
 _FLOOR = -50.0

@@ -6,11 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .base import Context
+from .base import Context, register_combiner
 from .calibrated import Calibrated
 from .fit_data import FitData, ProfileBatch
 from .optimize import train_with_early_stopping
-from .registry import register_combiner
 
 _HIDDEN_UNITS = 16
 _FLOOR = 1e-6

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import Combiner, Context
+from ..support.registry import require_at_least
+from .base import Combiner, Context, register_combiner
 from .fit_data import FitData
 from .optimize import minimize
-from .options import require_at_least
-from .registry import register_combiner
 
 _LEAST_DOUBT = 0.01  # below this, members count as equally sure
 _DISPUTE = 10.0  # how much faster the weights part as the members' texts differ

@@ -10,10 +10,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ..arguments import checks_arguments
-from ..errors import EnsembleError, require_format
-from ..files import OutputFile
-from ..registry import name_of
+from ..support.arguments import checks_arguments
+from ..support.errors import EnsembleError, require_format
+from ..support.files import OutputFile
+from ..support.registry import name_of
 from .base import Combiner
 
 FORMAT_VERSION = 2

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from ..support.registry import require_at_least
+from .base import register_combiner
 from .calibrated import Calibrated
 from .fit_data import DENSE_VOCABULARY, FitData
-from .options import require_at_least
-from .registry import register_combiner
 
 _DENSE_ELEMENTS = 20_000_000  # of the templates that are held dense at once while fitting
 _GATHERED_ELEMENTS = 2_000_000

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from .base import register_combiner
 from .calibrated import Calibrated, Sharpened
 from .fit_data import FitData
-from .registry import register_combiner
 from .weighted import log_odds_weights
 
 VOTE_SHARPNESS_PER_NAT = 1.8

@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
+from .base import register_combiner
 from .calibrated import Calibrated
 from .fit_data import FitData
-from .means import log_power_mean
+from .fixed_rules import log_power_mean
 from .optimize import minimize
-from .registry import register_combiner
 
 _ERROR_RATE_MARGIN = 1e-4
 _POOL_FLOOR = 1e-10

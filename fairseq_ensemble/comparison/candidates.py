@@ -10,10 +10,10 @@ import numpy as np
 from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
 from ..engine.results import System
-from ..errors import EnsembleError
-from ..paths import shareable_path
-from ..registry import code_of, name_of
 from ..selection import Pool, Selector, build_selector, selector_names
+from ..support.errors import EnsembleError
+from ..support.paths import shareable_path
+from ..support.registry import code_of, name_of
 
 _SPEC = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*")
 

@@ -15,12 +15,12 @@ from ..combiners.building import build_fittable
 from ..combiners.state import StateFile
 from ..engine.engine import Engine
 from ..engine.results import System
-from ..errors import EnsembleError
-from ..files import digest, file_stem
 from ..fitting.collecting import collect_fit_data
 from ..options import FitOptions
-from ..progress import track
 from ..selection import Selector
+from ..support.errors import EnsembleError
+from ..support.files import digest, file_stem
+from ..support.progress import track
 from .candidates import Candidate, SelectorCandidates
 from .passes import run_pass, run_pooling
 

@@ -1,8 +1,11 @@
-"""One decoding pass with many systems. It notes each batch as it ends, so that a stopped pass resumes."""
+"""Decoding a subset with many systems, as it is and in noise. Each batch is noted, so that a stopped pass resumes."""
 
+import logging
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +13,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..analysis.comparison import Robustness
+from ..analysis.diversity import Diversity, measure_diversity
+from ..analysis.metrics import Metric
+from ..analysis.references import References
 from ..combiners import Combiner
-from ..data.sampled_dataset import SampledDataset
+from ..data.damage import with_white_noise
+from ..data.datasets import SampledDataset
 from ..engine.decoding import find_texts
 from ..engine.engine import Batch, Engine
 from ..engine.results import System
-from ..files import append_note, digest, read_notes
 from ..fitting.collecting import pool_batches, targets_in_style
-from ..search.scoring import walk_profiles
-from ..search.selecting import as_pool
+from ..search.beam.scoring import walk_profiles
+from ..search.beam.selecting import as_pool
 from ..selection import Pool, ScoredText, Selector
+from ..support.errors import EnsembleError
+from ..support.files import append_note, digest, read_notes
 
 
 @dataclass
@@ -66,9 +75,9 @@ def run_pass(
         return result
 
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
-    with engine.searching(*systems.values()) as rules:
+    with engine.searching(*systems.values()) as setups:
         for batch in engine.batches(SampledDataset(dataset, remaining), title, shared=True):
-            found, seconds = find_texts(engine, dict(zip(systems, rules, strict=True)), batch)
+            found, seconds = find_texts(engine, dict(zip(systems, setups, strict=True)), batch)
             note = {"rows": batch.rows, "texts": found, "seconds": seconds}
             if follow_references:
                 alone = [found[name] for name, system in systems.items() if len(system.members or ()) == 1]
@@ -102,11 +111,11 @@ def run_pooling(
         started = engine.now()
     notes = [*earlier, *engine.ranks.gather(notes)]
     by_row = {row: pool for note in notes for row, pool in zip(note["rows"], note["pools"], strict=True)}
-    rule, is_translation = engine.rule(system), engine.corpus.reads == "text"
+    setup, is_translation = engine.setup(system), engine.corpus.reads == "text"
     pools = []
     for _, stored in sorted(by_row.items()):
         hypotheses = [ScoredText(**fields) for fields in stored["hypotheses"]]
-        pools.append(as_pool(rule, hypotheses, stored["own_best"], is_translation, stored["trust"]))
+        pools.append(as_pool(setup, hypotheses, stored["own_best"], is_translation, stored["trust"]))
     return pools, sum(note["seconds"] for note in notes)
 
 
@@ -129,3 +138,66 @@ def _count_right_members(engine: Engine, batch: Batch, targets: list[Tensor]) ->
         patterns.update("".join(map(str, column)) for column in is_right.T.int().tolist())
         tokens.update(engine.spec.symbols[token] for token in step.tokens.tolist())
     return {"patterns": patterns, "tokens": tokens}
+
+
+logger = logging.getLogger(__name__)
+
+
+def references_of(engine: Engine, subset: str) -> References:
+    """A subset's true texts, with their ids, other columns and recordings."""
+    dataset = engine.subset(subset)
+    return References(
+        *engine.corpus.references(dataset), *engine.corpus.details(dataset), engine.corpus.source_texts(dataset)
+    )
+
+
+def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:
+    """How the members' errors differ along the references, and how often each token occurred there."""
+    patterns, counts = zip(*decoded.patterns.items(), strict=True)
+    is_right = np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T
+    return measure_diversity(is_right, counts), decoded.tokens
+
+
+def parse_levels(levels: str | Sequence[float]) -> list[float]:
+    """The signal-to-noise ratios of `--noise`, with the quietest noise first."""
+    try:
+        decibels = sorted(set(map(float, levels.split(",") if isinstance(levels, str) else levels)), reverse=True)
+    except ValueError:
+        decibels = []
+    if not decibels or not all(math.isfinite(level) and abs(level) <= 100 for level in decibels):
+        raise EnsembleError(f"--noise takes levels from -100 to 100 decibels, as in 20,10,0, and not '{levels}'.")
+    return decibels
+
+
+@dataclass
+class TestRun:
+    """The systems and selectors that are compared on the test sets."""
+
+    engine: Engine
+    systems: Mapping[str, System]
+    selectors: Mapping[str, Selector]
+    pooling: str  # the system whose hypotheses the selectors choose from
+    progress: Path
+
+    def decode(self, subset: str, follow_references: bool) -> Pass:
+        """Decodes a subset with them all. `follow_references` also counts where each member is right."""
+        logger.info("decoding %s", subset)
+        decoded = run_pass(self.engine, subset, self.systems, self.progress, follow_references=follow_references)
+        if self.selectors:
+            combiner = self.systems[self.pooling].combiner
+            pools, seconds = run_pooling(self.engine, subset, combiner, self.pooling, self.progress)
+            for label, selector in self.selectors.items():
+                decoded.texts[label], decoded.seconds[label] = dict(enumerate(map(selector, pools))), seconds  # type: ignore[assignment]
+        return decoded
+
+    def in_noise(self, subset: str, decibels: list[float], metric: Metric, clean: Mapping[str, float]) -> Robustness:
+        """Scores them all at each level of white noise, after their `clean` scores."""
+        normalize = self.engine.spec.normalize
+        scores = {system: [clean[system]] for system in (*self.systems, *self.selectors)}
+        truth = list(map(normalize, references_of(self.engine, subset).texts))
+        for level in decibels:
+            damage = partial(with_white_noise, decibels=level)
+            noisy = self.engine.corpus.add_damaged(f"{subset} at {level:g} dB", subset, [damage], keeps_originals=False)
+            for system, texts in self.decode(noisy, follow_references=False).hypotheses().items():
+                scores[system].append(metric.score(metric.statistics(truth, list(map(normalize, texts)))))
+        return Robustness(subset, decibels, scores)

@@ -1,15 +1,18 @@
-"""What a comparison of members records, so that it can be run again and its inputs can be checked."""
+"""What a comparison records so that it, and the system that it recommends, can be run again."""
 
 import hashlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..data.locations import open_location
 from ..engine.engine import Engine
-from ..files import checksum_of
+from ..engine.ensemble_file import format_ensemble
+from ..engine.spec import EnsembleSpec
 from ..options import CompareOptions, Options
-from .contest import references_of
+from ..options.ensemble import GENERATE
+from ..support.files import checksum_of
+from .passes import references_of
 
 
 def command_for(
@@ -46,3 +49,45 @@ def checksums_of_files(files: Sequence[str | Path | None]) -> dict[str, str]:
     paths = list(dict.fromkeys(Path(file).resolve() for file in files if file))
     names = [path.name for path in paths]
     return {path.name if names.count(path.name) == 1 else str(path): checksum_of(path) for path in paths}
+
+
+def settings_for(noun: str, name: str, options: str | None, state: Path | None) -> dict[str, object]:
+    """The settings that give a combiner or a selector."""
+    return {noun: name} | ({f"{noun}_options": options} if state is None else {f"{noun}_state": state})
+
+
+class Recommended:
+    """The recommended system: the ensemble's options with these `rules`, and only one member if that is `alone`."""
+
+    def __init__(self, spec: EnsembleSpec, alone: int | None, setups: Mapping[str, object]) -> None:
+        self._task, self._members = spec.corpus.task_name, spec.members
+        given = spec.options.given_values().items()
+        settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "word_conf"))}
+        if alone is not None:  # what is given for each member is cut to this one's
+            member, tokenizers = spec.members[alone], spec.options.member_tokenizers
+            kept = (*tokenizers[alone : alone + 1], *tokenizers[len(spec.members) :])
+            settings |= {"data": member.options.data, "source_lang": member.options.source_lang}
+            settings |= {"member_tokenizers": kept if any(kept) else None}
+            unread = {"padding_stride", "source_prefix"} - member.traits.used_options
+            settings |= dict.fromkeys([*unread, *([] if spec.language_model else ["candidates"])])
+            self._members = [member]
+        self._options = Options.of({**settings, **setups, "members": [member.name for member in self._members]})
+
+    def own_rules(self) -> list[str]:
+        """The flags that name users' own classes, which an ensemble file alone may not run."""
+        setups = {"--combiner": self._options.combiner, "--selector": self._options.selector}
+        return [word for flag, setup in setups.items() if ":" in str(setup) for word in (flag, str(setup))]
+
+    def command(self, subset: str, metric_name: str) -> str:
+        """The `fairseq-generate` call that decodes and scores a subset with it."""
+        scoring = {"bleu": "sacrebleu", "chrf": "chrf"}.get(metric_name, "wer")
+        flags = self._options.as_words(GENERATE, without=("data", "ensemble", "gen_subset"))
+        words = shlex.join(["--task", self._task, *flags, "--gen-subset", subset, "--scoring", scoring])
+        data = shlex.quote(str(self._options.data))
+        return f'fairseq-generate {data} --user-dir "$(fairseq-ensemble user-dir)" {words}'
+
+    def ensemble_file(self, path: Path) -> str:
+        """The text of its ensemble file, if that is written at `path`."""
+        data = self._options.data if any(member.tokenizer is None for member in self._members) else None
+        pinned = [member.location.pinned_name for member in self._members]
+        return format_ensemble(self._options.given_values() | {"members": pinned, "data": data}, path)

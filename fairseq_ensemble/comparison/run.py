@@ -14,19 +14,18 @@ from ..combiners import Combiner
 from ..combiners.state import serialize
 from ..engine.engine import Engine
 from ..engine.results import System
-from ..errors import EnsembleError
-from ..files import digest, file_stem
-from ..naming import name_members, read_names
 from ..options import CompareOptions
-from ..registry import source_files
 from ..selection.building import serialize_selector
+from ..support.errors import EnsembleError
+from ..support.files import digest, file_stem
+from ..support.naming import name_members, read_names
+from ..support.registry import source_files
 from .candidates import SelectorCandidates, parse_candidates
-from .contest import Contest, diversity_of, parse_levels, references_of
 from .differences import differences_of
 from .fit_set import FitSet
-from .recommending import Recommended, settings_for
+from .passes import TestRun, diversity_of, parse_levels, references_of
 from .report.folder import ENSEMBLE_FILE, STATES_FOLDER, open_report_folder, write_report
-from .reproducing import checksum_of_subset, checksums_of_files, command_for
+from .reproducing import Recommended, checksum_of_subset, checksums_of_files, command_for, settings_for
 from .scoring import ScoredSubset
 
 logger = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ class ComparisonRun:
         self._candidates = {candidate.label: candidate for candidate in candidates}
         if len(self._candidates) < len(candidates):
             raise EnsembleError("Two of the combiners have the same file name and class. Rename one of them.")
-        self._unfitted = {label: rule.build() for label, rule in self._candidates.items() if rule.is_ready}
+        self._unfitted = {label: setup.build() for label, setup in self._candidates.items() if setup.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
         if "bleu" in self._metrics and self._bleu_tokenizer != "13a":
@@ -64,8 +63,8 @@ class ComparisonRun:
             _require_recordings(engine, tests[0])
 
         self._paths = [member.name for member in engine.members]
-        rules = [*self._candidates, *self._selector_candidates.specs, ROVER, ORACLE]
-        self._names, self._renamed = read_names(options.names or (), name_members(self._paths, taken=rules), rules)
+        setups = [*self._candidates, *self._selector_candidates.specs, ROVER, ORACLE]
+        self._names, self._renamed = read_names(options.names or (), name_members(self._paths, taken=setups), setups)
         self._members = {name: System(members=[position], search="beam") for position, name in enumerate(self._names)}
         states = [_combiner_file(label) for label in self._candidates]
         states += map(_selector_file, self._selector_candidates.specs)
@@ -76,8 +75,8 @@ class ComparisonRun:
         self._fit_set = FitSet(engine, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
         self._files: dict[str, str | bytes] = {}
         self._differences: dict[str, dict[str, object]] = {}
-        names = [rule.name for rule in candidates] + [name for name, _ in self._selector_candidates.specs.values()]
-        classes = [type(rule.build()) for rule in candidates] + self._selector_candidates.classes
+        names = [setup.name for setup in candidates] + [name for name, _ in self._selector_candidates.specs.values()]
+        classes = [type(setup.build()) for setup in candidates] + self._selector_candidates.classes
         typed = [name.rpartition(":")[0] for name in names if ".py:" in name]
         self._own_files = [*typed, *(str(file) for cls in classes for file in source_files(cls))]
 
@@ -160,19 +159,19 @@ class ComparisonRun:
 
         states = self._store_states()
         combiner = self._pooling if chosen in self._selectors else chosen
-        rules: dict[str, object] = {}
+        setups: dict[str, object] = {}
         if candidate := self._candidates.get(combiner):
-            rules |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
+            setups |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
         if candidate and candidate.search == "consensus":
-            rules["search"] = candidate.search
+            setups["search"] = candidate.search
         else:
-            rules |= dict.fromkeys(("search", "on_demand", "doubt"))
+            setups |= dict.fromkeys(("search", "on_demand", "doubt"))
         if chosen in self._selectors:
-            rules |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
+            setups |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
         if "bleu" in self._metrics and self._bleu_tokenizer != self._spec.bleu_tokenizer:
-            rules["bleu_tokenizer"] = self._bleu_tokenizer
+            setups["bleu_tokenizer"] = self._bleu_tokenizer
         alone = self._names.index(chosen) if chosen in self._members else None
-        recommended = Recommended(self._spec, alone, rules)
+        recommended = Recommended(self._spec, alone, setups)
         self._files[ENSEMBLE_FILE] = recommended.ensemble_file(self._output / ENSEMBLE_FILE)
         return Recommendation(
             system=chosen,
@@ -222,7 +221,7 @@ class ComparisonRun:
         kinds |= {system: "selection" for system in self._selected if system not in kinds}
         rivals = self._members | self._systems(self._combiners)
         others = {name: system for name, system in self._selected.items() if name not in rivals}
-        contest = Contest(self._engine, rivals | others, self._selectors, self._pooling, self._progress)
+        contest = TestRun(self._engine, rivals | others, self._selectors, self._pooling, self._progress)
         ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)
         for subset in self._tests:
             decoded = contest.decode(subset, follow_references=True)

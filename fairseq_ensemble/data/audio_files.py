@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
 from ..features import Audio, count_frames
+from ..support.errors import EnsembleError
 from .locations import open_location
 from .sound import Sound, open_sound
 

@@ -15,8 +15,8 @@ import torch
 
 from fairseq_ensemble_startup import safe_loading
 
-from ..errors import EnsembleError, require_format
 from ..features import FeatureConfig
+from ..support.errors import EnsembleError, require_format
 from .vocabulary import Vocabulary
 
 FORMAT_VERSION = 1

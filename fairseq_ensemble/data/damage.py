@@ -8,8 +8,8 @@ import soundfile
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
 from ..features import Audio
+from ..support.errors import EnsembleError
 
 Damage = Callable[[Audio, np.random.Generator], Audio]
 

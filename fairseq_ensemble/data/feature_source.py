@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
 from ..features import Audio, FeatureConfig, FrontEnd, count_frames
 from ..features.audio import USUAL_RATE
-from ..files import replacing
+from ..support.errors import EnsembleError
+from ..support.files import replacing
 from .audio_files import read_audio
 from .locations import file_of
-from .manifest import Utterance, blaming
+from .manifest import Utterance, prefix_errors
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class FeatureSource:
 
     def __call__(self, utterance: Utterance, speed: float = 1.0) -> Tensor:
         compute = partial(self._compute, utterance.audio, speed)
-        with blaming(utterance.origin):
+        with prefix_errors(utterance.origin):
             return compute() if self._cache is None else self._cache.get(utterance.audio, speed, compute)
 
     def _compute(self, location: str, speed: float) -> Tensor:

@@ -11,8 +11,8 @@ import yaml
 from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY, CompositeAudioFeatureTransform
 from fairseq.data.encoders import BPE_REGISTRY
 
-from ..errors import EnsembleError, require_format
 from ..features.audio import USUAL_RATE
+from ..support.errors import EnsembleError, require_format
 from .audio_files import sample_rate_of
 from .locations import audio_roots, locate_audio
 from .manifest import Utterance, read_manifest

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .audio_files import measure_frames
 from .locations import audio_roots, locate_audio
 from .tables import read_table
@@ -32,7 +32,7 @@ class Utterance:
 
 
 @contextmanager
-def blaming(origin: str) -> Iterator[None]:
+def prefix_errors(origin: str) -> Iterator[None]:
     """Prefix errors with the row that caused them."""
     try:
         yield
@@ -50,7 +50,7 @@ def read_manifest(path: Path, audio_root: str = "", trusted_frames: int = 0) -> 
     utterances: dict[str, Utterance] = {}
     for line, row in read_table(path, ["audio"]):
         origin = f"{path}, line {line}"
-        with blaming(origin):
+        with prefix_errors(origin):
             name, audio = row.get("id") or row["audio"], locate_audio(row["audio"], roots)
             require_new_id(name, utterances)
             cell = row.get("n_frames", "")

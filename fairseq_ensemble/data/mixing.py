@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 # The mean of unrelated channels keeps a known share of their energy. With far less, they cancel.
 _CANCELLED_SHARE = 0.25

@@ -8,8 +8,8 @@ from pathlib import Path
 import sentencepiece
 import yaml
 
-from ..errors import EnsembleError
-from ..files import OutputFolder
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
 from .manifest import HEADER, format_manifest
 from .raw_corpora import RawCorpus

@@ -14,8 +14,8 @@ import soxr
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
 from ..features import Audio
+from ..support.errors import EnsembleError
 from .audio_files import in_blocks, open_audio, require_a_frame
 from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
 from .sound import Sound, require_ordinary

@@ -10,7 +10,7 @@ from fairseq.data import FairseqDataset
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .tables import read_table, read_text, split_lines
 from .vocabulary import PAD, SPECIAL_SYMBOLS
 

@@ -13,10 +13,9 @@ import numpy as np
 import soxr
 from av.container import InputContainer
 
-from ..errors import EnsembleError
-from .containers import has_outdated_header
+from ..support.errors import EnsembleError
 from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
-from .timeline import Timeline
+from .timeline import Timeline, has_outdated_header
 
 _LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1_000, 384_000, 64
 

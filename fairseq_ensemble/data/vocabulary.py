@@ -13,7 +13,7 @@ import torch
 from fairseq.data import Dictionary, encoders
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .tables import read_text
 
 SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
-from ..search.decision import Decision
-from ..text import closing_marks, join_words, split_words, with_closing_marks, words_only
+from ..search.hypothesis import Decision
+from ..support.text import closing_marks, join_words, split_words, with_closing_marks, words_only
 from .results import Alternative, Word
 
 _LEAST_PROBABILITY = 0.01  # of one from the beam that no member wrote

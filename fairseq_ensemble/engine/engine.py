@@ -16,23 +16,21 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
 from ..data.vocabulary import PAD
-from ..errors import EnsembleError
-from ..flags import as_flag
-from ..hub import without_commit
 from ..members import Group, Member
-from ..members.grouping import build_group, build_groups
-from ..members.memo import EncoderMemo
+from ..members.groups import build_group, build_groups
+from ..members.member import EncoderMemo
 from ..options import Options
-from ..progress import track
-from ..runtime.processor import with_float64
-from ..runtime.threads import adapt_threads, sharing_cores
-from ..search.beam import warn_of_cut_outputs
+from ..runtime.machine import adapt_threads, sharing_cores, with_float64
+from ..search.beam.search import warn_of_cut_outputs
 from ..search.encoded import Encoded, InputFilter, encode
 from ..search.languages import find_languages
-from ..search.rule import Rule
+from ..search.setup import DecodingSetup
 from ..search.sources import Sources
-from .devices import Ranks, explaining_full_gpu
-from .precision import load_model, log_precision, require_cpu_for_int8
+from ..support.arguments import as_flag
+from ..support.errors import EnsembleError
+from ..support.hub import without_commit
+from ..support.progress import track
+from .devices import Ranks, explaining_full_gpu, load_model, log_precision, require_cpu_for_int8
 from .results import System
 from .spec import EnsembleSpec
 
@@ -76,9 +74,9 @@ class Engine:
         self.spec, self.options, self.corpus = spec, spec.options, spec.corpus
         self.ranks, self.memo = ranks or Ranks(), EncoderMemo()
         self._abstentions_logged: set[tuple[str, str | None]] = set()
-        lexicons, orders, options = spec.token_sets.lexicons, spec.token_sets.orders, spec.options
+        token_sets, orders, options = spec.token_sets.token_sets, spec.token_sets.orders, spec.options
         self.members = [
-            Member(member, models[place], lexicons[place], spec.ctc_weights[place], orders[place], self.memo)
+            Member(member, models[place], token_sets[place], spec.ctc_weights[place], orders[place], self.memo)
             for place, member in enumerate(spec.members)
         ]
         self.device = with_float64(self.members[0].device)  # the search's
@@ -88,7 +86,7 @@ class Engine:
         self.language_model: Group | None = None
         if (language_model := spec.language_model) is not None:
             model = _prepared(load_model(language_model, self.device), options)
-            self.language_model = build_group(Member(language_model, model, lexicons[-1], target_order=orders[-1]))
+            self.language_model = build_group(Member(language_model, model, token_sets[-1], target_order=orders[-1]))
         is_small = (
             spec.search == "consensus" and self.device.type == "cpu" and "max_source_positions" not in options.given
         )
@@ -106,7 +104,7 @@ class Engine:
             models = [_prepared(load_model(*pair), spec.options) for pair in zip(spec.members, homes, strict=True)]
             return cls(spec, models, ranks=ranks)
 
-    def rule(self, system: System, options: Options | None = None, lists_scores: bool = False) -> Rule:
+    def setup(self, system: System, options: Options | None = None, lists_scores: bool = False) -> DecodingSetup:
         """A system, ready to search under these options, or else the ensemble's own."""
         options, count = options or self.options, len(self.members)
         positions = range(count) if system.members is None else system.members
@@ -123,7 +121,7 @@ class Engine:
             options.require_suitable_for_consensus(self.corpus.reads, system.selector is not None)
         elif search != "beam":
             raise EnsembleError(f"Unknown search '{search}'. Choose from: beam, consensus.")
-        return Rule(
+        return DecodingSetup(
             self.members,
             positions,
             system.combiner,
@@ -138,21 +136,21 @@ class Engine:
         )
 
     @contextmanager
-    def searching(self, *systems: System, **overrides: object) -> Iterator[list[Rule]]:
+    def searching(self, *systems: System, **overrides: object) -> Iterator[list[DecodingSetup]]:
         """The systems' rules for one pass over some data, which ends with one warning for all outputs that were cut."""
         options = self.options.with_search(overrides)
         for name, remedy in _ONLY_IN_FAIRSEQS_COMMANDS.items():
             if getattr(options, name):
                 raise EnsembleError(f"{as_flag(name)} belongs to fairseq's own commands. {remedy}")
         self.corpus.check_search(options)
-        rules = [self.rule(system, options, lists_scores=bool(options.nbest)) for system in systems]
-        if (options.nbest or 0) > options.beam and not all(rule.is_consensus for rule in rules):
+        setups = [self.setup(system, options, lists_scores=bool(options.nbest)) for system in systems]
+        if (options.nbest or 0) > options.beam and not all(setup.is_consensus for setup in setups):
             raise EnsembleError(f"--nbest {options.nbest} needs a --beam at least as wide, and that is {options.beam}.")
         with torch.random.fork_rng(enabled=options.seed is not None), explaining_full_gpu():
             if options.seed is not None:
                 torch.manual_seed(options.seed)
-            yield rules
-        warn_of_cut_outputs(sum(rule.outputs_at_limit for rule in rules))
+            yield setups
+        warn_of_cut_outputs(sum(setup.outputs_at_limit for setup in setups))
 
     def subset(self, name: str) -> FairseqDataset:
         """A subset of the data folder. Rows that are too long are refused here, before any work starts."""
@@ -212,11 +210,11 @@ class Engine:
                 )
         return encoded
 
-    def prefixes(self, rule: Rule, batch: Batch) -> Tensor | None:
+    def prefixes(self, setup: DecodingSetup, batch: Batch) -> Tensor | None:
         """What the options force each of a batch's outputs to start with."""
-        prefixes = self.corpus.prefixes(batch.targets, rule.options.prefix_size, batch.encoded.sources)
+        prefixes = self.corpus.prefixes(batch.targets, setup.options.prefix_size, batch.encoded.sources)
         if prefixes is not None:
-            self.spec.token_sets.require_leading(rule.lexicon, "A forced start")
+            self.spec.token_sets.require_leading(setup.token_set, "A forced start")
         return prefixes
 
     def now(self) -> float:
@@ -227,7 +225,7 @@ class Engine:
 
     def _stated_limits(self) -> tuple[int, int]:
         sources = [member.limits.source for member in self.members]
-        targets = [member.limits.target for member in self.members if member.lexicon is self.spec.token_sets.leading]
+        targets = [member.limits.target for member in self.members if member.token_set is self.spec.token_sets.leading]
         longest = self.options.max_source_positions or self.corpus.longest_source
         return min(filter(None, [longest, *sources])), min(filter(None, [self.options.max_target_positions, *targets]))
 

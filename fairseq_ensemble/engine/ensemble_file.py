@@ -12,14 +12,14 @@ import yaml
 
 from ..combiners import Combiner
 from ..data.tables import read_text
-from ..errors import EnsembleError, require_format
-from ..flags import as_flag, split_paths
 from ..members.location import BUILT_IN_PREFIX, Location
 from ..options import Options
 from ..options.declaration import FILE, FILE_LISTS, FOLDERS, MODEL, MODELS, NUMBERS, PAIRS, RULE, WHOLE, Kind
-from ..paths import path_from
-from ..registry import name_of, source_file_of
 from ..selection import Selector
+from ..support.arguments import as_flag, split_paths
+from ..support.errors import EnsembleError, require_format
+from ..support.paths import path_from
+from ..support.registry import name_of, source_file_of
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parent.parent / "ensembles"
@@ -90,10 +90,12 @@ def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=120)
 
 
-def settings_of(rule: Combiner | Selector, noun: str) -> dict[str, object]:
+def settings_of(setup: Combiner | Selector, noun: str) -> dict[str, object]:
     """The settings that name a combiner or a selector, with the options that are not its defaults."""
-    options = {name: value for name, value in asdict(rule.config).items() if value != getattr(rule.Config, name, None)}
-    return {noun: name_of(type(rule)), f"{noun}_options": options or None}
+    options = {
+        name: value for name, value in asdict(setup.config).items() if value != getattr(setup.Config, name, None)
+    }
+    return {noun: name_of(type(setup)), f"{noun}_options": options or None}
 
 
 def _is_same(name: str, given: object, stored: object) -> bool:
@@ -101,7 +103,7 @@ def _is_same(name: str, given: object, stored: object) -> bool:
     if name not in _KINDS or not isinstance(given, str | tuple) or not stored:
         return given == stored
     if _KINDS[name] is RULE:
-        first, second = ((source_file_of(str(rule)), str(rule).rpartition(":")[2]) for rule in (given, stored))
+        first, second = ((source_file_of(str(setup)), str(setup).rpartition(":")[2]) for setup in (given, stored))
         return given == stored or (first[0] is not None and first == second)
     return _moved(name, given, os.path.realpath) == _moved(name, stored, os.path.realpath)
 

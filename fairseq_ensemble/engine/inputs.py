@@ -11,12 +11,12 @@ import torch
 from fairseq.data import FairseqDataset
 from torch import Tensor
 
-from ..corpora import Corpus, JoinedText, Speech
-from ..corpora.joined_text import join_sources
 from ..data.recording import Source, name_of, read_whole
-from ..errors import EnsembleError
-from ..members.lexicon import Lexicon
-from ..search.scoring import score_texts, walk_profiles
+from ..members.token_set import TokenSet
+from ..search.beam.scoring import score_texts, walk_profiles
+from ..support.errors import EnsembleError
+from .corpora import Corpus, JoinedText, Speech
+from .corpora.text import join_sources
 from .decoding import decode_results
 from .engine import Batch, Engine
 from .results import Result, System, nbest_in_turn
@@ -110,10 +110,10 @@ def build_dataset(corpus: Corpus, sources: Sequence[Any], sample_rate: int | Non
 def score(engine: Engine, system: System, dataset: FairseqDataset, texts: Sequence[str]) -> list[Result]:
     """A system's result for the given text of each row."""
     results: dict[int, Result] = {}
-    rule = engine.rule(System(system.combiner, system.members, search="beam"))
-    for batch, given in _with_texts(engine, dataset, texts, rule.lexicon, rule.positions):
-        for row, tokens, scores in zip(batch.rows, given, score_texts(batch.encoded, rule, given), strict=True):
-            words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
+    setup = engine.setup(System(system.combiner, system.members, search="beam"))
+    for batch, given in _with_texts(engine, dataset, texts, setup.token_set, setup.positions):
+        for row, tokens, scores in zip(batch.rows, given, score_texts(batch.encoded, setup, given), strict=True):
+            words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), setup.detokenize)
             results[row] = Result(texts[row], float(scores.combined.mean()), words)
     return [results[row] for row in sorted(results)]
 
@@ -132,12 +132,12 @@ def _with_texts(
     engine: Engine,
     dataset: FairseqDataset,
     texts: Sequence[str],
-    lexicon: Lexicon,
+    token_set: TokenSet,
     positions: Sequence[int] | None = None,
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
     if len(texts) != len(dataset):
         raise EnsembleError(f"There are {len(texts)} texts for {len(dataset)} inputs. Give one for each.")
-    encoded = [lexicon.tokenizer.encode(text).to(engine.device) for text in texts]
+    encoded = [token_set.tokenizer.encode(text).to(engine.device) for text in texts]
     for number, tokens in enumerate(encoded, 1):
         if len(tokens) > engine.limits[1]:
             raise EnsembleError(f"Text {number} has {len(tokens)} tokens, and the limit is {engine.limits[1]}.")

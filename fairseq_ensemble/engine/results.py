@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
-from ..arguments import checks_arguments
 from ..combiners import Combiner, build_combiner
-from ..errors import EnsembleError
-from ..search.decision import Decision
+from ..search.hypothesis import Decision
 from ..search.terms.term_list import TermList
 from ..selection import ScoredText, Selector
-from ..text import join_words
+from ..support.arguments import checks_arguments
+from ..support.errors import EnsembleError
+from ..support.text import join_words
 
 
 @dataclass(frozen=True)

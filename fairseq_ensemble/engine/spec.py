@@ -9,21 +9,21 @@ from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer, with_equivalents
 from ..combiners import Combiner, build_combiner
 from ..combiners.state import Provenance, StateFile
-from ..corpora import corpus_for
 from ..data.checkpoints import fingerprint_symbols
-from ..data.equivalents import read_equivalents
-from ..errors import EnsembleError
-from ..files import digest
-from ..flags import as_flag
-from ..hub import without_commit
+from ..data.tables import read_equivalents
 from ..members import MemberSpec, open_member
 from ..members.languages import unknown_language
 from ..members.member import leader_among
 from ..options import Options
-from ..registry import code_of, name_of
 from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorFile
+from ..support.arguments import as_flag
+from ..support.errors import EnsembleError
+from ..support.files import digest
+from ..support.hub import without_commit
+from ..support.registry import code_of, name_of
+from .corpora import corpus_for
 from .token_sets import TokenSets
 from .words import cue_count
 
@@ -63,8 +63,8 @@ class EnsembleSpec:
         self.normalize = with_equivalents(build_normalizer(options.normalizer, folders), self._equivalents)
         self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
-        for spec, lexicon in zip(scorers, self.token_sets.lexicons, strict=True):
-            if lexicon is not (leading := self.token_sets.leading) and self.search == "beam":
+        for spec, token_set in zip(scorers, self.token_sets.token_sets, strict=True):
+            if token_set is not (leading := self.token_sets.leading) and self.search == "beam":
                 logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, leading.name)))
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
@@ -98,13 +98,13 @@ class EnsembleSpec:
         options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
         options |= {"terms": self.terms.terms} if self.terms else {}
         options |= {"equivalents": self._equivalents} if self._equivalents else {}
-        rules: list[tuple[str, object]] = [
-            (name_of(type(rule)), rule.config) for rule in (self.combiner, self.selector) if rule is not None
+        setups: list[tuple[str, object]] = [
+            (name_of(type(setup)), setup.config) for setup in (self.combiner, self.selector) if setup is not None
         ]
-        rules += [(self.search, None)] if self.search != "beam" else []
+        setups += [(self.search, None)] if self.search != "beam" else []
         parts = filter(None, [self.combiner, self.selector, *self.members])
-        rules += [("code", code) for part in parts if (code := code_of(type(part)))]
-        return digest(weights, options, rules, state, self.selector and self.selector.state, more)
+        setups += [("code", code) for part in parts if (code := code_of(type(part)))]
+        return digest(weights, options, setups, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:
         if not self.options.lm_path:
@@ -130,7 +130,7 @@ class EnsembleSpec:
 
     @property
     def _has_followers(self) -> bool:
-        return len(set(self.token_sets.lexicons[: len(self.members)])) > 1
+        return len(set(self.token_sets.token_sets[: len(self.members)])) > 1
 
     @property
     def _asks_for_consensus(self) -> bool:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..corpora import Corpus
 from ..data.folder import DataFolder
 from ..data.vocabulary import UNK, Tokenizer, Vocabulary, read_symbols
-from ..errors import EnsembleError
 from ..members import MemberSpec
-from ..members.lexicon import Lexicon
 from ..members.member import TakesDictionaries, order_of
+from ..members.token_set import TokenSet
 from ..search.following.spelling import speller_between
-from ..text import has_letters
+from ..support.errors import EnsembleError
+from ..support.text import has_letters
+from .corpora import Corpus
 
 
 class TokenSets:
@@ -36,24 +36,24 @@ class TokenSets:
         leading = corpus.tokenizer
         if entries[leader] and isinstance(supplied := tokenizers[leader], Vocabulary):
             leading = replace(supplied, symbols=leading.symbols)
-        self.leading = Lexicon(leading, specs[leader].name, language)
+        self.leading = TokenSet(leading, specs[leader].name, language)
         by_symbols = {token_set_of(tokenizers[leader]): self.leading}
-        self.lexicons: list[Lexicon] = []
+        self.token_sets: list[TokenSet] = []
         self.orders: list[Tensor | None] = []
         for spec, tokenizer in zip(specs, tokenizers, strict=True):
-            lexicon = by_symbols.setdefault(token_set_of(tokenizer), Lexicon(tokenizer, spec.name, language))
-            self.lexicons.append(lexicon)
+            token_set = by_symbols.setdefault(token_set_of(tokenizer), TokenSet(tokenizer, spec.name, language))
+            self.token_sets.append(token_set)
             if isinstance(spec, TakesDictionaries):
-                spec.take_dictionaries(lexicon.symbols, corpus.source_symbols_for(spec))
-            held = lexicon.symbols if spec.tokenizer is None else spec.tokenizer.symbols
-            self.orders.append(order_of(held, lexicon.symbols, spec.name, "target"))
-            if lexicon is not self.leading:
-                _require_common_ground(self.leading, lexicon)
+                spec.take_dictionaries(token_set.symbols, corpus.source_symbols_for(spec))
+            held = token_set.symbols if spec.tokenizer is None else spec.tokenizer.symbols
+            self.orders.append(order_of(held, token_set.symbols, spec.name, "target"))
+            if token_set is not self.leading:
+                _require_common_ground(self.leading, token_set)
         self.has_followers = len(by_symbols) > 1
 
-    def require_leading(self, lexicon: Lexicon, what: str) -> None:
+    def require_leading(self, token_set: TokenSet, what: str) -> None:
         """Refuses what is given in the leader's tokens, if the search writes another lexicon's."""
-        if lexicon is not self.leading:
+        if token_set is not self.leading:
             raise EnsembleError(
                 f"{what} is in the tokens of {self.leading.name}, which this search leaves out. Take it out of --path."
             )
@@ -91,17 +91,17 @@ def _supplied(spec: MemberSpec, vocabulary: Tokenizer, entry: str) -> Vocabulary
 
 def _require_matching_splitter(vocabulary: Vocabulary, name: str, entry: str) -> None:
     """The right tokenizer splits the dictionary's own words into tokens of the dictionary."""
-    lexicon = Lexicon(vocabulary, name)
-    words = [word for piece in lexicon.pieces if (word := piece.decode(errors="ignore").strip())]
+    token_set = TokenSet(vocabulary, name)
+    words = [word for piece in token_set.pieces if (word := piece.decode(errors="ignore").strip())]
     try:
-        tokens = lexicon.encode(" ".join([*words[:200], "".join(words[:20])]))
+        tokens = token_set.encode(" ".join([*words[:200], "".join(words[:20])]))
     except (ImportError, SystemExit) as error:  # subword-nmt is optional, and exits on a bad file
         raise EnsembleError(f"Cannot use {entry} as BPE codes for {name}: {error}") from None
     if tokens.count(UNK) > len(tokens) / 4:
         raise EnsembleError(f"{entry} is not the tokenizer of {name}: many of its pieces are not in the dictionary.")
 
 
-def _require_common_ground(leader: Lexicon, follower: Lexicon) -> None:
+def _require_common_ground(leader: TokenSet, follower: TokenSet) -> None:
     speller = speller_between(leader, follower)
     texts = (piece.decode(errors="ignore") for piece in leader.pieces)
     if not any(speller.has_opinion(text) for text in texts if text.strip().isalpha()):
@@ -110,7 +110,7 @@ def _require_common_ground(leader: Lexicon, follower: Lexicon) -> None:
         raise EnsembleError(f"{follower.name} shares no word with {leader.name}, so it would have no say.")
 
 
-def _can_write_a_word_of(source: Lexicon, writer: Lexicon) -> bool:
+def _can_write_a_word_of(source: TokenSet, writer: TokenSet) -> bool:
     """One set of tokens may be letters and the other words, so ask both ways."""
     with suppress(EnsembleError):  # a leader need not hold its tokenizer
         words = (piece.decode(errors="ignore").strip() for piece in source.pieces if has_letters(piece))

@@ -12,15 +12,15 @@ from torch import Tensor
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners.base import LOG_ZERO
+from ..search.beam.retracing import text_decisions
+from ..search.beam.scoring import score_texts
 from ..search.consensus.panel import convene
 from ..search.consensus.words import text_of
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
-from ..search.hypothesis import Hypotheses, Hypothesis, Verdict, verdicts_on
-from ..search.retracing import text_decisions
-from ..search.rule import Rule
-from ..search.scoring import score_texts
-from ..text import find_words, has_letters, split_words, words_only
+from ..search.hypothesis import Hypotheses, Hypothesis, WordEvidence, verdicts_on
+from ..search.setup import DecodingSetup
+from ..support.text import find_words, has_letters, split_words, words_only
 from .alternatives import with_alternatives
 from .results import Word
 
@@ -74,52 +74,52 @@ def cue_count(search: str, members: int) -> int:
     return _CUES_OF_A_VERDICT if search == "consensus" else 2 * members + 1
 
 
-def rated_words(encoded: Encoded, rule: Rule, found: Hypotheses) -> list[tuple[Word, ...]]:
+def rated_words(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) -> list[tuple[Word, ...]]:
     """The words of each sentence's output, with their alternatives, and any calibrated confidence."""
     best = [nbest[0] for nbest in found]
-    if rule.is_consensus:
-        return [with_alternatives(_rated_by_verdicts(rule, one), one.decisions, rule.names) for one in best]
-    rated = zip(_rated_by_scores(encoded, rule, best), best, text_decisions(encoded, rule, found), strict=True)
-    return [with_alternatives(words, [*one.decisions, among_texts], rule.names) for words, one, among_texts in rated]
+    if setup.is_consensus:
+        return [with_alternatives(_rated_by_verdicts(setup, one), one.decisions, setup.names) for one in best]
+    rated = zip(_rated_by_scores(encoded, setup, best), best, text_decisions(encoded, setup, found), strict=True)
+    return [with_alternatives(words, [*one.decisions, among_texts], setup.names) for words, one, among_texts in rated]
 
 
-def _rated_by_scores(encoded: Encoded, rule: Rule, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
+def _rated_by_scores(encoded: Encoded, setup: DecodingSetup, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
     rated, texts = [], [hypothesis.tokens for hypothesis in found]
-    for sentence, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, rule, texts), strict=True)):
-        words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), rule.detokenize)
-        if len(rule.positions) > 1:
-            shares = 1 - _lacking(encoded, rule, sentence, [word.text for word in words]).mean(0)
+    for sentence, (tokens, scores) in enumerate(zip(texts, score_texts(encoded, setup, texts), strict=True)):
+        words = rate_words(tokens, scores.members_only.tolist(), scores.agreement.tolist(), setup.detokenize)
+        if len(setup.positions) > 1:
+            shares = 1 - _lacking(encoded, setup, sentence, [word.text for word in words]).mean(0)
             words = tuple(replace(word, agreement=share) for word, share in zip(words, shares.tolist(), strict=True))
-        if rule.options.word_confidence is not None:
-            words = _calibrated(rule, words, word_cues(encoded, rule, sentence, tokens, scores.by_member))
+        if setup.options.word_confidence is not None:
+            words = _calibrated(setup, words, word_cues(encoded, setup, sentence, tokens, scores.by_member))
         rated.append(words)
     return rated
 
 
-def unrated_words(rule: Rule, found: Hypothesis) -> tuple[Word, ...]:
+def unrated_words(setup: DecodingSetup, found: Hypothesis) -> tuple[Word, ...]:
     """A text's words, for when only their times are needed."""
-    matches = find_words(rule.detokenize(found.tokens))
+    matches = find_words(setup.detokenize(found.tokens))
     ends = {match.end() for match in matches}
     return tuple(Word(match[0], 1.0, 1.0, attached=match.start() in ends) for match in matches)
 
 
-def _calibrated(rule: Rule, words: Sequence[Word], cues: np.ndarray) -> tuple[Word, ...]:
-    *weights, intercept = rule.options.word_confidence or ()
+def _calibrated(setup: DecodingSetup, words: Sequence[Word], cues: np.ndarray) -> tuple[Word, ...]:
+    *weights, intercept = setup.options.word_confidence or ()
     chances = np.exp(-np.logaddexp(0, -(cues @ weights + intercept))).tolist()
     return tuple(replace(word, confidence=chance) for word, chance in zip(words, chances, strict=True))
 
 
-def _rated_by_verdicts(rule: Rule, found: Hypothesis) -> tuple[Word, ...]:
-    plain = unrated_words(rule, found)
+def _rated_by_verdicts(setup: DecodingSetup, found: Hypothesis) -> tuple[Word, ...]:
+    plain = unrated_words(setup, found)
     verdicts = verdicts_on([word.text for word in plain], found)
     words = tuple(
         replace(word, confidence=math.exp(verdict.log_prob), agreement=verdict.agreement)
         for word, verdict in zip(plain, verdicts, strict=True)
     )
-    return words if rule.options.word_confidence is None else _calibrated(rule, words, verdict_cues(verdicts))
+    return words if setup.options.word_confidence is None else _calibrated(setup, words, verdict_cues(verdicts))
 
 
-def verdict_cues(verdicts: Sequence[Verdict]) -> np.ndarray:
+def verdict_cues(verdicts: Sequence[WordEvidence]) -> np.ndarray:
     """The signs that each word of a consensus is wrong, [words, cues].
 
     They are the log surprise of the surest and the least sure draft that has it, that of the combiner's decision, the
@@ -132,22 +132,22 @@ def verdict_cues(verdicts: Sequence[Verdict]) -> np.ndarray:
     return np.column_stack([surprises, 1 - table[:, 3], np.maximum(around[:-2], around[2:])])
 
 
-def _lacking(encoded: Encoded, rule: Rule, sentence: int, words: Sequence[str]) -> np.ndarray:
+def _lacking(encoded: Encoded, setup: DecodingSetup, sentence: int, words: Sequence[str]) -> np.ndarray:
     """Whether each member's draft lacks each word, [members, words]."""
-    drafts = [drafts_of(encoded, position)[sentence].text for position in rule.positions]
+    drafts = [drafts_of(encoded, position)[sentence].text for position in setup.positions]
     return np.array([wrong_words(draft, words, words_only) for draft in drafts], float).reshape(len(drafts), -1)
 
 
-def word_cues(encoded: Encoded, rule: Rule, sentence: int, tokens: Tensor, by_member: Tensor) -> np.ndarray:
+def word_cues(encoded: Encoded, setup: DecodingSetup, sentence: int, tokens: Tensor, by_member: Tensor) -> np.ndarray:
     """The signs that each word is wrong, [words, cues], from the members' log-probabilities [members, tokens].
 
     They are each member's log surprise, whether its draft lacks the word, and the same for the words around.
     """
-    words, places = tokens_of_words(tokens, rule.detokenize)
-    by_token, members = -by_member.clamp_min(LOG_ZERO).cpu().numpy(), len(rule.positions)
-    by_word = [by_token[:, said].sum(1) for said in without_punctuation(places, tokens, rule.lexicon.pieces)]
+    words, places = tokens_of_words(tokens, setup.detokenize)
+    by_token, members = -by_member.clamp_min(LOG_ZERO).cpu().numpy(), len(setup.positions)
+    by_word = [by_token[:, said].sum(1) for said in without_punctuation(places, tokens, setup.token_set.pieces)]
     surprises = np.reshape(by_word, (-1, members)).T
-    lacking = _lacking(encoded, rule, sentence, words)
+    lacking = _lacking(encoded, setup, sentence, words)
     padded = np.pad(lacking.mean(0), 1)
     return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
 
@@ -173,14 +173,14 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
     return is_wrong
 
 
-def agreement_of(encoded: Encoded, rule: Rule, sentence: int, text: str) -> float:
+def agreement_of(encoded: Encoded, setup: DecodingSetup, sentence: int, text: str) -> float:
     """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
-    if rule.is_consensus:
-        panel = convene(encoded, rule)[sentence]
+    if setup.is_consensus:
+        panel = convene(encoded, setup)[sentence]
         drafts = list(map(text_of, [*panel.drafts.values(), *panel.set_aside]))
     else:
-        drafts = [drafts_of(encoded, position)[sentence].text for position in rule.needed_positions]
-    return agreement_between(text, drafts, rule.normalize)
+        drafts = [drafts_of(encoded, position)[sentence].text for position in setup.needed_positions]
+    return agreement_between(text, drafts, setup.normalize)
 
 
 def agreement_between(text: str, drafts: Sequence[str], normalize: Normalizer) -> float:

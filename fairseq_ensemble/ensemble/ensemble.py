@@ -8,7 +8,6 @@ from typing import TypeAlias
 from torch import Tensor
 
 from ..analysis.comparison import Comparison
-from ..arguments import checks_arguments
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
 from ..combiners.state import serialize
@@ -20,21 +19,22 @@ from ..engine.engine import Engine
 from ..engine.ensemble_file import resolve_options
 from ..engine.results import Decoded, Result, System
 from ..engine.spec import EnsembleSpec
-from ..errors import EnsembleError
-from ..explanation import Explanation
-from ..explanation.explaining import explain
-from ..files import OutputFile
 from ..fitting.collecting import collect_fit_data, fit_on_pools, require_matching_references
 from ..fitting.tuning import Tuning, tune
 from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
 from ..options.declaration import TERMS
-from ..paths import PathLike
+from ..recordings.given_text import timed_text
+from ..recordings.transcriber import Transcriber
 from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import serialize_selector
-from ..transcription.given_text import timed_text
-from ..transcription.transcriber import Transcriber
+from ..support.arguments import checks_arguments
+from ..support.errors import EnsembleError
+from ..support.files import OutputFile
+from ..support.paths import PathLike
 from ..transcripts.one_recording import refuse_a_file_name, spoken_text
+from .explaining import explain
+from .explanation import Explanation
 
 Input: TypeAlias = Source | tuple[str, ...]  # a tuple holds a sentence for each member
 RuleOptions: TypeAlias = str | Mapping[str, object] | None

@@ -18,14 +18,14 @@ import torch
 from ..combiners import build_combiner
 from ..engine.inputs import Source, build_dataset
 from ..engine.results import System
-from ..search.beam_search import FORCED_END_FLOOR
+from ..search.beam.loop import FORCED_END_FLOOR
+from ..search.beam.scoring import as_hypotheses, member_totals, walk_profiles
+from ..search.beam.selecting import find
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
 from ..search.hypothesis import Hypothesis
-from ..search.rule import Rule
-from ..search.scoring import as_hypotheses, member_totals, walk_profiles
-from ..search.selecting import find
-from ..text import words_only
+from ..search.setup import DecodingSetup
+from ..support.text import words_only
 from .ensemble import Ensemble
 
 _TOLERANCE = 1e-3
@@ -67,14 +67,14 @@ class Trial:
         """All the inputs, encoded by all three."""
         return self.encode(self.sources)
 
-    def rule(self, *positions: int) -> Rule:
+    def setup(self, *positions: int) -> DecodingSetup:
         """The geometric mean of these members."""
-        return self.ensemble.engine.rule(System(build_combiner("geometric"), positions, search="beam"))
+        return self.ensemble.engine.setup(System(build_combiner("geometric"), positions, search="beam"))
 
     @cached_property
     def alone(self) -> list[Hypothesis]:
         """What the member alone finds for each row of the batch."""
-        return [nbest[0] for nbest in find(self.batch[1], self.rule(_MEMBER))]
+        return [nbest[0] for nbest in find(self.batch[1], self.setup(_MEMBER))]
 
 
 def check_each_step_is_a_distribution(trial: Trial) -> None:
@@ -86,31 +86,31 @@ def check_each_step_is_a_distribution(trial: Trial) -> None:
 
 def check_given_texts_score_as_in_a_search(trial: Trial) -> None:
     """Check that a text has the same scores whether it is found or given."""
-    given = as_hypotheses(trial.batch[1], trial.rule(_MEMBER), [[hypothesis.tokens] for hypothesis in trial.alone])
+    given = as_hypotheses(trial.batch[1], trial.setup(_MEMBER), [[hypothesis.tokens] for hypothesis in trial.alone])
     _require_equal([nbest[0] for nbest in given], trial.alone, "a given text")
 
 
 def check_the_batch_changes_nothing(trial: Trial) -> None:
     """Check that each input gives the same in a batch of its own."""
     singly = (trial.encode([trial.sources[row]], [_MEMBER])[1] for row in trial.batch[0])
-    _require_equal([find(encoded, trial.rule(_MEMBER))[0][0] for encoded in singly], trial.alone, "a batch of one")
+    _require_equal([find(encoded, trial.setup(_MEMBER))[0][0] for encoded in singly], trial.alone, "a batch of one")
 
 
 def check_a_copy_changes_nothing(trial: Trial) -> None:
     """Check that it gives the same when it is combined with itself."""
-    together = find(trial.batch[1], trial.rule(_MEMBER, _COPY))
+    together = find(trial.batch[1], trial.setup(_MEMBER, _COPY))
     _require_equal([nbest[0] for nbest in together], trial.alone, "an ensemble with itself")
 
 
 def check_it_scores_as_a_follower(trial: Trial) -> None:
     """Check that, read word by word as a follower is, it gives a text the score that it gives when it leads."""
-    rule, encoded = trial.rule(_MEMBER), trial.batch[1]
-    encode = rule.lexicon.tokenizer.encode
+    setup, encoded = trial.setup(_MEMBER), trial.batch[1]
+    encode = setup.token_set.tokenizer.encode
     # A text that it all but rules out would meet a floor, which is another for a follower.
     drafts = [" ".join(filter(words_only, draft.text.split())) for draft in drafts_of(encoded, _MEMBER)]
-    texts = [trial.text if rule.members[0].spec.has_decoder else text or trial.text for text in drafts]
-    leading = member_totals(encoded, rule, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
-    following = encoded.reader(_MEMBER, rule.lexicon).score_texts([[text] for text in texts])
+    texts = [trial.text if setup.members[0].spec.has_decoder else text or trial.text for text in drafts]
+    leading = member_totals(encoded, setup, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
+    following = encoded.reader(_MEMBER, setup.token_set).score_texts([[text] for text in texts])
     for ((led,),), (followed,) in zip(leading, following, strict=True):
         assert math.isclose(followed, led, abs_tol=10 * _TOLERANCE), f"it gives {followed} following and {led} leading"
 
@@ -118,8 +118,8 @@ def check_it_scores_as_a_follower(trial: Trial) -> None:
 def check_it_leads_and_follows(trial: Trial) -> None:
     """Check that a search with the partner ends with a finite score, in either order."""
     for positions in ((_MEMBER, _PARTNER), (_PARTNER, _MEMBER)):
-        assert (rule := trial.rule(*positions)).followers, "the partner must have other tokens"
-        assert all(math.isfinite(nbest[0].score) for nbest in find(trial.batch[1], rule)), "a score is not finite"
+        assert (setup := trial.setup(*positions)).followers, "the partner must have other tokens"
+        assert all(math.isfinite(nbest[0].score) for nbest in find(trial.batch[1], setup)), "a score is not finite"
 
 
 def _require_equal(found: Sequence[Hypothesis], alone: Sequence[Hypothesis], what: str) -> None:

@@ -9,7 +9,7 @@ import soxr
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 USUAL_RATE = 16_000
 _SILENT_RANGE = 5 / 32_768  # dither spans 2 steps of 16-bit audio, and resampling can double that

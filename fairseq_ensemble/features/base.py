@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 PRE_EMPHASIS = 0.97
 LOG_FLOOR = 1e-10

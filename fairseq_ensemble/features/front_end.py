@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .audio import Audio
 from .base import FeatureConfig, Signals, count_frames
-from .cqt import cqt
-from .fbank import fbank
-from .filter_banks import gammatone, mel, mfcc
-from .group_delay import group_delay
+from .transforms import cqt, fbank, gammatone, group_delay, mel, mfcc
 
 FEATURES: dict[str, Callable[[Signals, int], Tensor]] = {
     feature.__name__: feature for feature in (mel, mfcc, gammatone, cqt, group_delay, fbank)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from torch import Tensor
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 
 @dataclass(frozen=True)

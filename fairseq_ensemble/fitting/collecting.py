@@ -15,24 +15,22 @@ from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import composed
 from ..combiners import FitData, ProfileBatch
 from ..data.damage import Corrupter
-from ..data.sampled_dataset import SampledDataset
-from ..data.speech_dataset import RecordingDataset
+from ..data.datasets import RecordingDataset, SampledDataset
 from ..data.vocabulary import UNK
 from ..engine.decoding import decode_systems
 from ..engine.engine import Batch, Engine
 from ..engine.results import System
-from ..errors import EnsembleError
 from ..options import FitOptions
-from ..search import beam
+from ..search.beam import search as beam
+from ..search.beam.scoring import walk_profiles
+from ..search.beam.selecting import build_pools, restyle
 from ..search.drafts import context_of
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypotheses
-from ..search.rule import Rule
-from ..search.scoring import walk_profiles
-from ..search.selecting import build_pools
-from ..search.styling import restyle
+from ..search.setup import DecodingSetup
 from ..selection import Pool
-from ..text import split_words
+from ..support.errors import EnsembleError
+from ..support.text import split_words
 from .disputes import collect_ballots, settled_disputes
 
 logger = logging.getLogger(__name__)
@@ -144,7 +142,7 @@ def targets_in_style(
     corpus, normalize = engine.corpus, engine.spec.normalize
     if normalize is composed or not corpus.codec.is_reversible:
         return batch.references
-    leading = [member.lexicon is engine.spec.token_sets.leading for member in engine.members]
+    leading = [member.token_set is engine.spec.token_sets.leading for member in engine.members]
     models = {row: list(compress(outputs[row], leading)) for row in batch.rows}
     texts = [restyle(corpus.reference(dataset, row)[1], models[row], normalize, turn=row) for row in batch.rows]
     pairs = zip(map(corpus.tokenizer.encode, texts), batch.references, strict=True)
@@ -153,12 +151,16 @@ def targets_in_style(
 
 def pool_batches(
     engine: Engine, dataset: FairseqDataset, system: System, title: str, shared: bool = False
-) -> Iterator[tuple[Rule, Batch, Hypotheses, list[Pool]]]:
+) -> Iterator[tuple[DecodingSetup, Batch, Hypotheses, list[Pool]]]:
     """Each batch, with the hypotheses and the pools that the system's selector would choose from."""
-    with engine.searching(system) as (rule,):
+    with engine.searching(system) as (setup,):
         for batch in engine.batches(dataset, title, shared=shared):
-            prefixes = engine.prefixes(rule, batch)
-            yield rule, batch, *build_pools(batch.encoded, rule, beam.search(batch.encoded, rule, prefixes), prefixes)
+            prefixes = engine.prefixes(setup, batch)
+            yield (
+                setup,
+                batch,
+                *build_pools(batch.encoded, setup, beam.search(batch.encoded, setup, prefixes), prefixes),
+            )
 
 
 def collect_pools(engine: Engine, subset: str, system: System, options: FitOptions) -> tuple[list[Pool], list[str]]:

@@ -16,27 +16,27 @@ from ..engine.engine import Engine
 from ..engine.results import System
 from ..engine.words import fit_confidence, verdict_cues, wrong_words
 from ..search.consensus.alignment import Stretch
-from ..search.consensus.ballot import Ballot, ballot_of
+from ..search.consensus.ballot import DisputeScores, ballot_of
 from ..search.consensus.deciding import decide
 from ..search.consensus.panel import Panel
 from ..search.consensus.words import text_of
 from ..search.encoded import InputFilter
 from ..search.hypothesis import Hypothesis, verdicts_on
-from ..text import split_words
-from .sweep import improve, other_weights
+from ..support.text import split_words
+from .sweep import coordinate_search, other_weights
 
 
 def collect_ballots(
     engine: Engine, dataset: FairseqDataset, title: str, alter: InputFilter | None = None
-) -> Iterator[tuple[list[int], Ballot]]:
+) -> Iterator[tuple[list[int], DisputeScores]]:
     """Each batch's rows, with its ballot."""
-    with engine.searching(System(search="consensus")) as (rule,):
-        for batch in engine.batches(dataset, title, alter, positions=rule.needed_positions):
-            yield batch.rows, ballot_of(batch.encoded, rule)
+    with engine.searching(System(search="consensus")) as (setup,):
+        for batch in engine.batches(dataset, title, alter, positions=setup.needed_positions):
+            yield batch.rows, ballot_of(batch.encoded, setup)
 
 
 def settled_disputes(
-    ballot: Ballot, references: Sequence[str], utterances: Sequence[int], normalize: Normalizer
+    ballot: DisputeScores, references: Sequence[str], utterances: Sequence[int], normalize: Normalizer
 ) -> ProfileBatch:
     """The disputes in which the reference prefers one alternative, with that as the true class."""
     places, targets = [], []
@@ -61,24 +61,28 @@ class ConsensusSweep:
     """Decides the same ballots under other weights, and counts the errors. `references` are by row."""
 
     def __init__(
-        self, engine: Engine, combiner: Combiner, ballots: Sequence[tuple[list[int], Ballot]], references: Sequence[str]
+        self,
+        engine: Engine,
+        combiner: Combiner,
+        ballots: Sequence[tuple[list[int], DisputeScores]],
+        references: Sequence[str],
     ) -> None:
-        self._rule = engine.rule(System(copy.deepcopy(combiner), search="consensus"))
+        self._setup = engine.setup(System(copy.deepcopy(combiner), search="consensus"))
         self._ballots = [ballot for _, ballot in ballots]
         self.references = [references[row] for rows, _ in ballots for row in rows]
-        self._truth = list(map(self._rule.normalize, self.references))
+        self._truth = list(map(self._setup.normalize, self.references))
         self.can_reweigh = combiner.takes_weights and not set(combiner.state_dict()) - {"weights"}
         self._decided = cache(self._decide)
 
     def run(self, weights: tuple[float, ...] | None) -> tuple[float, ...] | None:
         """Improves on these weights, one at a time."""
-        members = len(self._rule.members)
+        members = len(self._setup.members)
         choices = range(members if self.can_reweigh and members > 1 else 0)
-        return improve(weights, choices, partial(other_weights, members=members), self.errors)
+        return coordinate_search(weights, choices, partial(other_weights, members=members), self.errors)
 
     def errors(self, weights: tuple[float, ...] | None) -> int:
         """The word errors of the texts that these weights give."""
-        texts = [self._rule.normalize(text) for text, _ in self._decided(weights)]
+        texts = [self._setup.normalize(text) for text, _ in self._decided(weights)]
         return int(count_errors(self._truth, texts).errors.sum())
 
     def word_confidence(self, weights: tuple[float, ...] | None) -> list[float] | None:
@@ -86,11 +90,11 @@ class ConsensusSweep:
         cues, is_wrong = [], []
         for (text, found), reference in zip(self._decided(weights), self.references, strict=True):
             cues.append(verdict_cues(verdicts_on(words := split_words(text), found)))
-            is_wrong.append(wrong_words(reference, words, self._rule.normalize))
+            is_wrong.append(wrong_words(reference, words, self._setup.normalize))
         return fit_confidence(np.concatenate(cues), np.concatenate(is_wrong))
 
     def _decide(self, weights: tuple[float, ...] | None) -> list[tuple[str, Hypothesis]]:
         if self.can_reweigh:
-            self._rule.combiner.weights = None if weights is None else torch.tensor(weights)
-        found = (nbest[0] for ballot in self._ballots for nbest in decide(ballot, self._rule))
-        return [(self._rule.detokenize(hypothesis.tokens), hypothesis) for hypothesis in found]
+            self._setup.combiner.weights = None if weights is None else torch.tensor(weights)
+        found = (nbest[0] for ballot in self._ballots for nbest in decide(ballot, self._setup))
+        return [(self._setup.detokenize(hypothesis.tokens), hypothesis) for hypothesis in found]

@@ -13,9 +13,9 @@ from torch import Tensor
 from ..combiners import Combiner, Context
 from ..combiners.base import LOG_ZERO
 from ..options import Options
+from ..search.beam.scoring import GivenTexts, Step
 from ..search.encoded import Encoded, EncodedPart
-from ..search.rule import Rule
-from ..search.scoring import GivenTexts, Step
+from ..search.setup import DecodingSetup
 from ..selection import Pool
 
 _RIVALS = 15  # tokens that are kept beside a hypothesis's own
@@ -62,12 +62,12 @@ class Case:
 
 
 @torch.no_grad()
-def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+def profiles_along(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
     """The profile along each text, [views, members, tokens, columns]: its token, some rivals, and all the rest.
 
     The first view is the members as they are. If any has joint CTC, the others are its decoder and its head alone.
     """
-    views = [encoded.select(rule.positions)]
+    views = [encoded.select(setup.positions)]
     if any(_is_joint(part) for part in views[0].parts):
         views += [
             replace(views[0], parts=[_at_share(part, share) for part in views[0].parts], drafts={}) for share in (0, 1)
@@ -81,7 +81,7 @@ def profiles_along(encoded: Encoded, rule: Rule, texts: Sequence[Sequence[Tensor
         return torch.cat([kept, rest], 3).mT
 
     given = GivenTexts(texts)
-    walks = (given.walk(view.start(given.beam, candidates=rule.candidates, texts=given.rows)) for view in views)
+    walks = (given.walk(view.start(given.beam, candidates=setup.candidates, texts=given.rows)) for view in views)
     found = given.collect((steps[0], measure(steps)) for steps in zip(*walks, strict=True))
     return [[table.mT.cpu() for table in by_sentence] for by_sentence in found]
 
@@ -96,7 +96,7 @@ def _at_share(part: EncodedPart, share: float) -> EncodedPart:
     return replace(part, members=[replace(member, ctc_weight=share) for member in part.members])
 
 
-def improve(
+def coordinate_search(
     value: Value,
     choices: Sequence[Choice],
     alternatives: Callable[[Value, Choice], Iterable[Value]],
@@ -150,7 +150,7 @@ class Sweep:
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
         members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
         choices: list[int | str] = [*members, *names]
-        return improve(settings, choices, self._alternatives, self.errors)
+        return coordinate_search(settings, choices, self._alternatives, self.errors)
 
     def errors(self, settings: Settings) -> float:
         """The total errors of the hypotheses that these settings rank first."""

@@ -10,13 +10,13 @@ from ..engine.engine import Engine
 from ..engine.ensemble_file import SUFFIXES, format_ensemble, settings_of
 from ..engine.results import System
 from ..engine.words import fit_confidence, word_cues, wrong_words
-from ..errors import EnsembleError
-from ..files import OutputFolder
 from ..options import FitOptions
 from ..search.drafts import context_of
 from ..selection import Selector
 from ..selection.building import serialize_selector
-from ..text import split_words
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder
+from ..support.text import split_words
 from .collecting import FitSample, pool_batches, require_matching_references
 from .disputes import ConsensusSweep, collect_ballots
 from .sweep import Case, Settings, Sweep, profiles_along
@@ -37,7 +37,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     if output.suffix.lower() not in SUFFIXES:
         raise EnsembleError(f"The result is an ensemble file, so name it {output.with_suffix('.yaml')}.")
     spec = engine.spec
-    if len((rule := engine.rule(system)).positions) < len(engine.members):
+    if len((setup := engine.setup(system)).positions) < len(engine.members):
         raise EnsembleError("A member of weight 0 is not run, so its weight cannot be tuned. Start it above 0.")
     combiner_state, selector_state = output.with_suffix(".safetensors"), output.with_suffix(".json")
     folder = OutputFolder(output.parent, "fit", force)
@@ -47,8 +47,8 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     if system.selector is not None and system.selector.can_fit():
         folder.check(selector_state.name)
     require_matching_references(engine, subset)
-    search = "consensus" if rule.is_consensus else "beam"
-    found = (_tune_consensus if rule.is_consensus else _tune_beam)(engine, system, FitSample(engine, subset, options))
+    search = "consensus" if setup.is_consensus else "beam"
+    found = (_tune_consensus if setup.is_consensus else _tune_beam)(engine, system, FitSample(engine, subset, options))
     given = engine.options.given_values().items()
     settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))}
     settings["members"] = [member.location.pinned_name for member in spec.members]
@@ -109,13 +109,13 @@ def _count_words(engine: Engine, references: list[str]) -> int:
 
 def _collect(engine: Engine, system: System, sample: FitSample) -> list[Case]:
     pooling, cases = System(system.combiner, selector=system.selector or Selector()), []
-    for rule, batch, found, pools in pool_batches(engine, sample.dataset, pooling, f"Decoding {sample.name}"):
-        context = context_of(batch.encoded, rule.positions).cpu()
-        along = profiles_along(batch.encoded, rule, [[hypothesis.tokens for hypothesis in nbest] for nbest in found])
+    for setup, batch, found, pools in pool_batches(engine, sample.dataset, pooling, f"Decoding {sample.name}"):
+        context = context_of(batch.encoded, setup.positions).cpu()
+        along = profiles_along(batch.encoded, setup, [[hypothesis.tokens for hypothesis in nbest] for nbest in found])
         for place, (row, pool, profiles) in enumerate(zip(batch.rows, pools, along, strict=True)):
             reference = sample.references[row]
-            cues = word_cues(batch.encoded, rule, place, found[place][0].tokens, by_member=profiles[0][0, :, :, 0])
-            is_wrong = wrong_words(reference, split_words(pool.hypotheses[0].text), rule.normalize)
+            cues = word_cues(batch.encoded, setup, place, found[place][0].tokens, by_member=profiles[0][0, :, :, 0])
+            is_wrong = wrong_words(reference, split_words(pool.hypotheses[0].text), setup.normalize)
             totals = [float(hypothesis.token_scores.sum()) for hypothesis in found[place]]
             cases.append(Case(pool, reference, profiles, totals, context[place : place + 1], cues, is_wrong))
     return cases

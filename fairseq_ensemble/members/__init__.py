@@ -1,16 +1,16 @@
 """What a member is, and the adapters that run each kind. docs/extending.md shows how to write one."""
 
-from ..compat.root_logger import import_fairseq_quietly
+from ..support.fairseq_extra import import_fairseq_quietly
 
 import_fairseq_quietly()
 
 from ..data.vocabulary import Tokenizer
 from . import checkpoints, pretrained  # noqa: F401 (importing a kind registers it)
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
-from .letters import Letters
 from .location import Location
 from .member import Group, Limits, Member, MemberSpec, Source
 from .registry import open_member, register_member_kind
+from .token_set import Letters
 from .unpadded import CtcGroup
 
 __all__ = [

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import langcodes
 
-from ..errors import EnsembleError
-from ..hub import CARD
+from ..support.errors import EnsembleError
+from ..support.hub import CARD
 from .location import Location
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..data.checkpoints import MemberFile
 from ..data.tables import read_text
-from ..errors import EnsembleError
-from ..hub import HubModel
+from ..support.errors import EnsembleError
+from ..support.hub import HubModel
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?", re.ASCII)
 # The demo's members go by names such as built-in/mel.pt, which hold wherever the package is installed.

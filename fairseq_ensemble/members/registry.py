@@ -1,9 +1,9 @@
 """The kinds of member: ours, other packages' (through an entry point), and a program's own."""
 
 from ..data.checkpoints import trusting
-from ..errors import EnsembleError
 from ..options import Options
-from ..registry import Registry
+from ..support.errors import EnsembleError
+from ..support.registry import Registry
 from .location import Location
 from .member import MemberSpec
 

@@ -10,10 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import BLANK, EOS
 from ..runtime.heap import keep_heap_small
-from ..runtime.threads import adapt_threads
+from ..runtime.machine import adapt_threads
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
-from .member import Group, Member
-from .memo import EncodesEach
+from .member import EncodesEach, Group, Member
 
 
 def without_padding(batch: Tensor, lengths: Tensor) -> list[Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .declaration import ANYTHING, NAME, NAMES, NUMBER, SWITCH, WHOLE, OptionSet, option
 
 if TYPE_CHECKING:

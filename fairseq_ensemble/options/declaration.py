@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from ..arguments import require_type
-from ..errors import EnsembleError
-from ..flags import as_flag, parse_weights, split_options, split_paths
+from ..support.arguments import as_flag, parse_weights, require_type, split_options, split_paths
+from ..support.errors import EnsembleError
 
 SomeOptions = TypeVar("SomeOptions", bound="OptionSet")
 

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import EnsembleError
-from ..flags import as_flag, split_paths
+from ..support.arguments import as_flag, split_paths
+from ..support.errors import EnsembleError
 from .declaration import (
     ANYTHING,
     FILE,
@@ -40,7 +40,7 @@ _WITH_REFERENCES = _ALL - {"transcribe", "translate", "label", "explain", "align
 _WITH_A_RULE = _ALL - {"compare", "boost"}
 
 _member = partial(option, group="members")
-_rule = partial(option, group="combiner and selector", stored=True)
+_setup = partial(option, group="combiner and selector", stored=True)
 _search = partial(option, group="search", stored=True)
 _stock_search = partial(_search, borrowed_from="generation")
 _text = partial(option, group="languages and text", stored=True)
@@ -93,25 +93,25 @@ class Options(OptionSet):
         SWITCH, False, "allow members that need pickled or remote code, which can do anything",
         _ALL | {"average"})
 
-    combiner: "str | Combiner | None" = _rule(
+    combiner: "str | Combiner | None" = _setup(
         RULE, None, "a registered name, or module:Class (default: average, for members with the same tokens)",
         _WITH_A_RULE | {TEACHERS}, displaces=("combiner_weights", "combiner_state", "combiner_options"))
-    combiner_weights: tuple[float, ...] | None = _rule(
+    combiner_weights: tuple[float, ...] | None = _setup(
         NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_RULE | {TEACHERS},
         displaces=("combiner_state", "word_confidence"))
-    combiner_state: str | None = _rule(
+    combiner_state: str | None = _setup(
         FILE, None, "what `fairseq-ensemble fit` wrote", _WITH_A_RULE | {TEACHERS},
         displaces=("combiner", "combiner_weights", "combiner_options"))
-    combiner_options: Mapping[str, object] | None = _rule(
+    combiner_options: Mapping[str, object] | None = _setup(
         PAIRS, None, "the combiner's options, which `fairseq-ensemble combiners` lists", _WITH_A_RULE | {TEACHERS})
-    selector: "str | Selector | None" = _rule(
+    selector: "str | Selector | None" = _setup(
         RULE, None, "choose among finished hypotheses: rescore, mbr, rover, module:Class or none", _WITH_A_RULE,
         displaces=("selector_state", "selector_options"))
-    selector_state: str | None = _rule(
+    selector_state: str | None = _setup(
         FILE, None, "what `fairseq-ensemble fit --selector` wrote", _WITH_A_RULE,
         displaces=("selector", "selector_options"))
-    selector_options: Mapping[str, object] | None = _rule(PAIRS, None, "the selector's options", _WITH_A_RULE)
-    word_confidence: tuple[float, ...] | None = _rule(
+    selector_options: Mapping[str, object] | None = _setup(PAIRS, None, "the selector's options", _WITH_A_RULE)
+    word_confidence: tuple[float, ...] | None = _setup(
         NUMBERS, None, "the coefficients of the calibrated confidence, as `fit` wrote them", {"transcribe"})
 
     search: str | None = _search(
@@ -285,8 +285,8 @@ class Options(OptionSet):
         named = [self.ensemble, *self.members, self.lm_path, self.combiner_state, self.selector_state]
         named += [self.equivalents, self.terms if isinstance(self.terms, str) else None, *self.on_demand]
         named += [file for entry in self.member_tokenizers for file in entry.split(",")]
-        rules = [rule for rule in (self.combiner, self.selector) if isinstance(rule, str)]
-        named += [name.rpartition(":")[0] for rule in rules for name in rule.split(",")]
+        setups = [setup for setup in (self.combiner, self.selector) if isinstance(setup, str)]
+        named += [name.rpartition(":")[0] for setup in setups for name in setup.split(",")]
         return list(filter(None, named))
 
     def for_member(self, position: int) -> "Options":

@@ -14,8 +14,8 @@ from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
 
-from ..caches import cache_entry
-from ..files import digest
+from ..support.caches import cache_entry
+from ..support.files import digest
 
 _PACKAGE = Path(__file__).parents[1]
 # What an intrinsic's definition returns: its signature, and the function that emits its LLVM IR.

@@ -7,10 +7,31 @@ scale * (step * (q . w) + low * sum(w)).
 import numpy as np
 from numba import carray
 
-from .fused_kernels import FUSED_SIZES, finish, normed_row
-from .int8_tile import BLOCK_OUTPUTS, INSTRUCTIONS, TILE_OUTPUTS, TILE_ROWS, multiply_tile
-from .openmp import Pointers, inlined, kernel, launch, next_task, sizes_of, thread_share, wait_for_all_threads
-from .panels import PANEL_OUTPUTS, multiply_panel, outputs_at_once, room_for_panels, turn_panel
+from .int8_tiles import (
+    BLOCK_OUTPUTS,
+    INSTRUCTIONS,
+    PANEL_OUTPUTS,
+    TILE_OUTPUTS,
+    TILE_ROWS,
+    multiply_panel,
+    multiply_tile,
+    outputs_at_once,
+    room_for_panels,
+    turn_panel,
+)
+from .openmp import (
+    FUSED_SIZES,
+    Pointers,
+    finish,
+    inlined,
+    kernel,
+    launch,
+    next_task,
+    normed_row,
+    sizes_of,
+    thread_share,
+    wait_for_all_threads,
+)
 
 __all__ = ["INSTRUCTIONS", "TILE_ROWS", "launch", "linear", "linear_by_panels", "quantize_signed", "rescale"]
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils._pytree import tree_map_only
 
-from ..models.encoder import Subsampler
+from ..models.asr_transformer import Subsampler
 from .heap import release_freed_memory
 from .int8 import Int8Linear
 from .operations import windows

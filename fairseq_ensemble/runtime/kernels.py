@@ -7,8 +7,7 @@ repack a matrix or read it again for the last rows.
 import numpy as np
 from numba import carray
 
-from .fused_kernels import FUSED_SIZES, finish, normed_row
-from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
+from .openmp import FUSED_SIZES, Pointers, finish, inlined, kernel, launch, normed_row, sizes_of, thread_share
 
 __all__ = ["attention", "launch", "linear"]
 

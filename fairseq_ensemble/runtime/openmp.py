@@ -17,6 +17,7 @@ from numba.core.ccallback import CFunc
 from torch import Tensor
 
 from .compiling import Definition, cached_cfunc, intrinsic
+from .operations import EPSILON_UNIT
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # looks symbols up in the libraries that torch has loaded
 _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
@@ -70,3 +71,42 @@ def next_task(_: object, pointers: types.CPointer) -> Definition:
         return builder.atomic_rmw("add", builder.gep(sizes, [number(-1)]), number(1), "monotonic")
 
     return types.int64(pointers), generate
+
+
+FUSED_SIZES = 4
+
+
+@inlined
+def normed_row(pointers: Pointers, member: int, row: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    """The member's layer norm of `row`, written to `scratch`, or `row` itself if no norm is fused."""
+    has_norm, epsilon = sizes_of(pointers, 2)
+    width, result = len(row), row
+    if has_norm:
+        gain = carray(pointers[1], (member + 1, width), np.float32)[member]
+        bias = carray(pointers[2], (member + 1, width), np.float32)[member]
+        total = squares = np.float32(0)
+        for k in range(width):
+            total += row[k]
+        mean = total / np.float32(width)
+        for k in range(width):
+            scratch[k] = row[k] - mean
+            squares += scratch[k] * scratch[k]
+        scale = np.float32(1 / np.sqrt(squares / width + epsilon * EPSILON_UNIT))
+        for k in range(width):
+            scratch[k] = scratch[k] * scale * gain[k] + bias[k]
+        result = scratch
+    return result
+
+
+@inlined
+def finish(pointers: Pointers, out: np.ndarray, start: int, count: int) -> None:
+    """Apply the fused ReLU and residual to a stretch of the flattened output."""
+    _, _, has_relu, has_residual = sizes_of(pointers, FUSED_SIZES)
+    first, stop = np.uint64(start), np.uint64(start + count)  # unsigned, so that the loops vectorise
+    if has_relu:
+        for at in range(first, stop):
+            out[at] = np.float32(0) if out[at] < 0 else out[at]  # a NaN must spread
+    if has_residual:
+        residual = carray(pointers[3], len(out), np.float32)
+        for at in range(first, stop):
+            out[at] += residual[at]

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.types import Type
 
 from .compiling import Definition, intrinsic
-from .int8_tile import VECTOR_BYTES, call_intrinsic
+from .int8_tiles import VECTOR_BYTES, call_intrinsic
 from .kernels import NEGLIGIBLE_SCORE, quick_exp
 from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
 

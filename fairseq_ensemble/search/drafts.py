@@ -1,4 +1,4 @@
-"""The draft stage: what each member writes alone, by greedy search. It serves the rules, the pool and words."""
+"""What each member writes alone, by greedy search."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ from torch import Tensor
 from ..combiners import Context
 from ..data.vocabulary import BLANK, EOS, PAD
 from ..members.capabilities import BestPath, TokenFrames
-from ..text import has_letters
+from ..support.text import has_letters
 from .encoded import Encoded, EncodedPart
 from .hypothesis import Draft
 
@@ -77,7 +77,7 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
     found = best_paths_of(encoded.parts[0]) if forced is None else None
     paths = [[*path.tokens, EOS] for path in found[0]] if found else []
     decoder = encoded.start(texts=list(map(sources.lengths.new_tensor, paths)) if paths else None)
-    pieces, most = member.lexicon.pieces, (member.limits.target or 10**6) - 1
+    pieces, most = member.token_set.pieces, (member.limits.target or 10**6) - 1
     limits = (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_FEWEST_TOKENS, most).tolist()
     limits = list(map(len, paths)) or limits
     starts = (paths or [[] for _ in limits]) if forced is None else [row[row != PAD].tolist() for row in forced]
@@ -103,7 +103,7 @@ def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
     are_cut = [tokens[-1] != EOS for tokens in written]
     without_end = [[token for token in tokens if token != EOS] for tokens in written]
     scores = [some[: len(tokens)] for some, tokens in zip(scores, without_end, strict=True)]
-    return list(map(Draft, without_end, map(member.lexicon.text_of, written), entropies, are_cut, scores))
+    return list(map(Draft, without_end, map(member.token_set.text_of, written), entropies, are_cut, scores))
 
 
 def _entropy(probs: list[float], pieces: list[bytes]) -> float:

@@ -13,14 +13,14 @@ from torch import Tensor
 from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
 from ..members import EncodedGroup, Group, GroupDecoder, Member
-from ..members.lexicon import Lexicon
 from ..members.member import leader_among
+from ..members.token_set import TokenSet
 from ..runtime.heap import keep_heap_small
-from ..runtime.threads import adapt_threads
+from ..runtime.machine import adapt_threads
 from .ctc import CtcPrefixScorer
 from .faults import NanWatch, nan_complaint
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
-from .following.reader import Reader, build_reader
+from .following.reader import CrossVocabularyScorer, build_reader
 from .hypothesis import Draft, spread_over_source
 from .sources import Sources
 
@@ -105,7 +105,7 @@ class Encoded:
         return [by_position[position] for position in sorted(by_position)]
 
     @torch.no_grad()
-    def reader(self, position: int, leader: Lexicon) -> Reader:
+    def reader(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
         """One member, as it scores text that is written in the `leader`'s way."""
         (part,) = self.select([position]).parts
         return build_reader(part.members[0], part.encoded, part.ctc, leader, self.sources.lengths)
@@ -155,15 +155,17 @@ class ProfileDecoder(StepScorer):
     ) -> None:
         members, sentences = encoded.members, len(encoded.sources)
         leader = leader_among([member.spec for member in members])
-        lexicon = members[leader].lexicon
-        self._parts = [part for part in encoded.parts if part.members[0].lexicon is lexicon]
+        token_set = members[leader].token_set
+        self._parts = [part for part in encoded.parts if part.members[0].token_set is token_set]
         self._beam, self._candidates, self._rows = beam, candidates, beam * sentences
         self._source_width = int(encoded.sources.lengths.max()) if attention else 0
         self._decoders = [_JointDecoder(part, beam, attention, texts) for part in self._parts]
         positions = [position for part in self._parts for position in part.positions]
         self._leader = positions.index(leader)
         following = [position for position in range(len(members)) if position not in positions]
-        self._followers = [Follower(encoded.reader(at, lexicon), lexicon.pieces, sentences, beam) for at in following]
+        self._followers = [
+            Follower(encoded.reader(at, token_set), token_set.pieces, sentences, beam) for at in following
+        ]
         self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
         positions += following
         abstains = encoded.abstentions()

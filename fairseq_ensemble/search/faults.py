@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..combiners import Combiner
 from ..data.vocabulary import EOS
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 
 def nan_complaint(name: str) -> str:

@@ -80,7 +80,7 @@ def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
     (part,) = encoded.select([position]).parts
     paths = best_paths_of(part)
     drafts: Sequence[BestPath | Draft] = drafts_of(encoded, position) if paths is None else paths[0]
-    texts = [part.members[0].lexicon.text_of(draft.tokens) for draft in drafts]
+    texts = [part.members[0].token_set.text_of(draft.tokens) for draft in drafts]
     return [
         ((1 - sum(draft.log_probs)) / (1 + len(text.encode())), text) for draft, text in zip(drafts, texts, strict=True)
     ]

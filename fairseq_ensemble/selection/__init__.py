@@ -1,6 +1,6 @@
 """Selectors choose among finished hypotheses. Nothing here imports fairseq. docs/searches.md describes each."""
 
-from . import mbr, rescore, rover  # noqa: F401 (importing a selector registers it)
+from . import methods  # noqa: F401 (importing a selector registers it)
 from .base import Pool, ScoredText, Selector
 from .building import build_selector, register_selector, save_selector, selector_names
 

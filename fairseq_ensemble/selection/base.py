@@ -9,7 +9,7 @@ from sacrebleu import sentence_chrf
 
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer, composed
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,11 @@ from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
 
-from ..arguments import checks_arguments
-from ..combiners.options import build_config
 from ..combiners.state import Provenance
-from ..errors import EnsembleError, require_format
-from ..files import OutputFile
-from ..flags import split_options
-from ..registry import Registry, name_of
+from ..support.arguments import checks_arguments, split_options
+from ..support.errors import EnsembleError, require_format
+from ..support.files import OutputFile
+from ..support.registry import Registry, build_config, name_of
 from .base import Selector
 
 FORMAT_VERSION = 1

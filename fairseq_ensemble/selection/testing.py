@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.error_rates import count_errors
-from ..registry import name_of
+from ..support.registry import name_of
 from . import Pool, ScoredText, Selector, build_selector, save_selector
 
 _WORDS = ("Red", "green,", "blue", "café", "<i>", "one", "two", "three.", "four", "five")

@@ -1,8 +1,8 @@
 """The two registered tasks. Importing this package registers them, the criterion and the architectures."""
 
 from .. import models
-from ..compat.plain_errors import adapt_fairseqs_command
 from . import criterion, speech_to_text, translation
+from .patches import adapt_fairseqs_command
 
 __all__ = ["criterion", "models", "speech_to_text", "translation"]
 

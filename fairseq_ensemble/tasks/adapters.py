@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from ..data.sentences import unpack_text
 from ..data.vocabulary import EOS, UNK
 from ..engine.engine import Batch, Engine
-from ..errors import EnsembleError
 from ..members import Limits, Tokenizer
-from ..runtime.threads import sharing_cores
-from ..search.beam import warn_of_cut_outputs
-from ..search.fairseq_loop import LoopExtras
+from ..runtime.machine import sharing_cores
+from ..search.beam.fairseq_loop import LoopExtras
+from ..search.beam.scoring import score_references
+from ..search.beam.search import warn_of_cut_outputs
+from ..search.beam.selecting import find, in_tokens_of
 from ..search.hypothesis import Hypothesis
-from ..search.rule import Rule
-from ..search.scoring import score_references
-from ..search.selecting import find, in_tokens_of
+from ..search.setup import DecodingSetup
+from ..support.errors import EnsembleError
 
 
 class ModelHandle(BaseFairseqModel):
@@ -47,8 +47,10 @@ class CommandGenerator:
 
     eos = EOS
 
-    def __init__(self, engine: Engine, rule: Rule, allowed_tokens: object, options: dict[str, object]) -> None:
-        self._engine, self._rule, self._allowed_tokens, self._options = engine, rule, allowed_tokens, options
+    def __init__(
+        self, engine: Engine, setup: DecodingSetup, allowed_tokens: object, options: dict[str, object]
+    ) -> None:
+        self._engine, self._setup, self._allowed_tokens, self._options = engine, setup, allowed_tokens, options
         self.symbols_to_strip_from_output = {EOS, *engine.corpus.codec.hidden_tokens}
 
     @torch.no_grad()
@@ -57,27 +59,27 @@ class CommandGenerator:
         self, models: object, sample: dict[str, Any], **options: Tensor | None
     ) -> list[list[dict[str, object]]]:
         """Decodes one batch, or scores its references."""
-        engine, rule, token_sets = self._engine, self._rule, self._engine.spec.token_sets
-        if rule.options.score_reference and sample.get("target") is None:
+        engine, setup, token_sets = self._engine, self._setup, self._engine.spec.token_sets
+        if setup.options.score_reference and sample.get("target") is None:
             raise EnsembleError("--score-reference needs reference texts, and this input has none.")
-        positions = rule.needed_positions if rule.is_consensus else None
+        positions = setup.needed_positions if setup.is_consensus else None
         batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample), positions))
-        if rule.options.score_reference:
-            token_sets.require_leading(rule.lexicon, "The reference")
-            found = score_references(batch.encoded, rule, batch.references)
+        if setup.options.score_reference:
+            token_sets.require_leading(setup.token_set, "The reference")
+            found = score_references(batch.encoded, setup, batch.references)
         else:
             if (prefixes := options.pop("prefix_tokens", None)) is None:
-                prefixes = engine.prefixes(rule, batch)
-            if prefixes is not None or rule.options.constraints:
-                token_sets.require_leading(rule.lexicon, "What the flags force")
+                prefixes = engine.prefixes(setup, batch)
+            if prefixes is not None or setup.options.constraints:
+                token_sets.require_leading(setup.token_set, "What the flags force")
             given: dict[str, object] = {name: value for name, value in options.items() if value is not None}
-            cut_before = rule.outputs_at_limit
+            cut_before = setup.outputs_at_limit
             extras = LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
-            found = find(batch.encoded, rule, prefixes, extras)
-            if rule.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
-                warn_of_cut_outputs(rule.outputs_at_limit)
+            found = find(batch.encoded, setup, prefixes, extras)
+            if setup.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
+                warn_of_cut_outputs(setup.outputs_at_limit)
         for hypothesis in chain(*found):  # fairseq prints them by one dictionary
-            hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, rule.lexicon)
+            hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, setup.token_set)
         return [list(map(_as_dict, nbest)) for nbest in found]
 
 

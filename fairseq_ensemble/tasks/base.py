@@ -16,27 +16,27 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..analysis.normalizers import composed
 from ..combiners.building import describe
-from ..compat.model_loading import LoadsItsMembers
-from ..compat.scoring import Scoring
-from ..corpora import Corpus
 from ..data.checkpoints import MemberSettings
 from ..data.vocabulary import Vocabulary
+from ..engine.corpora import Corpus
+from ..engine.devices import load_model
 from ..engine.engine import Engine
 from ..engine.ensemble_file import resolve_options
-from ..engine.precision import load_model
 from ..engine.results import System
 from ..engine.spec import EnsembleSpec
-from ..errors import EnsembleError
-from ..flags import split_paths
 from ..members import Limits
 from ..members.checkpoints.base import Checkpoint
 from ..members.checkpoints.generic import LanguageModelGroup
 from ..options import Options
 from ..options.ensemble import GENERATE, TEACHERS
+from ..support.arguments import split_paths
+from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
 from ..training.resampling import Boosting, draw_rows
 from . import config
 from .adapters import CommandGenerator, ModelHandle, SubwordCodec
+from .patches import LoadsItsMembers
+from .scoring import Scoring
 
 logger = logging.getLogger(__name__)
 
@@ -162,9 +162,9 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         by_words = spec.normalize is not composed or not isinstance(spec.corpus.tokenizer, Vocabulary)
         self._scoring = Scoring(self.target_dictionary, spec.normalize, by_words, spec.bleu_tokenizer)
         self._scoring.announce()
-        rule = engine.rule(System(spec.combiner, selector=spec.selector), search)
+        setup = engine.setup(System(spec.combiner, selector=spec.selector), search)
         allowed_tokens = prefix_allowed_tokens_fn or getattr(args, "prefix_allowed_tokens_fn", None)
-        return CommandGenerator(engine, rule, allowed_tokens, options)
+        return CommandGenerator(engine, setup, allowed_tokens, options)
 
     def load_members_dataset(self, spec: EnsembleSpec, split: str) -> None:
         """Loads a subset as the ensemble's members read it."""

@@ -12,11 +12,11 @@ from omegaconf import II, DictConfig, OmegaConf
 
 from fairseq_ensemble_startup.safe_loading import TRUST_VARIABLE, is_trusting
 
-from ..errors import EnsembleError
-from ..flags import as_flag, flag
 from ..options import Option, Options
 from ..options.declaration import NUMBER, SWITCH, WHOLE
 from ..options.ensemble import GENERATE, TEACHERS, TRAIN
+from ..support.arguments import as_flag, flag
+from ..support.errors import EnsembleError
 
 _FOR_TRAINING = "training: "  # starts the help of such a flag
 _UNREAD_GENERATION_FLAGS = {field.name for field in fields(GenerationConfig)} - {"_name", *Options.declared()}

@@ -13,9 +13,9 @@ from fairseq.criterions.label_smoothed_cross_entropy_with_ctc import (
 )
 from torch import Tensor, nn
 
-from ..errors import EnsembleError
-from ..flags import flag, split_paths
-from ..training.distillation import Lesson, Teachers, distillation_loss
+from ..support.arguments import flag, split_paths
+from ..support.errors import EnsembleError
+from ..training.distillation import Teachers, TeacherTargets, distillation_loss
 from .base import EnsembleTask
 
 
@@ -62,7 +62,7 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         lesson = self.teachers.teach(inputs, texts, log_probs.device)
         if self.ignore_prefix_size:
             counted = np.flatnonzero(is_token.nonzero()[1] >= self.ignore_prefix_size)
-            lesson = Lesson(lesson.tokens[counted], lesson.log_probs[counted])
+            lesson = TeacherTargets(lesson.tokens[counted], lesson.log_probs[counted])
         positions = (target != self.padding_idx).nonzero()[:, 0]
         taught = distillation_loss(log_probs.index_select(0, positions), lesson, self.temperature)
         taught = taught.sum() if reduce else loss.new_zeros(loss.shape).index_copy(0, positions, taught[:, None])

@@ -11,19 +11,19 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 from omegaconf import II, DictConfig, OmegaConf
 
-from ..compat.speech_transformer import mask_padding, report_attention
-from ..corpora import Corpus, Speech
 from ..data.audio_files import measure_frames
 from ..data.checkpoints import MemberFile, MemberSettings
+from ..data.datasets import Augmentation, SpeechDataset
 from ..data.feature_source import FeatureSource
 from ..data.folder import DataFolder
 from ..data.locations import file_of
 from ..data.manifest import Utterance
-from ..data.speech_dataset import Augmentation, SpeechDataset
 from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
-from ..errors import EnsembleError
+from ..engine.corpora import Corpus, Speech
 from ..features import FEATURES, FeatureConfig, FrontEnd
-from ..flags import flag
+from ..models.stock_repairs import mask_padding, report_attention
+from ..support.arguments import flag
+from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
 from .base import EnsembleTask
 from .config import EnsembleConfig, config_of_options

@@ -10,14 +10,14 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import DictConfig
 from torch import Tensor
 
-from ..corpora import BinarizedText, Corpus
-from ..corpora.binarized import explain_long_sentence, find_languages, find_symbols
 from ..data.checkpoints import MemberSettings
-from ..data.sampled_dataset import SampledDataset
+from ..data.datasets import SampledDataset
 from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
+from ..engine.corpora import BinarizedText, Corpus
+from ..engine.corpora.binarized import explain_long_sentence, find_languages, find_symbols
 from ..engine.spec import EnsembleSpec
-from ..errors import EnsembleError
-from ..flags import split_paths
+from ..support.arguments import split_paths
+from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
 from .adapters import PlainSourceDictionary
 from .base import EnsembleTask

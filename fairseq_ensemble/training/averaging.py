@@ -12,8 +12,8 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from ..data.checkpoints import SETTINGS_KEY, MemberFile, read_checkpoint
-from ..errors import EnsembleError
-from ..files import OutputFile
+from ..support.errors import EnsembleError
+from ..support.files import OutputFile
 
 # Every setting that names a file or a host of the training machine, in any task or model, has one of these.
 _PATH_SEPARATOR = re.compile(r"[/\\]")

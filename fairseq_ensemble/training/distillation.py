@@ -1,7 +1,9 @@
-"""Distillation: an ensemble as the teacher of a member in training, and the loss that draws the student towards it."""
+"""Distillation: an ensemble as the teacher of a member in training, its cached outputs, and the student's loss."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +15,51 @@ from torch import Tensor
 from ..engine.engine import Engine
 from ..engine.results import System
 from ..engine.spec import EnsembleSpec
-from ..errors import EnsembleError
 from ..members import Location, open_member
 from ..options import Options
-from ..search.combined import CombinedDecoder
-from ..search.scoring import GivenTexts
-from .teacher_cache import TeacherCache
+from ..search.beam.combined import CombinedDecoder
+from ..search.beam.scoring import GivenTexts
+from ..support.errors import EnsembleError
+
+FORMAT_VERSION = 1
+_SECONDS_TO_WAIT_FOR_A_WRITER = 600
+_KEYS_AT_ONCE = 999  # the most that any SQLite takes in one statement
+
+
+class TeacherCache:
+    """Keeps the teachers' outputs by row. `teachers` is a digest of all else that those depend on."""
+
+    def __init__(self, folder: Path, teachers: str) -> None:
+        self.path = folder / f"teachers-v{FORMAT_VERSION}-{teachers}.sqlite"
+        with self._opened() as database:
+            database.execute("CREATE TABLE IF NOT EXISTS lessons (row BLOB PRIMARY KEY, outputs BLOB NOT NULL)")
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The stored outputs for those of the keys that have some."""
+        found: dict[bytes, bytes] = {}
+        with self._opened() as database:
+            for start in range(0, len(keys), _KEYS_AT_ONCE):
+                some = keys[start : start + _KEYS_AT_ONCE]
+                found |= database.execute(f"SELECT * FROM lessons WHERE row IN ({','.join('?' * len(some))})", some)
+        return found
+
+    def write(self, outputs: Mapping[bytes, bytes]) -> None:
+        """Stores outputs by key, unless another training has done so."""
+        with self._opened() as database:
+            database.executemany("INSERT OR IGNORE INTO lessons VALUES (?, ?)", outputs.items())
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        """A connection for one transaction, since none may live on into the forks of a data loader."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, _SECONDS_TO_WAIT_FOR_A_WRITER)) as database, database:
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise EnsembleError(
+                f"Cannot use the teacher cache {self.path}: {error}. Delete it, or give another --teacher-cache."
+            ) from None
+
 
 _OUTPUT = np.dtype([("token", "<i4"), ("log_prob", "<f4")])
 _USE_LABEL = "Let the teachers write the student's data instead, with `fairseq-ensemble label`."
@@ -31,14 +72,14 @@ class TeacherInputs(NamedTuple):
     dataset_of: Callable[[list[int]], FairseqDataset]  # gives some of the rows as the teachers read them
 
 
-class Lesson(NamedTuple):
+class TeacherTargets(NamedTuple):
     """The teachers' likeliest tokens at each position of some texts. Both are [positions, top k]."""
 
     tokens: Tensor
     log_probs: Tensor
 
 
-def distillation_loss(log_probs: Tensor, lesson: Lesson, temperature: float) -> Tensor:
+def distillation_loss(log_probs: Tensor, lesson: TeacherTargets, temperature: float) -> Tensor:
     """The cross-entropy at each position, with both sides softened. `log_probs` are the student's.
 
     The square keeps the size of the gradient the same at any temperature (Hinton, Vinyals and Dean, 2015).
@@ -58,8 +99,8 @@ class Teachers:
             if (tokenizer := open_member(name, options.for_member(position)).tokenizer) is not None:
                 _require_same_tokens(name, tokenizer.symbols, symbols)
         self.spec = spec = EnsembleSpec(options, reads)
-        for member, lexicon in zip(spec.members, spec.token_sets.lexicons, strict=False):
-            _require_same_tokens(member.name, lexicon.symbols, symbols)
+        for member, token_set in zip(spec.members, spec.token_sets.token_sets, strict=False):
+            _require_same_tokens(member.name, token_set.symbols, symbols)
         if spec.selector is not None:
             raise EnsembleError(f"A selector chooses whole texts, and gives no odds of a token. {_USE_LABEL}")
         places = {symbol: place for place, symbol in enumerate(symbols)}
@@ -70,7 +111,7 @@ class Teachers:
         self._cache = None if cache is None else TeacherCache(cache, spec.digest(*identity))
         self._engine: Engine | None = None
 
-    def teach(self, inputs: TeacherInputs, texts: Sequence[np.ndarray], device: torch.device) -> Lesson:
+    def teach(self, inputs: TeacherInputs, texts: Sequence[np.ndarray], device: torch.device) -> TeacherTargets:
         """The lesson for all the tokens of `texts`, one text after another."""
         keys = [
             hashlib.blake2b(b"%d %b%b" % (len(text), source, text.tobytes()), digest_size=16).digest()
@@ -85,18 +126,18 @@ class Teachers:
                 self._cache.write(fresh)
         joined = np.frombuffer(b"".join(map(known.__getitem__, keys)), _OUTPUT).reshape(-1, self._top_k)
         tokens, log_probs = joined["token"].astype(np.int64), joined["log_prob"].copy()
-        return Lesson(torch.from_numpy(tokens).to(device), torch.from_numpy(log_probs).to(device))
+        return TeacherTargets(torch.from_numpy(tokens).to(device), torch.from_numpy(log_probs).to(device))
 
     @torch.no_grad()
     def _outputs(self, dataset: FairseqDataset, texts: Sequence[np.ndarray], device: torch.device) -> dict[int, bytes]:
         # They load on first need, so that a full cache spares their memory.
         engine = self._engine = self._engine or Engine.load(self.spec, [device])
         outputs: dict[int, bytes] = {}
-        rule = engine.rule(System(self.spec.combiner, search="beam"))
-        for batch in engine.batches(dataset, positions=rule.positions):
+        setup = engine.setup(System(self.spec.combiner, search="beam"))
+        for batch in engine.batches(dataset, positions=setup.positions):
             given: list[Tensor] = [self._from_student[torch.from_numpy(texts[row])].to(device) for row in batch.rows]
             table = np.empty((len(given), max(map(len, given)), self._top_k), _OUTPUT)
-            decoder = CombinedDecoder(batch.encoded, rule, 1, texts=given)
+            decoder = CombinedDecoder(batch.encoded, setup, 1, texts=given)
             for step in GivenTexts([[text] for text in given]).walk(decoder):
                 log_probs, tokens = step.log_probs.float().topk(self._top_k)
                 sentences = step.rows.cpu().numpy()

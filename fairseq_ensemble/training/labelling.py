@@ -11,18 +11,18 @@ import numpy as np
 import soundfile
 from torch import Tensor
 
-from ..corpora import BinarizedText
 from ..data.recording import open_recording
+from ..engine.corpora import BinarizedText
 from ..engine.decoding import decode_batches
 from ..engine.engine import Engine
 from ..engine.results import Segment, System
 from ..engine.words import agreement_of
-from ..errors import EnsembleError
 from ..features import Audio
-from ..files import OutputFolder, append_note, digest, file_stem, read_notes
 from ..options import TranscribeOptions
-from ..transcription.channels import SoundChoice
-from ..transcription.transcriber import Transcriber
+from ..recordings.channels import SoundChoice
+from ..recordings.transcriber import Transcriber
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder, append_note, digest, file_stem, read_notes
 
 FORMAT_VERSION = 1
 _JOURNALS = "labels"
@@ -94,11 +94,11 @@ def label_recordings(
 def label_sentences(engine: Engine, system: System, lines: Sequence[tuple[str, str]]) -> list[Label]:
     """A label for each named line. Members with a fairseq dictionary give them in its tokens."""
     corpus, labels = engine.corpus, {}
-    for rule, batch, found in decode_batches(engine, system, corpus.dataset_of(lines)):
-        as_text = corpus.tokenizer.dictionary.string if isinstance(corpus, BinarizedText) else rule.detokenize
+    for setup, batch, found in decode_batches(engine, system, corpus.dataset_of(lines)):
+        as_text = corpus.tokenizer.dictionary.string if isinstance(corpus, BinarizedText) else setup.detokenize
         for place, row in enumerate(batch.rows):
             tokens = found[place][0].tokens
-            agreement = agreement_of(batch.encoded, rule, place, rule.lexicon.text_of(tokens.tolist()))
+            agreement = agreement_of(batch.encoded, setup, place, setup.token_set.text_of(tokens.tolist()))
             labels[row] = Label(lines[row][1], as_text(tokens), agreement, lines[row][1])
     return [labels[row] for row in sorted(labels)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.tables import read_text
-from ..errors import EnsembleError, require_format
+from ..support.errors import EnsembleError, require_format
 
 FORMAT_VERSION = 1
 

@@ -13,8 +13,8 @@ from ..data.manifest import Utterance
 from ..data.prepare import prepare
 from ..data.raw_corpora import RawCorpus
 from ..data.vocabulary import SPECIAL_SYMBOLS, as_dictionary
-from ..errors import EnsembleError
-from ..files import Content, OutputFolder, digest
+from ..support.errors import EnsembleError
+from ..support.files import Content, OutputFolder, digest
 from .labelling import Label
 
 _TEXT_SUBSETS = ("train", "valid")

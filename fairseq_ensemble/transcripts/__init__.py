@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..analysis.comparison import Comparison
-from ..arguments import checks_arguments
-from ..paths import PathLike
+from ..support.arguments import checks_arguments
+from ..support.paths import PathLike
 from .options import FileOptions, as_list
 
 __all__ = ["compare_files"]

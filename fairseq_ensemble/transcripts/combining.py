@@ -4,14 +4,38 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from ..analysis.agreement import losses_between
+from ..analysis.alignment import nearest_places
+from ..analysis.error_rates import losses_between
 from ..analysis.rover import word_network
-from ..text import find_words
-from .entries import Entry
-from .timing import time_words
+from ..support.text import find_words, split_words, words_only
+from .entries import Entry, TimedText
+
+
+class TimedWord(NamedTuple):
+    """When a word was said, in seconds, and how sure its system was."""
+
+    start: float
+    end: float
+    confidence: float | None
+
+
+def time_words(words: Sequence[str], timed: Sequence[TimedText]) -> list[TimedWord]:
+    """Give each word the times of the nearest in a timed transcript, if it has any. A cue's words share its time."""
+    keys, found = list[str](), list[TimedWord]()
+    for part in timed:
+        inside = split_words(part.texts[0])
+        seconds = (part.end - part.start) / max(1, len(inside))
+        keys += map(words_only, inside)
+        found += [
+            TimedWord(part.start + at * seconds, part.start + (at + 1) * seconds, part.confidence)
+            for at in range(len(inside))
+        ]
+    return [found[place] for place in nearest_places(list(map(words_only, words)), keys)] if found else []
+
 
 # ROVER+'s weights, where a word's vote is 1. Systems leave out words far more often than they add them.
 _SILENCE, _LOOP = 0.55, 0.5

@@ -14,19 +14,16 @@ from ..analysis.references import SPEAKER, References
 from ..comparison.differences import differences_of
 from ..comparison.report.folder import open_report_folder, write_report
 from ..comparison.scoring import ScoredSubset
-from ..data.equivalents import read_equivalents
-from ..errors import EnsembleError
-from ..files import checksum_of
-from ..naming import name_members, read_names
-from .combining import by_agreement, vote
+from ..data.tables import read_equivalents
+from ..support.errors import EnsembleError
+from ..support.files import checksum_of
+from ..support.naming import name_members, read_names
+from .combining import by_agreement, time_words, vote
 from .entries import Entry, Transcripts
-from .joining import around_one_recording
-from .nist import name_channels
+from .joining import around_one_recording, as_references, column_from, join_systems, recordings_in, with_more_references
+from .nist import in_common_units, name_channels
 from .options import FileOptions
 from .reading import read_transcripts
-from .rows import as_references, column_from, join_systems, recordings_in, with_more_references
-from .segments import in_common_units
-from .timing import time_words
 
 _COMBINED, _SUSPECT_WER = (ROVER, ROVER_PLUS, MBR), 80
 
@@ -80,8 +77,8 @@ class FileComparison:
         return references
 
     def _build_normalizer(self) -> Normalizer:
-        rules = build_normalizer(self._options.normalizer)
-        normalize = (lambda text: rules(text).lower()) if self._is_nist else rules
+        setups = build_normalizer(self._options.normalizer)
+        normalize = (lambda text: setups(text).lower()) if self._is_nist else setups
         return with_equivalents(normalize, read_equivalents(self._options.equivalents))
 
     def finish(self) -> Comparison:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..analysis.alignment import Lattice, Transcript, first_reading
 from ..data.tables import COLUMNS, read_text
-from ..errors import EnsembleError
-from ..text import join_lines
+from ..support.errors import EnsembleError
+from ..support.text import join_lines
 
 
 class TimedText(NamedTuple):

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..files import OutputFolder, checksum_of, folders_with_a_record
-from ..transcription.transcript_folder import recorded_transcripts
+from ..recordings.transcript_folder import recorded_transcripts
+from ..support.errors import EnsembleError
+from ..support.files import OutputFolder, checksum_of, folders_with_a_record
 from .entries import Entry
 from .one_recording import read_one_recording
 from .records import NoTextError

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .entries import Entry, Source
 from .layout import spoken_lines
 from .nist import CTM_LINE, STM_LINE, read_ctm, read_stm, read_trn

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import regex
 
-from ..text import split_sentences
+from ..support.text import split_sentences
 
 _TIME = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
 _TIMES = rf"{_TIME}(?:\s*(?:-->|[-\u2013,])\s*{_TIME})?"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import EnsembleError
-from ..text import join_lines, words_only
+from ..support.errors import EnsembleError
+from ..support.text import join_lines, words_only
 from .entries import Entry, Source, TimedText, open_source
 from .formats import READERS, structured_format
 

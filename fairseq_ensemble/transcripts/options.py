@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from ..analysis.metrics import METRICS
-from ..arguments import require_type
-from ..errors import EnsembleError
-from ..flags import as_flag
-from ..paths import PathLike
+from ..support.arguments import as_flag, require_type
+from ..support.errors import EnsembleError
+from ..support.paths import PathLike
 
 _CHOICES = {"metric": tuple(METRICS), "unmatched": ("refuse", "empty", "skip"), "count_as": ("jiwer", "sclite")}
 

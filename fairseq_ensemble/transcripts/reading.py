@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.normalizers import composed
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .entries import Entry, Source, Transcripts, open_source
 from .folders import SUFFIXES, TranscriptFiles
 from .formats import LOG_LINE, OF_ONE_RECORDING, READERS, structured_format

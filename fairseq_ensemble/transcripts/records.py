@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..data.tables import COLUMNS, read_table
-from ..errors import EnsembleError
+from ..support.errors import EnsembleError
 from .entries import Entry, Source, TimedText, first_of
 
 SOURCE_COLUMNS = ("src_text", "source_text", "source", "src")

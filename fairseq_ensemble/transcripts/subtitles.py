@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from ..text import join_lines
+from ..support.text import join_lines
 from .entries import Entry, Source, TimedText
 from .layout import spoken_lines
 

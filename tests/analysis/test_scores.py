@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble.analysis import METRICS, count_errors, paired_test
-from fairseq_ensemble.analysis.agreement import losses_between
 from fairseq_ensemble.analysis.alignment import UNIT_COSTS
+from fairseq_ensemble.analysis.error_rates import losses_between
 from fairseq_ensemble.analysis.metrics import choose_bleu_tokenizer, metrics_for
 from fairseq_ensemble.analysis.rover import rover
-from fairseq_ensemble.comparison.edits import Edits
+from fairseq_ensemble.comparison.scoring import Edits
 from fairseq_ensemble.members.pretrained.tokens import PretrainedTokenizer
 
 import against_sctk

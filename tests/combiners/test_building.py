@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble import Combiner, EnsembleError, build_combiner, register_combiner, save_combiner
-from fairseq_ensemble.combiners import combiner_names, registry
+from fairseq_ensemble.combiners import base as registry
+from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.testing import ready_combiner, simulate_members
 
 from helpers import ROOT, ours
@@ -46,7 +47,7 @@ def state(tmp_path_factory):
         ("average", {"weights": "1,2"}, "2 weights for 3 members"),
         ("max", {"weights": "1,2,3"}, "would ignore weights"),
         ("bks", {}, "has not been fitted"),
-        ("no_such_module:Rule", {}, "Cannot import"),
+        ("no_such_module:DecodingSetup", {}, "Cannot import"),
         ("os:system", {}, "must name a subclass"),
         (None, {"state": "absent.safetensors"}, "no state file"),
     ],

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import Combiner, FitData, build_combiner
 from fairseq_ensemble.combiners import combiner_names
-from fairseq_ensemble.combiners.registry import find_combiner
+from fairseq_ensemble.combiners.base import find_combiner
 from fairseq_ensemble.testing import CONTRACT, check_rows_are_independent, ready_combiner, simulate_members
 
 from helpers import ROOT

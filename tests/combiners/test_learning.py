@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fairseq_ensemble import EnsembleError, FitData, build_combiner
-from fairseq_ensemble.combiners.meta_classifiers import export_classifier, predict_log_probs, train_classifier
+from fairseq_ensemble.combiners.stacking import export_classifier, predict_log_probs, train_classifier
 from fairseq_ensemble.testing import simulate_members
 
 

@@ -17,7 +17,7 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.audio_files import measure_frames, read_audio
 from fairseq_ensemble.data.recording import read_whole
 from fairseq_ensemble.features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames, extract
-from fairseq_ensemble.transcription.cutting import split_at_pauses
+from fairseq_ensemble.recordings.cutting import split_at_pauses
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
 

@@ -9,8 +9,8 @@ from transformers.models.auto import modeling_auto
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.ensemble.testing import CONTRACT, Trial
+from fairseq_ensemble.search.beam.scoring import score_texts
 from fairseq_ensemble.search.drafts import drafts_of
-from fairseq_ensemble.search.scoring import score_texts
 
 import tiny_ctc_models
 import tiny_speech_models
@@ -45,7 +45,7 @@ def test_an_architecture_equals_transformers_and_keeps_the_contract(model_type, 
     folder = maker.save(model_type, tmp_path / "model")
     trial = Trial(folder, recordings, tiny("whisper"), max_len_b=MOST_TOKENS, **maker.OPTIONS.get(model_type, {}))
     rows, encoded = trial.batch
-    drafts, rule = drafts_of(encoded, 0), trial.rule(0)
+    drafts, rule = drafts_of(encoded, 0), trial.setup(0)
     if maker is tiny_speech_models:
         text, expected = maker.transformers_greedy(model_type, folder, recordings[rows[0]], MOST_TOKENS)
         texts = [torch.tensor([*draft.tokens[:MOST_TOKENS], 2]) for draft in drafts]

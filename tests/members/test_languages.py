@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.transcription.languages import LanguageEvidence, language_among
+from fairseq_ensemble.recordings.neighbours import LanguageEvidence, language_among
 
 from helpers import clip_rows
 

@@ -33,7 +33,7 @@ def test_step_scores_add_up_to_transformers_loss(saved, model_type, is_pruned, m
     ensemble = Ensemble.load(saved(model_type))
     texts = ["no", "seven one two", tiny_transducers.transformers_greedy(model_type, saved(model_type), AUDIO)[0]]
     for text, profile in zip(texts, ensemble.profiles([AUDIO] * len(texts), texts), strict=True):
-        tokens = ensemble.engine.members[0].lexicon.tokenizer.encode(text)
+        tokens = ensemble.engine.members[0].token_set.tokenizer.encode(text)
         ids = processor.tokenizer(text, add_special_tokens=False).input_ids
         total = profile[0, torch.arange(len(tokens)), tokens].sum()
         assert float(total) == pytest.approx(float(tiny_transducers.log_prob(model, inputs, ids)), abs=1e-3)

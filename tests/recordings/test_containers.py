@@ -21,10 +21,10 @@ from scipy.signal import correlate, fftconvolve
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.audio_files import measure_frames, read_audio
-from fairseq_ensemble.data.audio_folders import audio_files
+from fairseq_ensemble.data.locations import audio_files
 from fairseq_ensemble.data.recording import open_recording
 from fairseq_ensemble.features.voice import FRAME, run_silero
-from fairseq_ensemble.transcription.channels import SoundChoice
+from fairseq_ensemble.recordings.channels import SoundChoice
 
 from helpers import MEMBERS, clip_rows, joined, ours, write_table
 from media_files import CONTAINERS, RATE, write_video

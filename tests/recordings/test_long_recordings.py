@@ -14,9 +14,9 @@ from fairseq_ensemble import Ensemble
 from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.features import Audio
-from fairseq_ensemble.transcription.cutting import Lengths, cut_into_chunks
-from fairseq_ensemble.transcription.hallucinations import HallucinationEvidence, without_loops
-from fairseq_ensemble.transcription.word_times import attention_times, ctc_times
+from fairseq_ensemble.recordings.cutting import Lengths, cut_into_chunks
+from fairseq_ensemble.recordings.hallucinations import HallucinationEvidence, without_loops
+from fairseq_ensemble.recordings.word_times import attention_times, ctc_times
 
 from helpers import MEMBERS, clip_rows, joined, ours, words_of, write_table
 

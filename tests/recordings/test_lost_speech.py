@@ -11,8 +11,8 @@ from fairseq_ensemble.data.vocabulary import EOS
 from fairseq_ensemble.engine import decoding
 from fairseq_ensemble.engine.results import Segment, Word
 from fairseq_ensemble.features import Audio
-from fairseq_ensemble.transcription.hallucinations import count_bursts
-from fairseq_ensemble.transcription.joins import mend_joins
+from fairseq_ensemble.recordings.hallucinations import count_bursts
+from fairseq_ensemble.recordings.neighbours import mend_joins
 
 from helpers import MEMBERS, clip_rows
 

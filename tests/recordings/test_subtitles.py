@@ -9,7 +9,7 @@ import srt
 import webvtt
 
 from fairseq_ensemble.engine.results import Word
-from fairseq_ensemble.transcription.subtitles import as_srt, as_vtt, cues_of
+from fairseq_ensemble.recordings.subtitles import as_srt, as_vtt, cues_of
 
 AWKWARD = ["<i>", "&", "-->", "&amp;", "{\\an8}", "Mr.", "end.", "so,", "1843", "naïve", "字" * 60]
 

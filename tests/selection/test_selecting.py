@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from fairseq_ensemble import Ensemble, EnsembleError, Selector
-from fairseq_ensemble.text import words_only
+from fairseq_ensemble.support.text import words_only
 
 from helpers import MEMBERS, SPEECH, USER_DIR, Generated, clip_rows, fairseq, generate, joined, ours
 

@@ -10,7 +10,7 @@ from fairseq import checkpoint_utils, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.training.distillation import Lesson, Teachers, distillation_loss
+from fairseq_ensemble.training.distillation import Teachers, TeacherTargets, distillation_loss
 
 from helpers import (
     MEMBERS,
@@ -46,7 +46,7 @@ def weights(checkpoint):
 
 def test_the_loss_of_a_worked_example():
     student = torch.tensor([[0.5, 0.25, 0.25]]).log()
-    lesson = Lesson(torch.tensor([[1, 0]]), torch.tensor([[0.72, 0.18]]).log())  # 0.8 and 0.2 of what is kept
+    lesson = TeacherTargets(torch.tensor([[1, 0]]), torch.tensor([[0.72, 0.18]]).log())  # 0.8 and 0.2 of what is kept
     assert distillation_loss(student, lesson, 1).item() == pytest.approx(0.8 * math.log(4) + 0.2 * math.log(2))
     # Square roots make the teachers 2/3 and 1/3, and the student 1 : 1 : √2.
     total = 2 + math.sqrt(2)

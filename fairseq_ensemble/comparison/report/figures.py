@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ...analysis.comparison import AVERAGE, ORACLE, Comparison, SubsetResults
-from ...figures import drawing
+from ...support.rendering import drawing
 
 _BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
 _VERDICTS = {"better": (_BLUE, "D", "better"), "unclear": (_GREY, "o", "cannot tell"), "worse": (_ORANGE, "X", "worse")}
@@ -109,8 +109,8 @@ def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
     noise, members = comparison.robustness, list(comparison.members)
     assert noise is not None
-    rules = [system for system in noise.scores if system not in members]
-    named = {comparison.featured, AVERAGE, min(rules, key=lambda system: max(noise.losses(system, members)))}
+    setups = [system for system in noise.scores if system not in members]
+    named = {comparison.featured, AVERAGE, min(setups, key=lambda system: max(noise.losses(system, members)))}
     for system, scores in noise.scores.items():
         if system in members or system in named:
             axes.plot(scores, "s--" if system in members else "o-", label=f" {comparison.name(system)}", markersize=4)

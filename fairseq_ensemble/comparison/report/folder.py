@@ -12,11 +12,10 @@ import regex
 
 from ...analysis.comparison import Comparison
 from ...data.locations import file_of
-from ...files import OutputFolder, file_stem
-from ...paths import shareable_path
-from . import report_files
+from ...support.files import OutputFolder, file_stem
+from ...support.paths import shareable_path
+from . import Differences, report_files
 from .figures import figure_names
-from .page import Differences
 
 logger = logging.getLogger(__name__)
 

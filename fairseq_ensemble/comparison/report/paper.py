@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...analysis.comparison import ORACLE, Comparison, SubsetResults
 from ...analysis.metrics import METRICS
 from ...analysis.significance import FEWEST_UNITS
-from ...files import file_stem
+from ...support.files import file_stem
 from . import wording
 
 _Format = Callable[[str], str]

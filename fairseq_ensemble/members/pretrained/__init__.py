@@ -1,3 +1,3 @@
 """Hugging Face models. transformers is imported when the first is opened. A later kind is asked first."""
 
-from . import language_model, text_to_text, speech_to_text, speech_llm, whisper, ctc, transducer  # noqa: F401  # isort: skip
+from . import text_models, speech_to_text, speech_llm, whisper, ctc, transducer  # noqa: F401  # isort: skip

@@ -10,16 +10,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...errors import EnsembleError
 from ...features import Audio
-from ...hub import weight_files
 from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
+from ...support.errors import EnsembleError
+from ...support.hub import weight_files
 from ..languages import known_languages
 from ..location import Location
 from ..member import MemberSpec
-from .native.model import StoredModel, StoredWeights, missing_weight
-from .tokens import PretrainedHead, PretrainedTokenizer
+from .native import StoredModel, StoredWeights, missing_weight
+from .tokens import PretrainedTokenIdMap, PretrainedTokenizer
 
 # Used only in training, and left out of many published models.
 _OPTIONAL_WEIGHTS = ("masked_spec_embed",)
@@ -91,9 +91,9 @@ class Pretrained(MemberSpec):
         """The ids that the model must never write, and those that it must not write first."""
         return (), ()
 
-    def build_head(self, device: torch.device) -> PretrainedHead:
+    def build_head(self, device: torch.device) -> PretrainedTokenIdMap:
         """Builds what turns the decoder's logits into the search's log-probabilities."""
-        return PretrainedHead(self.tokenizer.layout(device), *self.suppressed_tokens())
+        return PretrainedTokenIdMap(self.tokenizer.layout(device), *self.suppressed_tokens())
 
     @property
     def native(self) -> type[StoredModel] | None:

@@ -10,19 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from ...data.vocabulary import BLANK, PAD, SPECIAL_SYMBOLS
-from ...errors import EnsembleError
 from ...features import Audio
 from ...options import Options
+from ...support.errors import EnsembleError
 from ..languages import codes_of, name_among
-from ..letters import Letters
 from ..location import Location
-from ..member import Group, Member
-from ..memo import EncodesEach
+from ..member import EncodesEach, Group, Member
 from ..registry import register_member_kind
+from ..token_set import Letters
 from ..unpadded import BatchedCtcGroup
 from .base import PretrainedSpeech
-from .native.granite import StoredGranite
-from .native.parakeet import StoredParakeet
+from .native.conformer import StoredGranite, StoredParakeet
 from .native.wav2vec2 import StoredWav2Vec2
 from .tokens import PretrainedTokenizer
 

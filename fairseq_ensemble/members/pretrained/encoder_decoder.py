@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from torch import Tensor
 
-from ...errors import EnsembleError
+from ...support.errors import EnsembleError
 from ..capabilities import EncodedGroup
 from ..member import Group, Member, SingleGroup
 from .base import Pretrained, PretrainedSpeech

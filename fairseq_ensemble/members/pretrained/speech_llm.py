@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import EnsembleError
 from ...options import Options
+from ...support.errors import EnsembleError
 from ..capabilities import BranchDecoder, EncodedGroup
 from ..location import Location
 from ..member import Limits, Member

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...runtime.operations import without_cudnn_attention
 from ..capabilities import BranchDecoder, EncodedGroup, GroupDecoder, join_pasts
-from .tokens import PretrainedHead
+from .tokens import PretrainedTokenIdMap
 
 if TYPE_CHECKING:
     from transformers import Cache, PreTrainedModel
@@ -26,7 +26,7 @@ class Stepper:
     """Runs a transformers decoder on new tokens, with its cache."""
 
     model: "PreTrainedModel"
-    head: PretrainedHead
+    head: PretrainedTokenIdMap
     aligning_heads: dict[int, list[int]] | None = None  # by layer; by default all
     no_speech_token: int | None = None
     shares_source: bool = False  # its attention lets a sentence's beams read one copy of the source's keys

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from ...data.vocabulary import BLANK, EOS, PAD, SPECIAL_SYMBOLS, UNK
-from ...errors import EnsembleError
-from ..stacked.head import Head
+from ...support.errors import EnsembleError
+from ..stacked import TokenIdMap
 
 _CONTROL_TOKEN = re.compile(r"<\|.*\|>")
 # A suppressed token loses this many nats. It then never wins, but a given text that holds one keeps a finite score.
@@ -120,7 +120,7 @@ def _without_spaces(piece: str) -> str:
     return re.sub(r"\s", lambda space: f"<U+{ord(space[0]):04X}>", piece)
 
 
-class PretrainedHead(Head):
+class PretrainedTokenIdMap(TokenIdMap):
     """Translates between a Hugging Face decoder's tokens and the search's, and penalises the suppressed ones."""
 
     def __init__(self, layout: Layout, suppressed: Sequence[int] = (), suppressed_first: Sequence[int] = ()) -> None:

@@ -7,21 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...errors import EnsembleError
 from ...options import Options
 from ...runtime.heap import keep_heap_small
-from ...runtime.processor import with_float64
+from ...runtime.machine import with_float64
+from ...support.errors import EnsembleError
 from ..capabilities import EncodedGroup
 from ..languages import codes_of, name_among
 from ..location import Location
-from ..member import Group, Member, SingleGroup
-from ..memo import EncodesEach
+from ..member import EncodesEach, Group, Member, SingleGroup
 from ..registry import register_member_kind
 from ..unpadded import without_padding
 from .base import PretrainedSpeech
-from .native.model import ACTIVATIONS, StoredModel
-from .native.parakeet import StoredParakeet
-from .predictor import Networks
+from .lattice import Networks
+from .native import ACTIVATIONS, StoredModel
+from .native.conformer import StoredParakeet
 from .tokens import PretrainedTokenizer
 from .transducing import TransducerFrames
 

@@ -12,8 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...data.vocabulary import EOS, PAD, UNK
 from ..capabilities import BestPath, BranchDecoder, EncodedGroup, GroupDecoder, TokenFrames
-from .lattice import MARGIN_NATS, Lattice, Prefix
-from .predictor import Networks
+from .lattice import MARGIN_NATS, Lattice, Networks, Prefix
 from .tokens import Layout
 
 _TOLERANCE_NATS = 8.0  # a given text is scored again unless the paths that were left out are this far below it

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...analysis.normalizers import Normalizer
-from ...text import words_only
+from ...support.text import words_only
 from .words import DraftWord, text_of
 
 _FURTHEST_SECONDS = 0.8  # equal words that are further apart were said twice

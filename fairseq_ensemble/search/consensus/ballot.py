@@ -14,7 +14,7 @@ from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
 from ..drafts import disagreement_among
 from ..encoded import Encoded
-from ..rule import Rule
+from ..setup import DecodingSetup
 from .alignment import Stretch
 from .omissions import omitting
 from .outliers import surprise
@@ -22,7 +22,7 @@ from .panel import Panel, convene
 
 
 @dataclass
-class Ballot:
+class DisputeScores:
     """All that a decision needs, so that other rules can decide without the members. Its rows are the disputes."""
 
     panels: list[Panel]  # one for each recording
@@ -33,9 +33,9 @@ class Ballot:
 
 
 @torch.no_grad()
-def ballot_of(encoded: Encoded, rule: Rule) -> Ballot:
+def ballot_of(encoded: Encoded, setup: DecodingSetup) -> DisputeScores:
     """Has the members draft, and score every alternative."""
-    panels, members, device = convene(encoded, rule), len(rule.positions), encoded.sources.lengths.device
+    panels, members, device = convene(encoded, setup), len(setup.positions), encoded.sources.lengths.device
     disputes = [(row, dispute) for row, panel in enumerate(panels) for dispute in panel.disputes]
     profile = torch.full((members, len(disputes), max(2, members)), LOG_ZERO)
     is_allowed, speech = torch.zeros(profile.shape[1:], dtype=torch.bool), cache(partial(_speech_in, encoded))
@@ -45,9 +45,9 @@ def ballot_of(encoded: Encoded, rule: Rule) -> Ballot:
         profile[:, index, :count] = log_probs.mean(0).log_softmax(0)  # for a member with no say, as in beam search
         profile[list(scores), index, :count] = log_probs
         is_allowed[index, :count] = True
-        is_allowed[index, omitting(panels[row], dispute, rule.normalize, partial(speech, row))] = False
+        is_allowed[index, omitting(panels[row], dispute, setup.normalize, partial(speech, row))] = False
     context = _context_of(panels, members, device)[torch.tensor([row for row, _ in disputes], dtype=torch.long)]
-    return Ballot(panels, disputes, profile.clamp_min(LOG_ZERO).to(device), is_allowed.to(device), context)
+    return DisputeScores(panels, disputes, profile.clamp_min(LOG_ZERO).to(device), is_allowed.to(device), context)
 
 
 def _speech_in(encoded: Encoded, row: int) -> list[Span] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..encoded import Encoded
 from ..following.reader import Ending, Prefix
 from ..languages import hear_languages
-from ..rule import Rule
+from ..setup import DecodingSetup
 from .alignment import Stretch, align_drafts
 from .outliers import without_outliers
 from .wording import Excerpt, tidied, with_wording, wordings
@@ -52,62 +52,62 @@ class Panel:
         return self.doubt < (_MOST_DOUBT_OF_ONE if len(self.drafts) == 1 else _MOST_DOUBT_OF_SEVERAL)
 
 
-def convene(encoded: Encoded, rule: Rule) -> list[Panel]:
+def convene(encoded: Encoded, setup: DecodingSetup) -> list[Panel]:
     """Each recording's panel, with its disputes scored. Rules over the same members share them."""
-    if (key := tuple(rule.positions)) not in encoded.panels:
-        encoded.panels[key] = _convene(encoded, rule)
+    if (key := tuple(setup.positions)) not in encoded.panels:
+        encoded.panels[key] = _convene(encoded, setup)
     return encoded.panels[key]
 
 
-def _convene(encoded: Encoded, rule: Rule) -> list[Panel]:
+def _convene(encoded: Encoded, setup: DecodingSetup) -> list[Panel]:
     rows = list(range(len(encoded.sources)))
-    regular = [place for place, position in enumerate(rule.positions) if position not in rule.on_demand]
+    regular = [place for place, position in enumerate(setup.positions) if position not in setup.on_demand]
     sittings = dict.fromkeys(regular, (encoded, rows))
     drafts: list[dict[int, list[DraftWord]]] = [{} for _ in rows]
     for place in regular:
-        for by_member, words in zip(drafts, draft_words(encoded, rule.positions[place]), strict=True):
+        for by_member, words in zip(drafts, draft_words(encoded, setup.positions[place]), strict=True):
             by_member[place] = words
-    panels = [_panel(encoded, rule, row, drafts[row]) for row in rows]
-    heard = (row for row in rows if rule.on_demand and row not in encoded.sources.empty)
-    doubtful = [row for row in heard if _needs_more(encoded, rule, row, panels[row], len(regular))]
+    panels = [_panel(encoded, setup, row, drafts[row]) for row in rows]
+    heard = (row for row in rows if setup.on_demand and row not in encoded.sources.empty)
+    doubtful = [row for row in heard if _needs_more(encoded, setup, row, panels[row], len(regular))]
     if doubtful:
-        more = encoded.encode_rows(rule.on_demand, doubtful)
+        more = encoded.encode_rows(setup.on_demand, doubtful)
         hear_languages(encoded, more, doubtful, {row for row in doubtful if panels[row].shows_its_language})
-        for position in rule.on_demand:
-            sittings[place := rule.positions.index(position)] = more, doubtful
+        for position in setup.on_demand:
+            sittings[place := setup.positions.index(position)] = more, doubtful
             for row, words in zip(doubtful, draft_words(more, position), strict=True):
                 drafts[row][place] = words
         for row in doubtful:
-            panels[row] = _panel(encoded, rule, row, drafts[row])
+            panels[row] = _panel(encoded, setup, row, drafts[row])
     for place, (source, its_rows) in sittings.items():
-        _score(source, rule, place, [panels[row] for row in its_rows])
+        _score(source, setup, place, [panels[row] for row in its_rows])
     return panels
 
 
-def _needs_more(encoded: Encoded, rule: Rule, row: int, panel: Panel, asked: int) -> bool:
+def _needs_more(encoded: Encoded, setup: DecodingSetup, row: int, panel: Panel, asked: int) -> bool:
     """Whether the members that were asked leave doubt, lack the language, or come down to one suspect draft."""
-    is_known = any(rule.members[place].spec.knows(encoded.language_of(row)) for place in panel.drafts)
+    is_known = any(setup.members[place].spec.knows(encoded.language_of(row)) for place in panel.drafts)
     is_unchecked = len(panel.drafts) == 1 < asked and (bool(panel.set_aside) or not panel.shows_its_language)
-    return panel.doubt >= rule.options.doubt or is_unchecked or not is_known
+    return panel.doubt >= setup.options.doubt or is_unchecked or not is_known
 
 
-def _panel(encoded: Encoded, rule: Rule, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
-    knowing = [place for place in drafts if rule.members[place].spec.knows(encoded.language_of(row))] or list(drafts)
+def _panel(encoded: Encoded, setup: DecodingSetup, row: int, drafts: dict[int, list[DraftWord]]) -> Panel:
+    knowing = [place for place in drafts if setup.members[place].spec.knows(encoded.language_of(row))] or list(drafts)
     by_style = sorted(
-        knowing, key=lambda at: (not rule.members[at].lexicon.is_cased, rule.positions[at] in rule.on_demand)
+        knowing, key=lambda at: (not setup.members[at].token_set.is_cased, setup.positions[at] in setup.on_demand)
     )
     kept = without_outliers({place: [] if row in encoded.sources.empty else drafts[place] for place in by_style})
-    return Panel(kept, align_drafts(kept, rule.normalize), [drafts[place] for place in knowing if place not in kept])
+    return Panel(kept, align_drafts(kept, setup.normalize), [drafts[place] for place in knowing if place not in kept])
 
 
-def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -> None:
+def _score(encoded: Encoded, setup: DecodingSetup, member: int, panels: Sequence[Panel]) -> None:
     """Has one member score every alternative, within its own draft and in its own way of writing."""
     asked = [
         (
             row,
             panel,
             dispute,
-            [list(_wordings(rule, panel, dispute, member, writers)) for writers in dispute.alternatives],
+            [list(_wordings(setup, panel, dispute, member, writers)) for writers in dispute.alternatives],
         )
         for row, panel in enumerate(panels)
         if member in panel.drafts
@@ -115,7 +115,7 @@ def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -
     ]
     if not asked:
         return
-    reader = encoded.reader(rule.positions[member], rule.members[member].lexicon)
+    reader = encoded.reader(setup.positions[member], setup.members[member].token_set)
     starts = {row: reader.start(row).words for row in {row for row, *_ in asked}}
     prefixes = []
     for row, panel, dispute, by_alternative in asked:
@@ -136,7 +136,7 @@ def _score(encoded: Encoded, rule: Rule, member: int, panels: Sequence[Panel]) -
 
 
 def _wordings(
-    rule: Rule, panel: Panel, dispute: Stretch, member: int, writers: list[int]
+    setup: DecodingSetup, panel: Panel, dispute: Stretch, member: int, writers: list[int]
 ) -> Iterator[tuple[list[DraftWord], Excerpt]]:
     """An alternative's words in each wording that the member might give them, and then the same tidied."""
     host = Excerpt.of(panel.drafts[member], dispute.slices[member])
@@ -144,7 +144,7 @@ def _wordings(
         yield panel.words(dispute, member), host
         return
     said, guest = panel.words(dispute, writers[0]), Excerpt.of(panel.drafts[writers[0]], dispute.slices[writers[0]])
-    is_cased = rule.members[writers[0]].lexicon.is_cased
-    for words in (said, *tidied(said, rule.normalize)):
+    is_cased = setup.members[writers[0]].token_set.is_cased
+    for words in (said, *tidied(said, setup.normalize)):
         for way in wordings(host, guest._replace(words=tuple(word.text for word in words)), is_cased):
             yield words, way

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...analysis.normalizers import Normalizer
-from ...text import capitalized, closing_marks, ends_sentence, uncapitalized, with_closing_marks
+from ...support.text import capitalized, closing_marks, ends_sentence, uncapitalized, with_closing_marks
 from .words import DraftWord, text_of, without_fillers
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...analysis.normalizers import Normalizer
 from ...features.voice import Span
-from ...members.lexicon import Lexicon
-from ...text import find_words, has_letters, join_words, split_words, words_only
+from ...members.token_set import TokenSet
+from ...support.text import find_words, has_letters, join_words, split_words, words_only
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
 
@@ -41,30 +41,30 @@ def without_fillers(words: Sequence[DraftWord], normalize: Normalizer) -> list[D
 def draft_words(encoded: Encoded, position: int) -> list[list[DraftWord]]:
     """One member's draft of each recording."""
     (part,) = encoded.select([position]).parts
-    lexicon = part.members[0].lexicon
+    token_set = part.members[0].token_set
     if (paths := best_paths_of(part)) is None:
-        return [as_words(lexicon, draft.tokens, draft.log_probs, None) for draft in drafts_of(encoded, position)]
+        return [as_words(token_set, draft.tokens, draft.log_probs, None) for draft in drafts_of(encoded, position)]
     durations = (encoded.sources.lengths / 100).tolist()
     return [
-        as_words(lexicon, path.tokens, path.log_probs, path.written.spans * seconds / max(1, path.written.frames))
+        as_words(token_set, path.tokens, path.log_probs, path.written.spans * seconds / max(1, path.written.frames))
         for path, seconds in zip(paths[0], durations, strict=True)
     ]
 
 
-def word_of_each_token(lexicon: Lexicon, tokens: Sequence[int]) -> list[int]:
+def word_of_each_token(token_set: TokenSet, tokens: Sequence[int]) -> list[int]:
     """The place of the word that each token adds to."""
-    beginnings = accumulate(lexicon.pieces[token] for token in tokens)
+    beginnings = accumulate(token_set.pieces[token] for token in tokens)
     return [max(0, len(split_words(written.decode(errors="ignore"))) - 1) for written in beginnings]
 
 
 def as_words(
-    lexicon: Lexicon, tokens: Sequence[int], log_probs: Sequence[float], spans: np.ndarray | None
+    token_set: TokenSet, tokens: Sequence[int], log_probs: Sequence[float], spans: np.ndarray | None
 ) -> list[DraftWord]:
     """Gathers tokens into words. `spans` are the tokens', in seconds."""
-    matches = find_words(lexicon.text_of(tokens))
+    matches = find_words(token_set.text_of(tokens))
     said: list[list[int]] = [[] for _ in matches]
-    for index, place in enumerate(word_of_each_token(lexicon, tokens)):
-        if place < len(said) and has_letters(lexicon.pieces[tokens[index]]):
+    for index, place in enumerate(word_of_each_token(token_set, tokens)):
+        if place < len(said) and has_letters(token_set.pieces[tokens[index]]):
             said[place].append(index)
     words: list[DraftWord] = []
     ends = {match.end() for match in matches}

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import BLANK, EOS
-from ...members.lexicon import Lexicon
+from ...members.token_set import TokenSet
 from ..ctc import FLOOR
 from .ctc_kernels import advance, ending_score, opening_scores
-from .scorer import PartialScorer, Query
+from .scorers import PartialScorer, Query
 
 
 class _Frames:
@@ -49,9 +49,9 @@ class _Prefix:
 class CtcScorer(PartialScorer[_Prefix]):
     """Scores text by a CTC head's `probs` [sentences, frames, vocabulary]. A last `word_break` counts as the end."""
 
-    def __init__(self, probs: Tensor, lengths: Tensor, lexicon: Lexicon, word_break: int | None) -> None:
+    def __init__(self, probs: Tensor, lengths: Tensor, token_set: TokenSet, word_break: int | None) -> None:
         self._frames = [_Frames(frames[:length]) for frames, length in zip(probs, lengths.tolist(), strict=True)]
-        self._lexicon, self._word_break = lexicon, word_break
+        self._token_set, self._word_break = token_set, word_break
 
     def start(self, sentence: int) -> _Prefix:
         frames = self._frames[sentence]
@@ -60,7 +60,7 @@ class CtcScorer(PartialScorer[_Prefix]):
 
     def extend(self, state: _Prefix, word: str) -> _Prefix:
         if (extended := state.extensions.get(word)) is None:
-            tokens = self._lexicon.word_tokens(word, state.is_first)
+            tokens = self._token_set.word_tokens(word, state.is_first)
             forward = advance(state.forward, state.last, state.frames.log_emissions(tokens), np.array(tokens))
             extended = state.extensions[word] = _Prefix(state.frames, forward, tokens[-1])
         return extended
@@ -88,9 +88,9 @@ class CtcScorer(PartialScorer[_Prefix]):
     def _score_beginnings(self, state: _Prefix, beginnings: list[str]) -> None:
         packed: list[int] = []
         for index, beginning in enumerate(beginnings):
-            for path, start, stop in self._lexicon.openings(beginning, state.is_first):
+            for path, start, stop in self._token_set.openings(beginning, state.is_first):
                 packed += index, start, stop, len(path), *path
-        emissions, order = state.frames.emissions, self._lexicon.sorted_tokens
+        emissions, order = state.frames.emissions, self._token_set.sorted_tokens
         scores = opening_scores(state.forward, state.last, emissions, order, np.array(packed, int), len(beginnings))
         state.scores |= zip(beginnings, scores.tolist(), strict=True)
         if "" in beginnings:  # a break that closes the text begins no word

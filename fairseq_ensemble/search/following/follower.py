@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...data.vocabulary import EOS, PAD
-from .reader import Ending, Prefix, Reader
+from .reader import CrossVocabularyScorer, Ending, Prefix
 from .spelling import UNWRITABLE
 
 DEFAULT_CANDIDATES = 12
@@ -37,7 +37,7 @@ class Candidates:
 
 
 @dataclass
-class Opinions:
+class CandidateScores:
     """What a follower makes of each of the leader's candidates, [rows, K]."""
 
     steps: Tensor  # the log-probability of each candidate's text, given the prefix's
@@ -59,7 +59,7 @@ class _Row(NamedTuple):
 class Follower:
     """A member that scores text written in the leader's `pieces`. It has `beam` rows for each sentence."""
 
-    def __init__(self, reader: Reader, pieces: Sequence[bytes], sentences: int, beam: int) -> None:
+    def __init__(self, reader: CrossVocabularyScorer, pieces: Sequence[bytes], sentences: int, beam: int) -> None:
         self._reader, self._pieces = reader, pieces
         self._has_only_words = all(piece.startswith(b" ") for piece in pieces if piece)
         self._rows = [row for sentence in range(sentences) for row in [_Row(reader.start(sentence), 0.0)] * beam]
@@ -70,7 +70,7 @@ class Follower:
         """The follower's log-probability of each row's prefix, as of the last call of `score`."""
         return [row.total for row in self._rows]
 
-    def score(self, prefixes: Tensor, candidates: Candidates) -> Opinions:
+    def score(self, prefixes: Tensor, candidates: Candidates) -> CandidateScores:
         """Scores the candidates for the next token of each of the prefixes [rows, length]."""
         if prefixes.size(1) > 1:
             self._advance(prefixes[:, -1].tolist())
@@ -88,7 +88,7 @@ class Follower:
                 steps[row][column], is_heard[row][column] = following.total - self._rows[row].total, True
                 twins[row][column] = firsts.setdefault((row, meaning), column)
         self._reader.scorer.end_step()
-        return Opinions(torch.tensor(steps, dtype=torch.float64), torch.tensor(is_heard), torch.tensor(twins))
+        return CandidateScores(torch.tensor(steps, dtype=torch.float64), torch.tensor(is_heard), torch.tensor(twins))
 
     def reorder(self, rows: Tensor) -> None:
         """Continues from these rows."""
@@ -130,7 +130,7 @@ class Follower:
         return Ending.WORD if is_whole else Ending.OPEN
 
 
-def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -> Tensor:
+def as_profile_row(opinions: CandidateScores, candidates: Candidates, leader: Tensor) -> Tensor:
     """The follower's distribution over the leader's vocabulary, [rows, vocabulary], where `leader` is the leader's.
 
     Where it has no opinion it takes the leader's: between candidates that it spells alike, and on one that it does not
@@ -148,8 +148,8 @@ def as_profile_row(opinions: Opinions, candidates: Candidates, leader: Tensor) -
     tail = torch.minimum(left - others, heard.masked_fill(~is_heard, math.inf).amin(1, keepdim=True))
     total = torch.logaddexp(scores.logsumexp(1, keepdim=True), tail + others)
     row = _spread(torch.where(is_scored, scores, tail) - total, tail - total, candidates, leader)
-    is_deaf = ~is_heard.any(1).to(leader.device)
-    row[is_deaf] = leader[is_deaf]
+    no_candidate_scored = ~is_heard.any(1).to(leader.device)
+    row[no_candidate_scored] = leader[no_candidate_scored]
     return row
 
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ...errors import EnsembleError
 from ...members import EncodedGroup, Member
-from ...members.lexicon import Lexicon
+from ...members.token_set import TokenSet
+from ...support.errors import EnsembleError
 from ..faults import nan_complaint
-from .scorer import JointScorer, PartialScorer, Query
+from .scorers import DecoderScorer, JointScorer, PartialScorer, Query, branching, replaying
 from .spelling import Speller, Spelling, speller_between
-from .token_tree import DecoderScorer, branching, replaying
 
 
 @dataclass(eq=False)
@@ -52,7 +51,7 @@ class Reading(NamedTuple):
     meaning: Hashable  # equal for prefixes that the follower cannot tell apart
 
 
-class Reader:
+class CrossVocabularyScorer:
     """Scores the leader's text for one follower, by respelling it word by word."""
 
     def __init__(self, scorer: PartialScorer, speller: Speller, name: str) -> None:
@@ -148,8 +147,8 @@ class Reader:
 
 
 def build_reader(
-    member: Member, encoded: EncodedGroup, ctc: tuple[Tensor, Tensor] | None, leader: Lexicon, sentences: Tensor
-) -> Reader:
+    member: Member, encoded: EncodedGroup, ctc: tuple[Tensor, Tensor] | None, leader: TokenSet, sentences: Tensor
+) -> CrossVocabularyScorer:
     """The reader that suits a member, whose own `encoded` and `ctc` these are. `sentences` has a row for each."""
     scorers: list[PartialScorer] = []
     if member.spec.has_decoder:
@@ -157,12 +156,12 @@ def build_reader(
             run = branching(branches)
         else:
             run = replaying(lambda beam: encoded.start(beam, attention=False), len(sentences), sentences.device)
-        scorers.append(DecoderScorer(run, member.lexicon, member.limits.target))
+        scorers.append(DecoderScorer(run, member.token_set, member.limits.target))
     if ctc is not None:
         from .ctc_scorer import CtcScorer  # numba is slow to import
 
         if ctc[0].sum().isnan():
             raise EnsembleError(nan_complaint(member.name))
-        scorers.append(CtcScorer(ctc[0][0], ctc[1], member.lexicon, member.word_break))
+        scorers.append(CtcScorer(ctc[0][0], ctc[1], member.token_set, member.word_break))
     scorer = scorers[0] if len(scorers) == 1 else JointScorer(scorers[0], scorers[1], member.ctc_weight)
-    return Reader(scorer, speller_between(leader, member.lexicon), member.name)
+    return CrossVocabularyScorer(scorer, speller_between(leader, member.token_set), member.name)

@@ -10,19 +10,18 @@ import torch
 
 from ...combiners import Combiner, build_combiner
 from ...data.vocabulary import EOS, UNK
-from ...members.lexicon import Lexicon
-from ...text import capitalized, split_words, words_only
+from ...members.token_set import TokenSet
+from ...support.text import capitalized, split_words, words_only
+from ..beam.scoring import as_hypotheses
 from ..consensus.panel import convene
 from ..consensus.wording import Excerpt, in_place_of, with_wording
 from ..consensus.words import DraftWord, as_words, text_of
-from ..decision import Choice, Decision, Vote, vote
 from ..drafts import drafts_of
 from ..encoded import Encoded
 from ..following.reader import Ending, Prefix
 from ..following.spelling import speller_between
-from ..hypothesis import Hypothesis, Verdict, verdicts_on
-from ..rule import Rule
-from ..scoring import as_hypotheses
+from ..hypothesis import Choice, Decision, Hypothesis, Vote, WordEvidence, verdicts_on, vote
+from ..setup import DecodingSetup
 from .proposing import Proposal, propose
 from .term_list import TermList, sound_of
 
@@ -73,40 +72,40 @@ class _Trial:
 
 
 @torch.no_grad()
-def with_terms(encoded: Encoded, rule: Rule, terms: TermList, best: Sequence[Hypothesis]) -> list[Hypothesis]:
+def with_terms(encoded: Encoded, setup: DecodingSetup, terms: TermList, best: Sequence[Hypothesis]) -> list[Hypothesis]:
     """Each recording's output, with the terms that win their places."""
-    outputs = [as_words(rule.lexicon, found.tokens.tolist(), found.token_scores.tolist(), None) for found in best]
-    drafts = _drafts(encoded, rule)
+    outputs = [as_words(setup.token_set, found.tokens.tolist(), found.token_scores.tolist(), None) for found in best]
+    drafts = _drafts(encoded, setup)
     trials = [
         trial
         for row, words in enumerate(outputs)
-        for trial in _trials(rule, terms, row, words, propose(terms, words, list(drafts[row].values())))
+        for trial in _trials(setup, terms, row, words, propose(terms, words, list(drafts[row].values())))
     ]
     device = encoded.sources.lengths.device
     # A CTC head scores a text many times faster than a decoder does.
-    for member in sorted(range(len(rule.members)), key=lambda place: rule.members[place].spec.has_decoder):
+    for member in sorted(range(len(setup.members)), key=lambda place: setup.members[place].spec.has_decoder):
         trials = [trial for trial in trials if min(trial.odds.values(), default=0) > -_SURE_NATS]
         waiting = [trial for trial in trials if member in drafts[trial.row] and not trial.is_settled]
-        lost = _beyond_saving(rule, terms, waiting, drafts, device)
-        _score(encoded, rule, terms, member, [trial for trial in waiting if trial not in lost])
-    votes = dict(zip(trials, _vote(rule, [trial.known_odds for trial in trials], device), strict=True))
+        lost = _beyond_saving(setup, terms, waiting, drafts, device)
+        _score(encoded, setup, terms, member, [trial for trial in waiting if trial not in lost])
+    votes = dict(zip(trials, _vote(setup, [trial.known_odds for trial in trials], device), strict=True))
     changed = [
-        _write(rule, found, outputs[row], drafts[row], {trial: votes[trial] for trial in trials if trial.row == row})
+        _write(setup, found, outputs[row], drafts[row], {trial: votes[trial] for trial in trials if trial.row == row})
         for row, found in enumerate(best)
     ]
-    if rule.is_consensus:
+    if setup.is_consensus:
         return changed
     new = [[] if after.tokens is before.tokens else [after.tokens] for before, after in zip(best, changed, strict=True)]
-    rescored = zip(changed, as_hypotheses(encoded, rule, new), strict=True)
+    rescored = zip(changed, as_hypotheses(encoded, setup, new), strict=True)
     return [replace(scored[0], decisions=found.decisions) if scored else found for found, scored in rescored]
 
 
-def _drafts(encoded: Encoded, rule: Rule) -> list[dict[int, str]]:
+def _drafts(encoded: Encoded, setup: DecodingSetup) -> list[dict[int, str]]:
     """For each recording, the draft of each member that has a say on it."""
-    if rule.is_consensus:
-        return [{member: text_of(words) for member, words in panel.drafts.items()} for panel in convene(encoded, rule)]
+    if setup.is_consensus:
+        return [{member: text_of(words) for member, words in panel.drafts.items()} for panel in convene(encoded, setup)]
     by_row: list[dict[int, str]] = [{} for _ in encoded.sources.items]
-    for place, (position, member) in enumerate(zip(rule.positions, rule.members, strict=True)):
+    for place, (position, member) in enumerate(zip(setup.positions, setup.members, strict=True)):
         for row, draft in enumerate(drafts_of(encoded, position)):
             if member.spec.knows(encoded.language_of(row)) and row not in encoded.sources.empty:
                 by_row[row][place] = draft.text
@@ -114,21 +113,21 @@ def _drafts(encoded: Encoded, rule: Rule) -> list[dict[int, str]]:
 
 
 def _trials(
-    rule: Rule, terms: TermList, row: int, words: list[DraftWord], proposals: Sequence[Proposal]
+    setup: DecodingSetup, terms: TermList, row: int, words: list[DraftWord], proposals: Sequence[Proposal]
 ) -> Iterator[_Trial]:
-    lexicon = rule.lexicon
+    token_set = setup.token_set
     for proposal in proposals:
         host, term = Excerpt.of(words, proposal.part), proposal.term
-        spelled = term if lexicon.can_write(term) else speller_between(lexicon, lexicon).respell(term)
+        spelled = term if token_set.can_write(term) else speller_between(token_set, token_set).respell(term)
         wording = in_place_of(host, (*proposal.before, *split_words(spelled), *proposal.after))
-        if wording == host or sound_of(spelled) != sound_of(term) or UNK in lexicon.encode(" ".join(wording.words)):
+        if wording == host or sound_of(spelled) != sound_of(term) or UNK in token_set.encode(" ".join(wording.words)):
             continue
         trial = _Trial(row, words, proposal, wording)
         if trial.is_of_case:
             # Only the members can tell AIDS from aids, or Will from will.
             key = words_only(term)
             trial.is_settled = len(key) > _SHORT_WORD and not any(
-                _is_one_token(key, one.lexicon) for one in rule.members
+                _is_one_token(key, one.token_set) for one in setup.members
             )
         elif _has_phrase(" ".join(host.words), term):
             continue  # it would only swallow the words beside it
@@ -141,15 +140,15 @@ def _has_phrase(text: str, phrase: str) -> bool:
     return f" {words_only(phrase)} " in f" {words_only(text)} "
 
 
-def _is_one_token(text: str, lexicon: Lexicon) -> bool:
-    words = speller_between(lexicon, lexicon).respell(text.strip(string.punctuation)).split()
-    return sum(len(lexicon.word_tokens(word, False)) for word in words) == 1
+def _is_one_token(text: str, token_set: TokenSet) -> bool:
+    words = speller_between(token_set, token_set).respell(text.strip(string.punctuation)).split()
+    return sum(len(token_set.word_tokens(word, False)) for word in words) == 1
 
 
-def _bonus(trial: _Trial, lexicon: Lexicon, count: int) -> float:
+def _bonus(trial: _Trial, token_set: TokenSet, count: int) -> float:
     """That of a trial's term, less those of any that it would displace."""
     terms = (trial.proposal.term, *trial.displaced)
-    own, *others = (_SHARE_IF_KNOWN if trial.is_of_case or _is_one_token(term, lexicon) else 1 for term in terms)
+    own, *others = (_SHARE_IF_KNOWN if trial.is_of_case or _is_one_token(term, token_set) else 1 for term in terms)
     return (_BONUS_NATS - _NATS_A_DOUBLING * math.log2(count)) * (own - sum(others))
 
 
@@ -161,24 +160,28 @@ def _with(words: Sequence[DraftWord], part: slice, wording: Excerpt) -> list[Dra
 
 
 def _beyond_saving(
-    rule: Rule, terms: TermList, trials: Sequence[_Trial], drafts: Sequence[dict[int, str]], device: torch.device
+    setup: DecodingSetup,
+    terms: TermList,
+    trials: Sequence[_Trial],
+    drafts: Sequence[dict[int, str]],
+    device: torch.device,
 ) -> set[_Trial]:
     """Those that lose whatever the remaining members say. One that wrote the output gives a term at most its bonus."""
     at_best = {}
     for trial in (trial for trial in trials if max(trial.odds.values(), default=0) < 0 and not trial.is_of_case):
         left = [member for member in drafts[trial.row] if member not in trial.odds]
         if all(trial.is_output_in(drafts[trial.row][member]) for member in left):
-            at_best[trial] = trial.odds | {at: _bonus(trial, rule.members[at].lexicon, len(terms)) for at in left}
-    outcomes = zip(at_best, _vote(rule, list(at_best.values()), device), strict=True)
+            at_best[trial] = trial.odds | {at: _bonus(trial, setup.members[at].token_set, len(terms)) for at in left}
+    outcomes = zip(at_best, _vote(setup, list(at_best.values()), device), strict=True)
     return {trial for trial, outcome in outcomes if outcome.log_probs[1] <= outcome.log_probs[0]}
 
 
-def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: Sequence[_Trial]) -> None:
+def _score(encoded: Encoded, setup: DecodingSetup, terms: TermList, member: int, trials: Sequence[_Trial]) -> None:
     if not trials:
         return
-    position = rule.positions[member]
-    source, rows = encoded.later[position] if position in rule.on_demand else (encoded, range(len(encoded.sources)))
-    reader, texts = source.reader(position, rule.lexicon), [trial.texts() for trial in trials]
+    position = setup.positions[member]
+    source, rows = encoded.later[position] if position in setup.on_demand else (encoded, range(len(encoded.sources)))
+    reader, texts = source.reader(position, setup.token_set), [trial.texts() for trial in trials]
     starts = {row: reader.start(rows.index(row)).words for row in {trial.row for trial in trials}}
     asked = [
         (Prefix(starts[trial.row], text.encode()), ending)
@@ -188,31 +191,31 @@ def _score(encoded: Encoded, rule: Rule, terms: TermList, member: int, trials: S
     readings = iter(reader.read(asked, frees_memory=True))
     for trial, (*sides, _) in zip(trials, texts, strict=True):
         kept, changed = (max([next(readings).total for _ in side]) for side in sides)
-        trial.odds[member] = changed - kept + _bonus(trial, rule.members[member].lexicon, len(terms))
+        trial.odds[member] = changed - kept + _bonus(trial, setup.members[member].token_set, len(terms))
 
 
-def _vote(rule: Rule, odds: Sequence[dict[int, float]], device: torch.device) -> list[Vote]:
+def _vote(setup: DecodingSetup, odds: Sequence[dict[int, float]], device: torch.device) -> list[Vote]:
     """On each trial's odds by member. The first column keeps the output, and the second takes the term."""
     if not odds:
         return []
-    members, width = len(rule.members), max(2, len(rule.members))  # as wide as a dispute's
+    members, width = len(setup.members), max(2, len(setup.members))  # as wide as a dispute's
     profile, is_allowed = torch.zeros(members, len(odds), width), torch.arange(width) < 2
     for index, by_member in enumerate(odds):
         usual = fmean(by_member.values())
         profile[:, index, 1] = torch.tensor([by_member.get(member, usual) for member in range(members)])
-    return vote(_combiner_of(rule), (profile / rule.options.temperature).to(device), is_allowed.to(device), None)
+    return vote(_combiner_of(setup), (profile / setup.options.temperature).to(device), is_allowed.to(device), None)
 
 
-def _combiner_of(rule: Rule) -> Combiner:
+def _combiner_of(setup: DecodingSetup) -> Combiner:
     """A rule that was fitted on tokens cannot read two columns, so the geometric mean stands in for it."""
-    if rule.is_consensus or not (rule.combiner.fitted_shape or set(rule.combiner.state_dict()) - {"weights"}):
-        return rule.combiner
-    weights = rule.combiner.weights
+    if setup.is_consensus or not (setup.combiner.fitted_shape or set(setup.combiner.state_dict()) - {"weights"}):
+        return setup.combiner
+    weights = setup.combiner.weights
     return build_combiner("geometric", weights=None if weights is None else weights.clamp_min(0).tolist())
 
 
 def _write(
-    rule: Rule, found: Hypothesis, words: list[DraftWord], drafts: dict[int, str], votes: dict[_Trial, Vote]
+    setup: DecodingSetup, found: Hypothesis, words: list[DraftWord], drafts: dict[int, str], votes: dict[_Trial, Vote]
 ) -> Hypothesis:
     """Takes the winning terms, the surest first, wherever no other has been taken."""
     taken: list[_Trial] = []
@@ -227,10 +230,10 @@ def _write(
         if not trial.is_of_case:
             log_prob, heard = votes[trial].log_probs[1], [words_only(draft).split() for draft in drafts.values()]
             keys = map(words_only, trial.wording.words)
-            new = (Verdict(key, log_prob, (log_prob,), fmean(key in draft for draft in heard)) for key in keys)
+            new = (WordEvidence(key, log_prob, (log_prob,), fmean(key in draft for draft in heard)) for key in keys)
             verdicts[trial.proposal.part] = new
-    tokens = rule.lexicon.encode(text_of(written)) if taken else []
-    if len(tokens) > rule.most_tokens and not rule.is_consensus:
+    tokens = setup.token_set.encode(text_of(written)) if taken else []
+    if len(tokens) > setup.most_tokens and not setup.is_consensus:
         taken = []
     beaten = {place for trial in taken for place in trial.proposal.reach}
     near = (

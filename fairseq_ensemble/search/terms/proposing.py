@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ...text import split_words, words_only
+from ...support.text import split_words, words_only
 from ..consensus.words import DraftWord
 from .term_list import NearMiss, TermList
 

@@ -11,8 +11,8 @@ from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
 from ...data.tables import read_text, split_lines
-from ...errors import EnsembleError
-from ...text import split_words, words_only
+from ...support.errors import EnsembleError
+from ...support.text import split_words, words_only
 
 MOST_TERMS, MOST_WORDS = 100_000, 12
 _EXTRA_WORDS = 2  # a model that does not know a word writes it as several

@@ -8,8 +8,8 @@ from torch import Tensor
 from ....runtime.weights import LayerNames, LayerStyle, Weights
 from ...capabilities import EncodedGroup
 from ...member import Group, Member
-from ...stacked.group import Stack, StackEncoded
-from .model import ACTIVATIONS, StoredModel, StoredParameters
+from ...stacked import Stack, StackEncoded
+from . import ACTIVATIONS, StoredModel, StoredParameters
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig

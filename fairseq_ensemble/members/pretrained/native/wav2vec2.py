@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv1d
 
-from ....runtime.encoder import run_layers
-from ....runtime.layers import Linear, Norm, Projection
+from ....runtime.layers import Linear, Norm, Projection, run_layers
+from ....runtime.machine import with_float64
 from ....runtime.operations import windows
-from ....runtime.processor import with_float64
 from ....runtime.weights import LayerNames, LayerStyle
 from ...member import Group, Member
-from .model import ACTIVATIONS, StoredModel, StoredParameters
+from . import ACTIVATIONS, StoredModel, StoredParameters
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig

@@ -13,15 +13,14 @@ from torch import Tensor
 from torch.nn.functional import gelu, pad
 from torch.nn.utils.rnn import pad_sequence
 
-from ....runtime.encoder import run_layers
 from ....runtime.heap import keep_heap_small
-from ....runtime.layers import Linear, Projection
+from ....runtime.layers import Linear, Projection, run_layers
 from ....runtime.operations import windows
 from ....runtime.weights import LayerStyle, Weights, of_members
 from ...capabilities import EncodedGroup
 from ...member import Group, Member
-from ...stacked.group import Stack, StackEncoded
-from .model import ACTIVATIONS, StoredModel, StoredParameters
+from ...stacked import Stack, StackEncoded
+from . import ACTIVATIONS, StoredModel, StoredParameters
 
 INT8_PADDING_STRIDE = 8
 _WIDEST_TO_THIN = 768  # whisper-small. With thinned padding, large-v3-turbo mistakes languages
@@ -95,7 +94,9 @@ class _WhisperStack(Stack):
         running, like = range(first, first + len(inputs)), self.weights.like_activations
         states, masks = [], []
         for heard in zip(*inputs, strict=True):
-            kept, counts = thinned(max(map(_positions_heard, heard)), self._stem.positions.size(1), self._stride)
+            kept, counts = subsample_padding(
+                max(map(_positions_heard, heard)), self._stem.positions.size(1), self._stride
+            )
             kept, mask = kept.to(like.device), counts.log().to(like)
             by_member = []
             for at, features in zip(running, heard, strict=True):
@@ -122,7 +123,7 @@ def _positions_heard(features: Tensor) -> int:
     return int((differs * torch.arange(len(features), device=features.device)).max()) // 2 + 1
 
 
-def thinned(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
+def subsample_padding(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
     """Thins the padding after `heard` positions. Returns the positions to keep, and how many each stands for."""
     whole = min(positions, heard + _UNTHINNED_PADDING)
     starts = torch.cat([torch.arange(whole), torch.arange(whole, positions, stride)])

@@ -1,0 +1,151 @@
+"""Text as `fairseq-preprocess` writes it, for fairseq's translation models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.data import LanguagePairDataset, data_utils
+from fairseq.tasks.translation import load_langpair_dataset
+from torch import Tensor
+
+from ...data.checkpoints import MemberFile
+from ...data.sentences import Sentence
+from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
+from ...options import Options
+from ...search.sources import Sources
+from ...support.errors import EnsembleError
+from .base import Corpus, TextCodec
+
+
+class BinarizedText(Corpus[str]):
+    """The corpus of fairseq's translation models: token ids, with a dictionary for each side."""
+
+    tokenizer: Vocabulary
+
+    def _choose_tokenizer(self) -> Vocabulary:
+        files = [spec.location.checkpoint for spec in self.specs if spec.location.checkpoint is not None]
+        folder = self.root if self.options.data else None
+        self.languages = find_languages(self.root, self.options.source_lang, self.options.target_lang, files)
+        self.source_symbols, symbols = find_symbols(folder, self.languages, files)
+        self.language = self.languages[1]
+        self.source_dictionary = as_dictionary(self.source_symbols)
+        return Vocabulary(symbols)
+
+    def dataset(self, subset: str) -> LanguagePairDataset:
+        options, (source, target) = self.options, self.languages
+        try:
+            return load_langpair_dataset(
+                str(self.root),
+                subset,
+                source,
+                self.source_dictionary,
+                target,
+                self.tokenizer.dictionary,
+                combine=False,
+                dataset_impl=options.dataset_impl,
+                upsample_primary=-1,
+                left_pad_source=options.left_pad_source,
+                left_pad_target=False,
+                max_source_positions=options.max_source_positions or self.longest_source,
+                max_target_positions=options.max_target_positions,
+                truncate_source=options.truncate_source,
+                shuffle=subset != "test",
+            )
+        except FileNotFoundError:
+            raise EnsembleError(f"{self.root} has no binarised subset '{subset}' for {source}-{target}.") from None
+
+    def sentences(self, subset: str) -> list[Sentence]:
+        """A subset's sentences, as tokens with spaces between."""
+        pairs, target_dictionary = self.dataset(subset), self.tokenizer.dictionary
+        return [
+            Sentence(
+                str(row),
+                self.source_dictionary.string(pairs.src[row]),
+                None if pairs.tgt is None else target_dictionary.string(pairs.tgt[row], escape_unk=True),
+                f"{self.root}, sentence {row + 1} of {subset}",
+            )
+            for row in range(len(pairs))
+        ]
+
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> LanguagePairDataset:
+        sources = [torch.tensor([*map(self.source_dictionary.index, text.split()), EOS]) for _, text in named]
+        sizes, symbols = list(map(len, sources)), self.source_dictionary
+        options = {"tgt_dict": self.tokenizer.dictionary, "left_pad_source": self.options.left_pad_source}
+        pairs = _NamedPairs(sources, sizes, symbols, constraints=constraints, **options)
+        pairs.names = [name for name, _ in named]
+        return pairs
+
+    def sources(self, sample: dict[str, Any]) -> Sources:
+        tokens, symbols = sample["net_input"]["src_tokens"], self.source_dictionary.symbols
+        items = [" ".join(symbols[token] for token in row if token not in (PAD, EOS)) for row in tokens.tolist()]
+        return Sources(items, sample["net_input"]["src_lengths"], "binarized", tokens=tokens)
+
+    def reference(self, dataset: LanguagePairDataset, row: int) -> tuple[str, str]:
+        target = dataset[row]["target"]
+        if target is None:
+            return str(row), ""
+        return str(row), self.tokenizer.dictionary.string(target, self.options.post_process, escape_unk=True)
+
+    def source_texts(self, dataset: LanguagePairDataset) -> list[str]:
+        return [
+            self.source_dictionary.string(dataset.src[row], self.options.post_process) for row in range(len(dataset))
+        ]
+
+    def describe_data(self, dataset: LanguagePairDataset) -> object:
+        return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
+
+    def _build_codec(self) -> TextCodec:
+        return TextCodec(self.tokenizer, self.options.post_process)
+
+    def limits_in_batches(self, limits: tuple[int, int], max_tokens: int | None) -> tuple[int, int]:
+        """A pair counts as its longer side."""
+        return min(limits[0], max_tokens or limits[0]), min(limits[1], max_tokens or limits[1])
+
+    def check_search(self, search: Options) -> None:
+        """Every flag has a meaning here."""
+
+    def explain_too_long(self, dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
+        return explain_long_sentence(dataset, row, limits)
+
+
+class _NamedPairs(LanguagePairDataset):
+    names: list[str]  # of the rows, for messages
+
+
+def explain_long_sentence(dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
+    """The message that refuses a sentence pair beyond the limits."""
+    name = dataset.names[row] if isinstance(dataset, _NamedPairs) else f"Sentence {row + 1}"
+    return (
+        "{} has {} source and {} target tokens; the limits are {} and {}. Split or remove it, or raise "
+        "--max-tokens, --max-source-positions or --max-target-positions if the members allow."
+    ).format(name, *dataset.size(row), *limits)
+
+
+def find_languages(
+    folder: Path, source: str | None, target: str | None, files: Sequence[MemberFile] = ()
+) -> tuple[str | None, str | None]:
+    """The source and target languages: as given, or as the folder's files are named, or as a member was trained."""
+    inferred = [data_utils.infer_language_pair(folder)] if folder.is_dir() else []
+    stored = [(file.task_config.get("source_lang"), file.task_config.get("target_lang")) for file in files]
+    pairs = [(source, target), *inferred, *stored]
+    fitting = (pair for pair in pairs if all(pair) and source in (None, pair[0]) and target in (None, pair[1]))
+    return next(fitting, (source, target))
+
+
+def find_symbols(
+    folder: Path | None, languages: tuple[str | None, str | None], files: Sequence[MemberFile] = ()
+) -> tuple[list[str], list[str]]:
+    """The data folder's dictionaries, by which its text was binarised; without them, those stored in a member."""
+    paths = [(folder or Path()) / f"dict.{language}.txt" for language in languages]
+    if all(path.is_file() for path in paths):
+        return read_symbols(paths[0]), read_symbols(paths[1])
+    for file in files:
+        if file.settings is not None and file.settings.source_symbols is not None:
+            return file.settings.source_symbols, file.settings.vocabulary.symbols
+    remedy = "Give the folder that fairseq-preprocess wrote"
+    if folder is None:
+        raise EnsembleError(f"{files[0].path if files else 'The model'} holds no dictionaries. {remedy} as --data.")
+    lacking = f"find the dictionaries {paths[0]} and {paths[1].name}"
+    problem = lacking if all(languages) else f"tell the languages of {folder}"
+    raise EnsembleError(f"Cannot {problem}. {remedy}, with --source-lang and --target-lang.")

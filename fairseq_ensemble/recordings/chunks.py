@@ -1,0 +1,126 @@
+"""From chunks of recordings to segments of their transcripts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..engine.decoding import decode_batches, listed, passages_of
+from ..engine.engine import Engine
+from ..engine.results import Passage, Segment, System, Word, text_of
+from ..engine.words import agreement_of, rated_words, unrated_words
+from ..features.voice import Span
+from ..members.languages import language_code
+from ..options import TranscribeOptions
+from ..search.encoded import Encoded
+from ..search.hypothesis import Hypotheses
+from ..search.languages import language_probs, likeliest_languages
+from ..search.setup import DecodingSetup
+from ..selection import ScoredText
+from .ctc_heads import ctc_heads
+from .cutting import Chunk
+from .hallucinations import LIKELY_SPEECH, without_hallucination
+from .lost_speech import chunks_for, gaps_in, in_time, is_new
+from .neighbours import LanguageEvidence
+from .word_times import WordAligner, in_order
+
+_RETRIES = 2
+
+
+@dataclass
+class DecodedChunk:
+    """What became of one chunk. Its words are timed whether or not they were asked for."""
+
+    segment: Segment
+    nbest: tuple[ScoredText, ...]  # if asked for
+    evidence: LanguageEvidence  # with no probabilities if the language was given
+    recovered: list[Segment] = field(default_factory=list)  # from speech that the first try gave no words
+    unheard: list[Span] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)  # if asked for
+
+    @property
+    def segments(self) -> list[Segment]:
+        """Those that have text, in the order of time."""
+        return [segment for segment in in_time(self.segment, self.recovered) if segment.text]
+
+
+def decode_chunks(
+    engine: Engine,
+    system: System,
+    named: Sequence[tuple[str, Chunk]],
+    options: TranscribeOptions,
+    told: Sequence[str] = (),
+    retries: int = _RETRIES,
+) -> list[DecodedChunk]:
+    """Decodes each chunk, in its language of `told` if there are any, and then any speech in it that got no words."""
+    dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
+    by_row: dict[int, DecodedChunk] = {}
+    for setup, batch, found in decode_batches(engine, system, dataset, told):
+        chunks = [named[row][1] for row in batch.rows]
+        by_row |= dict(zip(batch.rows, _decode_batch(batch.encoded, setup, found, chunks, options), strict=True))
+        del batch  # or it would be held while the next is encoded
+    decoded = [by_row[row] for row in range(len(named))]
+    again = [
+        (row, (name, part))
+        for row, (name, chunk) in enumerate(named if retries else ())
+        for gap in gaps_in(chunk, [decoded[row].segment])
+        for part in chunks_for(chunk, gap)
+    ]
+    if again:
+        rows, parts = zip(*again, strict=True)
+        languages = [told[row] for row in rows] if told else ()
+        for row, retried in zip(
+            rows, decode_chunks(engine, system, parts, options, languages, retries - 1), strict=True
+        ):
+            new = [part for part in retried.segments if is_new(part, [decoded[row].segment])]
+            decoded[row].recovered += new
+            decoded[row].passages += retried.passages if new else []
+    for (_, chunk), result in zip(named, decoded, strict=True):
+        if result.segments or chunk.certainty >= LIKELY_SPEECH:  # or it was a noise that misled the detector
+            result.unheard = gaps_in(chunk, result.segments)
+    return decoded
+
+
+def _decode_batch(
+    encoded: Encoded, setup: DecodingSetup, found: Hypotheses, chunks: Sequence[Chunk], options: TranscribeOptions
+) -> Iterator[DecodedChunk]:
+    probs = [{} for _ in found] if encoded.is_language_told else language_probs(encoded)
+    languages = encoded.languages or likeliest_languages(encoded, probs)
+    best, has_speech = [nbest[0] for nbest in found], any(chunk.speech for chunk in chunks)
+    if is_timed := options.words or has_speech:
+        heads = ctc_heads(encoded.select(setup.needed_positions))
+        no_speech = encoded.select([setup.first_to_run]).parts[0].encoded.no_speech() if has_speech else None
+        for row, chunk in enumerate(chunks):
+            if chunk.speech:
+                chance = 0.0 if no_speech is None else float(no_speech[row])
+                best[row] = replace(
+                    best[row], tokens=without_hallucination(setup, best[row], heads[row], chunk, chance)
+                )
+        aligner = WordAligner(encoded, setup, chunks, [hypothesis.tokens for hypothesis in best])
+        times = [aligner.times(row, heads[row] if options.aligner == "auto" else ()) for row in range(len(chunks))]
+        kept = [[first, *nbest[1:]] for first, nbest in zip(best, found, strict=True)]
+        rated = rated_words(encoded, setup, kept) if options.words else [unrated_words(setup, each) for each in best]
+    passages = passages_of(encoded, setup, best) if options.explain else []
+    for row, chunk in enumerate(chunks):
+        whole, words = (
+            setup.detokenize(best[row].tokens),
+            _timed_words(chunk, rated[row], times[row]) if is_timed else (),
+        )
+        text = text_of(words) if chunk.overlaps else whole
+        start, end = (round(float(edge), 3) for edge in chunk.span)
+        agreement = agreement_of(encoded, setup, row, whole) if options.agreement else None
+        language = (spoken := languages[row]) and (language_code(spoken) or spoken)
+        segment = Segment(start, end, text, best[row].score, words, agreement, chunk.channel, language)
+        seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
+        explained = [replace(passage, start=start) for passage in passages[row : row + 1] if text]
+        yield DecodedChunk(
+            segment, listed(setup, found[row]), LanguageEvidence(probs[row], seconds), passages=explained
+        )
+
+
+def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:
+    """The words with their times. Where two chunks overlap, a word belongs to the one in which its middle lies."""
+    start, end = chunk.span
+    kept = [at for at, middle in enumerate(times.mean(1)) if start <= middle < end or not chunk.overlaps]
+    spans = zip(kept, in_order(times[kept], chunk.span).tolist() if kept else [], strict=True)
+    return tuple(replace(words[at], start=span[0], end=span[1], channel=chunk.channel) for at, span in spans)

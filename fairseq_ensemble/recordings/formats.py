@@ -1,0 +1,68 @@
+"""The formats that `transcribe` and `align` write."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..options import SubtitleOptions
+from ..support.files import json_lines
+from .review import review_page
+from .subtitles import as_ctm, as_srt, as_vtt
+
+if TYPE_CHECKING:
+    from ..engine.results import Result
+
+
+class Transcript(NamedTuple):
+    """One recording's result, with what a format may call it."""
+
+    result: "Result"
+    file: str  # as it was given, or in a file that may be passed on, without the folders above
+    name: str  # its stem, or as much of its path as tells it from the others
+    subtitles: SubtitleOptions
+
+
+class Format(NamedTuple):
+    """One value of `--format`."""
+
+    suffix: str
+    write: Callable[[Transcript], str]
+    needs_words: bool = True
+    needs_times: bool = True
+    needs_playback: bool = False
+    has_cues: bool = False
+    holds_one_recording: bool = False  # so that several need --output-dir
+
+
+def as_record(transcript: Transcript) -> dict[str, object]:
+    """The result as JSON holds it, with the words, the segments, any unheard speech and any n-best list."""
+    result = transcript.result
+    fields = ("start", "end", "text", "score", "channel", "language")
+    words = list(map(asdict, result.words))
+    record: dict[str, object] = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
+    record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]
+    record["unheard"] = [{"start": start, "end": end} for start, end in result.unheard]
+    record |= {"nbest": [text.as_record() for text in result.nbest]} if result.nbest else {}
+    return record
+
+
+def _as_text(transcript: Transcript) -> str:
+    return transcript.result.text.removesuffix("\n") + "\n"  # one that was given keeps its own last line end
+
+
+def _as_page(transcript: Transcript) -> str:
+    record = as_record(transcript) | {"file": Path(transcript.file).name}
+    return review_page(transcript.result, record, transcript.name, transcript.subtitles)
+
+
+_with_cues = partial(Format, has_cues=True, holds_one_recording=True)
+FORMATS = {
+    "text": Format(".txt", _as_text, needs_words=False, needs_times=False),
+    "json": Format(".json", lambda transcript: json_lines([as_record(transcript)]), needs_times=False),
+    "srt": _with_cues(".srt", lambda transcript: as_srt(transcript.result.words, transcript.subtitles)),
+    "vtt": _with_cues(".vtt", lambda transcript: as_vtt(transcript.result.words, transcript.subtitles)),
+    "ctm": Format(".ctm", lambda transcript: as_ctm(transcript.result.words, transcript.name)),
+    "html": _with_cues(".html", _as_page, needs_playback=True),
+}

@@ -1,0 +1,120 @@
+"""Removing hallucinations: text that was made up from noise, and the loops of a decoder that has lost its place."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rapidfuzz.distance import LCSseq
+from torch import Tensor
+
+from ..data.vocabulary import EOS
+from ..features import Audio
+from ..members.token_set import TokenSet
+from ..search.beam.selecting import in_tokens_of
+from ..search.consensus.words import word_of_each_token
+from ..search.hypothesis import Hypothesis
+from ..search.setup import DecodingSetup
+from ..support.text import has_letters, words_only
+from .ctc_heads import CtcHead
+from .cutting import Chunk
+
+CERTAIN_SPEECH, LIKELY_SPEECH, _SURE_SCORE = 0.85, 0.75, -0.5
+_NO_SPEECH, _SURELY_NO_SPEECH = 0.3, 0.6
+_QUIET_SHARE, _QUIET_FRAMES = 0.1, 12  # of the loudest 10 ms, and for how many of those, between two rounds
+_LEAST_SHARE_HEARD, _LEAST_SHARE_OF_A_REPEAT_HEARD = 0.3, 0.8  # of the text's letters
+_LETTERS_BY_CHANCE = 1  # that even the shortest texts can share
+_FEWEST_ROUNDS, _FEWEST_TOKENS = 4, 20  # of a loop
+_LONGEST_BARE_LOOP = 8  # tokens that remain of a text which is only a loop
+
+
+def without_hallucination(
+    setup: DecodingSetup, found: Hypothesis, heads: Sequence[CtcHead], chunk: Chunk, no_speech: float
+) -> Tensor:
+    """A hypothesis's tokens: none if it seems to be made up from noise, and no more than was said if it loops."""
+    if not (tokens := found.tokens.tolist()[:-1]):
+        return found.tokens
+    text, once = words_only(setup.token_set.text_of(tokens)), without_loops(tokens)
+    longest_ctc_output = max(heads, key=lambda head: len(head.text), default=None)
+    heard = None if longest_ctc_output is None else longest_ctc_output.text
+    is_only_a_loop = once != tokens and len(once) <= _LONGEST_BARE_LOOP
+    is_unshared = max((verdict.agreement for verdict in found.verdicts or ()), default=1) <= 0.5
+    evidence = HallucinationEvidence(text, found.score, chunk.certainty, no_speech, heard, is_only_a_loop, is_unshared)
+    if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
+        return found.tokens.new_tensor([*_first_rounds(setup.token_set, tokens, rounds), EOS])
+    if evidence.is_hallucination:
+        return found.tokens[-1:]
+    if once == tokens or (heard is not None and len(heard) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
+        return found.tokens
+    if longest_ctc_output is not None and len(longest_ctc_output.text) > len(words_only(setup.token_set.text_of(once))):
+        best_path = found.tokens.new_tensor([*longest_ctc_output.tokens, EOS])  # the loop took the place of other words
+        respelled = in_tokens_of(
+            setup.token_set, best_path, longest_ctc_output.token_set, found.tokens.new_tensor(once)
+        )
+        once = respelled.tolist()[:-1][: setup.most_tokens]
+    return found.tokens.new_tensor([*once, EOS])
+
+
+@dataclass(frozen=True)
+class HallucinationEvidence:
+    """What tells whether a chunk's text was made up from noise. Its texts have no case or punctuation."""
+
+    text: str
+    score: float  # the search's
+    certainty: float  # the speech detector's
+    no_speech: float = 0.0  # the leader's probability of that
+    heard: str | None = None  # by the CTC head that hears most, if there is one
+    is_only_a_loop: bool = False
+    is_unshared: bool = False  # none of its words is in most of the drafts
+
+    @property
+    def may_be_repeated(self) -> bool:
+        """Whether it is a loop that only the audio can confirm, and nothing speaks against that."""
+        is_sure = self.score >= _SURE_SCORE and self.no_speech <= _NO_SPEECH and self.certainty >= LIKELY_SPEECH
+        is_heard_in_part = self.heard is None or 0 < len(self.heard) < _LEAST_SHARE_OF_A_REPEAT_HEARD * len(self.text)
+        return self.is_only_a_loop and is_heard_in_part and is_sure
+
+    @property
+    def is_hallucination(self) -> bool:
+        is_unsure = self.score < _SURE_SCORE
+        if self.certainty >= CERTAIN_SPEECH:
+            return is_unsure and self.no_speech > _SURELY_NO_SPEECH
+        if (is_unsure and self.no_speech > _NO_SPEECH) or (self.is_unshared and self.certainty < LIKELY_SPEECH):
+            return True
+        if self.heard is None:
+            return self.is_only_a_loop
+        # A head may spell numbers or another script otherwise, so its own letters count while the search is sure.
+        if not is_unsure:
+            return len(self.heard) <= _LEAST_SHARE_HEARD * len(self.text)
+        return LCSseq.similarity(self.heard, self.text) <= max(_LETTERS_BY_CHANCE, _LEAST_SHARE_HEARD * len(self.text))
+
+
+def count_bursts(audio: Audio) -> int:
+    """The number of loud stretches with a moment's quiet between. The speech detector tires of a repeated word."""
+    hop = audio.sample_rate // 100
+    levels = audio.samples[: len(audio.samples) // hop * hop].reshape(-1, hop).square().mean(1).sqrt()
+    loud = (levels > _QUIET_SHARE * levels.max()).nonzero()[:, 0]
+    return 1 + int((loud.diff() > _QUIET_FRAMES).sum())
+
+
+def _first_rounds(token_set: TokenSet, tokens: list[int], rounds: int) -> list[int]:
+    words = words_only(token_set.text_of(tokens)).split()
+    period = next((size for size in range(1, len(words)) if words[size:-1] == words[: -size - 1]), len(words))
+    kept = tokens[: bisect_left(word_of_each_token(token_set, tokens), rounds * period)]
+    while len(kept) < len(tokens) and kept and not has_letters(token_set.pieces[kept[-1]]):
+        kept.pop()  # the comma before a round that was not said
+    return kept
+
+
+def without_loops(tokens: Sequence[int]) -> list[int]:
+    """Cuts each long run of one phrase to its first round."""
+    kept, start = list(tokens), 0
+    while start <= len(kept) - _FEWEST_TOKENS:
+        for period in range(1, (len(kept) - start) // _FEWEST_ROUNDS + 1):
+            end = start + period
+            while end < len(kept) and kept[end] == kept[end - period]:
+                end += 1
+            if end - start >= max(_FEWEST_TOKENS, _FEWEST_ROUNDS * period):
+                del kept[start + period : end if end == len(kept) else end - (end - start) % period]
+                break
+        start += 1
+    return kept

@@ -1,0 +1,1 @@
+"""Beam search over tokens: the combiner sees every member's distribution at every step."""

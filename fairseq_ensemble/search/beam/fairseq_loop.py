@@ -1,0 +1,105 @@
+"""fairseq's search loop, fed by a combiner. It serves every search flag."""
+
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+import torch
+from fairseq import search
+from fairseq.data import Dictionary
+from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
+from torch import Tensor, nn
+
+from ...data.vocabulary import PAD, UNK
+from ...options import Options
+from ..hypothesis import Hypotheses, Hypothesis
+from ..sources import Sources
+from .combined import CombinedDecoder
+from .loop import force_endings
+
+
+@dataclass
+class LoopExtras:
+    """What only a program that calls fairseq's own functions can ask for."""
+
+    allowed_tokens: object = None  # its `prefix_allowed_tokens_fn`
+    generator_options: dict[str, object] = field(default_factory=dict)
+    call_options: dict[str, object] = field(default_factory=dict)  # of `generate`, such as `constraints`
+    ids: Tensor | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.allowed_tokens or self.generator_options or self.call_options)
+
+
+class _CombinedModel(EnsembleModel):
+    """Presents a `CombinedDecoder`, which keeps its own state, as the model that fairseq's loop expects."""
+
+    def __init__(self, decoder: CombinedDecoder, row_limits: Tensor) -> None:
+        super().__init__([nn.Identity()])
+        self._decoder, self._limits = decoder, row_limits
+
+    def set_decoder_beam_size(self, beam_size: int) -> None:
+        """The decoder knows it already."""
+
+    def forward_encoder(self, net_input: object) -> list[object]:
+        return []
+
+    def reorder_encoder_out(self, encoder_outs: object, new_order: Tensor) -> list[object]:
+        return []
+
+    def reorder_incremental_state(self, incremental_states: object, new_order: Tensor) -> None:
+        self._decoder.reorder(new_order)
+        self._limits = self._limits[new_order]
+
+    def forward_decoder(self, tokens: Tensor, *_: object) -> tuple[Tensor, Tensor | None]:
+        log_probs = self._decoder.step(tokens)
+        force_endings(log_probs, self._limits < tokens.size(1))
+        return log_probs, self._decoder.attention()
+
+
+def search_with_fairseq(
+    decoder: CombinedDecoder,
+    sources: Sources,
+    limits: Tensor,
+    options: Options,
+    dictionary: Dictionary,
+    prefixes: Tensor | None,
+    extras: LoopExtras,
+) -> Hypotheses:
+    """Searches one batch with fairseq's `SequenceGenerator`, in the strategy that the options name."""
+    generator = SequenceGenerator(
+        _CombinedModel(decoder, limits.repeat_interleave(options.beam)),
+        dictionary,
+        beam_size=options.beam,
+        max_len=int(limits.max()) + 1,
+        max_len_b=int(limits.max()),
+        min_len=options.min_len,
+        normalize_scores=not options.unnormalized,
+        len_penalty=options.lenpen,
+        unk_penalty=options.unkpen,
+        match_source_len=options.match_source_len,
+        no_repeat_ngram_size=options.no_repeat_ngram_size,
+        search_strategy=_strategy(options, dictionary, extras.allowed_tokens),
+        **extras.generator_options,
+    )
+    # The loop reads only the source's shape and lengths, which do not count </s>.
+    is_source = torch.arange(1, int(sources.lengths.max()) + 1, device=limits.device) < sources.lengths[:, None]
+    sample = {"id": extras.ids, "net_input": {"src_tokens": torch.where(is_source, UNK, PAD)}}
+    found = generator.generate([], sample, prefix_tokens=prefixes, **extras.call_options)
+    fields = itemgetter("tokens", "score", "positional_scores", "attention")
+    return [[Hypothesis(tokens, float(score), *rest) for tokens, score, *rest in map(fields, nbest)] for nbest in found]
+
+
+def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: object) -> search.Search:
+    if options.sampling:
+        return search.Sampling(dictionary, options.sampling_topk, options.sampling_topp)
+    if options.diverse_beam_groups > 0:
+        return search.DiverseBeamSearch(dictionary, options.diverse_beam_groups, options.diverse_beam_strength)
+    if options.match_source_len:
+        return search.LengthConstrainedBeamSearch(dictionary, min_len_a=1, min_len_b=0, max_len_a=1, max_len_b=0)
+    if options.diversity_rate > -1:
+        return search.DiverseSiblingsSearch(dictionary, options.diversity_rate)
+    if options.constraints:
+        return search.LexicallyConstrainedBeamSearch(dictionary, options.constraints)
+    if allowed_tokens:
+        return search.PrefixConstrainedBeamSearch(dictionary, allowed_tokens)
+    return search.BeamSearch(dictionary)

@@ -1,0 +1,228 @@
+"""What a follower's model is asked, the probability of texts word by word, and a decoder's way to answer."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+
+from ...combiners.base import LOG_ZERO
+from ...data.vocabulary import EOS
+from ...members import BranchDecoder, GroupDecoder
+from ...members.token_set import TokenSet
+
+State = TypeVar("State")
+
+
+class Query(NamedTuple):
+    """A question for a scorer: how likely is a text that starts so?"""
+
+    state: Any  # the whole words so far
+    beginning: str | None  # of the next word; "" for any word, and None for the end of the text
+    floor: float = -math.inf  # a score below this will not be used, and may be given as any lower one
+
+
+class PartialScorer(ABC, Generic[State]):
+    """Scores texts word by word, for one member and batch. A state is some words of a sentence, and never changes."""
+
+    @abstractmethod
+    def start(self, sentence: int) -> State:
+        """The state before a sentence's first word."""
+
+    @abstractmethod
+    def extend(self, state: State, word: str) -> State:
+        """The state after one more word."""
+
+    @abstractmethod
+    def skip(self, state: State) -> State:
+        """The state after passing over a word that the member cannot write."""
+
+    @abstractmethod
+    def score(self, queries: Sequence[Query]) -> list[float]:
+        """The log-probability that the member's output starts so, counted from its first word."""
+
+    @abstractmethod
+    def end_step(self) -> None:
+        """Frees what has gone unused for a whole step of the search."""
+
+
+class JointScorer(PartialScorer[tuple[object, object]]):
+    """A decoder mixed with its own CTC head."""
+
+    def __init__(self, decoder: PartialScorer, ctc: PartialScorer, ctc_weight: float) -> None:
+        self._decoder, self._ctc, self._ctc_weight = decoder, ctc, ctc_weight
+
+    def start(self, sentence: int) -> tuple[object, object]:
+        return self._decoder.start(sentence), self._ctc.start(sentence)
+
+    def extend(self, state: tuple[object, object], word: str) -> tuple[object, object]:
+        return self._decoder.extend(state[0], word), self._ctc.extend(state[1], word)
+
+    def skip(self, state: tuple[object, object]) -> tuple[object, object]:
+        return self._decoder.skip(state[0]), self._ctc.skip(state[1])
+
+    def score(self, queries: Sequence[Query]) -> list[float]:
+        decoded = self._decoder.score([Query(state[0], beginning) for state, beginning, _ in queries])
+        aligned = self._ctc.score([Query(state[1], beginning) for state, beginning, _ in queries])
+        return [score + self._ctc_weight * (ctc - score) for score, ctc in zip(decoded, aligned, strict=True)]
+
+    def end_step(self) -> None:
+        self._decoder.end_step()
+
+
+_NEGLIGIBLE_NATS = 6.0
+
+
+class Node:
+    """One prefix of tokens. It lives only as long as something uses it or a longer prefix."""
+
+    def __init__(self, sentence: int, token: int = EOS, parent: "Node | None" = None) -> None:
+        self.sentence, self.token, self.parent = sentence, token, parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.total: float | None = 0.0 if parent is None else None
+        self.log_probs: np.ndarray | None = None  # of the next token
+        self.memory: object = None
+        self.children: WeakValueDictionary[int, Node] = WeakValueDictionary()
+
+    def ancestors(self) -> list["Node"]:
+        """The shorter prefixes, from the root."""
+        line, node = [], self.parent
+        while node is not None:
+            line.append(node)
+            node = node.parent
+        return line[::-1]
+
+
+# Sets the `log_probs` of these nodes, which come shallowest first. All their other ancestors have been run before.
+Run = Callable[[list[Node]], None]
+
+
+class DecoderScorer(PartialScorer[Node]):
+    """Scores text by a member's decoder. Tokens beyond its limit, `most_tokens`, are passed over."""
+
+    def __init__(self, run: Run, token_set: TokenSet, most_tokens: int | None) -> None:
+        self._run, self._token_set, self._deepest = run, token_set, (most_tokens or math.inf) - 1
+        self._roots: dict[int, Node] = {}
+        self._used: set[Node] = set()
+        self._used_before: set[Node] = set()
+
+    def start(self, sentence: int) -> Node:
+        return self._roots.setdefault(sentence, Node(sentence))
+
+    def extend(self, state: Node, word: str) -> Node:
+        return self._walk(state, self._token_set.word_tokens(word, state.parent is None))
+
+    def skip(self, state: Node) -> Node:
+        return state
+
+    def _walk(self, node: Node, tokens: Iterable[int]) -> Node:
+        for token in tokens:
+            if node.depth < self._deepest:
+                node = node.children.get(token) or node.children.setdefault(token, Node(node.sentence, token, node))
+        return node
+
+    def score(self, queries: Sequence[Query]) -> list[float]:
+        """Each round takes one more term of each query, unless the way to it is too unlikely to matter."""
+        terms = {query: self._terms(query.state, query.beginning) for query in dict.fromkeys(queries)}
+        scores = dict.fromkeys(terms, -math.inf)
+        while terms:
+            self._prepare({left[0][0] for left in terms.values()}, runs_them=False)
+            least = {query: max(scores[query] - _NEGLIGIBLE_NATS, query.floor) for query in terms}
+            terms = {query: left for query, left in terms.items() if not (left[0][0].total or 0.0) < least[query]}
+            self._prepare({left[0][0] for left in terms.values()}, runs_them=True)
+            for query, left in terms.items():
+                scores[query] = _log_add(scores[query], self._score(*left.pop(0)))
+            terms = {query: left for query, left in terms.items() if left}
+        return [scores[query] for query in queries]
+
+    def _terms(self, state: Node, beginning: str | None) -> list[tuple[Node, np.ndarray | None]]:
+        """Each node from which the text can go on as asked, with the tokens that do so. None stands for all."""
+        if beginning is None:
+            return [(state, np.array([EOS]))]
+        order = self._token_set.sorted_tokens
+        openings = self._token_set.openings(beginning, state.parent is None)
+        terms = [(self._walk(state, path), order[start:stop]) for path, start, stop in openings]
+        return list(terms) if terms and terms[-1][0].depth < self._deepest else [(state, None)]
+
+    def _prepare(self, nodes: set[Node], runs_them: bool) -> None:
+        """Work out their totals, and with `runs_them` what comes next."""
+        unknown: set[Node] = set()
+        for node in nodes:
+            while node.total is None and node.parent is not None and node not in unknown:
+                unknown.add(node)
+                node = node.parent
+        needed = {node.parent for node in unknown if node.parent is not None} | (nodes if runs_them else set())
+        ordered = sorted(needed | unknown, key=lambda node: (node.depth, node.sentence, node.token))
+        if missing := [node for node in ordered if node.log_probs is None and node in needed]:
+            self._run(missing)
+        for node in ordered:
+            if node.total is None:
+                assert node.parent is not None
+                node.total = self._score(node.parent, np.array([node.token]))
+        self._used |= needed | nodes
+
+    def _score(self, node: Node, tokens: np.ndarray | None) -> float:
+        assert node.total is not None and node.log_probs is not None
+        if tokens is None or node.depth >= self._deepest:
+            return node.total
+        return node.total + max(_log_sum(node.log_probs[tokens]), LOG_ZERO)
+
+    def end_step(self) -> None:
+        for node in self._used_before - self._used:
+            node.log_probs = None
+        self._used_before, self._used = self._used, set()
+
+
+def _log_add(total: float, term: float) -> float:
+    return term if total == -math.inf else _log_sum(np.array([total, term]))
+
+
+def _log_sum(values: np.ndarray) -> float:
+    if len(values) == 1:
+        return float(values[0])
+    peak = float(values.max())
+    return peak + math.log(np.exp(values - peak).sum()) if math.isfinite(peak) else peak
+
+
+def branching(decoder: BranchDecoder) -> Run:
+    """Runs nodes on a decoder that can branch. Each costs one position, as its ancestors keep their keys and values."""
+
+    def run(nodes: list[Node]) -> None:
+        while nodes:
+            ready = [node for node in nodes if node.parent is None or node.parent.memory is not None]
+            pasts = [[past.memory for past in node.ancestors() if past.memory is not None] for node in ready]
+            log_probs, memories = decoder.step([node.sentence for node in ready], [node.token for node in ready], pasts)
+            for node, row, memory in zip(ready, log_probs.cpu().numpy(), memories, strict=True):
+                node.log_probs, node.memory = row.copy(), memory
+            nodes = [node for node in nodes if node.log_probs is None]
+
+    return run
+
+
+def replaying(start: Callable[[int], GroupDecoder], sentences: int, device: torch.device) -> Run:
+    """Runs nodes on any decoder, again from the first token, so the cost grows with the square of the text's length."""
+
+    def run(nodes: list[Node]) -> None:
+        lines: dict[int, list[list[Node]]] = defaultdict(list)
+        covered: set[Node] = set()
+        for node in reversed(nodes):
+            if node not in covered:
+                lines[node.sentence].append([*node.ancestors(), node])
+                covered.update(lines[node.sentence][-1])
+        width, wanted = max(map(len, lines.values())), set(nodes)
+        rows = {width * sentence + place: line for sentence, some in lines.items() for place, line in enumerate(some)}
+        tokens = torch.full((width * sentences, nodes[-1].depth + 1), EOS)
+        for row, line in rows.items():
+            tokens[row, : len(line)] = torch.tensor([node.token for node in line])
+        decoder, tokens = start(width), tokens.to(device)
+        for depth in range(tokens.size(1)):
+            log_probs = decoder.step(tokens[:, : depth + 1])[0][0]
+            for row, line in rows.items():
+                if depth < len(line) and line[depth] in wanted:
+                    line[depth].log_probs = log_probs[row].cpu().numpy().copy()
+
+    return run

@@ -1,0 +1,188 @@
+"""Classes by name, with their options: ours, other packages' (through an entry point), and a user's `module:Class`."""
+
+import importlib
+import importlib.util
+import inspect
+import marshal
+import math
+import sys
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, Generic, Literal, TypeVar
+
+from .arguments import split_options
+from .errors import EnsembleError
+
+Base = TypeVar("Base")
+Registered = TypeVar("Registered", bound=type)
+
+_LIBRARIES = ("fairseq_ensemble", "torch", *sys.stdlib_module_names)
+
+
+def name_of(cls: type) -> str:
+    """The registered name, or `module:Class`."""
+    return vars(cls).get("name") or f"{cls.__module__}:{cls.__qualname__}"
+
+
+def source_file_of(name: str) -> Path | None:
+    """The file that `file.py:Class` or `module:Class` names, if it is in reach of the working folder."""
+    source = name.rpartition(":")[0]
+    path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
+    return path.resolve() if path.is_file() else None
+
+
+def source_files(cls: type) -> list[Path]:
+    """The files that define a user's class and its ancestors. One of our own classes has none."""
+    files = (Path(method.__code__.co_filename) for method in _users_methods(cls))
+    return list(dict.fromkeys(filter(Path.is_file, files)))
+
+
+def code_of(cls: type) -> list[bytes]:
+    """What changes when a user edits their class: its files, or the compiled methods of one from a notebook."""
+    if files := source_files(cls):
+        return [file.read_bytes() for file in files]
+    return [marshal.dumps(method.__code__) for method in _users_methods(cls)]
+
+
+def _users_methods(cls: type) -> list[FunctionType]:
+    """A class that was loaded from a path may not be in `sys.modules`, so only its methods tell where it is from."""
+    ancestors = (one for one in cls.__mro__ if one.__module__.partition(".")[0] not in _LIBRARIES)
+    members = (member for ancestor in ancestors for member in vars(ancestor).values())
+    return [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+
+
+class Registry(Generic[Base]):
+    """Finds the subclasses of `base` by name. Messages call one a `noun`."""
+
+    def __init__(self, base: type[Base], noun: str, entry_point_group: str) -> None:
+        self._base, self._noun, self._group = base, noun, entry_point_group
+        self.classes: dict[str, Any] = {}
+
+    def register(self, name: str) -> Callable[[Registered], Registered]:
+        """A decorator that gives a class this name."""
+
+        def register(cls: Any) -> Any:
+            self._require_subclass(cls, name)
+            if self.classes.setdefault(name, cls) is not cls:
+                raise EnsembleError(f"The name '{name}' is taken by {self.classes[name].__module__}. Choose another.")
+            cls.name = name
+            return cls
+
+        return register
+
+    def names(self) -> list[str]:
+        """The registered names, and then those of installed packages."""
+        return list(dict.fromkeys([*self.classes, *sorted(entry_points(group=self._group).names)]))
+
+    def find(self, name: str) -> type[Base]:
+        """Look up a registered name, `module:Class` or `file.py:Class`."""
+        if name in self.classes:
+            return self.classes[name]
+        for entry in entry_points(group=self._group, name=name):
+            return self.register(name)(self._import_class(entry.value))
+        if ":" in name:
+            return self._import_class(name)
+        raise EnsembleError(
+            f"Unknown {self._noun} '{name}'. Choose from: {', '.join(self.names())}; or give your own as module:Class."
+        )
+
+    def _import_class(self, location: str) -> Any:
+        source, _, class_name = location.rpartition(":")
+        try:
+            module = _import_source(source)
+        except (ImportError, OSError, ValueError, TypeError) as error:
+            raise EnsembleError(f"Cannot import the {self._noun} {location}: {error}") from None
+        self._require_subclass(getattr(module, class_name, None), location)
+        return getattr(module, class_name)
+
+    def _require_subclass(self, cls: object, name: str) -> None:
+        if not (isinstance(cls, type) and issubclass(cls, self._base)):
+            base = f"fairseq_ensemble.{self._base.__name__}"
+            raise EnsembleError(f"'{name}' must name a subclass of {base}, but it is {cls!r}.")
+
+
+def _import_source(source: str) -> ModuleType:
+    if source.endswith(".py"):
+        return _import_file(Path(source).resolve())
+    try:
+        return importlib.import_module(source)
+    except ModuleNotFoundError:
+        # Console scripts, unlike `python`, do not search the working directory.
+        nearby = Path(*source.split(".")).with_suffix(".py")
+        if not nearby.is_file():
+            raise
+        return _import_file(nearby.resolve())
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    loaded = sys.modules.get(path.stem)
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+        return loaded
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None and spec.loader is not None  # true of every .py path
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def build_config(cls: Any, options: str | Mapping[str, object] | None, noun: str = "combiner") -> Any:
+    """Build a combiner's or a selector's `Config`, with each option checked against its field."""
+    hints = typing.get_type_hints(cls.Config)
+    values = split_options(options)
+    if unknown := [key for key in values if key not in hints]:
+        valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
+        raise EnsembleError(f"The {noun} {name_of(cls)} has no option '{unknown[0]}'. {valid}")
+    for field in fields(cls.Config):
+        if field.name not in values and field.default is field.default_factory is MISSING:
+            raise EnsembleError(f"The {noun} {name_of(cls)} needs the option '{field.name}'.")
+    return cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
+
+
+def describe_options(cls: Any) -> str:
+    """List a rule's options, each with its default, which comes first where there is a choice."""
+    hints = typing.get_type_hints(cls.Config)
+    described = []
+    for field in fields(cls.Config):
+        choices = typing.get_args(hints[field.name]) if typing.get_origin(hints[field.name]) is Literal else ()
+        default = "?" if field.default is MISSING else field.default
+        described.append(f"{field.name}={'|'.join(map(str, dict.fromkeys([default, *choices])))}")
+    return ", ".join(described)
+
+
+def require_at_least(config: object, **minimums: float) -> None:
+    """Refuse an option that is below its minimum. None passes."""
+    for key, minimum in minimums.items():
+        if getattr(config, key) is not None and getattr(config, key) < minimum:
+            raise EnsembleError(f"The option {key} must be at least {minimum}, not {getattr(config, key)}.")
+
+
+def _convert(key: str, value: object, hint: type) -> object:
+    origin, arguments, text = typing.get_origin(hint), typing.get_args(hint), str(value)
+    if origin in (typing.Union, types.UnionType):
+        return None if text.lower() == "none" else _convert(key, value, arguments[0])
+    if origin is Literal:
+        choices = {str(choice): choice for choice in arguments}
+        if text not in choices:
+            raise EnsembleError(f"The option {key} is '{value}'. Choose from: {', '.join(choices)}.")
+        return choices[text]
+    if hint not in (bool, int, float):
+        return value
+    try:
+        converted = _BOOLEANS[text.lower()] if hint is bool else hint(text)
+        if math.isfinite(converted):
+            return converted
+    except (KeyError, ValueError, OverflowError):
+        pass
+    expected = {bool: "true or false", int: "a whole number", float: "a number"}[hint]
+    raise EnsembleError(f"The option {key} must be {expected}, not '{value}'.")

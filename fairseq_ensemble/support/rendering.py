@@ -1,0 +1,50 @@
+"""Figures and HTML pages. Users' text stays text in both, and a page may run only its own script."""
+
+import base64
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+FIGURE_FORMATS = ("pdf", "svg", "png")
+# Labels are users' text, and no mathematics. Journals want embedded TrueType, and a fixed salt gives equal files.
+_STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": ""}
+
+
+@contextmanager
+def drawing(style: Mapping[str, object]) -> Iterator[None]:
+    """A block in which to draw and save figures, with these settings of matplotlib's."""
+    import matplotlib
+
+    settings: dict[Any, object] = {**_STYLE, **style}  # matplotlib types its keys as literals
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def render(template: Path, filters: Mapping[str, Callable[..., str]] | None = None, **values: object) -> str:
+    """Renders `NAME.html.j2`. It also gets its folder's CSS as `style`, and its JavaScript as `script` with a hash."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(template.parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(filters or {}, base64=_in_base64)
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    style, script = (
+        "".join(file.read_text("utf-8") for file in sorted(template.parent.glob(pattern)))
+        for pattern in ("*.css", "*.js")
+    )
+    script_hash = _in_base64(hashlib.sha256(script.encode()).digest())
+    environment.globals.update(values, style=style, script=script, script_hash=script_hash)
+    return environment.get_template(template.name).render()
+
+
+def _in_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

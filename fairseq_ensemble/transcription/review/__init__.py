@@ -1,1 +1,0 @@
-"""`--format html`: one offline page on which a person checks a transcript against its sound, and corrects it."""

@@ -1,0 +1,134 @@
+"""`--terms`: reading a list, finding near misses, and letting the members decide."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+from fairseq_ensemble import Ensemble, EnsembleError, System
+from fairseq_ensemble.engine.inputs import build_dataset
+from fairseq_ensemble.recordings.review import is_doubtful
+from fairseq_ensemble.search.consensus.words import DraftWord
+from fairseq_ensemble.search.hypothesis import Hypothesis
+from fairseq_ensemble.search.terms import deciding
+from fairseq_ensemble.search.terms.proposing import propose
+from fairseq_ensemble.search.terms.term_list import TermList
+
+from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
+
+_, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
+
+
+def proposals(terms, text, *drafts, log_prob=0.0):
+    words = [DraftWord(word, log_prob) for word in text.split()]
+    return [
+        (one.start, one.stop, " ".join([*one.before, one.term, *one.after]))
+        for one in propose(TermList(terms), words, drafts)
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "lisinopril\nVitamin D\n",
+        "\ufefflisinopril \r\n\r\n  Vitamin\u00a0D",
+        '# Drugs\n- lisinopril,\n2. "Vitamin D"\t\nLISINOPRIL\n',
+    ],
+)
+def test_a_list_as_people_save_it(tmp_path, content):
+    (tmp_path / "terms.txt").write_text(content)
+    assert TermList.of(str(tmp_path / "terms.txt")).terms == ["lisinopril", "Vitamin D"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} (drug)",
+        "{} (10 mg)",
+        "{} - for blood pressure",
+        "**{}**",
+        "\u201c{}\u201d",
+        "{} # daily",
+        "- [x] `{}`: daily",
+    ],
+)
+def test_a_remark_or_emphasis_is_no_part_of_a_term(line):
+    assert TermList(["Drugs:", "---", line.format("lisinopril")]).terms == ["lisinopril"]
+
+
+def test_terms_keep_their_own_marks_in_any_encoding(tmp_path):
+    terms = ["Müller", "C++", "C#", "401(k)", "2,4-D", "O\u2019Brien", "Smith, Kline"]
+    (tmp_path / "terms.txt").write_text("\r\n".join([*terms[:-1], f'"{terms[-1]}"']), "cp1252")
+    assert TermList.of(str(tmp_path / "terms.txt")).terms == terms
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["", "-"], "has 0 terms"),
+        (["a", "%"], "line 2: '%' has no letters"),
+        *((["a", line], "line 2: .* one term a line") for line in ("b, c, d", "b, c", "b,drug", "b;12", "b\t5")),
+    ],
+)
+def test_what_is_not_a_list_is_refused(lines, message):
+    with pytest.raises(EnsembleError, match=message):
+        TermList(lines)
+
+
+def test_a_term_may_sound_like_several_words_and_have_several():
+    assert proposals(["lisinopril"], "I take lie sin april daily")[0] == (2, 5, "lisinopril")
+    assert proposals(["Kathryn Phelps"], "ask Catherine Felps now")[0] == (1, 3, "Kathryn Phelps")
+    assert proposals(["lisinopril"], "I take nothing") == []
+
+
+def test_one_members_near_miss_is_enough():
+    assert proposals(["lisinopril"], "I take daily", "I take um lysinopro daily")[0] == (2, 2, "um lisinopril")
+
+
+def test_words_in_doubt_need_sound_less_alike():
+    assert proposals(["warfarin"], "war fun") == [] != proposals(["warfarin"], "war fun", log_prob=-1)
+
+
+@pytest.mark.parametrize("search", ["beam", "consensus"])
+def test_terms_that_were_said_are_won_back_and_others_not_written(search):
+    ensemble = Ensemble.load(MEMBERS[3:], search=search)
+    plain = [result.text for result in ensemble.transcribe(AUDIO, vad=False)]
+    wrong = [at for at, text in enumerate(plain) if text != TEXTS[at] and len(TEXTS[at].split()) <= 12]
+    results = ensemble.transcribe([AUDIO[at] for at in wrong], vad=False, terms=[TEXTS[at].lower() for at in wrong])
+    mended = [result for at, result in zip(wrong, results, strict=True) if result.text == TEXTS[at]]
+    assert len(mended) >= len(wrong) / 2 > 1 and all(any(word.alternatives for word in one.words) for one in mended)
+    unwritten = [word for one in results for word in one.words if not word.agreement]
+    assert unwritten and all(map(is_doubtful, unwritten))
+    unsaid = ["EIGHTY", "SIXTEEN", "ERASE", "FORTY", "NINETEEN", "zebra"]
+    unsaid = [term for term in unsaid if term not in " ".join(TEXTS[:8])]
+    assert [result.text for result in ensemble.transcribe(AUDIO[:8], vad=False, terms=unsaid)] == plain[:8]
+
+
+def test_sparing_members_the_lost_terms_changes_no_text(monkeypatch):
+    ensemble, terms = Ensemble.load(MEMBERS[2:], search="consensus"), sorted(set(" ".join(TEXTS).split()))[::2]
+    found = []
+    for beyond_saving in (deciding._beyond_saving, lambda *_: set()):
+        monkeypatch.setattr(deciding, "_beyond_saving", beyond_saving)
+        with mock.patch.object(deciding, "_score", wraps=deciding._score) as score:
+            texts = [result.text for result in ensemble.transcribe(AUDIO[:10], vad=False, terms=terms)]
+        found.append((texts, sum(len(call.args[-1]) for call in score.call_args_list)))
+    (texts, asked), (full_texts, all_asked) = found
+    assert texts == full_texts and asked < all_asked
+
+
+def test_fairseq_generate_reads_the_file(tmp_path):
+    (tmp_path / "terms.txt").write_text("\n".join(text for text in TEXTS if len(text.split()) <= 12))
+    found = generate(CLIPS, MEMBERS[3:], *SPEECH, "--nbest 2 --terms", tmp_path / "terms.txt").best
+    ensemble = Ensemble.load(MEMBERS[3:], CLIPS, terms=tmp_path / "terms.txt")
+    assert found == ensemble.decode("test").hypotheses["ensemble"] != generate(CLIPS, MEMBERS[3:], *SPEECH).best
+    with pytest.raises(EnsembleError, match="--terms could change the tokens"):
+        ensemble.decode("test", prefix_size=1)
+
+
+def test_a_term_keeps_its_case(tiny):
+    engine = Ensemble.load(tiny("whisper")).engine
+    rule, (batch,) = engine.setup(System()), engine.batches(build_dataset(engine.corpus, AUDIO[:1]))
+    tokens = rule.token_set.tokenizer.encode("Ask mcEnter, or seven one.")
+    found = [Hypothesis(tokens, 0.0, torch.zeros(len(tokens)))]
+    (changed,) = deciding.with_terms(batch.encoded, rule, TermList(["McEnter", "ask", "SEVEN One"]), found)
+    assert rule.detokenize(changed.tokens) == "Ask McEnter, or SEVEN One."
