@@ -4,13 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from fairseq.models.speech_to_text.s2t_transformer import Conv1dSubsampler
-from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils._pytree import tree_map_only
 
-from ..models.asr_transformer import Subsampler
 from .heap import release_freed_memory
 from .int8 import Int8Linear
 from .operations import windows
@@ -18,6 +15,13 @@ from .operations import windows
 # (a layer's name, its weight [outputs, inputs], its bias) -> the same in int8
 Quantizer = Callable[[str, Tensor, Tensor | None], Int8Linear]
 _NARROWEST = 16  # raw features and small heads gain nothing
+# Classes are named and not imported, because fairseq is optional.
+_SUBSAMPLERS = {
+    "fairseq.models.speech_to_text.s2t_transformer.Conv1dSubsampler",
+    "fairseq.models.speech_to_text.modules.convolution.Conv1dSubsampler",  # its home on fairseq's main branch
+    "fairseq_ensemble.models.asr_transformer.Subsampler",
+}
+_FAIRSEQ_ENCODER_LAYERS = {"fairseq.modules.transformer_layer.TransformerEncoderLayerBase"}
 
 
 class _FloatView(Tensor):
@@ -83,7 +87,7 @@ class _Int8Convolution(nn.Module):
 def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None) -> None:
     """Replace the model's linear layers and later subsampling convolutions with int8 ones, in place."""
     drop_unused_copies(model)
-    for subsampler in [module for module in model.modules() if isinstance(module, Conv1dSubsampler | Subsampler)]:
+    for subsampler in _instances_of(_SUBSAMPLERS, model):
         for index in range(1, len(subsampler.conv_layers)):  # the first reads raw features
             subsampler.conv_layers[index] = _Int8Convolution(subsampler.conv_layers[index])
     for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
@@ -92,6 +96,15 @@ def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None)
             linear = quantizer(name, weight, layer.bias) if quantizer else Int8Linear.of(weight, layer.bias)
             model.set_submodule(name, Int8Module(linear, layer.bias is not None, type(layer) is nn.Conv1d))
     release_freed_memory()
+
+
+def _instances_of(class_names: set[str], model: nn.Module) -> list[Any]:
+    """The model's modules whose class, or one of its bases, has one of these qualified names."""
+    return [
+        module
+        for module in model.modules()
+        if any(f"{base.__module__}.{base.__name__}" in class_names for base in type(module).__mro__)
+    ]
 
 
 def _matrix_of(layer: nn.Module) -> Tensor | None:
@@ -105,7 +118,7 @@ def _matrix_of(layer: nn.Module) -> Tensor | None:
 
 def drop_unused_copies(model: nn.Module) -> None:
     """Free the copy of each encoder weight that fairseq 0.12.2 keeps, for a fast path that no longer runs."""
-    for layer in (module for module in model.modules() if isinstance(module, TransformerEncoderLayerBase)):
+    for layer in _instances_of(_FAIRSEQ_ENCODER_LAYERS, model):
         for name, copy in layer.named_parameters(recurse=False):
             if name.endswith(("_weight", "_bias")):
                 copy.data = copy.new_zeros(()).expand_as(copy)

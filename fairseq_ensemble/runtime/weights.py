@@ -1,13 +1,14 @@
 """The members' weights, stacked along a first dimension, and how a Transformer's are found by name."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .layers import CrossAttention, Layer, Norm, Projection
 
@@ -38,16 +39,23 @@ class Weights:
 
     def positions(self, steps: int) -> Tensor:
         """The decoder's position embeddings, [members or 1, steps, width]."""
-        first, learned = self.first_position, self.learned_positions
+        indices, learned = self.first_position + torch.arange(steps), self.learned_positions
         if learned is None:
-            table = SinusoidalPositionalEmbedding.get_embedding(first + steps, self.embeddings.size(2), first - 1)
-            return table[None, first:].to(self.like_activations)
-        return learned[:, (first + torch.arange(steps)).clamp_max(learned.size(1) - 1)]
+            return sinusoidal_positions(indices, self.embeddings.size(2))[None].to(self.like_activations)
+        return learned[:, indices.clamp_max(learned.size(1) - 1)]
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """The decoder's input for `tokens` and their position embeddings, [members, rows, width]."""
         x = positions.add(self.embeddings[:, tokens], alpha=self.embedding_scale)
         return x if self.embedding_norm is None else self.embedding_norm(x)
+
+
+def sinusoidal_positions(indices: Tensor, width: int) -> Tensor:
+    """Position embeddings [indices, width], laid out as fairseq's models expect: the sines, then the cosines."""
+    bands = width // 2
+    frequencies = (torch.arange(bands).float() * (-math.log(10_000) / (bands - 1))).exp()  # from 1 down to 1 / 10,000
+    angles = indices[:, None] * frequencies
+    return pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))
 
 
 def of_members(stacked: Stacked, members: slice) -> Stacked:

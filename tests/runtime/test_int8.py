@@ -13,11 +13,9 @@ from hypothesis import given
 from hypothesis.strategies import integers, sampled_from
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.models.asr_transformer import AsrTransformerConfig, Subsampler
 from fairseq_ensemble.runtime import int8
-from fairseq_ensemble.runtime import int8 as int8_cache
 from fairseq_ensemble.runtime.int8 import Int8Linear
-from fairseq_ensemble.runtime.int8_modules import quantize_linear_layers
+from fairseq_ensemble.runtime.int8_modules import drop_unused_copies, quantize_linear_layers
 from fairseq_ensemble.runtime.kv_cache import KVCache, PackedKVCache
 from fairseq_ensemble.runtime.machine import features
 from fairseq_ensemble.runtime.operations import Fused, Norm
@@ -81,7 +79,22 @@ def test_rotating_spreads_an_outlier_and_keeps_the_product(way, rows, inputs):
     assert (found - exact).norm() < 0.6 * (Int8Linear.of(weight, None)(x, fused) - exact).norm()
 
 
+def test_the_classes_of_fairseq_are_recognised():
+    speech = pytest.importorskip("fairseq.models.speech_to_text.s2t_transformer")
+    from fairseq.models.transformer import TransformerConfig
+    from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+
+    subsampler, layer = speech.Conv1dSubsampler(20, 64, 32), TransformerEncoderLayerBase(TransformerConfig())
+    quantize_linear_layers(subsampler)
+    drop_unused_copies(layer)
+    assert [next(part.parameters()).dtype for part in subsampler.conv_layers] == [torch.float32, torch.int8]
+    assert all(copy.untyped_storage().nbytes() == 4 for copy in layer.parameters(recurse=False))
+
+
 def test_later_input_convolutions_are_int8_and_ignore_padding():
+    pytest.importorskip("fairseq")
+    from fairseq_ensemble.models.asr_transformer import AsrTransformerConfig, Subsampler
+
     torch.manual_seed(0)
     subsampler = Subsampler(AsrTransformerConfig(conv_channels=64, encoder_embed_dim=32), 20)
     frames, lengths = torch.randn(2, 41, 20), torch.tensor([41, 22])
@@ -174,7 +187,7 @@ def test_the_demo_members_through_fairseq_generate():
 
 def test_weights_are_quantised_once_for_each_state_of_the_files(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(int8_cache, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(int8, "FEWEST_WEIGHTS", 0)
     folder = shutil.copytree(tiny("whisper"), tmp_path / "model")
 
     def score_and_count():

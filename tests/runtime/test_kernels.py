@@ -10,6 +10,7 @@ from hypothesis.strategies import booleans, integers, sampled_from, sets
 
 from fairseq_ensemble.runtime import operations
 from fairseq_ensemble.runtime.operations import Fused, Norm
+from fairseq_ensemble.runtime.weights import sinusoidal_positions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch may have no OpenMP runtime")
 THREADS = integers(1, 3)
@@ -70,6 +71,13 @@ def test_a_nan_spreads_through_attention():
     memory = torch.ones(2, 1, 1, 1, 3, 4)
     memory[0, ..., 1, 0] = torch.nan
     assert_matches_torch(operations.attend, 1, torch.ones(1, 2, 4), memory, torch.zeros(1, 1, 3), 3)
+
+
+@pytest.mark.parametrize("width", [4, 33, 144, 256, 1024])
+def test_sinusoidal_positions_equal_those_of_fairseq(width):
+    embedding = pytest.importorskip("fairseq.modules").SinusoidalPositionalEmbedding
+    expected = embedding.get_embedding(1030, width, 1)[2:]
+    assert torch.equal(sinusoidal_positions(torch.arange(2, 1030), width), expected)
 
 
 def test_without_the_kernels_torch_does_the_work(monkeypatch, caplog):
