@@ -1,13 +1,13 @@
-"""Batches of speech: features for training, and recordings for decoding."""
+"""Datasets: the base class, and batches of speech as features for training or as recordings for decoding."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import BaseWrapperDataset, FairseqDataset
-from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -19,6 +19,60 @@ from .vocabulary import EOS, PAD, UNK, Tokenizer
 
 Item = tuple[int, Tensor]  # a row's index, and its features or its packed recording
 _PACKED_HEADER = 3  # the number of values, the sample rate of a recording and the bins of stored features
+
+
+class Dataset(ABC):
+    """Rows to decode or train on. The methods have fairseq's names, so that its binarised datasets serve as well."""
+
+    sizes: np.ndarray  # each row's source length, in frames or tokens
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Any:
+        """Reads one row, as `collater` takes it."""
+
+    @abstractmethod
+    def collater(self, samples: Sequence[Any]) -> dict[str, Any]:
+        """Joins rows into a batch with fairseq's keys: `id`, `net_input`, `target` and so on."""
+
+    @abstractmethod
+    def size(self, index: int) -> tuple[int, int]:
+        """The lengths of a row's source and target."""
+
+    def num_tokens(self, index: int) -> int:
+        """What a row counts towards `--max-tokens`."""
+        return int(self.sizes[index])
+
+    def ordered_indices(self) -> np.ndarray:
+        """The rows in the order in which they are batched: longest first."""
+        return np.argsort(-self.sizes, kind="stable")
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: tuple[int, int]) -> tuple[np.ndarray, list[int]]:
+        """Splits rows into those within the limits on source and target length, and those beyond."""
+        fits = (np.array([self.size(index) for index in indices]).reshape(-1, 2) <= max_sizes).all(axis=1)
+        return indices[fits], indices[~fits].tolist()
+
+    def batch_by_size(self, indices: np.ndarray, max_tokens: int | None, max_sentences: int | None) -> list[np.ndarray]:
+        """Cuts rows, in this order, into the largest batches within the limits. Padding counts as tokens."""
+        starts, longest = [0], 0
+        for position, index in enumerate(indices):
+            length, rows = self.num_tokens(index), position - starts[-1] + 1
+            longest = max(longest, length)
+            is_too_large = rows * longest > (max_tokens or math.inf) or rows > (max_sentences or math.inf)
+            if is_too_large and rows > 1:
+                starts.append(position)
+                longest = length
+        return np.split(indices, starts[1:]) if len(indices) else []
+
+    def set_epoch(self, epoch: int) -> None:  # noqa: B027
+        """Called in training as each epoch starts."""
+
+
+def pad_tokens(rows: Sequence[Tensor]) -> Tensor:
+    """Rows of token indices as one tensor, padded on the right."""
+    return pad_sequence(list(rows), batch_first=True, padding_value=PAD)
 
 
 @dataclass(frozen=True)
@@ -41,7 +95,7 @@ class Augmentation:
         return cls(factors, SpecAugment.parse(spec_augment), seed)
 
 
-class SpeechDataset(FairseqDataset):
+class SpeechDataset(Dataset):
     """Batches of utterances' features and targets, longest first."""
 
     def __init__(
@@ -64,9 +118,6 @@ class SpeechDataset(FairseqDataset):
         self._epoch = torch.ones((), dtype=torch.long)
         if augmentation is not None:
             self._epoch.share_memory_()
-
-    def __len__(self) -> int:
-        return len(self.utterances)
 
     def __getitem__(self, index: int) -> Item:
         if self._augmentation is None:
@@ -104,17 +155,12 @@ class SpeechDataset(FairseqDataset):
             batch["constraints"] = self._constraints[list(indices)]
         if all(self.utterances[index].text is not None for index in indices):
             targets = [self.target(index) for index in indices]
-            net_input["prev_output_tokens"] = collate_tokens(targets, PAD, EOS, move_eos_to_beginning=True)
-            batch["target"] = collate_tokens(targets, PAD, EOS)
+            shifted = [torch.cat([torch.tensor([EOS]), target[:-1]]) for target in targets]
+            net_input["prev_output_tokens"] = pad_tokens(shifted)
+            batch["target"] = pad_tokens(targets)
             batch["target_lengths"] = torch.tensor([len(target) for target in targets])
             batch["ntokens"] = sum(map(len, targets))
         return batch
-
-    def num_tokens(self, index: int) -> int:
-        return int(self.sizes[index])
-
-    def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
-        return self.sizes[indices]
 
     def size(self, index: int) -> tuple[int, int]:
         return self.num_tokens(index), len(self.target(index))
@@ -127,9 +173,6 @@ class SpeechDataset(FairseqDataset):
             if len((self.utterances[index].text or "").encode()) + 3 > max_tokens:
                 fits[position] &= len(self.target(index)) <= max_tokens
         return indices[fits], indices[~fits].tolist()
-
-    def ordered_indices(self) -> np.ndarray:
-        return np.argsort(-self.sizes, kind="stable")
 
     def explain_too_long(self, index: int, limits: tuple[int, int]) -> str:
         """The message for a row that exceeds the `limits` on frames and tokens."""
@@ -170,12 +213,27 @@ class RecordingDataset(SpeechDataset):
         return batch and batch | {"subset": self.subset}
 
 
-class SampledDataset(BaseWrapperDataset):
-    """Some rows of a fairseq dataset, which may repeat. They keep their ids."""
+class SampledDataset(Dataset):
+    """Some rows of a dataset, which may repeat. They keep their indices."""
 
-    def __init__(self, dataset: FairseqDataset, rows: np.ndarray) -> None:
-        super().__init__(dataset)
+    def __init__(self, dataset: Dataset, rows: np.ndarray) -> None:
+        self.dataset = dataset
         self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[index]
+
+    def collater(self, samples: Sequence[Any]) -> dict[str, Any]:
+        return self.dataset.collater(samples)
+
+    def size(self, index: int) -> tuple[int, int]:
+        return self.dataset.size(index)
+
+    def num_tokens(self, index: int) -> int:
+        return self.dataset.num_tokens(index)
 
     def ordered_indices(self) -> np.ndarray:
         indices = self.dataset.ordered_indices()

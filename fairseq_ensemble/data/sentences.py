@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
-from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from ..support.errors import EnsembleError
+from .datasets import Dataset, pad_tokens
 from .tables import read_table, read_text, split_lines
 from .vocabulary import PAD, SPECIAL_SYMBOLS
 
@@ -69,7 +68,7 @@ def unpack_text(row: Tensor) -> str:
     return bytes((row[row != PAD] - len(SPECIAL_SYMBOLS)).tolist()).decode()
 
 
-class SentenceDataset(FairseqDataset):
+class SentenceDataset(Dataset):
     """Batches of packed text. `sizes` are the sources' lengths in the members' tokens; `encode` tokenizes a target."""
 
     def __init__(
@@ -83,9 +82,6 @@ class SentenceDataset(FairseqDataset):
         self._targets = [None if sentence.text is None else encode(sentence.text) for sentence in sentences]
         self._constraints = constraints
 
-    def __len__(self) -> int:
-        return len(self.sentences)
-
     def __getitem__(self, index: int) -> int:
         return index
 
@@ -93,21 +89,15 @@ class SentenceDataset(FairseqDataset):
         if not samples:
             return {}
         rows = list(map(int, samples))
-        sources = collate_tokens([pack_text(self.sentences[row].source) for row in rows], PAD)
+        sources = pad_tokens([pack_text(self.sentences[row].source) for row in rows])
         targets = [target for row in rows if (target := self._targets[row]) is not None]
         return {
             "id": torch.tensor(rows),
             "nsentences": len(rows),
             "net_input": {"src_tokens": sources, "src_lengths": torch.from_numpy(self.sizes[rows])},
-            "target": collate_tokens(targets, PAD) if targets else None,
+            "target": pad_tokens(targets) if targets else None,
         } | ({} if self._constraints is None else {"constraints": self._constraints[rows]})
-
-    def num_tokens(self, index: int) -> int:
-        return int(self.sizes[index])
 
     def size(self, index: int) -> tuple[int, int]:
         target = self._targets[index]
         return self.num_tokens(index), 0 if target is None else len(target)
-
-    def ordered_indices(self) -> np.ndarray:
-        return np.argsort(-self.sizes, kind="stable")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
+from fairseq.data import BaseWrapperDataset, FairseqDataset
 from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig, OmegaConf
@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from ..analysis.normalizers import composed
 from ..combiners.building import describe
 from ..data.checkpoints import MemberSettings
+from ..data.datasets import Dataset
 from ..data.vocabulary import Vocabulary
 from ..engine.corpora import Corpus
 from ..engine.devices import load_model
@@ -39,6 +40,27 @@ from .patches import LoadsItsMembers
 from .scoring import Scoring
 
 logger = logging.getLogger(__name__)
+
+
+class TaskDataset(BaseWrapperDataset):
+    """One of our datasets, as the `FairseqDataset` that fairseq's commands insist on."""
+
+    can_reuse_epoch_itr_across_epochs = True
+    batch_by_size = FairseqDataset.batch_by_size  # training has more options for batches than decoding
+
+    def get_batch_shapes(self) -> object:
+        """Only binarised text has fixed shapes, under `--num-batch-buckets`."""
+        return self.dataset.get_batch_shapes() if hasattr(self.dataset, "get_batch_shapes") else None
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dataset":  # while unpickling
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+
+def for_fairseq(dataset: Dataset) -> FairseqDataset:
+    """A corpus's dataset, as fairseq's commands take it. Binarised text is fairseq's own already."""
+    return dataset if isinstance(dataset, FairseqDataset) else TaskDataset(dataset)
 
 
 class EnsembleTask(LoadsItsMembers, FairseqTask):
@@ -168,7 +190,8 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
 
     def load_members_dataset(self, spec: EnsembleSpec, split: str) -> None:
         """Loads a subset as the ensemble's members read it."""
-        self.datasets[split] = self._decoded_dataset = spec.corpus.dataset(split)
+        self._decoded_dataset = spec.corpus.dataset(split)
+        self.datasets[split] = for_fairseq(self._decoded_dataset)
 
     def inference_step(self, generator: object, models: object, sample: dict[str, Any], **options: object) -> object:
         # Binarised references exist only as tokens, which fairseq prints itself.

@@ -25,7 +25,7 @@ from ..models.stock_repairs import mask_padding, report_attention
 from ..support.arguments import flag
 from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
-from .base import EnsembleTask
+from .base import EnsembleTask, TaskDataset
 from .config import EnsembleConfig, config_of_options
 
 DEFAULT_JOINT_CTC_WEIGHT = 0.5
@@ -134,7 +134,7 @@ class EnsembleSpeechTask(EnsembleTask):
             self.settings.usual_seconds = float(np.quantile([row.frames for row in utterances], 0.95)) / 100
         self.features(utterances[0])  # stored features of the wrong kind are refused before any work starts
         tagged = self.folder.has_language_tags
-        self.datasets[split] = SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged)
+        self.datasets[split] = TaskDataset(SpeechDataset(utterances, self.features, self.tokens, augmentation, tagged))
 
     def teacher_inputs(self, sample: dict[str, Any], corpus: Corpus) -> TeacherInputs:
         """The batch's recordings as they are, without the student's augmentation."""
@@ -169,9 +169,9 @@ class EnsembleSpeechTask(EnsembleTask):
     ) -> FairseqDataset:
         utterances = [Utterance(path, path, frames) for path, frames in zip(src_tokens, src_lengths, strict=True)]
         if self.spec is None:
-            return SpeechDataset(utterances, self.features, self.tokens, **options)
+            return TaskDataset(SpeechDataset(utterances, self.features, self.tokens, **options))
         assert isinstance(self.spec.corpus, Speech)
-        return self.spec.corpus.dataset_of_files(utterances, self.spec.options.gen_subset, **options)
+        return TaskDataset(self.spec.corpus.dataset_of_files(utterances, self.spec.options.gen_subset, **options))
 
     def build_subword_codec(self, args: DictConfig) -> object:
         assert isinstance(self.tokens, Vocabulary)

@@ -20,7 +20,7 @@ from ..support.arguments import split_paths
 from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
 from .adapters import PlainSourceDictionary
-from .base import EnsembleTask
+from .base import EnsembleTask, TaskDataset, for_fairseq
 from .config import EnsembleConfig, config_of_options
 
 
@@ -71,7 +71,7 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
             raise EnsembleError(f"{self.cfg.data} has no binarised subset '{split}' for {pair}.") from None
         rows = self.resampled_rows(split, map(str, range(len(self.datasets[split]))))
         if rows is not None:
-            self.datasets[split] = SampledDataset(self.datasets[split], rows)
+            self.datasets[split] = TaskDataset(SampledDataset(self.datasets[split], rows))
 
     def teacher_inputs(self, sample: dict[str, Any], corpus: Corpus) -> TeacherInputs:
         padded, symbols = sample["net_input"]["src_tokens"].cpu().numpy(), self.src_dict.symbols
@@ -98,4 +98,4 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
         self._lines_read += len(texts)  # fairseq-interactive gives a few lines at a time
         dataset = self.spec.corpus.dataset_of(named, constraints)
         self.spec.corpus.warn_of_unknown_lines(named)
-        return dataset
+        return for_fairseq(dataset)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import read_manifest
+from fairseq_ensemble.data.sentences import Sentence, SentenceDataset
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
 
@@ -142,3 +143,13 @@ def test_faults_in_a_folder_are_named(tmp_path, config, dictionary, message):
     (tmp_path / "dict.txt").write_text(dictionary)
     with pytest.raises(EnsembleError, match=message):
         DataFolder(tmp_path).vocabulary()
+
+
+@pytest.mark.parametrize(("max_tokens", "max_sentences"), [(40, None), (300, None), (None, 3), (120, 5), (None, None)])
+def test_batches_are_those_that_fairseq_would_cut(max_tokens, max_sentences):
+    data_utils = pytest.importorskip("fairseq.data.data_utils", reason="fairseq is not installed")
+    sizes = np.random.default_rng(0).integers(0, 41, 200)
+    dataset = SentenceDataset([Sentence(str(row), "") for row in range(len(sizes))], sizes, encode=None)
+    for rows in (dataset.ordered_indices(), np.arange(len(sizes))):
+        expected = data_utils.batch_by_size(rows, dataset.num_tokens, None, max_tokens, max_sentences)
+        assert list(map(list, dataset.batch_by_size(rows, max_tokens, max_sentences))) == list(map(list, expected))

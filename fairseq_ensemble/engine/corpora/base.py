@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from fairseq.data import FairseqDataset
+import numpy as np
 from fairseq.data.data_utils import post_process
 from torch import Tensor
 
 from ...data.damage import Damage, parse_damages
+from ...data.datasets import Dataset
 from ...data.vocabulary import Tokenizer, Vocabulary
 from ...members import MemberSpec
 from ...members.member import KnowsItsInput, leader_among
@@ -71,12 +72,12 @@ class Corpus(ABC, Generic[Content]):
         if options.post_process and not isinstance(self.tokenizer, Vocabulary):
             raise EnsembleError(f"{self.leader.name} joins its own subwords. Leave out --post-process.")
         self.codec = self._build_codec()
-        self._subsets: dict[str, FairseqDataset] = {}
+        self._subsets: dict[str, Dataset] = {}
 
     def _build_codec(self) -> TextCodec:
         return TextCodec(self.tokenizer)
 
-    def subset(self, name: str) -> FairseqDataset:
+    def subset(self, name: str) -> Dataset:
         """A subset of the data folder, or one that `add_damaged` made. It is read once."""
         if not self.options.data:
             raise EnsembleError(f"The subset '{name}' is in a data folder: give it to Ensemble.load as data=.")
@@ -94,7 +95,11 @@ class Corpus(ABC, Generic[Content]):
         """Makes a subset with a damaged copy of each row, after the rows themselves if they are kept."""
         raise EnsembleError("Noise and other damage are for speech, and these members read text.")
 
-    def references(self, dataset: FairseqDataset) -> tuple[list[str], list[str]]:
+    def ordered_rows(self, dataset: Dataset) -> np.ndarray:
+        """A dataset's rows in the order in which they are batched, which is the same every time."""
+        return dataset.ordered_indices()
+
+    def references(self, dataset: Dataset) -> tuple[list[str], list[str]]:
         """The ids and the true texts of a dataset's rows."""
         pairs = [self.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
         return [name for name, _ in pairs], [text for _, text in pairs]
@@ -116,11 +121,11 @@ class Corpus(ABC, Generic[Content]):
         return text
 
     @abstractmethod
-    def dataset(self, subset: str) -> FairseqDataset:
+    def dataset(self, subset: str) -> Dataset:
         """Reads a subset of the data folder."""
 
     @abstractmethod
-    def dataset_of(self, named: Sequence[tuple[str, Content]], constraints: Tensor | None = None) -> FairseqDataset:
+    def dataset_of(self, named: Sequence[tuple[str, Content]], constraints: Tensor | None = None) -> Dataset:
         """A dataset of sources that are in memory, each with a name for messages."""
 
     @abstractmethod
@@ -128,23 +133,23 @@ class Corpus(ABC, Generic[Content]):
         """What a batch of one of these datasets holds."""
 
     @abstractmethod
-    def reference(self, dataset: FairseqDataset, row: int) -> tuple[str, str]:
+    def reference(self, dataset: Dataset, row: int) -> tuple[str, str]:
         """The id and the true text of one row."""
 
-    def details(self, dataset: FairseqDataset) -> tuple[dict[str, list[str]], list[str]]:
+    def details(self, dataset: Dataset) -> tuple[dict[str, list[str]], list[str]]:
         """Other columns of the rows, by name, and their recordings."""
         return {}, []
 
-    def source_texts(self, dataset: FairseqDataset) -> list[str]:
+    def source_texts(self, dataset: Dataset) -> list[str]:
         """What each row's text translates, if that is text too."""
         return []
 
     @abstractmethod
-    def describe_data(self, dataset: FairseqDataset) -> object:
+    def describe_data(self, dataset: Dataset) -> object:
         """Something whose `repr` changes when the dataset's contents do."""
 
     @abstractmethod
-    def explain_too_long(self, dataset: FairseqDataset, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
         """The message that refuses a row beyond the limits."""
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq.data import LanguagePairDataset, data_utils
 from fairseq.tasks.translation import load_langpair_dataset
@@ -54,6 +55,11 @@ class BinarizedText(Corpus[str]):
             )
         except FileNotFoundError:
             raise EnsembleError(f"{self.root} has no binarised subset '{subset}' for {source}-{target}.") from None
+
+    def ordered_rows(self, dataset: LanguagePairDataset) -> np.ndarray:
+        """fairseq shuffles rows of equal length. This is the order of `fairseq-generate`, with its default seed."""
+        with data_utils.numpy_seed(1):
+            return dataset.ordered_indices()
 
     def sentences(self, subset: str) -> list[Sentence]:
         """A subset's sentences, as tokens with spaces between."""
