@@ -13,7 +13,7 @@ from ..data.checkpoints import fingerprint_symbols
 from ..data.tables import read_equivalents
 from ..members import MemberSpec, open_member
 from ..members.languages import unknown_language
-from ..members.member import leader_among
+from ..members.member import choose_ctc_weights, leader_among
 from ..options import Options
 from ..search.terms.term_list import TermList
 from ..selection import Selector, build_selector
@@ -55,7 +55,7 @@ class EnsembleSpec:
         scorers = [*self.members, *filter(None, [self.language_model])]
         self.token_sets = TokenSets(scorers, leader_among(self.members), self.corpus, self._language)
         self._require_readers_of_options()
-        self.ctc_weights = self._choose_ctc_weights()
+        self.ctc_weights = choose_ctc_weights(self.members, options.joint_ctc_weight)
         folders = [member.location.folder for member in self.members if member.location.folder is not None]
         self.bleu_tokenizer = self.bleu_tokenizer_for(())
         metrics_for(self.bleu_tokenizer)  # refuses one whose package is missing
@@ -221,21 +221,6 @@ class EnsembleSpec:
                 f"word_confidence needs {needed} numbers for {self.search} search over the {running} members that run, "
                 f"and has {list(weights)}. Take it out of the ensemble file, or fit again."
             )
-
-    def _choose_ctc_weights(self) -> list[float]:
-        """Each member's share of CTC in its scores. A member with no decoder is all CTC."""
-        given, joint = self.options.joint_ctc_weight, [member for member in self.members if member.has_decoder]
-        headless = [member.name for member in joint if not member.has_ctc_head]
-        if given and len(headless) == len(joint):
-            raise EnsembleError(f"--joint-ctc-weight is {given}, but no member has a CTC head beside a decoder.")
-        if given and headless:
-            logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
-        return [
-            (member.traits.joint_ctc_weight if given is None else given * member.has_ctc_head)
-            if member.has_decoder
-            else 1.0
-            for member in self.members
-        ]
 
 
 def _require_readers(members: Sequence[MemberSpec], reads: str) -> None:

@@ -108,7 +108,8 @@ def check_it_scores_as_a_follower(trial: Trial) -> None:
     encode = setup.token_set.tokenizer.encode
     # A text that it all but rules out would meet a floor, which is another for a follower.
     drafts = [" ".join(filter(words_only, draft.text.split())) for draft in drafts_of(encoded, _MEMBER)]
-    texts = [trial.text if setup.members[0].spec.has_decoder else text or trial.text for text in drafts]
+    can_score_any_text = encoded.part_of(_MEMBER).capabilities.score_texts is not None
+    texts = [trial.text if can_score_any_text else text or trial.text for text in drafts]
     leading = member_totals(encoded, setup, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
     following = encoded.reader(_MEMBER, setup.token_set).score_texts([[text] for text in texts])
     for ((led,),), (followed,) in zip(leading, following, strict=True):

@@ -1,11 +1,7 @@
 """What a member is, and the adapters that run each kind. docs/extending.md shows how to write one."""
 
-from ..support.fairseq_extra import import_fairseq_quietly
-
-import_fairseq_quietly()
-
 from ..data.vocabulary import Tokenizer
-from . import checkpoints, pretrained  # noqa: F401 (importing a kind registers it)
+from . import pretrained  # noqa: F401 (importing a kind registers it)
 from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
 from .location import Location
 from .member import Group, Limits, Member, MemberSpec, Source

@@ -1,6 +1,8 @@
 """What a member is: its spec before the weights load, the loaded member, and the group that runs it."""
 
 import hashlib
+import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
-from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn, uint8
 from torch.nn.utils.rnn import pad_sequence
 
@@ -18,10 +19,12 @@ from ..features import Audio
 from ..options import Options
 from ..runtime.int8_modules import quantize_linear_layers
 from ..support.errors import EnsembleError
-from .capabilities import EncodedGroup
+from .capabilities import Capabilities, EncodedGroup, capabilities_of
 from .languages import language_code
 from .location import Location
 from .token_set import TokenSet
+
+logger = logging.getLogger(__name__)
 
 _BUDGET_BYTES = 3 * 2**30
 
@@ -200,7 +203,7 @@ class Member:
     @property
     def limits(self) -> Limits:
         """The member's limits: the spec's, or those that a model of fairseq's states once it is built."""
-        if not isinstance(self.model, BaseFairseqModel):
+        if not is_fairseq_model(self.model):
             return self.spec.limits
         stated = self.model.max_positions()
         source, target = stated if isinstance(stated, tuple) else (None, stated)
@@ -218,18 +221,52 @@ class Member:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
+    @property
+    def is_ctc_only(self) -> bool:
+        """Whether it has no decoder, so that its CTC head gives all its scores."""
+        return not self.spec.has_decoder
 
-class Group(ABC):
-    """Members that run together. All of them decode with CTC, or none."""
+    @property
+    def has_joint_ctc(self) -> bool:
+        """Whether its scores mix a decoder's with a CTC head's."""
+        return self.spec.has_decoder and self.ctc_weight != 0
+
+    @property
+    def has_costly_steps(self) -> bool:
+        """Whether its decoder is so slow that searches which have the same prefix should share a step."""
+        return self.spec.has_decoder and self.spec.traits.has_costly_steps
+
+
+def is_fairseq_model(model: nn.Module) -> bool:
+    """Whether a model is one of fairseq's. It does not import fairseq, without which there can be none."""
+    models = sys.modules.get("fairseq.models")
+    return models is not None and isinstance(model, models.BaseFairseqModel)
+
+
+class GroupRunner(ABC):
+    """What a search runs: a `Group`, or a wrapper around one."""
 
     members: list[Member]
+
+    @abstractmethod
+    def run(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> Capabilities:
+        """Runs the encoders as `Group.encode` does, and gives what can be done with their output."""
+
+    def begin_batch(self) -> None:  # noqa: B027
+        """Called before each batch, whether or not this group is to run on it."""
+
+
+class Group(GroupRunner):
+    """Members that run together. All of them decode with CTC, or none."""
 
     @abstractmethod
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         """Runs the encoders of adjacent members, from the `first`, each on its input. A language model gets none."""
 
-    def begin_batch(self) -> None:  # noqa: B027
-        """Called before each batch, whether or not this group is to run on it."""
+    def run(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> Capabilities:
+        has_decoder = all(member.spec.has_decoder for member in self.members)
+        heads = [member.spec.has_ctc_head or member.ctc_weight != 0 for member in self.members]
+        return capabilities_of(self.encode(inputs, lengths, first), lengths, has_decoder, bool(heads) and all(heads))
 
 
 class SingleGroup(Group):
@@ -246,6 +283,25 @@ def leader_among(specs: Sequence[MemberSpec]) -> int:
     """The position of the member in whose tokens the search runs."""
     ranks = [(spec.knows(spec.options.language), spec.has_decoder) for spec in specs]
     return ranks.index(max(ranks))
+
+
+def choose_ctc_weights(specs: Sequence[MemberSpec], given: float | None) -> list[float]:
+    """Each member's share of CTC in its scores, under `--joint-ctc-weight`. A member with no decoder is all CTC."""
+    with_decoder = [spec for spec in specs if spec.has_decoder]
+    headless = [spec.name for spec in with_decoder if not spec.has_ctc_head]
+    if given and len(headless) == len(with_decoder):
+        raise EnsembleError(f"--joint-ctc-weight is {given}, but no member has a CTC head beside a decoder.")
+    if given and headless:
+        logger.warning("No CTC head in %s: --joint-ctc-weight applies to the other members.", ", ".join(headless))
+
+    def weight_of(spec: MemberSpec) -> float:
+        if not spec.has_decoder:
+            return 1.0
+        if given is None:
+            return spec.traits.joint_ctc_weight
+        return given if spec.has_ctc_head else 0.0
+
+    return list(map(weight_of, specs))
 
 
 def order_of(held: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:

@@ -5,11 +5,10 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from fairseq.data import Dictionary
 from torch import Tensor
 
 from ..data.vocabulary import EOS, SPECIAL_SYMBOLS, UNK, Tokenizer, Vocabulary, as_dictionary
@@ -106,7 +105,8 @@ class TokenSet:
         self.openings = lru_cache(_CACHED_WORDS)(self._openings)
 
     @cached_property
-    def dictionary(self) -> Dictionary:
+    def dictionary(self) -> Any:
+        """The tokens as fairseq's `Dictionary`, for its search strategies."""
         return as_dictionary(self.symbols)
 
     @cached_property

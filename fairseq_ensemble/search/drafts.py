@@ -33,8 +33,10 @@ def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -
 
 def best_paths_of(part: EncodedPart) -> list[list[BestPath]] | None:
     """By member and sentence, the greedy texts of models that write frame by frame. None for any others."""
-    if part.members[0].spec.has_decoder or part.ctc is None:
-        return None if (paths := part.encoded.best_paths()) is None else [paths]
+    capabilities = part.capabilities
+    if capabilities.start or part.ctc is None:
+        paths = capabilities.best_paths() if capabilities.best_paths else []
+        return [paths] if paths else None
     probs, lengths = part.ctc
     return [
         [_collapse(frames[: length - 1], member.word_break) for frames, length in zip(some, lengths, strict=True)]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
-from ..members import EncodedGroup, Group, GroupDecoder, Member
-from ..members.member import leader_among
+from ..members import GroupDecoder, Member
+from ..members.capabilities import Capabilities
+from ..members.member import GroupRunner, leader_among
 from ..members.token_set import TokenSet
 from ..runtime.heap import keep_heap_small
 from ..runtime.machine import adapt_threads
@@ -45,15 +47,20 @@ class StepScorer(Protocol):
 class EncodedPart:
     """One group's encoder output, and where its members stand in the profile."""
 
-    encoded: EncodedGroup
+    capabilities: Capabilities
     members: list[Member]
     positions: list[int]
     ctc: tuple[Tensor, Tensor] | None  # the heads' probabilities and lengths, if these members decode with CTC
 
-    def some(self, members: slice, positions: list[int]) -> "EncodedPart":
+    @property
+    def encoded(self) -> Any:
+        """The capabilities as functions, which give None for those that the members lack."""
+        return SimpleNamespace(**{name: call or (lambda *_: None) for name, call in vars(self.capabilities).items()})
+
+    def select(self, members: slice, positions: list[int]) -> "EncodedPart":
         """The output of some adjacent members, at new positions."""
         ctc = self.ctc and (self.ctc[0][members], self.ctc[1])
-        return EncodedPart(self.encoded.part(members), self.members[members], positions, ctc)
+        return EncodedPart(self.capabilities.part(members), self.members[members], positions, ctc)
 
 
 @dataclass
@@ -87,8 +94,13 @@ class Encoded:
         parts = []
         for part in self.parts:
             for run in _runs([position in positions for position in part.positions]):
-                parts.append(part.some(run, [positions.index(position) for position in part.positions[run]]))
+                parts.append(part.select(run, [positions.index(position) for position in part.positions[run]]))
         return Encoded(parts, self.sources, languages=self.languages)
+
+    def part_of(self, position: int) -> EncodedPart:
+        """One member's output, with what it can do."""
+        (part,) = self.select([position]).parts
+        return part
 
     def abstentions(self) -> Tensor | None:
         """Where a member lacks a sentence's language and another has it, [members, sentences]. None if nowhere."""
@@ -107,8 +119,8 @@ class Encoded:
     @torch.no_grad()
     def reader(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
         """One member, as it scores text that is written in the `leader`'s way."""
-        (part,) = self.select([position]).parts
-        return build_reader(part.members[0], part.encoded, part.ctc, leader, self.sources.lengths)
+        part = self.part_of(position)
+        return build_reader(part.members[0], part.capabilities, part.ctc, leader, self.sources.lengths)
 
     @torch.no_grad()
     def start(
@@ -125,7 +137,7 @@ class Encoded:
 @torch.no_grad()
 def encode(
     members: Sequence[Member],
-    groups: Sequence[Group],
+    groups: Sequence[GroupRunner],
     sources: Sources,
     positions: Collection[int] | None = None,
     alter: InputFilter | None = None,
@@ -140,8 +152,8 @@ def encode(
         for run in _runs([position in prepared for position in in_group]):
             adjacent, started = in_group[run], time.perf_counter()
             inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in adjacent]
-            output = group.encode(inputs, prepared[adjacent[0]][1], run.start)
-            ctc = output.ctc_probs() if group.members[0].ctc_weight else None
+            output = group.run(inputs, prepared[adjacent[0]][1], run.start)
+            ctc = output.ctc_probs() if output.ctc_probs and group.members[0].ctc_weight else None
             encoded.parts.append(EncodedPart(output, group.members[run], adjacent, ctc))
             encoded.seconds |= dict.fromkeys(adjacent, (time.perf_counter() - started) / len(adjacent))
     return encoded
@@ -223,11 +235,12 @@ class _JointDecoder(GroupDecoder):
     """A group's decoders, its CTC heads, or the two mixed."""
 
     def __init__(self, part: EncodedPart, beam: int, attention: bool, texts: Sequence[Tensor] | None) -> None:
-        first = part.members[0]
+        first, capabilities = part.members[0], part.capabilities
         self._decoder = self._ctc = None
-        if first.spec.has_decoder:
-            encoded, is_given = part.encoded, texts is not None and not attention
-            self._decoder = encoded.score_texts(texts or (), beam) if is_given else encoded.start(beam, attention)
+        if capabilities.score_texts and texts is not None and not attention:
+            self._decoder = capabilities.score_texts(texts, beam)
+        elif capabilities.start:
+            self._decoder = capabilities.start(beam, attention)
         if part.ctc is not None:
             self._ctc = CtcPrefixScorer(*part.ctc, beam, EOS, first.word_break)
             self._ctc_weights = part.ctc[0].new_tensor([member.ctc_weight for member in part.members])[:, None, None]

@@ -29,8 +29,8 @@ def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
     """Overrules what was detected in a batch, before anything is searched."""
     encoded.languages, encoded.is_language_told = list(languages), True
     for part in encoded.parts:
-        if (detection := part.encoded.detection) is not None:
-            part.encoded = detection.told(languages)
+        if part.capabilities.with_languages:
+            part.capabilities = part.capabilities.with_languages(languages)
             encoded.drafts.clear()
 
 
@@ -38,7 +38,7 @@ def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven:
     """Settles some rows' languages with members that ran later. A sure one overrules drafts that are not `proven`."""
     encoded.languages = encoded.languages or [None] * len(encoded.sources)
     more.languages = [encoded.languages[row] for row in rows]
-    if not any(part.encoded.detection for part in more.parts):
+    if not _can_detect_language(more):
         return
     written = []
     for row, probs in zip(rows, language_probs(more), strict=True):
@@ -55,13 +55,13 @@ def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven:
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:
     """Each recording's likeliest language. A member that detects it always decides, since it then writes in it."""
-    least = 0.0 if any(part.encoded.detection for part in encoded.parts) else _SURE
+    least = 0.0 if _can_detect_language(encoded) else _SURE
     return [max((code for code in some if some[code] >= least), key=some.__getitem__, default=None) for some in probs]
 
 
 def language_probs(encoded: Encoded) -> list[LanguageProbs]:
     """What the members detect in each recording, or else what the surest member's draft reads as."""
-    if detected := [part.encoded.detection.probs for part in encoded.parts if part.encoded.detection]:
+    if detected := [part.capabilities.language_probs() for part in encoded.parts if part.capabilities.language_probs]:
         return [
             {code: fmean(probs.get(code, 0.0) for probs in by_member) for probs in by_member for code in probs}
             for by_member in zip(*detected, strict=True)
@@ -75,9 +75,13 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
     return [encoded.heard_languages.get(row) or _read_language(*draft[1:]) for row, draft in enumerate(surest)]
 
 
+def _can_detect_language(encoded: Encoded) -> bool:
+    return any(part.capabilities.language_probs for part in encoded.parts)
+
+
 def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
     """Each of a member's drafts, after its surprise for each byte. A short draft counts as unsure."""
-    (part,) = encoded.select([position]).parts
+    part = encoded.part_of(position)
     paths = best_paths_of(part)
     drafts: Sequence[BestPath | Draft] = drafts_of(encoded, position) if paths is None else paths[0]
     texts = [part.members[0].token_set.text_of(draft.tokens) for draft in drafts]

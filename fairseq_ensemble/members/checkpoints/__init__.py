@@ -1,3 +1,7 @@
-"""Members from fairseq checkpoints. A later kind is asked first, so the general ones come first."""
+"""Members from fairseq checkpoints. This package imports fairseq, so it is imported only when one is opened."""
 
-from . import text, speech  # noqa: F401  # isort: skip
+from .speech import SpeechCheckpoint, Wav2VecCtcCheckpoint, WaveformCheckpoint
+from .text import LanguageModelCheckpoint, TextCheckpoint
+
+# In the order in which they are asked, so the general ones come last.
+KINDS = (Wav2VecCtcCheckpoint, WaveformCheckpoint, SpeechCheckpoint, LanguageModelCheckpoint, TextCheckpoint)

@@ -22,7 +22,6 @@ from ...options import Options
 from ...support.errors import EnsembleError
 from ..location import Location
 from ..member import Group, Member, MemberSpec, Traits
-from ..registry import register_member_kind
 from ..token_set import Letters
 from ..unpadded import CtcGroup, OneAtATime
 from .base import Checkpoint, ModelHost
@@ -34,7 +33,6 @@ def _shared_signals(audio: Audio, sample_rate: int) -> Signals:
     return signals_of([audio], sample_rate)
 
 
-@register_member_kind("fairseq_speech")
 class SpeechCheckpoint(Checkpoint):
     """A speech encoder-decoder, ours or stock, that reads a feature such as a filter bank."""
 
@@ -95,7 +93,6 @@ def _data_config(options: Options) -> dict:
     return DataFolder(Path(options.data or ""), options.config_yaml).config
 
 
-@register_member_kind("fairseq_waveform")
 class WaveformCheckpoint(Checkpoint):
     """A stock speech encoder-decoder that reads the waveform, such as one with a wav2vec encoder."""
 
@@ -124,7 +121,6 @@ class WaveformCheckpoint(Checkpoint):
 _HEAD = "w2v_encoder.proj.weight"
 
 
-@register_member_kind("fairseq_wav2vec_ctc")
 class Wav2VecCtcCheckpoint(Checkpoint):
     """A wav2vec model that fairseq fine-tuned with a CTC head."""
 

@@ -19,7 +19,7 @@ from ...runtime.layers import Convolution, Layer, Linear, Norm, Projection, as_a
 from ...runtime.weights import LayerStyle, Parameters, Weights
 from ..capabilities import EncodedGroup
 from ..member import Member
-from ..stacked import LazyStackedModel, Stack, StackEncoded
+from ..stacked import Stack, StackEncoded
 
 # Exact classes, because a subclass may compute anything.
 _ARCHITECTURES = (AsrTransformer, TinyAsrTransformer, S2TTransformerModel, TransformerModel, TransformerModelBase)
@@ -42,8 +42,6 @@ def encoder_layers(model: FairseqEncoderDecoderModel) -> list[nn.Module]:
 def why_unstackable(member: Member) -> str | None:
     """Why the stacked engine cannot run a member, or None if it can."""
     model = member.model
-    if isinstance(model, LazyStackedModel):
-        return None
     if type(model) not in _ARCHITECTURES:
         return member.spec.traits.why_not_stacked or f"{type(model).__name__} is not a plain Transformer"
     if getattr(model.encoder, "conv_version", "s2t_transformer") != "s2t_transformer":  # a choice on fairseq's main
@@ -64,8 +62,6 @@ def why_unstackable(member: Member) -> str | None:
 def shape_of(member: Member) -> Hashable:
     """A key that is equal for members that can share a stack. Their input layers run apart, so those may differ."""
     model = member.model
-    if isinstance(model, LazyStackedModel):
-        return id(member) if member.target_order is not None else (model.shape(), member.device, member.token_set)
     layers = [*encoder_layers(model), *model.decoder.layers]
     modules = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
     sizes = [m and tuple((name, p.shape, p.dtype, p.device) for name, p in m.named_parameters()) for m in modules]

@@ -13,12 +13,10 @@ from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ...options import Options
 from ..location import Location
 from ..member import Group, Member, Source, order_of
-from ..registry import register_member_kind
 from .base import Checkpoint, ModelHost
 from .generic import LanguageModelGroup
 
 
-@register_member_kind("fairseq_text")
 class TextCheckpoint(Checkpoint):
     """A fairseq model that reads tokenized text."""
 
@@ -58,7 +56,6 @@ class TextCheckpoint(Checkpoint):
 logger = logging.getLogger(__name__)
 
 
-@register_member_kind("fairseq_language_model")
 class LanguageModelCheckpoint(Checkpoint):
     """A fairseq language model: a checkpoint with only a decoder."""
 

@@ -10,10 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from ...members import EncodedGroup, Member
+from ...members.capabilities import Capabilities, capabilities_of
 from ...members.token_set import TokenSet
 from ...support.errors import EnsembleError
 from ..faults import nan_complaint
-from .scorers import DecoderScorer, JointScorer, PartialScorer, Query, branching, replaying
+from .scorers import DecoderScorer, JointScorer, PartialScorer, Query
 from .spelling import Speller, Spelling, speller_between
 
 
@@ -147,16 +148,18 @@ class CrossVocabularyScorer:
 
 
 def build_reader(
-    member: Member, encoded: EncodedGroup, ctc: tuple[Tensor, Tensor] | None, leader: TokenSet, sentences: Tensor
+    member: Member,
+    capabilities: Capabilities | EncodedGroup,
+    ctc: tuple[Tensor, Tensor] | None,
+    leader: TokenSet,
+    sentences: Tensor,
 ) -> CrossVocabularyScorer:
-    """The reader that suits a member, whose own `encoded` and `ctc` these are. `sentences` has a row for each."""
+    """Builds a member's scorer from its decoder, its CTC output `ctc`, or both."""
+    if isinstance(capabilities, EncodedGroup):  # a language model's
+        capabilities = capabilities_of(capabilities, sentences, has_decoder=True, has_ctc_head=False)
     scorers: list[PartialScorer] = []
-    if member.spec.has_decoder:
-        if (branches := encoded.branches()) is not None:
-            run = branching(branches)
-        else:
-            run = replaying(lambda beam: encoded.start(beam, attention=False), len(sentences), sentences.device)
-        scorers.append(DecoderScorer(run, member.token_set, member.limits.target))
+    if capabilities.branches:
+        scorers.append(DecoderScorer(capabilities.branches(), member.token_set, member.limits.target))
     if ctc is not None:
         from .ctc_scorer import CtcScorer  # numba is slow to import
 

@@ -2,17 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
 
 from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import EOS
-from ...members import BranchDecoder, GroupDecoder
+from ...members.capabilities import Branch, BranchScorer
 from ...members.token_set import TokenSet
 
 State = TypeVar("State")
@@ -97,15 +95,11 @@ class Node:
         return line[::-1]
 
 
-# Sets the `log_probs` of these nodes, which come shallowest first. All their other ancestors have been run before.
-Run = Callable[[list[Node]], None]
-
-
 class DecoderScorer(PartialScorer[Node]):
     """Scores text by a member's decoder. Tokens beyond its limit, `most_tokens`, are passed over."""
 
-    def __init__(self, run: Run, token_set: TokenSet, most_tokens: int | None) -> None:
-        self._run, self._token_set, self._deepest = run, token_set, (most_tokens or math.inf) - 1
+    def __init__(self, score_branches: BranchScorer, token_set: TokenSet, most_tokens: int | None) -> None:
+        self._score_branches, self._token_set, self._deepest = score_branches, token_set, (most_tokens or math.inf) - 1
         self._roots: dict[int, Node] = {}
         self._used: set[Node] = set()
         self._used_before: set[Node] = set()
@@ -165,6 +159,18 @@ class DecoderScorer(PartialScorer[Node]):
                 node.total = self._score(node.parent, np.array([node.token]))
         self._used |= needed | nodes
 
+    def _run(self, nodes: list[Node]) -> None:
+        """Sets the `log_probs` of these nodes, which come shallowest first. Their other ancestors have been run."""
+        index_of, branches = {node: index for index, node in enumerate(nodes)}, []
+        for node in nodes:
+            if node.parent is not None and node.parent.memory is None:
+                branches.append(Branch(node.sentence, node.token, index_of[node.parent], []))
+            else:
+                branches.append(Branch(node.sentence, node.token, None, [past.memory for past in node.ancestors()]))
+        for indices, log_probs, memories in self._score_branches(branches):
+            for index, row, memory in zip(indices, log_probs.cpu().numpy(), memories, strict=True):
+                nodes[index].log_probs, nodes[index].memory = row.copy(), memory
+
     def _score(self, node: Node, tokens: np.ndarray | None) -> float:
         assert node.total is not None and node.log_probs is not None
         if tokens is None or node.depth >= self._deepest:
@@ -186,43 +192,3 @@ def _log_sum(values: np.ndarray) -> float:
         return float(values[0])
     peak = float(values.max())
     return peak + math.log(np.exp(values - peak).sum()) if math.isfinite(peak) else peak
-
-
-def branching(decoder: BranchDecoder) -> Run:
-    """Runs nodes on a decoder that can branch. Each costs one position, as its ancestors keep their keys and values."""
-
-    def run(nodes: list[Node]) -> None:
-        while nodes:
-            ready = [node for node in nodes if node.parent is None or node.parent.memory is not None]
-            pasts = [[past.memory for past in node.ancestors() if past.memory is not None] for node in ready]
-            log_probs, memories = decoder.step([node.sentence for node in ready], [node.token for node in ready], pasts)
-            for node, row, memory in zip(ready, log_probs.cpu().numpy(), memories, strict=True):
-                node.log_probs, node.memory = row.copy(), memory
-            nodes = [node for node in nodes if node.log_probs is None]
-
-    return run
-
-
-def replaying(start: Callable[[int], GroupDecoder], sentences: int, device: torch.device) -> Run:
-    """Runs nodes on any decoder, again from the first token, so the cost grows with the square of the text's length."""
-
-    def run(nodes: list[Node]) -> None:
-        lines: dict[int, list[list[Node]]] = defaultdict(list)
-        covered: set[Node] = set()
-        for node in reversed(nodes):
-            if node not in covered:
-                lines[node.sentence].append([*node.ancestors(), node])
-                covered.update(lines[node.sentence][-1])
-        width, wanted = max(map(len, lines.values())), set(nodes)
-        rows = {width * sentence + place: line for sentence, some in lines.items() for place, line in enumerate(some)}
-        tokens = torch.full((width * sentences, nodes[-1].depth + 1), EOS)
-        for row, line in rows.items():
-            tokens[row, : len(line)] = torch.tensor([node.token for node in line])
-        decoder, tokens = start(width), tokens.to(device)
-        for depth in range(tokens.size(1)):
-            log_probs = decoder.step(tokens[:, : depth + 1])[0][0]
-            for row, line in rows.items():
-                if depth < len(line) and line[depth] in wanted:
-                    line[depth].log_probs = log_probs[row].cpu().numpy().copy()
-
-    return run
