@@ -1,8 +1,9 @@
 """Start-up hook that lets stock fairseq 0.12 run on today's Python and torch.
 
 The `fairseq-*` commands import fairseq before they read `--user-dir`, so these patches cannot live in the plugin.
-A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported. This package is never
-the first to import `fairseq_ensemble`: fairseq refuses a `--user-dir` that is already imported from another path.
+A `.pth` file calls `install`, which does nothing more until fairseq or hydra is imported, and nothing at all where
+fairseq is not installed. This package is never the first to import `fairseq_ensemble`: fairseq refuses a `--user-dir`
+that is already imported from another path.
 """
 
 import importlib
@@ -14,7 +15,7 @@ SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
 
 # Patches are this package's modules. These run before fairseq or hydra starts to load...
 _BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib")
-# ...and these right after the module that they mend has loaded.
+# ...and these right after the module that they patch has loaded.
 _AFTER_IMPORT = {
     "hydra._internal.utils": ["hydra_errors"],
     "fairseq.checkpoint_utils": ["safe_loading", "checkpoint_copies"],
@@ -38,12 +39,19 @@ def _apply(patch: str, *arguments: object) -> None:
         importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
 
 
+def _has_fairseq() -> bool:
+    """Asked at each import and not at start-up, when a clone of fairseq may not be on the path yet."""
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec") and not isinstance(finder, _Finder))
+    return "fairseq" in sys.modules or any(finder.find_spec("fairseq", None) for finder in finders)
+
+
 def _patches_for(name: str) -> list[str]:
     """The patches to run after a module loads. Each of fairseq's gets `safe_eval`, since it may call `eval`."""
-    return [*_AFTER_IMPORT.get(name, ()), *(["safe_eval"] if name.startswith("fairseq.") else [])]
+    patches = [*_AFTER_IMPORT.get(name, ()), *(["safe_eval"] if name.startswith("fairseq.") else [])]
+    return patches if patches and _has_fairseq() else []
 
 
-def _mend(module: ModuleType) -> None:
+def _patch_module(module: ModuleType) -> None:
     for patch in _patches_for(module.__name__):
         _apply(patch, module)
 
@@ -52,15 +60,15 @@ class _Finder:
     """Watches imports, and leaves the finding to the other finders."""
 
     def find_spec(self, name: str, path: list[str] | None = None, target: object = None) -> object:
-        # Another finder may load hydra itself, as pytest's does for its plugins. Then its first import is the cue.
-        if name in ("fairseq", "hydra") or "hydra" in sys.modules:
+        # Another finder may load hydra itself, as pytest's does for its plugins. Then the next import triggers these.
+        if (name in ("fairseq", "hydra") or "hydra" in sys.modules) and _has_fairseq():
             for patch in _BEFORE_IMPORT:
                 _apply(patch)
         if not _patches_for(name):
             return None
         from .patching import spec_with_callback
 
-        return spec_with_callback(name, path, _mend)
+        return spec_with_callback(name, path, _patch_module)
 
 
 def install() -> None:
@@ -69,4 +77,4 @@ def install() -> None:
         sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
     for name, module in list(sys.modules.items()):
         if _patches_for(name) and isinstance(module, ModuleType):
-            _mend(module)
+            _patch_module(module)

@@ -1,4 +1,4 @@
-"""Configs, checkpoints and clips would be most of a small run. Commands in processes of their own take no shortcuts."""
+"""Caches for configs, checkpoints and clips, whose loading would be most of a small run. Subprocesses have none."""
 
 import copy
 import functools
@@ -10,17 +10,20 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-import omegaconf.basecontainer
 import torch
-from fairseq import checkpoint_utils
-from fairseq.dataclass import utils
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental import compose
 
-from fairseq_ensemble.comparison import differences as clips
+from fairseq_ensemble.comparison import differences
 from fairseq_ensemble.data import manifest
 from fairseq_ensemble.support import registry
+from fairseq_ensemble.support.fairseq_extra import has_fairseq
+
+if has_fairseq():
+    import omegaconf.basecontainer
+    from fairseq import checkpoint_utils
+    from fairseq.dataclass import utils
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.experimental import compose
 
 
 def copy_without_parent(node):
@@ -73,7 +76,7 @@ def measuring_once(folders, measure=manifest.measure_frames):
 
 
 @functools.cache
-def mp3_of(samples, rate, encode=clips.as_mp3):
+def mp3_of(samples, rate, encode=differences.as_mp3):
     return encode([np.frombuffer(samples, np.float32)], rate)
 
 
@@ -82,20 +85,27 @@ def entry_points_on(search_path, find=registry.entry_points, **wanted):
     return find(**wanted)
 
 
-@contextmanager
-def shortcuts(*fixed_folders):
+def fairseq_shortcuts():
     hydra_start = sys.modules["hydra.experimental.initialize"]
     find_caller = "detect_calling_file_or_module_from_stack_frame"  # it is always fairseq
+    return [
+        (omegaconf.basecontainer, "copy", SimpleNamespace(deepcopy=copy_without_parent, copy=copy.copy)),
+        (utils, "compose", compose_from_kept_defaults),
+        (checkpoint_utils, "overwrite_args_by_name", overwrite_if_any),
+        (hydra_start, find_caller, functools.cache(getattr(hydra_start, find_caller))),
+    ]
+
+
+@contextmanager
+def shortcuts(*fixed_folders):
+    replacements = [
+        (registry, "entry_points", lambda **wanted: entry_points_on(tuple(sys.path), **wanted)),
+        (differences, "as_mp3", lambda blocks, rate: mp3_of(np.concatenate(blocks, dtype=np.float32).tobytes(), rate)),
+        (manifest, "measure_frames", measuring_once(fixed_folders)),
+        (torch, "load", loading_once(fixed_folders)),
+        *(fairseq_shortcuts() if has_fairseq() else ()),
+    ]
     with ExitStack() as stack:
-        for module, name, quicker in (
-            (omegaconf.basecontainer, "copy", SimpleNamespace(deepcopy=copy_without_parent, copy=copy.copy)),
-            (utils, "compose", compose_from_kept_defaults),
-            (checkpoint_utils, "overwrite_args_by_name", overwrite_if_any),
-            (hydra_start, find_caller, functools.cache(getattr(hydra_start, find_caller))),
-            (registry, "entry_points", lambda **wanted: entry_points_on(tuple(sys.path), **wanted)),
-            (clips, "as_mp3", lambda blocks, rate: mp3_of(np.concatenate(blocks, dtype=np.float32).tobytes(), rate)),
-            (manifest, "measure_frames", measuring_once(fixed_folders)),
-            (torch, "load", loading_once(fixed_folders)),
-        ):
+        for module, name, quicker in replacements:
             stack.enter_context(mock.patch.object(module, name, quicker))
         yield

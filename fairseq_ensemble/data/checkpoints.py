@@ -17,6 +17,7 @@ from fairseq_ensemble_startup import safe_loading
 
 from ..features import FeatureConfig
 from ..support.errors import EnsembleError, require_format
+from ..support.fairseq_extra import require_fairseq
 from .vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -69,6 +70,7 @@ def trusting(trust_checkpoints: bool) -> Iterator[None]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Opens a checkpoint safely. Its tensors are mapped, and not yet read into memory."""
+    require_fairseq(f"The checkpoint {path}")
     try:
         return safe_loading.read_checkpoint(path)
     except safe_loading.CheckpointError as error:

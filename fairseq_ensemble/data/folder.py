@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import yaml
-from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY, CompositeAudioFeatureTransform
-from fairseq.data.encoders import BPE_REGISTRY
 
 from ..features.audio import USUAL_RATE
 from ..support.errors import EnsembleError, require_format
+from ..support.fairseq_extra import import_fairseq_tokenizers
 from .audio_files import sample_rate_of
 from .locations import audio_roots, locate_audio
 from .manifest import Utterance, read_manifest
@@ -73,13 +72,15 @@ class DataFolder:
         pre_tokenizer = dict(self.config.get("pre_tokenizer") or {})
         if bpe.get("bpe") == "sentencepiece":
             return Vocabulary(symbols, self._find(bpe.get("sentencepiece_model", "")).read_bytes(), {}, pre_tokenizer)
-        if bpe.get("bpe") not in BPE_REGISTRY and (bpe.get("bpe") or "sentencepiece_model" in bpe):
-            raise EnsembleError(
-                f"{self.config_path}: under bpe_tokenizer, bpe is {bpe.get('bpe')!r}. "
-                f"Choose from: {', '.join(BPE_REGISTRY)}."
-            )
-        beside = {key: str(self.root / str(value)) for key, value in bpe.items() if (self.root / str(value)).is_file()}
-        return Vocabulary(symbols, None, bpe | beside, pre_tokenizer)
+        if bpe.get("bpe") or "sentencepiece_model" in bpe:
+            known = import_fairseq_tokenizers().BPE_REGISTRY
+            if bpe.get("bpe") not in known:
+                raise EnsembleError(
+                    f"{self.config_path}: under bpe_tokenizer, bpe is {bpe.get('bpe')!r}. "
+                    f"Choose from: {', '.join(known)}."
+                )
+        files = {key: str(self.root / str(value)) for key, value in bpe.items() if (self.root / str(value)).is_file()}
+        return Vocabulary(symbols, None, bpe | files, pre_tokenizer)
 
     def stock_sample_rate(self, train_subset: str, decoded_subset: str) -> int:
         """The rate that stock members were trained at. fairseq uses each file's own, unrecorded, so the audio tells."""
@@ -100,6 +101,8 @@ class DataFolder:
 
     def stock_transform(self, subset: str) -> Callable[[np.ndarray], np.ndarray] | None:
         """The feature transforms that stock fairseq applies to a held-out subset."""
+        from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
+
         if not self.config:
             raise EnsembleError(
                 f"Stock speech members need the config they were trained with, and there is no {self.config_path}. "
@@ -116,6 +119,8 @@ class DataFolder:
         return next((by_subset[name] for name in (subset, "_eval", "*") if by_subset.get(name) is not None), [])
 
     def _build_transform(self, name: str) -> Callable[[np.ndarray], np.ndarray]:
+        from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY
+
         settings = self.config.get(name)
         if name == "global_cmvn":
             settings = {"stats_npz_path": str(self._find((settings or {}).get("stats_npz_path", "")))}

@@ -1,23 +1,28 @@
-"""A member's tokens, and the way from text to them."""
+"""A member's tokens: the tokenizer interface, and the vocabulary of a fairseq dictionary file."""
 
 import io
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import sentencepiece
 import torch
-from fairseq.data import Dictionary, encoders
 from torch import Tensor
 
 from ..support.errors import EnsembleError
+from ..support.fairseq_extra import import_fairseq_tokenizers
 from .tables import read_text
 
 SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 BLANK, PAD, EOS, UNK = range(4)  # CTC's blank is <s>, which no text holds
+# The values of `--post-process` under which spaces divide subwords, and a mark divides words.
+_WORD_MARKS = {"sentencepiece": "\u2581", "wordpiece": "_", "letter": "|", "_EOW": "_EOW"}
+_CONTINUATION_MARKS = {"subword_nmt": "@@ ", "@@ ": "@@ ", "@@": "@@"}
+_DICTIONARY_LINE = re.compile(r"(.*) [-+]?\d+( #fairseq:overwrite)?")
 
 
 class Tokenizer(Protocol):
@@ -44,18 +49,44 @@ def read_symbols(path: Path) -> list[str]:
     lines = [line for line in io.StringIO(read_text(path), newline=None) if line.strip()]
     if not lines:
         raise EnsembleError(f"The dictionary {path} is empty. Prepare the data again.")
-    try:
-        return list(Dictionary.load(io.StringIO("".join(lines))).symbols)
-    except (ValueError, RuntimeError) as error:
-        raise EnsembleError(f"{path} is not a fairseq dictionary: {error}") from None
+    symbols, seen = list(SPECIAL_SYMBOLS), set(SPECIAL_SYMBOLS)
+    for line in map(str.rstrip, lines):
+        match = _DICTIONARY_LINE.fullmatch(line)
+        if match is None:
+            raise EnsembleError(f"{path} is not a fairseq dictionary: {line!r} is not a token, a space and a count.")
+        symbol, may_repeat = match.groups()
+        if symbol in seen and not may_repeat:
+            raise EnsembleError(
+                f"{path} is not a fairseq dictionary: it has {symbol!r} twice. Remove one, or end the later line with "
+                "#fairseq:overwrite."
+            )
+        symbols.append(symbol)
+        seen.add(symbol)
+    return symbols
 
 
-def as_dictionary(symbols: Sequence[str]) -> Dictionary:
+def as_dictionary(symbols: Sequence[str]) -> Any:
     """Builds a fairseq dictionary from all its symbols, the four special ones included."""
+    from fairseq.data import Dictionary
+
     dictionary = Dictionary()
     for symbol in symbols[dictionary.nspecial :]:
         dictionary.add_symbol(symbol, overwrite=True)
     return dictionary
+
+
+def join_subwords(text: str, scheme: str | None) -> str:
+    """Turns subwords with spaces between into words. `scheme` is a value of fairseq's `--post-process`."""
+    if scheme in (None, "none"):
+        return text
+    if scheme in _WORD_MARKS:
+        return text.replace(" ", "").replace(_WORD_MARKS[scheme], " ").strip()
+    if scheme in _CONTINUATION_MARKS:
+        return f"{text} ".replace(_CONTINUATION_MARKS[scheme], "").rstrip()
+    if scheme == "silence":
+        return " ".join(text.replace("<SIL>", "").split())
+    known = ", ".join([*_WORD_MARKS, "subword_nmt", "silence", "none"])
+    raise EnsembleError(f"Unknown --post-process '{scheme}'. Choose from: {known}.")
 
 
 class _SentencePieceBPE:
@@ -72,7 +103,7 @@ class _SentencePieceBPE:
         return " ".join(self._processor.encode(text, out_type=str))
 
     def decode(self, subwords: str) -> str:
-        return subwords if self._already_joined else " ".join(subwords.replace(" ", "").replace("\u2581", " ").split())
+        return subwords if self._already_joined else " ".join(join_subwords(subwords, "sentencepiece").split())
 
 
 @dataclass
@@ -88,15 +119,21 @@ class Vocabulary:
         """Builds the subword tokenizer, if any. After `--post-process` has `already_joined` them, it keeps spaces."""
         if self.sentencepiece_model is not None:
             return _SentencePieceBPE(self.sentencepiece_model, already_joined)
-        return encoders.build_bpe(Namespace(**{"bpe": None} | self.bpe))
+        return import_fairseq_tokenizers().build_bpe(Namespace(**self.bpe)) if self.bpe.get("bpe") else None
 
     def build_pre_tokenizer(self) -> TextTransform | None:
         """Builds the tokenizer that runs before the subword one, such as Moses, if there is any."""
-        return encoders.build_tokenizer(Namespace(**{"tokenizer": None} | self.pre_tokenizer))
+        if not self.pre_tokenizer.get("tokenizer"):
+            return None
+        return import_fairseq_tokenizers().build_tokenizer(Namespace(**self.pre_tokenizer))
 
     @cached_property
-    def dictionary(self) -> Dictionary:
+    def dictionary(self) -> Any:
         return as_dictionary(self.symbols)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {symbol: index for index, symbol in enumerate(self.symbols)}
 
     @cached_property
     def _tokenizers(self) -> list[TextTransform]:
@@ -106,10 +143,12 @@ class Vocabulary:
         """Token indices, ending in `</s>`."""
         for tokenizer in self._tokenizers:
             text = tokenizer.encode(text)
-        return torch.tensor([*map(self.dictionary.index, text.split()), self.dictionary.eos()])
+        return torch.tensor([*(self._indices.get(symbol, UNK) for symbol in text.split()), EOS])
 
     def decode(self, tokens: Sequence[int]) -> str:
-        text = self.dictionary.string(tokens)
+        """The text of token indices, without `<s>` and `</s>`. An index beyond the vocabulary gives `<unk>`."""
+        known = (token if token < len(self.symbols) else UNK for token in tokens if token not in (BLANK, EOS))
+        text = " ".join(self.symbols[token] for token in known)
         for tokenizer in reversed(self._tokenizers):
             text = tokenizer.decode(text)
         return text

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import logging
 import sys
+from types import ModuleType
 
 from .errors import EnsembleError
 
@@ -28,6 +29,12 @@ def require_fairseq(needed_for: str) -> None:
         importlib.import_module("fairseq")
     finally:
         root.removeHandler(placeholder)
+
+
+def import_fairseq_tokenizers() -> ModuleType:
+    """fairseq's registries of BPEs and pre-tokenizers, which a data folder's config or a checkpoint can name."""
+    require_fairseq("A tokenizer other than SentencePiece")
+    return importlib.import_module("fairseq.data.encoders")
 
 
 def import_fairseq_quietly() -> None:

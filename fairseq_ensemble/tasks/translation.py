@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from ..data.checkpoints import MemberSettings
-from ..data.datasets import SampledDataset
+from ..data.datasets import Dataset, SampledDataset
 from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
 from ..engine.corpora import BinarizedText, Corpus
 from ..engine.corpora.binarized import explain_long_sentence, find_languages, find_symbols
@@ -77,7 +77,7 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
         padded, symbols = sample["net_input"]["src_tokens"].cpu().numpy(), self.src_dict.symbols
         sources = [row[kept] for row, kept in zip(padded, (padded != PAD) & (padded != EOS), strict=True)]
 
-        def dataset_of(rows: list[int]) -> FairseqDataset:
+        def dataset_of(rows: list[int]) -> Dataset:
             texts = (" ".join(symbols[token] for token in sources[row]) for row in rows)
             return corpus.dataset_of([(f"The training sentence '{text[:40]}'", text) for text in texts])
 

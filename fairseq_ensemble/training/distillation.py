@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 from torch import Tensor
 
+from ..data.datasets import Dataset
 from ..engine.engine import Engine
 from ..engine.results import System
 from ..engine.spec import EnsembleSpec
@@ -69,7 +69,7 @@ class TeacherInputs(NamedTuple):
     """The inputs of a training batch, as the teachers need them."""
 
     keys: list[bytes]  # each tells one row's input from all others
-    dataset_of: Callable[[list[int]], FairseqDataset]  # gives some of the rows as the teachers read them
+    dataset_of: Callable[[list[int]], Dataset]  # gives some of the rows as the teachers read them
 
 
 class TeacherTargets(NamedTuple):
@@ -129,7 +129,7 @@ class Teachers:
         return TeacherTargets(torch.from_numpy(tokens).to(device), torch.from_numpy(log_probs).to(device))
 
     @torch.no_grad()
-    def _outputs(self, dataset: FairseqDataset, texts: Sequence[np.ndarray], device: torch.device) -> dict[int, bytes]:
+    def _outputs(self, dataset: Dataset, texts: Sequence[np.ndarray], device: torch.device) -> dict[int, bytes]:
         # They load on first need, so that a full cache spares their memory.
         engine = self._engine = self._engine or Engine.load(self.spec, [device])
         outputs: dict[int, bytes] = {}

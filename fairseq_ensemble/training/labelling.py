@@ -95,7 +95,7 @@ def label_sentences(engine: Engine, system: System, lines: Sequence[tuple[str, s
     """A label for each named line. Members with a fairseq dictionary give them in its tokens."""
     corpus, labels = engine.corpus, {}
     for setup, batch, found in decode_batches(engine, system, corpus.dataset_of(lines)):
-        as_text = corpus.tokenizer.dictionary.string if isinstance(corpus, BinarizedText) else setup.detokenize
+        as_text = corpus.target_dictionary.string if isinstance(corpus, BinarizedText) else setup.detokenize
         for place, row in enumerate(batch.rows):
             tokens = found[place][0].tokens
             agreement = agreement_of(batch.encoded, setup, place, setup.token_set.text_of(tokens.tolist()))

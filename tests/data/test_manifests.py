@@ -11,6 +11,7 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import read_manifest
 from fairseq_ensemble.data.sentences import Sentence, SentenceDataset
+from fairseq_ensemble.data.vocabulary import Vocabulary, join_subwords, read_symbols
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
 
@@ -153,3 +154,22 @@ def test_batches_are_those_that_fairseq_would_cut(max_tokens, max_sentences):
     for rows in (dataset.ordered_indices(), np.arange(len(sizes))):
         expected = data_utils.batch_by_size(rows, dataset.num_tokens, None, max_tokens, max_sentences)
         assert list(map(list, dataset.batch_by_size(rows, max_tokens, max_sentences))) == list(map(list, expected))
+
+
+@pytest.mark.parametrize("scheme", ["sentencepiece", "wordpiece", "letter", "_EOW", "subword_nmt", "@@", "silence"])
+def test_subwords_are_joined_as_fairseq_joins_them(scheme):
+    data_utils = pytest.importorskip("fairseq.data.data_utils", reason="fairseq is not installed")
+    for text in ("", "▁a b ▁c", "_a b _c", "a b | c |", "a b_EOW c_EOW", "a@@ b c@@", "<SIL> a <SIL> b"):
+        assert join_subwords(text, scheme) == data_utils.post_process(text, scheme)
+
+
+def test_a_dictionary_file_is_read_as_fairseq_reads_it(tmp_path):
+    data = pytest.importorskip("fairseq.data", reason="fairseq is not installed")
+    (tmp_path / "dict.txt").write_text("a 9\nb c 3\n7 -1\na 2 #fairseq:overwrite\n<unk> 1 #fairseq:overwrite\nd 0 \n")
+    stock, vocabulary = (
+        data.Dictionary.load(str(tmp_path / "dict.txt")),
+        Vocabulary(read_symbols(tmp_path / "dict.txt")),
+    )
+    assert vocabulary.symbols == stock.symbols
+    assert vocabulary.encode("a d z 7").tolist() == stock.encode_line("a d z 7", add_if_not_exist=False).tolist()
+    assert vocabulary.decode(range(12)) == stock.string(range(12))

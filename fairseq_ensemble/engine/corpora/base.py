@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-from fairseq.data.data_utils import post_process
 from torch import Tensor
 
 from ...data.damage import Damage, parse_damages
 from ...data.datasets import Dataset
-from ...data.vocabulary import Tokenizer, Vocabulary
+from ...data.vocabulary import Tokenizer, Vocabulary, join_subwords
 from ...members import MemberSpec
 from ...members.member import KnowsItsInput, leader_among
 from ...members.token_set import TokenSet
@@ -31,10 +30,10 @@ class TextCodec:
     hidden_tokens: frozenset[int] = frozenset()  # such as language tags
 
     def detokenize(self, tokens: Tensor, token_set: TokenSet | None = None) -> str:
-        """The text of some tokens. `lexicon` is theirs, where they may be another member's than the leader's."""
+        """The text of some tokens. `token_set` is theirs, if they may be from another member than the leader."""
         if token_set is None or token_set.symbols is self.tokenizer.symbols:
             text = self.tokenizer.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
-            return post_process(text, self.subword_marks)
+            return join_subwords(text, self.subword_marks)
         if isinstance(token_set.tokenizer, Vocabulary):  # --post-process is for the leader's subwords
             return token_set.text_of(tokens.tolist())
         return token_set.tokenizer.decode(tokens.tolist())

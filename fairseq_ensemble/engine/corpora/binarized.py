@@ -1,22 +1,31 @@
-"""Text as `fairseq-preprocess` writes it, for fairseq's translation models."""
+"""Text as `fairseq-preprocess` writes it, for fairseq's translation models.
 
+Only this kind of corpus needs fairseq, so its datasets are imported on use.
+"""
+
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from fairseq.data import LanguagePairDataset, data_utils
-from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
 from ...data.checkpoints import MemberFile
+from ...data.datasets import Dataset
 from ...data.sentences import Sentence
 from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ...options import Options
 from ...search.sources import Sources
 from ...support.errors import EnsembleError
+from ...support.fairseq_extra import require_fairseq
 from .base import Corpus, TextCodec
+
+if TYPE_CHECKING:
+    from ...members.checkpoints.fairseq_data import LanguagePairDataset
+
+_BINARIZED_NAME = re.compile(r"[^.]*\.([^.-]*)-([^.-]*)\.")  # as in train.de-en.de.bin
 
 
 class BinarizedText(Corpus[str]):
@@ -25,60 +34,46 @@ class BinarizedText(Corpus[str]):
     tokenizer: Vocabulary
 
     def _choose_tokenizer(self) -> Vocabulary:
+        require_fairseq("Binarised text")
         files = [spec.location.checkpoint for spec in self.specs if spec.location.checkpoint is not None]
         folder = self.root if self.options.data else None
         self.languages = find_languages(self.root, self.options.source_lang, self.options.target_lang, files)
         self.source_symbols, symbols = find_symbols(folder, self.languages, files)
         self.language = self.languages[1]
-        self.source_dictionary = as_dictionary(self.source_symbols)
+        self.source_dictionary, self.target_dictionary = as_dictionary(self.source_symbols), as_dictionary(symbols)
         return Vocabulary(symbols)
 
-    def dataset(self, subset: str) -> LanguagePairDataset:
-        options, (source, target) = self.options, self.languages
-        try:
-            return load_langpair_dataset(
-                str(self.root),
-                subset,
-                source,
-                self.source_dictionary,
-                target,
-                self.tokenizer.dictionary,
-                combine=False,
-                dataset_impl=options.dataset_impl,
-                upsample_primary=-1,
-                left_pad_source=options.left_pad_source,
-                left_pad_target=False,
-                max_source_positions=options.max_source_positions or self.longest_source,
-                max_target_positions=options.max_target_positions,
-                truncate_source=options.truncate_source,
-                shuffle=subset != "test",
-            )
-        except FileNotFoundError:
-            raise EnsembleError(f"{self.root} has no binarised subset '{subset}' for {source}-{target}.") from None
+    def dataset(self, subset: str) -> "LanguagePairDataset":
+        from ...members.checkpoints.fairseq_data import read_pairs
 
-    def ordered_rows(self, dataset: LanguagePairDataset) -> np.ndarray:
-        """fairseq shuffles rows of equal length. This is the order of `fairseq-generate`, with its default seed."""
-        with data_utils.numpy_seed(1):
-            return dataset.ordered_indices()
+        longest = self.options.max_source_positions or self.longest_source
+        dictionaries = self.source_dictionary, self.target_dictionary
+        return read_pairs(subset, self.languages, dictionaries, longest, self.options)
+
+    def ordered_rows(self, dataset: Dataset) -> np.ndarray:
+        from ...members.checkpoints.fairseq_data import rows_in_generate_order
+
+        return rows_in_generate_order(dataset)
 
     def sentences(self, subset: str) -> list[Sentence]:
         """A subset's sentences, as tokens with spaces between."""
-        pairs, target_dictionary = self.dataset(subset), self.tokenizer.dictionary
+        pairs = self.dataset(subset)
         return [
             Sentence(
                 str(row),
                 self.source_dictionary.string(pairs.src[row]),
-                None if pairs.tgt is None else target_dictionary.string(pairs.tgt[row], escape_unk=True),
+                None if pairs.tgt is None else self.target_dictionary.string(pairs.tgt[row], escape_unk=True),
                 f"{self.root}, sentence {row + 1} of {subset}",
             )
             for row in range(len(pairs))
         ]
 
-    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> LanguagePairDataset:
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> Dataset:
+        from ...members.checkpoints.fairseq_data import NamedPairs
+
         sources = [torch.tensor([*map(self.source_dictionary.index, text.split()), EOS]) for _, text in named]
-        sizes, symbols = list(map(len, sources)), self.source_dictionary
-        options = {"tgt_dict": self.tokenizer.dictionary, "left_pad_source": self.options.left_pad_source}
-        pairs = _NamedPairs(sources, sizes, symbols, constraints=constraints, **options)
+        options = {"tgt_dict": self.target_dictionary, "left_pad_source": self.options.left_pad_source}
+        pairs = NamedPairs(sources, list(map(len, sources)), self.source_dictionary, constraints=constraints, **options)
         pairs.names = [name for name, _ in named]
         return pairs
 
@@ -87,18 +82,18 @@ class BinarizedText(Corpus[str]):
         items = [" ".join(symbols[token] for token in row if token not in (PAD, EOS)) for row in tokens.tolist()]
         return Sources(items, sample["net_input"]["src_lengths"], "binarized", tokens=tokens)
 
-    def reference(self, dataset: LanguagePairDataset, row: int) -> tuple[str, str]:
+    def reference(self, dataset: Dataset, row: int) -> tuple[str, str]:
         target = dataset[row]["target"]
         if target is None:
             return str(row), ""
-        return str(row), self.tokenizer.dictionary.string(target, self.options.post_process, escape_unk=True)
+        return str(row), self.target_dictionary.string(target, self.options.post_process, escape_unk=True)
 
-    def source_texts(self, dataset: LanguagePairDataset) -> list[str]:
+    def source_texts(self, dataset: "LanguagePairDataset") -> list[str]:
         return [
             self.source_dictionary.string(dataset.src[row], self.options.post_process) for row in range(len(dataset))
         ]
 
-    def describe_data(self, dataset: LanguagePairDataset) -> object:
+    def describe_data(self, dataset: Dataset) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 
     def _build_codec(self) -> TextCodec:
@@ -111,17 +106,13 @@ class BinarizedText(Corpus[str]):
     def check_search(self, search: Options) -> None:
         """Every flag has a meaning here."""
 
-    def explain_too_long(self, dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
         return explain_long_sentence(dataset, row, limits)
 
 
-class _NamedPairs(LanguagePairDataset):
-    names: list[str]  # of the rows, for messages
-
-
-def explain_long_sentence(dataset: LanguagePairDataset, row: int, limits: tuple[int, int]) -> str:
+def explain_long_sentence(dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
     """The message that refuses a sentence pair beyond the limits."""
-    name = dataset.names[row] if isinstance(dataset, _NamedPairs) else f"Sentence {row + 1}"
+    name = dataset.names[row] if hasattr(dataset, "names") else f"Sentence {row + 1}"
     return (
         "{} has {} source and {} target tokens; the limits are {} and {}. Split or remove it, or raise "
         "--max-tokens, --max-source-positions or --max-target-positions if the members allow."
@@ -132,11 +123,12 @@ def find_languages(
     folder: Path, source: str | None, target: str | None, files: Sequence[MemberFile] = ()
 ) -> tuple[str | None, str | None]:
     """The source and target languages: as given, or as the folder's files are named, or as a member was trained."""
-    inferred = [data_utils.infer_language_pair(folder)] if folder.is_dir() else []
+    names = (_BINARIZED_NAME.match(path.name) for path in (folder.iterdir() if folder.is_dir() else ()))
+    inferred = [(match[1], match[2]) for match in names if match][:1]
     stored = [(file.task_config.get("source_lang"), file.task_config.get("target_lang")) for file in files]
     pairs = [(source, target), *inferred, *stored]
-    fitting = (pair for pair in pairs if all(pair) and source in (None, pair[0]) and target in (None, pair[1]))
-    return next(fitting, (source, target))
+    matching = (pair for pair in pairs if all(pair) and source in (None, pair[0]) and target in (None, pair[1]))
+    return next(matching, (source, target))
 
 
 def find_symbols(
@@ -152,6 +144,7 @@ def find_symbols(
     remedy = "Give the folder that fairseq-preprocess wrote"
     if folder is None:
         raise EnsembleError(f"{files[0].path if files else 'The model'} holds no dictionaries. {remedy} as --data.")
-    lacking = f"find the dictionaries {paths[0]} and {paths[1].name}"
-    problem = lacking if all(languages) else f"tell the languages of {folder}"
-    raise EnsembleError(f"Cannot {problem}. {remedy}, with --source-lang and --target-lang.")
+    remedy += ", with --source-lang and --target-lang."
+    if not all(languages):
+        raise EnsembleError(f"Cannot tell the languages of {folder}. {remedy}")
+    raise EnsembleError(f"Cannot find the dictionaries {paths[0]} and {paths[1].name}. {remedy}")

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fairseq.data.data_utils import post_process
 from torch import Tensor
 
 from ...data.sentences import Sentence, SentenceDataset, read_sentences, unpack_text
-from ...data.vocabulary import Tokenizer
+from ...data.vocabulary import Tokenizer, join_subwords
 from ...members import MemberSpec
 from ...members.member import leader_among
 from ...options import Options
@@ -145,7 +144,7 @@ class JoinedText(PlainText):
 
     def reference(self, dataset: SentenceDataset, row: int) -> tuple[str, str]:
         name, text = super().reference(dataset, row)
-        return name, post_process(text, self.options.post_process)
+        return name, join_subwords(text, self.options.post_process)
 
     def _build_codec(self) -> TextCodec:
         return self._leading.codec
