@@ -1,6 +1,5 @@
 """Writes the manual's two generated pages, docs/options.md and docs/api.md. `make docs` runs it."""
 
-import argparse
 import ast
 import inspect
 import re
@@ -8,12 +7,21 @@ import textwrap
 from pathlib import Path
 from pkgutil import resolve_name
 
-from fairseq_ensemble.cli.main import build_parser
-from fairseq_ensemble.options import CompareOptions, FitOptions, Option, Options, SubtitleOptions, TranscribeOptions
+from fairseq_ensemble.cli.main import SUBCOMMANDS
+from fairseq_ensemble.options import (
+    CompareOptions,
+    FileInputOptions,
+    FitOptions,
+    Option,
+    Options,
+    SubtitleOptions,
+    TranscribeOptions,
+)
 from fairseq_ensemble.options.ensemble import GENERATE
+from fairseq_ensemble.options.subcommands import Arguments
 
 DOCS = Path(__file__).parents[1] / "docs"
-OPTION_SETS = (Options, TranscribeOptions, SubtitleOptions, FitOptions, CompareOptions)
+OPTION_SETS = (Options, TranscribeOptions, SubtitleOptions, FitOptions, CompareOptions, FileInputOptions)
 OPTIONS_HEAD = """# Options
 
 `make docs` makes this page from the code.
@@ -85,8 +93,14 @@ def as_prose(text: str | None) -> str:
     return "`".join(parts).replace("|", r"\|")
 
 
+def usage_of(declared: Option) -> str:
+    """The flag with its placeholder, as code."""
+    metavar = "" if declared.positional else declared.metavar or declared.kind.metavar
+    return f"`{f'{declared.flag} {metavar}'.strip()}`".replace("|", " or ")  # a stroke would end the cell
+
+
 def option_row(declared: Option) -> str:
-    flag = f"`{' '.join(filter(None, [declared.flag, declared.kind.metavar]))}`"
+    flag = usage_of(declared)
     if declared.flag.lstrip("-").replace("-", "_") != declared.name:
         flag += f", or `{declared.name}{'=False' if declared.default is True else ''}`"
     everywhere = {*Options.declared()["beam"].commands}
@@ -95,13 +109,18 @@ def option_row(declared: Option) -> str:
     if len(missing) <= 4:
         commands = "; ".join(["all" + (f" but {', '.join(missing)}" if missing else ""), *extra])
     name = flag if declared.commands else f"`{declared.name}`"
-    return f"| {name} | {as_prose(declared.describe())} | {commands} | {'yes' * declared.stored} |\n"
+    return f"| {name} | {as_prose(declared.describe())} | {commands} | {'yes' if declared.stored else ''} |\n"
 
 
-def argument_row(action: argparse.Action) -> str:
-    name = " ".join(filter(None, [*action.option_strings[-1:], action.metavar])).replace("|", " or ") or action.dest
-    meaning = "; ".join(filter(None, [action.help, ", ".join(action.choices or ())]))
-    return f"| `{name}` | {as_prose(meaning)} |\n"
+def subcommand_section(command: str) -> str:
+    subcommand = SUBCOMMANDS[command]
+    declarations = subcommand.arguments.declared_for(command)
+    del declarations["verbose"]
+    # The positional arguments come first, and the flags that many subcommands share last.
+    ordered = sorted(declarations.values(), key=lambda item: (not item.positional, item.name in Arguments.declared()))
+    rows = "".join(f"| {usage_of(declared)} | {as_prose(declared.describe())} |\n" for declared in ordered)
+    table = f"\n| Argument | Meaning |\n|---|---|\n{rows}" if rows else ""
+    return f"### {command}\n\n{as_prose(subcommand.run.__doc__)}\n{table}"
 
 
 def options_page() -> str:
@@ -113,16 +132,9 @@ def options_page() -> str:
     for group, declarations in groups.items():
         rows = "".join(map(option_row, declarations.values()))
         parts.append(
-            f"## {group.capitalize()}\n\n| Option | Meaning | Commands | In files |\n|---|---|---|---|\n{rows}"
+            f"## {group[0].upper()}{group[1:]}\n\n| Option | Meaning | Commands | In files |\n|---|---|---|---|\n{rows}"
         )
-    parts.append("## Subcommands\n")
-    for command, parser in build_parser()._actions[-1].choices.items():
-        shared = {name for some in groups.values() for name, declared in some.items() if command in declared.commands}
-        own = [action for action in parser._actions if action.dest not in {*shared, "help", "verbose"}]
-        rows = "".join(map(argument_row, own))
-        table = f"\n| Argument | Meaning |\n|---|---|\n{rows}" if rows else ""
-        parts.append(f"### {command}\n\n{as_prose(parser.description)}\n{table}")
-    return "\n".join(parts)
+    return "\n".join([*parts, "## Subcommands\n", *map(subcommand_section, SUBCOMMANDS)])
 
 
 def call_of(function: ast.FunctionDef) -> str:

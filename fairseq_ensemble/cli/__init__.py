@@ -1,4 +1,4 @@
-"""`fairseq-ensemble`: one module for each subcommand, which parses, calls and prints.
+"""`fairseq-ensemble`. `main.py` parses, and each subcommand is a function that calls the library and prints.
 
-A module's docstring is its help, and `run` does its work. `add_arguments` declares any flags that `options/` lacks.
+The function's docstring is its help, and `options/subcommands.py` declares its arguments.
 """

@@ -1,10 +1,9 @@
-"""Compare five small members and their combiners on a few clips, and write the report."""
+"""The `demo` subcommand, with its built-in members and clips."""
 
-import argparse
 from pathlib import Path
 
+from ..options.subcommands import DemoArguments
 from ..support.files import OutputFolder
-from .shared_flags import add_force_argument
 
 DEMO_DATA = Path(__file__).parent.parent / "demo_data"
 MEMBERS = [f"built-in/{name}.pt" for name in ("mel", "mfcc", "gammatone", "cqt", "group_delay")]
@@ -12,17 +11,11 @@ _LIMITS = (
     "They were trained on 38 minutes of Carnegie Mellon's AN4 corpus, and know only its 98 words: "
     "spelled letters, numbers, dates and a few commands. Anything else comes out as those."
 )
-
 _COMBINERS = "geometric,harmonic,max,borda,vote,weighted,log_linear,decision_template"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--an4", type=Path, metavar="DIR", help="use the real dev and test sets of this copy of AN4")
-    parser.add_argument("--output", type=Path, default=Path("demo-report"), help="default: demo-report")
-    add_force_argument(parser)
-
-
-def run(arguments: argparse.Namespace) -> None:
+def demo(arguments: DemoArguments) -> None:
+    """Compare five small members and their combiners on a few clips, and write the report."""
     from ..comparison.report import print_comparison
     from ..ensemble import Ensemble
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..support.errors import EnsembleError
-from .declaration import ANYTHING, NAME, NAMES, NUMBER, SWITCH, WHOLE, OptionSet, option
+from .declaration import ANYTHING, FILE, NAME, NAMES, NUMBER, NUMBER_LIST, STRINGS, SWITCH, WHOLE, OptionSet, option
 
 if TYPE_CHECKING:
     from ..combiners import Combiner
@@ -17,6 +17,7 @@ _recording = partial(option, commands={"transcribe", "label", "explain", "align"
 _subtitles = partial(option, commands={"transcribe", "align"}, group="subtitles")
 _fitting = partial(option, group="fitting")
 _comparing = partial(option, commands={"compare"}, group="comparing")
+_files = partial(option, commands={"compare"}, group="files in place of DATA and members")
 
 
 # fmt: off
@@ -91,5 +92,26 @@ class CompareOptions(_SampleOptions):
     noise: str | Sequence[float] | None = _comparing(
         ANYTHING, None, "also test in white noise at these decibels, as in 20,10,5,0")
     names: str | Sequence[str] | None = _comparing(
-        NAMES, None, "a name for each member, and for any other row SYSTEM=NAME", commands=())
+        NAMES, None, "a name for each member or file, and for any other row SYSTEM=NAME", commands=(),
+        metavar="NAME", nargs="+")
     note: str | None = _comparing(NAME, None, "shown in the report", commands=())
+
+
+@dataclass(frozen=True)
+class FileInputOptions(OptionSet):
+    """What `compare` and `compare_files` read, to compare any systems by files of their output."""
+
+    references: Sequence[str] = _files(
+        STRINGS, (), "tables, id and text, plain lines, JSON, TRN, STM, CTM, subtitles, or folders with a file for "
+        "each recording; FILE:COLUMN names a column", metavar="FILE", nargs="+")
+    hypotheses: Sequence[str] = _files(STRINGS, (), "the same, or fairseq-generate's log", metavar="FILE", nargs="+")
+    speakers: str | None = _files(FILE, None, "each id's speaker, as in Kaldi's utt2spk")
+    sources: str | None = _files(FILE, None, "what was translated, to show in the report")
+    audio: str | None = _files(FILE, None, "the recordings, named by their ids, to play in the report", metavar="DIR")
+    seconds: Sequence[float] | None = _files(
+        NUMBER_LIST, None, "the time that each system took", metavar="S", nargs="+")
+    count_as: str | None = _files(
+        NAME, None, "how errors are counted, by default as sclite does for STM and TRN references", metavar="TOOL",
+        choices=("jiwer", "sclite"))
+    unmatched: str = _files(
+        NAME, "refuse", "for ids that a file lacks", metavar="RULE", choices=("refuse", "empty", "skip"))

@@ -1,19 +1,15 @@
 """The options of a comparison of files."""
 
-import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
 
-from ..analysis.metrics import METRICS
-from ..support.arguments import as_flag, require_type
+from ..options import CompareOptions, FileInputOptions, Options
+from ..support.arguments import as_flag
 from ..support.errors import EnsembleError
 from ..support.paths import PathLike
-
-_CHOICES = {"metric": tuple(METRICS), "unmatched": ("refuse", "empty", "skip"), "count_as": ("jiwer", "sclite")}
 
 
 def as_list(files: PathLike | Sequence[PathLike]) -> list[str]:
@@ -22,42 +18,27 @@ def as_list(files: PathLike | Sequence[PathLike]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class FileOptions:
-    """`compare`'s flags for files, by name."""
+class FileOptions(FileInputOptions):
+    """The keywords of `compare_files`: the files, and those options of comparing members that also suit files."""
 
-    references: list[str]
-    hypotheses: list[str]
-    names: str | Sequence[str] = ()
-    speakers: PathLike | None = None
-    sources: PathLike | None = None
-    audio: PathLike | None = None
-    seconds: Sequence[float] | None = None
-    metric: str = "wer"
-    normalizer: str = "none"
-    equivalents: PathLike | None = None
-    bleu_tokenizer: str | None = None
-    count_as: str | None = None
-    unmatched: str = "refuse"
+    names: str | Sequence[str] = CompareOptions.reuse("names", default=(), commands={"compare"})
+    metric: str = CompareOptions.reuse("metric", default="wer")
+    normalizer: str = Options.reuse("normalizer")
+    equivalents: str | None = Options.reuse("equivalents")
+    bleu_tokenizer: str | None = Options.reuse("bleu_tokenizer")
 
     @classmethod
-    def checked(cls, references: list[str], hypotheses: list[str], given: Mapping[str, Any]) -> "FileOptions":
-        """Build it from keywords, and refuse any that is wrong or would have no effect."""
-        if unknown := given.keys() - {item.name for item in fields(cls)}:
+    def checked(cls, references: list[str], hypotheses: list[str], given: Mapping[str, object]) -> "FileOptions":
+        """Builds it from keywords, and refuses any that is wrong or would have no effect."""
+        if unknown := given.keys() - cls.declared().keys():
             raise EnsembleError(f"'{min(unknown)}' is not an option for comparing files.")
-        for name, annotation in get_type_hints(cls).items():
-            if given.get(name) is not None:
-                require_type(name, given[name], annotation)
-        options = cls(references, hypotheses, **{name: value for name, value in given.items() if value is not None})
+        options = cls.of({**given, "references": references, "hypotheses": hypotheses})
         if not (references and hypotheses):
             raise EnsembleError("Comparing files takes both --references and --hypotheses.")
-        for name, choices in _CHOICES.items():
-            if (value := getattr(options, name)) not in (None, *choices):
-                raise EnsembleError(f"Unknown {as_flag(name)} '{value}'. Choose from: {', '.join(choices)}.")
         for name in ("bleu_tokenizer", "sources") if options.counts_errors else ("count_as",):
             if getattr(options, name) is not None:
                 raise EnsembleError(f"{as_flag(name)} would have no effect under --metric {options.metric}.")
-        seconds = options.seconds
-        if seconds is not None and (len(seconds) != len(hypotheses) or not all(0 < s < math.inf for s in seconds)):
+        if options.seconds is not None and (len(options.seconds) != len(hypotheses) or min(options.seconds) <= 0):
             raise EnsembleError(f"--seconds needs {len(hypotheses)} numbers above 0, one for each file.")
         return options
 
@@ -68,19 +49,11 @@ class FileOptions:
     @property
     def paths(self) -> list[str]:
         """The files and folders that it names, as they were typed."""
-        others = (self.speakers, self.sources, self.audio, self.equivalents)
-        typed = [*self.references, *self.hypotheses, *(os.fspath(path) for path in others if path)]
-        return [part for name in typed for part in (name, *name.split(":")) if Path(part).exists()]
+        others = filter(None, (self.speakers, self.sources, self.audio, self.equivalents))
+        names = [*self.references, *self.hypotheses, *others]
+        return [part for name in names for part in (name, *name.split(":")) if Path(part).exists()]
 
     def command(self, output: Path) -> str:
         """The `compare` that has these options."""
-        words = ["fairseq-ensemble", "compare"]
-        for item in fields(self):
-            if (value := getattr(self, item.name)) is not item.default and str(value) != str(item.default):
-                values = [value] if isinstance(value, str | os.PathLike) else list(value)
-                words += (
-                    [as_flag(item.name), *(f"{v:.10g}" if isinstance(v, float) else str(v) for v in values)]
-                    if values
-                    else []
-                )
-        return shlex.join([*words, "--output", str(output)])
+        flags = self.of(self.changed_values()).as_words("compare")
+        return shlex.join(["fairseq-ensemble", "compare", *flags, "--output", str(output)])

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, build_combiner
-from fairseq_ensemble.cli.main import main
+from fairseq_ensemble.cli.main import SUBCOMMANDS, Subcommand, main
 from fairseq_ensemble.combiners.state import StateFile
 from fairseq_ensemble.comparison import run
 from fairseq_ensemble.data.checkpoints import read_checkpoint
@@ -204,7 +204,7 @@ def test_a_link_to_itself_is_named(tmp_path, capsys, place):
 
 def test_standard_output_is_utf8_in_any_locale(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "latin-1"))
-    monkeypatch.setattr("fairseq_ensemble.cli.user_dir.run", lambda _: print("é 字"))
+    monkeypatch.setitem(SUBCOMMANDS, "user-dir", Subcommand(lambda _: print("é 字")))
     assert main(["user-dir"]) == 0 and sys.stdout.buffer.getvalue().decode() == "é 字\n"
 
 

@@ -12,11 +12,13 @@ import yaml
 from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.cli.main import build_parser, main
+from fairseq_ensemble.cli.main import SUBCOMMANDS, build_parser, main
 from fairseq_ensemble.engine import ensemble_file
 from fairseq_ensemble.engine.spec import EnsembleSpec
-from fairseq_ensemble.options import Options
+from fairseq_ensemble.options import Options, subcommands
+from fairseq_ensemble.recordings.formats import FORMATS
 from fairseq_ensemble.support.arguments import as_flag
+from fairseq_ensemble.training.presets import PRESETS
 
 from helpers import (
     MEMBERS,
@@ -252,6 +254,35 @@ def test_fairseq_generate_prints_the_beam_that_it_used(data, caplog):
             found = generate(data, [data / "greedy.yaml"], *SPEECH, flags)
         assert f"beam={beam}:" in found.summary and f"--beam {beam}" in caplog.text
         assert found.scores == generate(data, MEMBERS[:1], *SPEECH, f"--beam {beam}").scores
+
+
+def test_declarations_list_what_higher_packages_define():
+    assert tuple(SUBCOMMANDS) == subcommands.SUBCOMMANDS
+    assert ", ".join(FORMATS) in subcommands.TranscriptArguments.declared()["format"].help
+    assert all(
+        tuple(presets) == subcommands.TrainArguments.declared()["preset"].choices for presets in PRESETS.values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("prepare kaldi here there", "Unknown LAYOUT 'kaldi'. Choose from: an4"),
+        ("label a.wav --output out --num-shards two", "--num-shards must be a whole number"),
+        ("compare --references a --hypotheses b --seconds inf", "--seconds must be a list of numbers"),
+        ("compare data --references a", "DATA is for comparing members, and --references for comparing files"),
+    ],
+)
+def test_a_subcommands_own_argument_is_checked(line, message, capsys):
+    assert main(line.split()) == 1 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line", ["explain", "explain a.wav --id u1", "decode data", "train d --save-dir s --members 2 --features mel"]
+)
+def test_a_missing_or_conflicting_argument_is_a_usage_error(line):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
 
 
 def test_help_shows_only_what_acts():

@@ -1,14 +1,14 @@
 """What the subcommands share: loading the ensemble that their flags name, and guarding their outputs."""
 
-import argparse
 import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..options import Options
+from ..options.subcommands import Arguments
 from ..support.arguments import split_paths
 from ..support.errors import EnsembleError, report
 from ..support.files import OutputFile
@@ -20,42 +20,31 @@ if TYPE_CHECKING:
 _DATA_FILES = ("*.tsv", "*.yaml", "dict*.txt", "spm*.txt", "*.model", "*.npz", "*.bin", "*.idx", "*.zip")
 
 
-def add_force_argument(parser: argparse.ArgumentParser) -> None:
-    """Adds the flag that lifts the rule on replacing files."""
-    parser.add_argument("--force", action="store_true", help="replace files that were edited, or written by others")
-
-
-def add_fit_subset_argument(parser: argparse.ArgumentParser) -> None:
-    """Adds the flag that names the held-out data."""
-    parser.add_argument("--fit-subset", metavar="NAME", help="held-out data (default: dev for speech, valid for text)")
-
-
-def default_to_english(arguments: argparse.Namespace) -> None:
-    """Names the built-in ensemble, unless the flags name members."""
-    if arguments.members is None and arguments.ensemble is None:
-        arguments.ensemble = "english"
-
-
-def load_ensemble(arguments: argparse.Namespace, distributed: bool = False, **overrides: str | None) -> "Ensemble":
-    """Loads what the typed flags name. An override of None takes a flag back."""
-    if not (arguments.members or arguments.ensemble):
+def load_ensemble(arguments: Arguments, distributed: bool = False, **overrides: str | None) -> "Ensemble":
+    """Loads what the typed flags name. An override of None cancels a flag."""
+    options = _ensemble_options(arguments) | overrides
+    if not (options.get("members") or options.get("ensemble")):
         raise EnsembleError("Name the members with --path, or give --ensemble.")
     with _importing_quickly():
         from ..ensemble import Ensemble
 
-        options = Options.typed(arguments) | overrides
-        options.pop("data", None)
-        return Ensemble.load(options.pop("members", None), arguments.data, distributed=distributed, **options)
+        return Ensemble.load(options.pop("members", None), options.pop("data"), distributed=distributed, **options)
 
 
-def output_file(arguments: argparse.Namespace, *more_inputs: Path, path: Path | None = None) -> OutputFile:
-    """The checked `--output`, or another `path`, of a command that loads members."""
-    inputs = [*more_inputs, *_input_files(arguments)]
-    return OutputFile(path or arguments.output, arguments.command, arguments.force, inputs)
+def _ensemble_options(arguments: Arguments) -> dict[str, Any]:
+    options = arguments.typed_for(Options) | {"data": arguments.typed.get("data")}  # --data, or the positional DATA
+    if "members" not in options:
+        options.setdefault("ensemble", arguments.default_ensemble)
+    return options
+
+
+def output_file(arguments: Arguments, path: Path, *more_inputs: Path) -> OutputFile:
+    """An output of a command that loads members. It is refused now if it may not be written, or is also an input."""
+    return OutputFile(path, arguments.command, arguments.force, [*more_inputs, *_input_files(arguments)])
 
 
 @contextmanager
-def skipping_failures(files: int, ranks: "Ranks | None" = None) -> Iterator[Callable[[EnsembleError], None]]:
+def skipping_failures(file_count: int, ranks: "Ranks | None" = None) -> Iterator[Callable[[EnsembleError], None]]:
     """Yields a function that reports a file's error. If any of the `ranks` had one, the block ends with one more."""
     failures = 0
 
@@ -65,16 +54,18 @@ def skipping_failures(files: int, ranks: "Ranks | None" = None) -> Iterator[Call
         report(error)
 
     yield skip
-    if (total := sum(ranks.gather([failures])) if ranks else failures) and not (ranks and ranks.rank):
-        raise EnsembleError(f"{total} of {files} files gave no result.")
+    total = sum(ranks.gather([failures])) if ranks else failures
+    is_first_rank = ranks is None or ranks.rank == 0
+    if total and is_first_rank:
+        raise EnsembleError(f"{total} of {file_count} files gave no result.")
 
 
-def _input_files(arguments: argparse.Namespace) -> Iterator[Path]:
+def _input_files(arguments: Arguments) -> Iterator[Path]:
     """What a run may read, and so must not write."""
     with _importing_quickly():
         from ..engine.ensemble_file import resolve_options
 
-    options = resolve_options(Options.typed(arguments) | {"data": arguments.data})
+    options = resolve_options(_ensemble_options(arguments))
     for path in map(Path, options.named_files):
         yield from path.iterdir() if path.is_dir() else [path]
     texts = [f"*.{language}" for language in (*split_paths(options.source_lang), options.target_lang) if language]
@@ -92,7 +83,7 @@ def _holds_results(path: Path) -> bool:
 
 @contextmanager
 def _importing_quickly() -> Iterator[None]:
-    """Holds off the garbage collector, which would walk the libraries' million lasting objects again and again."""
+    """Suspends garbage collection, which would repeatedly scan the long-lived objects that the imports create."""
     if "torch" in sys.modules:
         yield
         return
