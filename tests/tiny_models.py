@@ -95,7 +95,7 @@ def mms(folder):
         "deu": [*LETTERS[:5], *string.ascii_lowercase, *"äöüß"],
         "cmn-script_simplified": [*"一二三四五六", *reversed(LETTERS[:5])],
     }
-    vocabularies = {name: {symbol: at for at, symbol in enumerate(symbols)} for name, symbols in letters.items()}
+    vocabularies = {name: {symbol: index for index, symbol in enumerate(symbols)} for name, symbols in letters.items()}
     for name, vocabulary in reversed(vocabularies.items()):
         model, _, extractor = ctc(folder, do_stable_layer_norm=True, adapter_attn_dim=4)
         model.lm_head = torch.nn.Linear(16, len(vocabulary))

@@ -353,8 +353,8 @@ def transformers_inputs(model_type, processor, samples, language=None):
         return processor(text, samples, return_tensors="pt")
     if model_type == "speech-encoder-decoder":
         return processor(samples, sampling_rate=16_000, return_tensors="pt")
-    told = {"language": language} if model_type == "cohere_asr" else {}
-    inputs = processor(audio=samples, sampling_rate=16_000, return_tensors="pt", **told)
+    settings = {"language": language} if model_type == "cohere_asr" else {}
+    inputs = processor(audio=samples, sampling_rate=16_000, return_tensors="pt", **settings)
     return {**inputs, "tgt_lang": "eng"} if model_type.startswith("seamless") else inputs
 
 

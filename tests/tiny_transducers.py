@@ -53,8 +53,8 @@ def save(model_type, folder):
         suppress_tokens=list(range(blank + 1, model.joint.head.out_features)) or None,
     )
     extractor = getattr(hf, f"{extractor_name}FeatureExtractor")(feature_size=80)
-    told = {"decoder_type": model_type.rpartition("_")[2]} if processor_name == "Parakeet" else {}
-    processor = getattr(hf, f"{processor_name}Processor")(extractor, tokenizer, **told)
+    settings = {"decoder_type": model_type.rpartition("_")[2]} if processor_name == "Parakeet" else {}
+    processor = getattr(hf, f"{processor_name}Processor")(extractor, tokenizer, **settings)
     with torch.no_grad():
         for weight in (weight for weight in model.eval().parameters() if weight.dim() > 1):
             weight.normal_(std=1.5 / weight[0].numel() ** 0.5)
@@ -76,9 +76,9 @@ def save(model_type, folder):
     return folder
 
 
-def open_with_transformers(model_type, folder, audio, **told):
+def open_with_transformers(model_type, folder, audio, **settings):
     processor = hf.AutoProcessor.from_pretrained(folder)
-    inputs = processor(read_audio(str(audio)).samples.numpy(), sampling_rate=16_000, return_tensors="pt", **told)
+    inputs = processor(read_audio(str(audio)).samples.numpy(), sampling_rate=16_000, return_tensors="pt", **settings)
     return getattr(hf, MODEL_TYPES[model_type][1]).from_pretrained(folder).eval(), processor, inputs
 
 
@@ -97,8 +97,8 @@ def log_prob(model, inputs, ids):
     return -ParakeetForRNNTLoss(logits, *rest, reduction="none")
 
 
-def transformers_greedy(model_type, folder, audio, **told):
-    model, processor, inputs = open_with_transformers(model_type, folder, audio, **told)
+def transformers_greedy(model_type, folder, audio, **settings):
+    model, processor, inputs = open_with_transformers(model_type, folder, audio, **settings)
     path = model.generate(**inputs, max_new_tokens=999).sequences[0]
     text = " ".join(processor.decode(path, skip_special_tokens=True).split())
     return text, log_prob(model, inputs, path[path != model.config.blank_token_id].tolist())

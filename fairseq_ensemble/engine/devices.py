@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 # Ranks meet only at the end of a pass, which one may reach long before another. A dead rank is noticed at once.
-_PATIENCE = timedelta(days=1)
+_GATHER_TIMEOUT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not distributed.is_initialized():
-            distributed.init_process_group("gloo", timeout=_PATIENCE)  # only text is exchanged
+            distributed.init_process_group("gloo", timeout=_GATHER_TIMEOUT)  # only text is exchanged
             atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", 0)))
 
@@ -67,15 +67,17 @@ def _leave() -> None:
 
 def choose_devices(options: Options, local_rank: int) -> list[torch.device]:
     """The devices that the options name, or else this rank's GPU if it can be used."""
-    if (names := options.member_devices) is None:
+    names = options.member_devices
+    if names is None:
         may_use_gpu = not options.cpu and options.precision != "int8"
-        return [(may_use_gpu and _working_gpu(local_rank)) or torch.device("cpu")]
+        gpu = _working_gpu(local_rank) if may_use_gpu else None
+        return [gpu or torch.device("cpu")]
     devices = []
     for name in names.split(",") if isinstance(names, str) else names:
         if name.strip().partition(":")[0] not in ("cpu", "cuda", "mps"):
             raise EnsembleError(f"--member-devices: cannot use '{name}'. Members run on cpu, cuda, cuda:N or mps.")
         try:
-            devices.append(_try_out(name.strip()))
+            devices.append(_tested_device(name.strip()))
         except (RuntimeError, AssertionError) as error:
             raise EnsembleError(f"--member-devices: cannot use '{name}'. {str(error).splitlines()[0]}") from None
     if not devices or (options.cpu and any(device.type != "cpu" for device in devices)):
@@ -99,13 +101,13 @@ def _working_gpu(local_rank: int) -> torch.device | None:
     if not torch.cuda.is_available():
         return None
     try:
-        return _try_out(f"cuda:{local_rank % torch.cuda.device_count()}")
+        return _tested_device(f"cuda:{local_rank % torch.cuda.device_count()}")
     except RuntimeError as error:
         logger.warning("The GPU cannot be used, so the CPU is: %s", str(error).splitlines()[0])
         return None
 
 
-def _try_out(name: str) -> torch.device:
+def _tested_device(name: str) -> torch.device:
     """Runs a kernel there. torch calls a GPU available even if it was built with no kernels for that one."""
     result = torch.ones(1, device=name) + 1
     result.item()  # which waits for the kernel, and so for its error
@@ -154,18 +156,16 @@ def require_cpu_for_int8(device: torch.device, options: Options) -> None:
 
 
 def log_precision(members: Sequence[Member], options: Options) -> None:
-    """Says where the members run and how, and warns if that is slow. Only a choice that was ours is always shown."""
+    """Says where the members run and how, and warns if that is slow. Only `--precision auto` is logged at INFO."""
     for device in dict.fromkeys(member.device for member in members):
         precision = precision_on(device, options)
         if options.precision == "auto" and precision == "int8" and not any(map(_is_int8, members)):
             precision = "float32"
         name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device
-        logger.log(
-            logging.INFO if options.precision == "auto" else logging.DEBUG, "Running on %s, in %s.", name, precision
-        )
+        level = logging.INFO if options.precision == "auto" else logging.DEBUG
+        logger.log(level, "Running on %s, in %s.", name, precision)
         if precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
             logger.info("This processor has no instructions for bfloat16, so it is slower than float32 or int8.")
         if precision == "int8":
-            logger.log(
-                logging.DEBUG if int8.method().kernels else logging.WARNING, "int8: %s", int8.method().description
-            )
+            method = int8.method()
+            logger.log(logging.DEBUG if method.kernels else logging.WARNING, "int8: %s", method.description)

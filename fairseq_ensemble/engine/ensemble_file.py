@@ -24,8 +24,8 @@ from ..support.registry import name_of, source_file_of
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parent.parent / "ensembles"
 SUFFIXES = (".yaml", ".yml")
-_LARGEST_BYTES = 2**20
-_OF_ONE_SEARCH = ("word_confidence", "combiner", "combiner_options", "combiner_state", "combiner_weights")
+_MAX_BYTES = 2**20
+_TUNED_FOR_CONSENSUS = ("word_confidence", "combiner", "combiner_options", "combiner_state", "combiner_weights")
 _KINDS = {"format": WHOLE} | {name: declared.kind for name, declared in Options.declared().items() if declared.stored}
 
 
@@ -44,12 +44,7 @@ def resolve_options(values: Mapping[str, object]) -> Options:
     checked = {name: declared[name].checked(given[name]) for name in given.keys() & declared.keys()}
     changed = [name for name, value in checked.items() if not _is_same(name, value, stored.get(name, False))]
     displaced = {other for name in changed for other in declared[name].displaces}
-    asked = Options.of({name: given[name] for name in checked})
-    if asked.search == "beam" or (asked.beam_flags and asked.search is None):
-        is_consensus = stored.get("search") == "consensus"
-        displaced |= {"search", "on_demand", "doubt", *(_OF_ONE_SEARCH if is_consensus else ())}
-    elif asked.search == "consensus" and stored.get("search") != "consensus":
-        displaced |= {"word_confidence"}
+    displaced |= _displaced_by_search(Options.of({name: given[name] for name in checked}), stored.get("search"))
     settings = {name: value for name, value in stored.items() if name not in displaced}
     for noun in {"combiner", "selector"} - given.keys():
         if ":" in (rule := settings.get(noun, "")) and not given.get("trust_checkpoints"):
@@ -60,6 +55,14 @@ def resolve_options(values: Mapping[str, object]) -> Options:
     return Options.of(settings | given | {"ensemble": file})
 
 
+def _displaced_by_search(given: Options, stored_search: str | None) -> set[str]:
+    """The file's settings that do not hold under the search that the flags ask for."""
+    search = given.search or ("beam" if given.beam_flags else None)
+    if search == "beam":
+        return {"search", "on_demand", "doubt", *(_TUNED_FOR_CONSENSUS if stored_search == "consensus" else ())}
+    return {"word_confidence"} if search == "consensus" and stored_search != search else set()
+
+
 def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
     """The settings of a built-in ensemble or a file, by their options' names, with paths that work from here."""
     path = Path(name)
@@ -67,7 +70,7 @@ def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
         path = BUILT_IN / f"{name}.yaml"
     if not path.is_file():
         raise EnsembleError(f"There is no ensemble file {name}. The built-in ones: {', '.join(_built_in_names())}.")
-    if path.stat().st_size > _LARGEST_BYTES:
+    if path.stat().st_size > _MAX_BYTES:
         raise EnsembleError(f"{path} is larger than 1 MB, so it is not an ensemble file. Give members as --path.")
     settings = {name: value for name, value in _read_settings(path).items() if value is not None and name != "format"}
     if not settings.get("members"):
@@ -76,7 +79,9 @@ def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
     def from_here(file: str) -> str:
         return str(path.parent / Path(file).expanduser())
 
-    return {name: _KINDS[name].parse(_moved(name, value, from_here, path.parent)) for name, value in settings.items()}
+    return {
+        name: _KINDS[name].parse(_map_paths(name, value, from_here, path.parent)) for name, value in settings.items()
+    }
 
 
 def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
@@ -86,16 +91,16 @@ def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
         if settings.get(name) is not None and (value := kind.parse(settings[name])) not in ((), {}, None):
             if kind is NUMBERS:
                 value = [float(f"{number:.4g}") for number in value]
-            stored[name] = _moved(name, value, partial(path_from, path.parent))
+            stored[name] = _map_paths(name, value, partial(path_from, path.parent))
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=120)
 
 
-def settings_of(setup: Combiner | Selector, noun: str) -> dict[str, object]:
+def settings_of(method: Combiner | Selector, noun: str) -> dict[str, object]:
     """The settings that name a combiner or a selector, with the options that are not its defaults."""
     options = {
-        name: value for name, value in asdict(setup.config).items() if value != getattr(setup.Config, name, None)
+        name: value for name, value in asdict(method.config).items() if value != getattr(method.Config, name, None)
     }
-    return {noun: name_of(type(setup)), f"{noun}_options": options or None}
+    return {noun: name_of(type(method)), f"{noun}_options": options or None}
 
 
 def _is_same(name: str, given: object, stored: object) -> bool:
@@ -103,9 +108,10 @@ def _is_same(name: str, given: object, stored: object) -> bool:
     if name not in _KINDS or not isinstance(given, str | tuple) or not stored:
         return given == stored
     if _KINDS[name] is RULE:
-        first, second = ((source_file_of(str(setup)), str(setup).rpartition(":")[2]) for setup in (given, stored))
-        return given == stored or (first[0] is not None and first == second)
-    return _moved(name, given, os.path.realpath) == _moved(name, stored, os.path.realpath)
+        file = source_file_of(str(given))
+        is_same_class = str(given).rpartition(":")[2] == str(stored).rpartition(":")[2]
+        return given == stored or (file is not None and file == source_file_of(str(stored)) and is_same_class)
+    return _map_paths(name, given, os.path.realpath) == _map_paths(name, stored, os.path.realpath)
 
 
 def _built_in_names() -> list[str]:
@@ -124,7 +130,7 @@ def _names_an_ensemble(entries: Sequence[str]) -> bool:
     return bool(ensembles)
 
 
-def _moved(name: str, value: Any, move: Callable[[str], str], folder: Path = Path()) -> object:
+def _map_paths(name: str, value: Any, move: Callable[[str], str], folder: Path = Path()) -> object:
     """A setting with `move` applied to each path in it. They now start from `folder`."""
     kind = _KINDS[name]
 
@@ -134,22 +140,22 @@ def _moved(name: str, value: Any, move: Callable[[str], str], folder: Path = Pat
         is_a_name = Location.is_hub_name(entry) or entry.startswith(BUILT_IN_PREFIX)
         return entry if kind in (MODEL, MODELS) and is_a_name and not (folder / entry).exists() else move(entry)
 
-    if _is_list_of_names(kind):
+    if _is_list_of_paths(kind):
         return list(map(move_entry, split_paths(value)))
     if kind is RULE and (file := value.rpartition(":")[0]).endswith(".py"):
         return move(file) + value[len(file) :]
     return move_entry(value) if kind is FILE or kind is MODEL else value
 
 
-def _is_list_of_names(kind: Kind) -> bool:
+def _is_list_of_paths(kind: Kind) -> bool:
     return kind is MODELS or kind is FILE_LISTS or kind is FOLDERS
 
 
 def _read_settings(path: Path) -> dict[str, object]:
     """A file's settings, with values taken as typed, since YAML would read the language `no` as false."""
     try:
-        root = yaml.compose(text := read_text(path), yaml.SafeLoader)
-        typed = yaml.load(text, yaml.BaseLoader)
+        text = read_text(path)
+        root, typed = yaml.compose(text, yaml.SafeLoader), yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split()).replace('in "<unicode string>",', "at")
         raise EnsembleError(f"{path} is not valid YAML: {reason}") from None
@@ -172,7 +178,7 @@ def _read_settings(path: Path) -> dict[str, object]:
 
 def _parsed(name: str, value: object, where: str) -> object:
     kind = _KINDS[name]
-    shape = dict if kind is PAIRS else list if kind is NUMBERS or _is_list_of_names(kind) else str
+    shape = dict if kind is PAIRS else list if kind is NUMBERS or _is_list_of_paths(kind) else str
     try:
         if isinstance(value, str | shape):
             return kind.parse(value)

@@ -31,12 +31,12 @@ logger = logging.getLogger(__name__)
 
 _TASKS = {"speech": "ensemble_speech_to_text", "text": "ensemble_translation"}
 _DISPUTES = "disputes"  # what a state that was fitted under consensus search has for its dictionary
-# A digest has what these name, and not the names, so that a project can move.
-_NAMES = ("members", "ensemble", "lm_path", "combiner", "combiner_state", "selector", "selector_state")
+# A digest covers the contents that these options name, and not their paths, so that a project can move.
+_PATH_OPTIONS = ("members", "ensemble", "lm_path", "combiner", "combiner_state", "selector", "selector_state")
 
 
 class EnsembleSpec:
-    """The members, the corpus and the rules that some options name. Building it finds every mismatch that it can."""
+    """The members, the corpus, the combiner and the selector that some options name, checked against each other."""
 
     def __init__(self, options: Options, reads: str | None = None) -> None:
         """`reads` is speech or text. By default it is whichever the first member reads."""
@@ -45,7 +45,7 @@ class EnsembleSpec:
         self.options = options
         names = [name.replace(".pt", f"{options.checkpoint_suffix}.pt") for name in options.members]
         self.members = [open_member(name, options.for_member(position)) for position, name in enumerate(names)]
-        _require_readers(self.members, reads or self.members[0].reads)
+        _require_input_kind(self.members, reads or self.members[0].reads)
         options.require_suitable_for(self.members[0].reads)
         self.corpus = corpus_for(self.members, options)
         self.symbols = self.corpus.tokenizer.symbols
@@ -54,7 +54,7 @@ class EnsembleSpec:
         self._language = options.target_lang or spoken or self.corpus.language
         scorers = [*self.members, *filter(None, [self.language_model])]
         self.token_sets = TokenSets(scorers, leader_among(self.members), self.corpus, self._language)
-        self._require_readers_of_options()
+        self._refuse_unused_options()
         self.ctc_weights = choose_ctc_weights(self.members, options.joint_ctc_weight)
         folders = [member.location.folder for member in self.members if member.location.folder is not None]
         self.bleu_tokenizer = self.bleu_tokenizer_for(())
@@ -63,15 +63,16 @@ class EnsembleSpec:
         self.normalize = with_equivalents(build_normalizer(options.normalizer, folders), self._equivalents)
         self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
+        leading = self.token_sets.leading
         for spec, token_set in zip(scorers, self.token_sets.token_sets, strict=True):
-            if token_set is not (leading := self.token_sets.leading) and self.search == "beam":
+            if token_set is not leading and self.search == "beam":
                 logger.info("%s has other tokens, and follows %s", *map(without_commit, (spec.name, leading.name)))
         self.combiner, self.selector = self._choose_combiner(), self._choose_selector()
         self._check_word_confidence()
         self.terms = None if options.terms is None else TermList.of(options.terms)
 
     def search_under(self, options: Options, has_selector: bool) -> str:
-        """The search of a later call. Consensus that nobody asked for gives way to what only beam search can do."""
+        """The search of a later call. Consensus that was only a default yields to options that need beam search."""
         return "beam" if not self._asks_for_consensus and (options.beam_flags or has_selector) else self.search
 
     def bleu_tokenizer_for(self, references: Sequence[str]) -> str:
@@ -95,16 +96,14 @@ class EnsembleSpec:
         scorers = filter(None, [*self.members, self.language_model])
         weights = [member.location.revision or member.fingerprint for member in scorers]
         state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
-        options = {name: value for name, value in self.options.changed_values().items() if name not in _NAMES}
+        options = {name: value for name, value in self.options.changed_values().items() if name not in _PATH_OPTIONS}
         options |= {"terms": self.terms.terms} if self.terms else {}
         options |= {"equivalents": self._equivalents} if self._equivalents else {}
-        setups: list[tuple[str, object]] = [
-            (name_of(type(setup)), setup.config) for setup in (self.combiner, self.selector) if setup is not None
-        ]
-        setups += [(self.search, None)] if self.search != "beam" else []
-        parts = filter(None, [self.combiner, self.selector, *self.members])
-        setups += [("code", code) for part in parts if (code := code_of(type(part)))]
-        return digest(weights, options, setups, state, self.selector and self.selector.state, more)
+        methods = [method for method in (self.combiner, self.selector) if method is not None]
+        configs: list[tuple[str, object]] = [(name_of(type(method)), method.config) for method in methods]
+        configs += [(self.search, None)] if self.search != "beam" else []
+        configs += [("code", code) for part in [*methods, *self.members] if (code := code_of(type(part)))]
+        return digest(weights, options, configs, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:
         if not self.options.lm_path:
@@ -114,14 +113,16 @@ class EnsembleSpec:
             raise EnsembleError(f"--lm-path is for a language model, and {model.name} reads {model.reads}.")
         return model
 
-    def _require_readers_of_options(self) -> None:
+    def _refuse_unused_options(self) -> None:
         used = {name for member in self.members for name in member.traits.used_options}
         if known := frozenset().union(*(member.traits.languages or () for member in self.members)):
             used.add("language")
             if not any(member.knows(self.options.language) for member in self.members):
                 name = self.members[0].name if len(self.members) == 1 else "The ensemble"
                 raise unknown_language(name, str(self.options.language), known)
-        for name in ("source_prefix", "padding_stride", *([] if self.corpus.codec.hidden_tokens else ["language"])):
+        if self.corpus.codec.hidden_tokens:  # a fairseq model's language tags
+            used.add("language")
+        for name in ("source_prefix", "padding_stride", "language"):
             if name not in used and getattr(self.options, name) is not None:
                 raise EnsembleError(f"No member reads {as_flag(name)}, so it would have no effect. Leave it out.")
         unable = [member.name for member in self.members if "task_prompt" not in member.traits.used_options]
@@ -134,27 +135,27 @@ class EnsembleSpec:
 
     @property
     def _asks_for_consensus(self) -> bool:
-        is_fitted_so = self._state is not None and self._state.provenance.dictionary == _DISPUTES
-        return self.options.search == "consensus" or bool(self.options.on_demand) or is_fitted_so
+        has_its_state = self._state is not None and self._state.provenance.dictionary == _DISPUTES
+        return self.options.search == "consensus" or bool(self.options.on_demand) or has_its_state
 
     def _choose_search(self) -> str:
         options, reads = self.options, self.members[0].reads
-        is_named = options.combiner is not None or options.combiner_state is not None
-        suits = self._has_followers and reads == "speech" and not (is_named or options.beam_flags)
-        search = options.search or ("consensus" if suits or self._asks_for_consensus else "beam")
+        has_combiner = options.combiner is not None or options.combiner_state is not None
+        is_default = self._has_followers and reads == "speech" and not (has_combiner or options.beam_flags)
+        search = options.search or ("consensus" if is_default or self._asks_for_consensus else "beam")
         if search == "consensus":
             options.require_suitable_for_consensus(reads)
         elif options.on_demand:
             raise EnsembleError("--on-demand would have no effect on beam search, which runs every member.")
-        waiting = [member for member in self.members if options.is_on_demand(member.name)]
-        if len(waiting) < len(options.on_demand) or len(waiting) == len(self.members):
+        on_demand = [member for member in self.members if options.is_on_demand(member.name)]
+        if len(on_demand) < len(options.on_demand) or len(on_demand) == len(self.members):
             raise EnsembleError("--on-demand must name some of the members in --path, and not all of them.")
         if "doubt" in options.given and not options.on_demand:
             raise EnsembleError("--doubt would have no effect without --on-demand.")
         return search
 
     def _default_combiner(self) -> str:
-        """An average lets a member that cannot see the leader's word as a word carry a step, which garbles the text."""
+        """Followers need a product: under an average, one that splits words differently can win a step alone."""
         if self.search == "beam" and not self._has_followers:
             return "average"
         return "reliable" if self.search == "beam" and self.members[0].reads == "speech" else "geometric"
@@ -162,7 +163,8 @@ class EnsembleSpec:
     def _choose_combiner(self) -> Combiner:
         """Builds the combiner. For one that needs fitting and has no state, the error gives the command to run."""
         options = self.options
-        if isinstance(combiner := options.combiner, Combiner):  # from Python
+        combiner = options.combiner
+        if isinstance(combiner, Combiner):  # from Python
             if options.combiner_weights or options.combiner_options or options.combiner_state:
                 raise EnsembleError("A built combiner would ignore weights, options and state. Give its name instead.")
         else:
@@ -213,7 +215,7 @@ class EnsembleSpec:
             logger.warning(message, path, fitted.subset)
 
     def _check_word_confidence(self) -> None:
-        """Checks its length: a weight for each cue, and an intercept."""
+        """Checks its length: a weight for each feature, and an intercept."""
         running = len(self.combiner.without_idle_members(len(self.members))[1])
         needed = cue_count(self.search, running) + 1
         if (weights := self.options.word_confidence) is not None and len(weights) != needed:
@@ -223,7 +225,7 @@ class EnsembleSpec:
             )
 
 
-def _require_readers(members: Sequence[MemberSpec], reads: str) -> None:
+def _require_input_kind(members: Sequence[MemberSpec], reads: str) -> None:
     for member in members:
         if member.reads == "nothing":
             raise EnsembleError(f"{member.name} is a language model, which reads no input. Give it as --lm-path.")

@@ -1,4 +1,4 @@
-"""Which members share their tokens, and where those that must follow get a tokenizer."""
+"""Which members share their tokens, and the tokenizers of those that have other tokens than the leader's."""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -19,7 +19,7 @@ from .corpora import Corpus
 
 
 class TokenSets:
-    """Gives each of `specs`, the members and then any language model, a lexicon and its own order of those tokens."""
+    """Gives each of `specs`, the members and then any language model, a `TokenSet` and its own order of tokens."""
 
     def __init__(self, specs: list[MemberSpec], leader: int, corpus: Corpus, language: str | None) -> None:
         entries = corpus.options.member_tokenizers or [""] * len(specs)
@@ -31,8 +31,8 @@ class TokenSets:
         tokenizers = [spec.tokenizer or corpus.tokenizer_for(spec) for spec in specs]
         for position, (spec, entry) in enumerate(zip(specs, entries, strict=True)):
             if entry:
-                tokenizers[position] = spec.tokenizer = _supplied(spec, tokenizers[position], entry)
-        # The leader's lexicon has the data's order of tokens, in which binarised references are stored.
+                tokenizers[position] = spec.tokenizer = _with_given_tokenizer(spec, tokenizers[position], entry)
+        # The leader's set has the data's order of tokens, in which binarised references are stored.
         leading = corpus.tokenizer
         if entries[leader] and isinstance(supplied := tokenizers[leader], Vocabulary):
             leading = replace(supplied, symbols=leading.symbols)
@@ -45,14 +45,14 @@ class TokenSets:
             self.token_sets.append(token_set)
             if isinstance(spec, TakesDictionaries):
                 spec.take_dictionaries(token_set.symbols, corpus.source_symbols_for(spec))
-            held = token_set.symbols if spec.tokenizer is None else spec.tokenizer.symbols
-            self.orders.append(order_of(held, token_set.symbols, spec.name, "target"))
+            own = token_set.symbols if spec.tokenizer is None else spec.tokenizer.symbols
+            self.orders.append(order_of(own, token_set.symbols, spec.name, "target"))
             if token_set is not self.leading:
-                _require_common_ground(self.leading, token_set)
+                _require_shared_words(self.leading, token_set)
         self.has_followers = len(by_symbols) > 1
 
     def require_leading(self, token_set: TokenSet, what: str) -> None:
-        """Refuses what is given in the leader's tokens, if the search writes another lexicon's."""
+        """Refuses what is given in the leader's tokens, if the search writes another member's."""
         if token_set is not self.leading:
             raise EnsembleError(
                 f"{what} is in the tokens of {self.leading.name}, which this search leaves out. Take it out of --path."
@@ -64,7 +64,7 @@ def token_set_of(tokenizer: Tokenizer) -> Hashable:
     return frozenset(tokenizer.symbols)
 
 
-def _supplied(spec: MemberSpec, vocabulary: Tokenizer, entry: str) -> Vocabulary:
+def _with_given_tokenizer(spec: MemberSpec, vocabulary: Tokenizer, entry: str) -> Vocabulary:
     """A member's vocabulary with its entry of `--member-tokenizers`, which is some files with commas between."""
     if not isinstance(vocabulary, Vocabulary):
         raise EnsembleError(f"{spec.name} has a tokenizer of its own. Leave its entry of --member-tokenizers empty.")
@@ -85,11 +85,11 @@ def _supplied(spec: MemberSpec, vocabulary: Tokenizer, entry: str) -> Vocabulary
     checkpoint = spec.location.checkpoint
     if checkpoint and checkpoint.settings and vocabulary.symbols != checkpoint.settings.vocabulary.symbols:
         raise EnsembleError(f"{spec.name} holds its own dictionary, and {entry} has another. Leave that out.")
-    _require_matching_splitter(vocabulary, spec.name, entry)
+    _require_matching_tokenizer(vocabulary, spec.name, entry)
     return vocabulary
 
 
-def _require_matching_splitter(vocabulary: Vocabulary, name: str, entry: str) -> None:
+def _require_matching_tokenizer(vocabulary: Vocabulary, name: str, entry: str) -> None:
     """The right tokenizer splits the dictionary's own words into tokens of the dictionary."""
     token_set = TokenSet(vocabulary, name)
     words = [word for piece in token_set.pieces if (word := piece.decode(errors="ignore").strip())]
@@ -101,10 +101,10 @@ def _require_matching_splitter(vocabulary: Vocabulary, name: str, entry: str) ->
         raise EnsembleError(f"{entry} is not the tokenizer of {name}: many of its pieces are not in the dictionary.")
 
 
-def _require_common_ground(leader: TokenSet, follower: TokenSet) -> None:
+def _require_shared_words(leader: TokenSet, follower: TokenSet) -> None:
     speller = speller_between(leader, follower)
     texts = (piece.decode(errors="ignore") for piece in leader.pieces)
-    if not any(speller.has_opinion(text) for text in texts if text.strip().isalpha()):
+    if not any(speller.affects_spelling(text) for text in texts if text.strip().isalpha()):
         raise EnsembleError(f"{follower.name} can write none of the letters of {leader.name}, so it would have no say.")
     if not (_can_write_a_word_of(leader, follower) or _can_write_a_word_of(follower, leader)):
         raise EnsembleError(f"{follower.name} shares no word with {leader.name}, so it would have no say.")

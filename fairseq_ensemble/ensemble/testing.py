@@ -103,10 +103,10 @@ def check_a_copy_changes_nothing(trial: Trial) -> None:
 
 
 def check_it_scores_as_a_follower(trial: Trial) -> None:
-    """Check that, read word by word as a follower is, it gives a text the score that it gives when it leads."""
+    """Check that, scoring word by word as a follower, it gives a text the score that it gives when it leads."""
     setup, encoded = trial.setup(_MEMBER), trial.batch[1]
     encode = setup.token_set.tokenizer.encode
-    # A text that it all but rules out would meet a floor, which is another for a follower.
+    # A CTC model scores its own draft: an unlikely text would reach a floor, and a follower's floor is different.
     drafts = [" ".join(filter(words_only, draft.text.split())) for draft in drafts_of(encoded, _MEMBER)]
     can_score_any_text = encoded.part_of(_MEMBER).capabilities.score_texts is not None
     texts = [trial.text if can_score_any_text else text or trial.text for text in drafts]

@@ -13,8 +13,8 @@ from .location import Location
 
 logger = logging.getLogger(__name__)
 
-# From their cards. Whether these members abstain must not depend on one more download.
-_OF_BUILT_IN_MEMBERS = {
+# From their model cards. Whether these members abstain must not depend on one more download.
+_BUILT_IN_LANGUAGES = {
     "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1": "de en es fr it ja pt",
     "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b": (
         "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
@@ -29,8 +29,9 @@ def language_code(name: str) -> str | None:
     if not langcodes.tag_is_valid(tag):
         from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-        if (tag := TO_LANGUAGE_CODE.get(tag, "")) == "":
+        if tag not in TO_LANGUAGE_CODE:
             return None
+        tag = TO_LANGUAGE_CODE[tag]
     return langcodes.Language.get(tag).prefer_macrolanguage().language
 
 
@@ -42,8 +43,8 @@ def codes_of(names: Iterable[str]) -> frozenset[str]:
 def name_among(language: str, names: Iterable[str]) -> str | None:
     """A model's own name for a language, if it has one. A name that is typed as the model has it wins."""
     names, code = list(names), language_code(language)
-    typed = (name for name in names if name.strip("<|_>").lower() == language.lower())
-    return next(typed, None) or next((name for name in names if code and language_code(name) == code), None)
+    exact = (name for name in names if name.strip("<|_>").lower() == language.lower())
+    return next(exact, None) or next((name for name in names if code and language_code(name) == code), None)
 
 
 def unknown_language(member: str, language: str, known: Iterable[str]) -> EnsembleError:
@@ -56,7 +57,7 @@ def known_languages(location: Location) -> frozenset[str] | None:
     from huggingface_hub import metadata_load
     from yaml import YAMLError
 
-    if built_in := _OF_BUILT_IN_MEMBERS.get(location.pinned_name):
+    if built_in := _BUILT_IN_LANGUAGES.get(location.pinned_name):
         return frozenset(built_in.split())
     if location.hub is not None and not location.hub.has_asked_for(CARD):
         logger.warning("The card of %s could not be fetched, so it is taken to know every language.", location.name)

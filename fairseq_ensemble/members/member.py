@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, nn, uint8
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import Tokenizer
@@ -26,9 +26,11 @@ from .token_set import TokenSet
 
 logger = logging.getLogger(__name__)
 
-_BUDGET_BYTES = 3 * 2**30
+_CACHE_BYTES = 3 * 2**30
 
-EncodesEach = Callable[[Sequence[Tensor]], Iterable[Tensor]]  # from some inputs without padding to their outputs
+EncodesEach = Callable[[Sequence[Tensor]], Iterable[Tensor]]  # from unpadded inputs to their outputs
+# A recording, the [frames, bins] matrix of a `.npy` row, or a sentence.
+Source = Audio | Tensor | str
 
 
 class EncoderMemo:
@@ -44,7 +46,7 @@ class EncoderMemo:
         if self._free_bytes is not None:
             yield
             return
-        self._free_bytes = _BUDGET_BYTES
+        self._free_bytes = _CACHE_BYTES
         try:
             yield
         finally:
@@ -60,19 +62,19 @@ class EncoderMemo:
         if self._free_bytes is None:
             yield from encode(sources)
             return
-        keys = [(member, hashlib.sha256(one.cpu().contiguous().view(uint8).numpy().data).digest()) for one in sources]
-        held = [self._outputs.get(key) for key in keys]
-        new = iter(encode([source for source, output in zip(sources, held, strict=True) if output is None]))
-        for key, source, kept in zip(keys, sources, held, strict=True):
-            output = next(new) if kept is None else kept.to(source.device)
-            if kept is None and output.nbytes <= self._free_bytes:
+        keys = [(member, _digest(source)) for source in sources]
+        cached = [self._outputs.get(key) for key in keys]
+        new = iter(encode([source for source, hit in zip(sources, cached, strict=True) if hit is None]))
+        for key, source, hit in zip(keys, sources, cached, strict=True):
+            output = next(new) if hit is None else hit.to(source.device)
+            if hit is None and output.nbytes <= self._free_bytes:
                 self._outputs[key] = output.to("cpu", copy=True)  # it may be a view of a larger tensor
                 self._free_bytes -= output.nbytes
             yield output
 
 
-# A recording, the [frames, bins] matrix of a `.npy` row, or a sentence.
-Source = Audio | Tensor | str
+def _digest(source: Tensor) -> bytes:
+    return hashlib.sha256(source.cpu().contiguous().view(torch.uint8).numpy().data).digest()
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,8 @@ class Traits:
 
     reads_tokenized_text: bool = False  # as fairseq-preprocess was given it
     translates_sentences: bool = False  # so that a line with several is split
-    beam_stop: str = "leading"
-    has_costly_steps: bool = True  # so that rules which agree should share them
+    beam_stop: str = "leading"  # the default of --beam-stop
+    has_costly_steps: bool = True  # so searches that have the same prefix should share a step
     needs_short_chunks: bool = False  # it fails on audio that is longer than a sentence
     usual_seconds: float | None = None  # of the utterances that it was trained on; only one in twenty was longer
     position_seconds: float | None = None  # what each position of its attention covers, if its input is padded
@@ -141,7 +143,7 @@ class MemberSpec(ABC):
         """Builds what runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
 
     def knows(self, language: str | None) -> bool:
-        """Whether it can hear speech in a language. It is taken to if either side is not known."""
+        """Whether it supports a language. It is assumed to if that language, or its own list, is unknown."""
         return language is None or self.traits.languages is None or language_code(language) in self.traits.languages
 
     def quantize(self, model: nn.Module) -> None:
@@ -174,12 +176,12 @@ class ReadsDataFolder(Protocol):
         """The member as it reads one subset."""
 
     def check_stored_features(self, matrix: Tensor, location: str) -> None:
-        """Refuses features of another kind than its own."""
+        """Refuses stored features that are not the kind that it was trained on."""
 
 
 @runtime_checkable
 class KnowsItsInput(Protocol):
-    """A kind that can tell what it would lose of a sentence."""
+    """A kind that can tell which parts of a sentence are outside its source vocabulary."""
 
     def unknown_parts(self, source: str) -> list[str]:
         """The characters or tokens that it cannot read."""
@@ -193,7 +195,7 @@ class Member:
     model: Any  # what the spec loaded
     token_set: TokenSet  # shared by the members that have the same tokens
     ctc_weight: float = 0.0
-    target_order: Tensor | None = None  # the member's own index of each of the lexicon's tokens, where they differ
+    target_order: Tensor | None = None  # the member's own index of each token of `token_set`, if the orders differ
     memo: EncoderMemo = field(default_factory=EncoderMemo)
 
     @property
@@ -202,7 +204,7 @@ class Member:
 
     @property
     def limits(self) -> Limits:
-        """The member's limits: the spec's, or those that a model of fairseq's states once it is built."""
+        """The member's limits: the spec's, or those that a fairseq model states once it is built."""
         if not is_fairseq_model(self.model):
             return self.spec.limits
         stated = self.model.max_positions()
@@ -211,7 +213,7 @@ class Member:
 
     @cached_property
     def word_break(self) -> int | None:
-        """The lexicon's index of the spec's `word_break`."""
+        """The index in `token_set` of the spec's `word_break`."""
         if self.spec.word_break is None or self.spec.tokenizer is None:
             return None
         token = self.spec.tokenizer.symbols.index(self.spec.word_break)
@@ -280,7 +282,7 @@ class SingleGroup(Group):
 
 
 def leader_among(specs: Sequence[MemberSpec]) -> int:
-    """The position of the member in whose tokens the search runs."""
+    """The position of the member in whose tokens the search runs, preferably one with a decoder."""
     ranks = [(spec.knows(spec.options.language), spec.has_decoder) for spec in specs]
     return ranks.index(max(ranks))
 
@@ -304,15 +306,15 @@ def choose_ctc_weights(specs: Sequence[MemberSpec], given: float | None) -> list
     return list(map(weight_of, specs))
 
 
-def order_of(held: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:
-    """The index in a member's dictionary, `held`, of each of `symbols`. None if the two agree."""
-    if held == symbols:
+def order_of(own: list[str], symbols: list[str], name: str, side: str) -> Tensor | None:
+    """The index in a member's `own` dictionary of each of `symbols`. None if the two agree."""
+    if own == symbols:
         return None
-    if sorted(held) != sorted(symbols):
-        differing = ", ".join(map(repr, sorted(set(held) ^ set(symbols))[:5]))
+    if sorted(own) != sorted(symbols):
+        differing = ", ".join(map(repr, sorted(set(own) ^ set(symbols))[:5]))
         raise EnsembleError(
-            f"{name} has another {side} dictionary than its data: {len(held)} tokens against {len(symbols)}, and only "
+            f"{name} has another {side} dictionary than its data: {len(own)} tokens against {len(symbols)}, and only "
             f"one has {differing}. Give each member the folder that it was trained from, as in DATA=a:b."
         )
-    positions = {symbol: index for index, symbol in enumerate(held)}
+    positions = {symbol: index for index, symbol in enumerate(own)}
     return torch.tensor([positions[symbol] for symbol in symbols])

@@ -33,6 +33,6 @@ def _kinds_to_ask(location: Location) -> Iterator[type[MemberSpec]]:
     """The registered kinds, and then fairseq's. The location is read as a checkpoint only if no other kind took it."""
     yield from map(_KINDS.find, reversed(_KINDS.names()))
     if location.checkpoint is not None:
-        from . import checkpoints
+        from .checkpoints.kinds import KINDS
 
-        yield from checkpoints.KINDS
+        yield from KINDS

@@ -1,4 +1,4 @@
-"""One set of tokens, seen as text. Members that share one are combined token by token."""
+"""A vocabulary, with the text that each token writes. Members that share one are combined token by token."""
 
 import re
 import unicodedata
@@ -15,9 +15,16 @@ from ..data.vocabulary import EOS, SPECIAL_SYMBOLS, UNK, Tokenizer, Vocabulary, 
 from ..support.errors import EnsembleError
 from ..support.text import has_letters
 
+_SENTENCEPIECE_SPACE, _BYTE_LEVEL_SPACE = "\u2581", "\u0120"
+_NOT_TEXT = re.compile(r"<lang:.+>|madeupword\d+")  # fairseq's language tags, and its padding of a dictionary
+_ESCAPED_SPACE = re.compile(r"<U\+([0-9A-F]{4})>")
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_READABLE_BPE = (None, "sentencepiece", "subword_nmt", "fastbpe", "characters")
+_CACHED_WORDS = 2**16
+
 
 def spelled_with(text: str, letters: Collection[str]) -> str:
-    """The text in the case that the alphabet has, less the punctuation that it lacks."""
+    """The text in the alphabet's case, without the punctuation that the alphabet lacks."""
     spelled = []
     for character in unicodedata.normalize("NFC", text).replace("\u2019", "'"):
         known = next((form for form in (character, character.upper(), character.lower()) if form in letters), None)
@@ -45,28 +52,21 @@ class Letters:
         return " ".join(letters.replace(self.WORD_BREAK, " ").split())
 
 
-_SENTENCEPIECE_SPACE, _BYTE_LEVEL_SPACE = "\u2581", "\u0120"
-_UNWRITTEN = re.compile(r"<lang:.+>|madeupword\d+")  # fairseq's language tags, and its padding of a dictionary
-_ESCAPED_SPACE = re.compile(r"<U\+([0-9A-F]{4})>")
-_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
-_READABLE_BPE = (None, "sentencepiece", "subword_nmt", "fastbpe", "characters")
-_CACHED_WORDS = 2**16
-
-
 def pieces_of(symbols: Sequence[str]) -> list[bytes]:
     """Each symbol's bytes. A space comes before a word's first piece or, as in subword-nmt, after its last."""
     written = {
         token: _ESCAPED_SPACE.sub(lambda space: chr(int(space[1], 16)), symbol)
         for token, symbol in enumerate(symbols)
-        if token >= len(SPECIAL_SYMBOLS) and not _UNWRITTEN.fullmatch(symbol)
+        if token >= len(SPECIAL_SYMBOLS) and not _NOT_TEXT.fullmatch(symbol)
     }
-    read = _reader_of(list(written.values()))
-    return [read(written[token]) if token in written else b"" for token in range(len(symbols))]
+    decode = _symbol_decoder(list(written.values()))
+    return [decode(written[token]) if token in written else b"" for token in range(len(symbols))]
 
 
-def _reader_of(symbols: list[str]) -> Callable[[str], bytes]:
+def _symbol_decoder(symbols: list[str]) -> Callable[[str], bytes]:
+    """Guesses the convention: SentencePiece, byte-level BPE, WordPiece, letters, or else subword-nmt or words."""
     if any(symbol.startswith(_SENTENCEPIECE_SPACE) for symbol in symbols):
-        return _read_sentencepiece
+        return _decode_sentencepiece
     if sum(symbol.startswith(_BYTE_LEVEL_SPACE) for symbol in symbols) > len(symbols) / 50 + 1:
         from transformers.convert_slow_tokenizer import bytes_to_unicode
 
@@ -79,12 +79,12 @@ def _reader_of(symbols: list[str]) -> Callable[[str], bytes]:
     return lambda symbol: (symbol[:-2] if symbol.endswith("@@") else f"{symbol.removesuffix('</w>')} ").encode()
 
 
-def _read_sentencepiece(symbol: str) -> bytes:
+def _decode_sentencepiece(symbol: str) -> bytes:
     byte = _BYTE.fullmatch(symbol)
     return bytes.fromhex(byte[1]) if byte else symbol.replace(_SENTENCEPIECE_SPACE, " ").encode()
 
 
-class Opening(NamedTuple):
+class WordStart(NamedTuple):
     """One way to begin a word: these tokens, and then any of `TokenSet.sorted_tokens[start:stop]`."""
 
     path: tuple[int, ...]
@@ -95,14 +95,14 @@ class Opening(NamedTuple):
 class TokenSet:
     """A set of tokens, and the ways to spell text with them. `name` is a member that has them.
 
-    Nothing is worked out until a member with other tokens needs it.
+    Nothing is computed until a member with other tokens needs it.
     """
 
     def __init__(self, tokenizer: Tokenizer, name: str, language: str | None = None) -> None:
         self.tokenizer, self.name, self.language = tokenizer, name, language
         self.symbols = tokenizer.symbols
         self.word_tokens = lru_cache(_CACHED_WORDS)(self._word_tokens)
-        self.openings = lru_cache(_CACHED_WORDS)(self._openings)
+        self.word_starts = lru_cache(_CACHED_WORDS)(self._word_starts)
 
     @cached_property
     def dictionary(self) -> Any:
@@ -126,18 +126,16 @@ class TokenSet:
     @cached_property
     def _encoder(self) -> Tokenizer:
         tokenizer = self.tokenizer
-        if (
-            not isinstance(tokenizer, Vocabulary)
-            or tokenizer.sentencepiece_model is not None
-            or tokenizer.bpe.get("bpe")
-        ):
+        if not isinstance(tokenizer, Vocabulary):
+            return tokenizer
+        if tokenizer.sentencepiece_model is not None or tokenizer.bpe.get("bpe"):
             return tokenizer
         if any(symbol.startswith(_SENTENCEPIECE_SPACE) or symbol.endswith("@@") for symbol in self.symbols):
             raise EnsembleError(
                 f"{self.name} has other tokens than the rest, so it must split their text into its own subwords, and "
                 "it holds no tokenizer. Give its SentencePiece model or BPE codes in --member-tokenizers."
             )
-        written = [symbol for symbol in self.symbols[len(SPECIAL_SYMBOLS) :] if not _UNWRITTEN.fullmatch(symbol)]
+        written = [symbol for symbol in self.symbols[len(SPECIAL_SYMBOLS) :] if not _NOT_TEXT.fullmatch(symbol)]
         are_letters = Letters.WORD_BREAK in written and all(len(symbol) == 1 for symbol in written)
         return Letters(self.symbols) if are_letters else tokenizer
 
@@ -175,26 +173,27 @@ class TokenSet:
         return sorted(self.pieces)
 
     @cached_property
-    def _word_start(self) -> bytes:
+    def _word_mark(self) -> bytes:
         return b" " if any(piece.startswith(b" ") for piece in self.pieces) else b""
 
     def _word_tokens(self, word: str, is_first: bool) -> tuple[int, ...]:
+        """A word's tokens, which can differ at the start of a text."""
         alone = self.encode(word)
         return tuple(alone if is_first else self.encode(f"{word} {word}")[len(alone) :])
 
-    def _openings(self, beginning: str, is_first: bool) -> tuple[Opening, ...]:
-        """The ways to start a word with `beginning`. Its own last tokens may give way to longer ones."""
+    def _word_starts(self, beginning: str, is_first: bool) -> tuple[WordStart, ...]:
+        """The ways to start a word with `beginning`. Its last tokens may be replaced by one longer token."""
         tokens = self.word_tokens(beginning, is_first) if beginning else ()
-        starts_bare = is_first and not (tokens and self.pieces[tokens[0]].startswith(b" "))
-        remaining = (b"" if starts_bare else self._word_start) + beginning.encode()
-        openings = []
+        has_no_mark = is_first and not (tokens and self.pieces[tokens[0]].startswith(b" "))
+        remaining = (b"" if has_no_mark else self._word_mark) + beginning.encode()
+        word_starts = []
         for length in range(len(tokens) + 1):
             start = bisect_left(self._sorted_pieces, remaining or b"\0")
             stop = bisect_left(self._sorted_pieces, remaining + b"\xff\xff")
             if start < stop:
-                openings.append(Opening(tokens[:length], start, stop))
+                word_starts.append(WordStart(tokens[:length], start, stop))
             piece = self.pieces[tokens[length] if length < len(tokens) else UNK]
             if not piece or piece == remaining or not remaining.startswith(piece):
                 break
             remaining = remaining[len(piece) :]
-        return tuple(openings)
+        return tuple(word_starts)

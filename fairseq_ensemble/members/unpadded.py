@@ -76,12 +76,12 @@ class _EncodedBySentence(EncodedGroup):
         return _DecoderBySentence([encoded.start(beam, attention=False) for encoded in self._by_sentence], beam)
 
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
-        found = [encoded.attention_along([text]) for encoded, text in zip(self._by_sentence, texts, strict=True)]
-        return [attention[0] for attention in found if attention] if all(found) else None
+        results = [encoded.attention_along([text]) for encoded, text in zip(self._by_sentence, texts, strict=True)]
+        return [attention[0] for attention in results if attention] if all(results) else None
 
     def branches(self) -> BranchDecoder | None:
-        found = [encoded.branches() for encoded in self._by_sentence]
-        return _BranchesBySentence([branches for branches in found if branches]) if all(found) else None
+        decoders = [encoded.branches() for encoded in self._by_sentence]
+        return _BranchesBySentence(list(filter(None, decoders))) if all(decoders) else None
 
 
 class _BranchesBySentence(BranchDecoder):
@@ -98,7 +98,7 @@ class _BranchesBySentence(BranchDecoder):
         for sentence, rows in rows_of.items():
             prefixes = [0] * len(rows), [tokens[row] for row in rows], [pasts[row] for row in rows]
             log_probs, entries = self._by_sentence[sentence].step(*prefixes)
-            results |= {row: (log_probs[place], entries[place]) for place, row in enumerate(rows)}
+            results |= {row: (log_probs[index], entries[index]) for index, row in enumerate(rows)}
         ordered = [results[row] for row in range(len(pasts))]
         return torch.stack([log_probs for log_probs, _ in ordered]), [entry for _, entry in ordered]
 

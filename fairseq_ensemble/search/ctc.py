@@ -38,13 +38,13 @@ class CtcPrefixScorer:
         peak = either.amax(-1, keepdim=True)
         exhausted = peak == -math.inf  # the hypothesis has used every frame
         peak = peak.masked_fill(exhausted, 0)
-        reaching = _exp(either - peak)
-        scores = reaching @ self._probs
+        prefix_probs = _exp(either - peak)
+        scores = prefix_probs @ self._probs
         if self._breaks is not None and self._word_break is not None:
-            between_words, closing = (reaching @ self._breaks).unbind(-1)
+            between_words, closing = (prefix_probs @ self._breaks).unbind(-1)
             scores[..., self._word_break] = between_words
             scores[..., self._eos] = (scores[..., self._eos] + closing).masked_fill(self._last == self._word_break, 0)
-        # Saying the last token again takes a blank in between.
+        # A repeated token needs a blank in between.
         repeat = (_exp(self._blank - peak) * self._probs_of(self._last)).sum(-1, keepdim=True)
         scores.scatter_(-1, self._last[None, :, :, None].expand_as(repeat), repeat)
         scores[..., BLANK] = 0
@@ -53,13 +53,13 @@ class CtcPrefixScorer:
         return scores.clamp_min_(FLOOR).log_().flatten(1, 2)
 
     def extend(self, tokens: Tensor) -> None:
-        """Append one token to each row."""
+        """Appends one token to each row."""
         tokens = tokens.reshape(-1, self._beam)
         repeats = (tokens == self._last)[:, :, None]
         start = torch.logaddexp(self._blank, self._token.masked_fill(repeats, -math.inf))
         emitted_before = _sum_before(_log(self._probs_of(tokens)))
-        self._token = self._carry(start, emitted_before)
-        self._blank = self._carry(self._token, self._blanks_before)
+        self._token = self._solve_forward(start, emitted_before)
+        self._blank = self._solve_forward(self._token, self._blanks_before)
         self._last = tokens.clone()
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
@@ -77,15 +77,15 @@ class CtcPrefixScorer:
         members, _, frames, _ = self._probs.shape
         return self._probs.gather(3, tokens[None, :, None].expand(members, -1, frames, -1)).transpose(2, 3)
 
-    def _carry(self, entering: Tensor, emitted_before: Tensor) -> Tensor:
-        """Solve r[t+1] = (r[t] + entering[t]) * emitted[t], with r[0] = 0, in logs."""
+    def _solve_forward(self, entering: Tensor, emitted_before: Tensor) -> Tensor:
+        """Solves r[t+1] = (r[t] + entering[t]) * emitted[t], with r[0] = 0, in logs."""
         entered = (entering - emitted_before)[..., :-1].logcumsumexp(-1)
-        carried = torch.nn.functional.pad(entered, (1, 0), value=-math.inf) + emitted_before
-        return carried.masked_fill_(self._padding, -math.inf)
+        forward = torch.nn.functional.pad(entered, (1, 0), value=-math.inf) + emitted_before
+        return forward.masked_fill_(self._padding, -math.inf)
 
 
 def _split_breaks(probs: Tensor, lengths: Tensor, word_break: int) -> Tensor:
-    """The probability that a word break starts in each frame: if more is said after it, and if only blanks follow.
+    """The probability that a word break starts in each frame: if more tokens follow it, and if only blanks follow.
 
     Returns [members, sentences, frames, 2]. Each sentence's last frame is the one that holds </s>.
     """

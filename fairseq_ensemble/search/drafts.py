@@ -1,10 +1,9 @@
-"""What each member writes alone, by greedy search."""
+"""Drafts: what each member writes alone, by greedy search."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count, groupby
-from operator import itemgetter
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -18,10 +17,10 @@ from ..support.text import has_letters
 from .encoded import Encoded, EncodedPart
 from .hypothesis import Draft
 
-_CHOICES = 8
+_TOP_K = 8  # tokens over which a step's entropy is computed
 _TAIL_NATS = 3.0  # stands for the entropy among all the other tokens
-_MOST_TOKENS_PER_SOURCE = {"speech": 0.3, "text": 3.0, "binarized": 3.0}
-_FEWEST_TOKENS = 10
+_MAX_TOKENS_PER_SOURCE = {"speech": 0.3, "text": 3.0, "binarized": 3.0}
+_MIN_TOKEN_LIMIT = 10
 
 
 def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -> list[Draft]:
@@ -32,31 +31,35 @@ def drafts_of(encoded: Encoded, position: int, prefixes: Tensor | None = None) -
 
 
 def best_paths_of(part: EncodedPart) -> list[list[BestPath]] | None:
-    """By member and sentence, the greedy texts of models that write frame by frame. None for any others."""
+    """By member and sentence, the greedy texts of frame-synchronous models. None for any others."""
     capabilities = part.capabilities
     if capabilities.start or part.ctc is None:
         paths = capabilities.best_paths() if capabilities.best_paths else []
         return [paths] if paths else None
-    probs, lengths = part.ctc
+    by_member, lengths = part.ctc  # each sentence's last frame holds </s>
     return [
-        [_collapse(frames[: length - 1], member.word_break) for frames, length in zip(some, lengths, strict=True)]
-        for member, some in zip(part.members, probs, strict=True)
+        [_collapse(frames[: length - 1], member.word_break) for frames, length in zip(probs, lengths, strict=True)]
+        for member, probs in zip(part.members, by_member, strict=True)
     ]
 
 
 def _collapse(probs: Tensor, word_break: int | None) -> BestPath:
-    best = probs.max(1)
-    runs = groupby(zip(best.indices.tolist(), best.values.tolist(), count()), itemgetter(0))
-    kept = [list(run) for token, run in runs if token != BLANK]
-    while kept and kept[-1][0][0] == word_break:  # the prefix scorer counts it as part of the end
-        kept.pop()
-    log_probs = [math.log(max(prob for _, prob, _ in run)) for run in kept]
-    spans = np.reshape([(run[0][2], run[-1][2] + 1) for run in kept], (-1, 2))
-    return BestPath([run[0][0] for run in kept], log_probs, TokenFrames(spans, len(probs)))
+    """CTC's greedy decoding of [frames, vocabulary]. A token's probability is its peak over its frames."""
+    peaks, frame_tokens = (values.tolist() for values in probs.max(1))
+    tokens, spans = [], []
+    for token, run in groupby(range(len(probs)), frame_tokens.__getitem__):
+        if token != BLANK:
+            frames = list(run)
+            tokens.append(token)
+            spans.append((frames[0], frames[-1] + 1))
+    while tokens and tokens[-1] == word_break:  # the prefix scorer counts it as part of the end
+        del tokens[-1], spans[-1]
+    log_probs = [math.log(max(peaks[start:stop])) for start, stop in spans]
+    return BestPath(tokens, log_probs, TokenFrames(np.reshape(spans, (-1, 2)), len(probs)))
 
 
 def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
-    """How unsure each of these members is of its draft, and how far that is from the others', for each sentence."""
+    """For each of these members and each sentence: its draft's entropy, and its distance from the other drafts."""
     lengths = encoded.sources.lengths
     if len(positions) == 1:
         return Context(*torch.zeros(2, 1, len(lengths), device=lengths.device))
@@ -68,44 +71,52 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
 
 
 def disagreement_among(texts: Sequence[str]) -> list[float]:
-    """Each text's mean distance from the others, from 0 to 1."""
+    """Each text's mean edit distance from the others, from 0 to 1."""
     others = max(1, len(texts) - 1)
     return [sum(Levenshtein.normalized_distance(text, other) for other in texts) / others for text in texts]
 
 
 @torch.no_grad()
 def _draft(encoded: Encoded, forced: Tensor | None) -> list[Draft]:
+    """A lone member's greedy search. A best path is taken as it is, and stepped along only for its scores."""
     sources, (member,) = encoded.sources, encoded.members
-    found = best_paths_of(encoded.parts[0]) if forced is None else None
-    paths = [[*path.tokens, EOS] for path in found[0]] if found else []
-    decoder = encoded.start(texts=list(map(sources.lengths.new_tensor, paths)) if paths else None)
-    pieces, most = member.token_set.pieces, (member.limits.target or 10**6) - 1
-    limits = (_MOST_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_FEWEST_TOKENS, most).tolist()
-    limits = list(map(len, paths)) or limits
-    starts = (paths or [[] for _ in limits]) if forced is None else [row[row != PAD].tolist() for row in forced]
-    written: list[list[int]] = [[] for _ in limits]
+    best_paths = best_paths_of(encoded.parts[0]) if forced is None else None
+    if best_paths:
+        starts = [[*path.tokens, EOS] for path in best_paths[0]]
+        limits = list(map(len, starts))
+        decoder = encoded.start(texts=list(map(sources.lengths.new_tensor, starts)))
+    else:
+        starts = [[]] * len(sources) if forced is None else [row[row != PAD].tolist() for row in forced]
+        longest = (member.limits.target or 10**6) - 1
+        limits = (_MAX_TOKENS_PER_SOURCE[sources.kind] * sources.lengths).clamp(_MIN_TOKEN_LIMIT, longest).tolist()
+        decoder = encoded.start()
+    outputs: list[list[int]] = [[] for _ in limits]
     scores: list[list[float]] = [[] for _ in limits]
     entropies, live = [0.0] * len(sources), list(range(len(sources)))
     prefixes = sources.lengths.new_full((len(sources), 1), EOS)
     while live:
         log_probs = decoder.step(prefixes)[0].index_fill(1, prefixes.new_tensor([PAD]), -math.inf)
-        top, tokens = log_probs.topk(min(_CHOICES, log_probs.size(1)))
-        step, going_on = prefixes.size(1) - 1, []
-        for row, (sentence, probs, choices) in enumerate(zip(live, top.exp().tolist(), tokens.tolist(), strict=True)):
-            written[sentence].append(starts[sentence][step] if step < len(starts[sentence]) else choices[0])
-            scores[sentence].append(float(log_probs[row, written[sentence][-1]]))
-            entropies[sentence] += _entropy(probs, [pieces[token] for token in choices])
-            if written[sentence][-1] != EOS and step + 1 < limits[sentence]:
-                going_on.append(row)
-        live = [live[row] for row in going_on]
+        top = log_probs.topk(min(_TOP_K, log_probs.size(1)))
+        top_probs, top_tokens = top.values.exp().tolist(), top.indices.tolist()
+        step, unfinished = prefixes.size(1) - 1, []
+        for row, sentence in enumerate(live):
+            token = starts[sentence][step] if step < len(starts[sentence]) else top_tokens[row][0]
+            outputs[sentence].append(token)
+            scores[sentence].append(float(log_probs[row, token]))
+            entropies[sentence] += _entropy(top_probs[row], [member.token_set.pieces[each] for each in top_tokens[row]])
+            if token != EOS and step + 1 < limits[sentence]:
+                unfinished.append(row)
+        live = [live[row] for row in unfinished]
         if live:
-            prefixes = torch.cat([prefixes[going_on], prefixes.new_tensor([written[at][-1:] for at in live])], 1)
-            decoder.reorder(prefixes.new_tensor(going_on))
+            last_tokens = prefixes.new_tensor([outputs[sentence][-1:] for sentence in live])
+            prefixes = torch.cat([prefixes[unfinished], last_tokens], 1)
+            decoder.reorder(prefixes.new_tensor(unfinished))
     decoder.finish()
-    are_cut = [tokens[-1] != EOS for tokens in written]
-    without_end = [[token for token in tokens if token != EOS] for tokens in written]
-    scores = [some[: len(tokens)] for some, tokens in zip(scores, without_end, strict=True)]
-    return list(map(Draft, without_end, map(member.token_set.text_of, written), entropies, are_cut, scores))
+    drafts = []
+    for output, entropy, token_scores in zip(outputs, entropies, scores, strict=True):
+        tokens, is_cut = [token for token in output if token != EOS], output[-1] != EOS
+        drafts.append(Draft(tokens, member.token_set.text_of(output), entropy, is_cut, token_scores[: len(tokens)]))
+    return drafts
 
 
 def _entropy(probs: list[float], pieces: list[bytes]) -> float:

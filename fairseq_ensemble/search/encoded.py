@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -14,13 +14,13 @@ from torch import Tensor
 from ..combiners.base import LOG_ZERO
 from ..data.vocabulary import EOS
 from ..members import GroupDecoder, Member
-from ..members.capabilities import Capabilities
+from ..members.capabilities import Capabilities, LanguageProbs
 from ..members.member import GroupRunner, leader_among
 from ..members.token_set import TokenSet
 from ..runtime.heap import keep_heap_small
 from ..runtime.machine import adapt_threads
 from .ctc import CtcPrefixScorer
-from .faults import NanWatch, nan_complaint
+from .faults import NanWatch, nan_message
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
 from .following.reader import CrossVocabularyScorer, build_reader
 from .hypothesis import Draft, spread_over_source
@@ -31,7 +31,7 @@ InputFilter = Callable[[int, Tensor, Tensor], Tensor]
 
 
 class StepScorer(Protocol):
-    """Scores the whole vocabulary step by step, as the members, a rule or a language model do."""
+    """Scores the whole vocabulary step by step, as the members, a combiner or a language model do."""
 
     def step(self, tokens: Tensor) -> Tensor:
         """From the prefixes [rows, length] to scores [..., rows, vocabulary]."""
@@ -40,12 +40,12 @@ class StepScorer(Protocol):
         """Continues from these rows. A sentence that is left out has finished."""
 
     def finish(self) -> None:
-        """Refuses the results if they came from scores that were not numbers."""
+        """Raises `EnsembleError` if any score was NaN."""
 
 
 @dataclass
 class EncodedPart:
-    """One group's encoder output, and where its members stand in the profile."""
+    """One group's encoder output, and its members' positions in the profile."""
 
     capabilities: Capabilities
     members: list[Member]
@@ -73,7 +73,7 @@ class Encoded:
     drafts: dict[tuple[int, bool], list[Draft]] = field(default_factory=dict)  # see `drafts_of`
     languages: list[str | None] = field(default_factory=list)  # of each sentence, if a member may have to abstain
     is_language_told: bool = False
-    heard_languages: dict[int, dict[str, float]] = field(default_factory=dict)  # by members on demand, for some rows
+    on_demand_languages: dict[int, LanguageProbs] = field(default_factory=dict)  # what those members detected, by row
     panels: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)  # see `convene`
     later: dict[int, tuple["Encoded", Sequence[int]]] = field(default_factory=dict)  # see `encode_rows`
     encode_more: Callable[[Sources, Collection[int]], "Encoded"] | None = None  # runs members that are on demand
@@ -81,7 +81,7 @@ class Encoded:
     def encode_rows(self, positions: Collection[int], rows: Sequence[int]) -> "Encoded":
         """Runs more members, on only some of the sentences. `later` keeps each one's output, with those rows."""
         assert self.encode_more is not None
-        more = self.encode_more(self.sources.some(rows), positions)
+        more = self.encode_more(self.sources.select(rows), positions)
         self.later |= dict.fromkeys(positions, (more, rows))
         return more
 
@@ -104,9 +104,8 @@ class Encoded:
 
     def abstentions(self) -> Tensor | None:
         """Where a member lacks a sentence's language and another has it, [members, sentences]. None if nowhere."""
-        knows = torch.tensor(
-            [list(map(member.spec.knows, self.languages)) for member in self.members], dtype=torch.bool
-        )
+        by_member = [list(map(member.spec.knows, self.languages)) for member in self.members]
+        knows = torch.tensor(by_member, dtype=torch.bool)
         abstains = ~knows & knows.any(0)
         return abstains.to(self.sources.lengths.device) if abstains.any() else None
 
@@ -118,7 +117,7 @@ class Encoded:
 
     @torch.no_grad()
     def reader(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
-        """One member, as it scores text that is written in the `leader`'s way."""
+        """What scores text with one member, where the text has the `leader`'s case and punctuation."""
         part = self.part_of(position)
         return build_reader(part.members[0], part.capabilities, part.ctc, leader, self.sources.lengths)
 
@@ -130,7 +129,7 @@ class Encoded:
         candidates: int | None = None,
         texts: Sequence[Tensor] | None = None,
     ) -> "ProfileDecoder":
-        """Starts a search, or a walk along `texts`, of which there are `beam` for each sentence."""
+        """Starts a search, or teacher forcing along `texts`, of which there are `beam` for each sentence."""
         return ProfileDecoder(self, beam, attention, candidates or DEFAULT_CANDIDATES, texts)
 
 
@@ -144,14 +143,14 @@ def encode(
 ) -> Encoded:
     """Runs the encoders of the members at these positions, by default of all that are in a group."""
     position_of = {id(member): position for position, member in enumerate(members)}
-    in_groups = [[position_of[id(member)] for member in group.members] for group in groups]
-    running = [at for in_group in in_groups for at in in_group if positions is None or at in positions]
+    by_group = [[position_of[id(member)] for member in group.members] for group in groups]
+    running = [position for position in chain(*by_group) if positions is None or position in positions]
     prepared = dict(zip(running, sources.prepare([members[position].spec for position in running]), strict=True))
     encoded = Encoded([], sources, encode_more=partial(encode, members, groups))
-    for group, in_group in zip(groups, in_groups, strict=True):
+    for group, in_group in zip(groups, by_group, strict=True):
         for run in _runs([position in prepared for position in in_group]):
             adjacent, started = in_group[run], time.perf_counter()
-            inputs = [prepared[at][0] if alter is None else alter(at, *prepared[at]) for at in adjacent]
+            inputs = [alter(position, *prepared[position]) if alter else prepared[position][0] for position in adjacent]
             output = group.run(inputs, prepared[adjacent[0]][1], run.start)
             ctc = output.ctc_probs() if output.ctc_probs and group.members[0].ctc_weight else None
             encoded.parts.append(EncodedPart(output, group.members[run], adjacent, ctc))
@@ -176,9 +175,9 @@ class ProfileDecoder(StepScorer):
         self._leader = positions.index(leader)
         following = [position for position in range(len(members)) if position not in positions]
         self._followers = [
-            Follower(encoded.reader(at, token_set), token_set.pieces, sentences, beam) for at in following
+            Follower(encoded.reader(position, token_set), token_set.pieces, sentences, beam) for position in following
         ]
-        self._watch = NanWatch([nan_complaint(members[position].name) for position in positions])
+        self._watch = NanWatch([nan_message(members[position].name) for position in positions])
         positions += following
         abstains = encoded.abstentions()
         self._abstains = None if abstains is None else abstains[positions].repeat_interleave(beam, 1)
@@ -202,8 +201,8 @@ class ProfileDecoder(StepScorer):
         if self._followers:
             leader = self._with_abstentions(profile)[self._leader]
             candidates = Candidates.best_of(leader, self._candidates)
-            opinions = (follower.score(tokens, candidates) for follower in self._followers)
-            profile = torch.stack([*profile, *(as_profile_row(opinion, candidates, leader) for opinion in opinions)])
+            by_follower = (follower.score(tokens, candidates) for follower in self._followers)
+            profile = torch.stack([*profile, *(as_profile_row(scores, candidates, leader) for scores in by_follower)])
         profile = self._with_abstentions(profile)
         return profile if self._order is None else profile[self._order]
 
@@ -264,6 +263,6 @@ class _JointDecoder(GroupDecoder):
 
 
 def _runs(chosen: list[bool]) -> list[slice]:
-    """The runs of adjacent places that are chosen."""
+    """The runs of adjacent true entries."""
     runs = (list(run) for is_chosen, run in groupby(range(len(chosen)), chosen.__getitem__) if is_chosen)
     return [slice(run[0], run[-1] + 1) for run in runs]

@@ -1,4 +1,4 @@
-"""Noticing a member or a combiner whose scores are not numbers, which a search would silently pass over."""
+"""Detecting NaN in a member's or a combiner's scores, which a search would otherwise ignore in silence."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from ..data.vocabulary import EOS
 from ..support.errors import EnsembleError
 
 
-def nan_complaint(name: str) -> str:
+def nan_message(name: str) -> str:
     """The error message for a member whose scores are NaN."""
     return f"{name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
 
@@ -17,21 +17,22 @@ def nan_complaint(name: str) -> str:
 class NanWatch:
     """Notices NaN in scores. A softmax spreads one NaN over its row, so one column is enough."""
 
-    def __init__(self, complaints: Sequence[str]) -> None:
-        self._complaints = complaints
+    def __init__(self, messages: Sequence[str]) -> None:
+        self._messages = messages
         self._seen: Tensor | None = None
 
     def look_at(self, log_probs: Tensor) -> None:
-        """Notes any NaN in [suspects, rows, vocabulary], a suspect for each complaint. A GPU waits only at `check`."""
+        """Records any NaN in [scorers, rows, vocabulary], a scorer for each message. A GPU waits only at `check`."""
         seen = log_probs[:, :, EOS].isnan().any(1)
         self._seen = seen if self._seen is None else self._seen | seen
         if not seen.is_cuda:
             self.check()
 
     def check(self) -> None:
-        """Raises the complaint of the first suspect that gave NaN."""
-        if self._seen is not None and True in (seen := self._seen.tolist()):
-            raise EnsembleError(self._complaints[seen.index(True)])
+        """Raises the message of the first scorer that gave NaN."""
+        seen = [] if self._seen is None else self._seen.tolist()
+        if True in seen:
+            raise EnsembleError(self._messages[seen.index(True)])
 
 
 def nan_in_combiner(combiner: Combiner) -> EnsembleError:
@@ -41,5 +42,5 @@ def nan_in_combiner(combiner: Combiner) -> EnsembleError:
 
 
 def combiner_watch(combiner: Combiner) -> NanWatch:
-    """A watch on one combiner's output."""
+    """Detects NaN in one combiner's output."""
     return NanWatch([str(nan_in_combiner(combiner))])

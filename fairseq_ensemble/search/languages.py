@@ -1,4 +1,4 @@
-"""Each recording's language, in which the members that do not know it abstain."""
+"""Language identification for each recording. A member abstains where it does not know the language."""
 
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -14,7 +14,7 @@ from .hypothesis import Draft
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
 
-_SURE = 0.9  # a text that names its language less surely than this makes no member abstain
+_CONFIDENT = 0.9  # a language that is identified with less probability than this makes no member abstain
 
 
 def find_languages(encoded: Encoded, given: str | None) -> None:
@@ -26,7 +26,7 @@ def find_languages(encoded: Encoded, given: str | None) -> None:
 
 
 def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
-    """Overrules what was detected in a batch, before anything is searched."""
+    """Overrides what was detected in a batch, before anything is searched."""
     encoded.languages, encoded.is_language_told = list(languages), True
     for part in encoded.parts:
         if part.capabilities.with_languages:
@@ -35,52 +35,60 @@ def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
 
 
 def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int]) -> None:
-    """Settles some rows' languages with members that ran later. A sure one overrules drafts that are not `proven`."""
+    """Updates some rows' languages from members on demand, whose output for those rows is `more`.
+
+    A confident detection replaces what was identified from the drafts, except in the `proven` rows.
+    """
     encoded.languages = encoded.languages or [None] * len(encoded.sources)
     more.languages = [encoded.languages[row] for row in rows]
     if not _can_detect_language(more):
         return
-    written = []
+    prompted = []
     for row, probs in zip(rows, language_probs(more), strict=True):
         likeliest = max(probs, key=probs.__getitem__)
-        if (
-            not encoded.is_language_told
-            and probs[likeliest] >= _SURE
-            and (row not in proven or not encoded.languages[row])
-        ):
-            encoded.languages[row], encoded.heard_languages[row] = likeliest, probs
-        written.append(encoded.languages[row] or likeliest)
-    tell_languages(more, written)
+        is_fixed = encoded.is_language_told or (row in proven and encoded.languages[row])
+        if probs[likeliest] >= _CONFIDENT and not is_fixed:
+            encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
+        prompted.append(encoded.languages[row] or likeliest)
+    tell_languages(more, prompted)
 
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:
     """Each recording's likeliest language. A member that detects it always decides, since it then writes in it."""
-    least = 0.0 if _can_detect_language(encoded) else _SURE
-    return [max((code for code in some if some[code] >= least), key=some.__getitem__, default=None) for some in probs]
+    minimum = 0.0 if _can_detect_language(encoded) else _CONFIDENT
+    return [max((code for code in row if row[code] >= minimum), key=row.__getitem__, default=None) for row in probs]
 
 
 def language_probs(encoded: Encoded) -> list[LanguageProbs]:
-    """What the members detect in each recording, or else what the surest member's draft reads as."""
+    """What the members detect in each recording, or else the language of the most confident draft."""
     if detected := [part.capabilities.language_probs() for part in encoded.parts if part.capabilities.language_probs]:
         return [
             {code: fmean(probs.get(code, 0.0) for probs in by_member) for probs in by_member for code in probs}
             for by_member in zip(*detected, strict=True)
         ]
-    members = {at: member for part in encoded.parts for at, member in zip(part.positions, part.members, strict=True)}
-    known = {at: languages for at, member in members.items() if (languages := member.spec.traits.languages)}
-    if len(everything := frozenset().union(*known.values())) < 2:
-        return [dict.fromkeys(everything, 1.0)] * len(encoded.sources)
-    drafts = [[(*draft, languages) for draft in _drafts(encoded, at)] for at, languages in known.items()]
-    surest = (min(by_member, key=lambda draft: draft[0]) for by_member in zip(*drafts, strict=True))
-    return [encoded.heard_languages.get(row) or _read_language(*draft[1:]) for row, draft in enumerate(surest)]
+    known = {
+        position: member.spec.traits.languages
+        for part in encoded.parts
+        for position, member in zip(part.positions, part.members, strict=True)
+        if member.spec.traits.languages
+    }
+    all_known = frozenset().union(*known.values())
+    if len(all_known) < 2:
+        return [dict.fromkeys(all_known, 1.0)] * len(encoded.sources)
+    drafts = {position: _rated_drafts(encoded, position) for position in known}
+    by_row = []
+    for row in range(len(encoded.sources)):
+        best = min(drafts, key=lambda position: drafts[position][row][0])
+        by_row.append(encoded.on_demand_languages.get(row) or _identify(drafts[best][row][1], known[best]))
+    return by_row
 
 
 def _can_detect_language(encoded: Encoded) -> bool:
     return any(part.capabilities.language_probs for part in encoded.parts)
 
 
-def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
-    """Each of a member's drafts, after its surprise for each byte. A short draft counts as unsure."""
+def _rated_drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
+    """The nats per byte and the text of each of a member's drafts. Adding one to both makes a short draft uncertain."""
     part = encoded.part_of(position)
     paths = best_paths_of(part)
     drafts: Sequence[BestPath | Draft] = drafts_of(encoded, position) if paths is None else paths[0]
@@ -90,7 +98,7 @@ def _drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
     ]
 
 
-def _read_language(text: str, known: frozenset[str]) -> LanguageProbs:
+def _identify(text: str, known: frozenset[str]) -> LanguageProbs:
     probs = {code: prob for name, prob in _identifier().rank(text.lower()) if (code := language_code(name)) in known}
     total = sum(probs.values())
     return {str(code): prob / total for code, prob in probs.items()} if total else {}

@@ -1,4 +1,4 @@
-"""One batch of inputs, and each member's own reading of it."""
+"""One batch of inputs, and each member's model input for it."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -25,20 +25,20 @@ class Sources:
     def __len__(self) -> int:
         return len(self.items)
 
-    def some(self, rows: Sequence[int]) -> "Sources":
+    def select(self, rows: Sequence[int]) -> "Sources":
         """A smaller batch of recordings, none of them empty."""
         return replace(self, items=[self.items[row] for row in rows], lengths=self.lengths[list(rows)], empty=())
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
-        """Each member's padded input and its lengths. Members that read alike share one."""
+        """Each member's padded input and its lengths. Members with the same `input_key` share one."""
         in_subset = (spec.for_subset(self.subset) if isinstance(spec, ReadsDataFolder) else spec for spec in specs)
-        readers = dict(zip(map(_key, specs), in_subset, strict=True))
-        prepared: dict[Hashable, list[Tensor]] = {key: [] for key in readers}
+        spec_of = dict(zip(map(_key, specs), in_subset, strict=True))
+        prepared: dict[Hashable, list[Tensor]] = {key: [] for key in spec_of}
         for item in self.items:
-            for key, reader in readers.items():
-                source = str(item).split("\t")[reader.traits.source_index] if self.are_joined else item
-                prepared[key].append(reader.prepare(source))
-        padded = {key: readers[key].collate(rows).to(self.lengths.device) for key, rows in prepared.items()}
+            for key, spec in spec_of.items():
+                source = str(item).split("\t")[spec.traits.source_index] if self.are_joined else item
+                prepared[key].append(spec.prepare(source))
+        padded = {key: spec_of[key].collate(rows).to(self.lengths.device) for key, rows in prepared.items()}
         lengths = {key: self.lengths.new_tensor(list(map(len, rows))) for key, rows in prepared.items()}
         return [(padded[key], lengths[key]) for key in map(_key, specs)]
 

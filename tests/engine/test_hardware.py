@@ -51,12 +51,12 @@ def test_auto_uses_a_gpu_at_half_precision(caplog, capability, dtype):
 
 
 @on_a_pretend_gpu
-@pytest.mark.parametrize(("flag", "said"), [("", "cuda:0 (Pretend), in bfloat16"), ("--cpu", "cpu, in float32")])
-def test_auto_in_fairseq_generate(few_clips, caplog, flag, said):
+@pytest.mark.parametrize(("flag", "logged"), [("", "cuda:0 (Pretend), in bfloat16"), ("--cpu", "cpu, in float32")])
+def test_auto_in_fairseq_generate(few_clips, caplog, flag, logged):
     with pretend_gpus(), caplog.at_level("INFO", "fairseq_ensemble"):
         flags = f"--num-workers 0 --precision auto --beam 1 --max-len-b 2 {flag}"
         fairseq("generate", few_clips, *SPEECH, "--path", joined(MEMBERS[:1]), flags)
-    assert f"Running on {said}." in caplog.messages
+    assert f"Running on {logged}." in caplog.messages
 
 
 def test_a_member_on_demand_is_loaded_when_it_is_first_asked(tiny):

@@ -45,16 +45,16 @@ def test_an_architecture_equals_transformers_and_keeps_the_contract(model_type, 
     folder = maker.save(model_type, tmp_path / "model")
     trial = Trial(folder, recordings, tiny("whisper"), max_len_b=MOST_TOKENS, **maker.OPTIONS.get(model_type, {}))
     rows, encoded = trial.batch
-    drafts, rule = drafts_of(encoded, 0), trial.setup(0)
+    drafts, setup = drafts_of(encoded, 0), trial.setup(0)
     if maker is tiny_speech_models:
         text, expected = maker.transformers_greedy(model_type, folder, recordings[rows[0]], MOST_TOKENS)
         texts = [torch.tensor([*draft.tokens[:MOST_TOKENS], 2]) for draft in drafts]
-        scores = score_texts(encoded, rule, texts)[0].combined[:-1]
+        scores = score_texts(encoded, setup, texts)[0].combined[:-1]
     else:
         text, expected = maker.transformers_greedy(model_type, folder, recordings[rows[0]])
         texts = [torch.tensor([*draft.tokens, 2]) for draft in drafts]
-        scores = score_texts(encoded, rule, texts)[0].combined.sum()[None]
-    assert text and rule.detokenize(texts[0]) == text
+        scores = score_texts(encoded, setup, texts)[0].combined.sum()[None]
+    assert text and setup.detokenize(texts[0]) == text
     assert scores.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
     for check in CONTRACT:
         check(trial)

@@ -137,11 +137,11 @@ def test_one_warning_counts_the_cut_outputs_of_a_pass(caplog):
 def test_reading_results_late_changes_nothing(engines):
     """As on a GPU, where finished sentences run on for a few steps."""
     engine = engines["stacked"].engine
-    rule, batch = engine.setup(System()), next(engine.batches(engine.subset("dev"), ""))
+    setup, batch = engine.setup(System()), next(engine.batches(engine.subset("dev"), ""))
     limits = torch.arange(len(batch.rows)) % 8 + 3
     found = []
     for steps_per_read in (1, 4):
-        search = BeamSearch(rule.options, CombinedDecoder(batch.encoded, rule, 5), limits, steps_per_read)
+        search = BeamSearch(setup.options, CombinedDecoder(batch.encoded, setup, 5), limits, steps_per_read)
         found.append([[hypothesis.tokens.tolist() for hypothesis in n_best] for n_best in search.run()])
     assert found[0] == found[1]
 

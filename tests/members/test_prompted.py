@@ -67,11 +67,11 @@ def test_a_model_that_cannot_detect_the_language_asks_for_it(saved, model_type):
 
 
 def test_the_opening_that_a_model_writes_is_not_its_text(saved):
-    detected, told = (
+    detected, given = (
         decode(Ensemble.load(saved("qwen3_asr"), beam=1, max_len_b=5, **options), AUDIO, False)
         for options in ({}, {"language": "en"})
     )
-    count, difference = agreement(detected, told)
+    count, difference = agreement(detected, given)
     assert count == 2 and difference < 1e-3
     assert not any("language" in output.text for output in detected)
 

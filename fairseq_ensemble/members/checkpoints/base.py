@@ -70,20 +70,20 @@ class Checkpoint(MemberSpec):
         try:
             with trusting(self.options.trust_checkpoints):
                 (model,), self.stored_config, _ = checkpoint_utils.load_model_ensemble_and_task(
-                    [str(self.file.path)], self.model_overrides or None, self._host()
+                    [str(self.file.path)], self.model_overrides or None, self._stub_task()
                 )
         except CheckpointError as error:
             raise EnsembleError(f"{self.name}: {error}") from None
         return model.to(device, dtype).eval()
 
-    def _host(self) -> "ModelHost":
-        return ModelHost(as_dictionary(self._symbols))
+    def _stub_task(self) -> "StubTask":
+        return StubTask(as_dictionary(self._symbols))
 
     def build_group(self, member: Member) -> Group:
         return GenericGroup(member)
 
 
-class ModelHost(FairseqTask):
+class StubTask(FairseqTask):
     """A stand-in for the task that fairseq builds a model from, with only the parts that it reads."""
 
     # These replace fairseq's read-only properties.

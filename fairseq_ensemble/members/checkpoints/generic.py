@@ -72,7 +72,7 @@ class _GenericEncoded(EncodedGroup):
             output = {key: list(value) if isinstance(value, list) else value for key, value in output.items()}
         output = self._model.encoder.reorder_encoder_out(output, self._sentences.repeat_interleave(beam))
         shifts = self._moved_padding.repeat_interleave(beam) if attention else None
-        return _AttendingDecoder(self._model, output, beam, shifts)
+        return _DecoderWithSource(self._model, output, beam, shifts)
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         states = self._output["encoder_out"][0].transpose(0, 1)
@@ -81,7 +81,7 @@ class _GenericEncoded(EncodedGroup):
         return softmax_in_place(self._model.encoder.ctc_proj(states))[None], lengths
 
 
-class _AttendingDecoder(_CachedDecoder):
+class _DecoderWithSource(_CachedDecoder):
     """A fairseq decoder that attends to its encoder's output. `shifts` undoes an LSTM's move of the padding."""
 
     def __init__(self, model: BaseFairseqModel, encoder_out: object, beam: int, shifts: Tensor | None) -> None:
@@ -92,7 +92,7 @@ class _AttendingDecoder(_CachedDecoder):
 
     @contextmanager
     def _beams_sharing_keys(self) -> Iterator[None]:
-        """fairseq's attention can keep one copy of the source for a sentence's beams, but is rarely told the beam."""
+        """fairseq's attention can keep one copy of the source for a sentence's beams, if it is given the beam size."""
         for layer in self._cross_attention:
             layer.set_beam_size(self._beam)
         try:

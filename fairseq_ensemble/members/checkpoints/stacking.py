@@ -27,6 +27,8 @@ _UNSUPPORTED_PARTS = (
     *("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise", "cross_self_attention"),
     *("c_attn", "attn_ln", "ffn_layernorm", "w_resid", "use_xformers", "expert_network"),
 )
+# A CPU encodes blocks whose widest activation has about this many numbers, so that they stay in its cache.
+_CPU_BLOCK_SIZE = 1_000_000
 
 
 def subsampling_layers(model: FairseqEncoderDecoderModel) -> int:
@@ -64,7 +66,10 @@ def shape_of(member: Member) -> Hashable:
     model = member.model
     layers = [*encoder_layers(model), *model.decoder.layers]
     modules = [*layers, model.decoder, model.encoder.layer_norm, model.encoder.ctc_proj if member.ctc_weight else None]
-    sizes = [m and tuple((name, p.shape, p.dtype, p.device) for name, p in m.named_parameters()) for m in modules]
+    sizes = [
+        module and tuple((name, each.shape, each.dtype, each.device) for name, each in module.named_parameters())
+        for module in modules
+    ]
     return (
         tuple(sizes),
         tuple(map(layer_style, layers)),
@@ -77,7 +82,7 @@ def shape_of(member: Member) -> Hashable:
 
 
 def layer_style(layer: TransformerEncoderLayer | TransformerDecoderLayer) -> LayerStyle:
-    """A layer's heads, place of norm and activation. Our own layers state only the first: they are pre-norm ReLU."""
+    """A layer's heads, position of norm and activation. Our own layers state only the first: they are pre-norm ReLU."""
     activation = getattr(layer, "activation_fn", nn.functional.relu)
     return LayerStyle(layer.self_attn.num_heads, getattr(layer, "normalize_before", True), activation)
 
@@ -157,10 +162,6 @@ class _ModuleParameters(Parameters):
         return stacked
 
 
-# A CPU encodes blocks whose widest activation has about this many numbers, so that they stay in its cache.
-_CPU_BLOCK_SIZE = 1_000_000
-
-
 class StackedGroup(Stack):
     """Runs fairseq Transformers of one shape as a single batched model."""
 
@@ -198,6 +199,7 @@ class StackedGroup(Stack):
         return -(-source_length // 2**self._subsampling_layers)
 
     def _blocks(self, running: range, source: Tensor, lengths: Tensor) -> Iterator[tuple[range, slice]]:
+        """The members and the sentences of each block that is encoded at once."""
         if source.is_cuda or not self.weights.encoder_layers:
             yield running, slice(None)
             return

@@ -1,1 +1,5 @@
-"""Members with other tokens than the search's, which score its candidates as text. docs/searches.md has the method."""
+"""Scoring text with a member that has other tokens than the search's.
+
+Beam search runs in the tokens of one member, the leader. A member with other tokens, a follower, scores the text of the
+leader's best candidates. Consensus search scores its alternatives in the same way. docs/searches.md has the method.
+"""

@@ -27,12 +27,12 @@ def advance(forward: np.ndarray, last: int, log_emissions: np.ndarray, tokens: n
 
     It works in logs, so that no alignment is lost, however unlikely.
     """
-    for place, token in enumerate(tokens):
+    for index, token in enumerate(tokens):
         before, forward = forward, np.full(forward.shape, -np.inf)
         for t in range(log_emissions.shape[1]):
-            # Saying the last token again takes a blank in between.
+            # A repeated token needs a blank in between.
             entering = before[1, t] if token == last else _log_add(before[0, t], before[1, t])
-            forward[0, t + 1] = _log_add(forward[0, t], entering) + log_emissions[1 + place, t]
+            forward[0, t + 1] = _log_add(forward[0, t], entering) + log_emissions[1 + index, t]
             forward[1, t + 1] = _log_add(forward[0, t], forward[1, t]) + log_emissions[0, t]
         last = token
     return forward
@@ -49,35 +49,35 @@ def ending_score(forward: np.ndarray, log_endings: np.ndarray) -> float:
 
 
 @cached_njit
-def opening_scores(
-    forward: np.ndarray, last: int, emissions: np.ndarray, sorted_tokens: np.ndarray, openings: np.ndarray, count: int
+def word_start_scores(
+    forward: np.ndarray, last: int, emissions: np.ndarray, sorted_tokens: np.ndarray, packed: np.ndarray, count: int
 ) -> np.ndarray:
-    """The prefix scores of `count` queries. `openings` repeats: query, start, stop, path length, and the path.
+    """The prefix scores of `count` queries. `packed` has, for each `WordStart`: query, start, stop, path length, path.
 
-    A few tokens more cannot underflow, so this multiplies probabilities, which is ten times as quick as logs.
+    A few more tokens cannot underflow, so this multiplies probabilities, which is ten times as fast as adding logs.
     """
     peak, frames = forward.max(), emissions.shape[1]
     totals = np.zeros(count)
     if peak == -np.inf:
         return totals + peak
     scaled = np.exp(forward - peak) * (forward - peak > math.log(_NEGLIGIBLE))
-    at = 0
-    while at < len(openings):
-        query, start, stop, length = openings[at : at + 4]
-        reach, latest = scaled.copy(), last
-        for token in openings[at + 4 : at + 4 + length]:
+    offset = 0
+    while offset < len(packed):
+        query, start, stop, length = packed[offset : offset + 4]
+        alpha, previous = scaled.copy(), last
+        for token in packed[offset + 4 : offset + 4 + length]:
             in_token = in_blank = 0.0
             for t in range(frames):
-                entering = reach[1, t] + (0.0 if token == latest else reach[0, t])
-                reach[0, t], reach[1, t] = in_token, in_blank
+                entering = alpha[1, t] + (0.0 if token == previous else alpha[0, t])
+                alpha[0, t], alpha[1, t] = in_token, in_blank
                 in_blank = (in_token + in_blank) * emissions[0, t]
                 in_token = (in_token + entering) * emissions[token, t]
                 in_token, in_blank = in_token * (in_token > _NEGLIGIBLE), in_blank * (in_blank > _NEGLIGIBLE)
-            latest = token
+            previous = token
         total = 0.0
         for token in sorted_tokens[start:stop]:
             for t in range(frames):
-                total += (reach[1, t] + (0.0 if token == latest else reach[0, t])) * emissions[token, t]
+                total += (alpha[1, t] + (0.0 if token == previous else alpha[0, t])) * emissions[token, t]
         totals[query] += total
-        at += 4 + length
+        offset += 4 + length
     return np.log(totals + _NEGLIGIBLE) + peak

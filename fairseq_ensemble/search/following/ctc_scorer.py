@@ -15,7 +15,7 @@ from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import BLANK, EOS
 from ...members.token_set import TokenSet
 from ..ctc import FLOOR
-from .ctc_kernels import advance, ending_score, opening_scores
+from .ctc_kernels import advance, ending_score, word_start_scores
 from .scorers import PartialScorer, Query
 
 
@@ -24,7 +24,7 @@ class _Frames:
 
     def __init__(self, probs: Tensor) -> None:
         self._probs = probs.float().cpu().numpy()
-        self.log_endings = probs[:, EOS].cpu().double().log().numpy()
+        self.log_endings = probs[:, EOS].cpu().double().log().numpy()  # of </s>, in each frame
 
     @cached_property
     def emissions(self) -> np.ndarray:
@@ -39,8 +39,8 @@ class _Frames:
 @dataclass(eq=False)
 class _Prefix:
     frames: _Frames
-    forward: np.ndarray
-    last: int
+    forward: np.ndarray  # CTC's forward variables, as ctc_kernels.py lays them out
+    last: int  # token
     is_first: bool = False
     extensions: "WeakValueDictionary[str, _Prefix]" = field(default_factory=WeakValueDictionary)
     scores: dict[str | None, float] = field(default_factory=dict)  # by beginning
@@ -75,7 +75,7 @@ class CtcScorer(PartialScorer[_Prefix]):
         for state, beginning, _ in queries:
             if beginning is None and None not in state.scores:
                 ending = ending_score(state.forward, state.frames.log_endings)
-                state.scores[None] = float(np.logaddexp(ending, self._closing_break(state)))
+                state.scores[None] = float(np.logaddexp(ending, self._end_after_break(state)))
             elif beginning is not None and beginning not in state.scores:
                 unknown[state].add(beginning)
         for state, beginnings in unknown.items():
@@ -83,22 +83,24 @@ class CtcScorer(PartialScorer[_Prefix]):
         return [max(state.scores[beginning], LOG_ZERO) for state, beginning, _ in queries]
 
     def end_step(self) -> None:
-        """A state goes when nothing uses it."""
+        """Does nothing: states are held weakly, so unused ones are freed already."""
 
     def _score_beginnings(self, state: _Prefix, beginnings: list[str]) -> None:
         packed: list[int] = []
         for index, beginning in enumerate(beginnings):
-            for path, start, stop in self._token_set.openings(beginning, state.is_first):
+            for path, start, stop in self._token_set.word_starts(beginning, state.is_first):
                 packed += index, start, stop, len(path), *path
         emissions, order = state.frames.emissions, self._token_set.sorted_tokens
-        scores = opening_scores(state.forward, state.last, emissions, order, np.array(packed, int), len(beginnings))
+        scores = word_start_scores(state.forward, state.last, emissions, order, np.array(packed, int), len(beginnings))
         state.scores |= zip(beginnings, scores.tolist(), strict=True)
         if "" in beginnings:  # a break that closes the text begins no word
-            state.scores[""] += math.log(max(-math.expm1(min(0, self._closing_break(state) - state.scores[""])), FLOOR))
+            log_share = min(0, self._end_after_break(state) - state.scores[""])
+            state.scores[""] += math.log(max(-math.expm1(log_share), FLOOR))
 
-    def _closing_break(self, state: _Prefix) -> float:
+    def _end_after_break(self, state: _Prefix) -> float:
+        """The log-probability that the text ends with a word break after these words."""
         if self._word_break is None:
             return -math.inf
         tokens = [self._word_break]
-        broken = advance(state.forward, state.last, state.frames.log_emissions(tokens), np.array(tokens))
-        return ending_score(broken, state.frames.log_endings)
+        after_break = advance(state.forward, state.last, state.frames.log_emissions(tokens), np.array(tokens))
+        return ending_score(after_break, state.frames.log_endings)

@@ -1,4 +1,4 @@
-"""A follower's score for any prefix of the leader's text. It takes words as they end, and the last one as it stands."""
+"""A follower's log-probability of any prefix of the leader's text, which may stop inside a word."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -13,19 +13,19 @@ from ...members import EncodedGroup, Member
 from ...members.capabilities import Capabilities, capabilities_of
 from ...members.token_set import TokenSet
 from ...support.errors import EnsembleError
-from ..faults import nan_complaint
+from ..faults import nan_message
 from .scorers import DecoderScorer, JointScorer, PartialScorer, Query
 from .spelling import Speller, Spelling, speller_between
 
 
 @dataclass(eq=False)
-class Words:
-    """The words that have ended, each in the spelling that the follower liked best."""
+class CompleteWords:
+    """A node in the tree of word sequences. Each word is in the spelling that the follower scored highest."""
 
-    state: object
-    cost: float = 0.0  # of the numbers that were passed over
-    is_first: bool = False
-    extensions: dict[str, "Words"] = field(default_factory=dict)
+    state: object  # the `PartialScorer`'s
+    cost: float = 0.0  # the penalty for the numbers that were skipped
+    is_first: bool = False  # the follower has written nothing yet
+    extensions: dict[str, "CompleteWords"] = field(default_factory=dict)  # by the leader's next word
 
 
 class Ending(Enum):
@@ -38,18 +38,18 @@ class Ending(Enum):
 
 
 class Prefix(NamedTuple):
-    """The start of a text: the words that have ended, and the rest."""
+    """The start of a text."""
 
-    words: Words
+    words: CompleteWords
     rest: bytes  # the leader's text after them, which can stop inside a character
 
 
-class Reading(NamedTuple):
+class PrefixScore(NamedTuple):
     """A follower's score for a prefix."""
 
-    prefix: Prefix
+    prefix: Prefix  # with every word that has ended moved from `rest` to `words`
     total: float  # the log-probability of all of it
-    meaning: Hashable  # equal for prefixes that the follower cannot tell apart
+    key: Hashable  # equal for prefixes that the follower spells alike
 
 
 class CrossVocabularyScorer:
@@ -60,90 +60,101 @@ class CrossVocabularyScorer:
 
     def start(self, sentence: int) -> Prefix:
         """A sentence's empty prefix."""
-        return Prefix(Words(self.scorer.start(sentence), is_first=True), b"")
+        return Prefix(CompleteWords(self.scorer.start(sentence), is_first=True), b"")
 
     def score_texts(self, texts: Sequence[Sequence[str]]) -> list[list[float]]:
         """The log-probability of each of each sentence's whole texts."""
-        starts = [(self.start(sentence).words, some) for sentence, some in enumerate(texts)]
-        asked = [(Prefix(start, text.encode()), Ending.TEXT) for start, some in starts for text in some]
-        readings = iter(self.read(asked, frees_memory=True))
-        return [[next(readings).total for _ in some] for some in texts]
+        requests = []
+        for sentence, candidates in enumerate(texts):
+            no_words = self.start(sentence).words
+            requests += [(Prefix(no_words, text.encode()), Ending.TEXT) for text in candidates]
+        scores = iter(self.read(requests, frees_memory=True))
+        return [[next(scores).total for _ in candidates] for candidates in texts]
 
-    def read(self, asked: Sequence[tuple[Prefix, Ending]], frees_memory: bool = False) -> list[Reading]:
-        """Scores each prefix, given what is known to come after it."""
-        unread = [prefix.rest.split() for prefix, _ in asked]
-        is_pending = [ending in (Ending.OPEN, Ending.TEXT) for _, ending in asked]
-        lasts = [rest.pop() if rest and pending else b"" for rest, pending in zip(unread, is_pending, strict=True)]
-        settled = [prefix.words for prefix, _ in asked]
-        for turn in range(max(map(len, unread), default=0)):
-            ending_now = {at: rest[turn].decode(errors="ignore") for at, rest in enumerate(unread) if turn < len(rest)}
-            self._settle([(settled[index], word) for index, word in ending_now.items()])
-            for index, word in ending_now.items():
-                settled[index] = settled[index].extensions[word]
+    def read(self, requests: Sequence[tuple[Prefix, Ending]], frees_memory: bool = False) -> list[PrefixScore]:
+        """Scores each prefix, given what comes after it. `frees_memory` is for long texts that will not be extended."""
+        new_words, last_words = [], []  # a last word has its own query if it may go on, or ends the text
+        for prefix, ending in requests:
+            split = prefix.rest.split()
+            last_words.append(split.pop() if split and ending in (Ending.OPEN, Ending.TEXT) else b"")
+            new_words.append([word.decode(errors="ignore") for word in split])
+        nodes = [prefix.words for prefix, _ in requests]
+        for position in range(max(map(len, new_words), default=0)):
+            next_words = {index: words[position] for index, words in enumerate(new_words) if position < len(words)}
+            self._add_extensions([(nodes[index], word) for index, word in next_words.items()])
+            for index, word in next_words.items():
+                nodes[index] = nodes[index].extensions[word]
             if frees_memory:
                 self.scorer.end_step()
 
-        meanings = [
-            (words, ending, self._spellings(words, last.decode(errors="ignore"), ending))
-            for words, last, (_, ending) in zip(settled, lasts, asked, strict=True)
+        keys = [
+            (node, ending, self._spellings(node, last.decode(errors="ignore"), ending))
+            for node, last, (_, ending) in zip(nodes, last_words, requests, strict=True)
         ]
-        queries = {meaning: self._queries(*meaning) for meaning in dict.fromkeys(meanings)}
-        totals = {
-            meaning: float(np.logaddexp.reduce(scores)) if meaning[1] is Ending.WORD else max(scores)
-            for meaning, scores in zip(queries, self._score(list(queries.values())), strict=True)
-        }
-        prefixes = map(Prefix, settled, lasts)
-        return [Reading(prefix, totals[meaning], meaning) for prefix, meaning in zip(prefixes, meanings, strict=True)]
+        queries = {key: self._queries(*key) for key in dict.fromkeys(keys)}
+        totals = {}
+        for key, scores in zip(queries, self._score(list(queries.values())), strict=True):
+            # After a word comes another or the end, so those two add up. Of several spellings, the best one counts.
+            totals[key] = float(np.logaddexp.reduce(scores)) if key[1] is Ending.WORD else max(scores)
+        prefixes = map(Prefix, nodes, last_words)
+        return [PrefixScore(prefix, totals[key], key) for prefix, key in zip(prefixes, keys, strict=True)]
 
-    def _spellings(self, words: Words, last: str, ending: Ending) -> tuple[Spelling, ...]:
-        is_whole = ending is Ending.TEXT
-        return self.speller.spell(last, words.is_first, is_whole, is_whole) if last else (Spelling(()),)
+    def _spellings(self, node: CompleteWords, last: str, ending: Ending) -> tuple[Spelling, ...]:
+        ends_text = ending is Ending.TEXT
+        return self.speller.spell(last, node.is_first, ends_text, ends_text) if last else (Spelling(()),)
 
-    def _queries(self, words: Words, ending: Ending, spellings: Sequence[Spelling]) -> list[tuple[Query, float]]:
-        """The queries that score these spellings of the last word, each with the cost to take from its score."""
+    def _queries(self, node: CompleteWords, ending: Ending, spellings: Sequence[Spelling]) -> list[tuple[Query, float]]:
+        """The queries that score these spellings of the last word, each with the cost to subtract from its score."""
         if ending is Ending.WORD:
-            return [(Query(words.state, ""), words.cost), (Query(words.state, None), words.cost)]
-        return [(self._query(words.state, ending, spelling), words.cost + spelling.cost) for spelling in spellings]
+            return [(Query(node.state, ""), node.cost), (Query(node.state, None), node.cost)]
+        return [(self._query(node.state, ending, spelling), node.cost + spelling.cost) for spelling in spellings]
 
     def _query(self, state: object, ending: Ending, spelling: Spelling) -> Query:
         if ending is Ending.TEXT:
-            return Query(self._after(state, spelling.words, spelling.skips), None)
-        written = (*spelling.words, "") if spelling.skips or not spelling.words else spelling.words
-        return Query(self._after(state, written[:-1]), written[-1])
+            return Query(self._state_after(state, spelling.words, spelling.skips), None)
+        words = (*spelling.words, "") if spelling.skips or not spelling.words else spelling.words
+        return Query(self._state_after(state, words[:-1]), words[-1])
 
-    def _settle(self, endings: list[tuple[Words, str]]) -> None:
-        """Extend each prefix with its word's best spelling."""
-        new = [(words, word) for words, word in dict.fromkeys(endings) if word not in words.extensions]
-        choices = [(words, self.speller.spell(word, words.is_first, True, False)) for words, word in new]
-        queries = [self._queries(words, Ending.OPEN, ways) if len(ways) > 1 else [] for words, ways in choices]
-        for (words, word), (_, ways), scores in zip(new, choices, self._score(queries), strict=True):
-            best = ways[scores.index(max(scores)) if scores else 0]
-            state = self._after(words.state, best.words, best.skips)
-            is_first = words.is_first and not (best.words or best.skips)
-            words.extensions[word] = Words(state, words.cost + best.cost, is_first)
+    def _add_extensions(self, requests: list[tuple[CompleteWords, str]]) -> None:
+        """Gives each node a child for its word, in that word's best spelling, unless it has one."""
+        spellings_of = {
+            (node, word): self.speller.spell(word, node.is_first, True, False)
+            for node, word in requests
+            if word not in node.extensions
+        }
+        queries = [
+            self._queries(node, Ending.OPEN, spellings) if len(spellings) > 1 else []
+            for (node, _), spellings in spellings_of.items()
+        ]
+        for ((node, word), spellings), scores in zip(spellings_of.items(), self._score(queries), strict=True):
+            best = spellings[scores.index(max(scores)) if scores else 0]
+            state = self._state_after(node.state, best.words, best.skips)
+            is_first = node.is_first and not (best.words or best.skips)
+            node.extensions[word] = CompleteWords(state, node.cost + best.cost, is_first)
 
-    def _after(self, state: object, words: tuple[str, ...], skips: bool = False) -> object:
+    def _state_after(self, state: object, words: tuple[str, ...], skips: bool = False) -> object:
         for word in words:
             state = self.scorer.extend(state, word)
         return self.scorer.skip(state) if skips else state
 
-    def _score(self, queries: list[list[tuple[Query, float]]]) -> list[list[float]]:
-        """Scores lists of queries. The first of each is usually best, so the others are exact only if they beat it."""
-        firsts = iter(self._checked([group[0][0] for group in queries if group]))
-        scores = [[next(firsts) - group[0][1]] if group else [] for group in queries]
-        rivals = [
-            (found, query._replace(floor=found[0] + cost), cost)
-            for found, group in zip(scores, queries, strict=True)
+    def _score(self, groups: list[list[tuple[Query, float]]]) -> list[list[float]]:
+        """Scores groups of queries. The first of each is usually best, so the others are exact only if they beat it."""
+        firsts = iter(self._score_without_nan([group[0][0] for group in groups if group]))
+        scores = [[next(firsts) - group[0][1]] if group else [] for group in groups]
+        others = [
+            (index, query._replace(floor=scores[index][0] + cost), cost)
+            for index, group in enumerate(groups)
             for query, cost in group[1:]
         ]
-        for (found, _, cost), score in zip(rivals, self._checked([query for _, query, _ in rivals]), strict=True):
-            found.append(score - cost)
+        other_scores = self._score_without_nan([query for _, query, _ in others])
+        for (index, _, cost), score in zip(others, other_scores, strict=True):
+            scores[index].append(score - cost)
         return scores
 
-    def _checked(self, queries: list[Query]) -> list[float]:
+    def _score_without_nan(self, queries: list[Query]) -> list[float]:
         scores = self.scorer.score(queries) if queries else []
         if any(map(math.isnan, scores)):
-            raise EnsembleError(nan_complaint(self._name))
+            raise EnsembleError(nan_message(self._name))
         return scores
 
 
@@ -163,8 +174,9 @@ def build_reader(
     if ctc is not None:
         from .ctc_scorer import CtcScorer  # numba is slow to import
 
-        if ctc[0].sum().isnan():
-            raise EnsembleError(nan_complaint(member.name))
-        scorers.append(CtcScorer(ctc[0][0], ctc[1], member.token_set, member.word_break))
+        probs, lengths = ctc
+        if probs.sum().isnan():
+            raise EnsembleError(nan_message(member.name))
+        scorers.append(CtcScorer(probs[0], lengths, member.token_set, member.word_break))
     scorer = scorers[0] if len(scorers) == 1 else JointScorer(scorers[0], scorers[1], member.ctc_weight)
     return CrossVocabularyScorer(scorer, speller_between(leader, member.token_set), member.name)

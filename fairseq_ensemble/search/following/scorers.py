@@ -1,4 +1,4 @@
-"""What a follower's model is asked, the probability of texts word by word, and a decoder's way to answer."""
+"""The interface by which a follower's model scores texts word by word, and its implementation for a decoder."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,9 +15,11 @@ from ...members.token_set import TokenSet
 
 State = TypeVar("State")
 
+_NEGLIGIBLE_NATS = 6.0  # a term this far below the sum so far is left out
+
 
 class Query(NamedTuple):
-    """A question for a scorer: how likely is a text that starts so?"""
+    """Asks for the log-probability that the output starts with some whole words, and then with `beginning`."""
 
     state: Any  # the whole words so far
     beginning: str | None  # of the next word; "" for any word, and None for the end of the text
@@ -37,11 +39,11 @@ class PartialScorer(ABC, Generic[State]):
 
     @abstractmethod
     def skip(self, state: State) -> State:
-        """The state after passing over a word that the member cannot write."""
+        """The state after skipping a word that the member cannot write."""
 
     @abstractmethod
     def score(self, queries: Sequence[Query]) -> list[float]:
-        """The log-probability that the member's output starts so, counted from its first word."""
+        """Answers each query. A score covers the text from its first word."""
 
     @abstractmethod
     def end_step(self) -> None:
@@ -64,42 +66,39 @@ class JointScorer(PartialScorer[tuple[object, object]]):
         return self._decoder.skip(state[0]), self._ctc.skip(state[1])
 
     def score(self, queries: Sequence[Query]) -> list[float]:
-        decoded = self._decoder.score([Query(state[0], beginning) for state, beginning, _ in queries])
-        aligned = self._ctc.score([Query(state[1], beginning) for state, beginning, _ in queries])
-        return [score + self._ctc_weight * (ctc - score) for score, ctc in zip(decoded, aligned, strict=True)]
+        by_decoder = self._decoder.score([Query(state[0], beginning) for state, beginning, _ in queries])
+        by_ctc = self._ctc.score([Query(state[1], beginning) for state, beginning, _ in queries])
+        return [score + self._ctc_weight * (ctc - score) for score, ctc in zip(by_decoder, by_ctc, strict=True)]
 
     def end_step(self) -> None:
         self._decoder.end_step()
 
 
-_NEGLIGIBLE_NATS = 6.0
-
-
 class Node:
-    """One prefix of tokens. It lives only as long as something uses it or a longer prefix."""
+    """A node in the tree of token prefixes. Children are held weakly, so an unused subtree is freed."""
 
     def __init__(self, sentence: int, token: int = EOS, parent: "Node | None" = None) -> None:
         self.sentence, self.token, self.parent = sentence, token, parent
         self.depth: int = 0 if parent is None else parent.depth + 1
-        self.total: float | None = 0.0 if parent is None else None
+        self.total: float | None = 0.0 if parent is None else None  # the prefix's log-probability, once known
         self.log_probs: np.ndarray | None = None  # of the next token
-        self.memory: object = None
+        self.memory: object = None  # what the decoder keeps of `token`, once it has been run
         self.children: WeakValueDictionary[int, Node] = WeakValueDictionary()
 
     def ancestors(self) -> list["Node"]:
         """The shorter prefixes, from the root."""
-        line, node = [], self.parent
+        ancestors, node = [], self.parent
         while node is not None:
-            line.append(node)
+            ancestors.append(node)
             node = node.parent
-        return line[::-1]
+        return ancestors[::-1]
 
 
 class DecoderScorer(PartialScorer[Node]):
-    """Scores text by a member's decoder. Tokens beyond its limit, `most_tokens`, are passed over."""
+    """Scores text by a member's decoder. Tokens beyond its limit, `max_tokens`, are ignored."""
 
-    def __init__(self, score_branches: BranchScorer, token_set: TokenSet, most_tokens: int | None) -> None:
-        self._score_branches, self._token_set, self._deepest = score_branches, token_set, (most_tokens or math.inf) - 1
+    def __init__(self, score_branches: BranchScorer, token_set: TokenSet, max_tokens: int | None) -> None:
+        self._score_branches, self._token_set, self._max_depth = score_branches, token_set, (max_tokens or math.inf) - 1
         self._roots: dict[int, Node] = {}
         self._used: set[Node] = set()
         self._used_before: set[Node] = set()
@@ -115,42 +114,46 @@ class DecoderScorer(PartialScorer[Node]):
 
     def _walk(self, node: Node, tokens: Iterable[int]) -> Node:
         for token in tokens:
-            if node.depth < self._deepest:
+            if node.depth < self._max_depth:
                 node = node.children.get(token) or node.children.setdefault(token, Node(node.sentence, token, node))
         return node
 
     def score(self, queries: Sequence[Query]) -> list[float]:
-        """Each round takes one more term of each query, unless the way to it is too unlikely to matter."""
+        """A score is a sum of terms. Each round adds one to each query, unless its node is too unlikely to matter."""
         terms = {query: self._terms(query.state, query.beginning) for query in dict.fromkeys(queries)}
         scores = dict.fromkeys(terms, -math.inf)
         while terms:
-            self._prepare({left[0][0] for left in terms.values()}, runs_them=False)
-            least = {query: max(scores[query] - _NEGLIGIBLE_NATS, query.floor) for query in terms}
-            terms = {query: left for query, left in terms.items() if not (left[0][0].total or 0.0) < least[query]}
-            self._prepare({left[0][0] for left in terms.values()}, runs_them=True)
-            for query, left in terms.items():
-                scores[query] = _log_add(scores[query], self._score(*left.pop(0)))
-            terms = {query: left for query, left in terms.items() if left}
+            nodes = {query: remaining[0][0] for query, remaining in terms.items()}
+            self._compute(set(nodes.values()), with_next_token=False)
+            for query, node in nodes.items():
+                if (node.total or 0.0) < max(scores[query] - _NEGLIGIBLE_NATS, query.floor):
+                    del terms[query]
+            self._compute({nodes[query] for query in terms}, with_next_token=True)
+            for query, remaining in terms.items():
+                scores[query] = _log_add(scores[query], self._score(*remaining.pop(0)))
+            terms = {query: remaining for query, remaining in terms.items() if remaining}
         return [scores[query] for query in queries]
 
     def _terms(self, state: Node, beginning: str | None) -> list[tuple[Node, np.ndarray | None]]:
-        """Each node from which the text can go on as asked, with the tokens that do so. None stands for all."""
+        """Each node from which one more token completes the query, with the tokens that do. None stands for all."""
         if beginning is None:
             return [(state, np.array([EOS]))]
         order = self._token_set.sorted_tokens
-        openings = self._token_set.openings(beginning, state.parent is None)
-        terms = [(self._walk(state, path), order[start:stop]) for path, start, stop in openings]
-        return list(terms) if terms and terms[-1][0].depth < self._deepest else [(state, None)]
+        word_starts = self._token_set.word_starts(beginning, state.parent is None)
+        terms = [(self._walk(state, path), order[start:stop]) for path, start, stop in word_starts]
+        return list(terms) if terms and terms[-1][0].depth < self._max_depth else [(state, None)]
 
-    def _prepare(self, nodes: set[Node], runs_them: bool) -> None:
-        """Work out their totals, and with `runs_them` what comes next."""
-        unknown: set[Node] = set()
+    def _compute(self, nodes: set[Node], with_next_token: bool) -> None:
+        """Sets these nodes' `total`, and `with_next_token` their `log_probs` too."""
+        without_total: set[Node] = set()
         for node in nodes:
-            while node.total is None and node.parent is not None and node not in unknown:
-                unknown.add(node)
+            while node.total is None and node.parent is not None and node not in without_total:
+                without_total.add(node)
                 node = node.parent
-        needed = {node.parent for node in unknown if node.parent is not None} | (nodes if runs_them else set())
-        ordered = sorted(needed | unknown, key=lambda node: (node.depth, node.sentence, node.token))
+        needed = {node.parent for node in without_total if node.parent is not None}
+        if with_next_token:
+            needed |= nodes
+        ordered = sorted(needed | without_total, key=lambda node: (node.depth, node.sentence, node.token))
         if missing := [node for node in ordered if node.log_probs is None and node in needed]:
             self._run(missing)
         for node in ordered:
@@ -173,7 +176,7 @@ class DecoderScorer(PartialScorer[Node]):
 
     def _score(self, node: Node, tokens: np.ndarray | None) -> float:
         assert node.total is not None and node.log_probs is not None
-        if tokens is None or node.depth >= self._deepest:
+        if tokens is None or node.depth >= self._max_depth:
             return node.total
         return node.total + max(_log_sum(node.log_probs[tokens]), LOG_ZERO)
 

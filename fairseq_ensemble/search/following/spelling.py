@@ -1,4 +1,4 @@
-"""From the leader's way of writing a word to the follower's, with digits and abbreviations as they are said."""
+"""From the leader's way of writing a word to the follower's, with numbers and abbreviations in their spoken forms."""
 
 import re
 import unicodedata
@@ -32,8 +32,15 @@ ABBREVIATIONS = {
 }
 _UNITS = {"$": "dollar", "£": "pound", "€": "euro"}
 _NUMBER = re.compile(r"([$£€])?(\d+(?:,\d{3})*)(\.\d+)?(st|nd|rd|th|'?s\b|%)?", re.ASCII)
-_MOST_FORMS = 12
-_MOST_DIGITS = 15
+_MAX_FORMS = 12
+_MAX_DIGITS = 15
+# A number can be spoken in ways that we do not list, and its first digits do not tell which. So it may also be skipped.
+# That has a penalty, or any digit would match any stretch of audio for free.
+SKIPPED_NUMBER_NATS = 8.0
+
+_EDGE_PUNCTUATION = regex.compile(r"^[\W_]+|[\W_]+$")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_CACHED_WORDS = 2**16
 
 
 def spoken_forms(word: str, language: str) -> list[str]:
@@ -42,39 +49,39 @@ def spoken_forms(word: str, language: str) -> list[str]:
         return []
     parts, end = [], 0
     for number in _NUMBER.finditer(word):
-        said = _in_english(*number.groups()) if language == "en" else _cardinals(number[2], language)
-        parts += [[word[end : number.start()]], said]
+        spoken = _english_forms(*number.groups()) if language == "en" else _in_words(number[2], language)
+        parts += [[word[end : number.start()]], spoken]
         end = number.end()
-    return [" ".join(form) for form in islice(product(*parts, [word[end:]]), _MOST_FORMS)] if parts else []
+    return [" ".join(form) for form in islice(product(*parts, [word[end:]]), _MAX_FORMS)] if parts else []
 
 
-def _cardinals(digits: str, language: str, kind: str = "cardinal") -> list[str]:
+def _in_words(digits: str, language: str, kind: str = "cardinal") -> list[str]:
     try:
-        said = num2words(int(digits.replace(",", "")), lang=language, to=kind) if len(digits) <= _MOST_DIGITS else ""
+        spoken = num2words(int(digits.replace(",", "")), lang=language, to=kind) if len(digits) <= _MAX_DIGITS else ""
     except (OverflowError, NotImplementedError):
         return []
-    return [re.sub(",? |-", " ", said)] if said else []
+    return [re.sub(",? |-", " ", spoken)] if spoken else []
 
 
 def _digit_by_digit(digits: str) -> list[str]:
-    said = " ".join(num2words(int(digit)) for digit in digits if digit.isdigit())
-    return [said, said.replace("zero", "oh")]
+    spoken = " ".join(num2words(int(digit)) for digit in digits if digit.isdigit())
+    return [spoken, spoken.replace("zero", "oh")]
 
 
-def _in_english(currency: str | None, digits: str, fraction: str | None, suffix: str | None) -> list[str]:
-    forms = _cardinals(digits, "en", "ordinal" if suffix in ("st", "nd", "rd", "th") else "cardinal")
+def _english_forms(currency: str | None, digits: str, fraction: str | None, suffix: str | None) -> list[str]:
+    forms = _in_words(digits, "en", "ordinal" if suffix in ("st", "nd", "rd", "th") else "cardinal")
     forms += [form.replace(" and ", " ") for form in forms]
     forms += [f"a{form[3:]}" for form in forms if form.startswith("one ")]
     if len(digits.replace(",", "")) == 4:
-        forms += _cardinals(digits, "en", "year")
+        forms += _in_words(digits, "en", "year")
     if len(digits) == 3:
-        forms += [f"{num2words(int(digits[0]))} {rest}" for rest in _cardinals(digits[1:], "en")]
-    forms += _digit_by_digit(digits) if len(digits) <= _MOST_DIGITS else []
+        forms += [f"{num2words(int(digits[0]))} {rest}" for rest in _in_words(digits[1:], "en")]
+    forms += _digit_by_digit(digits) if len(digits) <= _MAX_DIGITS else []
     if digits == "00":  # of a time
         forms += ["o'clock"]
     if currency:
         unit = _UNITS[currency] + ("" if digits == "1" else "s")
-        cents = _cardinals(fraction[1:], "en") if fraction else []
+        cents = _in_words(fraction[1:], "en") if fraction else []
         tails = [f"{unit} and {cents[0]} cents", f"{unit} {cents[0]}", cents[0]] if cents else [unit]
         forms = [f"{form} {tail}" for form in forms for tail in tails]
     elif fraction:
@@ -86,21 +93,12 @@ def _in_english(currency: str | None, digits: str, fraction: str | None, suffix:
     return list(dict.fromkeys(forms))
 
 
-# A number can be said in ways that we do not list, and its first digits do not tell how. So it may also be passed
-# over. That has a price, or any digit would excuse any stretch of audio.
-UNHEARD_NUMBER_NATS = 8.0
-
-_EDGES = regex.compile(r"^[\W_]+|[\W_]+$")
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
-_CACHED_WORDS = 2**16
-
-
 class Spelling(NamedTuple):
     """One way for the follower to write a word of the leader's."""
 
     words: tuple[str, ...]
     skips: bool = False  # after them comes something that the follower cannot write
-    cost: float = 0.0
+    cost: float = 0.0  # in nats
 
 
 UNWRITABLE = (Spelling((), skips=True),)
@@ -114,53 +112,56 @@ class Speller:
         self._follower = follower
         self._language = re.split("[-_]", (leader.language or "en").lower())[0].replace("english", "en")
         self._guesses_case = follower.is_cased and not leader.is_cased
-        self._guesses_stops = follower.can_write(".") and not leader.can_write(".")
+        self._guesses_periods = follower.can_write(".") and not leader.can_write(".")
         self.spell = lru_cache(_CACHED_WORDS)(self._spell)
-        self._letter = lru_cache(_CACHED_WORDS)(self._nearest_letters)
-        self.has_opinion = lru_cache(_CACHED_WORDS)(self._has_opinion)
+        self._letters_for = lru_cache(_CACHED_WORDS)(self._nearest_letters)
+        self.affects_spelling = lru_cache(_CACHED_WORDS)(self._affects_spelling)
 
-    def _has_opinion(self, added: str) -> bool:
+    def _affects_spelling(self, added: str) -> bool:
         """Whether this part of a word changes what the follower would write."""
-        return any(character.isdigit() or self._letter(character) for character in added.replace("'", " ").strip())
+        return any(character.isdigit() or self._letters_for(character) for character in added.replace("'", " ").strip())
 
     def _spell(self, word: str, is_first: bool, is_whole: bool, is_last: bool) -> tuple[Spelling, ...]:
         """The ways in which the follower might write what stands between two of the leader's spaces."""
         word = unicodedata.normalize("NFC", word)
         has_number = any(character.isdigit() and not self._follower.can_write(character) for character in word)
-        forms = spoken_forms(word.lower(), self._language) if has_number else self._forms(word, is_first, is_whole)
-        if is_last and self._guesses_stops:
+        if has_number:
+            forms = spoken_forms(word.lower(), self._language)
+        else:
+            forms = self._written_forms(word, is_first, is_whole)
+        if is_last and self._guesses_periods:
             forms += [f"{form}." for form in forms]
         spelled = dict.fromkeys(words for form in forms for words in self._in_alphabet(form, is_whole))
         spellings = [Spelling(words) for words in spelled if self._has_tokens(words, is_whole)]
         if has_number:
-            # The letters before it still count, or a digit would excuse them too.
+            # The letters before it still count, or they would be skipped with the digits.
             before = self._in_alphabet(re.split(r"\d", word)[0], True)
             writable = (words for words in before if self._has_tokens(words, True))
-            return (*spellings, Spelling(next(writable, ()), True, UNHEARD_NUMBER_NATS if forms else 0.0))
+            return (*spellings, Spelling(next(writable, ()), True, SKIPPED_NUMBER_NATS if forms else 0.0))
         return tuple(spellings) or UNWRITABLE
 
-    def _forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
-        forms, bare = [word], (_EDGES.sub("", word) or word).lower()
+    def _written_forms(self, word: str, is_first: bool, is_whole: bool) -> list[str]:
+        forms, bare = [word], (_EDGE_PUNCTUATION.sub("", word) or word).lower()
         if self._guesses_case:
             forms = [word.capitalize(), word.lower()] if is_first else [word.lower(), word.capitalize()]
         if self._language != "en":
             return forms
         if not self._follower.can_write("."):
             return [*ABBREVIATIONS.get(bare, ()), *forms]
-        if self._guesses_stops and len(bare) > 2:
-            for short, (said, *_) in ABBREVIATIONS.items():
-                if short.isalpha() and (said == bare if is_whole else said.startswith(bare)):
+        if self._guesses_periods and len(bare) > 2:
+            for short, (spoken, *_) in ABBREVIATIONS.items():
+                if short.isalpha() and (spoken == bare if is_whole else spoken.startswith(bare)):
                     forms.append(f"{short.capitalize()}.")
         return forms
 
     def _in_alphabet(self, form: str, is_whole: bool) -> list[tuple[str, ...]]:
-        """A form in the follower's letters. Punctuation that it lacks may join or part them, as a hyphen does."""
-        letters = [self._letter(character) for character in form]
+        """A form in the follower's letters. Punctuation that it lacks may join or split them, as a hyphen does."""
+        letters = [self._letters_for(character) for character in form]
         if any(not letter and character.isalnum() for letter, character in zip(letters, form, strict=True)):
             return []
-        parted = "".join(letter or " " for letter in letters)
-        joined = "".join(" " if character == " " else self._letter(character) for character in form)
-        spellings = [tuple(text.split()) for text in (parted, joined)]
+        split = "".join(letter or " " for letter in letters)
+        joined = "".join(" " if character == " " else self._letters_for(character) for character in form)
+        spellings = [tuple(text.split()) for text in (split, joined)]
         # An apostrophe at a word's edge is more often a quotation mark.
         unquoted = [tuple(filter(None, (word.strip("'") for word in words))) for words in spellings]
         keeps_quotes = self._follower.can_write('"')
@@ -176,13 +177,13 @@ class Speller:
         return next((form for form in forms if self._follower.can_write(form)), "").strip()
 
     def _has_tokens(self, words: tuple[str, ...], is_whole: bool) -> bool:
-        if words and not is_whole and not self._follower.openings(words[-1], False):
+        if words and not is_whole and not self._follower.word_starts(words[-1], False):
             return False
         by_word = (self._follower.word_tokens(word, False) for word in (words if is_whole else words[:-1]))
         return all(tokens and UNK not in tokens for tokens in by_word)
 
     def respell(self, text: str) -> str:
-        """A whole text, in its likeliest spelling, less the words that the follower cannot write."""
+        """A whole text, in its likeliest spelling, without the words that the follower cannot write."""
         spellings = (self.spell(word, index == 0, True, False)[0] for index, word in enumerate(text.split()))
         return " ".join(word for spelling in spellings for word in spelling.words)
 

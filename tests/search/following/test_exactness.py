@@ -34,7 +34,7 @@ def summed_steps(reader, leader, texts):
     padded, totals = torch.tensor([[EOS, *ids, *[EOS] * (longest - len(ids))] for ids in tokens]), [0.0] * len(texts)
     for step in range(longest):
         candidates = Candidates(padded[:, step + 1, None], torch.zeros(len(texts), 1, dtype=torch.float64))
-        steps = follower.score(padded[:, : step + 1], candidates).steps[:, 0].tolist()
+        steps = follower.score(padded[:, : step + 1], candidates).log_probs[:, 0].tolist()
         totals = [total + score * (step < len(text)) for total, score, text in zip(totals, steps, tokens, strict=True)]
     return totals
 
@@ -125,9 +125,9 @@ def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(
     )
     fusion, charged = Fusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
     for step in range(1, tokens.size(1)):
-        opinion = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
-        opinion[:, EOS] = 2
-        charged.append(fusion.step(tokens[:, :step], opinion).gather(1, tokens[:, step, None]))
+        leader_scores = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
+        leader_scores[:, EOS] = 2
+        charged.append(fusion.step(tokens[:, :step], leader_scores).gather(1, tokens[:, step, None]))
     model, tokenizer = (
         kind.from_pretrained(tiny("gpt2")) for kind in (transformers.GPT2LMHeadModel, transformers.AutoTokenizer)
     )

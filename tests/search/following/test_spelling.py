@@ -1,4 +1,4 @@
-"""Text that members spell differently, on a CTC member that has clearly heard one text."""
+"""Text that members spell differently, on a CTC member whose frames clearly spell one text."""
 
 import math
 import string
@@ -15,7 +15,7 @@ from fairseq_ensemble.members.token_set import TokenSet, pieces_of
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower, as_profile_row
 from fairseq_ensemble.search.following.reader import CrossVocabularyScorer
-from fairseq_ensemble.search.following.spelling import UNHEARD_NUMBER_NATS, Speller
+from fairseq_ensemble.search.following.spelling import SKIPPED_NUMBER_NATS, Speller
 
 CAPITALS = TokenSet(Letters([*SPECIAL_SYMBOLS, "|", "'", *string.ascii_uppercase]), "capitals")
 
@@ -25,7 +25,7 @@ def whisper(tiny):
     return Ensemble.load(tiny("whisper")).engine.spec.token_sets.leading
 
 
-def having_heard(text, leader):
+def scorer_for(text, leader):
     frames = [frame for token in CAPITALS.encode(text) for frame in (token, BLANK)]
     probs = (20.0 * torch.eye(len(CAPITALS.symbols))[[*frames, EOS]]).softmax(1)
     probs[:-1, EOS] = 0
@@ -35,7 +35,7 @@ def having_heard(text, leader):
 
 
 @pytest.mark.parametrize(
-    ("written", "heard"),
+    ("written", "spoken"),
     [
         ('"Well-known," he said -- twice.', "WELL KNOWN HE SAID TWICE"),
         ("To-day, the U.S.A.", "TODAY THE U S A"),
@@ -51,15 +51,15 @@ def having_heard(text, leader):
         ("to 北京 now", "TO BEIJING NOW"),
     ],
 )
-def test_the_same_words_cost_nothing_and_other_words_do(whisper, written, heard):
-    ((same, other),) = having_heard(heard, whisper).score_texts([[written, f"{written} too"]])
+def test_the_same_words_cost_nothing_and_other_words_do(whisper, written, spoken):
+    ((same, other),) = scorer_for(spoken, whisper).score_texts([[written, f"{written} too"]])
     assert same > -0.01 and other < -30
 
 
 def test_a_number_said_in_an_unlisted_way_has_a_fixed_price(whisper):
-    ((score, with_wrong_letters),) = having_heard("A DOZEN EGGS", whisper).score_texts([["12 eggs", "Six.12 eggs"]])
+    ((score, with_wrong_letters),) = scorer_for("A DOZEN EGGS", whisper).score_texts([["12 eggs", "Six.12 eggs"]])
     assert with_wrong_letters < score - 30
-    assert score == pytest.approx(-UNHEARD_NUMBER_NATS, abs=0.01)
+    assert score == pytest.approx(-SKIPPED_NUMBER_NATS, abs=0.01)
 
 
 def row_after(reader, leader, prefix, odds):
@@ -70,14 +70,14 @@ def row_after(reader, leader, prefix, odds):
     probs[0, chosen] = torch.tensor(list(odds.values()))
     candidates = Candidates.best_of(probs.log(), 12)
     for length in range(1, len(tokens) + 1):
-        opinions = follower.score(torch.tensor([tokens[:length]]), candidates)
-    row = as_profile_row(opinions, candidates, probs.log())[0].exp()
+        scores = follower.score(torch.tensor([tokens[:length]]), candidates)
+    row = as_profile_row(scores, candidates, probs.log())[0].exp()
     assert row.sum() == pytest.approx(1, abs=1e-4)
     return row[chosen].tolist()
 
 
-def test_a_row_keeps_the_leaders_odds_wherever_the_follower_has_no_opinion(whisper):
-    reader = having_heard("CAFE", whisper)
+def test_a_row_keeps_the_leaders_odds_wherever_the_follower_cannot_tell_candidates_apart(whisper):
+    reader = scorer_for("CAFE", whisper)
     assert row_after(reader, whisper, "Caf", {b"e": 0.6, b"E": 0.2, b",": 0.2}) == pytest.approx(
         [0.6, 0.2, 0.2], abs=1e-3
     )
@@ -87,15 +87,13 @@ def test_a_row_keeps_the_leaders_odds_wherever_the_follower_has_no_opinion(whisp
 
 
 def test_punctuation_is_no_escape_from_a_follower_that_disagrees(whisper):
-    right, wrong, comma = row_after(
-        having_heard("CAFE", whisper), whisper, "Caf", {b"e": 0.001, b"x": 0.9, b",": 0.099}
-    )
+    right, wrong, comma = row_after(scorer_for("CAFE", whisper), whisper, "Caf", {b"e": 0.001, b"x": 0.9, b",": 0.099})
     assert right > 0.999 and comma < 1e-3 and wrong < 1e-6
 
 
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs", "M"]), max_size=20))
 def test_any_text_has_a_finite_score_and_its_pieces_spell_it(whisper, text):
-    ((score,),) = having_heard("SOME WORDS", whisper).score_texts([[text]])
+    ((score,),) = scorer_for("SOME WORDS", whisper).score_texts([[text]])
     assert math.isfinite(score) and whisper.text_of(whisper.encode(text)) == " ".join(text.split())
 
 
@@ -115,11 +113,20 @@ def test_each_convention_of_subwords(symbols, text):
 
 def test_a_cased_follower_is_offered_what_a_leader_in_capitals_cannot_say(whisper):
     speller = Speller(CAPITALS, whisper)
-    assert [way.words for way in speller.spell("MISTER", False, True, False)] == [("mister",), ("Mister",), ("Mr.",)]
-    assert [way.words for way in speller.spell("NO", True, True, True)] == [("No",), ("no",), ("No.",), ("no.",)]
+    assert [spelling.words for spelling in speller.spell("MISTER", False, True, False)] == [
+        ("mister",),
+        ("Mister",),
+        ("Mr.",),
+    ]
+    assert [spelling.words for spelling in speller.spell("NO", True, True, True)] == [
+        ("No",),
+        ("no",),
+        ("No.",),
+        ("no.",),
+    ]
 
 
-def test_a_word_outside_a_followers_dictionary_is_passed_over(whisper):
+def test_a_word_outside_a_followers_dictionary_is_skipped(whisper):
     speller = Speller(whisper, TokenSet(Vocabulary([*SPECIAL_SYMBOLS, "on", "no"]), "words"))
     assert [speller.spell(word, False, True, False)[0][:2] for word in ("No!", "noon")] == [
         (("no",), False),

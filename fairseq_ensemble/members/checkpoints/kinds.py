@@ -1,11 +1,13 @@
-"""fairseq's speech models: encoder-decoders that read a feature or the waveform, and `wav2vec_ctc`."""
+"""The kinds of fairseq checkpoint: speech encoder-decoders, `wav2vec_ctc`, translation and language models."""
 
 import copy
+import logging
 from collections.abc import Hashable
 from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
+from fairseq.data.data_utils import collate_tokens
 from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
@@ -13,7 +15,7 @@ from torch.nn.functional import layer_norm
 from ...data.checkpoints import MemberFile
 from ...data.feature_source import require_stored_feature
 from ...data.folder import DataFolder
-from ...data.vocabulary import Vocabulary, as_dictionary, read_symbols
+from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
 from ...features.base import Signals
 from ...features.front_end import signals_of
@@ -21,10 +23,15 @@ from ...models.stock_repairs import mask_padding, report_attention
 from ...options import Options
 from ...support.errors import EnsembleError
 from ..location import Location
-from ..member import Group, Member, MemberSpec, Traits
+from ..member import Group, Member, MemberSpec, Source, Traits, order_of
 from ..token_set import Letters
 from ..unpadded import CtcGroup, OneAtATime
-from .base import Checkpoint, ModelHost
+from .base import Checkpoint, StubTask
+from .generic import LanguageModelGroup
+
+logger = logging.getLogger(__name__)
+
+_WAV2VEC_CTC_HEAD = "w2v_encoder.proj.weight"
 
 
 @lru_cache(maxsize=2)
@@ -85,8 +92,8 @@ class SpeechCheckpoint(Checkpoint):
         report_attention(model)
         return model
 
-    def _host(self) -> ModelHost:
-        return ModelHost(as_dictionary(self._symbols), input_width=self.feature.width)
+    def _stub_task(self) -> StubTask:
+        return StubTask(as_dictionary(self._symbols), input_width=self.feature.width)
 
 
 def _data_config(options: Options) -> dict:
@@ -110,15 +117,12 @@ class WaveformCheckpoint(Checkpoint):
         return has_wav2vec or bool(_data_config(options).get("use_audio_input"))
 
     def prepare(self, source: Audio) -> Tensor:
-        # Stock standardises whatever `standardize_audio` says, because it tests that method without calling it.
+        # Stock fairseq standardises whatever `standardize_audio` says, because it tests that method without calling it.
         samples = source.at_rate(self.sample_rate)
         return layer_norm(samples, samples.shape)
 
     def build_group(self, member: Member) -> Group:
         return OneAtATime(super().build_group(member))
-
-
-_HEAD = "w2v_encoder.proj.weight"
 
 
 class Wav2VecCtcCheckpoint(Checkpoint):
@@ -133,14 +137,14 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         self.traits = Traits()  # stock fairseq has no search for these
         self.sample_rate = self.file.task_config.get("sample_rate") or 16_000
         symbols = self.file.stored_symbols or self._read_dictionary()
-        if len(symbols) != (size := self.file.weight_shapes[_HEAD][0]):
+        if len(symbols) != (size := self.file.weight_shapes[_WAV2VEC_CTC_HEAD][0]):
             raise EnsembleError(f"{self.name} has {size} tokens, but its dictionary has {len(symbols)}.")
         self.word_break = Letters.WORD_BREAK if Letters.WORD_BREAK in symbols else None
         self.tokenizer = Letters(symbols) if self.word_break else Vocabulary(symbols)
 
     @classmethod
     def fits(cls, file: MemberFile, options: Options) -> bool:
-        return _HEAD in file.weight_shapes
+        return _WAV2VEC_CTC_HEAD in file.weight_shapes
 
     def _read_dictionary(self) -> list[str]:
         folder = Path(self.options.data or self.file.path.parent)
@@ -156,9 +160,85 @@ class Wav2VecCtcCheckpoint(Checkpoint):
         return layer_norm(samples, samples.shape) if self.file.task_config.get("normalize") else samples
 
     def build_group(self, member: Member) -> Group:
-        return CtcGroup(member, partial(_frames, member.model))
+        return CtcGroup(member, partial(_frame_probs, member.model))
 
 
-def _frames(model: BaseFairseqModel, samples: Tensor) -> Tensor:
+def _frame_probs(model: BaseFairseqModel, samples: Tensor) -> Tensor:
     output = model(source=samples[None].to(next(model.parameters()).dtype), padding_mask=None)
     return model.get_normalized_probs(output, log_probs=False)[:, 0]
+
+
+class TextCheckpoint(Checkpoint):
+    """A fairseq model that reads tokenized text."""
+
+    reads = "text"
+
+    @classmethod
+    def fits(cls, file: MemberFile, options: Options) -> bool:
+        return not file.is_speech
+
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
+        super().take_dictionaries(symbols, source_symbols)
+        assert source_symbols is not None
+        if stored := self.file.settings and self.file.settings.source_symbols:
+            order_of(stored, source_symbols, self.name, "source")
+        else:
+            self._require_size(source_symbols, "encoder")
+        self._source = as_dictionary(stored or source_symbols)
+        self._source_key = hash(tuple(self._source.symbols))
+
+    @property
+    def input_key(self) -> Hashable:
+        return self._source_key
+
+    def prepare(self, source: str) -> Tensor:
+        return torch.tensor([*map(self._source.index, source.split()), EOS])
+
+    def unknown_parts(self, source: str) -> list[str]:
+        return [token for token in dict.fromkeys(source.split()) if token not in self._source]
+
+    def collate(self, prepared: list[Tensor]) -> Tensor:
+        return collate_tokens(prepared, PAD, left_pad=self.options.left_pad_source)
+
+    def _stub_task(self) -> StubTask:
+        return StubTask(as_dictionary(self._symbols), self._source)
+
+
+class LanguageModelCheckpoint(Checkpoint):
+    """A fairseq language model: a checkpoint with only a decoder."""
+
+    reads = "nothing"
+
+    @classmethod
+    def fits(cls, file: MemberFile, options: Options) -> bool:
+        return all(name.startswith("decoder.") for name in file.weight_shapes)
+
+    def __init__(self, location: Location, options: Options) -> None:
+        super().__init__(location, options)
+        self._dictionary_path = Path(str(self.file.task_config.get("data"))) / "dict.txt"
+        if self._dictionary_path.is_file():
+            self.tokenizer = Vocabulary(read_symbols(self._dictionary_path))
+
+    def take_dictionaries(self, symbols: list[str], source_symbols: list[str] | None) -> None:
+        super().take_dictionaries(symbols, source_symbols)
+        if self.tokenizer is None:
+            logger.warning(
+                "Cannot check that the language model %s has the members' dictionary: only their sizes agree, and %s "
+                "is not there. If it has another, give that in --member-tokenizers.",
+                self.name,
+                self._dictionary_path,
+            )
+
+    def prepare(self, source: Source) -> Tensor:
+        return torch.empty(0)
+
+    def _stub_task(self) -> StubTask:
+        dictionary = as_dictionary(self._symbols)
+        return StubTask(dictionary, dictionary)
+
+    def build_group(self, member: Member) -> Group:
+        return LanguageModelGroup(member.model, [member])
+
+
+# In the order in which they are asked, so the general ones come last.
+KINDS = (Wav2VecCtcCheckpoint, WaveformCheckpoint, SpeechCheckpoint, LanguageModelCheckpoint, TextCheckpoint)
