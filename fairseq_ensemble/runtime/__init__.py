@@ -1,1 +1,1 @@
-"""The stacked Transformer, int8 and the CPU kernels. Members use it, and it knows nothing of them."""
+"""Inference for "stacked" members, whose weights share a first dimension so that one call runs them all."""

@@ -1,4 +1,4 @@
-"""Conformer layers (Gulati et al., 2020), over several recordings that lie end to end in the rows.
+"""Conformer layers (Gulati et al., 2020), over several recordings whose frames are concatenated.
 
 The linear layers read their weights once for all the recordings, and see no padding. Attention and the convolution
 keep each recording to itself, so its output does not depend on the others.
@@ -7,7 +7,7 @@ keep each recording to itself, so its output does not depend on the others.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -50,14 +50,12 @@ class RelativeAttention:
 
     def _attend(self, lengths: Sequence[int], projected: Tensor) -> Tensor:
         by_head = projected[0].unflatten(1, (3, self.heads, -1))
-        spans = [min(length - at, self.window or length) for length in lengths for at in self._starts(length)]
+        window = self.window or max(1, *lengths)
+        blocks = [min(length - start, window) for length in lengths for start in range(0, length, window)]
         mixed = torch.empty_like(by_head[:, 0])
-        for span, out in zip(by_head.split(spans), mixed.split(spans), strict=True):
-            self._attend_within(span.permute(1, 2, 0, 3), out.transpose(0, 1))
+        for block, out in zip(by_head.split(blocks), mixed.split(blocks), strict=True):
+            self._attend_within(block.permute(1, 2, 0, 3), out.transpose(0, 1))
         return mixed.flatten(1)[None]
-
-    def _starts(self, length: int) -> range:
-        return range(0, length, self.window or max(1, length))
 
     def _attend_within(self, query_key_value: Tensor, out: Tensor) -> None:
         queries, keys, values = query_key_value
@@ -77,40 +75,38 @@ class RelativeAttention:
 
 @dataclass
 class ConformerLayer:
-    """One layer. With `halves`, its convolution has a stride of 2, and the residual is averaged to match."""
+    """One layer. With `subsamples`, its convolution has a stride of 2, and the residual is averaged to match."""
 
     first: FeedForward
     attention: RelativeAttention
     convolution: Convolution  # with its batch norm folded in
     second: FeedForward
     norm: Norm
-    halves: bool = False
+    subsamples: bool = False
 
     def __call__(self, x: Tensor, lengths: list[int]) -> tuple[Tensor, list[int]]:
-        """Runs on [1, rows, width], where the recordings have these lengths. Returns the same of the output."""
-        x, convolution = self.attention(self.first(x), lengths), self.convolution
-        if self.halves:
+        """Runs on [1, rows, width], where the recordings have these lengths. Returns the output and its lengths."""
+        x, conv = self.attention(self.first(x), lengths), self.convolution
+        if self.subsamples:
             x = self._convolve_and_halve(x, lengths)
             lengths = [length // 2 for length in lengths]
         else:
-            x = pre_norm_block(
-                x, convolution.norm, convolution.gate, partial(self._convolve, lengths), convolution.output
-            )
+            x = pre_norm_block(x, conv.norm, conv.gate, partial(self._convolve, lengths), conv.output)
         return self.norm(self.second(x)), lengths
 
     def _convolve(self, lengths: Sequence[int], projected: Tensor) -> Tensor:
         kernel, bias = self.convolution.kernel[0], self.convolution.bias[0]
-        reach = kernel.size(3) // 2
-        gap, recordings = projected.new_zeros(reach, len(kernel)), functional.glu(projected[0]).split(list(lengths))
+        padding = kernel.size(3) // 2
+        gap, recordings = projected.new_zeros(padding, len(kernel)), functional.glu(projected[0]).split(list(lengths))
         spaced = torch.cat([gap, *(part for recording in recordings for part in (recording, gap))])
         image = spaced[None, None].permute(0, 3, 1, 2)  # channels last, with a height of 1
         mixed = functional.conv2d(image, kernel, bias, groups=len(kernel))[0, :, 0].T
-        starts = accumulate((length + reach for length in lengths), initial=0)
-        return _silu(torch.cat([mixed[at : at + length] for at, length in zip(starts, lengths, strict=False)]))[None]
+        spans = zip(accumulate((length + padding for length in lengths), initial=0), lengths, strict=False)
+        return _silu(torch.cat([mixed[start : start + length] for start, length in spans]))[None]
 
     def _convolve_and_halve(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
-        convolution, starts = self.convolution, accumulate(lengths, initial=0)
-        pairs = (range(at, at + length - 1, 2) for at, length in zip(starts, lengths, strict=False))
-        evens = torch.tensor([row for some in pairs for row in some], dtype=torch.long, device=x.device)
+        convolution, bounds = self.convolution, pairwise(accumulate(lengths, initial=0))
+        rows = [row for start, stop in bounds for row in range(start, stop - 1, 2)]
+        evens = torch.tensor(rows, dtype=torch.long, device=x.device)
         mixed = self._convolve(lengths, convolution.gate(x, Fused(convolution.norm)))
         return convolution.output(mixed[:, evens], Fused(residual=(x[:, evens] + x[:, evens + 1]) / 2))

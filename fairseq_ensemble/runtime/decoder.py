@@ -4,21 +4,22 @@ A sentence's beams share one copy of the cross-attention keys. They also share o
 t writes slots t * beam onwards. It is never reordered: each beam masks the slots that are not its ancestors.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .kv_cache import KVCache
-from .layers import Layer
-from .operations import attend_once
+from .layers import self_attention
 from .weights import Weights
 
-FIRST_CAPACITY = 16
+_FIRST_CAPACITY = 16  # steps
+_MOST_SLOTS = 4096  # padded tokens in one pass of `run_texts`
 
 
 @dataclass
@@ -27,8 +28,8 @@ class State:
 
     source: list[KVCache]  # for each layer
     source_mask: Tensor  # [sentences, 1, positions], added to the scores
-    cache: list[KVCache]
-    ancestry: Tensor  # [sentences, beam, slots], 0 or -inf
+    cache: list[KVCache]  # of self-attention, for each layer
+    ancestry: Tensor  # [sentences, beam, slots]: 0 at the slots of a hypothesis's own tokens, and else -inf
     positions: Tensor  # [members or 1, steps, width]
     step: Tensor  # [1]
 
@@ -68,93 +69,114 @@ class State:
 def project_source(weights: Weights, states: Tensor) -> list[KVCache]:
     """Each decoder layer's keys and values for encoder states [members, sentences, positions, width]."""
     attentions = [(layer.cross_attention, layer.heads) for layer in weights.decoder_layers]
-    return [KVCache.projected(cross.key_value, states, heads) for cross, heads in attentions if cross is not None]
+    return [KVCache.of_states(cross.key_value, states, heads) for cross, heads in attentions if cross is not None]
+
+
+class PaddedRows:
+    """Pads rows so that every sentence has equally many, as attention needs. `sentences` gives each row's sentence."""
+
+    def __init__(self, sentences: Sequence[int], device: torch.device) -> None:
+        counts = Counter(sentences)
+        self.rows_each = max(counts.values())
+        free_rows = {sentence: count(index * self.rows_each) for index, sentence in enumerate(counts)}
+        self.sentences = torch.tensor(list(counts), device=device)
+        self.real_rows = torch.tensor([next(free_rows[sentence]) for sentence in sentences], device=device)
+
+    def apply(self, attend: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Run `attend` on the padded form of `x`, [members, rows, width], and drop the padding from its output."""
+        padded = x.new_zeros(len(x), len(self.sentences) * self.rows_each, x.size(2)).index_copy_(1, self.real_rows, x)
+        return attend(padded)[:, self.real_rows]
+
+
+def run_decoder(
+    weights: Weights,
+    x: Tensor,
+    attend_to_past: Callable[[int, Tensor], Tensor],
+    source: list[KVCache],
+    source_mask: Tensor,
+    attention: bool = False,
+    padding: PaddedRows | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Run the layers on embedded tokens. Without `padding`, each sentence has equally many rows, in order.
+
+    `attend_to_past` is self-attention: it takes a layer's index, and its queries, keys and values side by side.
+    Returns the last hidden states [members, rows, width], and with `attention` the mean cross-attention of the
+    alignment heads, [members, rows with any padding, positions].
+    """
+    layers, attention_by_layer = weights.decoder_layers, []
+    alignment_heads = weights.alignment_heads or {len(layers) - 1: list(range(layers[-1].heads))}
+    mask = source_mask if padding is None else source_mask[padding.sentences]
+
+    def attend_to_source(index: int, query: Tensor) -> Tensor:
+        cache = source[index] if padding is None else source[index].of_sentences(padding.sentences)
+        if attention and alignment_heads.get(index):
+            attention_by_layer.append(_attention_weights(cache, mask, alignment_heads[index], query))
+        return cache.attend(query, mask, mask.size(2))
+
+    for index, layer in enumerate(layers):
+        x = layer.self_attention_block(x, partial(attend_to_past, index))
+        if layer.cross_attention is not None:
+            to_source = partial(attend_to_source, index)
+            x = layer.cross_attention_block(x, to_source if padding is None else partial(padding.apply, to_source))
+        x = layer.feed_forward_block(x)
+    hidden = x if weights.decoder_norm is None else weights.decoder_norm(x)
+    return hidden, torch.cat(attention_by_layer, 2).mean(2).flatten(1, 2) if attention_by_layer else None
+
+
+def _attention_weights(source: KVCache, mask: Tensor, heads: list[int], query: Tensor) -> Tensor:
+    """Some heads' cross-attention weights, [members, sentences, heads, rows, positions], which kernels do not keep."""
+    *_, all_heads, _, head_width = source.stored.shape
+    by_head = query.view(len(query), len(mask), -1, all_heads, head_width).transpose(2, 3)
+    keys = replace(source, stored=source.stored[:1, :, :, heads]).keys()[:, :, :, : mask.size(2)]
+    scores = by_head[:, :, heads] @ keys.mT * head_width**-0.5 + mask[:, None]
+    return scores.softmax(4, dtype=torch.float32)
 
 
 @torch.inference_mode()
 def run_step(
     weights: Weights, state: State, tokens: Tensor, steps: int, attention: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """Advance by the latest `tokens` [rows], reading the first `steps` steps of the cache.
-
-    Returns the last hidden states [members, rows, width], and the attention if it is asked for.
-    """
-    beam = state.ancestry.size(1)
+    """Advance by the latest `tokens` [rows], reading `steps` steps of the cache. Returns what `run_decoder` does."""
+    sentences, beam, _ = state.ancestry.shape
     slots = state.step * beam + torch.arange(beam, device=tokens.device)
-    state.ancestry.scatter_(2, slots[None, :, None].expand(len(state.ancestry), -1, -1), 0)
+    state.ancestry.scatter_(2, slots[None, :, None].expand(sentences, -1, -1), 0)
+
+    def attend_to_past(index: int, projected: Tensor) -> Tensor:
+        cache, heads = state.cache[index], weights.decoder_layers[index].heads
+        cache.write(slots, projected.view(len(projected), sentences, beam, 3, heads, -1))
+        return cache.attend(projected, state.ancestry, steps * beam)
+
     x = weights.embed(tokens, state.positions.index_select(1, state.step))
-    attended: list[Tensor] = []
-    for index, layer in enumerate(weights.decoder_layers):
-        to_past = partial(_attend_to_past, layer, state.cache[index], slots, state.ancestry, steps * beam)
-        x = layer.self_attention_block(x, to_past)
-        if layer.cross_attention is not None:
-            heads = (weights.aligning_heads or {len(weights.decoder_layers) - 1: list(range(layer.heads))}).get(index)
-            record = (attended, heads) if attention and heads else None
-            to_source = partial(attend_to_source, layer, state.source[index], state.source_mask, record)
-            x = layer.cross_attention_block(x, to_source)
-        x = layer.feed_forward_block(x)
     state.step += 1
-    hidden = x if weights.decoder_norm is None else weights.decoder_norm(x)
-    return hidden, torch.cat(attended, 2).mean(2).flatten(1, 2) if attended else None
+    return run_decoder(weights, x, attend_to_past, state.source, state.source_mask, attention)
 
 
-def _attend_to_past(layer: Layer, cache: KVCache, slots: Tensor, ancestry: Tensor, used: int, fused: Tensor) -> Tensor:
-    cache.write(slots, fused.view(fused.size(0), *ancestry.shape[:2], 3, layer.heads, -1))
-    return cache.attend(fused, ancestry, used)
-
-
-def attend_to_source(
-    layer: Layer, source: KVCache, mask: Tensor, record: tuple[list[Tensor], list[int]] | None, query: Tensor
-) -> Tensor:
-    """Cross-attention for `query`. `record` is a list to append attention weights to, and the heads to take."""
-    if record is not None:
-        by_head = query.view(len(query), len(mask), -1, layer.heads, query.size(2) // layer.heads).transpose(2, 3)
-        attended, heads = record
-        keys = replace(source, stored=source.stored[:1, :, :, heads]).keys()[:, :, :, : mask.size(2)]
-        scores = by_head[:, :, heads] @ keys.mT * by_head.size(4) ** -0.5 + mask[:, None]
-        attended.append(scores.softmax(4, dtype=torch.float32))
-    return source.attend(query, mask, mask.size(2))
-
-
-class Steps(ABC):
-    """The decoder's layers in one search."""
-
-    @abstractmethod
-    def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Advance by the latest `tokens` [rows], and return what `run_step` does."""
-
-    @abstractmethod
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        """Continue from these `rows` of the last step. `sentences` are those that remain, if some have finished."""
-
-
-class ExactSteps(Steps):
-    """Steps at the exact shapes of the search."""
+class ExactSteps:
+    """The decoder with one search's cache, at that search's exact shapes. `graphs.ReplayedSteps` rounds them up."""
 
     def __init__(
         self, weights: Weights, source: list[KVCache], source_mask: Tensor, beam: int, attention: bool = False
     ) -> None:
-        self._weights, self._attention, self._taken = weights, attention, 0
-        self._state = State.start(weights, source, source_mask, beam, FIRST_CAPACITY)
+        self._weights, self._attention, self._step_count = weights, attention, 0
+        self._state = State.start(weights, source, source_mask, beam, _FIRST_CAPACITY)
 
     def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
-        self._taken += 1
-        if self._taken > self._state.capacity:
+        """Advance by the latest `tokens` [rows], and return what `run_decoder` does."""
+        self._step_count += 1
+        if self._step_count > self._state.capacity:
             self._state.double_capacity(self._weights)
-        return run_step(self._weights, self._state, tokens, self._taken, self._attention)
+        return run_step(self._weights, self._state, tokens, self._step_count, self._attention)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        """Continue from these `rows` of the last step. `sentences` are those that remain, if some have finished."""
         ancestry = self._state.ancestry
         if sentences is not None:
             self._state.keep(sentences)
         self._state.ancestry = ancestry.flatten(0, 1)[rows].view(-1, *ancestry.shape[1:])
 
 
-_MOST_SLOTS = 4096  # padded tokens in one pass
-
-
 class TokenTree:
-    """One sentence's texts. Those that start alike share their first nodes, which are then run once."""
+    """A prefix tree of one sentence's texts, so that a shared prefix is run once. `paths` has each text's nodes."""
 
     def __init__(self, sentence: int, texts: Sequence[Sequence[int]]) -> None:
         self.sentence = sentence
@@ -165,7 +187,8 @@ class TokenTree:
             path = [-1]
             for depth, token in enumerate(text):
                 path.append(nodes.setdefault((path[-1], token), len(nodes)))
-                self.depths += [depth] * (len(nodes) - len(self.depths))
+                if len(nodes) > len(self.depths):
+                    self.depths.append(depth)
             self.paths.append(path[1:])
         self.tokens = [token for _, token in nodes]
 
@@ -187,9 +210,9 @@ def run_texts(
     """
     at_once = max(1, _MOST_SLOTS // max((len(tree.tokens) for tree in trees), default=1))
     for start in range(0, len(trees), at_once):
-        some = trees[start : start + at_once]
-        by_node = _run_trees(weights, source, source_mask, some, attention)
-        for tree, outputs in zip(some, by_node.split([len(tree.tokens) for tree in some], 1), strict=True):
+        batch = trees[start : start + at_once]
+        by_node = _run_trees(weights, source, source_mask, batch, attention)
+        for tree, outputs in zip(batch, by_node.split([len(tree.tokens) for tree in batch], 1), strict=True):
             yield from (outputs[:, path] for path in tree.paths)
 
 
@@ -197,38 +220,16 @@ def _run_trees(
     weights: Weights, source: list[KVCache], source_mask: Tensor, trees: Sequence[TokenTree], attention: bool
 ) -> Tensor:
     """The linear layers see only real nodes. For attention, each sentence's are padded to one size."""
-    as_tensor, size = partial(torch.tensor, device=source_mask.device), max(len(tree.tokens) for tree in trees)
-    slots = as_tensor([size * row + node for row, tree in enumerate(trees) for node in range(len(tree.tokens))])
-    sentences, depths = as_tensor([tree.sentence for tree in trees]), [depth for tree in trees for depth in tree.depths]
-    visible = torch.stack([tree.visibility(size) for tree in trees]).to(source_mask.device)
+    device = source_mask.device
+    padding = PaddedRows([tree.sentence for tree in trees for _ in tree.tokens], device)
+    visible = torch.stack([tree.visibility(padding.rows_each) for tree in trees]).to(device)
 
-    def padded(x: Tensor) -> Tensor:
-        return x.new_zeros(len(x), len(trees) * size, x.size(2)).index_copy_(1, slots, x)
+    def attend_to_ancestors(index: int, projected: Tensor) -> Tensor:
+        heads = weights.decoder_layers[index].heads
+        return padding.apply(partial(self_attention, heads, len(trees), visible), projected)
 
-    def to_ancestors(layer: Layer, projected: Tensor) -> Tensor:
-        members = len(projected)
-        query, key, value = (
-            padded(projected).view(members * len(trees), size, 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
-        )
-        mixed = attend_once(query, key, value, visible.repeat(members, 1, 1)[:, None])
-        return mixed.transpose(1, 2).reshape(members, len(trees) * size, -1)[:, slots]
-
-    def to_source(index: int, layer: Layer, query: Tensor) -> Tensor:
-        heads = aligning_heads.get(index) if attention else None
-        record = (attended, heads) if heads else None
-        keys = source[index].of_sentences(sentences)
-        return attend_to_source(layer, keys, source_mask[sentences], record, padded(query))[:, slots]
-
-    attended: list[Tensor] = []
-    last = len(weights.decoder_layers) - 1
-    aligning_heads = weights.aligning_heads or {last: list(range(weights.decoder_layers[last].heads))}
-    tokens = as_tensor([token for tree in trees for token in tree.tokens])
-    x = weights.embed(tokens, weights.positions(max(depths) + 1)[:, as_tensor(depths)])
-    for index, layer in enumerate(weights.decoder_layers):
-        x = layer.self_attention_block(x, partial(to_ancestors, layer))
-        if layer.cross_attention is not None:
-            x = layer.cross_attention_block(x, partial(to_source, index, layer))
-        x = layer.feed_forward_block(x)
-    if attention:
-        return torch.cat(attended, 2).mean(2).flatten(1, 2)[:, slots]
-    return x if weights.decoder_norm is None else weights.decoder_norm(x)
+    tokens = torch.tensor([token for tree in trees for token in tree.tokens], device=device)
+    x = weights.embed_at(tokens, [depth for tree in trees for depth in tree.depths])
+    hidden, alignment = run_decoder(weights, x, attend_to_ancestors, source, source_mask, attention, padding)
+    assert (alignment is not None) == attention, "a language model has no cross-attention"
+    return hidden if alignment is None else alignment[:, padding.real_rows]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .decoder import State, Steps, run_step
+from .decoder import State, run_step
 from .kv_cache import KVCache
 from .weights import Weights
 
@@ -60,6 +60,8 @@ def _tensors(state: State) -> list[Tensor]:
 
 
 class _Bucket:
+    """The buffers of one shape of step, and the function that runs a step on them."""
+
     def __init__(self, weights: Weights, like: State, source: list[KVCache], is_captured: bool) -> None:
         self.state = replace(copy.deepcopy(replace(like, source=[])), source=source)
         self.state.step.zero_()  # warming up takes a few steps, which must stay inside the cache
@@ -77,34 +79,39 @@ class Buckets:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self._buckets: dict[tuple[torch.Size, ...], _Bucket] = {}
-        self._rooms: list[Tensor] = []  # for the source's keys and values, which all the buckets share
+        self._source_buffers: list[Tensor] = []  # for the source's keys and values; all the buckets share them
 
-    def _room_for(self, source: list[KVCache]) -> list[KVCache]:
-        """Views of the first room that is large enough. Sizes double, so all take under twice the largest."""
+    def _buffers_for(self, source: list[KVCache]) -> list[KVCache]:
+        """Views of the first buffer that is large enough. Sizes double, so all take under twice the largest."""
+        if not source:
+            return []
         sizes = [cache.stored.numel() for cache in source]
-        if source and not any(len(room) >= sum(sizes) for room in self._rooms):
-            self._rooms.append(source[0].stored.new_zeros(sum(sizes)))
-        parts = next((room[: sum(sizes)].split(sizes) for room in self._rooms if len(room) >= sum(sizes)), ())
-        return [KVCache(part.view_as(cache.stored)) for part, cache in zip(parts, source, strict=False)]
+        buffer = next((buffer for buffer in self._source_buffers if len(buffer) >= sum(sizes)), None)
+        if buffer is None:
+            buffer = source[0].stored.new_zeros(sum(sizes))
+            self._source_buffers.append(buffer)
+        parts = buffer[: sum(sizes)].split(sizes)
+        return [KVCache(part.view_as(cache.stored)) for part, cache in zip(parts, source, strict=True)]
 
-    def holding(self, state: State) -> _Bucket:
+    def load(self, state: State) -> _Bucket:
         """The bucket of this shape, with `state` copied into it."""
         key = (state.source_mask.shape, state.ancestry.shape)
         if (bucket := self._buckets.get(key)) is None:
             is_captured = len(self._buckets) < MOST_CAPTURES
-            bucket = _Bucket(self.weights, state, self._room_for(state.source), is_captured)
-            self._buckets |= {key: bucket} if is_captured else {}
+            bucket = _Bucket(self.weights, state, self._buffers_for(state.source), is_captured)
+            if is_captured:
+                self._buckets[key] = bucket
         for buffer, value in zip(_tensors(bucket.state), _tensors(state), strict=True):
             buffer.copy_(value)
         return bucket
 
 
-class ReplayedSteps(Steps):
-    """Steps in buckets. Finished sentences stay until half have finished, and the rest then move to a smaller one."""
+class ReplayedSteps:
+    """`ExactSteps`, in buckets. Finished sentences stay until half are, and the rest then move to a smaller one."""
 
     @torch.inference_mode()  # as in the steps, where an earlier search may have made the bucket
     def __init__(self, buckets: Buckets, source: list[KVCache], source_mask: Tensor, beam: int) -> None:
-        self._buckets, self._beam, self._taken = buckets, beam, 0
+        self._buckets, self._beam, self._step_count = buckets, beam, 0
         extra = max(_FEWEST_POSITIONS, bucket_size(source_mask.size(2))) - source_mask.size(2)
         source = [KVCache(pad(cache.stored, (0, 0, 0, extra))) for cache in source]
         mask = pad(source_mask, (0, extra), value=-torch.inf)
@@ -117,19 +124,19 @@ class ReplayedSteps(Steps):
         state.keep(torch.cat([sentences, sentences[-1:].expand(size - len(sentences))]))
         state.source = [KVCache(cache.compact()) for cache in state.source]
         state.cache = [KVCache(cache.compact()) for cache in state.cache]
-        self._bucket = self._buckets.holding(state)
+        self._bucket = self._buckets.load(state)
         self._rows = torch.arange(len(sentences) * self._beam, device=sentences.device)  # where the search's rows are
 
     def _rebucket(self, grow: bool) -> None:
-        held = self._bucket.state
-        state = replace(held, source=list(held.source), cache=list(held.cache))
+        current = self._bucket.state
+        state = replace(current, source=list(current.source), cache=list(current.cache))
         if grow:
             state.double_capacity(self._buckets.weights)
         self._move(state, self._rows[:: self._beam] // self._beam)
 
     def advance(self, tokens: Tensor) -> tuple[Tensor, None]:
-        self._taken += 1
-        if self._taken > self._bucket.state.capacity:
+        self._step_count += 1
+        if self._step_count > self._bucket.state.capacity:
             self._rebucket(grow=True)
         self._bucket.tokens.index_copy_(0, self._rows, tokens)
         return self._bucket.run().index_select(1, self._rows), None

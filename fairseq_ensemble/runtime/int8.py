@@ -22,9 +22,11 @@ from .machine import features
 from .operations import FEW_ROWS, NOTHING_FUSED, Fused
 
 _WIDTH_MULTIPLE = 64  # the widest vector
-_ROUNDED_AT_ONCE = 2**20
-_MOST_PARTS = 32
+_ROUNDED_AT_ONCE = 2**20  # weights
+_LARGEST_HADAMARD = 32
 _LARGEST = 127  # two that are each rounded up then sum to 128, and 128 * 255 fits in 16 bits
+_CACHE_FORMAT = 4
+FEWEST_WEIGHTS = 2**18  # to be cached: a smaller matrix is rounded as quickly as it is read
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Int8Linear:
     values: Tensor  # [members, outputs, inputs padded with zeros]
     terms: Tensor  # [members, 3, outputs]: each output's scale, the sum of its values, and its bias
     inputs: int
-    parts: int = 1  # of each row, across which it is rotated before it is rounded
+    parts: int = 1  # the size of the Hadamard rotation that comes before rounding; 1 is none
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor | None, has_outliers: bool = False) -> "Int8Linear":
@@ -86,7 +88,7 @@ class Int8Linear:
         out, and leaves the product as it was (Ashkboos et al., 2024).
         """
         outputs, inputs = weight.shape
-        parts = math.gcd(inputs, _MOST_PARTS) if has_outliers else 1
+        parts = math.gcd(inputs, _LARGEST_HADAMARD) if has_outliers else 1
         values = torch.zeros(outputs, inputs + -inputs % _WIDTH_MULTIPLE, dtype=torch.int8)
         terms, rows = torch.zeros(3, outputs), max(1, _ROUNDED_AT_ONCE // inputs)
         for start in range(0, outputs, rows):
@@ -113,17 +115,17 @@ class Int8Linear:
 
     def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs], both float32."""
-        (members, outputs, width), rows, chosen = self.values.shape, x.size(1), method()
+        (members, outputs, width), rows, kernels = self.values.shape, x.size(1), method().kernels
         if x.shape != (members, rows, self.inputs) or x.dtype != torch.float32:
             raise ValueError(f"Cannot multiply {x.dtype} {list(x.shape)} by int8 {[members, outputs, self.inputs]}.")
-        if (kernels := chosen.kernels) is None:
-            return fused.around(self._with_float_rows, x)
+        if kernels is None:
+            return fused.around(self._multiply_in_float, x)
         out, ranges = x.new_empty(members, rows, outputs), x.new_empty(members, rows, 2)
         codes = self.values.new_empty(members * rows + kernels.TILE_ROWS, width)
         sizes, tensors = fused.for_kernel(x, out)
         sizes += members, rows, self.inputs, width, outputs, self.parts
         tensors += x.contiguous(), self.values.contiguous(), self.terms.contiguous(), out, codes, ranges
-        if rows <= FEW_ROWS or width < chosen.onednn_from:
+        if rows <= FEW_ROWS or width < method().onednn_from:
             kernels.launch(kernels.linear if rows <= FEW_ROWS else kernels.linear_by_panels, sizes, *tensors)
             return out
         kernels.launch(kernels.quantize_signed, sizes, *tensors)
@@ -133,7 +135,7 @@ class Int8Linear:
         kernels.launch(kernels.rescale, sizes, *tensors, dots)
         return out
 
-    def _with_float_rows(self, x: Tensor) -> Tensor:
+    def _multiply_in_float(self, x: Tensor) -> Tensor:
         if x.size(1) > FEW_ROWS:
             return torch.baddbmm(self.terms[:, 2:], x, self.dequantized().mT)
         padded = torch.nn.functional.pad(_rotated(x, self.parts), (0, self.values.size(2) - self.inputs)).contiguous()
@@ -141,12 +143,8 @@ class Int8Linear:
         return torch.stack(list(products)).add_(self.terms[:, 2:])
 
 
-FORMAT = 4
-FEWEST_WEIGHTS = 2**18  # a smaller matrix is rounded as quickly as it is read
-
-
 class Int8Cache:
-    """A folder for the latest state of a model's files, with a file for each matrix."""
+    """A model's quantised matrices on disk, one to a file. They are dropped when the model's own `files` change."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._paths = [path.resolve() for path in files]
@@ -154,7 +152,7 @@ class Int8Cache:
 
     @cached_property
     def _folder(self) -> Path | None:
-        folder = cache_entry(f"int8-v{FORMAT}-{digest(self._paths, method().sums_pairs)}", digest(self._stamps))
+        folder = cache_entry(f"int8-v{_CACHE_FORMAT}-{digest(self._paths, method().sums_pairs)}", digest(self._stamps))
         if folder is not None:
             remove_other_versions(folder)
         return folder

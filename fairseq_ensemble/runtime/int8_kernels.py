@@ -1,4 +1,4 @@
-"""Float32 rows by int8 weights, on x86. Importing this module raises on other processors.
+"""CPU kernels that multiply float32 rows by int8 weights, on x86. Importing this module raises on other processors.
 
 A row becomes bytes q, with x = low + step * q. Its product with weights w * scale is then
 scale * (step * (q . w) + low * sum(w)).
@@ -13,11 +13,11 @@ from .int8_tiles import (
     PANEL_OUTPUTS,
     TILE_OUTPUTS,
     TILE_ROWS,
+    aligned_buffer,
     multiply_panel,
     multiply_tile,
     outputs_at_once,
-    room_for_panels,
-    turn_panel,
+    pack_panel,
 )
 from .openmp import (
     FUSED_SIZES,
@@ -74,10 +74,10 @@ def _rescale(
     dots: np.ndarray, ranges: np.ndarray, terms: np.ndarray, first: int, count: int, out: np.ndarray, start: int
 ) -> None:
     step, low = ranges[0], ranges[1]
-    for place in range(count):
-        output = np.uint64(first + place)  # unsigned, so that no test for a negative index stops vectorising
-        product = step * np.float32(dots[place]) + low * terms[1, output]
-        out[np.uint64(start + place)] = terms[0, output] * product + terms[2, output]
+    for offset in range(count):
+        output = np.uint64(first + offset)  # unsigned, so that no test for a negative index stops vectorising
+        product = step * np.float32(dots[offset]) + low * terms[1, output]
+        out[np.uint64(start + offset)] = terms[0, output] * product + terms[2, output]
 
 
 @inlined
@@ -94,7 +94,7 @@ def _quantize_rows(pointers: Pointers, offset: int) -> None:
 
 
 @inlined
-def _start(pointers: Pointers) -> tuple[np.intp, np.intp, np.ndarray, np.ndarray, np.ndarray]:
+def _quantized_operands(pointers: Pointers) -> tuple[np.intp, np.intp, np.ndarray, np.ndarray, np.ndarray]:
     """Quantise the rows. Returns the addresses of their codes and of the weights, and the other operands."""
     _quantize_rows(pointers, 0)
     wait_for_all_threads()
@@ -116,19 +116,19 @@ def _outputs(pointers: Pointers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def linear(pointers: Pointers) -> None:
     """Multiply a few rows by the weights, as they are stored."""
     members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
-    codes_at, weights_at, ranges, terms, out = _start(pointers)
+    codes_ptr, weights_ptr, ranges, terms, out = _quantized_operands(pointers)
     dots, blocks = np.empty((TILE_ROWS, BLOCK_OUTPUTS), np.int32), -(-outputs // BLOCK_OUTPUTS)
-    dots_at = np.intp(dots.ctypes.data)
+    dots_ptr = np.intp(dots.ctypes.data)
     start, stop = thread_share(members * blocks)
     for index in range(start, stop):
         member, first = index // blocks, index % blocks * BLOCK_OUTPUTS
         count, member_terms = min(BLOCK_OUTPUTS, outputs - first), terms[member]
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
             height, is_first = min(TILE_ROWS, (member + 1) * rows - top), top == member * rows
-            for place in range(0, count, TILE_OUTPUTS):
-                matrix_at = weights_at + (member * outputs + first + place) * width
-                last, out_at = count - place - 1, dots_at + 4 * place
-                multiply_tile(height, is_first, codes_at + top * width, matrix_at, last, width, out_at)
+            for offset in range(0, count, TILE_OUTPUTS):
+                matrix_ptr = weights_ptr + (member * outputs + first + offset) * width
+                last, out_ptr = count - offset - 1, dots_ptr + 4 * offset
+                multiply_tile(height, is_first, codes_ptr + top * width, matrix_ptr, last, width, out_ptr)
             for row in range(top, top + height):
                 _rescale(dots[row - top], ranges[row], member_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)
@@ -139,27 +139,27 @@ def linear(pointers: Pointers) -> None:
 def linear_by_panels(pointers: Pointers) -> None:
     """Multiply many rows, with the results of `linear`. It reads codes up to `TILE_ROWS` rows past the last."""
     members, rows, _, width, outputs = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
-    codes_at, weights_at, ranges, terms, out = _start(pointers)
+    codes_ptr, weights_ptr, ranges, terms, out = _quantized_operands(pointers)
     block = outputs_at_once(members * outputs, width)
-    dots, (turned, turned_at) = np.empty((TILE_ROWS, block), np.int32), room_for_panels(block * width)
-    dots_at, blocks = np.intp(dots.ctypes.data), -(-outputs // block)
+    dots, (packed, packed_ptr) = np.empty((TILE_ROWS, block), np.int32), aligned_buffer(block * width)
+    dots_ptr, blocks = np.intp(dots.ctypes.data), -(-outputs // block)
     while True:
         index = next_task(pointers)  # numba cannot type this as an assignment expression
         if index >= members * blocks:
             break
         member, first = index // blocks, index % blocks * block
         count, member_terms = min(block, outputs - first), terms[member]
-        for place in range(0, count, PANEL_OUTPUTS):
-            matrix_at = weights_at + (member * outputs + first + place) * width
-            turn_panel(matrix_at, count - place - 1, width, turned_at + place * width)
+        for offset in range(0, count, PANEL_OUTPUTS):
+            matrix_ptr = weights_ptr + (member * outputs + first + offset) * width
+            pack_panel(matrix_ptr, count - offset - 1, width, packed_ptr + offset * width)
         for top in range(member * rows, (member + 1) * rows, TILE_ROWS):
-            for place in range(0, count, PANEL_OUTPUTS):
-                panel_at = turned_at + place * width
-                multiply_panel(codes_at + top * width, panel_at, width, dots_at + 4 * place, 4 * block)
+            for offset in range(0, count, PANEL_OUTPUTS):
+                panel_ptr = packed_ptr + offset * width
+                multiply_panel(codes_ptr + top * width, panel_ptr, width, dots_ptr + 4 * offset, 4 * block)
             for row in range(top, min(top + TILE_ROWS, (member + 1) * rows)):
                 _rescale(dots[row - top], ranges[row], member_terms, first, count, out, row * outputs + first)
                 finish(pointers, out, row * outputs + first, count)
-    dots[0, 0] = turned[0] = 0  # as in `linear`
+    dots[0, 0] = packed[0] = 0  # as in `linear`
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""int8 for any torch model: its linear layers are replaced where they stand."""
+"""int8 for any torch model, by replacing its linear layers in place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ _NARROWEST = 16  # raw features and small heads gain nothing
 _SUBSAMPLERS = {
     "fairseq.models.speech_to_text.s2t_transformer.Conv1dSubsampler",
     "fairseq.models.speech_to_text.modules.convolution.Conv1dSubsampler",  # its home on fairseq's main branch
-    "fairseq_ensemble.models.asr_transformer.Subsampler",
+    __name__.partition(".")[0] + ".models.asr_transformer.Subsampler",
 }
 _FAIRSEQ_ENCODER_LAYERS = {"fairseq.modules.transformer_layer.TransformerEncoderLayerBase"}
 
@@ -45,7 +45,7 @@ class _FloatView(Tensor):
 
 
 class Int8Module(nn.Module):
-    """An int8 stand-in for a linear layer, or with `is_convolution` for a convolution that is one frame wide."""
+    """An int8 linear layer, or with `is_convolution` a convolution that is one frame wide."""
 
     def __init__(self, linear: Int8Linear, has_bias: bool, is_convolution: bool) -> None:
         super().__init__()
@@ -92,7 +92,8 @@ def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None)
             subsampler.conv_layers[index] = _Int8Convolution(subsampler.conv_layers[index])
     for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
         layer: Any = model.get_submodule(name)
-        if (weight := _matrix_of(layer)) is not None and min(weight.shape) >= _NARROWEST:
+        weight = _matrix_of(layer)
+        if weight is not None and min(weight.shape) >= _NARROWEST:
             linear = quantizer(name, weight, layer.bias) if quantizer else Int8Linear.of(weight, layer.bias)
             model.set_submodule(name, Int8Module(linear, layer.bias is not None, type(layer) is nn.Conv1d))
     release_freed_memory()

@@ -1,10 +1,10 @@
-"""The inner loops of the int8 product, for few rows and for many, in x86's byte instructions.
+"""The inner loops of the int8 matrix product, as LLVM IR. Importing this module raises on a processor without AVX2.
 
-It keeps the dot products of up to five rows with a few outputs in registers, and reads the weights as they are stored.
-Importing this module raises on other processors.
+Both keep the dot products of a tile of `TILE_ROWS` rows in registers. All lengths are in bytes.
 
-Each lane of a vector is then one output. So nothing is summed across lanes, which takes `int8_tile` as long as the
-products themselves when rows are short. A lane holds four int8s, and all lengths are in bytes.
+- `multiply_tile`, for few rows, reads the weights as they are stored, and sums across each vector's lanes k the end.
+- `multiply_panel`, for many rows, reads weights that `pack_panel` has transposed so that each lane is one output. No
+  sum across lanes is then needed, which on short rows takes as long as the products themselves.
 """
 
 from collections.abc import Sequence
@@ -23,6 +23,9 @@ from .openmp import inlined
 
 TILE_ROWS = 5
 BLOCK_OUTPUTS = 32  # whose weights stay in the cache while every row passes
+_PACKED_BYTES = 2**16  # of weights in one task
+_FEWEST_TASKS = 8
+_CACHE_LINE = 64
 
 _I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
@@ -41,14 +44,17 @@ _BY_FEATURE = {
     "+avx512bw": Instructions("AVX-512", 64, False),
     "+avx2": Instructions("AVX2", 32, False),
 }
-_STATED = getattr(config, "CPU_FEATURES", None)  # empty under NUMBA_CPU_NAME=generic
-_FEATURES = (get_host_cpu_features() if _STATED is None else _STATED).split(",")
+_CONFIGURED_FEATURES = getattr(config, "CPU_FEATURES", None)  # empty under NUMBA_CPU_NAME=generic
+_FEATURES = (get_host_cpu_features() if _CONFIGURED_FEATURES is None else _CONFIGURED_FEATURES).split(",")
 _AVAILABLE = [instructions for feature, instructions in _BY_FEATURE.items() if feature in _FEATURES]
 if not _AVAILABLE:
     raise ImportError("this processor has no AVX2")
 INSTRUCTIONS = _AVAILABLE[0]
 VECTOR_BYTES = INSTRUCTIONS.vector_bytes
 TILE_OUTPUTS = VECTOR_BYTES // 16  # as many as the registers hold
+_LANES = VECTOR_BYTES // 4  # each holds a 32-bit sum, or four int8s
+PANEL_OUTPUTS = TILE_OUTPUTS * _LANES
+_BYTES, _WORDS = ir.VectorType(_I8, VECTOR_BYTES), ir.VectorType(_I32, _LANES)
 
 
 def call_intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -57,12 +63,18 @@ def call_intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def pointer(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
+def _pointer(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
     """Emit a pointer to the `kind` that lies `offset` bytes after `address`."""
     return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
 
 
-def add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value, kind: ir.VectorType) -> ir.Value:
+    """Emit a vector with `scalar` in every lane."""
+    single = builder.insert_element(kind(None), scalar, ir.IntType(64)(0))
+    return _shuffle(builder, single, single, [0] * kind.count)
+
+
+def _add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     """Add four adjacent products of bytes to each 32-bit sum."""
     if INSTRUCTIONS.has_vnni:
         operands = (builder.bitcast(operand, sums.type) for operand in (unsigned, signed))
@@ -75,52 +87,58 @@ def add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, sign
     return builder.add(sums, fours)
 
 
-def pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
     """Emit a vector of these lanes, which count through `first` and then `second`."""
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
 
-def _totals(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
+def _horizontal_sums(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
     """The sum of each of four vectors, as one vector. x86's own instruction for adding neighbours is slower."""
     size = vectors[0].type.count
 
     def fold(first: ir.Value, second: ir.Value, order: tuple[int, ...]) -> ir.Value:
         lanes = [start + offset for start in range(0, size, 4) for offset in order]
-        return builder.add(*(pick(builder, first, second, [lane + half for lane in lanes]) for half in (0, 2)))
+        return builder.add(*(_shuffle(builder, first, second, [lane + half for lane in lanes]) for half in (0, 2)))
 
-    pairs = (fold(vectors[at], vectors[at + 1], (0, size, 1, size + 1)) for at in (0, 2))
+    pairs = (fold(vectors[left], vectors[left + 1], (0, size, 1, size + 1)) for left in (0, 2))
     total = fold(next(pairs), next(pairs), (0, 1, size, size + 1))
     while size > 4:
         size //= 2
-        total = builder.add(*(pick(builder, total, total, range(start, start + size)) for start in (0, size)))
+        total = builder.add(*(_shuffle(builder, total, total, range(start, start + size)) for start in (0, size)))
     return total
 
 
+def _weight_rows(
+    builder: ir.IRBuilder, weights: ir.Value, width: ir.Value, last: ir.Value, outputs: list[ir.Value]
+) -> list[ir.Value]:
+    """Emit the addresses of these outputs' weights. Outputs after the `last` repeat it, to stay inside the matrix."""
+    clamped = [call_intrinsic(builder, "llvm.smin.i64", last.type, output, last) for output in outputs]
+    return [builder.add(weights, builder.mul(width, output)) for output in clamped]
+
+
 def _emit_tile(builder: ir.IRBuilder, rows: int, prefetches: bool, operands: Sequence[ir.Value]) -> None:
-    """Emit one tile's product. Outputs after the `last` repeat it. A block's first tile `prefetches` the next block."""
+    """Emit one tile's product. A block's first tile `prefetches` the next block."""
     x, weights, last, width, out = operands
-    index, vector = width.type, ir.VectorType(_I8, VECTOR_BYTES)
-    zeros = ir.VectorType(_I32, VECTOR_BYTES // 4)(None)
+    index, zeros = width.type, _WORDS(None)
     lines = [builder.add(x, builder.mul(width, index(row))) for row in range(rows)]
-    outputs = [call_intrinsic(builder, "llvm.smin.i64", index, index(output), last) for output in range(TILE_OUTPUTS)]
-    columns = [builder.add(weights, builder.mul(width, output)) for output in outputs]
+    columns = _weight_rows(builder, weights, width, last, [index(output) for output in range(TILE_OUTPUTS)])
     sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in lines]
-    with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (at, _):
-        loaded = [builder.load(pointer(builder, column, at, vector), align=1) for column in columns]
-        ahead = builder.add(at, builder.mul(width, index(BLOCK_OUTPUTS)))
+    with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (k, _):
+        loaded = [builder.load(_pointer(builder, column, k, _BYTES), align=1) for column in columns]
+        ahead = builder.add(k, builder.mul(width, index(BLOCK_OUTPUTS)))
         for column in columns if prefetches else ():
-            byte = pointer(builder, column, ahead, _I8)
+            byte = _pointer(builder, column, ahead, _I8)
             call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
         for line, row_sums in zip(lines, sums, strict=True):
-            values = builder.load(pointer(builder, line, at, vector), align=1)
+            values = builder.load(_pointer(builder, line, k, _BYTES), align=1)
             for weight, total in zip(loaded, row_sums, strict=True):
-                builder.store(add_products(builder, builder.load(total), values, weight), total)
+                builder.store(_add_products(builder, builder.load(total), values, weight), total)
     vectors = [builder.load(total) for row_sums in sums for total in row_sums]
-    fours = [_totals(builder, [*vectors[first:], zeros, zeros][:4]) for first in range(0, len(vectors), 4)]
+    fours = [_horizontal_sums(builder, [*vectors[first:], zeros, zeros][:4]) for first in range(0, len(vectors), 4)]
     for row in range(rows):
         four, first = divmod(row * TILE_OUTPUTS, 4)
-        totals = pick(builder, fours[four], fours[four], range(first, first + TILE_OUTPUTS))
-        builder.store(totals, pointer(builder, out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
+        totals = _shuffle(builder, fours[four], fours[four], range(first, first + TILE_OUTPUTS))
+        builder.store(totals, _pointer(builder, out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
 
 
 @intrinsic
@@ -139,12 +157,6 @@ def multiply_tile(
     return types.void(types.intp, types.boolean, *[types.intp] * 5), generate
 
 
-_TURNED_BYTES, _FEWEST_TASKS, _CACHE_LINE = 2**16, 8, 64
-_LANES = VECTOR_BYTES // 4
-_WORDS = ir.VectorType(_I32, _LANES)
-PANEL_OUTPUTS = TILE_OUTPUTS * _LANES
-
-
 def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value]:
     """Transpose a square of 32-bit words, by swapping ever larger blocks across its diagonal."""
     size, result = len(vectors), list(vectors)
@@ -152,67 +164,64 @@ def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value
         upper = [size + lane - block if lane & block else lane for lane in range(size)]
         for top in (row for row in range(size) if not row & block):
             pair = result[top], result[top + block]
-            result[top] = pick(builder, *pair, upper)
-            result[top + block] = pick(builder, *pair, [lane + block for lane in upper])
+            result[top] = _shuffle(builder, *pair, upper)
+            result[top + block] = _shuffle(builder, *pair, [lane + block for lane in upper])
     return result
 
 
 @intrinsic
-def turn_panel(_: object, weights: Type, last: Type, width: Type, panel: Type) -> Definition:
-    """Copy [outputs, width] to [width / 4, outputs, 4]. Outputs after the `last` repeat it."""
+def pack_panel(_: object, weights: Type, last: Type, width: Type, panel: Type) -> Definition:
+    """Copy weights [outputs, width], up to the `last` output, to a panel [width / 4, outputs, 4]."""
 
     def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
         weights, last, width, panel = arguments
         index = width.type
         with cgutils.for_range_slice(builder, index(0), index(PANEL_OUTPUTS), index(_LANES)) as (first, _):
-            places = (builder.add(first, index(lane)) for lane in range(_LANES))
-            clamped = (call_intrinsic(builder, "llvm.smin.i64", index, place, last) for place in places)
-            lines = [builder.add(weights, builder.mul(width, place)) for place in clamped]
+            lines = _weight_rows(builder, weights, width, last, [builder.add(first, index(i)) for i in range(_LANES)])
             column = builder.add(panel, builder.mul(first, index(4)))
-            with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (at, _):
-                square = [builder.load(pointer(builder, line, at, _WORDS), align=1) for line in lines]
-                corner = builder.add(column, builder.mul(at, index(PANEL_OUTPUTS)))
+            with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (k, _):
+                square = [builder.load(_pointer(builder, line, k, _WORDS), align=1) for line in lines]
+                corner = builder.add(column, builder.mul(k, index(PANEL_OUTPUTS)))
                 for row, vector in enumerate(_transposed(builder, square)):
-                    builder.store(vector, pointer(builder, corner, index(4 * PANEL_OUTPUTS * row), _WORDS), align=1)
+                    builder.store(vector, _pointer(builder, corner, index(4 * PANEL_OUTPUTS * row), _WORDS), align=1)
 
     return types.void(*[types.intp] * 4), generate
 
 
 @intrinsic
-def multiply_panel(_: object, x: Type, panel: Type, width: Type, out: Type, out_step: Type) -> Definition:
-    """Multiply a whole tile of rows by a panel. `x` steps by `width`, and `out` by `out_step`."""
+def multiply_panel(_: object, x: Type, panel: Type, width: Type, out: Type, out_stride: Type) -> Definition:
+    """Multiply a whole tile of rows by a panel. `x` steps by `width`, and `out` by `out_stride`."""
 
     def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        x, panel, width, out, out_step = arguments
-        index, vector = width.type, ir.VectorType(_I8, VECTOR_BYTES)
-        offsets = [index(VECTOR_BYTES * place) for place in range(TILE_OUTPUTS)]
+        x, panel, width, out, out_stride = arguments
+        index = width.type
+        offsets = [index(VECTOR_BYTES * vector) for vector in range(TILE_OUTPUTS)]
         lines = [builder.add(x, builder.mul(width, index(row))) for row in range(TILE_ROWS)]
         sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in offsets] for _ in lines]
-        with cgutils.for_range_slice(builder, index(0), width, index(4)) as (at, _):
-            start = builder.add(panel, builder.mul(at, index(PANEL_OUTPUTS)))
-            loaded = [builder.load(pointer(builder, start, offset, vector), align=1) for offset in offsets]
+        with cgutils.for_range_slice(builder, index(0), width, index(4)) as (k, _):
+            start = builder.add(panel, builder.mul(k, index(PANEL_OUTPUTS)))
+            loaded = [builder.load(_pointer(builder, start, offset, _BYTES), align=1) for offset in offsets]
             for line, row_sums in zip(lines, sums, strict=True):
-                word = builder.load(pointer(builder, line, at, _I32), align=1)
-                single = builder.insert_element(_WORDS(None), word, index(0))
-                spread = builder.bitcast(builder.shuffle_vector(single, single, _WORDS(None)), vector)
+                word = builder.load(_pointer(builder, line, k, _I32), align=1)
+                values = builder.bitcast(broadcast(builder, word, _WORDS), _BYTES)
                 for weight, total in zip(loaded, row_sums, strict=True):
-                    builder.store(add_products(builder, builder.load(total), spread, weight), total)
+                    builder.store(_add_products(builder, builder.load(total), values, weight), total)
         for row, row_sums in enumerate(sums):
-            line = builder.add(out, builder.mul(out_step, index(row)))
+            line = builder.add(out, builder.mul(out_stride, index(row)))
             for offset, total in zip(offsets, row_sums, strict=True):
-                builder.store(builder.load(total), pointer(builder, line, offset, _WORDS), align=4)
+                builder.store(builder.load(total), _pointer(builder, line, offset, _WORDS), align=4)
 
     return types.void(*[types.intp] * 5), generate
 
 
 @inlined
-def outputs_at_once(outputs: int, depth: int) -> int:
-    """A task's outputs: whole panels that stay in the cache as rows pass, and few enough that threads share work."""
-    return max(1, min(_TURNED_BYTES // depth, outputs // _FEWEST_TASKS) // PANEL_OUTPUTS) * PANEL_OUTPUTS
+def outputs_at_once(outputs: int, width: int) -> int:
+    """The outputs of one task: whole panels that fit in the cache, and few enough for threads to share the work."""
+    return max(1, min(_PACKED_BYTES // width, outputs // _FEWEST_TASKS) // PANEL_OUTPUTS) * PANEL_OUTPUTS
 
 
 @inlined
-def room_for_panels(size: int) -> tuple[np.ndarray, np.intp]:
+def aligned_buffer(size: int) -> tuple[np.ndarray, np.intp]:
     """Allocate `size` bytes. Returns an array to keep alive, and an aligned address in it."""
-    room = np.empty(size + _CACHE_LINE, np.int8)
-    return room, -(-np.intp(room.ctypes.data) // _CACHE_LINE) * _CACHE_LINE
+    buffer = np.empty(size + _CACHE_LINE, np.int8)
+    return buffer, -(-np.intp(buffer.ctypes.data) // _CACHE_LINE) * _CACHE_LINE

@@ -1,4 +1,4 @@
-"""A float32 product and attention, for a few rows.
+"""CPU kernels in float32 for a few rows, as in a decoder's step: the matrix product, and attention.
 
 Each should take as long as reading its matrices once. MKL, oneDNN and OpenBLAS take about twice that, because they
 repack a matrix or read it again for the last rows.
@@ -44,33 +44,33 @@ def _multiply(x: np.ndarray, matrix: np.ndarray, bias: np.ndarray, out: np.ndarr
 @kernel
 def linear(pointers: Pointers) -> None:
     """Multiply a few rows by the weights, for `operations.linear`."""
-    members, rows, inputs, outputs, biases_each = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
+    members, rows, inputs, outputs, bias_length = sizes_of(pointers, FUSED_SIZES + 5)[FUSED_SIZES:]
     x = carray(pointers[4], (members, rows, inputs), np.float32)
     matrices = carray(pointers[5], (members, outputs, inputs), np.float32)
-    biases = carray(pointers[6], (members, biases_each), np.float32)
+    biases = carray(pointers[6], (members, bias_length), np.float32)
     out = carray(pointers[7], (members, rows, outputs), np.float32)
     normed, flat_out = np.empty((rows, inputs), np.float32), carray(pointers[7], out.size, np.float32)
     start, stop = thread_share(members * outputs)
-    for m in range(start // outputs, -(-stop // outputs)):
-        first, end = max(0, start - m * outputs), min(outputs, stop - m * outputs)
+    for member in range(start // outputs, -(-stop // outputs)):
+        first, end = max(0, start - member * outputs), min(outputs, stop - member * outputs)
         for row in range(rows):
-            values = normed_row(pointers, m, x[m, row], normed[row])
+            values = normed_row(pointers, member, x[member, row], normed[row])
             for k in range(inputs):
                 normed[row, k] = values[k]
-        _multiply(normed, matrices[m], biases[m], out[m], first, end)
+        _multiply(normed, matrices[member], biases[member], out[member], first, end)
         for row in range(rows):
-            finish(pointers, flat_out, (m * rows + row) * outputs + first, end - first)
+            finish(pointers, flat_out, (member * rows + row) * outputs + first, end - first)
 
 
 @inlined
 def quick_exp(x: np.float32) -> np.float32:
     """e^x for x from -80 to 0. Unlike the C library's, this vectorises."""
-    doublings = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
-    rest = x - np.float32(doublings) * np.float32(np.log(2))
+    exponent = np.int32(x * np.float32(1 / np.log(2)) - np.float32(0.5))
+    rest = x - np.float32(exponent) * np.float32(np.log(2))
     series = np.float32(1)
     for order in range(6, 0, -1):
         series = np.float32(1) + series * rest * np.float32(1 / order)
-    return series * np.int32((doublings + 127) << 23).view(np.float32)  # 2^doublings, from its bits
+    return series * np.int32((exponent + 127) << 23).view(np.float32)  # 2^exponent, from its bits
 
 
 @inlined
@@ -80,20 +80,20 @@ def _mix(scores: np.ndarray, mask: np.ndarray, values: np.ndarray, slots: np.nda
     for slot in range(len(scores)):
         scores[slot] += mask[slot]
         peak = max(peak, scores[slot])
-    for slot in range(len(scores)):
+    for slot in range(len(scores)):  # keeps the slots that matter, without a branch
         slots[count], scores[count] = slot, scores[slot] - peak
         count += not scores[count] < NEGLIGIBLE_SCORE  # a NaN must spread
     for i in range(count):
         scores[i] = quick_exp(scores[i])
         total += scores[i]
     out[:] = 0
-    whole = count - count % 4
-    for i in range(0, whole, 4):
+    unrolled = count - count % 4
+    for i in range(0, unrolled, 4):
         a, b, c, d = slots[i], slots[i + 1], slots[i + 2], slots[i + 3]
         p, q, r, s = scores[i], scores[i + 1], scores[i + 2], scores[i + 3]
         for k in range(len(out)):
             out[k] += p * values[a, k] + q * values[b, k] + r * values[c, k] + s * values[d, k]
-    for i in range(whole, count):
+    for i in range(unrolled, count):
         a, p = slots[i], scores[i]
         for k in range(len(out)):
             out[k] += p * values[a, k]
@@ -107,7 +107,7 @@ def attention(pointers: Pointers) -> None:
     members, stored, heads, slots, width, sentences, beam, parts, mask_rows, used = sizes_of(pointers, 10)
     projected = carray(pointers[1], (members * sentences, beam, parts, heads, width), np.float32)
     cache = carray(pointers[2], (2, members * stored, heads, slots, width), np.float32)
-    places = carray(pointers[5], sentences, np.int64)
+    indices = carray(pointers[5], sentences, np.int64)
     masks = carray(pointers[3], (sentences, mask_rows, slots), np.float32)
     out = carray(pointers[4], (members * sentences, beam, heads, width), np.float32)
     queries, scores = np.empty((beam, width), np.float32), np.empty((beam, used), np.float32)
@@ -115,11 +115,11 @@ def attention(pointers: Pointers) -> None:
     start, stop = thread_share(members * sentences * heads)
     for index in range(start, stop):
         item, head = divmod(index, heads)
-        place = item // sentences * stored + places[item % sentences]
+        stored_item = item // sentences * stored + indices[item % sentences]
         for row in range(beam):
             for k in range(width):
                 queries[row, k] = projected[item, row, 0, head, k] * scale
-        _multiply(queries, cache[0, place, head], no_bias, scores, 0, used)
+        _multiply(queries, cache[0, stored_item, head], no_bias, scores, 0, used)
         for row in range(beam):
             mask = masks[item % sentences, row % mask_rows]
-            _mix(scores[row], mask, cache[1, place, head], scratch, out[item, row, head])
+            _mix(scores[row], mask, cache[1, stored_item, head], scratch, out[item, row, head])

@@ -1,4 +1,4 @@
-"""One layer's keys and values."""
+"""The key-value cache of attention: in the activations' type, or packed in bfloat16 for int8 members."""
 
 from dataclasses import dataclass, replace
 
@@ -18,13 +18,13 @@ class KVCache:
     """One layer's attention keys and values, for all the members and sentences."""
 
     stored: Tensor  # [2, members, sentences, heads, slots, head width]
-    places: Tensor | None = None  # of the sentences that remain. A kernel can skip the others, so nothing is copied
+    indices: Tensor | None = None  # of the sentences that remain. A kernel skips the others, so nothing is copied
 
     @classmethod
-    def projected(cls, projection: Projection, states: Tensor, heads: int) -> "KVCache":
+    def of_states(cls, projection: Projection, states: Tensor, heads: int) -> "KVCache":
         """The keys and values of an encoder's states, [members, sentences, positions, width]."""
         members, sentences, positions, width = states.shape
-        kind = PackedKVCache if can_pack(projection, width // heads) else KVCache
+        kind = PackedKVCache if _can_pack(projection, width // heads) else KVCache
         cache = kind.empty(states, (2, members, sentences, heads, positions, width // heads))
         at_once = max(1, _CPU_ROWS_AT_ONCE // (members * positions)) if states.is_cpu else sentences
         for first in range(0, sentences, at_once):
@@ -37,16 +37,16 @@ class KVCache:
         """An unfilled cache of this shape, on the device of `like`."""
         return cls(like.new_empty(shape))
 
-    def fill(self, first: int, fused: Tensor) -> None:
-        """Store sentences from the `first` on. `fused` is [members, sentences, positions, parts, heads, head width]."""
-        self.stored[:, :, first : first + fused.size(1)] = fused[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5)
+    def fill(self, first: int, projected: Tensor) -> None:
+        """Store sentences from `first` on, given [members, sentences, positions, (q,) k and v, heads, head width]."""
+        self.stored[:, :, first : first + projected.size(1)] = projected[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5)
 
-    def write(self, slots: Tensor, fused: Tensor) -> None:
+    def write(self, slots: Tensor, projected: Tensor) -> None:
         """Store one step's keys and values in these slots of each sentence that remains."""
-        if self.places is None:
-            self.stored.index_copy_(4, slots, fused[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5))
+        if self.indices is None:
+            self.stored.index_copy_(4, slots, projected[:, :, :, -2:].permute(3, 0, 1, 4, 2, 5))
         else:
-            self.stored[:, :, self.places[:, None], :, slots] = fused[:, :, :, -2:].permute(1, 2, 3, 0, 4, 5)
+            self.stored[:, :, self.indices[:, None], :, slots] = projected[:, :, :, -2:].permute(1, 2, 3, 0, 4, 5)
 
     def of_members(self, members: slice) -> "KVCache":
         """The cache of only these members."""
@@ -54,7 +54,7 @@ class KVCache:
 
     def of_sentences(self, sentences: Tensor) -> "KVCache":
         """The cache of only these sentences, in this order."""
-        kept = replace(self, places=sentences if self.places is None else self.places[sentences])
+        kept = replace(self, indices=sentences if self.indices is None else self.indices[sentences])
         return kept if self._has_kernel else KVCache(kept.compact())
 
     @property
@@ -63,7 +63,7 @@ class KVCache:
 
     def compact(self) -> Tensor:
         """`stored`, with only the sentences that remain."""
-        return self.stored if self.places is None else self.stored.index_select(2, self.places)
+        return self.stored if self.indices is None else self.stored.index_select(2, self.indices)
 
     def keys(self) -> Tensor:
         """The remaining sentences' keys, [members, sentences, heads, slots, head width]."""
@@ -71,10 +71,10 @@ class KVCache:
 
     def attend(self, projected: Tensor, mask: Tensor, used: int) -> Tensor:
         """Attend to the first `used` slots. The shapes are those of `operations.attend`."""
-        return attend(projected, self.stored, mask, used, self.places)
+        return attend(projected, self.stored, mask, used, self.indices)
 
 
-def can_pack(projection: Projection, head_width: int) -> bool:
+def _can_pack(projection: Projection, head_width: int) -> bool:
     """Whether this projection's keys and values can be packed in bfloat16, which rounds less than int8 has already."""
     return isinstance(projection, Int8Linear) and head_width % _BLOCK == 0 and method().kernels is not None
 
@@ -88,11 +88,11 @@ class PackedKVCache(KVCache):
     def empty(cls, like: Tensor, shape: tuple[int, ...]) -> "KVCache":
         return cls(like.new_empty(*shape[:4], shape[4] + -shape[4] % _BLOCK, shape[5], dtype=torch.bfloat16))
 
-    def fill(self, first: int, fused: Tensor) -> None:
+    def fill(self, first: int, projected: Tensor) -> None:
         from . import packed_attention as kernels
 
-        sizes = (*self.stored.shape[1:], first, *fused.shape[1:4])
-        kernels.launch(kernels.pack, sizes, fused.contiguous(), self.stored)
+        sizes = (*self.stored.shape[1:], first, *projected.shape[1:4])
+        kernels.launch(kernels.pack, sizes, projected.contiguous(), self.stored)
 
     def keys(self) -> Tensor:
         packed = super().keys()
@@ -104,7 +104,7 @@ class PackedKVCache(KVCache):
         members, rows, parts_width = projected.shape
         out = projected.new_empty(members, rows, self.stored.size(3) * self.stored.size(5))
         sizes = (*self.stored.shape[1:], len(mask), rows // len(mask), parts_width // out.size(2), mask.size(2))
-        places = torch.arange(len(mask)) if self.places is None else self.places
-        tensors = projected, self.stored, places, mask, out
+        indices = torch.arange(len(mask)) if self.indices is None else self.indices
+        tensors = projected, self.stored, indices, mask, out
         kernels.launch(kernels.attention, sizes, *(tensor.contiguous() for tensor in tensors))
         return out

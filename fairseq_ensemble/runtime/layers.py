@@ -1,11 +1,11 @@
-"""The parts of a Transformer layer, and its encoder, each for all the members at once."""
+"""Transformer layers and the encoder. Every tensor has the stacked members along its first dimension."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from .int8 import Int8Linear
@@ -39,9 +39,9 @@ Projection = Linear | Int8Linear
 def pre_norm_block(
     x: Tensor, norm: Norm | None, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
 ) -> Tensor:
-    """Run a norm and two projections with something between them, inside a residual connection."""
+    """Returns `x + last(between(first(norm(x))))`, with the norm, a ReLU and the sum fused into the projections."""
     adapt_threads()
-    is_relu = between is nn.functional.relu
+    is_relu = between is functional.relu
     hidden = first(x, Fused(norm, is_relu))
     return last(hidden if is_relu else between(hidden), Fused(residual=x))
 
@@ -86,7 +86,7 @@ class Layer:
     def block(
         self, x: Tensor, norm: Norm, first: Projection, between: Callable[[Tensor], Tensor], last: Projection
     ) -> Tensor:
-        """Run two projections with something between them, inside a residual connection and its norm."""
+        """Run `pre_norm_block`. In a post-norm layer, the norm comes after it instead."""
         out = pre_norm_block(x, norm if self.is_pre_norm else None, first, between, last)
         return out if self.is_pre_norm else norm(out)
 
@@ -114,16 +114,17 @@ def run_layers(layers: list[Layer], norm: Norm | None, x: Tensor, mask: Tensor |
     """Encode [members, sentences, positions, width]. `mask`, [sentences, 1, positions], is added to the scores."""
     shape, x = x.shape, x.flatten(1, 2)
     for layer in layers:
-        x = layer.self_attention_block(x, partial(_attend, layer, shape[1], mask))
+        x = layer.self_attention_block(x, partial(self_attention, layer.heads, shape[1], mask))
         if (conv := layer.convolution) is not None:
             x = layer.block(x, conv.norm, conv.gate, partial(_convolve, conv, shape[2], mask), conv.output)
         x = layer.feed_forward_block(x)
     return (x if norm is None else norm(x)).view(shape)
 
 
-def _attend(layer: Layer, sentences: int, mask: Tensor | None, projected: Tensor) -> Tensor:
+def self_attention(heads: int, sentences: int, mask: Tensor | None, projected: Tensor) -> Tensor:
+    """Attend within each sentence. `projected` is [members, sentences * positions, queries + keys + values]."""
     members, rows, _ = projected.shape
-    fused = projected.view(members, sentences, rows // sentences, 3, layer.heads, -1)
+    fused = projected.view(members, sentences, rows // sentences, 3, heads, -1)
     query, key, value = fused.flatten(0, 1).permute(2, 0, 3, 1, 4)
     mixed = attend_once(query, key, value, None if mask is None else mask.repeat(members, 1, 1)[:, None])
     return mixed.transpose(1, 2).reshape(members, rows, -1)

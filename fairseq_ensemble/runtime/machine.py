@@ -16,8 +16,10 @@ import psutil
 import torch
 
 CPU_FEATURES = ("avx2", "avx512_bw", "avx_vnni", "avx512_vnni", "amx_int8", "avx512_bf16", "amx_bf16", "neon", "bf16")
-# torch's older versions answer only these questions.
-_QUESTIONS = {"avx512_vnni": "vnni", "amx_int8": "amx_tile", "avx512_bf16": "avx512_bf16", "avx2": "avx2"}
+# Older versions of torch can test only for these, under these names.
+_OLD_TORCH_NAMES = {"avx512_vnni": "vnni", "amx_int8": "amx_tile", "avx512_bf16": "avx512_bf16", "avx2": "avx2"}
+_SECONDS_BETWEEN_CHECKS = 0.25
+_NEGLIGIBLE_CORES = 0.35  # another job that uses less seldom holds up a thread
 
 
 @cache
@@ -25,7 +27,7 @@ def features() -> tuple[str, ...]:
     """The names of those instruction sets that this CPU has."""
     if hasattr(torch.cpu, "get_capabilities"):
         return tuple(name for name in CPU_FEATURES if torch.cpu.get_capabilities().get(name))
-    return tuple(name for name, asked in _QUESTIONS.items() if getattr(torch.cpu, f"_is_{asked}_supported")())
+    return tuple(name for name, old in _OLD_TORCH_NAMES.items() if getattr(torch.cpu, f"_is_{old}_supported")())
 
 
 def with_float64(device: torch.device) -> torch.device:
@@ -36,10 +38,6 @@ def with_float64(device: torch.device) -> torch.device:
 def has_bfloat16() -> bool:
     """Whether this CPU has instructions for bfloat16."""
     return any(name.endswith("bf16") for name in features())
-
-
-_SECONDS_BETWEEN_LOOKS = 0.25
-_NEGLIGIBLE_CORES = 0.35  # another job that uses less seldom holds up a thread
 
 
 class _Usage(NamedTuple):
@@ -80,12 +78,13 @@ _limit = _Limit()
 @contextmanager
 def sharing_cores() -> Iterator[None]:
     """A block in which `adapt_threads` may lower torch's number of threads. The program's own is restored after it."""
-    if _limit.most is not None or (most := torch.get_num_threads()) == 1:
+    most = torch.get_num_threads()
+    if _limit.most is not None or most == 1:
         yield
         return
     _limit.most = most
     try:
-        _look()
+        _use_free_cores()
         yield
     finally:
         _limit.most = None
@@ -94,14 +93,16 @@ def sharing_cores() -> Iterator[None]:
 
 def adapt_threads() -> None:
     """Follows the load of other jobs. It is cheap enough to call at every step or layer."""
-    if _limit.most is not None and time.monotonic() - _limit.usage.passed >= _SECONDS_BETWEEN_LOOKS:
-        _look()
+    if _limit.most is not None and time.monotonic() - _limit.usage.passed >= _SECONDS_BETWEEN_CHECKS:
+        _use_free_cores()
 
 
-def _look() -> None:
+def _use_free_cores() -> None:
     before, now = _limit.usage, _Usage.now()
-    if (passed := now.passed - before.passed) >= _SECONDS_BETWEEN_LOOKS:
-        _limit.usage, _limit.taken = now, ((now.busy - before.busy) - (now.ours - before.ours)) / passed
+    seconds = now.passed - before.passed
+    if seconds >= _SECONDS_BETWEEN_CHECKS:
+        _limit.usage, _limit.taken = now, ((now.busy - before.busy) - (now.ours - before.ours)) / seconds
     free = int(len(_our_cores()) - _limit.taken + _NEGLIGIBLE_CORES)
-    if (threads := max(1, min(free, _quota(), _limit.most or 1))) != torch.get_num_threads():
+    threads = max(1, min(free, _quota(), _limit.most or 1))
+    if threads != torch.get_num_threads():
         torch.set_num_threads(threads)

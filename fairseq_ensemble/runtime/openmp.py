@@ -1,6 +1,7 @@
 """Kernels that numba compiles for this CPU, run on torch's own OpenMP threads.
 
 numba's threads would compete with torch's. Importing this module raises if torch has no OpenMP runtime.
+A kernel that multiplies takes the operands of `operations.Fused` first: `FUSED_SIZES` sizes, and three tensors.
 """
 
 import ctypes
@@ -25,6 +26,7 @@ _run_on_threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctype
 )
 Pointers = Sequence[ctypes.c_void_p]  # a kernel's one argument, a C array: the sizes' address, then each tensor's
 _SIGNATURE = types.void(types.CPointer(types.voidptr))
+FUSED_SIZES = 4
 
 
 def _openmp_function(name: str, result: types.Type) -> Any:
@@ -73,9 +75,6 @@ def next_task(_: object, pointers: types.CPointer) -> Definition:
     return types.int64(pointers), generate
 
 
-FUSED_SIZES = 4
-
-
 @inlined
 def normed_row(pointers: Pointers, member: int, row: np.ndarray, scratch: np.ndarray) -> np.ndarray:
     """The member's layer norm of `row`, written to `scratch`, or `row` itself if no norm is fused."""
@@ -100,13 +99,13 @@ def normed_row(pointers: Pointers, member: int, row: np.ndarray, scratch: np.nda
 
 @inlined
 def finish(pointers: Pointers, out: np.ndarray, start: int, count: int) -> None:
-    """Apply the fused ReLU and residual to a stretch of the flattened output."""
+    """Apply the fused ReLU and residual to `count` numbers of the flattened output."""
     _, _, has_relu, has_residual = sizes_of(pointers, FUSED_SIZES)
     first, stop = np.uint64(start), np.uint64(start + count)  # unsigned, so that the loops vectorise
     if has_relu:
-        for at in range(first, stop):
-            out[at] = np.float32(0) if out[at] < 0 else out[at]  # a NaN must spread
+        for index in range(first, stop):
+            out[index] = np.float32(0) if out[index] < 0 else out[index]  # a NaN must spread
     if has_residual:
         residual = carray(pointers[3], len(out), np.float32)
-        for at in range(first, stop):
-            out[at] += residual[at]
+        for index in range(first, stop):
+            out[index] += residual[index]

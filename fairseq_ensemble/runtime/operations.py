@@ -51,7 +51,7 @@ class Fused(NamedTuple):
         return out if self.residual is None else out.add_(self.residual)
 
     def for_kernel(self, x: Tensor, out: Tensor) -> tuple[tuple[int, ...], tuple[Tensor | None, ...]]:
-        """The sizes and tensors that `fused_kernels` reads."""
+        """The sizes and tensors that `openmp.normed_row` and `openmp.finish` read."""
         norm, gain, bias, epsilon = self.norm, None, None, 0
         if norm is not None:
             gain, bias = (_checked(tensor, (x.size(0), 1, x.size(2))) for tensor in (norm.gain, norm.bias))
@@ -88,11 +88,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, fused: Fused = NOTHIN
     (members, outputs, inputs), rows = weight.shape, x.size(1)
     if x.shape != (members, rows, inputs):  # a kernel would read past the end
         raise ValueError(f"Cannot multiply {list(x.shape)} by {list(weight.shape)}.")
-    if rows > FEW_ROWS or not (kernels := kernels_for(x, min(inputs, outputs))):
+    kernels = kernels_for(x, min(inputs, outputs)) if rows <= FEW_ROWS else None
+    if kernels is None:
         return fused.around(partial(_torch_linear, weight, bias), x)
     out = x.new_empty(members, rows, outputs)
     sizes, tensors = fused.for_kernel(x, out)
-    sizes += members, rows, inputs, outputs, outputs * (bias is not None)
+    sizes += members, rows, inputs, outputs, 0 if bias is None else outputs
     kernels.launch(kernels.linear, sizes, *tensors, x.contiguous(), weight, bias, out)
     return out
 
@@ -113,23 +114,23 @@ def windows(x: Tensor, size: int, stride: int) -> Tensor:
     return x.flatten(1).unfold(1, size * x.size(2), stride * x.size(2))
 
 
-def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, places: Tensor | None = None) -> Tensor:
+def attend(projected: Tensor, memory: Tensor, mask: Tensor, used: int, indices: Tensor | None = None) -> Tensor:
     """Attention over the first `used` slots, giving [members, rows, width].
 
     `projected` is [members, rows, width or a multiple], and starts with the queries. `memory` holds the keys and
     values, [2, members, sentences, heads, slots, head width]. `mask` is [sentences, beam or 1, slots], and is added
-    to the scores. `places` says where in `memory` the sentences are, if it holds others too.
+    to the scores. `indices` are those of the sentences in `memory`, if it holds others too.
     """
     _, members, _, heads, _, head_width = memory.shape
     sentences, rows, width = len(mask), projected.size(1), heads * head_width
     if kernels := kernels_for(projected, width):
         out = projected.new_empty(members, rows, width)
         sizes = (*memory.shape[1:], sentences, rows // sentences, projected.size(2) // width, mask.size(1), used)
-        tensors = projected, memory, mask, out, torch.arange(sentences) if places is None else places
+        tensors = projected, memory, mask, out, torch.arange(sentences) if indices is None else indices
         kernels.launch(kernels.attention, sizes, *(tensor.contiguous() for tensor in tensors))
         return out
     queries = projected[:, :, :width].view(members * sentences, -1, heads, head_width).transpose(1, 2)
-    keys, values = (memory if places is None else memory[:, :, places]).flatten(1, 2)[:, :, :, :used]
+    keys, values = (memory if indices is None else memory[:, :, indices]).flatten(1, 2)[:, :, :, :used]
     mixed = attend_once(queries, keys, values, mask[:, None, :, :used].repeat(members, 1, 1, 1))
     return mixed.transpose(1, 2).reshape(members, rows, width)
 

@@ -1,7 +1,7 @@
 """Attention over keys and values in bfloat16, for int8 members. The sums are in float32.
 
 Each block of 64 keys is stored transposed. Both of attention's products are then the same loop: a few rows of numbers,
-each spread over a vector, times rows of 64 neighbours.
+each broadcast to a vector, times rows of 64 neighbours.
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from numba.core import cgutils
 from numba.core.types import Type
 
 from .compiling import Definition, intrinsic
-from .int8_tiles import VECTOR_BYTES, call_intrinsic
+from .int8_tiles import VECTOR_BYTES, broadcast, call_intrinsic
 from .kernels import NEGLIGIBLE_SCORE, quick_exp
 from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
 
 __all__ = ["attention", "launch", "pack"]
 
-BLOCK = 64
+_BLOCK = 64
 _ROWS = 5
 # Five rows of these vectors fit the registers.
 _LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
@@ -27,44 +27,42 @@ _LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 
 @intrinsic
 def _multiply(
-    _: object, rows: Type, rows_step: Type, matrix: Type, matrix_step: Type, depth: Type, out: Type
+    _: object, rows: Type, rows_stride: Type, matrix: Type, matrix_stride: Type, depth: Type, out: Type
 ) -> Definition:
-    """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` steps as `rows` does."""
+    """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` has the stride of `rows`."""
 
     def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        rows, rows_step, matrix, matrix_step, depth, out = arguments
+        rows, rows_stride, matrix, matrix_stride, depth, out = arguments
         index, floats = depth.type, ir.VectorType(ir.FloatType(), _LANES)
         halves, words = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
 
-        def pointer(start: ir.Value, count: ir.Value, step: ir.Value, offset: int, kind: ir.Type) -> ir.Value:
-            address = builder.add(builder.add(start, builder.mul(count, step)), index(offset))
+        def pointer(start: ir.Value, count: ir.Value, stride: ir.Value, offset: int, kind: ir.Type) -> ir.Value:
+            address = builder.add(builder.add(start, builder.mul(count, stride)), index(offset))
             return builder.inttoptr(address, kind.as_pointer())
 
-        for first in range(0, BLOCK, _LANES * _VECTORS):
+        for first in range(0, _BLOCK, _LANES * _VECTORS):
             columns = range(first, first + _LANES * _VECTORS, _LANES)
             sums = [[cgutils.alloca_once_value(builder, floats(None)) for _ in columns] for _ in range(_ROWS)]
             with cgutils.for_range(builder, depth) as loop:
-                stored = (
-                    builder.load(pointer(matrix, loop.index, matrix_step, 2 * at, halves), align=2) for at in columns
-                )
+                pointers = (pointer(matrix, loop.index, matrix_stride, 2 * k, halves) for k in columns)
+                stored = (builder.load(address, align=2) for address in pointers)
                 loaded = [builder.bitcast(builder.shl(builder.zext(half, words), words(16)), floats) for half in stored]
                 column = builder.add(rows, builder.mul(loop.index, index(4)))
                 for row, row_sums in enumerate(sums):
-                    number = builder.load(pointer(column, index(row), rows_step, 0, floats.element))
-                    single = builder.insert_element(floats(None), number, index(0))
-                    spread = builder.shuffle_vector(single, single, words(None))
+                    number = builder.load(pointer(column, index(row), rows_stride, 0, floats.element))
+                    numbers = broadcast(builder, number, floats)
                     for vector, total in zip(loaded, row_sums, strict=True):
-                        operands = spread, vector, builder.load(total)
+                        operands = numbers, vector, builder.load(total)
                         builder.store(call_intrinsic(builder, f"llvm.fmuladd.v{_LANES}f32", floats, *operands), total)
             for row, row_sums in enumerate(sums):
-                for at, total in zip(columns, row_sums, strict=True):
-                    builder.store(builder.load(total), pointer(out, index(row), rows_step, 4 * at, floats), align=4)
+                for k, total in zip(columns, row_sums, strict=True):
+                    builder.store(builder.load(total), pointer(out, index(row), rows_stride, 4 * k, floats), align=4)
 
     return types.void(*[types.intp] * 6), generate
 
 
 @inlined
-def _rounded(bits: np.uint32) -> np.uint16:
+def _to_bfloat16(bits: np.uint32) -> np.uint16:
     return np.uint16(min(bits, np.uint32(0xFFFF7FFF)) + np.uint32(0x8000) >> np.uint32(16))
 
 
@@ -72,22 +70,23 @@ def _rounded(bits: np.uint32) -> np.uint16:
 def pack(pointers: Pointers) -> None:
     """Store some adjacent sentences' keys and values, which are the last two parts of a projection."""
     members, sentences, heads, slots, width, first, count, positions, parts = sizes_of(pointers, 9)
-    fused = carray(pointers[1], (members, count, positions, parts, heads, width), np.uint32)
-    keys = carray(pointers[2], (2, members, sentences, heads, slots // BLOCK, width, BLOCK), np.uint16)[0]
+    projected = carray(pointers[1], (members, count, positions, parts, heads, width), np.uint32)
+    keys = carray(pointers[2], (2, members, sentences, heads, slots // _BLOCK, width, _BLOCK), np.uint16)[0]
     values = carray(pointers[2], (2, members, sentences, heads, slots, width), np.uint16)[1]
     start, stop = thread_share(members * count * heads)
     for index in range(start, stop):
         member, sentence, head = index // heads // count, index // heads % count, index % heads
         head_keys, head_values = keys[member, first + sentence, head], values[member, first + sentence, head]
-        head_keys[positions // BLOCK :] = 0
+        head_keys[positions // _BLOCK :] = 0
         head_values[positions:] = 0
         for position in range(positions):
-            key, value = fused[member, sentence, position, parts - 2, head], fused[member, sentence, position, -1, head]
-            block, lane = head_keys[position // BLOCK], position % BLOCK
+            key = projected[member, sentence, position, parts - 2, head]
+            value = projected[member, sentence, position, -1, head]
+            block, lane = head_keys[position // _BLOCK], position % _BLOCK
             for k in range(width):
-                block[k, lane] = _rounded(key[k])
+                block[k, lane] = _to_bfloat16(key[k])
             for k in range(width):
-                head_values[position, k] = _rounded(value[k])
+                head_values[position, k] = _to_bfloat16(value[k])
 
 
 @inlined
@@ -112,32 +111,32 @@ def attention(pointers: Pointers) -> None:
     members, stored, heads, slots, width, sentences, queries, parts, positions = sizes_of(pointers, 9)
     projected = carray(pointers[1], (members * sentences, queries, parts, heads, width), np.float32)
     cache = carray(pointers[2], (2, members, stored, heads, slots, width), np.uint16)
-    places, masks = carray(pointers[3], sentences, np.int64), carray(pointers[4], (sentences, positions), np.float32)
+    indices, masks = carray(pointers[3], sentences, np.int64), carray(pointers[4], (sentences, positions), np.float32)
     out = carray(pointers[5], (members * sentences, queries, heads, width), np.float32)
-    # Three matrices with one step, which is no multiple of a page so that their rows do not share cache sets.
+    # Three matrices with one stride, which is no multiple of a page so that their rows do not share cache sets.
     work, scale = np.zeros((3, _ROWS, max(slots, width) + 16), np.float32), np.float32(width**-0.5)
-    scaled, scores, mixed, step, totals = work[0], work[1], work[2], work.strides[1], np.empty(_ROWS, np.float32)
-    scaled_at, scores_at = np.intp(scaled.ctypes.data), np.intp(scores.ctypes.data)
-    mixed_at = np.intp(mixed.ctypes.data)
+    scaled, scores, mixed, stride, totals = work[0], work[1], work[2], work.strides[1], np.empty(_ROWS, np.float32)
+    scaled_ptr, scores_ptr = np.intp(scaled.ctypes.data), np.intp(scores.ctypes.data)
+    mixed_ptr = np.intp(mixed.ctypes.data)
     start, stop = thread_share(members * sentences * heads)
     for index in range(start, stop):
         head, item = divmod(index, members * sentences)  # each thread gets long sentences and short ones
         member, mask, used = item // sentences, masks[item % sentences], positions
         while used > 1 and mask[used - 1] == -np.inf:
             used -= 1
-        keys_at = np.intp(cache[0, member, places[item % sentences], head].ctypes.data)
-        values_at = keys_at + cache.strides[0]
+        keys_ptr = np.intp(cache[0, member, indices[item % sentences], head].ctypes.data)
+        values_ptr = keys_ptr + cache.strides[0]
         for top in range(0, queries, _ROWS):
             height = min(_ROWS, queries - top)
             for row in range(height):
                 for k in range(width):
                     scaled[row, k] = projected[item, top + row, 0, head, k] * scale
-            for slot in range(0, used, BLOCK):
-                _multiply(scaled_at, step, keys_at + 2 * slot * width, 2 * BLOCK, width, scores_at + 4 * slot)
+            for slot in range(0, used, _BLOCK):
+                _multiply(scaled_ptr, stride, keys_ptr + 2 * slot * width, 2 * _BLOCK, width, scores_ptr + 4 * slot)
             for row in range(height):
                 totals[row] = _softmax(scores[row], mask, used)
-            for k in range(0, width, BLOCK):
-                _multiply(scores_at, step, values_at + 2 * k, 2 * width, used, mixed_at + 4 * k)
+            for k in range(0, width, _BLOCK):
+                _multiply(scores_ptr, stride, values_ptr + 2 * k, 2 * width, used, mixed_ptr + 4 * k)
             for row in range(height):
                 for k in range(width):
                     out[item, top + row, head, k] = mixed[row, k] / totals[row]

@@ -30,7 +30,7 @@ class Weights:
     embedding_scale: float = 1.0
     embedding_norm: Norm | None = None
     first_position: int = 0  # fairseq counts from after the pad index
-    aligning_heads: dict[int, list[int]] | None = None  # by layer, those that follow the source; by default the last's
+    alignment_heads: dict[int, list[int]] | None = None  # cross-attention heads by layer; by default the last layer's
 
     @property
     def like_activations(self) -> Tensor:
@@ -48,6 +48,10 @@ class Weights:
         """The decoder's input for `tokens` and their position embeddings, [members, rows, width]."""
         x = positions.add(self.embeddings[:, tokens], alpha=self.embedding_scale)
         return x if self.embedding_norm is None else self.embedding_norm(x)
+
+    def embed_at(self, tokens: Tensor, steps: list[int]) -> Tensor:
+        """As `embed`, for tokens that are each at a step of their own."""
+        return self.embed(tokens, self.positions(max(steps) + 1)[:, tokens.new_tensor(steps)])
 
 
 def sinusoidal_positions(indices: Tensor, width: int) -> Tensor:
@@ -82,7 +86,7 @@ class LayerNames(NamedTuple):
 
 
 class LayerStyle(NamedTuple):
-    """What a layer's weights do not tell about it."""
+    """The settings of a layer that cannot be read from its weights."""
 
     heads: int
     is_pre_norm: bool

@@ -1,9 +1,10 @@
-"""What Hugging Face models share: their config, tokenizer and feature extractor, and the loading of their weights."""
+"""The base classes of Hugging Face members: they open the config, tokenizer and extractor, and load the weights."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,10 +16,12 @@ from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
 from ...support.errors import EnsembleError
 from ...support.hub import weight_files
+from ..capabilities import EncodedGroup
 from ..languages import known_languages
 from ..location import Location
-from ..member import MemberSpec
+from ..member import Group, Member, MemberSpec, SingleGroup
 from .native import StoredModel, StoredWeights, missing_weight
+from .stepping import Stepper
 from .tokens import PretrainedTokenIdMap, PretrainedTokenizer
 
 # Used only in training, and left out of many published models.
@@ -31,8 +34,8 @@ class Pretrained(MemberSpec):
     """A Hugging Face model, from a folder or the hub."""
 
     auto_class: ClassVar[str]  # the transformers class that loads this kind
-    model_types: ClassVar[str]  # and the name of its table of architectures
-    natives: ClassVar[tuple[type[StoredModel], ...]] = ()  # they run some of this kind on the stacked engine
+    auto_mapping: ClassVar[str]  # and the name of its table of architectures
+    native_classes: ClassVar[tuple[type[StoredModel], ...]] = ()  # architectures that the stacked engine runs
     tokenizer_class: ClassVar[type[PretrainedTokenizer]] = PretrainedTokenizer
     tokenizer: PretrainedTokenizer
 
@@ -42,10 +45,10 @@ class Pretrained(MemberSpec):
         self._folder = location.folder
         if location.hub is not None and options.trust_checkpoints:
             location.hub.fetch_code()
-        self.config = self._open("AutoConfig")
+        self.config = self._open("config", "AutoConfig")
         self.config._attn_implementation = None  # a config can name a kernel to download and run
-        self.hf_tokenizer = self._open("AutoTokenizer")
-        with self._explaining("generation settings"):
+        self.hf_tokenizer = self._open("tokenizer", "AutoTokenizer")
+        with self._loading("generation settings"):
             from transformers import GenerationConfig
 
             if (self._folder / "generation_config.json").is_file():
@@ -58,11 +61,16 @@ class Pretrained(MemberSpec):
     def recognizes(cls, location: Location, options: Options) -> bool:
         if not location.config:
             return False
+        expected = cls._model_class_name(location)
+        is_built_in = expected is not None and cls._is_saved_as(expected, location.config.get("architectures"))
+        return is_built_in or cls.auto_class in location.config.get("auto_map", {})
+
+    @classmethod
+    def _model_class_name(cls, location: Location) -> str | None:
+        """The transformers class that loads this type of model as this kind, if there is one."""
         from transformers.models.auto import modeling_auto
 
-        expected = getattr(modeling_auto, cls.model_types).get(location.config.get("model_type"))
-        is_native = expected is not None and cls._is_saved_as(expected, location.config.get("architectures"))
-        return is_native or cls.auto_class in location.config.get("auto_map", {})
+        return getattr(modeling_auto, cls.auto_mapping).get(location.config.get("model_type"))
 
     @classmethod
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
@@ -91,14 +99,14 @@ class Pretrained(MemberSpec):
         """The ids that the model must never write, and those that it must not write first."""
         return (), ()
 
-    def build_head(self, device: torch.device) -> PretrainedTokenIdMap:
-        """Builds what turns the decoder's logits into the search's log-probabilities."""
-        return PretrainedTokenIdMap(self.tokenizer.layout(device), *self.suppressed_tokens())
+    def build_token_map(self, device: torch.device) -> PretrainedTokenIdMap:
+        """Builds what turns the model's logits into the search's log-probabilities."""
+        return PretrainedTokenIdMap(self.tokenizer, device, *self.suppressed_tokens())
 
     @property
     def native(self) -> type[StoredModel] | None:
         """The class that runs its architecture on the stacked engine, if there is one."""
-        return next((native for native in self.natives if self.config.model_type in native.model_types), None)
+        return next((native for native in self.native_classes if self.config.model_type in native.model_types), None)
 
     @property
     def why_not_native(self) -> str | None:
@@ -107,8 +115,9 @@ class Pretrained(MemberSpec):
             return "--engine generic was given"
         if self.native is None:
             return f"its architecture is {self.config.model_type}"
-        if key := next((name for name in ("auto_map", "quantization_config") if name in self.location.config), None):
-            return f"its config has {key}"
+        for key in ("auto_map", "quantization_config"):
+            if key in self.location.config:
+                return f"its config has {key}"
         if self._adapter_files:
             return "it has an adapter"
         if self._weights[0].suffix != ".safetensors":
@@ -155,11 +164,12 @@ class Pretrained(MemberSpec):
         return digest.hexdigest()[:32]
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        assert [*self._adapter_files, *self._weights]  # which fetches and checks them
+        _ = self._adapter_files, self._weights  # downloads and checks them
         self.traits.why_not_stacked = self.why_not_native
         if self.native is not None and self.why_not_native is None:
             return self.native(self, StoredWeights(self.name, self._weights), device, dtype)
-        model, report = self._open(self.auto_class, config=self.config, dtype=dtype, output_loading_info=True)
+        options = {"config": self.config, "dtype": dtype, "output_loading_info": True}
+        model, report = self._open("weights", self.auto_class, **options)
         if missing := sorted(name for name in report["missing_keys"] if not name.endswith(_OPTIONAL_WEIGHTS)):
             raise missing_weight(self.name, missing[0])
         return model.to(device).eval().requires_grad_(False)
@@ -171,9 +181,8 @@ class Pretrained(MemberSpec):
         is_as_stored = self._weights[0].suffix == ".safetensors" and not self._adapter_files
         quantize_linear_layers(model, StoredWeights(self.name, self._weights).quantize_layer if is_as_stored else None)
 
-    def _open(self, auto_class: str, **options: object) -> Any:
-        parts = {"AutoConfig": "config", "AutoTokenizer": "tokenizer", "AutoFeatureExtractor": "feature extractor"}
-        with self._explaining(parts.get(auto_class, "weights")):
+    def _open(self, part: str, auto_class: str, **options: object) -> Any:
+        with self._loading(part):
             import transformers
 
             return getattr(transformers, auto_class).from_pretrained(
@@ -181,7 +190,7 @@ class Pretrained(MemberSpec):
             )
 
     @contextmanager
-    def _explaining(self, part: str) -> Iterator[None]:
+    def _loading(self, part: str) -> Iterator[None]:
         """Silences transformers while it loads a part, and turns its many ways of failing into an `EnsembleError`."""
         from transformers.utils import logging
 
@@ -214,13 +223,54 @@ class PretrainedSpeech(Pretrained):
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
-        self.extractor = self._open("AutoFeatureExtractor")
+        self.extractor = self._open("feature extractor", "AutoFeatureExtractor")
         self.sample_rate = self.extractor.sampling_rate
         self.traits.languages = known_languages(location)
 
-    def prepare(self, source: Audio) -> Tensor:
+    def padded_samples(self, source: Audio) -> Tensor:
+        """The recording at the model's rate, with silence after it if it is too short."""
         samples = source.at_rate(self.sample_rate)
-        samples = nn.functional.pad(samples, (0, max(0, int(self.shortest_seconds * self.sample_rate) - len(samples))))
+        return nn.functional.pad(samples, (0, max(0, int(self.shortest_seconds * self.sample_rate) - len(samples))))
+
+    def prepare(self, source: Audio) -> Tensor:
+        samples = self.padded_samples(source)
         extracted = self.extractor(samples.numpy(), sampling_rate=self.sample_rate, return_tensors="pt")
         features, mask = extracted[self.extractor.model_input_names[0]][0], extracted.get("attention_mask")
         return features[: int(mask.sum())] if mask is not None and mask.size(1) == len(features) else features
+
+
+class EncoderDecoder(Pretrained):
+    """A Hugging Face encoder-decoder, whose decoder starts from a prompt."""
+
+    @abstractmethod
+    def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
+        """Runs the encoder on a batch, and then the decoder on its prompt."""
+
+    def build_group(self, member: Member) -> Group:
+        return SingleGroup(member, partial(self.encode, member, self.build_stepper(member)))
+
+    def build_stepper(self, member: Member) -> Stepper:
+        """Builds what runs the member's decoder."""
+        return Stepper(member.model, self.build_token_map(member.device))
+
+    def suppressed_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        single_bad_words = [word[0] for word in self.setting("bad_words_ids") or () if len(word) == 1]
+        always = (*(self.setting("suppress_tokens") or ()), *single_bad_words)
+        return always, tuple(self.setting("begin_suppress_tokens") or ())
+
+    @cached_property
+    def prompt(self) -> list[int]:
+        """The tokens that the decoder starts from: by default, those that its settings state."""
+        starts = [self.setting(name) for name in ("decoder_start_token_id", "bos_token_id")]
+        start = next((token for token in starts if token is not None), None)
+        forced = self.setting("forced_bos_token_id")
+        if start is None:
+            raise EnsembleError(f"{self.name} does not say how its decoder starts: it has no decoder_start_token_id.")
+        return [start] if forced is None else [start, forced]
+
+
+class SpeechToText(EncoderDecoder, PretrainedSpeech):
+    """A model that `AutoModelForSpeechSeq2Seq` loads."""
+
+    auto_class = "AutoModelForSpeechSeq2Seq"
+    auto_mapping = "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES"

@@ -32,14 +32,12 @@ class _CtcTokenizer(PretrainedTokenizer):
         self.word_break: str | None = getattr(hf_tokenizer, "word_delimiter_token", None)
         breaks = [] if self.word_break is None else [hf_tokenizer.convert_tokens_to_ids(self.word_break)]
         super().__init__(hf_tokenizer, name, size, end=None, also_text=breaks, blanks=[] if blank is None else [blank])
+        self.decode_options = {"group_tokens": False}
         is_letters = all(len(symbol) == 1 for symbol in self.symbols[len(SPECIAL_SYMBOLS) :])
         self._letters = Letters(self.symbols) if is_letters and self.word_break == Letters.WORD_BREAK else None
 
     def encode(self, text: str) -> Tensor:
         return super().encode(text) if self._letters is None else self._letters.encode(text)
-
-    def _write(self, ids: list[int]) -> str:
-        return self._hf_tokenizer.decode(ids, group_tokens=False)
 
 
 @register_member_kind("pretrained_ctc")
@@ -47,8 +45,8 @@ class Ctc(PretrainedSpeech):
     """A Hugging Face speech model with only a CTC head."""
 
     auto_class = "AutoModelForCTC"
-    model_types = "MODEL_FOR_CTC_MAPPING_NAMES"
-    natives = (StoredWav2Vec2, StoredParakeet, StoredGranite)
+    auto_mapping = "MODEL_FOR_CTC_MAPPING_NAMES"
+    native_classes = (StoredWav2Vec2, StoredParakeet, StoredGranite)
     has_decoder = False
     has_ctc_head = True
 
@@ -72,9 +70,9 @@ class Ctc(PretrainedSpeech):
         language = found if found in stems else next((name for name in names if stems[name] == found), None)
         self.traits.languages = codes_of(stems.values() if language is None else [stems[language]]) or None
         if language not in (None, stored):
-            self._switch_to(str(language))
+            self._load_language(str(language))
 
-    def _switch_to(self, language: str) -> None:
+    def _load_language(self, language: str) -> None:
         from transformers.modeling_utils import load_state_dict
 
         safe, pickled = f"adapter.{language}.safetensors", f"adapter.{language}.bin"
@@ -83,7 +81,7 @@ class Ctc(PretrainedSpeech):
             advice = "" if is_trusted else f" If it has {pickled} and you trust its source, pass --trust-checkpoints."
             raise EnsembleError(f"{self.name} lacks {safe}, its adapter for that language.{advice}")
         self._language_adapter = language, path
-        with self._explaining("adapter"):
+        with self._loading("adapter"):
             size = len(load_state_dict(str(path))["lm_head.weight"])
             # `set_target_lang` would keep some special tokens at the ids that the stored language gives them.
             changes = {"vocab_file": self._folder / "vocab.json", "target_lang": language, "added_tokens_decoder": {}}
@@ -100,7 +98,7 @@ class Ctc(PretrainedSpeech):
         model: Any = super().load(device, dtype)
         if self._language_adapter is not None:
             language, path = self._language_adapter
-            with self._explaining("adapter"):
+            with self._loading("adapter"):
                 model.load_adapter(language, use_safetensors=path.suffix == ".safetensors")
         return model.requires_grad_(False)
 
@@ -118,8 +116,8 @@ class Ctc(PretrainedSpeech):
 
     def _blank(self) -> int | None:
         """The id of the blank, which the tokenizer may not know for one."""
-        if (stated := getattr(self.config, "blank_token_id", None)) is not None:
-            return stated
+        if (configured := getattr(self.config, "blank_token_id", None)) is not None:
+            return configured
         # transformers trains with the config's pad as the blank, but decodes with the tokenizer's. The config's may be
         # a mere default, so it counts only if it is no text or the model has no other.
         pad = getattr(self.config, "pad_token_id", None)
@@ -141,11 +139,11 @@ class Ctc(PretrainedSpeech):
 
     def group_of(self, member: Member, logits_of_each: EncodesEach) -> Group:
         """Builds the member's group from a function that gives each input's logits, [frames, its vocabulary]."""
-        layout = self.tokenizer.layout(member.device)
+        token_map = self.build_token_map(member.device)
 
         def frames_of_each(sources: Sequence[Tensor]) -> Iterator[Tensor]:
             for logits in logits_of_each(sources):
-                probs = layout.log_probs(logits).exp_()
+                probs = token_map.log_softmax(logits).exp_()
                 probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
                 yield probs
 

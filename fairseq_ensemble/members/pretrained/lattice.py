@@ -18,11 +18,16 @@ from torch import Tensor
 from ...runtime.layers import Linear
 from ...runtime.machine import adapt_threads
 
-_KINDS = ("weight", "bias")
+# A search leaves out the frames that are this far behind a prefix's likeliest.
+MARGIN_NATS = 16.0
+# Of the joint network, in one call. That is twelve frames of Parakeet's, which cost little more than one.
+_BLOCK_MULTIPLICATIONS = 2**26
+_FEWEST_FRAMES = 2
+_TINY = np.finfo(np.float64).tiny
 
 
-class Networks:
-    """Both networks in float32, which sums over many paths need. An RNN-T has no `durations`."""
+class TransducerNetworks:
+    """The predictor and the joint network, in float32, which sums over many paths need. An RNN-T has no `durations`."""
 
     def __init__(
         self,
@@ -38,7 +43,8 @@ class Networks:
             return Linear(read(f"{path}.weight")[None].contiguous(), read(f"{path}.bias")[None, None])
 
         def gates(layer: int) -> Linear:
-            weights, biases = ([read(f"decoder.lstm.{kind}_{of}_l{layer}") for of in ("ih", "hh")] for kind in _KINDS)
+            weights = [read(f"decoder.lstm.weight_{part}_l{layer}") for part in ("ih", "hh")]
+            biases = [read(f"decoder.lstm.bias_{part}_l{layer}") for part in ("ih", "hh")]
             return Linear(torch.cat(weights, 1)[None], torch.add(*biases)[None, None])
 
         self._embeddings, self._gates = read("decoder.embedding.weight"), list(map(gates, range(layers)))
@@ -53,9 +59,9 @@ class Networks:
         states = x.new_zeros(len(x), len(self._gates), 2, x.size(1)) if states is None else states
         after = torch.empty_like(states)
         for layer, gates in enumerate(self._gates):
-            entering, forgetting, new, leaving = gates(torch.cat([x, states[:, layer, 0]], 1)[None])[0].chunk(4, 1)
-            after[:, layer, 1] = cell = forgetting.sigmoid() * states[:, layer, 1] + entering.sigmoid() * new.tanh()
-            after[:, layer, 0] = x = leaving.sigmoid() * cell.tanh()
+            i, f, g, o = gates(torch.cat([x, states[:, layer, 0]], 1)[None])[0].chunk(4, 1)  # as in `nn.LSTM`
+            after[:, layer, 1] = cell = f.sigmoid() * states[:, layer, 1] + i.sigmoid() * g.tanh()
+            after[:, layer, 0] = x = o.sigmoid() * cell.tanh()
         return self._projection(x[None])[0], after
 
     def join(self, frames: Tensor, predictions: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,14 +75,6 @@ class Networks:
         return self._activation(frames + prediction) @ self.head.weight[0, token] + self.head.bias[0, 0, token]
 
 
-# A search leaves out the frames that are this far behind a prefix's likeliest.
-MARGIN_NATS = 16.0
-# Of the joint network, in one call. That is twelve frames of Parakeet's, which cost little more than one.
-_BLOCK_MULTIPLICATIONS = 2**26
-_FEWEST_FRAMES = 2
-_TINY = np.finfo(np.float64).tiny
-
-
 @dataclass(eq=False)
 class Prefix:
     """Some tokens of one recording, and the frames at which the next can come.
@@ -86,35 +84,35 @@ class Prefix:
 
     frames: Tensor  # the recording's, [frames, width]
     alpha: np.ndarray
-    total: float = 0.0  # the log-probability that the output starts so
+    log_prob: float = 0.0  # that the output starts with this prefix
     floor: float | None = None  # cells under this log-probability are left out; by default those past the margin
     emissions: dict[int, tuple[float, int]] = field(default_factory=dict)  # its last token's: frame -> share, duration
-    ending: float = 0.0  # the probability that nothing follows
-    # Set by `expand`. For each frame that it ran: the log of its softmax's divisor, and the durations' probabilities.
+    end_prob: float = 0.0  # that nothing follows
+    # Set by `Lattice`. For each frame that it ran: its softmax's log-normaliser, and the durations' probabilities.
     cells: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
     prediction: Tensor = field(init=False)
     state: Tensor = field(init=False)
 
     @property
-    def left_out(self) -> float:
-        """The log-probability of the paths that reached a frame which was not run."""
+    def pruned_log_prob(self) -> float:
+        """The log-probability of the pruned paths: those that reached a frame which was not run."""
         mass = np.delete(self.alpha[: len(self.frames)], list(self.cells)).sum()
-        return self.total + math.log(max(mass, _TINY))
+        return self.log_prob + math.log(max(mass, _TINY))
 
 
 class Lattice:
     """Extends prefixes token by token. Whole texts get the probability that transformers' loss gives them."""
 
-    def __init__(self, networks: Networks) -> None:
+    def __init__(self, networks: TransducerNetworks) -> None:
         self._networks = networks
-        self._token_steps = networks.durations or (0,)
-        self._blank_steps = networks.durations or (1,)
+        self._token_durations = networks.durations or (0,)
+        self._blank_durations = networks.durations or (1,)
         self._block = max(_FEWEST_FRAMES, _BLOCK_MULTIPLICATIONS // networks.head.weight.numel())
 
     def start(self, recordings: Sequence[Tensor], floors: Sequence[float | None]) -> tuple[list[Prefix], Tensor]:
         """Each recording's empty prefix, and what `extend` gives of the next token."""
         prefixes = [
-            Prefix(frames, self._no_paths(frames), floor=floor)
+            Prefix(frames, self._zero_alpha(frames), floor=floor)
             for frames, floor in zip(recordings, floors, strict=True)
         ]
         for prefix in prefixes:
@@ -129,43 +127,41 @@ class Lattice:
         prefixes = list(map(self._emit, parents, ids))
         return prefixes, self._expand(prefixes, ids, torch.stack([parent.state for parent in parents]))
 
-    def _no_paths(self, frames: Tensor) -> np.ndarray:
-        return np.zeros(len(frames) + max(self._blank_steps))
+    def _zero_alpha(self, frames: Tensor) -> np.ndarray:
+        return np.zeros(len(frames) + max(self._blank_durations))
 
     def _emit(self, parent: Prefix, token: int) -> Prefix:
         times = list(parent.cells)
-        divisors, durations = map(np.array, zip(*parent.cells.values(), strict=True))
+        normalizers, durations = map(np.array, zip(*parent.cells.values(), strict=True))
         logits = self._networks.logit_of(token, parent.frames[times], parent.prediction).cpu().numpy()
-        emitted = np.maximum(parent.alpha[times] * np.exp(logits - divisors), _TINY)
-        shares, alpha = emitted / emitted.sum(), self._no_paths(parent.frames)
-        np.add.at(alpha, np.add.outer(times, self._token_steps), shares[:, None] * durations)
-        likeliest = np.take(self._token_steps, durations.argmax(1))
+        emitted = np.maximum(parent.alpha[times] * np.exp(logits - normalizers), _TINY)
+        shares, alpha = emitted / emitted.sum(), self._zero_alpha(parent.frames)
+        np.add.at(alpha, np.add.outer(times, self._token_durations), shares[:, None] * durations)
+        likeliest = np.take(self._token_durations, durations.argmax(1))
         emissions = dict(zip(times, zip(shares.tolist(), likeliest.tolist(), strict=True), strict=True))
-        return Prefix(parent.frames, alpha, parent.total + math.log(emitted.sum()), parent.floor, emissions)
+        return Prefix(parent.frames, alpha, parent.log_prob + math.log(emitted.sum()), parent.floor, emissions)
 
     def _expand(self, prefixes: list[Prefix], ids: Sequence[int], states: Tensor | None) -> Tensor:
         networks = self._networks
         predictions, states = networks.predict(ids, states)
         for prefix, prediction, state in zip(prefixes, predictions, states, strict=True):
             prefix.prediction, prefix.state = prediction.clone(), state.clone()
-        following = predictions.new_zeros(len(prefixes), networks.vocabulary_size, dtype=torch.float64)
+        next_probs = predictions.new_zeros(len(prefixes), networks.vocabulary_size, dtype=torch.float64)
         thresholds = list(map(_threshold, prefixes))
         while blocks := self._next_blocks(prefixes, thresholds):
             rows = [row for row, times in blocks.items() for _ in times]
             frames = torch.cat([prefixes[row].frames[times.start : times.stop] for row, times in blocks.items()])
             logits, duration_logits = networks.join(frames, predictions[rows])
             log_probs = logits.log_softmax(1)
-            divisors, probs = logits[:, networks.blank] - log_probs[:, networks.blank], log_probs.double().exp_()
+            normalizers, probs = logits[:, networks.blank] - log_probs[:, networks.blank], log_probs.double().exp_()
             durations = duration_logits.double().softmax(1).tolist() if networks.durations else [[1.0]] * len(rows)
             cells = [(prefixes[row], time) for row, times in blocks.items() for time in times]
-            alphas = list(
-                map(self._pass_blanks, cells, probs[:, networks.blank].tolist(), divisors.tolist(), durations)
-            )
-            following.index_add_(
-                0, torch.tensor(rows, device=probs.device), probs.mul_(probs.new_tensor(alphas)[:, None])
-            )
-        following[:, networks.blank] = following.new_tensor([prefix.ending for prefix in prefixes])
-        return following.clamp_min_(float(_TINY))
+            blank_probs = probs[:, networks.blank].tolist()
+            alphas = list(map(self._follow_blanks, cells, blank_probs, normalizers.tolist(), durations))
+            probs *= probs.new_tensor(alphas)[:, None]
+            next_probs.index_add_(0, torch.tensor(rows, device=probs.device), probs)
+        next_probs[:, networks.blank] = next_probs.new_tensor([prefix.end_prob for prefix in prefixes])
+        return next_probs.clamp_min_(float(_TINY))
 
     def _next_blocks(self, prefixes: list[Prefix], thresholds: list[float]) -> dict[int, range]:
         """For each prefix that has a live frame still to run, a block of frames from there."""
@@ -178,13 +174,13 @@ class Lattice:
                 blocks[row] = range(done + live[0], min(count, done + max(live[0] + fewest, live[-1] + 1)))
         return blocks
 
-    def _pass_blanks(self, cell: tuple[Prefix, int], blank: float, divisor: float, durations: list[float]) -> float:
+    def _follow_blanks(self, cell: tuple[Prefix, int], blank: float, log_sum: float, durations: list[float]) -> float:
         """Follows the blank arcs out of one cell, and returns its alpha."""
         prefix, time = cell
-        prefix.cells[time], alpha = (divisor, durations), float(prefix.alpha[time])
-        for step, share in zip(self._blank_steps, durations, strict=True):
+        prefix.cells[time], alpha = (log_sum, durations), float(prefix.alpha[time])
+        for step, share in zip(self._blank_durations, durations, strict=True):
             if time + step == len(prefix.frames):  # only a blank that lands on the end closes a path
-                prefix.ending += alpha * blank * share
+                prefix.end_prob += alpha * blank * share
             elif step:
                 prefix.alpha[time + step] += alpha * blank * share
         return alpha
@@ -195,4 +191,4 @@ def _threshold(prefix: Prefix) -> float:
     peak = float(prefix.alpha[: len(prefix.frames)].max())
     if prefix.floor is None:
         return peak * math.exp(-MARGIN_NATS)
-    return min(peak, math.exp(min(0.0, prefix.floor - prefix.total)))
+    return min(peak, math.exp(min(0.0, prefix.floor - prefix.log_prob)))

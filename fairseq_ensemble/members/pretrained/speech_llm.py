@@ -14,13 +14,13 @@ from ..location import Location
 from ..member import Limits, Member
 from ..registry import register_member_kind
 from .speech_to_text import ProcessedSpeech, forward_keywords
-from .stepping import MOST_ROWS, Prompted, Stepper, cache_entries, can_branch, fork
+from .stepping import Prompted, Stepper, cache_entries, can_branch, fork_cache, row_chunks
 from .tokens import PretrainedTokenizer
 
-_LONGEST_OPENING = 16  # tokens
+_LONGEST_PREAMBLE = 16  # tokens
 _MOST_SENTENCES = 8  # each keeps the keys of its whole prompt, which can take 100 MB
 # The module and the package that a file needs. Without them transformers goes on, to write nonsense or fail obscurely.
-_READERS = {"adapter_config.json": ("peft", "peft"), "tekken.json": ("mistral_common", "mistral-common[audio]")}
+_PACKAGES = {"adapter_config.json": ("peft", "peft"), "tekken.json": ("mistral_common", "mistral-common[audio]")}
 
 
 @register_member_kind("pretrained_speech_llm")
@@ -29,58 +29,58 @@ class SpeechLanguageModel(ProcessedSpeech):
 
     def __init__(self, location: Location, options: Options) -> None:
         assert location.folder is not None
-        for file, (module, package) in _READERS.items():
+        for file, (module, package) in _PACKAGES.items():
             if (location.folder / file).is_file() and find_spec(module) is None:
                 raise EnsembleError(f"{location.name} needs a package to read its {file}: pip install '{package}'")
         super().__init__(location, options)
-        self._opening_end = self._find_opening_end()
+        self._preamble_end = self._find_preamble_end()
         self.limits = Limits(target=self.stated_limit("max_position_embeddings"), sentences=_MOST_SENTENCES)
 
     @classmethod
     def recognizes(cls, location: Location, options: Options) -> bool:
-        model_class = super().recognizes(location, options) and cls.model_class(location)
-        return bool(model_class) and "encoder_outputs" not in forward_keywords(model_class)
+        model_class = cls.model_class(location) if super().recognizes(location, options) else None
+        return model_class is not None and "encoder_outputs" not in forward_keywords(model_class)
 
     def _build_tokenizer(self) -> PretrainedTokenizer:
         if not hasattr(self.hf_tokenizer, "is_fast"):  # Mistral's own gives one name to all parts of characters
             from transformers import TokenizersBackend
 
-            with self._explaining("tokenizer"):
+            with self._loading("tokenizer"):
                 self.hf_tokenizer = TokenizersBackend.from_pretrained(self._folder)
         return super()._build_tokenizer()
 
-    def _find_opening_end(self) -> int | None:
-        """The token that ends what the model writes before the transcript, as in "language English<asr_text>".
+    def _find_preamble_end(self) -> int | None:
+        """The last token of the preamble that the model writes before the transcript: "language English<asr_text>".
 
-        Such a model is told its language by writing that opening for it, so the prompt only grows at its end.
+        Such a model is given its language by adding that preamble for it, so the prompt only grows at its end.
         """
         if not self.request.languages:
             return None
-        usual = self.trial_inputs["input_ids"][0].tolist()
-        told = self.request.trial_inputs(self.request.languages[0])["input_ids"][0].tolist()
-        return told[-1] if len(told) > len(usual) and told[: len(usual)] == usual else None
+        plain = self.trial_inputs["input_ids"][0].tolist()
+        with_language = self.request.trial_inputs(self.request.languages[0])["input_ids"][0].tolist()
+        return with_language[-1] if len(with_language) > len(plain) and with_language[: len(plain)] == plain else None
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
-        return _AudioPrompted(stepper, self.model_inputs(member, inputs[0]), self._opening_end)
+        return _AudioPrompted(stepper, self.model_inputs(member, inputs[0]), self._preamble_end)
 
 
 class _AudioPrompted(Prompted):
-    """A decoder's state after one recording's prompt, and after the opening that it writes greedily, if it has one."""
+    """A decoder's state after one recording's prompt, and after the preamble that it writes greedily, if it has one."""
 
-    def __init__(self, stepper: Stepper, inputs: dict[str, Tensor], opening_end: int | None) -> None:
-        self._inputs, self._opening_end = inputs, opening_end
-        self._taken = forward_keywords(type(stepper.model))
+    def __init__(self, stepper: Stepper, inputs: dict[str, Tensor], preamble_end: int | None) -> None:
+        self._inputs, self._preamble_end = inputs, preamble_end
+        self._keywords = forward_keywords(type(stepper.model))
         super().__init__(stepper, inputs.pop("input_ids"))
 
     def _read_prompt(self) -> tuple[Tensor, Any]:
-        last_only = {"logits_to_keep": 1} if "logits_to_keep" in self._taken else {}
+        last_only = {"logits_to_keep": 1} if "logits_to_keep" in self._keywords else {}
         after_prompt = self.stepper.run(self._prompt, None, None, None, **self._inputs, **last_only)
-        if self._opening_end is not None:
-            logits, cache = after_prompt[0], fork(after_prompt[1])
-            for _ in range(_LONGEST_OPENING):
+        if self._preamble_end is not None:
+            logits, cache = after_prompt[0], fork_cache(after_prompt[1])
+            for _ in range(_LONGEST_PREAMBLE):
                 token = logits.argmax(1, keepdim=True)
                 logits, cache = self.stepper.run(token, cache, None, None)
-                if token.item() == self._opening_end:
+                if token.item() == self._preamble_end:
                     return logits, cache
         return after_prompt
 
@@ -88,7 +88,7 @@ class _AudioPrompted(Prompted):
         return None
 
     def branches(self) -> BranchDecoder | None:
-        return _TreeBranches(self) if can_branch(self.cache) and "position_ids" in self._taken else None
+        return _TreeBranches(self) if can_branch(self.cache) and "position_ids" in self._keywords else None
 
 
 class _TreeBranches(BranchDecoder):
@@ -106,15 +106,14 @@ class _TreeBranches(BranchDecoder):
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
         log_probs, entries = self._prompted.first_log_probs.repeat(len(pasts), 1), [self._no_entries] * len(pasts)
-        deeper = [row for row, past in enumerate(pasts) if past]
-        for rows in (deeper[start : start + MOST_ROWS] for start in range(0, len(deeper), MOST_ROWS)):
-            log_probs[rows], found = self._run([tokens[row] for row in rows], [pasts[row][1:] for row in rows])
-            for row, entry in zip(rows, found.split(1), strict=True):
+        for rows in row_chunks([row for row, past in enumerate(pasts) if past]):
+            log_probs[rows], new_entries = self._run([tokens[row] for row in rows], [pasts[row][1:] for row in rows])
+            for row, entry in zip(rows, new_entries.split(1), strict=True):
                 entries[row] = entry.clone()
         return log_probs, entries
 
     def _run(self, tokens: list[int], pasts: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
-        stepper, cache, device = self._prompted.stepper, fork(self._prompted.cache), self._no_entries.device
+        stepper, cache, device = self._prompted.stepper, fork_cache(self._prompted.cache), self._no_entries.device
         ancestors = {id(entry): entry for past in pasts for entry in past}
         by_layer = torch.cat([self._no_entries, *ancestors.values()]).permute(1, 2, 3, 0, 4)
         for layer, (keys, values) in enumerate(by_layer):
@@ -126,8 +125,8 @@ class _TreeBranches(BranchDecoder):
         for row, past in enumerate(pasts):
             mask[row, [*(columns[id(entry)] for entry in past), cached + row]] = 0
         positions = torch.tensor([[self._prompt_length + len(past) for past in pasts]], device=device)
-        ids = stepper.head.model_ids(torch.tensor([tokens], device=device))
+        ids = stepper.token_map.model_ids(torch.tensor([tokens], device=device))
         logits, cache = stepper.run_all(
             ids, cache, None, None, attention_mask=mask[None, None].to(device), position_ids=positions
         )
-        return stepper.head.log_probs(logits[0], is_first=False), cache_entries(cache, cached)[0]
+        return stepper.token_map.log_probs(logits[0], is_first=False), cache_entries(cache, cached)[0]

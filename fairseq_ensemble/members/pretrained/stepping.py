@@ -18,7 +18,7 @@ from .tokens import PretrainedTokenIdMap
 if TYPE_CHECKING:
     from transformers import Cache, PreTrainedModel
 
-MOST_ROWS = 128  # in one call, which copies each row's whole past
+_MOST_ROWS = 128  # in one call, which copies each row's whole past
 
 
 @dataclass
@@ -26,8 +26,8 @@ class Stepper:
     """Runs a transformers decoder on new tokens, with its cache."""
 
     model: "PreTrainedModel"
-    head: PretrainedTokenIdMap
-    aligning_heads: dict[int, list[int]] | None = None  # by layer; by default all
+    token_map: PretrainedTokenIdMap
+    alignment_heads: dict[int, list[int]] | None = None  # cross-attention heads by layer; by default all
     no_speech_token: int | None = None
     shares_source: bool = False  # its attention lets a sentence's beams read one copy of the source's keys
     copies_states: bool = False  # for a decoder that may write to the encoder's states, as streaming Moonshine's does
@@ -76,7 +76,7 @@ class Prompted(EncodedGroup):
         self.stepper, self.states, self.mask, self._prompt = stepper, states, mask, prompt
         with torch.inference_mode():
             logits, self.cache = self._read_prompt()
-            self.first_log_probs = stepper.head.log_probs(logits, is_first=True)
+            self.first_log_probs = stepper.token_map.log_probs(logits, is_first=True)
 
     def _read_prompt(self) -> tuple[Tensor, Any]:
         return self.stepper.run(self._prompt, None, self.states, self.mask)
@@ -87,22 +87,22 @@ class Prompted(EncodedGroup):
     @torch.inference_mode()
     def attention_along(self, texts: Sequence[Tensor]) -> list[Tensor] | None:
         assert self.states is not None
-        model, found = self.stepper.model, []
-        usual = model.config._attn_implementation
+        model, attentions = self.stepper.model, []
+        implementation = model.config._attn_implementation
         model.set_attn_implementation("eager")  # the quick kernels do not keep their weights
         try:
             for states, prompt, text in zip(self.states, self._prompt, texts, strict=True):
-                ids = torch.cat([prompt, self.stepper.head.model_ids(text[:-1].to(prompt.device))])[None]
+                ids = torch.cat([prompt, self.stepper.token_map.model_ids(text[:-1].to(prompt.device))])[None]
                 source = self.stepper.as_output(states[None])
                 layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
                 if not layers:
                     return None
-                every = {layer: list(range(weights.size(1))) for layer, weights in enumerate(layers)}
-                heads = self.stepper.aligning_heads or every
-                found.append(torch.cat([layers[at][0, heads[at], -len(text) :] for at in heads]).float().mean(0))
+                heads = self.stepper.alignment_heads or dict.fromkeys(range(len(layers)), slice(None))
+                by_head = torch.cat([layers[layer][0, heads[layer], -len(text) :] for layer in heads])
+                attentions.append(by_head.float().mean(0))
         finally:
-            model.set_attn_implementation(usual)
-        return found
+            model.set_attn_implementation(implementation)
+        return attentions
 
     @torch.inference_mode()
     def no_speech(self) -> Tensor | None:
@@ -124,8 +124,8 @@ class _PretrainedDecoder(GroupDecoder):
         if self._states is None:
             self._cache = self._past = copy.deepcopy(prompted.cache)
         else:
-            self._past = fork(prompted.cache.self_attention_cache)
-            self._source = fork(prompted.cache.cross_attention_cache)
+            self._past = fork_cache(prompted.cache.self_attention_cache)
+            self._source = fork_cache(prompted.cache.cross_attention_cache)
             self._cache = type(prompted.cache)(self._past, self._source)
             if beam > 1 and not self._stepper.shares_source:
                 self._keep_sources(rows)
@@ -135,9 +135,9 @@ class _PretrainedDecoder(GroupDecoder):
     def step(self, tokens: Tensor) -> tuple[Tensor, None]:
         if tokens.size(1) == 1:
             return self._first_log_probs[None], None
-        ids = self._stepper.head.model_ids(tokens[:, -1:])
+        ids = self._stepper.token_map.model_ids(tokens[:, -1:])
         logits, _ = self._stepper.run(ids, self._cache, self._states, self._mask)
-        return self._stepper.head.log_probs(logits, is_first=False)[None], None
+        return self._stepper.token_map.log_probs(logits, is_first=False)[None], None
 
     @torch.inference_mode()
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
@@ -153,8 +153,8 @@ class _PretrainedDecoder(GroupDecoder):
         self._mask = None if self._mask is None else self._mask[indices]
 
 
-def fork(cache: "Cache") -> Any:
-    """A cache that grows apart from the original. Its layers replace their tensors, and never write to them."""
+def fork_cache(cache: "Cache") -> Any:
+    """A shallow copy of a cache. It can grow on its own, as layers replace their tensors and never write to them."""
     forked = copy.copy(cache)
     forked.layers = [copy.copy(layer) for layer in cache.layers]
     return forked
@@ -171,46 +171,50 @@ class _PretrainedBranches(BranchDecoder):
     def __init__(self, prompted: Prompted) -> None:
         self._prompted, self._stepper = prompted, prompted.stepper
         takes_positions = "position_ids" in inspect.signature(self._stepper.model.forward).parameters
-        self._pads = prompted.states is None and takes_positions
+        self._can_pad = prompted.states is None and takes_positions  # so that pasts of any length share a batch
 
     @torch.inference_mode()
     def step(
         self, sentences: Sequence[int], tokens: Sequence[int], pasts: Sequence[list[Tensor]]
     ) -> tuple[Tensor, list[Tensor]]:
-        together: dict[Hashable, list[int]] = defaultdict(list)
+        batches: dict[Hashable, list[int]] = defaultdict(list)
         for row, (sentence, past) in enumerate(zip(sentences, pasts, strict=True)):
-            together[bool(past) if self._pads else len(past), self._stepper.shares_source and sentence].append(row)
-        results: dict[int, tuple[Tensor, Tensor]] = {}
-        for alike in together.values():
-            alike.sort(key=lambda row: len(pasts[row]))
-            for rows in (alike[start : start + MOST_ROWS] for start in range(0, len(alike), MOST_ROWS)):
+            length = min(1, len(past)) if self._can_pad else len(past)
+            batches[length, sentence if self._stepper.shares_source else None].append(row)
+        log_probs: dict[int, Tensor] = {}
+        entries: dict[int, Tensor] = {}
+        for batch in batches.values():
+            for rows in row_chunks(sorted(batch, key=lambda row: len(pasts[row]))):
                 sources = [sentences[row] for row in rows]
-                if pasts[rows[0]]:
-                    log_probs, entries = self._run(sources, [tokens[row] for row in rows], [pasts[row] for row in rows])
-                else:
-                    log_probs = self._prompted.first_log_probs[sources]
-                    entries = cache_entries(self._prompted.cache, 0)[sources]
-                results |= {row: (log_probs[place], entries[place].clone()) for place, row in enumerate(rows)}
-        ordered = [results[row] for row in range(len(pasts))]
-        return torch.stack([log_probs for log_probs, _ in ordered]), [entry for _, entry in ordered]
+                scores, new_entries = self._run(sources, [tokens[row] for row in rows], [pasts[row] for row in rows])
+                log_probs.update(zip(rows, scores, strict=True))
+                entries.update(zip(rows, map(Tensor.clone, new_entries), strict=True))
+        return torch.stack([log_probs[row] for row in range(len(pasts))]), [entries[row] for row in range(len(pasts))]
 
     def _run(self, sentences: list[int], tokens: list[int], pasts: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
         prompted = self._prompted
-        ids = self._stepper.head.model_ids(torch.tensor(tokens, device=prompted.first_log_probs.device))[:, None]
+        if not pasts[0]:
+            return prompted.first_log_probs[sentences], cache_entries(prompted.cache, 0)[sentences]
+        ids = self._stepper.token_map.model_ids(torch.tensor(tokens, device=prompted.first_log_probs.device))[:, None]
         past, is_real = join_pasts(pasts)
         cache = _cache_of(past)
         if prompted.states is None:
             mask = torch.nn.functional.pad(is_real, (0, 1), value=True).long()
-            padding = {"attention_mask": mask, "position_ids": is_real.sum(1, keepdim=True)} if self._pads else {}
+            padding = {"attention_mask": mask, "position_ids": is_real.sum(1, keepdim=True)} if self._can_pad else {}
             logits, cache = self._stepper.run(ids, cache, None, None, **padding)
         else:
-            read = slice(sentences[0], sentences[0] + 1) if self._stepper.shares_source else sentences
+            rows = slice(sentences[0], sentences[0] + 1) if self._stepper.shares_source else sentences
             layers = prompted.cache.cross_attention_cache.layers
-            source = _cache_of((layer.keys[read], layer.values[read]) for layer in layers)
+            source = _cache_of((layer.keys[rows], layer.values[rows]) for layer in layers)
             states = prompted.states[:1].expand(len(source.layers[0].keys), -1, -1)  # only its shape is read
-            mask_of_source = None if prompted.mask is None else prompted.mask[read]
-            logits, cache = self._stepper.run(ids, type(prompted.cache)(cache, source), states, mask_of_source)
-        return self._stepper.head.log_probs(logits, is_first=False), cache_entries(cache, -1)
+            source_mask = None if prompted.mask is None else prompted.mask[rows]
+            logits, cache = self._stepper.run(ids, type(prompted.cache)(cache, source), states, source_mask)
+        return self._stepper.token_map.log_probs(logits, is_first=False), cache_entries(cache, -1)
+
+
+def row_chunks(rows: list[int]) -> list[list[int]]:
+    """Splits rows into as many as one call of a decoder should take."""
+    return [rows[start : start + _MOST_ROWS] for start in range(0, len(rows), _MOST_ROWS)]
 
 
 def _cache_of(layers: Iterable[Iterable[Tensor]]) -> Any:

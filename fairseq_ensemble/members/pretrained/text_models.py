@@ -10,11 +10,13 @@ from ..capabilities import EncodedGroup
 from ..location import Location
 from ..member import Group, Limits, Member, Source
 from ..registry import register_member_kind
-from .base import NO_LIMIT, Pretrained
-from .encoder_decoder import EncoderDecoder
+from .base import NO_LIMIT, EncoderDecoder, Pretrained
 from .native.gpt2 import StoredGpt2
 from .stepping import Prompted, Stepper
 from .tokens import PretrainedTokenizer
+
+# These tokenizers mark the source with its language, and their models' decoders start from the target's.
+_LANGUAGE_TOKENIZERS = ("M2M100Tokenizer", "MBartTokenizer", "MBart50Tokenizer", "NllbTokenizer")
 
 
 @register_member_kind("pretrained_language_model")
@@ -23,8 +25,8 @@ class CausalLanguageModel(Pretrained):
 
     reads = "nothing"
     auto_class = "AutoModelForCausalLM"
-    model_types = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
-    natives = (StoredGpt2,)
+    auto_mapping = "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"
+    native_classes = (StoredGpt2,)
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
@@ -39,7 +41,7 @@ class CausalLanguageModel(Pretrained):
         return torch.empty(0)
 
     def build_group(self, member: Member) -> Group:
-        return _CausalGroup(member, Stepper(member.model, self.build_head(member.device)), self.start)
+        return _CausalGroup(member, Stepper(member.model, self.build_token_map(member.device)), self.start)
 
 
 class _CausalGroup(Group):
@@ -50,17 +52,13 @@ class _CausalGroup(Group):
         return Prompted(self._stepper, lengths.new_full((len(lengths), 1), self._start))
 
 
-# Their tokenizers mark the source with its language, and their decoders start from the target's.
-_LANGUAGE_TOKENIZERS = ("M2M100Tokenizer", "MBartTokenizer", "MBart50Tokenizer", "NllbTokenizer")
-
-
 @register_member_kind("pretrained_text_to_text")
 class TextToText(EncoderDecoder):
-    """A Hugging Face encoder-decoder that reads text, and is told its task or its languages in its own way."""
+    """A Hugging Face encoder-decoder that reads text. A prefix or a special token gives it its task or languages."""
 
     reads = "text"
     auto_class = "AutoModelForSeq2SeqLM"
-    model_types = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"
+    auto_mapping = "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
@@ -74,13 +72,12 @@ class TextToText(EncoderDecoder):
             self.hf_tokenizer.src_lang = source.strip("_")
             self.hf_tokenizer.tgt_lang = target.strip("_")
             language = self.hf_tokenizer.convert_tokens_to_ids(target)
-            self.prompt = [language] if tokenizer_class == "MBartTokenizer" else [self.stated_prompt()[0], language]
-        else:
-            self.prompt = self.stated_prompt()
+            self.prompt = [language] if tokenizer_class == "MBartTokenizer" else [self.prompt[0], language]
+        prompt_length = len(self.prompt)  # this also checks that the model states one
         positions = self.stated_limit("max_position_embeddings")
         trained = self.hf_tokenizer.model_max_length
         source_limit = positions or (trained if trained < NO_LIMIT else None)
-        self.limits = Limits(source_limit, target=positions and positions - len(self.prompt))
+        self.limits = Limits(source_limit, target=positions and positions - prompt_length)
 
     @classmethod
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
@@ -94,7 +91,7 @@ class TextToText(EncoderDecoder):
         # Such a Marian tokenizer gives the source's size and special ids, so the target gets a tokenizer to itself.
         settings = {name: getattr(both, name) for name in ("unk_token", "eos_token", "pad_token")}
         settings["clean_up_tokenization_spaces"] = both.clean_up_tokenization_spaces
-        with self._explaining("tokenizer"):
+        with self._loading("tokenizer"):
             target = type(both)(both.spm_files[1], both.spm_files[1], self._folder / "target_vocab.json", **settings)
         return self.tokenizer_class(target, self.name, self.vocabulary_size, self.setting("eos_token_id"))
 
@@ -130,7 +127,8 @@ class TextToText(EncoderDecoder):
 
     def _language_token(self, side: str) -> str:
         """The token of one side's language. German is de_DE to mBART, __de__ to M2M-100 and deu_Latn to NLLB."""
-        code = self._languages()[side == "target"]
+        source, target = self._languages()
+        code = target if side == "target" else source
         tokens = [token for token in self.hf_tokenizer.all_special_tokens if not token.startswith("<")]
         matches = [token for token in tokens if code in (token, token.strip("_"), token.partition("_")[0])]
         if len(matches) != 1:

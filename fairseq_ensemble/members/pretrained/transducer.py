@@ -2,6 +2,7 @@
 
 import inspect
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,19 +19,14 @@ from ..member import EncodesEach, Group, Member, SingleGroup
 from ..registry import register_member_kind
 from ..unpadded import without_padding
 from .base import PretrainedSpeech
-from .lattice import Networks
+from .lattice import TransducerNetworks
 from .native import ACTIVATIONS, StoredModel
 from .native.conformer import StoredParakeet
 from .tokens import PretrainedTokenizer
-from .transducing import TransducerFrames
+from .transducer_decoding import TransducerFrames
 
-_PARTS = ("decoder.embedding", "decoder.lstm", "decoder.decoder_projector", "joint.head")
+_REQUIRED_MODULES = ("decoder.embedding", "decoder.lstm", "decoder.decoder_projector", "joint.head")
 _UNQUANTIZED = ("decoder", "joint")
-
-
-class _TransducerTokenizer(PretrainedTokenizer):
-    def _write(self, ids: list[int]) -> str:
-        return self._hf_tokenizer.decode(ids, group_tokens=False, clean_up_tokenization_spaces=self._cleans_up)
 
 
 @register_member_kind("pretrained_rnnt")
@@ -38,41 +34,48 @@ class Transducer(PretrainedSpeech):
     """A Hugging Face RNN-T. Its blank stands for the end of the text."""
 
     auto_class = "AutoModelForRNNT"
-    model_types = "MODEL_FOR_RNNT_MAPPING_NAMES"
-    natives = (StoredParakeet,)
+    auto_mapping = "MODEL_FOR_RNNT_MAPPING_NAMES"
+    native_classes = (StoredParakeet,)
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self.traits.has_costly_steps = False
-        with self._explaining("processor"):  # Parakeet's has no settings, and takes seconds to import
-            self._encoder_settings = {} if self.native else self._settings_of_processor()
+        self._encoder_settings: dict[str, object] = {}
+        if not self.native:  # Parakeet's processor has no settings, and takes seconds to import
+            processor = self._open("processor", "AutoProcessor")
+            with self._loading("processor"):
+                self._encoder_settings = self._settings_of(processor)
 
-    def _settings_of_processor(self) -> dict[str, object]:
+    def _settings_of(self, processor: Any) -> dict[str, object]:
         """What its processor gives the encoder beside the features, such as a language or a look-ahead."""
-        processor, told = self._open("AutoProcessor"), {}
+        keywords = {}
         if "language" in inspect.signature(processor.__call__).parameters:
             names = getattr(processor, "prompt_dictionary", ())
             self.traits.languages = self.traits.languages or codes_of(names) or None
             self.traits.used_options.add("language")
             if self.options.language and (name := name_among(self.options.language, names)):
-                told = {"language": name}
+                keywords["language"] = name
         silence = np.zeros(self.sample_rate, np.float32)
-        inputs = processor(silence, sampling_rate=self.sample_rate, return_tensors="pt", **told)
+        inputs = processor(silence, sampling_rate=self.sample_rate, return_tensors="pt", **keywords)
         return {name: value for name, value in inputs.items() if name not in self.extractor.model_input_names}
 
     def _build_tokenizer(self) -> PretrainedTokenizer:
-        return _TransducerTokenizer(self.hf_tokenizer, self.name, self.config.vocab_size, self.config.blank_token_id)
+        size, blank = self.config.vocab_size, self.config.blank_token_id
+        tokenizer = PretrainedTokenizer(self.hf_tokenizer, self.name, size, end=blank)
+        tokenizer.decode_options["group_tokens"] = False  # or it would merge repeats, as for CTC
+        return tokenizer
 
     def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
         model = super().load(device, dtype)
         if not isinstance(model, StoredModel):
-            if missing := [part for part in _PARTS if part not in dict(model.named_modules())]:
+            if missing := [part for part in _REQUIRED_MODULES if part not in dict(model.named_modules())]:
                 raise EnsembleError(f"{self.name} is a {type(model).__name__}, a transducer that has no {missing[0]}.")
-            for small in _UNQUANTIZED:
-                model.get_submodule(small).float()
+            for name in _UNQUANTIZED:
+                model.get_submodule(name).float()
         return model
 
     def quantize(self, model: nn.Module) -> None:
+        # The predictor and the joint network are taken out meanwhile, so that they stay in float32.
         exact = {name: module for name, module in model.named_children() if name in _UNQUANTIZED}
         for name in exact:
             delattr(model, name)
@@ -90,19 +93,19 @@ class Transducer(PretrainedSpeech):
         if config.hidden_act not in ACTIVATIONS:
             raise EnsembleError(f"{self.name} has the unknown activation {config.hidden_act} in its joint network.")
         weights = model.stored if isinstance(model, StoredModel) else model.state_dict()
-        networks = Networks(
+        networks = TransducerNetworks(
             lambda name: weights[name].to(device, torch.float32),
             config.num_decoder_layers,
             ACTIVATIONS[config.hidden_act],
             config.blank_token_id,
             tuple(getattr(config, "durations", ())),
         )
-        layout = self.tokenizer.layout(device)
+        token_map = self.build_token_map(device)
 
         def encode(inputs: Tensor, lengths: Tensor) -> EncodedGroup:
             outputs = member.memo.recall_each(self.name, without_padding(inputs, lengths), frames_of_each)
             recordings = [frames.to(device, torch.float32) for frames in outputs]
-            return TransducerFrames(networks, layout, config.max_symbols_per_step, recordings)
+            return TransducerFrames(networks, token_map, config.max_symbols_per_step, recordings)
 
         return SingleGroup(member, encode)
 
@@ -119,4 +122,4 @@ class DurationTransducer(Transducer):
     """A Hugging Face token-and-duration transducer (Xu et al., 2023), which also says how many frames to skip."""
 
     auto_class = "AutoModelForTDT"
-    model_types = "MODEL_FOR_TDT_MAPPING_NAMES"
+    auto_mapping = "MODEL_FOR_TDT_MAPPING_NAMES"

@@ -11,9 +11,9 @@ from ...options import Options
 from ..capabilities import Detection, EncodedGroup
 from ..languages import codes_of, language_code, name_among
 from ..location import Location
-from ..member import Group, Limits, Member
+from ..member import Limits, Member
 from ..registry import register_member_kind
-from .encoder_decoder import EncoderDecoder, SpeechToText
+from .base import SpeechToText
 from .native.whisper import StoredWhisper
 from .stepping import Prompted, Stepper
 from .tokens import PretrainedTokenizer
@@ -22,7 +22,8 @@ _ATTENTION = "fairseq_ensemble_shared_source"
 _SOURCE_BYTES_PER_BATCH = 2**30
 _LONGEST_PROMPT = 4
 _SPACE = "\u0120"  # as byte-level BPE writes it
-_CLEAR_ODDS = 5
+_NO_SPACE_ODDS = 5  # how much likelier a first word must be without a space
+_SMALLEST_MULTILINGUAL_VOCABULARY = 51_865
 
 
 class _WhisperTokenizer(PretrainedTokenizer):
@@ -36,14 +37,15 @@ class _WhisperTokenizer(PretrainedTokenizer):
 class Whisper(SpeechToText):
     """A Whisper model, prompted with the language that is given, that it stores or that it detects."""
 
-    natives = (StoredWhisper,)
+    native_classes = (StoredWhisper,)
     tokenizer_class = _WhisperTokenizer
     tokenizer: _WhisperTokenizer
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
         self._languages: dict[str, int] = self.setting("lang_to_id") or {}
-        if self.setting("is_multilingual") is None and self._token("<|en|>") and self.vocabulary_size >= 51_865:
+        is_multilingual = self._token("<|en|>") and self.vocabulary_size >= _SMALLEST_MULTILINGUAL_VOCABULARY
+        if is_multilingual and self.setting("is_multilingual") is None:
             self._languages = self._languages_of_tokenizer()  # saved before the generation settings listed them
         # The flags win over what a fine-tuned model stores. Older ones store their prompt's tokens by position.
         language, task = options.language or self.setting("language"), self.setting("task")
@@ -65,7 +67,8 @@ class Whisper(SpeechToText):
         self.traits.position_seconds = 0.02
         self.traits.languages, self.traits.detects_language = codes_of(self._languages or ["en"]), not self.fixed_prompt
         self.traits.used_options = {"task_prompt"} if self._languages else set()
-        self.traits.used_options |= set() if self.why_not_native else {"padding_stride"}
+        if not self.why_not_native:
+            self.traits.used_options.add("padding_stride")
 
     @classmethod
     def recognizes(cls, location: Location, options: Options) -> bool:
@@ -79,13 +82,13 @@ class Whisper(SpeechToText):
         return self._token("<|nospeech|>") or self._token("<|nocaptions|>")
 
     @property
-    def aligning_heads(self) -> dict[int, list[int]]:
-        """The heads that follow the audio, by layer. Without a list of its own, all those of the upper half serve."""
+    def alignment_heads(self) -> dict[int, list[int]]:
+        """The cross-attention heads that time words, by layer: those that it lists, or else all in the upper half."""
         layers, heads = self.config.decoder_layers, self.config.decoder_attention_heads
         stated = self.setting("alignment_heads") or ()
         listed = [(layer, head) for layer, head in stated if layer < layers and head < heads]
         pairs = listed or [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
-        return {layer: [head for at, head in pairs if at == layer] for layer, _ in pairs}
+        return {layer: [head for its_layer, head in pairs if its_layer == layer] for layer, _ in pairs}
 
     def _languages_of_tokenizer(self) -> dict[str, int]:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
@@ -100,16 +103,13 @@ class Whisper(SpeechToText):
     def prepare(self, source: Audio) -> Tensor:
         return super().prepare(source).T
 
-    def build_group(self, member: Member) -> Group:
-        return EncoderDecoder.build_group(self, member)  # every window has one length, so they batch exactly
-
     def build_stepper(self, member: Member) -> Stepper:
         _register_attention()
         member.model.set_attn_implementation(_ATTENTION)
-        head = self.build_head(member.device)
-        stepper = Stepper(member.model, head, self.aligning_heads, self.no_speech_token, shares_source=True)
-        nothing = torch.zeros(1, 1, self.config.d_model, device=member.device, dtype=member.model.dtype)
-        self.learn_first_space(Prompted(stepper, self.prompts(["en"], member.device), nothing).first_log_probs[0])
+        token_map = self.build_token_map(member.device)
+        stepper = Stepper(member.model, token_map, self.alignment_heads, self.no_speech_token, shares_source=True)
+        no_audio = torch.zeros(1, 1, self.config.d_model, device=member.device, dtype=member.model.dtype)
+        self.learn_first_space(Prompted(stepper, self.prompts(["en"], member.device), no_audio).first_log_probs[0])
         return stepper
 
     def encode(self, member: Member, stepper: Stepper, inputs: Tensor, lengths: Tensor) -> EncodedGroup:
@@ -124,23 +124,21 @@ class Whisper(SpeechToText):
         )
 
     def learn_first_space(self, log_probs: Tensor) -> None:
-        """Notes whether its first word has a space, from the distribution of its first token when it hears nothing.
+        """Notes whether its first word has a space, from the distribution of its first token on an empty input.
 
         OpenAI's models write one, and most that were fine-tuned with transformers do not. No setting tells them apart.
         """
-        symbols, probs = self.tokenizer.symbols, log_probs.exp().tolist()
-        spaced = sum(prob for symbol, prob in zip(symbols, probs, strict=True) if symbol.startswith(_SPACE))
-        bare = sum(
-            prob for symbol, prob in zip(symbols, probs, strict=True) if symbol[0] != _SPACE and symbol.isalpha()
-        )
-        self.tokenizer.first_space = "" if bare > _CLEAR_ODDS * spaced else " "
+        probs = list(zip(self.tokenizer.symbols, log_probs.exp().tolist(), strict=True))
+        spaced = sum(prob for symbol, prob in probs if symbol[0] == _SPACE)
+        bare = sum(prob for symbol, prob in probs if symbol[0] != _SPACE and symbol.isalpha())
+        self.tokenizer.first_space = "" if bare > _NO_SPACE_ODDS * spaced else " "
 
     @property
     def fixed_prompt(self) -> tuple[int, ...] | None:
         """The prompt of every recording, or None if the language is to be detected."""
-        if self._languages and self._language is None:
-            return None
-        return self.prompt[0], *([] if self._language is None else [self._language]), *self._after_language
+        if self._language is not None:
+            return self.prompt[0], self._language, *self._after_language
+        return None if self._languages else (self.prompt[0], *self._after_language)
 
     def prompts(self, languages: Sequence[str], device: torch.device) -> Tensor:
         """The prompts of recordings in these languages, [sentences, tokens], unless its own is fixed."""
@@ -161,11 +159,11 @@ class Whisper(SpeechToText):
         codes = [language_code(symbol) or symbol for symbol in self._languages]
         probs = [dict(zip(codes, row, strict=True)) for row in logits.float().softmax(1).tolist()]
 
-        def told(languages: Sequence[str]) -> EncodedGroup:
+        def with_languages(languages: Sequence[str]) -> EncodedGroup:
             return build(self.prompts(languages, lengths.device))
 
-        encoded = told([codes[best] for best in logits.argmax(1).tolist()])
-        encoded.detection = Detection(probs, told)
+        encoded = with_languages([codes[best] for best in logits.argmax(1).tolist()])
+        encoded.detection = Detection(probs, with_languages)
         return encoded
 
 

@@ -26,7 +26,7 @@ _BASE_MODEL = re.compile(r"^(model|transformer|wav2vec2|hubert)\.")
 # Embeddings, and the output matrices that a config may tie to them.
 _TIED = {"wte.weight": "lm_head.weight", "decoder.embed_tokens.weight": "proj_out.weight"}
 _TANH_GELU = partial(torch.ops.aten.gelu_.default, approximate="tanh")
-# They work in place.
+# These all work in place.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": torch.ops.aten.gelu_.default,
     "gelu_new": _TANH_GELU,
@@ -49,22 +49,22 @@ class StoredWeights:
 
     def __init__(self, member: str, files: Sequence[Path]) -> None:
         self.member, self._cache = member, Int8Cache(files)
-        self._places: dict[str, tuple[Path, str]] = {}
+        self._locations: dict[str, tuple[Path, str]] = {}
         try:
             for path in files:
                 with safe_open(path, "pt") as file:
-                    self._places |= {_BASE_MODEL.sub("", key): (path, key) for key in file.offset_keys()}
+                    self._locations |= {_BASE_MODEL.sub("", key): (path, key) for key in file.offset_keys()}
         except (SafetensorError, OSError) as error:
             raise EnsembleError(f"Cannot load the weights of {member}: {error}") from error
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._locations
 
     def __getitem__(self, name: str) -> Tensor:
         """A view of the file. It takes memory only as it is read, and only until it is dropped."""
         if name not in self:
             raise missing_weight(self.member, name)
-        path, key = self._places[name]
+        path, key = self._locations[name]
         with safe_open(path, "pt") as file:
             return file.get_tensor(key)
 
@@ -72,8 +72,10 @@ class StoredWeights:
         self, name: str, read: Callable[[], tuple[Tensor, Tensor | None]], has_outliers: bool = False
     ) -> Int8Linear:
         """The int8 layer cached under `name`. `read` gives its weight and bias, and is called only on a miss."""
-        if (linear := self._cache.read(name)) is None:
-            self._cache.write(name, linear := Int8Linear.of(*read(), has_outliers))
+        linear = self._cache.read(name)
+        if linear is None:
+            linear = Int8Linear.of(*read(), has_outliers)
+            self._cache.write(name, linear)
         return linear
 
     def quantize_layer(self, name: str, weight: Tensor, bias: Tensor | None) -> Int8Linear:
@@ -157,9 +159,8 @@ class StoredParameters(Parameters):
 
     def _in_float(self, read: Callable[[StoredWeights], tuple[Tensor, Tensor]]) -> Linear:
         pairs = {stored: read(stored) for stored in self._stored}
-        return Linear(
-            self._stack(lambda stored: pairs[stored][0]), self._stack(lambda stored: pairs[stored][1])[:, None]
-        )
+        weight, bias = self._stack(lambda stored: pairs[stored][0]), self._stack(lambda stored: pairs[stored][1])
+        return Linear(weight, bias[:, None])
 
     def _stack(self, read: Callable[[StoredWeights], Tensor]) -> Tensor:
         stacked = self._placement.new_empty(len(self._stored), *read(self._stored[0]).shape)

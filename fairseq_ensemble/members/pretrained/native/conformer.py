@@ -1,10 +1,10 @@
-"""The Conformer encoders: Parakeet's FastConformer (Rekesh et al., 2023), and Granite Speech 5's."""
+"""Conformer models on the stacked engine: Parakeet's FastConformer (Rekesh et al., 2023), and Granite Speech 5."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.nn.functional import conv2d
 
 from ....runtime.conformer import ConformerLayer, FeedForward, RelativeAttention
 from ....runtime.heap import release_freed_memory
-from ....runtime.layers import Convolution, Norm, Projection
+from ....runtime.layers import Convolution, Projection
 from ....runtime.operations import Fused
 from ...member import Group, Member
 from . import StoredModel, StoredParameters
@@ -23,75 +23,14 @@ if TYPE_CHECKING:
 _EPSILON = 1e-5  # of the layer norms and the batch norms
 # Output frames in one pass on a CPU. These repay the reading of the weights, and more would only fill the caches.
 _CPU_FRAMES_AT_ONCE = 500
+_CPU_SUBSAMPLED_FRAMES = 16  # at once, so that the first convolution's output stays in the cache
+_DISTANCE_KEYS_MULTIPLE = 64  # frames; rounding up spares recomputing them for each slightly longer recording
 
 
-def distances_within(keys: Tensor, frames: int) -> Tensor:
+def _distances_within(keys: Tensor, frames: int) -> Tensor:
     """Of the keys for each distance, [heads, distances, width], those that occur among so many frames."""
     middle = keys.size(1) // 2
     return keys[:, middle + 1 - frames : middle + frames]
-
-
-class ConformerEncoder(ABC):
-    """Gives each recording's output, [frames, outputs], for its features [frames, bins]."""
-
-    subsampling: int
-
-    def __init__(self, model: StoredModel) -> None:
-        self.config, self.params = model.config.encoder_config, StoredParameters([model], _EPSILON)
-        self._stored, self.like = model.stored, model.placement
-
-    @abstractmethod
-    def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Encodes some recordings in one pass."""
-
-    def __call__(self, recordings: Sequence[Tensor]) -> Iterator[Tensor]:
-        pack: list[Tensor] = []
-        for features in recordings:
-            frames = sum(map(len, [*pack, features])) / self.subsampling
-            if pack and features.is_cpu and frames > _CPU_FRAMES_AT_ONCE:
-                yield from self._run_in_clean_heap(pack)
-                pack = []
-            pack.append(features.to(self.like.dtype))
-        yield from self._run_in_clean_heap(pack) if pack else ()
-
-    def _run_in_clean_heap(self, pack: Sequence[Tensor]) -> Sequence[Tensor]:
-        """A pass is where memory peaks, so what earlier work has freed must not count towards that."""
-        if pack[0].is_cpu:
-            release_freed_memory()
-        return self.run(pack)
-
-    def layer(self, path: str, attention: RelativeAttention, pointwise: str, halves: bool = False) -> ConformerLayer:
-        """Reads the rest of a layer. `pointwise` is the name of its convolution's linear layers, less their numbers."""
-        params = self.params
-        first, second = (
-            FeedForward(
-                params.norm(f"{path}.norm_feed_forward{number}"),
-                params.linear(f"{path}.feed_forward{number}.linear1"),
-                params.linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
-            )
-            for number in (1, 2)
-        )
-        gate, output = (params.linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
-        convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
-        return ConformerLayer(first, attention, convolution, second, params.norm(f"{path}.norm_out"), halves)
-
-    def attention_weights(self, path: str) -> tuple[Norm, Projection, Projection, int]:
-        """A layer's first four fields of `RelativeAttention`."""
-        return (
-            self.params.norm(f"{path}.norm_self_att"),
-            self.params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
-            self.params.linear(f"{path}.self_attn.o_proj"),
-            self.config.num_attention_heads,
-        )
-
-    def _depthwise(self, path: str) -> tuple[Tensor, Tensor]:
-        """The depthwise convolution's kernel and bias, with the batch norm after it folded in."""
-        stored, names = self._stored, ("weight", "bias", "running_mean", "running_var")
-        gain, shift, mean, variance = (stored[f"{path}.norm.{name}"].float() for name in names)
-        bias = stored[f"{path}.depthwise_conv.bias"].float() if f"{path}.depthwise_conv.bias" in stored else 0
-        scale = gain / (variance + _EPSILON).sqrt()
-        kernel = stored[f"{path}.depthwise_conv.weight"].float() * scale[:, None, None]
-        return kernel[None, :, None].to(self.like), ((bias - mean) * scale + shift)[None].to(self.like)
 
 
 class StoredConformer(StoredModel):
@@ -105,13 +44,6 @@ class StoredConformer(StoredModel):
         if encoder.num_key_value_heads != encoder.num_attention_heads:
             return "its heads share keys"
         return None if encoder.conv_kernel_size % 2 else "its convolutions have an even size"
-
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
-
-_KEPT_FRAMES_STEP = 64
-_CPU_SUBSAMPLED_FRAMES = 16  # so that the first convolution's output stays in the cache
 
 
 class StoredParakeet(StoredConformer):
@@ -131,6 +63,77 @@ class StoredParakeet(StoredConformer):
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
         head = "ctc_head" if self.config.model_type == "parakeet_ctc" else "encoder_projector"
         return self.spec.group_of(members[0], _FastConformer(self, head))
+
+
+class StoredGranite(StoredConformer):
+    """A Granite CTC model whose weights are still on disk."""
+
+    model_types = ("granite_speech5_ctc",)
+
+    def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
+        return self.spec.group_of(members[0], _GraniteConformer(self))
+
+
+class ConformerEncoder(ABC):
+    """Gives each recording's output, [frames, outputs], for its features [frames, bins]."""
+
+    subsampling: int
+
+    def __init__(self, model: StoredModel) -> None:
+        self.config, self.params = model.config.encoder_config, StoredParameters([model], _EPSILON)
+        self._stored, self.like = model.stored, model.placement
+
+    @abstractmethod
+    def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Encodes some recordings in one pass."""
+
+    def __call__(self, recordings: Sequence[Tensor]) -> Iterator[Tensor]:
+        batch: list[Tensor] = []
+        for features in recordings:
+            frames = sum(map(len, [*batch, features])) / self.subsampling
+            if batch and features.is_cpu and frames > _CPU_FRAMES_AT_ONCE:
+                yield from self._run_batch(batch)
+                batch = []
+            batch.append(features.to(self.like.dtype))
+        if batch:
+            yield from self._run_batch(batch)
+
+    def _run_batch(self, batch: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Memory peaks during a pass, so what earlier work has freed is first given back to the system."""
+        if batch[0].is_cpu:
+            release_freed_memory()
+        return self.run(batch)
+
+    def read_layer(self, path: str, pointwise: str, subsamples: bool = False, **attention: Any) -> ConformerLayer:
+        """`pointwise` names the convolution's linear layers, and `attention` is the rest of `RelativeAttention`."""
+        params = self.params
+        self_attention = RelativeAttention(
+            params.norm(f"{path}.norm_self_att"),
+            params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
+            params.linear(f"{path}.self_attn.o_proj"),
+            self.config.num_attention_heads,
+            **attention,
+        )
+        first, second = (
+            FeedForward(
+                params.norm(f"{path}.norm_feed_forward{number}"),
+                params.linear(f"{path}.feed_forward{number}.linear1"),
+                params.linear(f"{path}.feed_forward{number}.linear2").scaled(0.5),
+            )
+            for number in (1, 2)
+        )
+        gate, output = (params.linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
+        convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
+        return ConformerLayer(first, self_attention, convolution, second, params.norm(f"{path}.norm_out"), subsamples)
+
+    def _depthwise(self, path: str) -> tuple[Tensor, Tensor]:
+        """The depthwise convolution's kernel and bias, with the batch norm after it folded in."""
+        stored, names = self._stored, ("weight", "bias", "running_mean", "running_var")
+        gain, shift, mean, variance = (stored[f"{path}.norm.{name}"].float() for name in names)
+        bias = stored[f"{path}.depthwise_conv.bias"].float() if f"{path}.depthwise_conv.bias" in stored else 0
+        scale = gain / (variance + _EPSILON).sqrt()
+        kernel = stored[f"{path}.depthwise_conv.weight"].float() * scale[:, None, None]
+        return kernel[None, :, None].to(self.like), ((bias - mean) * scale + shift)[None].to(self.like)
 
 
 class _FastConformer(ConformerEncoder):
@@ -155,8 +158,8 @@ class _FastConformer(ConformerEncoder):
     def _layer(self, path: str) -> ConformerLayer:
         biases = torch.cat([self.params.tensor(f"{path}.self_attn.bias_{name}") for name in "uv"])[:, :, None]
         projection = self.params.linear(f"{path}.self_attn.relative_k_proj", has_outliers=False)
-        distances = _DistanceKeys(projection, self.config, self.like)
-        return self.layer(path, RelativeAttention(*self.attention_weights(path), distances, biases), "pointwise_conv")
+        keys = _DistanceKeys(projection, self.config, self.like)
+        return self.read_layer(path, "pointwise_conv", distance_keys=keys, biases=biases)
 
     def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
         subsampled = list(map(self._subsample, recordings))
@@ -190,8 +193,8 @@ class _DistanceKeys:
 
     def __call__(self, frames: int) -> Tensor:
         if 2 * frames - 1 > self._keys.size(1):
-            self._keys = self._project(frames + -frames % _KEPT_FRAMES_STEP)
-        return distances_within(self._keys, frames)
+            self._keys = self._project(frames + -frames % _DISTANCE_KEYS_MULTIPLE)
+        return _distances_within(self._keys, frames)
 
     def _project(self, frames: int) -> Tensor:
         frequencies = 1 / 10_000 ** (torch.arange(0, self._width, 2) / self._width)
@@ -200,41 +203,33 @@ class _DistanceKeys:
         return self._projection(sinusoids[None])[0].unflatten(1, (self._heads, -1)).transpose(0, 1).contiguous()
 
 
-class StoredGranite(StoredConformer):
-    """A Granite CTC model whose weights are still on disk."""
-
-    model_types = ("granite_speech5_ctc",)
-
-    def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
-        return self.spec.group_of(members[0], _GraniteConformer(self))
-
-
 class _GraniteConformer(ConformerEncoder):
     def __init__(self, model: StoredModel) -> None:
         super().__init__(model)
         params = self.params
         self._input = params.float_linear("encoder.input_linear")
         self._layers = list(map(self._layer, range(self.config.num_hidden_layers)))
-        self.subsampling = 2 ** sum(layer.halves for layer in self._layers)
+        self.subsampling = 2 ** sum(layer.subsamples for layer in self._layers)
         # Either name may hold a tied matrix.
-        self._guess = params.linear("encoder.out" if "encoder.out.weight" in params else "ctc_head")
-        self._from_guess = params.linear("encoder.out_mid", has_outliers=False)  # its input is nearly one-hot
-        self._head = self._guess if model.config.tie_word_embeddings else params.linear("ctc_head")
+        self._middle_head = params.linear("encoder.out" if "encoder.out.weight" in params else "ctc_head")
+        self._from_posteriors = params.linear("encoder.out_mid", has_outliers=False)  # its input is nearly one-hot
+        self._head = self._middle_head if model.config.tie_word_embeddings else params.linear("ctc_head")
 
     def _layer(self, index: int) -> ConformerLayer:
         config, path = self.config, f"encoder.layers.{index}"
-        distances = partial(distances_within, self.params.tensor(f"{path}.self_attn.rel_pos_emb.weight").flip(1))
-        attention = RelativeAttention(*self.attention_weights(path), distances, window=config.context_size)
-        return self.layer(path, attention, "pointwise_lin", halves=index in config.subsample_layers)
+        keys = partial(_distances_within, self.params.tensor(f"{path}.self_attn.rel_pos_emb.weight").flip(1))
+        subsamples = index in config.subsample_layers
+        return self.read_layer(path, "pointwise_lin", subsamples, distance_keys=keys, window=config.context_size)
 
     def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
         x, lengths = self._input(torch.cat(list(recordings))[None]), list(map(len, recordings))
-        for done, layer in enumerate(self._layers, 1):
+        for depth, layer in enumerate(self._layers, 1):
             x, lengths = layer(x, lengths)
-            if done == len(self._layers) // 2:
-                x = self._with_guess(x)
+            if depth == len(self._layers) // 2:
+                x = self._self_condition(x)
         return self._head(x)[0].split(lengths)
 
-    def _with_guess(self, x: Tensor) -> Tensor:
-        logits = self._guess(x)
-        return self._from_guess(torch.softmax(logits, 2, out=logits), Fused(residual=x))
+    def _self_condition(self, x: Tensor) -> Tensor:
+        """Self-conditioned CTC: adds a projection of the middle layer's own CTC posteriors."""
+        logits = self._middle_head(x)
+        return self._from_posteriors(torch.softmax(logits, 2, out=logits), Fused(residual=x))

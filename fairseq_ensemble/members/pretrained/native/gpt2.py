@@ -35,7 +35,7 @@ class StoredGpt2(StoredModel):
         embeddings, output = params.vocabulary("wte", "lm_head", config.tie_word_embeddings)
         layers = [params.layer(f"h.{index}", style) for index in range(config.n_layer)]
         weights = Weights(embeddings, params.tensor("wpe.weight"), layers, params.norm("ln_f"), output)
-        return _Gpt2Stack(members, weights, use_graphs, self.spec.build_head(self.placement.device))
+        return _Gpt2Stack(members, weights, use_graphs, self.spec.build_token_map(self.placement.device))
 
 
 class _Gpt2Stack(Stack):

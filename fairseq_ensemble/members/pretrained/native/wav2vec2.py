@@ -45,13 +45,13 @@ class _Wav2Vec2Network:
     def __init__(self, model: StoredModel) -> None:
         config, params = model.config, StoredParameters([model], model.config.layer_norm_eps)
         self._config, self._output = config, params.float_linear("lm_head")
-        self._convolutions = _Convolutions(config, StoredParameters([model], _CONVOLUTION_EPSILON))
+        self._feature_encoder = _FeatureEncoder(config, StoredParameters([model], _CONVOLUTION_EPSILON))
         has_norm = getattr(config, "feat_proj_layer_norm", True)
         self._feature_norm = params.norm("feature_projection.layer_norm") if has_norm else None
         self._projection = params.float_linear("feature_projection.projection")
         path = "encoder.pos_conv_embed.conv"
         is_old = f"{path}.weight_g" in params
-        names = ("weight_g", "weight_v") if is_old else (f"parametrizations.weight.original{at}" for at in (0, 1))
+        names = ("weight_g", "weight_v") if is_old else (f"parametrizations.weight.original{i}" for i in (0, 1))
         length, direction = (params.tensor(f"{path}.{name}")[0] for name in names)
         self._position_kernel = direction.mul_(length / direction.float().norm(dim=(0, 1), keepdim=True))
         self._position_bias = params.tensor(f"{path}.bias")[0]
@@ -62,7 +62,7 @@ class _Wav2Vec2Network:
 
     def __call__(self, samples: Tensor) -> Tensor:
         """The logits, [frames, vocabulary]."""
-        config, x = self._config, self._convolutions(samples)
+        config, x = self._config, self._feature_encoder(samples)
         x = self._projection(x if self._feature_norm is None else self._feature_norm(x))
         padding, groups = config.num_conv_pos_embeddings // 2, config.num_conv_pos_embedding_groups
         positions = conv1d(x.mT, self._position_kernel, self._position_bias, padding=padding, groups=groups)
@@ -72,8 +72,8 @@ class _Wav2Vec2Network:
         return self._output(run_layers(self._layers, None, self._norm(x)[None])[0])[0]
 
 
-class _Convolutions:
-    """The feature encoder: from samples to [1, frames, width]."""
+class _FeatureEncoder:
+    """The convolutions, from samples to [1, frames, width]."""
 
     def __init__(self, config: "PreTrainedConfig", params: StoredParameters) -> None:
         self._windows = list(zip(config.conv_kernel, config.conv_stride, strict=True))
@@ -84,17 +84,17 @@ class _Convolutions:
         is_over_time = config.feat_extract_norm == "group"
         self._norm_over_time = params.norm(f"{paths[0]}.layer_norm") if is_over_time else None
         self._norms = [None if is_over_time else params.norm(f"{path}.layer_norm") for path in paths]
-        self._hop, self._field = math.prod(config.conv_stride), 1
+        self._hop, self._receptive_field = math.prod(config.conv_stride), 1
         for size, stride in reversed(self._windows):
-            self._field = (self._field - 1) * stride + size
+            self._receptive_field = (self._receptive_field - 1) * stride + size
 
     def __call__(self, samples: Tensor) -> Tensor:
         first = self._first if self._norm_over_time is None else self._normalized_first(samples, self._norm_over_time)
-        samples, frames = samples.to(first.weight.dtype), (len(samples) - self._field) // self._hop + 1
+        samples, frames = samples.to(first.weight.dtype), (len(samples) - self._receptive_field) // self._hop + 1
         at_once = _CPU_FRAMES_AT_ONCE if samples.is_cpu else frames
-        length = (at_once - 1) * self._hop + self._field
+        length = (at_once - 1) * self._hop + self._receptive_field
         starts = range(0, frames * self._hop, at_once * self._hop)
-        return torch.cat([self._run([first, *self._later], samples[at : at + length]) for at in starts], dim=1)
+        return torch.cat([self._run([first, *self._later], samples[start : start + length]) for start in starts], 1)
 
     def _run(self, layers: list[Projection], samples: Tensor) -> Tensor:
         x = samples[None, :, None]

@@ -1,7 +1,7 @@
 """Whisper on the stacked engine.
 
 Its input is padded to 30 s, and it fails without the padding. But neighbouring positions of padding are much alike, so
-with a stride of k, one stands for k: attention adds log k to its score.
+only every k-th is kept, and attention adds log k to its score to make up for the others.
 """
 
 from collections.abc import Hashable, Sequence
@@ -22,16 +22,18 @@ from ...member import Group, Member
 from ...stacked import Stack, StackEncoded
 from . import ACTIVATIONS, StoredModel, StoredParameters
 
-INT8_PADDING_STRIDE = 8
-_WIDEST_TO_THIN = 768  # whisper-small. With thinned padding, large-v3-turbo mistakes languages
-_UNTHINNED_PADDING = 50  # positions of 20 ms
+_INT8_PADDING_STRIDE = 8
+_WIDEST_TO_SUBSAMPLE = 768  # whisper-small. With subsampled padding, large-v3-turbo mistakes languages
+_FULL_RATE_PADDING = 50  # positions of 20 ms after the audio, which are all kept
 _EPSILON = 1e-5
 _SIZES = ("d_model", "num_mel_bins", "max_source_positions", "max_target_positions")
-_SIZES_OF_EACH_HALF = ("layers", "attention_heads", "ffn_dim")
+_ENCODER_AND_DECODER_SIZES = ("layers", "attention_heads", "ffn_dim")
 
 
 @dataclass
 class _Stem:
+    """The two convolutions before the encoder's layers."""
+
     first: Linear
     second: Projection
     positions: Tensor  # [members, positions, width]
@@ -49,11 +51,11 @@ class StoredWhisper(StoredModel):
     activation_settings = ("activation_function",)
 
     def shape(self) -> Hashable:
-        halves = [f"{half}_{name}" for half in ("encoder", "decoder") for name in _SIZES_OF_EACH_HALF]
-        names = (*_SIZES, *halves, "activation_function", "tie_word_embeddings")
+        sizes = [f"{part}_{name}" for part in ("encoder", "decoder") for name in _ENCODER_AND_DECODER_SIZES]
+        names = (*_SIZES, *sizes, "activation_function", "tie_word_embeddings")
         settings = tuple(getattr(self.config, name) for name in names)
         prompt = self.spec.fixed_prompt or id(self)  # each detects the language for itself, and a stack has one prompt
-        return type(self), self.spec.tokenizer.layout_key, self.spec.suppressed_tokens(), settings, prompt
+        return type(self), self.spec.tokenizer.token_map_key, self.spec.suppressed_tokens(), settings, prompt
 
     def stack(self, members: Sequence[Member], use_graphs: bool) -> Group:
         config, params = self.config, StoredParameters([member.model for member in members], _EPSILON)
@@ -65,12 +67,12 @@ class StoredWhisper(StoredModel):
         weights = Weights(
             embeddings,
             params.tensor("decoder.embed_positions.weight"),
-            [params.layer(f"decoder.layers.{at}", decoding, reads_source=True) for at in range(config.decoder_layers)],
+            [params.layer(f"decoder.layers.{i}", decoding, reads_source=True) for i in range(config.decoder_layers)],
             params.norm("decoder.layer_norm"),
             output,
-            encoder_layers=[params.layer(f"encoder.layers.{at}", encoding) for at in range(config.encoder_layers)],
+            encoder_layers=[params.layer(f"encoder.layers.{i}", encoding) for i in range(config.encoder_layers)],
             encoder_norm=params.norm("encoder.layer_norm"),
-            aligning_heads=self.spec.aligning_heads,
+            alignment_heads=self.spec.alignment_heads,
         )
         positions = params.tensor("encoder.embed_positions.weight")
         stem = _Stem(params.float_linear("encoder.conv1"), params.linear("encoder.conv2"), positions)
@@ -80,29 +82,28 @@ class StoredWhisper(StoredModel):
 class _WhisperStack(Stack):
     def __init__(self, members: Sequence[Member], weights: Weights, use_graphs: bool, stem: _Stem) -> None:
         self._spec, self._stem = members[0].model.spec, stem
-        super().__init__(members, weights, use_graphs, self._spec.build_head(members[0].device))
+        super().__init__(members, weights, use_graphs, self._spec.build_token_map(members[0].device))
         options, self.no_speech_token = self._spec.options, self._spec.no_speech_token
-        is_harmless = members[0].model.is_int8 and stem.positions.size(2) <= _WIDEST_TO_THIN
-        self._stride = options.padding_stride or (INT8_PADDING_STRIDE if is_harmless else 1)
+        can_subsample = members[0].model.is_int8 and stem.positions.size(2) <= _WIDEST_TO_SUBSAMPLE
+        self._stride = options.padding_stride or (_INT8_PADDING_STRIDE if can_subsample else 1)
         like, prompt = weights.like_activations, self._spec.prompts(["en"], members[0].device)
-        nothing = like.new_zeros(len(members), 1, 1, stem.positions.size(2))
-        decoder = StackEncoded(self, range(len(members)), nothing, like.new_zeros(1, 1, 1), prompt).start(1, False)
+        no_audio = like.new_zeros(len(members), 1, 1, stem.positions.size(2))
+        decoder = StackEncoded(self, range(len(members)), no_audio, like.new_zeros(1, 1, 1), prompt).start(1, False)
         for member, log_probs in zip(members, decoder.step(prompt[:, :1])[0], strict=True):
             member.model.spec.learn_first_space(log_probs[0])
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         running, like = range(first, first + len(inputs)), self.weights.like_activations
         states, masks = [], []
-        for heard in zip(*inputs, strict=True):
-            kept, counts = subsample_padding(
-                max(map(_positions_heard, heard)), self._stem.positions.size(1), self._stride
-            )
+        for by_member in zip(*inputs, strict=True):
+            audio_positions = max(map(_audio_positions, by_member))
+            kept, counts = subsample_padding(audio_positions, self._stem.positions.size(1), self._stride)
             kept, mask = kept.to(like.device), counts.log().to(like)
-            by_member = []
-            for at, features in zip(running, heard, strict=True):
-                member, run = self.members[at], partial(self._run_encoder, at, kept, mask)
-                by_member.append(member.memo.recall(f"{member.name} {len(kept)}", features, run))
-            states.append(torch.stack(by_member, dim=1))
+            outputs = []
+            for index, features in zip(running, by_member, strict=True):
+                member, run = self.members[index], partial(self._run_encoder, index, kept, mask)
+                outputs.append(member.memo.recall(f"{member.name} {len(kept)}", features, run))
+            states.append(torch.stack(outputs, dim=1))
             masks.append(mask)
             keep_heap_small()
         padded = pad_sequence(states, batch_first=True).permute(2, 0, 1, 3).contiguous()
@@ -117,15 +118,15 @@ class _WhisperStack(Stack):
         return run_layers(weights.encoder_layers, weights.encoder_norm, x[None], bias)[0, 0]
 
 
-def _positions_heard(features: Tensor) -> int:
+def _audio_positions(features: Tensor) -> int:
     """How many positions come before the padding, which is what equals the last frame from there to the end."""
     differs = (features != features[-1]).any(1)
     return int((differs * torch.arange(len(features), device=features.device)).max()) // 2 + 1
 
 
-def subsample_padding(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
-    """Thins the padding after `heard` positions. Returns the positions to keep, and how many each stands for."""
-    whole = min(positions, heard + _UNTHINNED_PADDING)
-    starts = torch.cat([torch.arange(whole), torch.arange(whole, positions, stride)])
+def subsample_padding(audio_positions: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
+    """Subsamples the padding after the audio. Returns the positions to keep, and how many each stands for."""
+    full_rate = min(positions, audio_positions + _FULL_RATE_PADDING)
+    starts = torch.cat([torch.arange(full_rate), torch.arange(full_rate, positions, stride)])
     counts = starts.diff(append=torch.tensor([positions]))
     return starts + counts // 2, counts
