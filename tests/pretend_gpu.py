@@ -1,4 +1,4 @@
-"""GPUs that are not there. The values stay on the CPU, and each storage only notes the device that it claims.
+"""Simulated GPUs. The values stay on the CPU, and each storage only notes the device that it claims.
 
 What CUDA would refuse is listed in `faults`, with the line that did it.
 """
@@ -11,15 +11,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fairseq_ensemble.runtime import graphs
-from fairseq_ensemble.search import setup as replay
+from fairseq_ensemble.search import setup
 
 HOST = torch.device("cpu")
 MOVES = ("to", "cuda", "cpu", "type_as")
 ACROSS_DEVICES = ("copy_", "expand_as", "view_as", "__set__", "_has_compatible_shallow_copy_type", "lstm")
 PACKING = ("_pack_padded_sequence", "_pad_packed_sequence")  # their lengths stay on the host
 HOST_ONLY = ("numpy", "__array__", "data_ptr")
-WAITS = ("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "nonzero", "masked_select")
-WAITS += ("unique", "unique_consecutive", "bincount", "tensor", "new_tensor")
+SYNCHRONIZING = ("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "nonzero", "masked_select")
+SYNCHRONIZING += ("unique", "unique_consecutive", "bincount", "tensor", "new_tensor")
 
 
 def tensors_in(value):
@@ -49,24 +49,24 @@ class PretendGpu(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         name, options = getattr(function, "__name__", ""), dict(options or {})
-        given = tensors_in([arguments, options])
-        if function is torch.device or name == "_parse_to" or any(tensor.is_meta for tensor in given):
+        tensors = tensors_in([arguments, options])
+        if function is torch.device or name == "_parse_to" or any(tensor.is_meta for tensor in tensors):
             return function(*arguments, **options)
         if name == "__get__":
-            device = device_of(given[0])
+            device = device_of(tensors[0])
             answers = {"device": device, "is_cuda": device.type == "cuda", "is_cpu": device == HOST}
-            asked = getattr(function.__self__, "__name__", "")
-            return answers[asked] if asked in answers else function(*arguments)
+            attribute = getattr(function.__self__, "__name__", "")
+            return answers[attribute] if attribute in answers else function(*arguments)
         if name in MOVES:
             return self._move(name, *arguments, **options)
-        device = self._device_of_result(name, arguments, given)
+        device = self._device_of_result(name, arguments, tensors)
         if options.get("device") is not None and as_device(options["device"]).type != "meta":
             device, options["device"] = as_device(options["device"]), HOST
-        name = "tensor" if name == "as_tensor" and not given else name
+        name = "tensor" if name == "as_tensor" and not tensors else name
         if device != HOST:
             self._check_use_of_device(name)
             self.used.add(device.index)
-        result, old = function(*arguments, **options), {tensor.untyped_storage()._cdata for tensor in given}
+        result, old = function(*arguments, **options), {tensor.untyped_storage()._cdata for tensor in tensors}
         for tensor in tensors_in(result)[: 1 if name in PACKING else None]:
             if tensor.untyped_storage()._cdata not in old:
                 claim(tensor, device)
@@ -87,27 +87,27 @@ class PretendGpu(TorchFunctionMode):
         self._refuse(crosses and self._is_capturing, "a transfer inside a capture")
         return claim(tensor.to(dtype or tensor.dtype, copy=copy or crosses), device)
 
-    def _device_of_result(self, name, arguments, given):
+    def _device_of_result(self, name, arguments, tensors):
         # A single number on the host goes with any device.
         devices = {
-            device_of(tensor) for tensor in given if (tensor.dim() and tensor.numel()) or device_of(tensor) != HOST
+            device_of(tensor) for tensor in tensors if (tensor.dim() and tensor.numel()) or device_of(tensor) != HOST
         }
         if name in ("__getitem__", "__setitem__"):
-            home, indices = device_of(given[0]), tensors_in(arguments[1])
-            self._refuse(any(device_of(at) not in (HOST, home) and at.dim() for at in indices), "a foreign index")
-            strays = [value for value in tensors_in(arguments[2:]) if value.dim() and device_of(value) != home]
-            self._refuse(bool(strays and indices), "an indexed write from another device")
-            waits = any(at.dtype == torch.bool or device_of(at) == HOST or not at.dim() for at in indices)
-            self._refuse(waits and self._is_capturing, "an index that the host must read, inside a capture")
+            home, indices = device_of(tensors[0]), tensors_in(arguments[1])
+            self._refuse(any(device_of(i) not in (HOST, home) and i.dim() for i in indices), "a foreign index")
+            foreign = [value for value in tensors_in(arguments[2:]) if value.dim() and device_of(value) != home]
+            self._refuse(bool(foreign and indices), "an indexed write from another device")
+            synchronizes = any(i.dtype == torch.bool or device_of(i) == HOST or not i.dim() for i in indices)
+            self._refuse(synchronizes and self._is_capturing, "an index that the host must read, inside a capture")
             return home
         if name in (*ACROSS_DEVICES, *PACKING, "__deepcopy__"):
-            return device_of(given[0])
+            return device_of(tensors[0])
         self._refuse(len(devices) > 1, f"{name} on two devices")
         return next(iter(devices - {HOST}), HOST)
 
     def _check_use_of_device(self, name):
         self._refuse(name in HOST_ONLY, f"{name} of a tensor on a GPU")
-        self._refuse(name in WAITS and self._is_capturing, f"{name} inside a capture")
+        self._refuse(name in SYNCHRONIZING and self._is_capturing, f"{name} inside a capture")
         if name == "scaled_dot_product_attention" and torch.backends.cuda.cudnn_sdp_enabled():
             is_decoder = any(frame.name == "step" for frame in traceback.extract_stack())
             self._refuse(is_decoder, "cuDNN's attention in a decoder")
@@ -140,6 +140,6 @@ def pretend_gpus(count=2, capability=(9, 0)):
             patches.enter_context(mock.patch.object(torch.cuda, name, return_value=answer))
         patches.enter_context(mock.patch.object(torch.backends.cudnn, "is_acceptable", return_value=False))
         patches.enter_context(mock.patch.object(torch.accelerator, "is_available", return_value=False))
-        for module in (replay, graphs):
+        for module in (setup, graphs):
             patches.enter_context(mock.patch.object(module, "capture", gpu.capture))
         yield patches.enter_context(gpu)

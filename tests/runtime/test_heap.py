@@ -1,3 +1,5 @@
+"""Freed memory goes back to the system, and a loop keeps its temporaries."""
+
 import platform
 import subprocess
 import sys

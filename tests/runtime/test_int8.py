@@ -23,7 +23,7 @@ from fairseq_ensemble.runtime.operations import Fused, Norm
 from helpers import CLIPS, MEMBERS, SPEECH, TRANSLATION, clip_rows, generate
 
 AUDIO = clip_rows()[0][1]
-WAYS = {"chosen": {}, "oneDNN": {"onednn_from": 0}, "weights only": {"kernels": None}}
+METHODS = {"chosen": {}, "oneDNN": {"onednn_from": 0}, "weights only": {"kernels": None}}
 needs_kernels = pytest.mark.skipif("avx2" not in features() or sys.platform != "linux", reason="they need x86 Linux")
 
 
@@ -35,15 +35,17 @@ def with_threads(threads, work):
         torch.set_num_threads(1)
 
 
-@given(integers(1, 3), integers(1, 45), integers(2, 150), integers(1, 300), sampled_from(list(WAYS)), integers(1, 3))
-def test_rows_on_the_grid_multiply_exactly(members, rows, inputs, outputs, way, threads):
+@given(integers(1, 3), integers(1, 45), integers(2, 150), integers(1, 300), sampled_from(list(METHODS)), integers(1, 3))
+def test_rows_on_the_grid_multiply_exactly(members, rows, inputs, outputs, method, threads):
     torch.manual_seed(0)
     x = torch.randint(256, (members, rows, inputs)).float()
     x[:, :, 0], x[:, :, 1] = 0, 255
     x, biases = (x - 100) / 64, torch.randn(members, outputs)
-    each = [Int8Linear.of(torch.randn(outputs, inputs), bias) for bias in biases]
-    linear = Int8Linear(torch.cat([layer.values for layer in each]), torch.cat([layer.terms for layer in each]), inputs)
-    with mock.patch.object(int8, "method", return_value=replace(int8.method(), **WAYS[way])):
+    layers = [Int8Linear.of(torch.randn(outputs, inputs), bias) for bias in biases]
+    linear = Int8Linear(
+        torch.cat([layer.values for layer in layers]), torch.cat([layer.terms for layer in layers]), inputs
+    )
+    with mock.patch.object(int8, "method", return_value=replace(int8.method(), **METHODS[method])):
         found = with_threads(threads, lambda: linear(x))
     torch.testing.assert_close(found, x @ linear.dequantized().mT + biases[:, None], atol=2e-4, rtol=1e-5)
 
@@ -64,16 +66,16 @@ def test_a_row_gets_the_same_result_in_any_batch_and_with_its_norm_fused(members
     assert gaps.median() < 1e-5 and gaps.max() < 0.02
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("rows", "inputs"), [(3, 256), (40, 256), (40, 200)])
-def test_rotating_spreads_an_outlier_and_keeps_the_product(way, rows, inputs):
+def test_rotating_spreads_an_outlier_and_keeps_the_product(method, rows, inputs):
     torch.manual_seed(0)
     weight, x, residual = torch.randn(50, inputs), torch.randn(1, rows, inputs), torch.randn(1, rows, 50)
     gain, shift = torch.ones(1, 1, inputs), torch.zeros(1, 1, inputs)
     shift[0, 0, 7], weight[:, 9] = 40, 30
     fused = Fused(Norm(gain, shift, 1e-5))
     exact, rotated = fused.norm(x) @ weight.T, Int8Linear.of(weight, None, has_outliers=True).scaled(0.5)
-    with mock.patch.object(int8, "method", return_value=replace(int8.method(), **WAYS[way])):
+    with mock.patch.object(int8, "method", return_value=replace(int8.method(), **METHODS[method])):
         found = 2 * (rotated(x, fused._replace(residual=residual)) - residual)
     assert (rotated.dequantized()[0] * 2 - weight).norm() < 0.02 * weight.norm()
     assert (found - exact).norm() < 0.6 * (Int8Linear.of(weight, None)(x, fused) - exact).norm()
@@ -100,10 +102,10 @@ def test_later_input_convolutions_are_int8_and_ignore_padding():
     frames, lengths = torch.randn(2, 41, 20), torch.tensor([41, 22])
     exact = subsampler(frames, lengths)[0]
     quantize_linear_layers(subsampler)
-    rough = subsampler(frames, lengths)[0]
+    quantized = subsampler(frames, lengths)[0]
     assert [next(layer.parameters()).dtype for layer in subsampler.conv_layers] == [torch.float32, torch.int8]
-    assert (rough - exact).norm() < 0.03 * exact.norm()
-    torch.testing.assert_close(rough[1:, :6], subsampler(frames[1:, :22], lengths[1:])[0], atol=2e-3, rtol=0)
+    assert (quantized - exact).norm() < 0.03 * exact.norm()
+    torch.testing.assert_close(quantized[1:, :6], subsampler(frames[1:, :22], lengths[1:])[0], atol=2e-3, rtol=0)
 
 
 def test_each_output_has_its_own_scale_and_a_nan_spreads():
@@ -150,9 +152,9 @@ def test_packed_attention(queries, positions, head_width, sharpness, threads):
 
 def assert_close_to_float32(paths, source, text, data=None, **flags):
     (exact,) = Ensemble.load(paths, data, precision="float32", **flags).profiles(source, text)
-    (rough,) = Ensemble.load(paths, data, precision="int8", **flags).profiles(source, text)
-    assert rough.dtype == torch.float32 and not torch.equal(exact, rough)
-    assert (exact.exp() - rough.exp()).abs().sum(2).mean() < 0.1
+    (quantized,) = Ensemble.load(paths, data, precision="int8", **flags).profiles(source, text)
+    assert quantized.dtype == torch.float32 and not torch.equal(exact, quantized)
+    assert (exact.exp() - quantized.exp()).abs().sum(2).mean() < 0.1
 
 
 @pytest.mark.parametrize(
@@ -173,16 +175,18 @@ def test_pretrained_members(tiny, names, flags):
 @pytest.mark.parametrize("engine", ["auto", "generic"])
 def test_fairseq_text_members(text_data, text_members, engine):
     assert_close_to_float32(list(text_members.values()), "a b e", "A B E E", text_data, engine=engine)
-    exact, rough = (
+    exact, quantized = (
         generate(text_data, text_members.values(), *TRANSLATION, "--engine", engine, flags).best
         for flags in ("", "--precision int8")
     )
-    assert sum(text != other for text, other in zip(exact, rough, strict=True)) <= 1
+    assert sum(text != other for text, other in zip(exact, quantized, strict=True)) <= 1
 
 
 def test_the_demo_members_through_fairseq_generate():
-    exact, rough = (generate(CLIPS, MEMBERS, *SPEECH, "--gen-subset dev", flags) for flags in ("", "--precision int8"))
-    assert exact.scores != rough.scores and exact.best == rough.best
+    exact, quantized = (
+        generate(CLIPS, MEMBERS, *SPEECH, "--gen-subset dev", flags) for flags in ("", "--precision int8")
+    )
+    assert exact.scores != quantized.scores and exact.best == quantized.best
 
 
 def test_weights_are_quantised_once_for_each_state_of_the_files(tiny, tmp_path, monkeypatch):

@@ -32,9 +32,9 @@ def texts(results):
 
 def test_the_helper_finds_faults():
     with pretend_gpus() as gpu:
-        there = torch.ones(3, device="cuda")
-        (there + torch.ones(3)).numpy()
-        gpu.capture(lambda: there * there.sum().item(), there.device)
+        on_gpu = torch.ones(3, device="cuda")
+        (on_gpu + torch.ones(3)).numpy()
+        gpu.capture(lambda: on_gpu * on_gpu.sum().item(), on_gpu.device)
     assert {fault.rpartition(": ")[2] for fault in gpu.faults} == {
         "add on two devices",
         "numpy of a tensor on a GPU",
@@ -110,8 +110,8 @@ def test_buckets_share_the_source_keys():
     with mock.patch.object(graphs, "_Bucket", wraps=graphs._Bucket) as built:
         ensemble.decode("dev")
     sources = [call.args[2][0].stored for call in built.call_args_list]
-    rooms = {source.untyped_storage().data_ptr(): source.untyped_storage().nbytes() for source in sources}
-    assert len(rooms) < len(sources) / 2 and sum(rooms.values()) < 2 * max(rooms.values())
+    buffers = {source.untyped_storage().data_ptr(): source.untyped_storage().nbytes() for source in sources}
+    assert len(buffers) < len(sources) / 2 and sum(buffers.values()) < 2 * max(buffers.values())
 
 
 def test_int8_stays_on_the_cpu():
