@@ -8,20 +8,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from fairseq_ensemble.cli.main import SUBCOMMANDS
-from fairseq_ensemble.options import (
-    CompareOptions,
-    FileInputOptions,
-    FitOptions,
-    Option,
-    Options,
-    SubtitleOptions,
-    TranscribeOptions,
-)
+from fairseq_ensemble.options import OPTION_SETS, Option, Options
 from fairseq_ensemble.options.ensemble import GENERATE
 from fairseq_ensemble.options.subcommands import Arguments
 
 DOCS = Path(__file__).parents[1] / "docs"
-OPTION_SETS = (Options, TranscribeOptions, SubtitleOptions, FitOptions, CompareOptions, FileInputOptions)
 OPTIONS_HEAD = """# Options
 
 `make docs` makes this page from the code.
@@ -125,7 +116,7 @@ def subcommand_section(command: str) -> str:
 
 def options_page() -> str:
     groups: dict[str, dict[str, Option]] = {}
-    for options in OPTION_SETS:
+    for options in (Options, *OPTION_SETS):  # the ensemble's own come first
         for name, declared in options.declared().items():
             groups.setdefault(declared.group, {})[name] = declared
     parts = [OPTIONS_HEAD]
@@ -161,8 +152,8 @@ def row_of(item: ast.stmt, lines: list[str]) -> tuple[str, str] | None:
         name, label, kind, meaning = item.name, call_of(item), item.returns, ast.get_docstring(item)
     else:
         return None
-    gives = f"`{ast.unparse(kind)}`".replace("'", "").replace(" | ", " or ")  # a stroke would end the cell
-    return name, f"| `{label}` | {gives} | {as_prose(meaning)} |\n"
+    annotation = f"`{ast.unparse(kind)}`".replace("'", "").replace(" | ", " or ")  # a stroke would end the cell
+    return name, f"| `{label}` | {annotation} | {as_prose(meaning)} |\n"
 
 
 def entry_of(listed: str) -> str:

@@ -35,10 +35,8 @@ def list_combiners(arguments: Arguments) -> None:
 def fit(arguments: FitArguments) -> None:
     """Fit combiners (--combiner A,B) or a selector on held-out data, and write their state files."""
     options, typed = FitOptions.of(arguments.typed_for(FitOptions)), arguments.typed
-    if arguments.objective == "wer":
-        _tune(arguments, options)
-    elif typed.get("selector"):
-        _fit_selector(arguments, options)
+    if arguments.objective == "wer" or typed.get("selector"):
+        _fit_for_errors(arguments, options)
     elif unused := [name for name in _SELECTOR_FLAGS if typed.get(name)]:
         raise EnsembleError(f"{as_flag(unused[0])} would have no effect on fitting without --selector.")
     elif typed.get("combiner"):
@@ -47,32 +45,24 @@ def fit(arguments: FitArguments) -> None:
         raise EnsembleError("Say what to fit: --combiner NAME, --selector NAME, or --objective wer.")
 
 
-def _tune(arguments: FitArguments, options: FitOptions) -> None:
-    output_file(arguments, arguments.output)  # checked before the members load
-    ensemble = load_ensemble(arguments)
-    subset = arguments.fit_subset or ensemble.default_fit_subset
-    tuning = ensemble.tune(
-        subset, arguments.output, options.max_fit_tokens, damage=options.damage, force=arguments.force
-    )
-    print(f"Among the hypotheses of one pass, errors on {subset} go from {tuning.before:.2%} to {tuning.after:.2%}.")
-    print(f"Decode with: {shlex.join(['--ensemble', str(arguments.output)])}")
-
-
-def _fit_selector(arguments: FitArguments, options: FitOptions) -> None:
-    if arguments.objective:
+def _fit_for_errors(arguments: FitArguments, options: FitOptions) -> None:
+    """Tunes the ensemble's settings if the objective is wer, and otherwise fits the selector."""
+    if arguments.objective == "likelihood":
         raise EnsembleError("A selector is fitted for its errors. Leave out --objective likelihood.")
-    output_file(arguments, arguments.output)  # checked before the members load
+    output, max_tokens = arguments.output, options.max_fit_tokens
+    output_file(arguments, output)  # checked before the members load
     ensemble = load_ensemble(arguments)
     subset = arguments.fit_subset or ensemble.default_fit_subset
-    name, selector_options, output = (
-        arguments.typed["selector"],
-        arguments.typed.get("selector_options"),
-        arguments.output,
-    )
-    ensemble.fit_selector(
-        subset, name, selector_options, output, options.max_fit_tokens, damage=options.damage, force=arguments.force
-    )
-    print(f"Fitted {name}. Decode with the same combiner and search, and: {_decoding_flags('selector', name, output)}")
+    if arguments.objective == "wer":
+        tuning = ensemble.tune(subset, output, max_tokens, damage=options.damage, force=arguments.force)
+        errors = f"from {tuning.before:.2%} to {tuning.after:.2%}"
+        print(f"Among the hypotheses of one pass, errors on {subset} go {errors}.")
+        print(f"Decode with: {shlex.join(['--ensemble', str(output)])}")
+    else:
+        name, settings = arguments.typed["selector"], arguments.typed.get("selector_options")
+        ensemble.fit_selector(subset, name, settings, output, max_tokens, damage=options.damage, force=arguments.force)
+        flags = _decoding_flags("selector", name, output)
+        print(f"Fitted {name}. Decode with the same combiner and search, and: {flags}")
 
 
 def _fit_combiners(arguments: FitArguments, options: FitOptions) -> None:

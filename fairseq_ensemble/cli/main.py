@@ -9,16 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from ..options import (
-    CompareOptions,
-    FileInputOptions,
-    FitOptions,
-    Options,
-    OptionSet,
-    SubtitleOptions,
-    TranscribeOptions,
-    subcommands,
-)
+from ..options import OPTION_SETS, subcommands
 from ..runtime.heap import keep_temporaries
 from ..support.errors import EnsembleError, drop_unread_output, report, report_system_error
 from ..support.fairseq_extra import has_fairseq, require_fairseq
@@ -28,11 +19,10 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # the shell's exit statuses for SIGINT an
 
 
 class Subcommand(NamedTuple):
-    """A subcommand's function, the arguments that it is called with, and the options that it may have flags for."""
+    """A subcommand's function, and the class of the arguments that it is called with."""
 
     run: Callable[[Any], None]
     arguments: type[subcommands.Arguments] = subcommands.Arguments
-    options: tuple[type[OptionSet], ...] = (TranscribeOptions, SubtitleOptions, FitOptions, Options)
     needs_fairseq: bool = False
 
 
@@ -40,7 +30,7 @@ SUBCOMMANDS = {
     "demo": Subcommand(demo.demo, subcommands.DemoArguments, needs_fairseq=True),
     "prepare": Subcommand(train.prepare, subcommands.PrepareArguments),
     "train": Subcommand(train.train, subcommands.TrainArguments, needs_fairseq=True),
-    "compare": Subcommand(compare.compare, subcommands.CompareArguments, (FileInputOptions, CompareOptions, Options)),
+    "compare": Subcommand(compare.compare, subcommands.CompareArguments),
     "fit": Subcommand(fit.fit, subcommands.FitArguments),
     "transcribe": Subcommand(transcribe.transcribe, subcommands.TranscribeArguments),
     "align": Subcommand(transcribe.align, subcommands.AlignArguments),
@@ -63,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, subcommand in SUBCOMMANDS.items():
         summary = subcommand.run.__doc__
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        for options in (subcommand.arguments, *subcommand.options):
+        for options in (subcommand.arguments, *OPTION_SETS):
             options.add_flags(subparser, name)
     return parser
 

@@ -16,7 +16,7 @@ from ..support.registry import Registry
 Array = Tensor | ArrayLike
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
-_TELLING_NATS = 2.0  # from a flatter profile, true log-scores could look like probabilities
+_MIN_SPREAD_NATS = 2.0  # on a flatter profile, real log-scores could be mistaken for probabilities
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class Combiner(nn.Module):
     fitting_is_optional: ClassVar[bool] = False  # it has a `fit`, but works without
     # If so, `forward` has a second argument: a `Context`, or None where there is no input to take one from.
     takes_context: ClassVar[bool] = False
-    # Members' temperature cannot move a rule that sees only their order, so it is applied to the result.
+    # A temperature on the members cannot affect a rule that sees only their rankings, so it is applied to the result.
     uses_order_only: ClassVar[bool] = False
 
     weights: Tensor | None
     fitted_shape: tuple[int, int] | None = None  # members and vocabulary size, if `fit` records them
-    _returns_logs = False  # known once it has been seen to
+    _returns_logs = False  # set once `forward` has passed the check that it does not return probabilities
 
     def __init__(self, config: object = None) -> None:
         super().__init__()
@@ -98,9 +98,10 @@ class Combiner(nn.Module):
             raise EnsembleError(f"{rule} has not been fitted: call fit(data), or load a state file.")
         self.check_member_count(len(profile))
         if self.fitted_shape is not None and self.fitted_shape != (len(profile), profile.size(2)):
+            members, tokens = self.fitted_shape
             raise EnsembleError(
-                "This combiner was fitted on {} members and {} tokens, ".format(*self.fitted_shape)
-                + f"but the profile has {len(profile)} and {profile.size(2)}."
+                f"This combiner was fitted on {members} members and {tokens} tokens, "
+                f"but the profile has {len(profile)} and {profile.size(2)}."
             )
         scores = super().__call__(profile, context) if self.takes_context else super().__call__(profile)
         if not isinstance(scores, Tensor):
@@ -115,11 +116,11 @@ class Combiner(nn.Module):
 
     def _require_logs(self, scores: Tensor, profile: Tensor) -> None:
         """Probabilities would be normalised into a nearly flat distribution, with no other sign of the mistake."""
-        if not (profile.amax(2) - profile.amin(2) > _TELLING_NATS).any():
+        if not (profile.amax(2) - profile.amin(2) > _MIN_SPREAD_NATS).any():
             return
-        is_share = scores.max() <= 1 + 1e-3
-        is_sum = scores.frac().any() and (scores.sum(1) - len(profile)).abs().max() < 1e-2
-        if scores.min() >= 0 and scores.max() > scores.min() and (is_share or is_sum):
+        looks_like_mean = scores.max() <= 1 + 1e-3
+        looks_like_sum = scores.frac().any() and (scores.sum(1) - len(profile)).abs().max() < 1e-2
+        if scores.min() >= 0 and scores.max() > scores.min() and (looks_like_mean or looks_like_sum):
             raise EnsembleError(
                 f"{type(self).__name__}.forward returns probabilities. A combiner gets log-probabilities and must "
                 "return log-scores, which are then normalised: take the log of its result."
@@ -163,5 +164,5 @@ class Combiner(nn.Module):
         return smaller, active.tolist()
 
 
-_COMBINERS = Registry(Combiner, "combiner", "fairseq_ensemble.combiners")
-register_combiner, combiner_names, find_combiner = _COMBINERS.register, _COMBINERS.names, _COMBINERS.find
+COMBINERS = Registry(Combiner, "combiner", "fairseq_ensemble.combiners")
+register_combiner, combiner_names, find_combiner = COMBINERS.register, COMBINERS.names, COMBINERS.find

@@ -1,7 +1,7 @@
 """Turning a rule's support into probabilities that a beam can compare.
 
-A rule gives each token a score `s`, and returns `log_softmax(sharpness * s)`. Greedy decoding picks the textbook token
-at any sharpness, but a beam stops early if the distribution is too flat, and explores nothing if it is too sharp.
+A rule gives each token a score `s`, and returns `log_softmax(sharpness * s)`. The sharpness is an inverse temperature.
+Greedy decoding ignores it, but a beam stops early if the distribution is too flat, and explores nothing if too sharp.
 """
 
 import math
@@ -13,14 +13,13 @@ from torch import Tensor
 
 from ..support.errors import EnsembleError
 from .base import Combiner
-from .fit_data import FitData
-from .optimize import minimize
+from .fit_data import FitData, minimize
 
 _CALIBRATION_ELEMENTS = 20_000_000
 
 
 def fit_scales(terms: Callable[[Tensor], Tensor], data: FitData, start: list[float]) -> Tensor:
-    """Fit the positive factors that make `log_softmax(sum of factor * term)` most likely, with a weak pull to `start`.
+    """Fit the positive factors that make `log_softmax(sum of factor * term)` most likely, regularised towards `start`.
 
     `terms` maps a profile to [terms, rows, vocabulary].
     """
@@ -29,9 +28,9 @@ def fit_scales(terms: Callable[[Tensor], Tensor], data: FitData, start: list[flo
         scores = torch.cat([terms(batch.log_probs) for batch in data], dim=1)
         scores -= scores.amax(2, keepdim=True)
 
-    def loss(change: Tensor) -> Tensor:
-        logits = torch.einsum("t,trv->rv", torch.tensor(start) * change.exp(), scores)
-        return torch.nn.functional.cross_entropy(logits, data.samples.targets) + change.square().sum() / data.tokens
+    def loss(log_ratios: Tensor) -> Tensor:
+        logits = torch.einsum("t,trv->rv", torch.tensor(start) * log_ratios.exp(), scores)
+        return torch.nn.functional.cross_entropy(logits, data.samples.targets) + log_ratios.square().sum() / data.tokens
 
     return torch.tensor(start) * minimize(loss, torch.zeros(len(start))).exp()
 

@@ -11,10 +11,9 @@ from ..support.arguments import parse_weights
 from ..support.errors import EnsembleError
 from .base import Context, register_combiner
 from .calibrated import Sharpened
-from .fit_data import FitData
+from .fit_data import FitData, compact_cross_entropy
 from .fixed_rules import log_product
-from .mixture_of_experts import describe_members, new_router, route, router_samples
-from .optimize import train_with_early_stopping
+from .mixture_of_experts import new_router, route, router_features, router_samples, train_with_early_stopping
 
 _INITIAL_MISMATCH_LOGIT = -3.0
 
@@ -30,8 +29,8 @@ def corrected_product(log_probs: Tensor, q: Tensor, log_prior: Tensor | None = N
     return _correct(log_probs, q.log(), (-q).log1p(), prior)
 
 
-def _correct(log_probs: Tensor, log_q: Tensor, log_trust: Tensor, log_prior: Tensor) -> Tensor:
-    return log_product(torch.logaddexp(log_trust[..., None] + log_probs, log_q[..., None] + log_prior), log_prior)
+def _correct(log_probs: Tensor, log_q: Tensor, log_one_minus_q: Tensor, log_prior: Tensor) -> Tensor:
+    return log_product(torch.logaddexp(log_one_minus_q[..., None] + log_probs, log_q[..., None] + log_prior), log_prior)
 
 
 @register_combiner("corrected_product")
@@ -61,16 +60,15 @@ class CorrectedProduct(Sharpened):
         """Train the estimator of mismatch, on clean and corrupted input, together with the sharpness."""
         if self.config.q is not None:
             raise EnsembleError("With the option q there is nothing to fit. Leave it out to fit the estimator.")
-        samples, cues, is_held_out = router_samples(data, with_corrupted=True)
-        start = new_router(data.members, cues.size(2), _INITIAL_MISMATCH_LOGIT)
+        samples, features, is_held_out = router_samples(data, with_corrupted=True)
+        start = new_router(data.members, features.size(2), _INITIAL_MISMATCH_LOGIT)
         # Members are far from independent, so their plain product is about `members` times too sharp.
         start["log_sharpness"] = torch.tensor(-math.log(data.members))
 
         def loss(parameters: dict[str, Tensor], rows: Tensor) -> Tensor:
             log_probs, counts, columns = samples[rows].compact()
-            scores = _estimate_and_correct(parameters, cues[:, rows], log_probs, data.vocabulary_size)
-            scores = parameters["log_sharpness"].exp() * scores
-            return ((scores + counts.log()).logsumexp(1) - scores.gather(1, columns[:, None])[:, 0]).mean()
+            scores = _estimate_and_correct(parameters, features[:, rows], log_probs, data.vocabulary_size)
+            return compact_cross_entropy(parameters["log_sharpness"].exp() * scores, counts, columns)
 
         router = train_with_early_stopping(loss, start, is_held_out)
         sharpness = router.pop("log_sharpness").exp()
@@ -83,17 +81,19 @@ class CorrectedProduct(Sharpened):
         """The share of its distribution that each member keeps, which is 1 - q."""
         if self.config.q is not None:
             return 1 - self.get_buffer("given_q")
-        return route(dict(self.named_buffers()), describe_members(log_probs)).neg().sigmoid()
+        return route(dict(self.named_buffers()), router_features(log_probs)).neg().sigmoid()
 
     def scores(self, log_probs: Tensor) -> Tensor:
         if self.config.q is not None:
             return corrected_product(log_probs, self.get_buffer("given_q"))
         router = dict(self.named_buffers())
-        return _estimate_and_correct(router, describe_members(log_probs), log_probs, log_probs.size(2))
+        return _estimate_and_correct(router, router_features(log_probs), log_probs, log_probs.size(2))
 
 
-def _estimate_and_correct(router: dict[str, Tensor], cues: Tensor, log_probs: Tensor, vocabulary_size: int) -> Tensor:
+def _estimate_and_correct(
+    router: dict[str, Tensor], features: Tensor, log_probs: Tensor, vocabulary_size: int
+) -> Tensor:
     # The prior is uniform: a member's posterior already holds the context, which token frequencies know nothing of.
-    logits = route(router, cues)
+    logits = route(router, features)
     log_prior = log_probs.new_full((), -math.log(vocabulary_size))
     return _correct(log_probs, logsigmoid(logits), logsigmoid(-logits), log_prior)

@@ -1,4 +1,4 @@
-"""What a combiner learns from: decision profiles along held-out references."""
+"""What a combiner learns from, which is decision profiles along held-out references, and the means to fit to them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -50,8 +50,10 @@ class ProfileBatch:
     @classmethod
     def join(cls, batches: Sequence["ProfileBatch"]) -> "ProfileBatch":
         """Concatenate the batches' rows. The context is kept only if every batch has one."""
-        contexts = [(batch.context.doubt, batch.context.disagreement) for batch in batches if batch.context]
-        by_field = (torch.cat(parts, 1) for parts in zip(*contexts, strict=True))
+        contexts, context = [batch.context for batch in batches if batch.context], None
+        if len(contexts) == len(batches):
+            doubts, disagreements = [part.doubt for part in contexts], [part.disagreement for part in contexts]
+            context = Context(torch.cat(doubts, 1), torch.cat(disagreements, 1))
         return cls(
             torch.cat([batch.top_log_probs for batch in batches], 1),
             torch.cat([batch.top_tokens for batch in batches]),
@@ -59,7 +61,7 @@ class ProfileBatch:
             torch.cat([batch.targets for batch in batches]),
             torch.cat([batch.utterances for batch in batches]),
             batches[0].vocabulary_size,
-            Context(*by_field) if len(contexts) == len(batches) else None,
+            context,
         )
 
     def __len__(self) -> int:
@@ -155,7 +157,7 @@ class FitData:
     def corrupted(self) -> "FitData":
         """The same references, each with one member given damaged input.
 
-        Where the members cannot be run again, that member answers as it did to another sample.
+        Where the members cannot be run again, that member's distribution is taken from another sample.
         """
         if self.run_corrupted is not None:
             samples = self.run_corrupted()
@@ -164,8 +166,8 @@ class FitData:
         batches = []
         for batch in self:
             profile, rows = batch.log_probs, torch.arange(len(batch))
-            victims = torch.randint(self.members, (len(batch),), generator=random)
-            profile[victims, rows] = profile[victims, torch.randperm(len(batch), generator=random)]
+            corrupted_members = torch.randint(self.members, (len(batch),), generator=random)
+            profile[corrupted_members, rows] = profile[corrupted_members, torch.randperm(len(batch), generator=random)]
             batches.append(ProfileBatch.from_profile(profile, batch.targets, batch.utterances))
         return FitData(ProfileBatch.join(batches), self.utterance_ids)
 
@@ -184,3 +186,24 @@ class FitData:
         order = torch.randperm(len(utterances), generator=torch.Generator().manual_seed(0))
         held_out = torch.isin(self.samples.utterances, utterances[order[: max(1, int(_HELD_OUT_SHARE * len(order)))]])
         return replace(self, samples=self.samples[~held_out]), replace(self, samples=self.samples[held_out])
+
+
+def compact_cross_entropy(scores: Tensor, counts: Tensor, columns: Tensor) -> Tensor:
+    """The mean cross-entropy of log-scores [rows, K + 1], with the counts and columns of `ProfileBatch.compact`."""
+    return ((scores + counts.log()).logsumexp(1) - scores.gather(1, columns[:, None])[:, 0]).mean()
+
+
+@torch.enable_grad()
+def minimize(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """Find a minimum by L-BFGS, which suits a few parameters and a smooth loss."""
+    point = start.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([point], max_iter=40, tolerance_change=1e-7, line_search_fn="strong_wolfe")
+
+    def evaluate() -> Tensor:
+        optimizer.zero_grad()
+        value = loss(point)
+        value.backward()
+        return value
+
+    optimizer.step(evaluate)
+    return point.detach()

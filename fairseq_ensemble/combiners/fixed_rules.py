@@ -1,4 +1,4 @@
-"""The rules with nothing to fit: power means, the product, order statistics and the surest member."""
+"""The rules that work without fitting: power means, order statistics, the product and weighting by entropy."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from .base import Combiner, Context, register_combiner
 from .fit_data import FitData
 
-# Below this the power mean's formula drowns in rounding, and it equals the geometric mean anyway.
+# Below this the power mean's formula is lost in rounding errors, and it equals the geometric mean anyway.
 _NEGLIGIBLE_EXPONENT = 1e-4
 
 
@@ -50,7 +50,7 @@ class Geometric(Mean):
 
 @register_combiner("harmonic")
 class Harmonic(Mean):
-    """The harmonic mean, which follows the most doubtful member."""
+    """The harmonic mean, which is dominated by the lowest probability."""
 
     exponent = -1
 

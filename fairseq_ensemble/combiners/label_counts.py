@@ -1,4 +1,7 @@
-"""Rules that count which token was true after each of the members' top tokens: naive Bayes and BKS."""
+"""Naive Bayes and the behaviour knowledge space (BKS): rules that count true tokens by the members' top tokens.
+
+Both keep a sparse table of counts. Its cells are one member's top token for naive Bayes, and all members' for BKS.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,27 +14,28 @@ from .calibrated import Calibrated
 from .fit_data import FitData
 from .votes import VOTE_SHARPNESS_PER_NAT, vote_shares
 
-_MOST_TOKENS_PER_CELL = 64
-_MOST_ENTRIES = 4_000_000
+_MAX_TOKENS_PER_CELL = 64
+_MAX_ENTRIES = 4_000_000
+_HASH_BASE = 6_364_136_223_846_793_005
 
 
-def count_by_cell(cells: Tensor, targets: Tensor, cell_count: int, vocabulary_size: int) -> tuple[Tensor, Tensor]:
+def _count_by_cell(cells: Tensor, targets: Tensor, cell_count: int, vocabulary_size: int) -> tuple[Tensor, Tensor]:
     """Count each cell's commonest true tokens. Returns the tokens and their counts, [cells, K], padded with 0s."""
     pairs, counts = (cells * vocabulary_size + targets).unique(return_counts=True)
     order = ((pairs // vocabulary_size) * (counts.max() + 1) - counts).argsort(stable=True)
     pairs, counts = pairs[order], counts[order]
-    owners = pairs // vocabulary_size
-    places = torch.arange(len(pairs)) - torch.searchsorted(owners, owners)
-    width = min(int(places.max()) + 1, _MOST_TOKENS_PER_CELL, max(1, _MOST_ENTRIES // cell_count))
-    kept = places < width
+    pair_cells = pairs // vocabulary_size
+    ranks = torch.arange(len(pairs)) - torch.searchsorted(pair_cells, pair_cells)
+    width = min(int(ranks.max()) + 1, _MAX_TOKENS_PER_CELL, max(1, _MAX_ENTRIES // cell_count))
+    kept = ranks < width
     tokens, table = torch.zeros(cell_count, width, dtype=torch.int32), torch.zeros(cell_count, width)
-    tokens[owners[kept], places[kept]] = (pairs[kept] % vocabulary_size).int()
-    table[owners[kept], places[kept]] = counts[kept].float()
+    tokens[pair_cells[kept], ranks[kept]] = (pairs[kept] % vocabulary_size).int()
+    table[pair_cells[kept], ranks[kept]] = counts[kept].float()
     return tokens, table
 
 
-def look_up(tokens: Tensor, table: Tensor, cells: Tensor, vocabulary_size: int) -> Tensor:
-    """Expand the counts of some cells [...] to the whole vocabulary: [..., vocabulary]."""
+def _look_up(tokens: Tensor, table: Tensor, cells: Tensor, vocabulary_size: int) -> Tensor:
+    """Expand the counts of the given cells [...] to the whole vocabulary: [..., vocabulary]."""
     return table.new_zeros(*cells.shape, vocabulary_size).scatter_add_(-1, tokens[cells].long(), table[cells])
 
 
@@ -41,7 +45,7 @@ class NaiveBayes(Calibrated):
 
     @dataclass
     class Config(Calibrated.Config):
-        # Imaginary samples of each token, on which a member is right as often as usual. 0 gives the textbook rule.
+        # Prior samples of each token, on which a member is right as often as usual. 0 gives the textbook rule.
         pseudo_count: float = 10.0
 
     uses_order_only = True
@@ -53,8 +57,8 @@ class NaiveBayes(Calibrated):
 
     def learn(self, data: FitData) -> None:
         size, targets = data.vocabulary_size, data.samples.targets
-        cells = _cells(data.samples.labels, size).flatten()
-        tokens, confusions = count_by_cell(cells, targets.repeat(data.members), data.members * size, size)
+        cells = _confusion_cells(data.samples.labels, size).flatten()
+        tokens, confusions = _count_by_cell(cells, targets.repeat(data.members), data.members * size, size)
         self.remember(
             confused_tokens=tokens,
             confusions=confusions,
@@ -65,20 +69,12 @@ class NaiveBayes(Calibrated):
     def scores(self, log_probs: Tensor) -> Tensor:
         size, pseudo = log_probs.size(2), self.config.pseudo_count
         labels, accuracies = log_probs.argmax(2), self.accuracies[:, None, None]
-        counts = look_up(self.confused_tokens, self.confusions, _cells(labels, size), size)
-        elsewhere = (1 - accuracies) / max(size - 1, 1)
-        counts += 1 / size + pseudo * elsewhere
-        counts.scatter_add_(2, labels[:, :, None], (pseudo * (accuracies - elsewhere)).expand(*labels.shape, 1))
+        counts = _look_up(self.confused_tokens, self.confusions, _confusion_cells(labels, size), size)
+        per_wrong_token = (1 - accuracies) / max(size - 1, 1)
+        counts += 1 / size + pseudo * per_wrong_token
+        counts.scatter_add_(2, labels[:, :, None], (pseudo * (accuracies - per_wrong_token)).expand(*labels.shape, 1))
         log_prior = (self.token_counts + min(pseudo, 1)).log().clamp_min(LOG_ZERO)
         return log_prior + counts.log_().sum(0) - len(log_probs) * (self.token_counts + 1 + pseudo).log()
-
-
-def _cells(labels: Tensor, size: int) -> Tensor:
-    return labels + size * torch.arange(len(labels), device=labels.device)[:, None]
-
-
-# Tuples are keyed by a polynomial that wraps at 64 bits. Two of them collide about once in 10^19.
-_KEY_BASE = 6_364_136_223_846_793_005
 
 
 @register_combiner("bks")
@@ -87,7 +83,7 @@ class BehaviourKnowledgeSpace(Calibrated):
 
     @dataclass
     class Config(Calibrated.Config):
-        # Imaginary samples that follow the vote. Up to 1 they only settle ties and unseen tuples, as in the textbook.
+        # Prior samples that follow the vote. Up to 1 they only settle ties and unseen tuples, as in the textbook.
         pseudo_count: float = 2.0
 
     uses_order_only = True
@@ -97,20 +93,25 @@ class BehaviourKnowledgeSpace(Calibrated):
     seen_counts: Tensor
 
     def learn(self, data: FitData) -> None:
-        keys, cells = _keys(data.samples.labels).unique(return_inverse=True)
-        tokens, counts = count_by_cell(cells, data.samples.targets, len(keys), data.vocabulary_size)
+        keys, cells = _hash_labels(data.samples.labels).unique(return_inverse=True)
+        tokens, counts = _count_by_cell(cells, data.samples.targets, len(keys), data.vocabulary_size)
         self.remember(keys=keys, seen_tokens=tokens, seen_counts=counts)
 
     def scores(self, log_probs: Tensor) -> Tensor:
-        size, keys = log_probs.size(2), _keys(log_probs.argmax(2))
+        size, keys = log_probs.size(2), _hash_labels(log_probs.argmax(2))
         cells = torch.searchsorted(self.keys, keys).clamp_max(len(self.keys) - 1)
-        counts = look_up(self.seen_tokens, self.seen_counts, cells, size) * (self.keys[cells] == keys)[:, None]
+        counts = _look_up(self.seen_tokens, self.seen_counts, cells, size) * (self.keys[cells] == keys)[:, None]
         vote = (VOTE_SHARPNESS_PER_NAT * math.log(size) * vote_shares(log_probs)).softmax(1)
         return (counts + max(self.config.pseudo_count, 1e-2) * vote).log()
 
 
-def _keys(labels: Tensor) -> Tensor:
+def _confusion_cells(labels: Tensor, size: int) -> Tensor:
+    return labels + size * torch.arange(len(labels), device=labels.device)[:, None]
+
+
+def _hash_labels(labels: Tensor) -> Tensor:
+    """A polynomial hash of each row's top tokens, which wraps at 64 bits. Two collide about once in 10^19."""
     keys = torch.zeros_like(labels[0])
     for member_labels in labels:
-        keys = keys * _KEY_BASE + member_labels
+        keys = keys * _HASH_BASE + member_labels
     return keys

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from ..support.registry import require_at_least
 from .base import Combiner, Context, register_combiner
-from .fit_data import FitData
-from .optimize import minimize
+from .fit_data import FitData, minimize
 
 # A negative exponent would turn a token that a member rules out into a favourite.
 _FLOOR = -50.0
@@ -20,7 +19,7 @@ class LogLinear(Combiner):
 
     @dataclass
     class Config:
-        shrinkage: float = 50.0  # the pull towards equal weights, in nats for the whole fitting set
+        shrinkage: float = 50.0  # the L2 penalty towards equal weights, in nats for the whole fitting set
 
         def __post_init__(self) -> None:
             require_at_least(self, shrinkage=0)

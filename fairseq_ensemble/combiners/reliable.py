@@ -1,4 +1,4 @@
-"""A product that listens to each member only as far as it seems reliable on this input."""
+"""A product of experts in which each member is weighted by how reliable it seems on this input."""
 
 from dataclasses import dataclass
 
@@ -7,21 +7,20 @@ from torch import Tensor
 
 from ..support.registry import require_at_least
 from .base import Combiner, Context, register_combiner
-from .fit_data import FitData
-from .optimize import minimize
+from .fit_data import FitData, compact_cross_entropy, minimize
 
-_LEAST_DOUBT = 0.01  # below this, members count as equally sure
-_DISPUTE = 10.0  # how much faster the weights part as the members' texts differ
-_OUTVOTED = 5.0  # how much more it counts to differ from the others than to be unsure. Two members differ alike
-_STEP_ENTROPY_PER_DOUBT = 10.0
+_ENTROPY_FLOOR = 0.01  # in nats for each character. Below it, members count as equally sure
+_STEEPNESS_PER_DISAGREEMENT = 10.0  # the weights spread further as the members' texts differ more
+_DISAGREEMENT_PENALTY = 5.0  # against the log of the entropy. It cancels out if there are only two members
+_STEP_ENTROPY_SCALE = 10.0  # from one step's entropy to the range of `Context.doubt`
 _STEEPNESS = 0.5
 
 
 def log_trust(context: Context, steepness: float | Tensor = _STEEPNESS) -> Tensor:
-    """The log of each member's share, [members, rows]. The more they disagree, the more goes to the surest."""
-    exponent = steepness * (1 + _DISPUTE * context.disagreement.mean(0))
-    suspicion = (context.doubt + _LEAST_DOUBT).log() + _OUTVOTED * context.disagreement
-    return (-exponent * suspicion).log_softmax(0)
+    """Each member's log-weight, [members, rows]. The more they disagree, the more the most confident one gets."""
+    exponent = steepness * (1 + _STEEPNESS_PER_DISAGREEMENT * context.disagreement.mean(0))
+    penalty = (context.doubt + _ENTROPY_FLOOR).log() + _DISAGREEMENT_PENALTY * context.disagreement
+    return (-exponent * penalty).log_softmax(0)
 
 
 @register_combiner("reliable")
@@ -33,11 +32,10 @@ class Reliable(Combiner):
         steepness: float = _STEEPNESS  # 0 keeps the given weights
         bound: float = 6.0  # the most nats by which a member may rate a token below the weighted average
 
-    takes_weights = takes_context = fitting_is_optional = True
+        def __post_init__(self) -> None:
+            require_at_least(self, steepness=0, bound=0)
 
-    def __init__(self, config: Config | None = None) -> None:
-        super().__init__(config)
-        require_at_least(self.config, steepness=0, bound=0)
+    takes_weights = takes_context = fitting_is_optional = True
 
     def forward(self, log_probs: Tensor, context: Context | None = None) -> Tensor:
         return self._pool(log_probs, self._log_weights(log_probs, context))
@@ -61,17 +59,16 @@ class Reliable(Combiner):
         log_probs, counts, columns = data.samples.compact()
         context = data.samples.context or _context_of_one_step(log_probs, counts)
 
-        def loss(change: Tensor) -> Tensor:
-            trust = log_trust(context, self.config.steepness * change[-1].exp())
-            scores = self._pool(log_probs, change[:-1, None] + trust)
-            surprise = (scores + counts.log()).logsumexp(1) - scores.gather(1, columns[:, None])[:, 0]
-            return surprise.mean() + change.square().sum() / data.tokens
+        def loss(parameters: Tensor) -> Tensor:  # a logit for each member, then the log of a factor on the steepness
+            trust = log_trust(context, self.config.steepness * parameters[-1].exp())
+            scores = self._pool(log_probs, parameters[:-1, None] + trust)
+            return compact_cross_entropy(scores, counts, columns) + parameters.square().sum() / data.tokens
 
-        found = minimize(loss, torch.zeros(data.members + 1))
-        self.weights = found[:-1].softmax(0)
-        self.remember(fitted_steepness=self.config.steepness * found[-1].exp())
+        fitted = minimize(loss, torch.zeros(data.members + 1))
+        self.weights = fitted[:-1].softmax(0)
+        self.remember(fitted_steepness=self.config.steepness * fitted[-1].exp())
 
 
 def _context_of_one_step(log_probs: Tensor, counts: Tensor | float = 1.0) -> Context:
     entropy = -(counts * log_probs.exp() * log_probs).sum(2)
-    return Context(entropy / _STEP_ENTROPY_PER_DOUBT, torch.zeros_like(entropy))
+    return Context(entropy / _STEP_ENTROPY_SCALE, torch.zeros_like(entropy))

@@ -1,28 +1,31 @@
-"""A fitted combiner as one safetensors file. docs/formats.md describes it."""
+"""State files, which hold a fitted combiner or selector. docs/formats.md describes them."""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ..support.arguments import checks_arguments
+from ..support.arguments import checks_arguments, split_options
 from ..support.errors import EnsembleError, require_format
 from ..support.files import OutputFile
-from ..support.registry import name_of
-from .base import Combiner
+from ..support.registry import Registry, name_of
+from .base import COMBINERS, Combiner
 
-FORMAT_VERSION = 2
+AnyStateFile = TypeVar("AnyStateFile", bound="BaseStateFile")
+
 _METADATA_KEY = "fairseq_ensemble"
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a combiner was fitted on. It is empty for classifiers that are not fairseq's."""
+    """What a combiner or a selector was fitted on. It is empty if that was not an ensemble's members."""
 
     members: list[str] = field(default_factory=list)  # fingerprints, in order
     member_names: list[str] = field(default_factory=list)
@@ -58,6 +61,102 @@ class Provenance:
             raise EnsembleError(f"{path} was fitted with another dictionary. Refit it.")
 
 
+@dataclass(frozen=True)
+class BaseStateFile:
+    """A JSON header that names a class, its options and its provenance, and the state that the class learned."""
+
+    registry: ClassVar[Registry]  # its noun is also the header's key for `name`
+    format_version: ClassVar[int]
+
+    path: Path
+    name: str  # of the fitted class
+    options: dict[str, object]
+    provenance: Provenance
+    state: dict[str, Any]
+
+    @classmethod
+    def header_for(cls, fitted: Any, provenance: Provenance | None, **more: object) -> dict[str, object]:
+        """The header to store for a combiner or a selector."""
+        return {
+            "format": cls.format_version,
+            cls.registry.noun: name_of(type(fitted)),
+            "options": asdict(fitted.config),
+            **more,
+            "provenance": (provenance or Provenance()).as_stored(),
+        }
+
+    @classmethod
+    def read(cls: type[AnyStateFile], path: Path) -> AnyStateFile:
+        """Opens a state file of any release."""
+        noun = cls.registry.noun
+        writer = f"`fairseq-ensemble fit --{noun} NAME --output FILE`"
+        if not path.is_file():
+            raise EnsembleError(f"There is no state file {path}. {writer} writes one.")
+        try:
+            header = cls._read(path)
+            require_format(header["format"], cls.format_version, str(path))
+            provenance = Provenance(**header["provenance"])
+            return cls(path, str(header[noun]), dict(header["options"]), provenance, dict(header["state"]))
+        except EnsembleError:
+            raise
+        except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+            raise EnsembleError(f"{path} is cut short, or is not a file from {writer}.") from error
+
+    def restore(self, name: str | None, options: str | Mapping[str, object] | None) -> Any:
+        """Builds what was fitted. A name or options that were given as well must agree with the file."""
+        registry, noun, path = self.registry, self.registry.noun, self.path
+        # Importing a module runs it, so a file alone may not choose one.
+        if name is None and self.name not in registry.names():
+            raise EnsembleError(
+                f"{path} holds the {noun} '{self.name}', which is not registered. "
+                f"Name its class with --{noun} module:Class."
+            )
+        name = name or self.name
+        if name_of(registry.find(name)) != self.name:
+            raise EnsembleError(f"{path} was fitted for {self.name}, not {name}. Leave out --{noun}, or refit.")
+        fitted = registry.build(name, self.options)
+        if options and registry.build(name, self.options | split_options(options)).config != fitted.config:
+            fitted_with = asdict(fitted.config)
+            raise EnsembleError(f"{path} was fitted with {fitted_with}. Leave out --{noun}-options, or refit.")
+        self.load_into(fitted)
+        return fitted
+
+    def load_into(self, fitted: Any) -> None:
+        """Gives a new combiner or selector the state. Unless a subclass says otherwise, it is part of the header."""
+        fitted.state = self.state
+
+    @classmethod
+    def _read(cls, path: Path) -> dict[str, Any]:
+        return json.loads(path.read_bytes())
+
+
+class StateFile(BaseStateFile):
+    """A fitted combiner: a safetensors file, with the header in its metadata."""
+
+    registry, format_version = COMBINERS, 2
+
+    def load_into(self, combiner: Combiner) -> None:
+        combiner.fitted_shape, tensors = self.state["shape"], self.state["tensors"]
+        # A buffer's shape is known only after fitting, so the file's own tensors become the buffers.
+        parameters = dict(combiner.named_parameters())
+        combiner.remember(**{name: tensors[name] for name in tensors if "." not in name and name not in parameters})
+        try:
+            combiner.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise EnsembleError(f"{self.path} does not fit the class {type(combiner).__name__}: {error}") from None
+
+    @classmethod
+    def _read(cls, path: Path) -> dict[str, Any]:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()[_METADATA_KEY])
+            require_format(header["format"], cls.format_version, str(path))  # a later one may have another checksum
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["checksum"] != _checksum(tensors):
+            raise EnsembleError(f"{path} is damaged: its contents do not match its checksum. Copy or fit it again.")
+        shape = (int(header["shape"][0]), int(header["shape"][1])) if header["shape"] else None
+        return header | {"state": {"shape": shape, "tensors": tensors}}
+
+
 @checks_arguments
 def save_combiner(
     combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
@@ -71,58 +170,8 @@ def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
-    header = {
-        "format": FORMAT_VERSION,
-        "combiner": name_of(type(combiner)),
-        "options": asdict(combiner.config),
-        "shape": combiner.fitted_shape,
-        "provenance": (provenance or Provenance()).as_stored(),
-        "checksum": _checksum(tensors),
-    }
+    header = StateFile.header_for(combiner, provenance, shape=combiner.fitted_shape) | {"checksum": _checksum(tensors)}
     return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
-
-
-@dataclass(frozen=True)
-class StateFile:
-    """The contents of a file that `fairseq-ensemble fit` wrote."""
-
-    path: Path
-    combiner: str
-    options: dict[str, object]
-    shape: tuple[int, int] | None
-    provenance: Provenance
-    tensors: dict[str, Tensor]
-
-    @classmethod
-    def read(cls, path: Path) -> "StateFile":
-        """Open a state file of any release, and check it against its checksum."""
-        if not path.is_file():
-            raise EnsembleError(f"There is no state file {path}. `fairseq-ensemble fit --output FILE` writes one.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                header = json.loads(file.metadata()[_METADATA_KEY])
-                require_format(header["format"], FORMAT_VERSION, str(path))
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if header["checksum"] != _checksum(tensors):
-                raise EnsembleError(f"{path} is damaged: its contents do not match its checksum. Copy or fit it again.")
-            shape = (int(header["shape"][0]), int(header["shape"][1])) if header["shape"] else None
-            provenance = Provenance(**header["provenance"])
-            return cls(path, str(header["combiner"]), dict(header["options"]), shape, provenance, tensors)
-        except EnsembleError:
-            raise
-        except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
-            raise EnsembleError(f"{path} is cut short, or is not a file from `fairseq-ensemble fit`.") from error
-
-    def load_into(self, combiner: Combiner) -> None:
-        """Give a new combiner the fitted state."""
-        combiner.fitted_shape = self.shape
-        # A buffer's shape is known only after fitting, so the file's own tensors become the buffers.
-        parameters = dict(combiner.named_parameters())
-        combiner.remember(**{k: v for k, v in self.tensors.items() if "." not in k and k not in parameters})
-        try:
-            combiner.load_state_dict(self.tensors)
-        except RuntimeError as error:
-            raise EnsembleError(f"{self.path} does not fit the class {type(combiner).__name__}: {error}") from None
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

@@ -24,9 +24,9 @@ _VARIANCE_FLOOR = 1e-2
 
 
 def _back_off(data: FitData) -> tuple[Tensor, Tensor]:
-    """All that an unseen token has: each member's usual probability on the true token, and the rest spread evenly."""
-    usual = data.samples.target_log_probs.exp().mean(1)[:, None]
-    return usual, (1 - usual) / max(data.vocabulary_size - 1, 1)
+    """An unseen token's template: each member's mean probability of the true token, and the rest for each other."""
+    on_target = data.samples.target_log_probs.exp().mean(1)[:, None]
+    return on_target, (1 - on_target) / max(data.vocabulary_size - 1, 1)
 
 
 def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -35,17 +35,17 @@ def dense_templates(data: FitData, pseudo_count: float) -> Iterator[tuple[Tensor
     The templates are [members, tokens, vocabulary]. Each is shrunk towards its token's back-off.
     """
     size, members = data.vocabulary_size, data.members
-    usual, elsewhere = _back_off(data)
+    on_target, off_target = _back_off(data)
     for tokens in data.samples.targets.unique().split(max(1, _DENSE_ELEMENTS // (members * size))):
         batch = data.samples[(data.samples.targets >= tokens[0]) & (data.samples.targets <= tokens[-1])]
         rows, tail = torch.searchsorted(tokens, batch.targets), batch.tail_log_probs.exp()
         counts = torch.bincount(rows, minlength=len(tokens)).float()
 
-        level = torch.zeros(members, len(tokens)).index_add_(1, rows, tail) + pseudo_count * elsewhere
+        level = torch.zeros(members, len(tokens)).index_add_(1, rows, tail) + pseudo_count * off_target
         sums = level[:, :, None].repeat(1, 1, size)
         above_tail = batch.top_log_probs.exp() - tail[:, :, None]
         sums.view(members, -1).index_add_(1, (rows[:, None] * size + batch.top_tokens).flatten(), above_tail.flatten(1))
-        sums[:, torch.arange(len(tokens)), tokens] += pseudo_count * (usual - elsewhere)
+        sums[:, torch.arange(len(tokens)), tokens] += pseudo_count * (on_target - off_target)
         yield tokens, sums.div_((counts + pseudo_count)[:, None]), counts
 
 
@@ -74,13 +74,13 @@ class TemplateRule(Calibrated):
     def learn(self, data: FitData) -> None:
         size, precisions = data.vocabulary_size, self.learn_precisions(data)
         kept = min(self.config.top_k, size)
-        usual, elsewhere = _back_off(data)
-        values = elsewhere[:, :, None].repeat(1, size, kept)
-        values[:, :, 0] = usual
+        on_target, off_target = _back_off(data)
+        values = off_target[:, :, None].repeat(1, size, kept)
+        values[:, :, 0] = on_target
         tokens = ((torch.arange(size)[:, None] + torch.arange(kept)) % size).int().repeat(data.members, 1, 1)
-        tail = elsewhere.repeat(1, size) if kept < size else torch.zeros(data.members, size)
-        at_true_token = (usual.square() - elsewhere.square()) * precisions
-        norms = elsewhere.square() * precisions.sum(1, keepdim=True) + at_true_token
+        tail = off_target.repeat(1, size) if kept < size else torch.zeros(data.members, size)
+        at_true_token = (on_target.square() - off_target.square()) * precisions
+        norms = off_target.square() * precisions.sum(1, keepdim=True) + at_true_token
         for seen, templates, _ in dense_templates(data, self.config.pseudo_count):
             top = templates.topk(kept)
             values[:, seen], tokens[:, seen] = top.values, top.indices.int()

@@ -9,7 +9,7 @@ from .fit_data import FitData
 from .weighted import log_odds_weights
 
 VOTE_SHARPNESS_PER_NAT = 1.8
-_MOST_MEMBERS_TO_ENUMERATE = 10
+_MAX_MEMBERS_TO_ENUMERATE = 10
 
 
 def tie_breaker(log_probs: Tensor) -> Tensor:
@@ -54,17 +54,17 @@ class WeightedVote(Calibrated):
 
     def scores(self, log_probs: Tensor) -> Tensor:
         weights = self.member_weights(log_probs).flatten()
-        return count_votes(log_probs, weights) + _smallest_lead(weights) * tie_breaker(log_probs)
+        return count_votes(log_probs, weights) + _smallest_margin(weights) * tie_breaker(log_probs)
 
 
-def _smallest_lead(weights: Tensor) -> Tensor:
+def _smallest_margin(weights: Tensor) -> Tensor:
     """The least by which one set of members can outvote another."""
     totals = weights.new_zeros(1)
-    for weight in weights[:_MOST_MEMBERS_TO_ENUMERATE]:
+    for weight in weights[:_MAX_MEMBERS_TO_ENUMERATE]:
         totals = torch.cat([totals, totals + weight])
     gaps = totals.sort().values.diff()
     smallest = gaps.masked_fill(gaps < 1e-6, 1).min()
-    return smallest if len(weights) <= _MOST_MEMBERS_TO_ENUMERATE else smallest.clamp_max(1e-3)
+    return smallest if len(weights) <= _MAX_MEMBERS_TO_ENUMERATE else smallest.clamp_max(1e-3)
 
 
 def rank_sums(log_probs: Tensor) -> Tensor:

@@ -9,9 +9,8 @@ from torch import Tensor
 from ..support.errors import EnsembleError
 from .base import register_combiner
 from .calibrated import Calibrated
-from .fit_data import FitData
+from .fit_data import FitData, minimize
 from .fixed_rules import log_power_mean
-from .optimize import minimize
 
 _ERROR_RATE_MARGIN = 1e-4
 _POOL_FLOOR = 1e-10
@@ -38,7 +37,7 @@ class Weighted(Calibrated):
         # auto: error_rate for speech, and likelihood for translation, whose word error rates often pass 50%.
         method: Literal["auto", "error_rate", "likelihood"] = "auto"
         signed: bool = False
-        pseudo_count: float = 10.0  # likelihood: imaginary tokens that favour equal weights
+        pseudo_count: float = 10.0  # likelihood: the strength, in tokens, of a prior on equal weights
 
     takes_weights = True
     calibrates_in_sample = True

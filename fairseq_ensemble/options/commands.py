@@ -63,24 +63,21 @@ class SubtitleOptions(OptionSet):
 
 
 @dataclass(frozen=True)
-class _SampleOptions(OptionSet):
-    max_fit_tokens: int = _fitting(
-        WHOLE, 100_000, "fit on a random sample of at most this many tokens", {"fit", "compare"}, at_least=1)
-
-
-@dataclass(frozen=True)
-class FitOptions(_SampleOptions):
+class FitOptions(OptionSet):
     """The keywords of `Ensemble.fit` and its like."""
 
+    max_fit_tokens: int = _fitting(
+        WHOLE, 100_000, "fit on a random sample of at most this many tokens", {"fit", "compare"}, at_least=1)
     damage: str | None = _fitting(
         NAME, None, "add a damaged copy of each recording: all, or some of noise,reverberation,telephone,codec",
         {"fit"})
 
 
 @dataclass(frozen=True)
-class CompareOptions(_SampleOptions):
+class CompareOptions(OptionSet):
     """The keywords of `Ensemble.compare`."""
 
+    max_fit_tokens: int = FitOptions.reuse("max_fit_tokens")
     combiners: "str | Sequence[str | Combiner] | None" = _comparing(
         ANYTHING, None, "only these, each as name or name[key=value] (default: all)")
     selectors: str | Sequence[str] | None = _comparing(

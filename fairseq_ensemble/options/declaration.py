@@ -38,10 +38,6 @@ def _finite(value: float | str) -> float:
     return number
 
 
-def _numbers_as_text(numbers: Sequence[float]) -> str:
-    return ",".join(map(str, numbers))
-
-
 def _pairs_as_text(pairs: Mapping[str, object]) -> str:
     return ",".join(f"{key}={value}" for key, value in pairs.items())
 
@@ -49,7 +45,7 @@ def _pairs_as_text(pairs: Mapping[str, object]) -> str:
 SWITCH = Kind("true or false", "", _of_type(bool, bool))
 WHOLE = Kind("a whole number", "N", _of_type(int | str, int))
 NUMBER = Kind("a number", "X", _of_type(float | str, _finite))
-NUMBERS = Kind("a list of numbers", "X,X", lambda value: tuple(parse_weights(value)), _numbers_as_text)
+NUMBERS = Kind("a list of numbers", "X,X", lambda value: tuple(parse_weights(value)), lambda xs: ",".join(map(str, xs)))
 PAIRS = Kind("`key: value` options", "K=V,K=V", split_options, _pairs_as_text)
 NAME = Kind("one name", "NAME", os.fspath)
 NAMES = Kind("a list of names", "A,B", _of_type(str | Sequence[str]))
@@ -58,12 +54,7 @@ PATH = Kind("a path", "FILE", Path)
 # These are for an option with `nargs`, whose values are separate words on the command line.
 STRINGS = Kind("a list of names", "NAME", _of_type(Sequence[str], tuple))
 PATHS = Kind("a list of paths", "FILE", lambda values: tuple(map(Path, values)))
-NUMBER_LIST = Kind(
-    "a list of numbers",
-    "X",
-    _of_type(Sequence[float | str], lambda values: tuple(map(_finite, values))),
-    lambda number: f"{number:.10g}",
-)
+NUMBER_LIST = Kind("a list of numbers", "X", _of_type(Sequence[float | str], NUMBERS.parse), "{:.10g}".format)
 # An ensemble file holds the paths in these relative to itself.
 RULE = Kind("one name", "NAME", _of_type(str | Callable))  # also file.py:Class, or from Python a built one
 FILE = Kind("one name", "FILE", os.fspath)
@@ -231,7 +222,7 @@ class OptionSet:
                 declared.add_to(exclusive_groups[name])
             elif declared.positional:
                 declared.add_to(parser)
-            else:
+            elif declared.flag not in parser._option_string_actions:  # a reused option is in two sets
                 if declared.group not in groups:
                     groups[declared.group] = parser.add_argument_group(declared.group)
                 declared.add_to(groups[declared.group])

@@ -37,22 +37,24 @@ _SUBCOMMANDS = frozenset({"transcribe", "translate", "label", "decode", "compare
 _ALL = _SUBCOMMANDS | {GENERATE}
 _SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe", "align"}
 _WITH_REFERENCES = _ALL - {"transcribe", "translate", "label", "explain", "align"}
-_WITH_A_RULE = _ALL - {"compare", "boost"}
+_WITH_A_COMBINER = _ALL - {"compare", "boost"}
 
 _member = partial(option, group="members")
-_setup = partial(option, group="combiner and selector", stored=True)
+_combining = partial(option, group="combiner and selector", stored=True)
 _search = partial(option, group="search", stored=True)
-_stock_search = partial(_search, borrowed_from="generation")
+_fairseq_search = partial(_search, borrowed_from="generation")
 _text = partial(option, group="languages and text", stored=True)
 _run = partial(option, group="speed and memory")
-_more_search = partial(option, commands={GENERATE}, group="other searches", borrowed_from="generation")
-_stock_task = partial(option, commands={GENERATE, TEACHERS}, group="binarised text", reads="text", borrowed_from="task")
+_other_search = partial(option, commands={GENERATE}, group="other searches", borrowed_from="generation")
+_fairseq_task = partial(
+    option, commands={GENERATE, TEACHERS}, group="binarised text", reads="text", borrowed_from="task"
+)
 
-_OF_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
-_AFTER_A_BEAM = ("lm_path", "selector", "selector_state")
-_OF_CONSENSUS = ("on_demand", "doubt")
+_TIED_TO_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
+_NEED_BEAM_SEARCH = ("lm_path", "selector", "selector_state")
+_CONSENSUS_ONLY = ("on_demand", "doubt")
 # The searches' options that consensus search also reads. It refuses the others, and a language model and a selector.
-_OF_ANY_SEARCH = (
+_FOR_ANY_SEARCH = (
     "search",
     "nbest",
     "temperature",
@@ -66,11 +68,11 @@ _OF_ANY_SEARCH = (
 # fmt: off
 @dataclass(frozen=True)
 class Options(OptionSet):
-    """Everything that can be said about an ensemble."""
+    """All the settings of an ensemble."""
 
     members: tuple[str, ...] = _member(
         MODELS, (), "checkpoints, hub names and model folders", _ALL,
-        flags=("--path",), stored=True, displaces=(*_OF_MEMBERS, *_OF_CONSENSUS), borrowed_from="common_eval")
+        flags=("--path",), stored=True, displaces=(*_TIED_TO_MEMBERS, *_CONSENSUS_ONLY), borrowed_from="common_eval")
     ensemble: str | None = _member(FILE, None, "english, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
         FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
@@ -93,55 +95,55 @@ class Options(OptionSet):
         SWITCH, False, "allow members that need pickled or remote code, which can do anything",
         _ALL | {"average"})
 
-    combiner: "str | Combiner | None" = _setup(
+    combiner: "str | Combiner | None" = _combining(
         RULE, None, "a registered name, or module:Class (default: average, for members with the same tokens)",
-        _WITH_A_RULE | {TEACHERS}, displaces=("combiner_weights", "combiner_state", "combiner_options"))
-    combiner_weights: tuple[float, ...] | None = _setup(
-        NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_RULE | {TEACHERS},
+        _WITH_A_COMBINER | {TEACHERS}, displaces=("combiner_weights", "combiner_state", "combiner_options"))
+    combiner_weights: tuple[float, ...] | None = _combining(
+        NUMBERS, None, "one weight for each member; a member of weight 0 is not run", _WITH_A_COMBINER | {TEACHERS},
         displaces=("combiner_state", "word_confidence"))
-    combiner_state: str | None = _setup(
-        FILE, None, "what `fairseq-ensemble fit` wrote", _WITH_A_RULE | {TEACHERS},
+    combiner_state: str | None = _combining(
+        FILE, None, "what `fairseq-ensemble fit` wrote", _WITH_A_COMBINER | {TEACHERS},
         displaces=("combiner", "combiner_weights", "combiner_options"))
-    combiner_options: Mapping[str, object] | None = _setup(
-        PAIRS, None, "the combiner's options, which `fairseq-ensemble combiners` lists", _WITH_A_RULE | {TEACHERS})
-    selector: "str | Selector | None" = _setup(
-        RULE, None, "choose among finished hypotheses: rescore, mbr, rover, module:Class or none", _WITH_A_RULE,
+    combiner_options: Mapping[str, object] | None = _combining(
+        PAIRS, None, "the combiner's options, which `fairseq-ensemble combiners` lists", _WITH_A_COMBINER | {TEACHERS})
+    selector: "str | Selector | None" = _combining(
+        RULE, None, "choose among finished hypotheses: rescore, mbr, rover, module:Class or none", _WITH_A_COMBINER,
         displaces=("selector_state", "selector_options"))
-    selector_state: str | None = _setup(
-        FILE, None, "what `fairseq-ensemble fit --selector` wrote", _WITH_A_RULE,
+    selector_state: str | None = _combining(
+        FILE, None, "what `fairseq-ensemble fit --selector` wrote", _WITH_A_COMBINER,
         displaces=("selector", "selector_options"))
-    selector_options: Mapping[str, object] | None = _setup(PAIRS, None, "the selector's options", _WITH_A_RULE)
-    word_confidence: tuple[float, ...] | None = _setup(
+    selector_options: Mapping[str, object] | None = _combining(PAIRS, None, "the selector's options", _WITH_A_COMBINER)
+    word_confidence: tuple[float, ...] | None = _combining(
         NUMBERS, None, "the coefficients of the calibrated confidence, as `fit` wrote them", {"transcribe"})
 
     search: str | None = _search(
         NAME, None, "by default consensus for speech members with different tokens and no combiner, and else beam",
         _ALL - {"translate"}, choices=("beam", "consensus"))
     on_demand: tuple[str, ...] = _search(
-        MODELS, (), "members that consensus search asks only where the others leave doubt", _SPEECH, reads="speech")
+        MODELS, (), "members that consensus search asks only where the others disagree", _SPEECH, reads="speech")
     doubt: float = _search(
         NUMBER, 0.25, "the share of a chunk's words in dispute from which they are asked", _SPEECH,
         reads="speech", at_least=0, at_most=1)
-    beam: int = _stock_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
+    beam: int = _fairseq_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
     beam_stop: str | None = _search(
         NAME, None, "when beam search ends, by default as suits the members", _ALL, choices=("stock", "leading",
         "exact"))
-    nbest: int | None = _stock_search(
+    nbest: int | None = _fairseq_search(
         WHOLE, None, "list this many texts, with each member's score", {"transcribe", "translate", "decode", GENERATE},
         stored=False, at_least=1)
     candidates: int | None = _search(
         WHOLE, None, "how many of the leader's next tokens a follower scores (default: 12)", _ALL, at_least=1)
-    lenpen: float = _stock_search(NUMBER, 1.0, "a score is divided by the length to this power", _ALL)
-    unkpen: float = _stock_search(NUMBER, 0.0, "taken from the score of <unk>", _ALL)
-    temperature: float = _stock_search(NUMBER, 1.0, "above 1 flattens each member's distribution", _ALL, above=0)
-    lm_weight: float = _stock_search(NUMBER, 0.0, "the language model's weight", _ALL)
-    word_bonus: float = _search(NUMBER, 0.0, "added for each word, to offset a language model's liking for few", _ALL)
-    no_repeat_ngram_size: int = _stock_search(WHOLE, 0, "forbid a repeat of this many tokens", _ALL, at_least=0)
-    prefix_size: int = _stock_search(
+    lenpen: float = _fairseq_search(NUMBER, 1.0, "a score is divided by the length to this power", _ALL)
+    unkpen: float = _fairseq_search(NUMBER, 0.0, "taken from the score of <unk>", _ALL)
+    temperature: float = _fairseq_search(NUMBER, 1.0, "above 1 flattens each member's distribution", _ALL, above=0)
+    lm_weight: float = _fairseq_search(NUMBER, 0.0, "the language model's weight", _ALL)
+    word_bonus: float = _search(NUMBER, 0.0, "added for each word, as a language model favours short texts", _ALL)
+    no_repeat_ngram_size: int = _fairseq_search(WHOLE, 0, "forbid a repeat of this many tokens", _ALL, at_least=0)
+    prefix_size: int = _fairseq_search(
         WHOLE, 0, "start each output with this many tokens of its reference", _WITH_REFERENCES, at_least=0)
-    min_len: int = _stock_search(WHOLE, 1, "the fewest tokens in an output", _ALL)
-    max_len_a: float = _stock_search(NUMBER, 0.0, "the most tokens for each frame or source token", _ALL, at_least=0)
-    max_len_b: int = _stock_search(
+    min_len: int = _fairseq_search(WHOLE, 1, "the fewest tokens in an output", _ALL)
+    max_len_a: float = _fairseq_search(NUMBER, 0.0, "the most tokens for each frame or source token", _ALL, at_least=0)
+    max_len_b: int = _fairseq_search(
         WHOLE, 200, "the most tokens beyond those; with neither flag, long inputs get more", _ALL, at_least=0)
 
     language: str | None = _text(NAME, None, "of the speech (default: detected)", _SPEECH, reads="speech")
@@ -191,26 +193,26 @@ class Options(OptionSet):
         WHOLE, 1024, "the longest reference, in tokens",
         _WITH_REFERENCES, stored=True, at_least=1, borrowed_from="task")
 
-    sampling: bool = _more_search(SWITCH, False, "sample, in place of beam search")
-    sampling_topk: int = _more_search(WHOLE, -1, "sample from this many tokens")
-    sampling_topp: float = _more_search(NUMBER, -1.0, "sample from tokens with this much probability")
-    seed: int | None = _more_search(WHOLE, None, "for sampling", borrowed_from="common")
-    diverse_beam_groups: int = _more_search(WHOLE, -1, "diverse beam search, with this many groups")
-    diverse_beam_strength: float = _more_search(NUMBER, 0.5, "its penalty")
-    diversity_rate: float = _more_search(NUMBER, -1.0, "diverse siblings search, with this penalty")
-    match_source_len: bool = _more_search(SWITCH, False, "outputs are as long as their binarised sources")
-    unnormalized: bool = _more_search(SWITCH, False, "do not divide scores by length")
-    constraints: str | None = _more_search(ANYTHING, None, "fairseq-interactive reads words that must be written")
-    print_alignment: str | None = _more_search(ANYTHING, None, "print where the members attend")
-    score_reference: bool = _more_search(SWITCH, False, "score the references, in place of a search")
-    no_beamable_mm: bool = _more_search(SWITCH, False, "as in fairseq")
-    retain_dropout: bool = _more_search(SWITCH, False, "keep dropout on in fairseq's members")
-    retain_dropout_modules: object = _more_search(ANYTHING, None, "only in these modules")
+    sampling: bool = _other_search(SWITCH, False, "sample, in place of beam search")
+    sampling_topk: int = _other_search(WHOLE, -1, "sample from this many tokens")
+    sampling_topp: float = _other_search(NUMBER, -1.0, "sample from tokens with this much probability")
+    seed: int | None = _other_search(WHOLE, None, "for sampling", borrowed_from="common")
+    diverse_beam_groups: int = _other_search(WHOLE, -1, "diverse beam search, with this many groups")
+    diverse_beam_strength: float = _other_search(NUMBER, 0.5, "its penalty")
+    diversity_rate: float = _other_search(NUMBER, -1.0, "diverse siblings search, with this penalty")
+    match_source_len: bool = _other_search(SWITCH, False, "outputs are as long as their binarised sources")
+    unnormalized: bool = _other_search(SWITCH, False, "do not divide scores by length")
+    constraints: str | None = _other_search(ANYTHING, None, "fairseq-interactive reads words that must be written")
+    print_alignment: str | None = _other_search(ANYTHING, None, "print where the members attend")
+    score_reference: bool = _other_search(SWITCH, False, "score the references, in place of a search")
+    no_beamable_mm: bool = _other_search(SWITCH, False, "as in fairseq")
+    retain_dropout: bool = _other_search(SWITCH, False, "keep dropout on in fairseq's members")
+    retain_dropout_modules: object = _other_search(ANYTHING, None, "only in these modules")
 
-    dataset_impl: str | None = _stock_task(
+    dataset_impl: str | None = _fairseq_task(
         ANYTHING, None, "the format that fairseq-preprocess wrote", commands={GENERATE})
-    left_pad_source: bool = _stock_task(SWITCH, True, "pad sources on the left")
-    truncate_source: bool = _stock_task(SWITCH, False, "cut sources that are too long", commands={GENERATE})
+    left_pad_source: bool = _fairseq_task(SWITCH, True, "pad sources on the left")
+    truncate_source: bool = _fairseq_task(SWITCH, False, "cut sources that are too long", commands={GENERATE})
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -246,9 +248,9 @@ class Options(OptionSet):
     @property
     def beam_flags(self) -> list[str]:
         """The flags that were given and have a meaning only in beam search."""
-        declared, others = self.declared(), (*_OF_ANY_SEARCH, *_OF_CONSENSUS)
+        declared, others = self.declared(), (*_FOR_ANY_SEARCH, *_CONSENSUS_ONLY)
         names = [name for name in self.given_values() if "search" in declared[name].group and name not in others]
-        names += [name for name in _AFTER_A_BEAM if getattr(self, name) not in (None, "none")]
+        names += [name for name in _NEED_BEAM_SEARCH if getattr(self, name) not in (None, "none")]
         return [declared[name].flag for name in names]
 
     def require_suitable_for_consensus(self, reads: str, has_selector: bool = False) -> None:
@@ -269,7 +271,7 @@ class Options(OptionSet):
     def with_search(self, values: Mapping[str, object]) -> "Options":
         """A copy with other settings for the search. Those that act as the members load are refused."""
         searching = {name for name, declared in self.declared().items() if "search" in declared.group}
-        searching -= {"search", *_OF_CONSENSUS}
+        searching -= {"search", *_CONSENSUS_ONLY}
         if others := [name for name in values if name not in searching]:
             raise EnsembleError(f"'{others[0]}' is not a flag that can be used here: it would have no effect.")
         return self.overridden(values)
@@ -285,8 +287,8 @@ class Options(OptionSet):
         named = [self.ensemble, *self.members, self.lm_path, self.combiner_state, self.selector_state]
         named += [self.equivalents, self.terms if isinstance(self.terms, str) else None, *self.on_demand]
         named += [file for entry in self.member_tokenizers for file in entry.split(",")]
-        setups = [setup for setup in (self.combiner, self.selector) if isinstance(setup, str)]
-        named += [name.rpartition(":")[0] for setup in setups for name in setup.split(",")]
+        classes = [names for names in (self.combiner, self.selector) if isinstance(names, str)]
+        named += [name.rpartition(":")[0] for names in classes for name in names.split(",")]  # file.py:Class
         return list(filter(None, named))
 
     def for_member(self, position: int) -> "Options":

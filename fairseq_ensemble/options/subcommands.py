@@ -7,19 +7,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from .commands import CompareOptions
-from .declaration import NAME, NUMBER, PATH, PATHS, STRINGS, SWITCH, WHOLE, OptionSet, option
+from .declaration import NAME, NUMBER, PATH, PATHS, STRINGS, SWITCH, WHOLE, Option, OptionSet, option
+from .ensemble import Options
 
-SUBCOMMANDS = (
-    *("demo", "prepare", "train", "compare", "fit", "transcribe", "align", "translate", "explain", "decode", "label"),
-    *("average", "boost", "combiners", "user-dir"),
-)
 DEFAULT_VOCABULARY_TYPES = {"an4": "word", "librispeech": "unigram", "table": "char"}
 _VOCABULARY_TYPES = ("word", "char", "unigram", "bpe")
 
-# Every subcommand that takes a class below has its flags, unless a field names fewer.
-_flag = partial(option, commands=SUBCOMMANDS)
-_positional = partial(_flag, positional=True)
-_required = partial(_flag, required=True)
+_WITH_OUTPUTS = {"demo", "prepare", "average", *Options.declared()["beam"].commands}  # and all that load members
+
+_positional = partial(option, positional=True)
+_required = partial(option, required=True)
 
 
 # fmt: off
@@ -33,12 +30,16 @@ class Arguments(OptionSet):
     typed: Mapping[str, Any] = field(default_factory=dict)  # all that was typed, unchecked, by option name
     unknown_flags: Sequence[str] = ()  # only `train` accepts any
 
-    fit_subset: str | None = _flag(
+    fit_subset: str | None = option(
         NAME, None, "held-out data (default: dev for speech, valid for text)", commands={"fit", "compare"})
-    force: bool = _flag(
-        SWITCH, False, "replace files that were edited, or written by others",
-        commands={*SUBCOMMANDS} - {"train", "combiners", "user-dir"})
-    verbose: bool = _flag(SWITCH, False, "also name engines, kernels and revisions")
+    force: bool = option(
+        SWITCH, False, "replace files that were edited, or written by others", _WITH_OUTPUTS)
+    verbose: bool = option(SWITCH, False, "also name engines, kernels and revisions")
+
+    @classmethod
+    def declared_for(cls, command: str) -> dict[str, Option]:
+        """Here a field that names no commands is for every one that takes its class."""
+        return {name: item for name, item in cls.declared().items() if not item.commands or command in item.commands}
 
     def typed_for(self, options: type[OptionSet]) -> dict[str, Any]:
         """The typed values of those flags that the subcommand has from a set of options."""
@@ -56,18 +57,18 @@ class TranscriptArguments(Arguments):
 
     default_ensemble = "english"
 
-    format: str | None = _flag(
+    format: str | None = option(
         NAME, None, "one or more of text, json, srt, vtt, ctm, html (default: text, which prints FILE<tab>TEXT; "
         "for align, json)", metavar="A,B")
-    output_dir: Path | None = _flag(PATH, None, "files for each input; a stopped run resumes", metavar="DIR")
+    output_dir: Path | None = option(PATH, None, "files for each input; a stopped run resumes", metavar="DIR")
 
 
 @dataclass(frozen=True)
 class DemoArguments(Arguments):
     """Those of `demo`."""
 
-    an4: Path | None = _flag(PATH, None, "use the real dev and test sets of this copy of AN4", metavar="DIR")
-    output: Path = _flag(PATH, Path("demo-report"), "the report's folder", metavar="DIR")
+    an4: Path | None = option(PATH, None, "use the real dev and test sets of this copy of AN4", metavar="DIR")
+    output: Path = option(PATH, Path("demo-report"), "the report's folder", metavar="DIR")
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,14 @@ class PrepareArguments(Arguments):
         NAME, None, "the layout of SOURCE", metavar="LAYOUT", choices=tuple(DEFAULT_VOCABULARY_TYPES))
     source: Path = _positional(PATH, None, "the corpus folder or the table; audio stays in place", metavar="SOURCE")
     data: Path = _positional(PATH, None, "the folder to write", metavar="DATA")
-    vocab_type: str | None = _flag(
+    vocab_type: str | None = option(
         NAME, None, "by default word for an4, unigram for librispeech and char for table; pretrained members need none",
         choices=(*_VOCABULARY_TYPES, "none"), exclusive_group="vocabulary")
-    sentencepiece_model: Path | None = _flag(PATH, None, "use this model's vocabulary", exclusive_group="vocabulary")
-    vocab_size: int = _flag(WHOLE, 10_000, "the most tokens")
-    subsets: str | None = _flag(NAME, None, "librispeech: only these (default: all that are there)", metavar="A,B")
-    test_speakers: str | None = _flag(NAME, None, "table: the test set's speakers, or how many", metavar="A,B|N")
-    jobs: int | None = _flag(WHOLE, None, "files to check at once (default: by the number of cores)")
+    sentencepiece_model: Path | None = option(PATH, None, "use this model's vocabulary", exclusive_group="vocabulary")
+    vocab_size: int = option(WHOLE, 10_000, "the most tokens")
+    subsets: str | None = option(NAME, None, "librispeech: only these (default: all that are there)", metavar="A,B")
+    test_speakers: str | None = option(NAME, None, "table: the test set's speakers, or how many", metavar="A,B|N")
+    jobs: int | None = option(WHOLE, None, "files to check at once (default: by the number of cores)")
 
 
 @dataclass(frozen=True)
@@ -94,15 +95,15 @@ class TrainArguments(Arguments):
 
     data: Path = _positional(PATH, None, "from prepare, label or fairseq-preprocess", metavar="DATA")
     save_dir: Path = _required(PATH, None, "a stopped run resumes here", metavar="DIR")
-    preset: str = _flag(NAME, "tiny", "the size, to suit a CPU or a GPU", choices=("tiny", "base"))
-    features: str | None = _flag(
+    preset: str = option(NAME, "tiny", "the size, to suit a CPU or a GPU", choices=("tiny", "base"))
+    features: str | None = option(
         NAME, None, "speech: train a member on each, as in mel,mfcc,gammatone", metavar="A,B", exclusive_group="count")
-    members: int | None = _flag(
+    members: int | None = option(
         WHOLE, None, "train this many, which differ as --vary says", at_least=1, exclusive_group="count")
-    vary: str = _flag(
+    vary: str = option(
         NAME, "seed", "the seed alone, or also the rows, or for speech the feature's bins",
         choices=("seed", "bagging", "subspace"))
-    dry_run: bool = _flag(SWITCH, False, "print the calls, and train nothing")
+    dry_run: bool = option(SWITCH, False, "print the calls, and train nothing")
 
 
 @dataclass(frozen=True)
@@ -110,16 +111,16 @@ class CompareArguments(Arguments):
     """Those of `compare`."""
 
     data: str | None = _positional(NAME, None, "the data folder", metavar="DATA", nargs="?")
-    gen_subset: str = _flag(NAME, "test", "test sets, with commas between", metavar="A,B")
-    output: Path = _flag(PATH, Path("report"), "the report's folder; a stopped run resumes", metavar="DIR")
-    names: Sequence[str] | None = CompareOptions.reuse("names", commands={"compare"}, group="options")
+    gen_subset: str = option(NAME, "test", "test sets, with commas between", metavar="A,B")
+    output: Path = option(PATH, Path("report"), "the report's folder; a stopped run resumes", metavar="DIR")
+    names: Sequence[str] | None = CompareOptions.reuse("names", group="options")
 
 
 @dataclass(frozen=True)
 class FitArguments(_DataArguments):
     """Those of `fit`."""
 
-    objective: str | None = _flag(
+    objective: str | None = option(
         NAME, None, "wer sweeps the weights and the search's settings for the fewest errors, and writes an ensemble "
         "file", choices=("likelihood", "wer"))
     output: Path = _required(PATH, None, "the state file; for several combiners, a folder")
@@ -131,7 +132,7 @@ class TranscribeArguments(TranscriptArguments):
 
     inputs: Sequence[str] = _positional(
         STRINGS, None, "files, folders to search, or - for standard input", metavar="AUDIO", nargs="+")
-    json: bool = _flag(SWITCH, False, "the same as --format json, with times and confidence")
+    json: bool = option(SWITCH, False, "the same as --format json, with times and confidence")
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class AlignArguments(TranscriptArguments):
     audio: str = _positional(NAME, None, "a file, a folder to search, or - for standard input", metavar="AUDIO")
     transcript: Path = _positional(
         PATH, None, "text, captions or any output of ours; or a folder of them", metavar="TRANSCRIPT")
-    keep_heard: bool = _flag(
+    keep_heard: bool = option(
         SWITCH, False, "keep the heard words that the text lacks, as alternatives and in the page's sound")
 
 
@@ -150,7 +151,7 @@ class TranslateArguments(Arguments):
     """Those of `translate`."""
 
     inputs: Sequence[str] = _positional(STRINGS, ("-",), "files, or - for standard input", metavar="FILE", nargs="*")
-    output: Path | None = _flag(PATH, None, "write this file when all is done, and print nothing")
+    output: Path | None = option(PATH, None, "write this file when all is done, and print nothing")
 
 
 @dataclass(frozen=True)
@@ -165,11 +166,11 @@ class ExplainArguments(Arguments):
     id: str | None = _required(
         NAME, None, "a row of --gen-subset in --data, whose reference is then used", metavar="ID",
         exclusive_group="source")
-    reference: str | None = _flag(
+    reference: str | None = option(
         NAME, None, "the true text or its file, to mark choices right or wrong", metavar="TEXT")
-    all: bool = _flag(SWITCH, False, "also show the steps on which the members agree")
-    output: Path | None = _flag(PATH, None, "write every step as JSON")
-    figure: Path | None = _flag(PATH, None, "draw the decision profile, as .pdf, .svg or .png")
+    all: bool = option(SWITCH, False, "also show the steps on which the members agree")
+    output: Path | None = option(PATH, None, "write every step as JSON")
+    figure: Path | None = option(PATH, None, "draw the decision profile, as .pdf, .svg or .png")
 
 
 @dataclass(frozen=True)
@@ -186,12 +187,12 @@ class LabelArguments(Arguments):
     inputs: Sequence[str] = _positional(
         STRINGS, None, "audio files and folders, or files of sentences", metavar="INPUT", nargs="+")
     output: Path = _required(PATH, None, "a stopped run resumes here", metavar="DIR")
-    min_agreement: float = _flag(
+    min_agreement: float = option(
         NUMBER, 0.95, "keep a label if the members alone write this share of its words", metavar="SHARE",
         at_least=0, at_most=1)
-    num_shards: int = _flag(WHOLE, 1, "split the work among N commands")
-    shard_id: int = _flag(WHOLE, 0, "which of them this is, from 0", metavar="I")
-    vocab_type: str = _flag(NAME, "unigram", "the student's tokens", choices=_VOCABULARY_TYPES)
+    num_shards: int = option(WHOLE, 1, "split the work among N commands")
+    shard_id: int = option(WHOLE, 0, "which of them this is, from 0", metavar="I")
+    vocab_type: str = option(NAME, "unigram", "the student's tokens", choices=_VOCABULARY_TYPES)
     vocab_size: int = PrepareArguments.reuse("vocab_size", default=1000)
 
 
@@ -201,16 +202,16 @@ class AverageArguments(Arguments):
 
     inputs: Sequence[Path] = _positional(
         PATHS, None, "files, or with --last one folder", metavar="CHECKPOINT", nargs="+")
-    last: int | None = _flag(WHOLE, None, "take the folder's last N numbered checkpoints", at_least=1)
+    last: int | None = option(WHOLE, None, "take the folder's last N numbered checkpoints", at_least=1)
     output: Path = _required(PATH, None, "the checkpoint to write")
-    strip: bool = _flag(SWITCH, False, "half precision, with no optimiser state or local paths")
-    joint_ctc_weight: float | None = _flag(NUMBER, None, "store this decoding share of the CTC head", metavar="W")
+    strip: bool = option(SWITCH, False, "half precision, with no optimiser state or local paths")
+    joint_ctc_weight: float | None = option(NUMBER, None, "store this decoding share of the CTC head", metavar="W")
 
 
 @dataclass(frozen=True)
 class BoostArguments(_DataArguments):
     """Those of `boost`."""
 
-    train_subset: str = _flag(NAME, "train", "the subset that the member was trained on")
-    boosting_weights: Path | None = _flag(PATH, None, "the file that this member was trained with")
+    train_subset: str = option(NAME, "train", "the subset that the member was trained on")
+    boosting_weights: Path | None = option(PATH, None, "the file that this member was trained with")
     output: Path = _required(PATH, None, "the file to train the next member with")

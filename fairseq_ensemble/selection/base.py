@@ -10,6 +10,7 @@ from sacrebleu import sentence_chrf
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..support.errors import EnsembleError
+from ..support.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Pool:
     word_bonus: float = 0.0
     is_translation: bool = False
     normalize: Normalizer = field(default=composed, repr=False)
-    # Each member's share of the trust on this input, as `reliable` judges it. It comes with `reads_trust`.
+    # Each member's reliability on this input, as the combiner `reliable` weighs it. Set only if `reads_trust`.
     trust: Sequence[float] | None = None
 
     @property
@@ -93,3 +94,7 @@ class Selector:
         if not isinstance(text := self.choose(pool), str):
             raise EnsembleError(f"{type(self).__name__}.choose must return a text, not {type(text).__name__}.")
         return text
+
+
+SELECTORS = Registry(Selector, "selector", "fairseq_ensemble.selectors")
+register_selector, selector_names = SELECTORS.register, SELECTORS.names

@@ -9,8 +9,9 @@ from ..analysis.rover import rover
 from ..support.arguments import parse_weights
 from ..support.errors import EnsembleError
 from ..support.registry import require_at_least
-from .base import Pool, Selector
-from .building import register_selector
+from .base import Pool, Selector, register_selector
+
+_L2_PENALTY = 0.5  # towards rescore's initial weights, in errors. It keeps them finite on a small fitting set
 
 
 @register_selector("mbr")
@@ -21,19 +22,15 @@ class MinimumBayesRisk(Selector):
     class Config:
         temperature: float = 1.0  # above 1 the members' scores count for less, and agreement for more
 
-    def __init__(self, config: Config | None = None) -> None:
-        super().__init__(config)
-        require_at_least(self.config, temperature=1e-3)
+        def __post_init__(self) -> None:
+            require_at_least(self, temperature=1e-3)
 
     def choose(self, pool: Pool) -> str:
         scores = pool.member_scores / self.config.temperature
-        odds = np.exp(scores - scores.max(0))
-        posterior = odds / odds.sum(0) @ np.array(pool.member_weights)
+        likelihoods = np.exp(scores - scores.max(0))
+        posterior = likelihoods / likelihoods.sum(0) @ np.array(pool.member_weights)
         risks = posterior @ np.array([pool.losses(other.text) for other in pool.hypotheses])
         return pool.hypotheses[int(risks.argmin())].text
-
-
-_PULL_TO_START = 0.5  # in errors; it keeps the weights finite where a few utterances would decide them
 
 
 @register_selector("rescore")
@@ -47,15 +44,15 @@ class Rescore(Selector):
 
     def __init__(self, config: Config | None = None) -> None:
         super().__init__(config)
-        given = self.config.weights
-        self._given = None if given is None else parse_weights(str(given).replace(":", ","))
+        weights = self.config.weights
+        self._given_weights = None if weights is None else parse_weights(str(weights).replace(":", ","))
 
     @property
     def reads_trust(self) -> bool:
         return self.config.reliability
 
     def check_member_count(self, members: int) -> None:
-        weights = self.state.get("member_weights", self._given)
+        weights = self.state.get("member_weights", self._given_weights)
         if weights is not None and not (isinstance(weights, list) and len(weights) == members):
             raise EnsembleError(f"rescore needs one weight for each of {members} members, and has {weights}.")
 
@@ -66,7 +63,7 @@ class Rescore(Selector):
 
     def _weights(self, pool: Pool) -> np.ndarray:
         if not (state := self.state):
-            return np.array([*(self._given or pool.member_weights), pool.lm_weight, pool.word_bonus])
+            return np.array([*(self._given_weights or pool.member_weights), pool.lm_weight, pool.word_bonus])
         try:
             weights = np.array([*state["member_weights"], state["lm_weight"], state["word_bonus"]], float)
         except (KeyError, TypeError, ValueError):
@@ -76,7 +73,7 @@ class Rescore(Selector):
         return weights
 
     def fit(self, pools: Sequence[Pool], references: Sequence[str]) -> None:
-        """Fit the weights to lower the expected errors under a softmax. Their count is flat almost everywhere."""
+        """Minimise the expected errors under a softmax, since the plain count of errors has no gradient."""
         from scipy.optimize import minimize
         from scipy.special import softmax
 
@@ -85,21 +82,22 @@ class Rescore(Selector):
         cases = [(self._features(pool), pool.losses(text)) for pool, text in zip(pools, references, strict=True)]
 
         def expected_errors(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            total = _PULL_TO_START * np.square(weights - start).sum()
-            gradient = 2 * _PULL_TO_START * (weights - start)
+            total = _L2_PENALTY * np.square(weights - start).sum()
+            gradient = 2 * _L2_PENALTY * (weights - start)
             for features, losses in cases:
-                shares = softmax(features @ weights)
-                total += (risk := shares @ losses)
-                gradient += (shares * (losses - risk)) @ features
+                posterior = softmax(features @ weights)
+                risk = posterior @ losses
+                total += risk
+                gradient += (posterior * (losses - risk)) @ features
             return total, gradient
 
         def errors(weights: np.ndarray) -> float:
             return sum(losses[(features @ weights).argmax()] for features, losses in cases)
 
         bounds = [*[(0, None)] * (len(start) - 1), (None, None)]
-        # A weight far too high saturates the softmax, and gets no gradient. So it also starts from a softer place.
-        found = [minimize(expected_errors, scale * start, jac=True, bounds=bounds).x for scale in (1, 0.1)]
-        *members, lm_weight, word_bonus = min([*found, start], key=errors).tolist()
+        # A weight far too high saturates the softmax and gets no gradient, so it also starts from smaller ones.
+        optima = [minimize(expected_errors, scale * start, jac=True, bounds=bounds).x for scale in (1, 0.1)]
+        *members, lm_weight, word_bonus = min([*optima, start], key=errors).tolist()
         self.state = {"member_weights": members, "lm_weight": lm_weight, "word_bonus": word_bonus}
 
     def _features(self, pool: Pool) -> np.ndarray:

@@ -22,13 +22,13 @@ _NOISE = (1.0, 2.0, 4.0)  # in each member's scores, in nats
 
 def simulate_pools(count: int, seed: int = 0) -> tuple[list[Pool], list[str]]:
     """Make up pools of three members that prefer fewer errors, the first most reliably, and the true texts."""
-    choose, pools, references = random.Random(seed), [], []
+    rng, pools, references = random.Random(seed), [], []
     for _ in range(count):
-        truth = choose.choices(_WORDS, k=choose.randint(3, 9))
-        drawn = (" ".join(choose.choice(_WORDS) if choose.random() < 0.2 else word for word in truth) for _ in range(6))
+        truth = rng.choices(_WORDS, k=rng.randint(3, 9))
+        drawn = (" ".join(rng.choice(_WORDS) if rng.random() < 0.2 else word for word in truth) for _ in range(6))
         texts = list(dict.fromkeys(drawn))
         errors = count_errors([" ".join(truth)] * len(texts), texts).errors.tolist()
-        scores = [tuple(choose.gauss(-20 - 2 * wrong, noise) for noise in _NOISE) for wrong in errors]
+        scores = [tuple(rng.gauss(-20 - 2 * wrong, noise) for noise in _NOISE) for wrong in errors]
         hypotheses = [ScoredText(text, -0.1 * rank, scores[rank]) for rank, text in enumerate(texts)]
         favourites = [by_text.index(max(by_text)) for by_text in zip(*scores, strict=True)]
         pools.append(Pool(hypotheses, favourites, [1 / 3] * 3))
@@ -76,7 +76,8 @@ def check_very_low_scores(selector: Selector) -> None:
 def check_save_and_load(selector: Selector) -> None:
     """Check that the selector chooses the same once saved and loaded."""
     with tempfile.TemporaryDirectory() as folder:
-        save_selector(selector, path := Path(folder) / "state.json")
+        path = Path(folder) / "state.json"
+        save_selector(selector, path)
         loaded = build_selector(name_of(type(selector)), state=path)
     assert list(map(loaded, _pools())) == list(map(selector, _pools())), "it chooses otherwise once loaded"
 

@@ -1,4 +1,4 @@
-"""What users pass: the text of flags, and the arguments of public calls, checked against their annotations."""
+"""Reading what users pass. A flag's text is split into values, and a Python value is checked against its type."""
 
 import functools
 import inspect
@@ -15,6 +15,20 @@ from typing import IO, Any, ParamSpec, TypeVar
 
 from .errors import EnsembleError
 
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+_NUMBER_CLASSES: dict[object, Any] = {int: numbers.Integral, float: numbers.Real}  # these include numpy's
+_DESCRIPTIONS: dict[object, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "a str",
+    os.PathLike: "a Path",
+    IO: "a binary file",
+    Callable: "a function",
+    type(None): "None",
+}
 # Windows' own semicolon, or a colon that does not follow the letter of a drive.
 _WINDOWS_SEPARATOR = r";|(?<!^[A-Za-z])(?<![:;][A-Za-z]):|:(?![\\/])"
 
@@ -40,7 +54,7 @@ def split_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 def parse_weights(weights: str | Sequence[float]) -> list[float]:
     """The numbers of a flag such as `0.5,0.3,0.2`, or of a list."""
     try:
-        if isinstance(weights, Mapping | Set):  # which would give their keys, or any order
+        if isinstance(weights, Mapping | Set):  # which would give their keys, or an arbitrary order
             raise TypeError
         return [float(weight) for weight in (weights.split(",") if isinstance(weights, str) else weights)]
     except (TypeError, ValueError):
@@ -63,29 +77,13 @@ def split_options(options: str | Mapping[str, object] | None) -> dict[str, Any]:
     return pairs
 
 
-Parameters = ParamSpec("Parameters")
-Returned = TypeVar("Returned")
-
-_ALSO_COUNT: dict[object, Any] = {int: numbers.Integral, float: numbers.Real}
-_DESCRIPTIONS: dict[object, str] = {
-    bool: "True or False",
-    int: "a whole number",
-    float: "a number",
-    str: "a str",
-    os.PathLike: "a Path",
-    IO: "a binary file",
-    Callable: "a function",
-    type(None): "None",
-}
-
-
 def checks_arguments(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """Makes a function refuse an argument of the wrong type. Its `**options` are checked by their declarations."""
     signature = inspect.signature(function)
+    annotations = {name: hint for name, hint in inspect.get_annotations(function).items() if not isinstance(hint, str)}
 
     @functools.wraps(function)
     def checked(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Returned:
-        annotations = _annotations_of(function)
         for name, value in signature.bind(*arguments, **keywords).arguments.items():
             require_type(name, value, annotations.get(name, object))
         return function(*arguments, **keywords)
@@ -97,11 +95,6 @@ def require_type(name: str, value: object, annotation: Any) -> None:
     """Refuses a value that does not fit an annotation."""
     if not _fits(value, annotation):
         raise EnsembleError(f"{name} must be {_described(annotation)}, not {reprlib.repr(value)}.")
-
-
-@functools.cache
-def _annotations_of(function: Callable[..., object]) -> dict[str, Any]:
-    return {name: hint for name, hint in inspect.get_annotations(function).items() if not isinstance(hint, str)}
 
 
 def _fits(value: object, annotation: Any) -> bool:
@@ -117,7 +110,7 @@ def _fits(value: object, annotation: Any) -> bool:
         return not isinstance(value, Collection) or all(_fits(item, parts[0]) for item in value)
     if type(value).__name__ in ("bool", "bool_"):  # numpy's too
         return kind in (bool, object)
-    return isinstance(value, (kind, _ALSO_COUNT.get(kind, kind)))
+    return isinstance(value, (kind, _NUMBER_CLASSES.get(kind, kind)))
 
 
 def _described(annotation: Any) -> str:

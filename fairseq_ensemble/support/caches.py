@@ -1,4 +1,4 @@
-"""Where work that can be done again is kept between runs. A cache only saves time, so a fault in it is passed over."""
+"""Where work that can be done again is kept between runs. A cache only saves time, so its errors are ignored."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ _DAYS_KEPT = 30
 
 def cache_entry(name: str, version: str) -> Path | None:
     """A folder to keep things in, or None if there can be none. Entries that were not used for a month are deleted."""
-    with suppress(OSError, RuntimeError):  # which means that there is no home
+    with suppress(OSError, RuntimeError):  # the second means that there is no home folder
         given = Path(os.environ.get("XDG_CACHE_HOME", ""))  # by the XDG specification, a relative one is ignored
         root = (given if given.is_absolute() else Path.home() / ".cache") / "fairseq-ensemble"
         entry = root / f"{name}-{version}"

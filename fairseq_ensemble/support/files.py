@@ -19,7 +19,7 @@ from .errors import EnsembleError, require_format
 from .paths import file_identity
 
 FORMAT_VERSION = 1  # of the record of written files
-_RECORD = ".fairseq-ensemble"
+_RECORD_PREFIX = ".fairseq-ensemble"
 _LONGEST_SCRATCH_STEM_BYTES = 200  # most file systems allow a name 255
 
 Content = str | bytes | Callable[[Path], object]  # or a function that writes it at a given path
@@ -37,8 +37,8 @@ class OutputFolder:
         self._command = command
         self._inputs = set(map(file_identity, inputs))
         # One for each user, since people who share a folder can seldom write to each other's files.
-        self._record = path / f"{_RECORD}.{0 if sys.platform == 'win32' else os.getuid()}.jsonl"
-        self._lock: BaseFileLock = FileLock(path / f"{_RECORD}.lock", mode=0o666)
+        self._record = path / f"{_RECORD_PREFIX}.{0 if sys.platform == 'win32' else os.getuid()}.jsonl"
+        self._lock: BaseFileLock = FileLock(path / f"{_RECORD_PREFIX}.lock", mode=0o666)
         self._written: set[tuple[str, str]] = set()
 
     def check(self, *names: str) -> None:
@@ -92,7 +92,7 @@ class OutputFolder:
 
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:
-        """Keep other runs from writing here. If one is at it, wait for it or else refuse."""
+        """Keep other runs from writing here. If one is writing, wait for it or else refuse."""
         with _explaining_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -112,7 +112,7 @@ class OutputFolder:
             if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
             # Some network mounts have no locks. There, a file's existence is the lock.
-            self._lock = SoftFileLock(self.path / f"{_RECORD}.busy")
+            self._lock = SoftFileLock(self.path / f"{_RECORD_PREFIX}.busy")
             self._lock.acquire(blocking=wait)
 
     def _require_replaceable(self, name: str, new_checksum: str | None = None) -> None:
@@ -136,7 +136,7 @@ class OutputFolder:
 
     def _read_record(self) -> set[tuple[str, str]]:
         """The names and checksums of all that this command wrote here, for any user, also in runs still going."""
-        for record in self.path.glob(f"{_RECORD}.*.jsonl"):
+        for record in self.path.glob(f"{_RECORD_PREFIX}.*.jsonl"):
             with suppress(PermissionError):  # another user's
                 for note in read_notes(record):
                     require_format(note.get("format"), FORMAT_VERSION, str(record))
@@ -160,12 +160,12 @@ class OutputFile:
 
 def folders_with_a_record(top: Path) -> set[Path]:
     """The folders at or below `top` in which one of our commands has written."""
-    return {record.parent for record in top.rglob(f"{_RECORD}.*.jsonl")}
+    return {record.parent for record in top.rglob(f"{_RECORD_PREFIX}.*.jsonl")}
 
 
 @contextmanager
 def replacing(path: Path, writer: str | None = None) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block succeeds. `writer` names it apart."""
+    """Yield a scratch path that takes the place of `path` if the block succeeds. `writer` is part of its name."""
     stem = path.name if len(os.fsencode(path.name)) <= _LONGEST_SCRATCH_STEM_BYTES else digest(path.name)
     scratch = path.with_name(f".{stem}.{writer or os.getpid()}.tmp")
     with _explaining_write_errors(path):
@@ -192,19 +192,20 @@ def _write_to_disk(path: Path, content: Content) -> None:
 def _permissions_for(scratch: Path, target: Path, recordings: Iterable[Path]) -> Iterator[None]:
     """Keeps the scratch file private while it is written. It then gets the permissions of the file that it replaces."""
     scratch.touch()  # to learn what a new file gets here
-    model = (target if target.exists() else scratch).stat()
+    template = (target if target.exists() else scratch).stat()
     scratch.unlink()
     scratch.touch(0o600)
     yield
     if sys.platform != "win32":
         with suppress(OSError):
-            os.chown(scratch, -1, model.st_gid)
-            os.chown(scratch, model.st_uid, -1)  # only root may
-    mode, group = stat.S_IMODE(model.st_mode), scratch.stat().st_gid
-    for status in (model, *(recording.stat() for recording in recordings if recording.is_file())):
+            os.chown(scratch, -1, template.st_gid)
+            os.chown(scratch, template.st_uid, -1)  # only root may
+    mode, group = stat.S_IMODE(template.st_mode), scratch.stat().st_gid
+    for status in (template, *(recording.stat() for recording in recordings if recording.is_file())):
         # Under another group, the group's members are among the others.
         others = status.st_mode & stat.S_IRWXO
-        mode &= stat.S_IRWXU | (status.st_mode & stat.S_IRWXG if status.st_gid == group else others << 3) | others
+        for_group = status.st_mode & stat.S_IRWXG if status.st_gid == group else others << 3
+        mode &= stat.S_IRWXU | for_group | others
     with suppress(OSError):  # FAT and some network mounts have no permissions
         scratch.chmod(mode)
 

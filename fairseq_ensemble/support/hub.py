@@ -1,4 +1,4 @@
-"""Models on the Hugging Face hub. huggingface_hub downloads, retries and caches; this says which files, and why not."""
+"""Models on the Hugging Face hub. huggingface_hub downloads and caches; this picks the files and explains errors."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ _USUAL_SETTINGS = (
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*@")  # which a mirror's address may hold
 # The first two log every request, and the third what it finds amiss in a model's card.
-_TALKATIVE_LOGGERS = ("httpx", "httpx2", "huggingface_hub.repocard_data")
+_NOISY_LOGGERS = ("httpx", "httpx2", "huggingface_hub.repocard_data")
 _LOGGER_OF_RETRIES = "huggingface_hub.utils._http"
 
 
@@ -42,12 +42,12 @@ def weight_files(folder: Path, fetch: Callable[[str], object] = lambda name: Non
     """
     try:
         named = json.loads((folder / CONFIG).read_bytes()).get("transformers_weights")
-        for name in [_inside(named)] if named else _WEIGHTS:
+        for name in [_checked_relative(named)] if named else _WEIGHTS:
             fetch(name)
             if (folder / name).is_file():
                 is_index = name.endswith(".index.json")
                 shards = json.loads((folder / name).read_bytes())["weight_map"].values() if is_index else [name]
-                return sorted(set(map(_inside, shards)))
+                return sorted(set(map(_checked_relative, shards)))
     except EnsembleError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -55,7 +55,7 @@ def weight_files(folder: Path, fetch: Callable[[str], object] = lambda name: Non
     return []
 
 
-def _inside(name: str) -> str:
+def _checked_relative(name: str) -> str:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise ValueError("it names a file outside its folder")
     return name
@@ -95,13 +95,15 @@ class HubModel:
                 self.file(name)
         if self._cached(CONFIG, self._revision) != str(self.folder / CONFIG):
             # This moves the cache's branch to the new commit. Until now, a run offline would find the earlier one.
-            with self._asking_the_hub():
+            with self._hub_request():
                 self._download(CONFIG, self._revision)
 
     def fetch_first(self, names: Sequence[str]) -> None:
         """Downloads into `folder` the first of these files that the model has, unless one is there."""
         if not any((self.folder / name).exists() for name in names):
-            any(map(self.file, names))
+            for name in names:
+                if self.file(name):
+                    return
 
     def fetch_code(self) -> None:
         """Downloads the model's Python files into `folder`, if its settings name any."""
@@ -114,7 +116,7 @@ class HubModel:
         """The path of one file, downloaded if need be. None if the model has no such file."""
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        with self._asking_the_hub(), suppress(RemoteEntryNotFoundError):
+        with self._hub_request(), suppress(RemoteEntryNotFoundError):
             if (cached := self._cached(name, self._commit)) is None:
                 return self._download(name, self._commit)
             return Path(cached) if isinstance(cached, str) else None
@@ -143,7 +145,7 @@ class HubModel:
         """The model's files. There are none if the hub does not list them."""
         from huggingface_hub import constants, model_info
 
-        with suppress(EnsembleError), self._asking_the_hub():
+        with suppress(EnsembleError), self._hub_request():
             listed = model_info(self._repository, revision=self._commit, timeout=constants.HF_HUB_ETAG_TIMEOUT)
             return [file.rfilename for file in listed.siblings or ()]
         return []
@@ -160,15 +162,15 @@ class HubModel:
         return Path(hf_hub_download(self._repository, name, revision=revision))
 
     @contextmanager
-    def _asking_the_hub(self) -> Iterator[None]:
+    def _hub_request(self) -> Iterator[None]:
         """Turns off the client's telemetry, keeps passwords out of its log, and explains its errors."""
         from huggingface_hub import constants
 
-        loggers = list(map(logging.getLogger, _TALKATIVE_LOGGERS))
-        levels, was_off = [talkative.level for talkative in loggers], constants.HF_HUB_DISABLE_TELEMETRY
+        loggers = list(map(logging.getLogger, _NOISY_LOGGERS))
+        levels, was_off = [noisy.level for noisy in loggers], constants.HF_HUB_DISABLE_TELEMETRY
         constants.HF_HUB_DISABLE_TELEMETRY = True
-        for talkative in loggers:
-            talkative.setLevel(logging.ERROR)
+        for noisy in loggers:
+            noisy.setLevel(logging.ERROR)
         logging.getLogger(_LOGGER_OF_RETRIES).addFilter(_without_password)
         try:
             yield
@@ -176,8 +178,8 @@ class HubModel:
             raise EnsembleError(f"{self._name} {_cause_of(error)}") from None
         finally:
             constants.HF_HUB_DISABLE_TELEMETRY = was_off
-            for talkative, level in zip(loggers, levels, strict=True):
-                talkative.setLevel(level)
+            for noisy, level in zip(loggers, levels, strict=True):
+                noisy.setLevel(level)
 
 
 def _without_password(record: logging.LogRecord) -> bool:

@@ -22,7 +22,7 @@ def file_identity(path: PathLike) -> object:
 
 
 def path_from(folder: PathLike, path: PathLike) -> str:
-    """The way from a folder to a file. Where that would spell out the home folder, it starts with `~` instead."""
+    """The relative path from a folder to a file. It starts with `~` where it would spell out the home folder."""
     start, target = Path(folder).resolve(), Path(os.path.abspath(path))  # noqa: PTH100 (which keeps links)
     home = _home()
     if target.is_relative_to(home) and not start.is_relative_to(home.resolve()):
@@ -34,13 +34,13 @@ def path_from(folder: PathLike, path: PathLike) -> str:
 
 
 def shareable_path(path: PathLike, folder: PathLike = ".") -> str:
-    """A path for a report or a page: the way from `folder`, or only the file's name if the way would name a user."""
-    way, home = Path(path_from(folder, path)), _home()
-    leads_out = way.parts[:1] == ("..",)
+    """A path for a report or a page: relative to `folder`, or only the file's name if that would name a user."""
+    relative, home = Path(path_from(folder, path)), _home()
+    first = relative.parts[0] if relative.parts else ""
     target = Path(os.path.abspath(path))  # noqa: PTH100
     is_in_another_home = len(home.parts) > 2 and target.is_relative_to(home.parent) and not target.is_relative_to(home)
-    names_a_user = way.parts[:1] == ("~",) or (leads_out and (home.name in str(way.parent) or is_in_another_home))
-    return way.name if names_a_user or way.is_absolute() else way.as_posix()
+    names_a_user = first == "~" or (first == ".." and (home.name in str(relative.parent) or is_in_another_home))
+    return relative.name if names_a_user or relative.is_absolute() else relative.as_posix()
 
 
 def _home() -> Path:

@@ -1,4 +1,7 @@
-"""Classes by name, with their options: ours, other packages' (through an entry point), and a user's `module:Class`."""
+"""Finding a class by name, and building it with its options.
+
+A class is ours, another package's (through an entry point), or a user's `module:Class`.
+"""
 
 import importlib
 import importlib.util
@@ -22,46 +25,15 @@ from .errors import EnsembleError
 Base = TypeVar("Base")
 Registered = TypeVar("Registered", bound=type)
 
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LIBRARIES = ("fairseq_ensemble", "torch", *sys.stdlib_module_names)
-
-
-def name_of(cls: type) -> str:
-    """The registered name, or `module:Class`."""
-    return vars(cls).get("name") or f"{cls.__module__}:{cls.__qualname__}"
-
-
-def source_file_of(name: str) -> Path | None:
-    """The file that `file.py:Class` or `module:Class` names, if it is in reach of the working folder."""
-    source = name.rpartition(":")[0]
-    path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
-    return path.resolve() if path.is_file() else None
-
-
-def source_files(cls: type) -> list[Path]:
-    """The files that define a user's class and its ancestors. One of our own classes has none."""
-    files = (Path(method.__code__.co_filename) for method in _users_methods(cls))
-    return list(dict.fromkeys(filter(Path.is_file, files)))
-
-
-def code_of(cls: type) -> list[bytes]:
-    """What changes when a user edits their class: its files, or the compiled methods of one from a notebook."""
-    if files := source_files(cls):
-        return [file.read_bytes() for file in files]
-    return [marshal.dumps(method.__code__) for method in _users_methods(cls)]
-
-
-def _users_methods(cls: type) -> list[FunctionType]:
-    """A class that was loaded from a path may not be in `sys.modules`, so only its methods tell where it is from."""
-    ancestors = (one for one in cls.__mro__ if one.__module__.partition(".")[0] not in _LIBRARIES)
-    members = (member for ancestor in ancestors for member in vars(ancestor).values())
-    return [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
 
 
 class Registry(Generic[Base]):
     """Finds the subclasses of `base` by name. Messages call one a `noun`."""
 
     def __init__(self, base: type[Base], noun: str, entry_point_group: str) -> None:
-        self._base, self._noun, self._group = base, noun, entry_point_group
+        self._base, self.noun, self._group = base, noun, entry_point_group
         self.classes: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[Registered], Registered]:
@@ -89,15 +61,28 @@ class Registry(Generic[Base]):
         if ":" in name:
             return self._import_class(name)
         raise EnsembleError(
-            f"Unknown {self._noun} '{name}'. Choose from: {', '.join(self.names())}; or give your own as module:Class."
+            f"Unknown {self.noun} '{name}'. Choose from: {', '.join(self.names())}; or give your own as module:Class."
         )
+
+    def build(self, name: str, options: str | Mapping[str, object] | None = None) -> Base:
+        """Builds the class of this name with its `Config`, each of whose options is checked against its field."""
+        cls: Any = self.find(name)
+        hints, values = typing.get_type_hints(cls.Config), split_options(options)
+        if unknown := [key for key in values if key not in hints]:
+            valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
+            raise EnsembleError(f"The {self.noun} {name_of(cls)} has no option '{unknown[0]}'. {valid}")
+        for field in fields(cls.Config):
+            if field.name not in values and field.default is field.default_factory is MISSING:
+                raise EnsembleError(f"The {self.noun} {name_of(cls)} needs the option '{field.name}'.")
+        config = cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
+        return cls(config) if fields(config) else cls()
 
     def _import_class(self, location: str) -> Any:
         source, _, class_name = location.rpartition(":")
         try:
             module = _import_source(source)
         except (ImportError, OSError, ValueError, TypeError) as error:
-            raise EnsembleError(f"Cannot import the {self._noun} {location}: {error}") from None
+            raise EnsembleError(f"Cannot import the {self.noun} {location}: {error}") from None
         self._require_subclass(getattr(module, class_name, None), location)
         return getattr(module, class_name)
 
@@ -133,24 +118,8 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-def build_config(cls: Any, options: str | Mapping[str, object] | None, noun: str = "combiner") -> Any:
-    """Build a combiner's or a selector's `Config`, with each option checked against its field."""
-    hints = typing.get_type_hints(cls.Config)
-    values = split_options(options)
-    if unknown := [key for key in values if key not in hints]:
-        valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
-        raise EnsembleError(f"The {noun} {name_of(cls)} has no option '{unknown[0]}'. {valid}")
-    for field in fields(cls.Config):
-        if field.name not in values and field.default is field.default_factory is MISSING:
-            raise EnsembleError(f"The {noun} {name_of(cls)} needs the option '{field.name}'.")
-    return cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
-
-
 def describe_options(cls: Any) -> str:
-    """List a rule's options, each with its default, which comes first where there is a choice."""
+    """Lists the options of a class's `Config` as key=default, followed by any other choices."""
     hints = typing.get_type_hints(cls.Config)
     described = []
     for field in fields(cls.Config):
@@ -186,3 +155,35 @@ def _convert(key: str, value: object, hint: type) -> object:
         pass
     expected = {bool: "true or false", int: "a whole number", float: "a number"}[hint]
     raise EnsembleError(f"The option {key} must be {expected}, not '{value}'.")
+
+
+def name_of(cls: type) -> str:
+    """The registered name, or `module:Class`."""
+    return vars(cls).get("name") or f"{cls.__module__}:{cls.__qualname__}"
+
+
+def source_file_of(name: str) -> Path | None:
+    """The file that `file.py:Class` or `module:Class` names, if it is there, as seen from the working folder."""
+    source = name.rpartition(":")[0]
+    path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
+    return path.resolve() if path.is_file() else None
+
+
+def source_files(cls: type) -> list[Path]:
+    """The files that define a user's class and its ancestors. One of our own classes has none."""
+    files = (Path(method.__code__.co_filename) for method in _users_methods(cls))
+    return list(dict.fromkeys(filter(Path.is_file, files)))
+
+
+def code_of(cls: type) -> list[bytes]:
+    """What changes when a user edits their class: its files, or the compiled methods of one from a notebook."""
+    if files := source_files(cls):
+        return [file.read_bytes() for file in files]
+    return [marshal.dumps(method.__code__) for method in _users_methods(cls)]
+
+
+def _users_methods(cls: type) -> list[FunctionType]:
+    """A class that was loaded from a path may not be in `sys.modules`, so only its methods tell where it is from."""
+    ancestors = (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES)
+    attributes = (value for ancestor in ancestors for value in vars(ancestor).values())
+    return [inspect.unwrap(value) for value in attributes if inspect.isfunction(value)]

@@ -1,4 +1,4 @@
-"""Figures and HTML pages. Users' text stays text in both, and a page may run only its own script."""
+"""Rendering figures and HTML pages, such that users' text is never read as markup: as mathematics, or as HTML."""
 
 import base64
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 FIGURE_FORMATS = ("pdf", "svg", "png")
-# Labels are users' text, and no mathematics. Journals want embedded TrueType, and a fixed salt gives equal files.
+# Journals want embedded TrueType, and a fixed salt makes SVG files reproducible.
 _STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": ""}
 
 
@@ -25,7 +25,10 @@ def drawing(style: Mapping[str, object]) -> Iterator[None]:
 
 
 def render(template: Path, filters: Mapping[str, Callable[..., str]] | None = None, **values: object) -> str:
-    """Renders `NAME.html.j2`. It also gets its folder's CSS as `style`, and its JavaScript as `script` with a hash."""
+    """Renders `NAME.html.j2`. It also gets its folder's CSS as `style`, and its JavaScript as `script`.
+
+    `script_hash` is for a content security policy, under which the page may run only that script.
+    """
     import jinja2
 
     environment = jinja2.Environment(

@@ -22,7 +22,7 @@ _LETTERS = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*"
 _BARE_WORD = regex.compile(rf"{_LETTERS}(?:'{_LETTERS})*")
 _HAS_LETTERS = regex.compile(r"[\p{L}\p{N}\p{M}\ufffd]")
 _STOP = regex.compile(r"[\p{Sentence_Terminal}\u2026][\"'\p{Pe}\p{Pf}\p{Pi}]*$")
-_DOUBTFUL_STOP = regex.compile(
+_AMBIGUOUS_STOP = regex.compile(
     r"([\"'\p{Pe}\p{Pf}\p{Pi}\u2026]|\.\.|^\p{Lu}\p{L}{1,3}\.|^(etc|usw|cf|al|ft|lbs?|oz|min)\.)$"
 )
 _ABBREVIATION = regex.compile(
@@ -68,8 +68,8 @@ def closing_marks(word: str) -> str:
 def with_closing_marks(word: str, marks: str) -> str:
     """A word with other commas and stops. An abbreviation keeps its own stop."""
     bare = word.removesuffix(closing_marks(word))
-    is_short = len(bare) > 1 and not bare.isdigit() and _ABBREVIATION.fullmatch(f"{bare}.") and word != bare
-    return f"{bare}.{marks.removeprefix('.')}" if is_short and word[len(bare)] == "." else bare + marks
+    is_abbreviation = len(bare) > 1 and not bare.isdigit() and _ABBREVIATION.fullmatch(f"{bare}.") and word != bare
+    return f"{bare}.{marks.removeprefix('.')}" if is_abbreviation and word[len(bare)] == "." else bare + marks
 
 
 def capitalized(word: str) -> str:
@@ -85,7 +85,7 @@ def uncapitalized(word: str) -> str:
 
 
 def has_letters(subword: bytes) -> bool:
-    """Whether a token stands for something said. A mark, a digit or a part of a character counts."""
+    """Whether a token stands for something spoken. A mark, a digit or a part of a character counts."""
     return bool(_HAS_LETTERS.search(subword.decode(errors="replace")))
 
 
@@ -93,8 +93,8 @@ def ends_sentence(word: str, following: str) -> bool:
     """Whether a sentence ends between two words. After an abbreviation, an initial or an ordinal it does not."""
     if not _STOP.search(word) or _ABBREVIATION.fullmatch(word):
         return False
-    # Some write sentences without capitals, so a small letter tells only after a quotation, a pause or a short form.
-    return not (following[:1].islower() and _DOUBTFUL_STOP.search(word))
+    # Some systems write no capitals, so lower case counts only after a quote, an ellipsis or a short form.
+    return not (following[:1].islower() and _AMBIGUOUS_STOP.search(word))
 
 
 def split_sentences(text: str) -> list[str]:

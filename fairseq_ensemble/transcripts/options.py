@@ -1,5 +1,6 @@
 """The options of a comparison of files."""
 
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -38,7 +39,8 @@ class FileOptions(FileInputOptions):
         for name in ("bleu_tokenizer", "sources") if options.counts_errors else ("count_as",):
             if getattr(options, name) is not None:
                 raise EnsembleError(f"{as_flag(name)} would have no effect under --metric {options.metric}.")
-        if options.seconds is not None and (len(options.seconds) != len(hypotheses) or min(options.seconds) <= 0):
+        seconds = options.seconds
+        if seconds is not None and (len(seconds) != len(hypotheses) or not all(0 < s < math.inf for s in seconds)):
             raise EnsembleError(f"--seconds needs {len(hypotheses)} numbers above 0, one for each file.")
         return options
 

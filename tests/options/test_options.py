@@ -12,7 +12,7 @@ import yaml
 from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.cli.main import SUBCOMMANDS, build_parser, main
+from fairseq_ensemble.cli.main import build_parser, main
 from fairseq_ensemble.engine import ensemble_file
 from fairseq_ensemble.engine.spec import EnsembleSpec
 from fairseq_ensemble.options import Options, subcommands
@@ -257,7 +257,6 @@ def test_fairseq_generate_prints_the_beam_that_it_used(data, caplog):
 
 
 def test_declarations_list_what_higher_packages_define():
-    assert tuple(SUBCOMMANDS) == subcommands.SUBCOMMANDS
     assert ", ".join(FORMATS) in subcommands.TranscriptArguments.declared()["format"].help
     assert all(
         tuple(presets) == subcommands.TrainArguments.declared()["preset"].choices for presets in PRESETS.values()
@@ -269,7 +268,7 @@ def test_declarations_list_what_higher_packages_define():
     [
         ("prepare kaldi here there", "Unknown LAYOUT 'kaldi'. Choose from: an4"),
         ("label a.wav --output out --num-shards two", "--num-shards must be a whole number"),
-        ("compare --references a --hypotheses b --seconds inf", "--seconds must be a list of numbers"),
+        ("compare --references a --hypotheses b --seconds ten", "--seconds must be a list of numbers"),
         ("compare data --references a", "DATA is for comparing members, and --references for comparing files"),
     ],
 )
