@@ -6,14 +6,14 @@ fairseq is not installed. This package is never the first to import `fairseq_ens
 that is already imported from another path.
 """
 
-import importlib
 import os
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 
 SKIP_VARIABLE = "FAIRSEQ_ENSEMBLE_SKIP_PATCHES"
 
-# Patches are this package's modules. These run before fairseq or hydra starts to load...
+# The functions of patches.py. These run before fairseq or hydra starts to load...
 _BEFORE_IMPORT = ("dataclass_defaults", "removed_stdlib")
 # ...and these right after the module that they patch has loaded.
 _AFTER_IMPORT = {
@@ -31,12 +31,16 @@ _AFTER_IMPORT = {
 _applied: set[tuple[object, ...]] = set()
 
 
-def _apply(patch: str, *arguments: object) -> None:
-    if (patch, *arguments) in _applied:
-        return
-    _applied.add((patch, *arguments))
-    if not {patch, "all"} & set(os.environ.get(SKIP_VARIABLE, "").split(",")):
-        importlib.import_module(f"{__name__}.{patch}").apply(*arguments)
+def _apply(names: Sequence[str], *arguments: object) -> None:
+    # They are noted first, because importing `patches` passes through the finder again.
+    pending = [name for name in names if (name, *arguments) not in _applied]
+    _applied.update((name, *arguments) for name in pending)
+    skipped = os.environ.get(SKIP_VARIABLE, "").split(",")
+    for name in pending:
+        if name not in skipped and "all" not in skipped:
+            from . import patches
+
+            getattr(patches, name)(*arguments)
 
 
 def _has_fairseq() -> bool:
@@ -52,8 +56,7 @@ def _patches_for(name: str) -> list[str]:
 
 
 def _patch_module(module: ModuleType) -> None:
-    for patch in _patches_for(module.__name__):
-        _apply(patch, module)
+    _apply(_patches_for(module.__name__), module)
 
 
 class _Finder:
@@ -62,11 +65,10 @@ class _Finder:
     def find_spec(self, name: str, path: list[str] | None = None, target: object = None) -> object:
         # Another finder may load hydra itself, as pytest's does for its plugins. Then the next import triggers these.
         if (name in ("fairseq", "hydra") or "hydra" in sys.modules) and _has_fairseq():
-            for patch in _BEFORE_IMPORT:
-                _apply(patch)
+            _apply(_BEFORE_IMPORT)
         if not _patches_for(name):
             return None
-        from .patching import spec_with_callback
+        from .patches import spec_with_callback
 
         return spec_with_callback(name, path, _patch_module)
 

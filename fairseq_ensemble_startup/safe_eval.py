@@ -4,7 +4,6 @@ import ast
 import operator
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from .safe_loading import TRUST_ADVICE, CheckpointError, is_trusting
@@ -45,8 +44,3 @@ def _value_of(node: ast.expr) -> Any:
         if isinstance(node.op, ast.Mult) and hasattr(items, "__len__") and len(items) * times > _MOST_ITEMS:
             raise ValueError("too long")
     return _OPERATORS[type(node.op)](left, right)
-
-
-def apply(module: ModuleType) -> None:
-    """Give the module our `eval`. A module's own name comes before the builtin."""
-    vars(module).setdefault("eval", evaluate_setting)

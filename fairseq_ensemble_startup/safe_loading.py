@@ -6,10 +6,7 @@ import os
 import pickle
 import re
 import zipfile
-from types import ModuleType
 from typing import Any, BinaryIO
-
-from .patching import ModuleView
 
 TRUST_VARIABLE = "FAIRSEQ_ENSEMBLE_TRUST_CHECKPOINTS"
 TRUST_ADVICE = f"If you trust its source, pass --trust-checkpoints or set {TRUST_VARIABLE}=1."
@@ -24,7 +21,7 @@ def is_trusting() -> bool:
     return os.environ.get(TRUST_VARIABLE) == "1"
 
 
-def _forget_classes_to_import(settings: object, seen: set[int]) -> None:
+def _clear_plugin_names(settings: object, seen: set[int]) -> None:
     """Clear stored settings that name a combiner or a selector to import, as our tasks would when fairseq sets up."""
     settings = vars(settings) if isinstance(settings, argparse.Namespace) else settings
     if id(settings) in seen or not isinstance(settings, dict | list | tuple):
@@ -35,7 +32,7 @@ def _forget_classes_to_import(settings: object, seen: set[int]) -> None:
             if re.search("[:$]", str(settings.get(name))):
                 settings[name] = None
     for value in settings.values() if isinstance(settings, dict) else settings:
-        _forget_classes_to_import(value, seen)
+        _clear_plugin_names(value, seen)
 
 
 def _plain_data_types() -> list:
@@ -64,12 +61,13 @@ def load(file: str | os.PathLike[str] | BinaryIO, map_location: Any = "cpu", **o
     if is_path and zipfile.is_zipfile(file):
         options.setdefault("mmap", True)
     # Leaving the block removes what it names, so it must not name what the program had allowed itself.
-    already = torch.serialization.get_safe_globals()
+    already_allowed = torch.serialization.get_safe_globals()
+    newly_allowed = [kind for kind in _plain_data_types() if kind not in already_allowed]
     try:
-        with torch.serialization.safe_globals([kind for kind in _plain_data_types() if kind not in already]):
+        with torch.serialization.safe_globals(newly_allowed):
             state = torch.load(file, map_location=map_location, **options)
         if isinstance(state, dict) and not is_trusting():
-            _forget_classes_to_import([state.get("args"), state.get("cfg")], set())
+            _clear_plugin_names([state.get("args"), state.get("cfg")], set())
         return state
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise CheckpointError(f"Cannot open checkpoint {name}: {error.strerror}.") from None
@@ -93,8 +91,3 @@ def read_checkpoint(file: str | os.PathLike[str] | BinaryIO, map_location: objec
     if not isinstance(state, dict) or "model" not in state:
         raise CheckpointError(f"{file} is a torch file, but not a fairseq checkpoint: it has no 'model' entry.")
     return state
-
-
-def apply(checkpoint_utils: ModuleType) -> None:
-    """Make fairseq read checkpoints with our `load`."""
-    vars(checkpoint_utils).update(torch=ModuleView(checkpoint_utils.torch, load=load))

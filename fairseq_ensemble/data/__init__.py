@@ -1,1 +1,1 @@
-"""Manifests, corpus readers and datasets."""
+"""Reading users' files (audio, tables, manifests and checkpoints), preparing data folders, and datasets."""

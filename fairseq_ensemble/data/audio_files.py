@@ -40,17 +40,17 @@ def read_stored_features(location: str) -> Tensor | None:
 
 def in_blocks(parts: Iterable[np.ndarray], rate: int, name: str, block_seconds: float = 30) -> Iterator[Audio]:
     """Joins mono samples into blocks, and refuses a recording with too few."""
-    held: list[np.ndarray] = []
+    pending: list[np.ndarray] = []
     count, is_long_enough = 0, False
     for part in parts:
         if count >= block_seconds * rate:
-            yield Audio(torch.from_numpy(np.concatenate(held)), rate)
-            held, count, is_long_enough = [], 0, True
-        held.append(part)
+            yield Audio(torch.from_numpy(np.concatenate(pending)), rate)
+            pending, count, is_long_enough = [], 0, True
+        pending.append(part)
         count += len(part)
     if not is_long_enough:
-        require_a_frame(count, rate, name)
-    yield Audio(torch.from_numpy(np.concatenate(held)), rate)
+        require_one_frame(count, rate, name)
+    yield Audio(torch.from_numpy(np.concatenate(pending)), rate)
 
 
 def measure_frames(location: str) -> int:
@@ -63,7 +63,7 @@ def measure_frames(location: str) -> int:
         with open_audio(location) as opened:
             assert isinstance(opened, Sound)
             samples = sum(map(len, opened.mono(opened.rate)))
-    require_a_frame(samples, opened.rate, location)
+    require_one_frame(samples, opened.rate, location)
     return count_frames(samples, opened.rate)
 
 
@@ -96,7 +96,7 @@ def _read_features(file: BinaryIO, location: str) -> Tensor:
     return torch.from_numpy(matrix)
 
 
-def require_a_frame(samples: int, sample_rate: int, name: str) -> None:
+def require_one_frame(samples: int, sample_rate: int, name: str) -> None:
     """Refuses audio that is shorter than one 25 ms frame."""
     if samples * 40 < sample_rate:
         raise EnsembleError(f"{name} is shorter than one 25 ms frame: {samples} samples at {sample_rate} Hz.")

@@ -23,8 +23,8 @@ from .vocabulary import Vocabulary
 FORMAT_VERSION = 1
 SETTINGS_KEY = "fairseq_ensemble"
 
-# Entries that vary between fairseq builds while the model stays the same: markers, and 0.12.2's unused copies.
-_INCIDENTAL = re.compile(r"(^|\.)(version|_float_tensor|(fc[12]|in_proj|out_proj)_(weight|bias))$")
+# Entries that vary between fairseq builds while the model stays the same: version marks, and 0.12.2's unused copies.
+_BUILD_SPECIFIC = re.compile(r"(^|\.)(version|_float_tensor|(fc[12]|in_proj|out_proj)_(weight|bias))$")
 
 
 @dataclass
@@ -119,6 +119,6 @@ class MemberFile:
         """A digest of the weights at half precision, so that a stripped copy has the same one."""
         digest = hashlib.sha256()
         for name, weight in sorted(read_checkpoint(self.path)["model"].items()):
-            if torch.is_tensor(weight) and not _INCIDENTAL.search(name):
+            if torch.is_tensor(weight) and not _BUILD_SPECIFIC.search(name):
                 digest.update(name.encode() + weight.half().numpy().tobytes())
         return digest.hexdigest()[:32]

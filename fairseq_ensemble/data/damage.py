@@ -1,4 +1,4 @@
-"""Damage to recordings (`DAMAGES`) and to batches (`Corrupter`), to fit a rule on members that sometimes fail."""
+"""Damage to recordings (`DAMAGES`) and to batches (`Corrupter`), to fit a combiner on members that sometimes fail."""
 
 import io
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def _unclipped(audio: Audio, samples: np.ndarray) -> Audio:
 
 
 class Corrupter:
-    """Damages each row of a batch for one member, in turns. Speech gets noise or loses parts; text is shuffled."""
+    """Damages each row of a batch for one member, in rotation. Speech gets noise or masks; text is shuffled."""
 
     def __init__(self, members: int) -> None:
         self._members = members
@@ -108,16 +108,16 @@ class Corrupter:
         frames, bins = features.shape
         strength, kind = self._random.uniform(0.3, 0.9), self._random.integers(3)
         mean = features.mean(0).expand_as(features)
-        if kind == 0:
+        if kind == 0:  # noise
             noise = torch.from_numpy(self._random.standard_normal((frames, bins))).to(features)
             features.lerp_(mean + noise * features.std(0, correction=0), strength)
             return
-        if kind == 1:
+        if kind == 1:  # a band of bins is masked
             lost = np.roll(np.arange(bins) < strength * bins, self._random.integers(bins))[None]
-        else:
+        else:  # blocks of ten frames are masked
             lost = (self._random.random(frames // 10 + 1) < strength).repeat(10)[:frames, None]
         features.copy_(torch.where(torch.from_numpy(lost).to(features.device), mean, features))
 
     def _shuffle_tokens(self, tokens: Tensor) -> None:
-        places = (tokens >= _FIRST_ORDINARY_TOKEN).nonzero()[:, 0]
-        tokens[places] = tokens[places[self._random.permutation(len(places))]]
+        positions = (tokens >= _FIRST_ORDINARY_TOKEN).nonzero()[:, 0]
+        tokens[positions] = tokens[positions[self._random.permutation(len(positions))]]

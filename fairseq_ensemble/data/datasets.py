@@ -66,9 +66,6 @@ class Dataset(ABC):
                 longest = length
         return np.split(indices, starts[1:]) if len(indices) else []
 
-    def set_epoch(self, epoch: int) -> None:  # noqa: B027
-        """Called in training as each epoch starts."""
-
 
 def pad_tokens(rows: Sequence[Tensor]) -> Tensor:
     """Rows of token indices as one tensor, padded on the right."""
@@ -127,6 +124,7 @@ class SpeechDataset(Dataset):
         return index, self._augmentation.spec_augment(features, random)
 
     def set_epoch(self, epoch: int) -> None:
+        """fairseq calls this as each epoch starts."""
         self._epoch.fill_(epoch)
 
     def target(self, index: int) -> Tensor:
@@ -203,7 +201,7 @@ class RecordingDataset(SpeechDataset):
     """Batches of packed recordings, for decoding. Its `src_lengths` still count frames."""
 
     subset = ""
-    originals: int | None = None  # any rows beyond this many are copies of those, in order
+    originals: int | None = None  # any rows beyond this many are damaged copies of those, in order
 
     def frames_of(self, item: Item) -> int:
         return self.num_tokens(item[0])

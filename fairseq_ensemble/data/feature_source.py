@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..features import Audio, FeatureConfig, FrontEnd, count_frames
-from ..features.audio import USUAL_RATE
+from ..features.audio import DEFAULT_RATE
 from ..support.errors import EnsembleError
 from ..support.files import replacing
 from .audio_files import read_audio
@@ -78,7 +78,7 @@ class FeatureSource:
             return compute() if self._cache is None else self._cache.get(utterance.audio, speed, compute)
 
     def _compute(self, location: str, speed: float) -> Tensor:
-        content = read_audio(location, max(USUAL_RATE, *(config.sample_rate for config in self.front_end.columns)))
+        content = read_audio(location, max(DEFAULT_RATE, *(config.sample_rate for config in self.front_end.columns)))
         if isinstance(content, Audio):
             changed = content.at_speed(speed)
             return self.front_end([changed if count_frames(len(changed.samples), changed.sample_rate) else content])[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..features.audio import USUAL_RATE
+from ..features.audio import DEFAULT_RATE
 from ..support.errors import EnsembleError, require_format
 from ..support.fairseq_extra import import_fairseq_tokenizers
 from .audio_files import sample_rate_of
@@ -41,7 +41,8 @@ class DataFolder:
         if not isinstance(config, dict):
             raise EnsembleError(f"{self.config_path} must hold `key: value` settings.")
         require_format(config.get(FORMAT_KEY, FORMAT_VERSION), FORMAT_VERSION, str(self.config_path))
-        if config.get(unsupported := "prepend_bos_and_append_tgt_lang_tag"):
+        unsupported = "prepend_bos_and_append_tgt_lang_tag"
+        if config.get(unsupported):
             raise EnsembleError(f"{self.config_path} sets {unsupported}, which this task does not support.")
         return config
 
@@ -83,10 +84,10 @@ class DataFolder:
         return Vocabulary(symbols, None, bpe | files, pre_tokenizer)
 
     def stock_sample_rate(self, train_subset: str, decoded_subset: str) -> int:
-        """The rate that stock members were trained at. fairseq uses each file's own, unrecorded, so the audio tells."""
+        """The rate that stock members were trained at. fairseq does not store it, so it is read from the audio."""
         if stated := self.config.get("sample_rate"):
             return stated
-        return self._rate_of(train_subset) or min(USUAL_RATE, self._rate_of(decoded_subset) or USUAL_RATE)
+        return self._rate_of(train_subset) or min(DEFAULT_RATE, self._rate_of(decoded_subset) or DEFAULT_RATE)
 
     def _rate_of(self, subset: str) -> int | None:
         path = self.root / f"{subset.split(',')[0]}.tsv"

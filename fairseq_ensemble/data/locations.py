@@ -12,6 +12,13 @@ from typing import BinaryIO
 from ..support.errors import EnsembleError
 
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d+):(\d+)", re.IGNORECASE)
+_AUDIO_SUFFIXES = {
+    *(".wav", ".w64", ".rf64", ".flac", ".sph", ".aif", ".aiff", ".aifc", ".au", ".caf"),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma", ".mka"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".3gp", ".avi", ".flv", ".wmv", ".ogv"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
+}
+_TRASH = {"$recycle.bin", "#recycle", "__macosx"}  # the others' names start with a dot
 
 
 def _file_name_of(location: str) -> str:
@@ -64,15 +71,6 @@ def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
     return io.BytesIO(file.read(length))
 
 
-_AUDIO_SUFFIXES = {
-    *(".wav", ".w64", ".rf64", ".flac", ".sph", ".aif", ".aiff", ".aifc", ".au", ".caf"),
-    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma", ".mka"),
-    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".3gp", ".avi", ".flv", ".wmv", ".ogv"),
-    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
-}
-_TRASH = {"$recycle.bin", "#recycle", "__macosx"}  # the others' names start with a dot
-
-
 def audio_files(given: str) -> list[str]:
     """The file itself, or the audio and video files below a folder."""
     if not os.path.isdir(given):  # noqa: PTH112 (pathlib's raises where a folder may not be entered)
@@ -92,7 +90,7 @@ def audio_files(given: str) -> list[str]:
 
 
 def audio_sources(inputs: Iterable[str]) -> dict[str, str]:
-    """Each recording, with its path from the folder that was searched, or else its name. That much may be passed on."""
+    """Maps each recording to a name that hides private folders: its path from the searched folder, or its name."""
     return {
         file: Path(Path(given).absolute().name, Path(file).relative_to(given)).as_posix()
         for given in inputs

@@ -1,4 +1,4 @@
-"""Sound that is small enough to go inside a page."""
+"""Audio as a small MP3, to embed in an HTML page."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence

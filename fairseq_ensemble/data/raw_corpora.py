@@ -23,6 +23,12 @@ _FILES_PER_NOTE = 500
 _AN4_DEV_STRIDE = 10
 _AN4_LINE = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
 _LIBRISPEECH_TRANSCRIPTS = "*/*/*.trans.txt"
+_READ_COLUMNS = {name for names in COLUMNS.values() for name in names}
+_COMMON_SUBSETS = (
+    *("train", "training", "dev", "devel", "development", "val", "valid", "validation", "validated"),
+    *("invalidated", "test", "testing", "tst", "devtest", "eval", "evaluation"),
+)
+_HELD_OUT_SHARE = 0.1
 
 
 @dataclass
@@ -54,7 +60,7 @@ class RawCorpus:
                 logger.warning(message, name, len(shared), shared[0])
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:
-        """Check every file and fill in its length. Unchanged files that `journal` records are skipped."""
+        """Checks every file and fills in its length. Unchanged files that `journal` records are skipped."""
         known = {key: frames for note in read_notes(journal) for key, frames in note.items()}
         utterances = [utterance for rows in self.subsets.values() for utterance in rows]
 
@@ -124,15 +130,6 @@ def _read_librispeech_subset(root: Path, subset: str) -> list[Utterance]:
     return utterances
 
 
-_READ_COLUMNS = {name for names in COLUMNS.values() for name in names}
-_USUAL_SUBSETS = (
-    *("train", "training", "dev", "devel", "development", "val", "valid", "validation", "validated"),
-    *("invalidated", "test", "testing", "tst", "devtest", "eval", "evaluation"),
-)
-_HELD_OUT_SHARE = 0.1
-_FEWEST_TO_SPLIT = 3
-
-
 def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus:
     """Reads a table of audio paths and transcripts, and divides it into subsets.
 
@@ -153,8 +150,8 @@ def read_table_corpus(path: Path, test_speakers: str | None = None) -> RawCorpus
                 " ".join(cell.split()) for cell in (row.get("id") or audio, cells["text"], cells["speaker"] or "")
             )
             require_new_id(name, utterances)
-            others = {column: cell for column, cell in row.items() if column not in _READ_COLUMNS}
-            utterances[name] = Utterance(name, audio, 0, text, speaker, origin=origin, columns=others or None)
+            other_columns = {column: cell for column, cell in row.items() if column not in _READ_COLUMNS}
+            utterances[name] = Utterance(name, audio, 0, text, speaker, origin=origin, columns=other_columns or None)
             if (subset := cells["subset"]) is not None:
                 if not re.fullmatch(r"\w[\w.-]*", subset):
                     raise EnsembleError(f"the subset is '{subset}'. Give a plain name, such as train, dev or test.")
@@ -172,7 +169,7 @@ def _refuse_mistyped(subsets: dict[str, list[Utterance]]) -> None:
     for name, utterances in subsets.items():
         stem = re.split(r"[\d._-]", name)[0]
         larger = [other for other in subsets if len(subsets[other]) > len(utterances) and other.isalpha()]
-        known = [*_USUAL_SUBSETS, *larger]
+        known = [*_COMMON_SUBSETS, *larger]
         if stem not in known and (close := get_close_matches(stem, known, cutoff=0.66)):
             meant = min(close, key=known.index)
             raise EnsembleError(
@@ -187,14 +184,16 @@ def _hold_out(utterances: list[Utterance], path: Path, test_speakers: str | None
         tested = _choose_speakers(test_speakers, {utterance.speaker for utterance in utterances} - {""}, path)
         subsets["test"] = [utterance for utterance in utterances if utterance.speaker in tested]
         utterances = [utterance for utterance in utterances if utterance.speaker not in tested]
-    by_speaker = len({utterance.speaker for utterance in utterances}) >= _FEWEST_TO_SPLIT - bool(test_speakers)
+    subsets_to_fill = 2 if test_speakers else 3
+    by_speaker = len({utterance.speaker for utterance in utterances}) >= subsets_to_fill
     keys = [utterance.speaker if by_speaker else utterance.id for utterance in utterances]
     shuffled = _shuffle(set(keys))
-    if len(shuffled) + len(subsets["test"][:1]) < _FEWEST_TO_SPLIT:
+    if len(shuffled) < subsets_to_fill:
         raise EnsembleError(f"{path} needs at least 3 rows to give train, dev and test sets, or a `subset` column.")
     size = max(1, round(_HELD_OUT_SHARE * len(shuffled)))
     subset_of = dict.fromkeys(shuffled[:size], "dev")
-    subset_of |= {} if test_speakers else dict.fromkeys(shuffled[size : 2 * size], "test")
+    if not test_speakers:
+        subset_of |= dict.fromkeys(shuffled[size : 2 * size], "test")
     for key, utterance in zip(keys, utterances, strict=True):
         subsets[subset_of.get(key, "train")].append(utterance)
     return subsets

@@ -1,4 +1,4 @@
-"""A recording as a user gives it: a path, a pipe, a file object or an array. Each can be read again and again."""
+"""A recording as a user gives it: a path, a pipe, a file object or an array. Each can be read many times."""
 
 import logging
 import os
@@ -16,9 +16,8 @@ from torch import Tensor
 
 from ..features import Audio
 from ..support.errors import EnsembleError
-from .audio_files import in_blocks, open_audio, require_a_frame
-from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
-from .sound import Sound, require_ordinary
+from .audio_files import in_blocks, open_audio, require_one_frame
+from .sound import Mixer, Sound, gain_for, peak_of, require_finite, require_supported_format, scaled
 
 logger = logging.getLogger(__name__)
 
@@ -132,9 +131,12 @@ class _ArrayRecording:
         if samples.dtype.kind == "i":
             peak = np.abs(samples, dtype=float).max(initial=0)  # 16 or 24 bits are often kept in an int32
             samples = samples / next(2.0 ** (bits - 1) for bits in (16, 24, 32) if peak <= 2 ** (bits - 1))
-        samples = samples[:, None] if samples.ndim == 1 else samples.T if len(samples) < samples.shape[1] else samples
-        require_a_frame(len(samples), sample_rate, name)
-        require_ordinary(sample_rate, samples.shape[1], name)
+        if samples.ndim == 1:
+            samples = samples[:, None]
+        elif len(samples) < samples.shape[1]:  # the shorter dimension is the channels
+            samples = samples.T
+        require_one_frame(len(samples), sample_rate, name)
+        require_supported_format(sample_rate, samples.shape[1], name)
         require_finite(samples, name)
         self.name, self.track_titles, self.default_track = name, ["und"], 0
         self._samples = scaled(samples.astype(np.float32), gain_for(peak_of(samples)))

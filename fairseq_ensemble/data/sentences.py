@@ -91,12 +91,15 @@ class SentenceDataset(Dataset):
         rows = list(map(int, samples))
         sources = pad_tokens([pack_text(self.sentences[row].source) for row in rows])
         targets = [target for row in rows if (target := self._targets[row]) is not None]
-        return {
+        batch = {
             "id": torch.tensor(rows),
             "nsentences": len(rows),
             "net_input": {"src_tokens": sources, "src_lengths": torch.from_numpy(self.sizes[rows])},
             "target": pad_tokens(targets) if targets else None,
-        } | ({} if self._constraints is None else {"constraints": self._constraints[rows]})
+        }
+        if self._constraints is not None:
+            batch["constraints"] = self._constraints[rows]
+        return batch
 
     def size(self, index: int) -> tuple[int, int]:
         target = self._targets[index]

@@ -1,5 +1,6 @@
-"""One sound track of an audio or video file, decoded by PyAV."""
+"""One sound track of an audio or video file, decoded by PyAV, mixed to mono and scaled to [-1, 1]."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,28 +15,90 @@ import soxr
 from av.container import InputContainer
 
 from ..support.errors import EnsembleError
-from .mixing import Mixer, gain_for, peak_of, require_finite, scaled
 from .timeline import Timeline, has_outdated_header
 
-_LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1_000, 384_000, 64
+_LOWEST_RATE, _HIGHEST_RATE, _MAX_CHANNELS = 1_000, 384_000, 64
 
 _Mix = Callable[[np.ndarray], np.ndarray]  # takes [channels, samples]
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _G721_TAG = "@\0\0\0"
+# The mean of unrelated channels keeps a known share of their energy. With far less, they cancel.
+_CANCELLED_SHARE = 0.25
+_WINDOW_SECONDS = 0.1
+_MAX_NORMAL_PEAK = 2.0
+_CLICK_RATIO = 8  # a sample that is this many times louder than 99.9% of the others is a click
 
 
-def require_ordinary(rate: int, channels: int, name: str) -> None:
+def require_supported_format(rate: int, channels: int, name: str) -> None:
     """Refuses a sample rate or a number of channels beyond our limits."""
     if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
         raise EnsembleError(f"{name} has {rate} samples a second. The limits are {_LOWEST_RATE} and {_HIGHEST_RATE}.")
-    if channels > _MOST_CHANNELS:
-        raise EnsembleError(f"{name} has {channels} channels, and the limit is {_MOST_CHANNELS}. Mix it down.")
+    if channels > _MAX_CHANNELS:
+        raise EnsembleError(f"{name} has {channels} channels, and the limit is {_MAX_CHANNELS}. Mix it down.")
+
+
+def peak_of(samples: np.ndarray) -> float:
+    """The largest magnitude, leaving out clicks. Scaling for one of those would silence the speech."""
+    magnitudes = np.abs(samples)
+    if (peak := float(magnitudes.max(initial=0))) <= _MAX_NORMAL_PEAK:
+        return peak
+    return float(magnitudes[magnitudes <= _CLICK_RATIO * np.quantile(magnitudes, 0.999)].max())
+
+
+def scaled(samples: np.ndarray, gain: float) -> np.ndarray:
+    """The samples times `gain`, with any clicks cut down."""
+    return (samples * gain).clip(-_MAX_NORMAL_PEAK, _MAX_NORMAL_PEAK)
+
+
+def gain_for(peak: float) -> float:
+    """The power of two that brings floats saved at an integer's scale, or far too loud, within [-1, 1]."""
+    return 2.0 ** -math.ceil(math.log2(peak)) if _MAX_NORMAL_PEAK < peak < math.inf else 1.0
+
+
+def require_finite(samples: np.ndarray, name: str) -> None:
+    """Refuses samples that hold NaN or infinity."""
+    if not np.isfinite(samples).all():
+        raise EnsembleError(f"{name} holds NaN or infinite samples. Export it again.")
+
+
+class Mixer:
+    """Mixes some channels, by default all, to mono: their mean, or one of them wherever the mean would cancel.
+
+    A microphone that is wired in reverse cancels only its own speaker, so each tenth of a second is tested separately.
+    """
+
+    def __init__(self, channels: Sequence[int] | None, rate: int) -> None:
+        self._channels, self._window = channels, round(_WINDOW_SECONDS * rate)
+        self._cancelled_energies = np.zeros(1)  # of each channel so far
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        """Mixes the next samples, [channels, samples]."""
+        if self._channels is not None:
+            # A broadcast can change to fewer channels on the way.
+            present = [channel for channel in self._channels if channel < len(samples)]
+            samples = samples[present] if present else np.zeros_like(samples[:1])
+        if len(samples) == 1:
+            return samples[0]
+        mean = samples.mean(0)
+        starts = np.arange(0, len(mean), self._window)
+        energies = np.add.reduceat(np.square(samples), starts, axis=1)  # [channels, windows]
+        mean_energies = np.add.reduceat(np.square(mean), starts)
+        cancels = mean_energies < _CANCELLED_SHARE * energies.sum(0) / len(samples) ** 2
+        if not cancels.any():
+            return mean
+        self._cancelled_energies = self._cancelled_energies + energies[:, cancels].sum(1)
+        loudest = self._cancelled_energies.argmax()
+        # A word's first and last sounds are too faint to show that they cancel, so adjacent windows count too.
+        is_adjacent = np.convolve(cancels, np.ones(3))[1:-1] > 0
+        uses_one_channel = cancels | (is_adjacent & (energies[loudest] >= mean_energies))
+        share = np.interp(np.arange(len(mean)), starts + self._window / 2, uses_one_channel).astype(samples.dtype)
+        return share * samples[loudest] + (1 - share) * mean
 
 
 @contextmanager
 def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator["Sound"]:
-    """Opens a track, counted from 0, or else the default one. Floats are read once before, to find their scale."""
+    """Opens a track, counted from 0, or else the default one. Float PCM is read twice, first for its peak."""
     with _open_track(file, name, track, gain=None) as sound:
         if not sound.holds_floats:
             yield sound
@@ -60,7 +123,7 @@ def _open_track(file: BinaryIO, name: str, track: int | None, gain: float | None
 
 
 class Sound:
-    """A track that can be read once. Where it is read `timed`, silence keeps it on the container's clock.
+    """A track that can be read once. With `timed`, gaps are filled with silence, so that times match the container's.
 
     Once it has been read to its end, `warning` names any stretches that had no sound.
     """
@@ -87,12 +150,12 @@ class Sound:
             self._codec.sample_rate, self._codec.layout = self.rate, "mono"
             self._codec.options = {"bits_per_coded_sample": "4"}
         self._frames = self._decode()
-        if not self.rate:  # a broadcast tells it only with its first sound
+        if not self.rate:  # a broadcast states it only in its first frame
             if (first := next(self._frames, None)) is None:
                 raise EnsembleError(f"{name} has no sound in track {self.track + 1}.")
             self.rate, self.channels = first.rate, first.layout.nb_channels
             self._frames = chain([first], self._frames)
-        require_ordinary(self.rate, self.channels, name)
+        require_supported_format(self.rate, self.channels, name)
 
     def mono(self, rate: int, channels: Sequence[int] | None = None, timed: bool = False) -> Iterator[np.ndarray]:
         """The mix of some channels, or of all, at `rate` and about a second at a time."""
@@ -101,10 +164,10 @@ class Sound:
     def unmixed(self, rate: int, timed: bool = True) -> Iterator[np.ndarray]:
         """Every channel at `rate`, as [samples, channels]. A stretch with fewer is filled up with silent ones."""
 
-        def fill_up(samples: np.ndarray) -> np.ndarray:
+        def pad_channels(samples: np.ndarray) -> np.ndarray:
             return np.pad(samples, ((0, max(0, self.channels - len(samples))), (0, 0)))[: self.channels].T
 
-        return self._read(rate, lambda _: fill_up, (self.channels,), timed)
+        return self._read(rate, lambda _: pad_channels, (self.channels,), timed)
 
     def count_stated_samples(self) -> int | None:
         """Counts a lossless file's samples without decoding it. None unless its packets agree with its header."""
@@ -119,19 +182,22 @@ class Sound:
         return None
 
     def _read(
-        self, rate: int, mixer: Callable[[int], _Mix], shape: tuple[int, ...], timed: bool
+        self, rate: int, build_mixer: Callable[[int], _Mix], shape: tuple[int, ...], timed: bool
     ) -> Iterator[np.ndarray]:
-        """Reads each stretch between gaps, and between the changes of format where files were joined."""
-        filled = 0
+        """Reads the track in stretches, which end at a gap or at a change of format, as where files were joined.
 
-        def stretch_of(frame: av.AudioFrame) -> tuple[float, int, str, str]:
-            return self._timeline.missing if timed else 0, frame.rate, frame.layout.name, frame.format.name
+        `build_mixer` takes a stretch's rate. `shape` is that of one mixed sample: () or (channels,).
+        """
+        silent_samples = 0
 
-        for (missing, stretch_rate, *_), frames in groupby(self._frames, stretch_of):
-            while (count := min(rate, round(missing * rate) - filled)) > 0:
-                filled += count
+        def stretch_key(frame: av.AudioFrame) -> tuple[float, int, str, str]:
+            return self._timeline.missing_seconds if timed else 0, frame.rate, frame.layout.name, frame.format.name
+
+        for (missing_seconds, stretch_rate, *_), frames in groupby(self._frames, stretch_key):
+            while (count := min(rate, round(missing_seconds * rate) - silent_samples)) > 0:
+                silent_samples += count
                 yield np.zeros((count, *shape), np.float32)
-            mixed = map(mixer(stretch_rate), map(self._checked, _as_arrays(frames, stretch_rate)))
+            mixed = map(build_mixer(stretch_rate), map(self._checked, _as_arrays(frames, stretch_rate)))
             if stretch_rate == rate:
                 yield from mixed
             else:
@@ -159,9 +225,9 @@ class Sound:
     def _packets(self) -> Iterator[av.Packet]:
         for packet in self._container.demux():
             if packet.size:
-                is_ours = packet.stream_index == self._stream.index
-                self._timeline.add_packet(packet, is_ours)
-                if is_ours:
+                is_in_track = packet.stream_index == self._stream.index
+                self._timeline.add_packet(packet, is_in_track)
+                if is_in_track:
                     yield packet
 
 

@@ -30,6 +30,8 @@ _LINES_SEARCHED_FOR_A_HEADER = 50
 _WRAPPED_CELL = re.compile(r'(?<![^\t\n])"[^"\t]*(?:""[^"\t]*)*"(?![^\t\r\n])')
 _NEEDS_WRAPPING = re.compile(r'[,;\n]|.""')
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}(:\d+:\d+)?$")
+_SEPARATOR = re.compile(r'(?:[,;\t|]|=>?|->)(?=[^"]*(?:"[^"]*"[^"]*)*$)')  # outside quotes
+_HEADINGS = {"from", "to", "word", "spelling", "variant", "alternative", "canonical", "standard", "equivalent"}
 
 
 def read_text(path: Path) -> str:
@@ -119,6 +121,7 @@ def _refuse_merged_rows(
 def _find_header(
     lines: Iterator[str], path: Path, key_columns: Collection[str], delimiters: str
 ) -> tuple[int, str, bool, list[str]]:
+    """The header's line number, its delimiter, whether it is quoted, and its column names."""
     for number, line in zip(range(1, _LINES_SEARCHED_FOR_A_HEADER), lines, strict=False):
         delimiter = max(delimiters, key=line.count)
         try:
@@ -141,30 +144,30 @@ def _find_header(
 def split_lines(text: str, keeps_tabs: bool = False) -> list[str]:
     """Splits text into lines, and evens out spaces. As for `wc -l`, only a newline ends one, to keep files in step."""
     lines = text.split("\n" if "\n" in text else "\r")
-    by_line = (line.split("\t") if keeps_tabs else [line] for line in (lines if lines[-1].strip() else lines[:-1]))
+    if not lines[-1].strip():
+        lines.pop()
+    by_line = (line.split("\t") if keeps_tabs else [line] for line in lines)
     return ["\t".join(" ".join(part.split()) for part in parts) for parts in by_line]
 
 
-_SEPARATOR = re.compile(r'(?:[,;\t|]|=>?|->)(?=[^"]*(?:"[^"]*"[^"]*)*$)')  # outside quotes
-_HEADINGS = {"from", "to", "word", "spelling", "variant", "alternative", "canonical", "standard", "equivalent"}
-
-
 def read_equivalents(file: str | os.PathLike[str] | None) -> list[list[str]]:
-    """Read a group from each line. In a file with no separators, a group is two words."""
+    """Reads `--equivalents`: a group of spellings on each line. In a file with no separators, a group is two words."""
     if file is None:
         return []
-    lines = [(at, line.strip()) for at, line in enumerate(read_text(Path(file)).splitlines(), 1)]
-    lines = [(at, line) for at, line in lines if line.strip(",;\x1a") and not line.startswith(("#", "sep="))]
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(Path(file)).splitlines(), 1)]
+    lines = [(number, line) for number, line in lines if line.strip(",;\x1a") and not line.startswith(("#", "sep="))]
     is_separated = any(_SEPARATOR.search(line) for _, line in lines)
     groups: list[list[str]] = []
-    for at, line in lines:
+    for number, line in lines:
         cells = _SEPARATOR.split(line) if is_separated else line.split()
         group = [spelling for cell in cells if (spelling := " ".join(cell.strip().strip('"').split()))]
         is_heading = {spelling.lower().rstrip("s 123") for spelling in group} <= _HEADINGS
         if not groups and (is_heading or (is_separated and len(group) == 1)):  # a header or a title
             continue
         if len(group) < 2 or (len(group) > 2 and not is_separated):
-            raise EnsembleError(f"{file}, line {at}: give two or more spellings with commas between, as in okay,OK.")
+            raise EnsembleError(
+                f"{file}, line {number}: give two or more spellings with commas between, as in okay,OK."
+            )
         groups.append(group)
     if not groups:
         raise EnsembleError(f"{file} lists no spellings. Give a group on each line, as in okay,OK.")

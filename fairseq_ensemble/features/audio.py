@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..support.errors import EnsembleError
 
-USUAL_RATE = 16_000
+DEFAULT_RATE = 16_000
 _SILENT_RANGE = 5 / 32_768  # dither spans 2 steps of 16-bit audio, and resampling can double that
 
 
 def import_torchaudio() -> ModuleType:
-    """Import torchaudio, or say how to mend it. It is imported on use, so that text ensembles work without it."""
+    """Import torchaudio, or say how to repair it. It is imported on use, so that text ensembles work without it."""
     try:
         import torchaudio
     except (ImportError, OSError) as error:
@@ -43,9 +43,10 @@ class Audio:
         """The samples, resampled to `sample_rate`."""
         if sample_rate == self.sample_rate:
             return self.samples
-        # Members of other rates were trained on 16 kHz files through this filter. It grows with an awkward ratio.
-        if self.sample_rate == USUAL_RATE and math.gcd(USUAL_RATE, sample_rate) >= 25:
-            return _resampler(USUAL_RATE, sample_rate)(self.samples)
+        # Members of other rates were trained on 16 kHz files through this filter. It is huge if the rates share
+        # no large factor.
+        if self.sample_rate == DEFAULT_RATE and math.gcd(DEFAULT_RATE, sample_rate) >= 25:
+            return _resampler(DEFAULT_RATE, sample_rate)(self.samples)
         resampled = soxr.resample(self.samples.cpu().numpy(), self.sample_rate, sample_rate)
         return torch.from_numpy(resampled).to(self.samples)
 

@@ -1,4 +1,4 @@
-"""Every member's input from one reading of the audio."""
+"""Computes every member's features from one reading of the audio."""
 
 from collections.abc import Callable, Iterable, Sequence
 

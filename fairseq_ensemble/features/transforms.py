@@ -11,6 +11,9 @@ from .audio import import_torchaudio
 from .base import Signals, floored_log
 
 GAMMATONE_LOWEST_HZ = 50
+CQT_LOWEST_HZ, CQT_HIGHEST_SHARE_OF_NYQUIST, CQT_LONGEST_KERNEL_SECONDS = 60, 0.95, 0.064
+# The modified group delay: the cepstral smoothing of the magnitude, its power in the denominator, and the result's.
+CEPSTRAL_COEFFICIENTS, SMOOTHED_EXPONENT, COMPRESSION = 8, 1.8, 0.4
 
 
 @cache
@@ -53,15 +56,10 @@ def gammatone(signals: Signals, bins: int) -> Tensor:
     return floored_log(signals.power @ _gammatone_bank(signals.sample_rate, signals.fft_size, bins).to(signals.power))
 
 
-LOWEST_HZ = 60
-HIGHEST_SHARE_OF_NYQUIST = 0.95
-LONGEST_KERNEL_SECONDS = 0.064
-
-
 @cache
-def _kernels(sample_rate: int, bins: int) -> Tensor:  # [span, 2 * bins]: cosines, then sines
-    span = int(LONGEST_KERNEL_SECONDS * sample_rate)
-    centres = np.geomspace(LOWEST_HZ, HIGHEST_SHARE_OF_NYQUIST * sample_rate / 2, bins)
+def _cqt_kernels(sample_rate: int, bins: int) -> Tensor:  # [span, 2 * bins]: cosines, then sines
+    span = int(CQT_LONGEST_KERNEL_SECONDS * sample_rate)
+    centres = np.geomspace(CQT_LOWEST_HZ, CQT_HIGHEST_SHARE_OF_NYQUIST * sample_rate / 2, bins)
     quality = 1 / (centres[1] / centres[0] - 1)
     lengths = np.minimum(quality * sample_rate / centres, span)
     offsets = np.arange(span)[:, None] - (span - 1) / 2
@@ -72,17 +70,12 @@ def _kernels(sample_rate: int, bins: int) -> Tensor:  # [span, 2 * bins]: cosine
 
 def cqt(signals: Signals, bins: int) -> Tensor:
     """The log power of the constant-Q transform, [batch, frames, bins]."""
-    kernels = _kernels(signals.sample_rate, bins).to(signals.waveforms)
+    kernels = _cqt_kernels(signals.sample_rate, bins).to(signals.waveforms)
     # Pad so that the long frames have the same centres as the STFT's.
     overhang = len(kernels) - signals.frame_length
     padded = pad(signals.emphasized, (overhang // 2, overhang - overhang // 2))
     real, imaginary = (padded.unfold(1, len(kernels), signals.hop).contiguous() @ kernels).chunk(2, dim=-1)
     return floored_log(real.square() + imaginary.square())
-
-
-CEPSTRAL_COEFFICIENTS = 8
-SMOOTHED_EXPONENT = 1.8
-COMPRESSION = 0.4
 
 
 def _smoothed_log_magnitude(signals: Signals) -> Tensor:

@@ -94,7 +94,8 @@ class SelfAttention(nn.Module):
             project(x).unflatten(2, (self.num_heads, -1)).transpose(1, 2)  # [batch, heads, frames, head width]
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, visible, self.dropout * self.training)
+        dropout = self.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(query, key, value, visible, dropout)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 

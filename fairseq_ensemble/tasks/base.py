@@ -36,7 +36,7 @@ from ..training.distillation import TeacherInputs
 from ..training.resampling import Boosting, draw_rows
 from . import config
 from .adapters import CommandGenerator, ModelHandle, SubwordCodec
-from .patches import LoadsItsMembers
+from .patches import ModelLoader
 from .scoring import Scoring
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def for_fairseq(dataset: Dataset) -> FairseqDataset:
     return dataset if isinstance(dataset, FairseqDataset) else TaskDataset(dataset)
 
 
-class EnsembleTask(LoadsItsMembers, FairseqTask):
+class EnsembleTask(ModelLoader, FairseqTask):
     """The base of both tasks."""
 
     reads: ClassVar[str]
@@ -79,7 +79,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         config.adapt_parser(parser)
 
     @classmethod
-    def open_spec(cls, cfg: DictConfig) -> EnsembleSpec | None:
+    def spec_from_config(cls, cfg: DictConfig) -> EnsembleSpec | None:
         """The ensemble that the flags name, or None in training."""
         if not config.given_value(cfg, "path"):
             Options(joint_ctc_weight=cfg.joint_ctc_weight)  # checks it
@@ -88,21 +88,21 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         config.share_stored_options(cfg, spec.options)
         return spec
 
-    def adopt(self, spec: EnsembleSpec | None) -> None:
+    def set_ensemble(self, spec: EnsembleSpec | None) -> None:
         """Makes this task decode with an ensemble, or with None train a member."""
         self.spec = spec
         self._scoring: Scoring | None = None
         if spec is not None:
             self.take_over_loading()
 
-    def load_named_models(self, names: list[str], overrides: dict[str, object], names_this_task: bool) -> object:
+    def load_named_models(self, names: list[str], overrides: dict[str, object], is_for_this_task: bool) -> object:
         if self.spec is None:
             return None
         options, members = self.spec.options, self.spec.members
-        if not names_this_task:
+        if not is_for_this_task:
             is_ours = names == [options.lm_path] and overrides.get("data") == options.data
-            stand_in = ModelHandle(torch.nn.Identity(), Limits())  # `build_generator` loads the language model
-            return ([stand_in], None) if is_ours else None
+            placeholder = ModelHandle(torch.nn.Identity(), Limits())  # `build_generator` loads the language model
+            return ([placeholder], None) if is_ours else None
         if names != split_paths(self.cfg.path):
             return None
         checkpoints = [member for member in members if isinstance(member, Checkpoint)]
@@ -147,7 +147,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         return self.settings.as_task_state()
 
     def load_state_dict(self, state_dict: dict[str, object]) -> None:
-        """Does nothing: a member in training has its settings from the flags, and the others' are read already."""
+        """Does nothing: a member in training has its settings from the flags, and an ensemble's are read already."""
 
     def build_generator(
         self,
@@ -167,15 +167,15 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
             model.eval()
         options = dict(extra_gen_cls_kwargs or {})
         given_lm, lm_weight = options.pop("lm_model", None), options.pop("lm_weight", None)
-        config.refuse_idle_flags(self.cfg, self.config_class, args)
+        config.refuse_unused_flags(self.cfg, self.config_class, args)
         search = spec.options.overridden({"lm_weight": lm_weight or None}).overridden(config.search_given_in(args))
         spec.corpus.check_search(search)
         if getattr(args, "replace_unk", None) and spec.corpus.source_symbols is None:
             raise EnsembleError("--replace-unk has a meaning only for binarised text.")
 
-        bare = [model.model if isinstance(model, ModelHandle) else model for model in models]
+        unwrapped = [model.model if isinstance(model, ModelHandle) else model for model in models]
         used = None if spec.selector else spec.combiner.without_idle_members(len(models))[1]
-        engine = Engine(spec, bare, used)
+        engine = Engine(spec, unwrapped, used)
         if given_lm is not None and not isinstance(given_lm, ModelHandle):
             engine.language_model = LanguageModelGroup(given_lm)
         logger.info("combiner: %s, over %d members", describe(spec.combiner), len(models))
@@ -183,7 +183,7 @@ class EnsembleTask(LoadsItsMembers, FairseqTask):
         logger.info("options in use: %s", shlex.join(flags))
         by_words = spec.normalize is not composed or not isinstance(spec.corpus.tokenizer, Vocabulary)
         self._scoring = Scoring(self.target_dictionary, spec.normalize, by_words, spec.bleu_tokenizer)
-        self._scoring.announce()
+        self._scoring.install()
         setup = engine.setup(System(spec.combiner, selector=spec.selector), search)
         allowed_tokens = prefix_allowed_tokens_fn or getattr(args, "prefix_allowed_tokens_fn", None)
         return CommandGenerator(engine, setup, allowed_tokens, options)

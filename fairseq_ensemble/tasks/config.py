@@ -1,4 +1,4 @@
-"""Our options as fairseq's config, and back. fairseq does not say which flags were typed, so that is noted here."""
+"""Our options as fairseq's config, and back. fairseq does not say which flags were typed, so that is recorded here."""
 
 import argparse
 import os
@@ -61,11 +61,11 @@ class EnsembleConfig(config_of_options(None)):  # type: ignore[misc]
 
 
 def adapt_parser(parser: argparse.ArgumentParser) -> None:
-    """Makes each option's flag note that it was typed, and adds `--trust-checkpoints`."""
+    """Makes each option's flag record that it was typed, and adds `--trust-checkpoints`."""
     keys = set(map(_key_of, Options.declared()))
     for action in parser._actions:
-        if action.dest in keys and action.option_strings and not isinstance(action, _NotesTyping):
-            action.__class__ = type("NotingAction", (_NotesTyping, type(action)), {})
+        if action.dest in keys and action.option_strings and not isinstance(action, _RecordsTypedFlag):
+            action.__class__ = type("RecordingAction", (_RecordsTypedFlag, type(action)), {})
     trust = Options.declared()["trust_checkpoints"]
     parser.add_argument(trust.flag, action=_TrustCheckpoints, nargs=0, help=trust.help)
 
@@ -73,10 +73,10 @@ def adapt_parser(parser: argparse.ArgumentParser) -> None:
 def given_options(cfg: DictConfig, config_class: type, command: str = GENERATE) -> dict[str, object]:
     """The options of a command that were typed, or that a config holds at other values than fairseq's defaults."""
     typed, given = (given_value(cfg, "typed_flags") or "").split(), {}
-    for name, declared, holder in _holders(cfg, command):
+    for name, declared, owner in _options_with_configs(cfg, command):
         group = FairseqConfig.__dataclass_fields__[declared.borrowed_from or "task"].type
         default = getattr(config_class if declared.borrowed_from in (None, "task") else group, _key_of(name), None)
-        if (value := given_value(holder, _key_of(name))) != default or _key_of(name) in typed:
+        if (value := given_value(owner, _key_of(name))) != default or _key_of(name) in typed:
             given[name] = value
     if given_value(cfg, "bf16") and command == GENERATE:
         given.setdefault("precision", "bfloat16")
@@ -92,7 +92,7 @@ def search_given_in(generation: object) -> dict[str, object]:
 
 def share_stored_options(cfg: DictConfig, options: Options) -> None:
     """Puts what an ensemble file set into fairseq's config, which its commands read and print."""
-    for name, declared, _ in _holders(cfg, GENERATE):
+    for name, declared, _ in _options_with_configs(cfg, GENERATE):
         if declared.stored and declared.borrowed_from and name in options.given - {"members", "lm_path"}:
             group = cfg if declared.borrowed_from == "task" else _group_of(cfg, declared.borrowed_from)
             if group is not None and given_value(group, name) != getattr(options, name):
@@ -105,13 +105,13 @@ def given_value(cfg: object, name: str) -> Any:
     return None if isinstance(value, str) and value.startswith("${") else value
 
 
-def refuse_idle_flags(cfg: DictConfig, config_class: type, generation: object) -> None:
+def refuse_unused_flags(cfg: DictConfig, config_class: type, generation: object) -> None:
     """Refuses flags that fairseq's decoding commands parse, and that would do nothing."""
     for field in fields(config_class):
         is_for_training = field.metadata.get("help", "").startswith(_FOR_TRAINING)
         if is_for_training and given_value(cfg, field.name) not in (None, field.default):
-            idle = as_flag(field.name)
-            raise EnsembleError(f"{idle} is for training, and would have no effect on decoding. Leave it out.")
+            unused = as_flag(field.name)
+            raise EnsembleError(f"{unused} is for training, and would have no effect on decoding. Leave it out.")
     for name in sorted(_UNREAD_GENERATION_FLAGS):
         if given_value(generation, name) not in (None, getattr(GenerationConfig, name, None)):
             raise EnsembleError(f"{as_flag(name)} would have no effect on an ensemble's search. Leave it out.")
@@ -129,7 +129,7 @@ def _key_of(name: str) -> str:
     return "path" if name == "members" else name
 
 
-def _holders(cfg: DictConfig, command: str) -> Iterator[tuple[str, Option, object]]:
+def _options_with_configs(cfg: DictConfig, command: str) -> Iterator[tuple[str, Option, object]]:
     """Each option of a command, with the config that holds it: the task's, or another of fairseq's groups."""
     for name, declared in Options.declared().items():
         if command in declared.commands:
@@ -141,7 +141,7 @@ def _group_of(cfg: object, group: str) -> DictConfig | None:
     return OmegaConf.select(cfg._get_root(), group) if isinstance(cfg, DictConfig) else None
 
 
-class _NotesTyping(argparse.Action):
+class _RecordsTypedFlag(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *values: Any) -> None:
         super().__call__(parser, namespace, *values)  # type: ignore[safe-super]
         namespace.typed_flags = f"{getattr(namespace, 'typed_flags', '')} {self.dest}".strip()
@@ -150,7 +150,7 @@ class _NotesTyping(argparse.Action):
 
 
 class _TrustCheckpoints(argparse.Action):
-    """Trusts checkpoints once it is parsed. A config field would be saved, and a checkpoint could vouch for others."""
+    """Trusts checkpoints once it is parsed. A config field would be saved, and a checkpoint could switch trust on."""
 
     def __call__(self, *_: object, **__: object) -> None:
         os.environ[TRUST_VARIABLE] = "1"

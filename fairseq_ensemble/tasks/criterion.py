@@ -59,14 +59,16 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
         is_token = padded != self.padding_idx
         texts = [row[kept] for row, kept in zip(padded, is_token, strict=True)]
         inputs = self.task.teacher_inputs(sample, self.teachers.spec.corpus)
-        lesson = self.teachers.teach(inputs, texts, log_probs.device)
+        teacher_targets = self.teachers.targets_for(inputs, texts, log_probs.device)
         if self.ignore_prefix_size:
             counted = np.flatnonzero(is_token.nonzero()[1] >= self.ignore_prefix_size)
-            lesson = TeacherTargets(lesson.tokens[counted], lesson.log_probs[counted])
+            teacher_targets = TeacherTargets(teacher_targets.tokens[counted], teacher_targets.log_probs[counted])
         positions = (target != self.padding_idx).nonzero()[:, 0]
-        taught = distillation_loss(log_probs.index_select(0, positions), lesson, self.temperature)
-        taught = taught.sum() if reduce else loss.new_zeros(loss.shape).index_copy(0, positions, taught[:, None])
-        return (1 - self.teacher_weight) * loss + self.teacher_weight * taught, nll_loss
+        soft_loss = distillation_loss(log_probs.index_select(0, positions), teacher_targets, self.temperature)
+        soft_loss = (
+            soft_loss.sum() if reduce else loss.new_zeros(loss.shape).index_copy(0, positions, soft_loss[:, None])
+        )
+        return (1 - self.teacher_weight) * loss + self.teacher_weight * soft_loss, nll_loss
 
 
 def _check(cfg: DistillationConfig, task: object) -> None:

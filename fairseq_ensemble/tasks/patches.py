@@ -14,13 +14,13 @@ from ..runtime.heap import keep_temporaries
 from ..support.errors import FULL_DISK, EnsembleError, drop_unread_output, report, report_system_error
 
 _stock_load = checkpoint_utils.load_model_ensemble
-_latest: "weakref.ref[LoadsItsMembers] | None" = None
+_current_loader: "weakref.ref[ModelLoader] | None" = None
 
 
-class LoadsItsMembers:
+class ModelLoader:
     """A task that loads its models in fairseq's place."""
 
-    def load_named_models(self, names: list[str], overrides: dict[str, object], names_this_task: bool) -> object:
+    def load_named_models(self, names: list[str], overrides: dict[str, object], is_for_this_task: bool) -> object:
         """Load the models and a config, as fairseq returns them, or return None to leave the work to fairseq.
 
         `fairseq-generate` passes no task when it loads the language model, so such calls come here too.
@@ -29,15 +29,15 @@ class LoadsItsMembers:
 
     def take_over_loading(self) -> None:
         """Send fairseq's calls of `load_model_ensemble` to this task."""
-        global _latest
-        _latest, checkpoint_utils.load_model_ensemble = weakref.ref(self), _load
+        global _current_loader
+        _current_loader, checkpoint_utils.load_model_ensemble = weakref.ref(self), _load
 
 
 def _load(
     filenames: list[str], arg_overrides: dict | None = None, task: object = None, *rest: object, **options: object
 ) -> object:
-    loader = _latest() if task is None and _latest is not None else task
-    if isinstance(loader, LoadsItsMembers):
+    loader = _current_loader() if task is None and _current_loader is not None else task
+    if isinstance(loader, ModelLoader):
         loaded = loader.load_named_models(list(filenames), dict(arg_overrides or {}), task is loader)
         if loaded is not None:
             return loaded

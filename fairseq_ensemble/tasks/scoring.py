@@ -1,7 +1,7 @@
 """fairseq's scorers see references only after the dictionary has mangled them, and its "WER" counts subwords.
 
-Scorers get no utterance id and `wer` cannot be registered again. So a task of ours announces how it is to be scored,
-and the patch knows its scorer from other tasks' by the dictionary that `fairseq-generate` builds it with.
+Scorers get no utterance id and `wer` cannot be registered again. So our tasks replace fairseq's `build_scorer`,
+and the replacement recognises their calls by the dictionary that `fairseq-generate` builds it with.
 """
 
 from collections import deque
@@ -29,8 +29,8 @@ class Scoring:
     bleu_tokenizer: str  # in place of fairseq's default
     references: deque[str] = field(default_factory=deque)  # in decoding order; while empty, fairseq's own serve
 
-    def announce(self) -> None:
-        """Have fairseq build its scorers through this object from now on."""
+    def install(self) -> None:
+        """Has fairseq build its scorers through this object from now on."""
         scoring.build_scorer = self._build_scorer
 
     def _build_scorer(self, choice: Any, dictionary: Dictionary) -> object:
@@ -40,18 +40,19 @@ class Scoring:
         if name == "sacrebleu" and str(choice.sacrebleu_tokenizer) == "13a":
             choice.sacrebleu_tokenizer = self.bleu_tokenizer
         scorer = _ErrorRateScorer(choice) if name == "wer" else _stock_build_scorer(choice, dictionary)
-        add = _adding_words(scorer) if name == "bleu" else getattr(scorer, "add_string", None)
+        add = _word_bleu_adder(scorer) if name == "bleu" else getattr(scorer, "add_string", None)
 
-        def add_string(rebuilt: str, hypothesis: str) -> None:
+        def add_string(fairseq_reference: str, hypothesis: str) -> None:
             assert add is not None
-            add(self.normalize(self.references.popleft() if self.references else rebuilt), self.normalize(hypothesis))
+            reference = self.references.popleft() if self.references else fairseq_reference
+            add(self.normalize(reference), self.normalize(hypothesis))
 
         if add is not None:
             scorer.add_string = add_string
         return scorer
 
 
-def _adding_words(scorer: "scoring.bleu.Scorer") -> Callable[[str, str], None]:
+def _word_bleu_adder(scorer: "scoring.bleu.Scorer") -> Callable[[str, str], None]:
     words = Dictionary()
     return lambda reference, hypothesis: scorer.add(words.encode_line(reference), words.encode_line(hypothesis))
 

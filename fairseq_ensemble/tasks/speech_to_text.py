@@ -62,7 +62,7 @@ class EnsembleSpeechTask(EnsembleTask):
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
         self.folder = DataFolder(Path(cfg.data or ""), cfg.config_yaml)
-        self.adopt(self.open_spec(cfg))
+        self.set_ensemble(self.spec_from_config(cfg))
         self.tokens: Tokenizer = self._prepare_training() if self.spec is None else self.spec.corpus.tokenizer
         self._dictionary = as_dictionary(self.tokens.symbols)  # a copy, because fairseq-generate adds words to it
 
@@ -117,7 +117,8 @@ class EnsembleSpeechTask(EnsembleTask):
             raise EnsembleError(
                 "--joint-ctc-weight needs a CTC head. Train with --criterion label_smoothed_cross_entropy_with_ctc."
             )
-        self.settings.joint_ctc_weight = DEFAULT_JOINT_CTC_WEIGHT * has_head if given is None else given
+        default = DEFAULT_JOINT_CTC_WEIGHT if has_head else 0.0
+        self.settings.joint_ctc_weight = default if given is None else given
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: object = None, **_: object) -> None:
         if self.spec is not None:

@@ -40,13 +40,13 @@ class EnsembleTranslationTask(EnsembleTask, TranslationTask):
         self, cfg: TranslationConfig, src_dict: Dictionary, tgt_dict: Dictionary, spec: EnsembleSpec | None = None
     ) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
-        self.adopt(spec)
+        self.set_ensemble(spec)
         self.settings = MemberSettings(Vocabulary(list(tgt_dict.symbols)), source_symbols=list(src_dict.symbols))
         self._lines_read = 0
 
     @classmethod
     def setup_task(cls, cfg: DictConfig, **_: object) -> "EnsembleTranslationTask":
-        spec = cls.open_spec(cfg)
+        spec = cls.spec_from_config(cfg)
         if spec is None:
             folder = Path(next(iter(split_paths(cfg.data)), ""))
             cfg.source_lang, cfg.target_lang = languages = find_languages(folder, cfg.source_lang, cfg.target_lang)

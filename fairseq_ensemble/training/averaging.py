@@ -27,7 +27,7 @@ def average_checkpoints(
     """Write the mean of the weights, with the last checkpoint's settings.
 
     `strip` drops the optimiser and local paths, and stores half precision. A fitted combiner still recognises a
-    stripped copy. `joint_ctc_weight` replaces the decoding share that was stored in training.
+    stripped copy. `joint_ctc_weight` replaces the CTC weight for decoding that was stored in training.
     """
     state, last = read_checkpoint(paths[-1]), MemberFile(paths[-1])
     totals = {name: weight.double() for name, weight in state["model"].items() if weight.is_floating_point()}
@@ -48,7 +48,8 @@ def average_checkpoints(
             raise EnsembleError("--joint-ctc-weight is a share from 0 to 1, for a member of our task with a CTC head.")
         state["task_state"][SETTINGS_KEY]["joint_ctc_weight"] = joint_ctc_weight
     if strip:
-        state = {key: _without_paths(state[key]) for key in ("args", "cfg") if key in state} | {
+        state = {
+            **{key: _without_paths(state[key]) for key in ("args", "cfg") if key in state},
             "model": state["model"],
             "task_state": state.get("task_state", {}),
             "optimizer_history": state["optimizer_history"][-1:],

@@ -23,7 +23,8 @@ from ..support.errors import EnsembleError
 
 FORMAT_VERSION = 1
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
-_KEYS_AT_ONCE = 999  # the most that any SQLite takes in one statement
+_OUTPUT = np.dtype([("token", "<i4"), ("log_prob", "<f4")])
+_USE_LABEL = "Let the teachers write the student's data instead, with `fairseq-ensemble label`."
 
 
 class TeacherCache:
@@ -36,12 +37,8 @@ class TeacherCache:
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """The stored outputs for those of the keys that have some."""
-        found: dict[bytes, bytes] = {}
         with self._opened() as database:
-            for start in range(0, len(keys), _KEYS_AT_ONCE):
-                some = keys[start : start + _KEYS_AT_ONCE]
-                found |= database.execute(f"SELECT * FROM lessons WHERE row IN ({','.join('?' * len(some))})", some)
-        return found
+            return dict(row for key in keys for row in database.execute("SELECT * FROM lessons WHERE row = ?", [key]))
 
     def write(self, outputs: Mapping[bytes, bytes]) -> None:
         """Stores outputs by key, unless another training has done so."""
@@ -61,14 +58,10 @@ class TeacherCache:
             ) from None
 
 
-_OUTPUT = np.dtype([("token", "<i4"), ("log_prob", "<f4")])
-_USE_LABEL = "Let the teachers write the student's data instead, with `fairseq-ensemble label`."
-
-
 class TeacherInputs(NamedTuple):
     """The inputs of a training batch, as the teachers need them."""
 
-    keys: list[bytes]  # each tells one row's input from all others
+    keys: list[bytes]  # each identifies one row's input
     dataset_of: Callable[[list[int]], Dataset]  # gives some of the rows as the teachers read them
 
 
@@ -79,18 +72,18 @@ class TeacherTargets(NamedTuple):
     log_probs: Tensor
 
 
-def distillation_loss(log_probs: Tensor, lesson: TeacherTargets, temperature: float) -> Tensor:
+def distillation_loss(log_probs: Tensor, targets: TeacherTargets, temperature: float) -> Tensor:
     """The cross-entropy at each position, with both sides softened. `log_probs` are the student's.
 
     The square keeps the size of the gradient the same at any temperature (Hinton, Vinyals and Dean, 2015).
     """
     softened = log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
-    wanted = (lesson.log_probs / temperature).softmax(-1)
-    return -(temperature**2) * (wanted * softened.gather(-1, lesson.tokens)).sum(-1)
+    teacher_probs = (targets.log_probs / temperature).softmax(-1)
+    return -(temperature**2) * (teacher_probs * softened.gather(-1, targets.tokens)).sum(-1)
 
 
 class Teachers:
-    """An ensemble that teaches a student. `symbols` are the student's tokens, in whose order all is given."""
+    """The teacher ensemble. `symbols` are the student's tokens, and all token indices in and out are theirs."""
 
     def __init__(self, options: Options, reads: str, symbols: Sequence[str], top_k: int, cache: Path | None) -> None:
         for position, name in enumerate(options.members):
@@ -103,16 +96,16 @@ class Teachers:
             _require_same_tokens(member.name, token_set.symbols, symbols)
         if spec.selector is not None:
             raise EnsembleError(f"A selector chooses whole texts, and gives no odds of a token. {_USE_LABEL}")
-        places = {symbol: place for place, symbol in enumerate(symbols)}
-        self._to_student = torch.tensor([places[symbol] for symbol in spec.symbols])
+        student_indices = {symbol: index for index, symbol in enumerate(symbols)}
+        self._to_student = torch.tensor([student_indices[symbol] for symbol in spec.symbols])
         self._from_student = self._to_student.argsort()
         self._top_k = min(top_k, len(symbols))
         identity = (self._top_k, list(symbols), spec.corpus.source_symbols)
         self._cache = None if cache is None else TeacherCache(cache, spec.digest(*identity))
         self._engine: Engine | None = None
 
-    def teach(self, inputs: TeacherInputs, texts: Sequence[np.ndarray], device: torch.device) -> TeacherTargets:
-        """The lesson for all the tokens of `texts`, one text after another."""
+    def targets_for(self, inputs: TeacherInputs, texts: Sequence[np.ndarray], device: torch.device) -> TeacherTargets:
+        """The targets for all the tokens of `texts`, one text after another."""
         keys = [
             hashlib.blake2b(b"%d %b%b" % (len(text), source, text.tobytes()), digest_size=16).digest()
             for source, text in zip(inputs.keys, texts, strict=True)
@@ -120,7 +113,7 @@ class Teachers:
         known = {} if self._cache is None else self._cache.read(keys)
         if missing := [row for row, key in enumerate(keys) if key not in known]:
             outputs = self._outputs(inputs.dataset_of(missing), [texts[row] for row in missing], device)
-            fresh = {keys[missing[row]]: given for row, given in outputs.items()}
+            fresh = {keys[missing[row]]: output for row, output in outputs.items()}
             known |= fresh
             if self._cache is not None:
                 self._cache.write(fresh)
@@ -143,12 +136,12 @@ class Teachers:
                 sentences = step.rows.cpu().numpy()
                 table["token"][sentences, step.position] = self._to_student[tokens.cpu()].numpy()
                 table["log_prob"][sentences, step.position] = log_probs.cpu().numpy()
-            outputs |= {row: table[place, : len(given[place])].tobytes() for place, row in enumerate(batch.rows)}
+            outputs |= {row: table[index, : len(given[index])].tobytes() for index, row in enumerate(batch.rows)}
         return outputs
 
 
-def _require_same_tokens(name: str, theirs: Sequence[str], students: Sequence[str]) -> None:
-    if differing := set(theirs) ^ set(students):
+def _require_same_tokens(name: str, teacher_symbols: Sequence[str], student_symbols: Sequence[str]) -> None:
+    if differing := set(teacher_symbols) ^ set(student_symbols):
         raise EnsembleError(
             f"The teacher {name} has other tokens than the student: {len(differing)} are not shared, such as "
             f"{min(differing)!r}. {_USE_LABEL}"

@@ -79,8 +79,8 @@ def label_recordings(
         segments, labels = [segment for segment in result.segments if segment.text], []
         try:
             for segment, samples in _clips(file, segments, sound):
-                place = (segment.start, segment.end, *([segment.channel] if segment.channel else []))
-                name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), *place)}"
+                span = [segment.start, segment.end] + ([segment.channel] if segment.channel else [])
+                name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), *span)}"
                 clip, encoded = f"clips/{name[-2:]}/{name}.flac", io.BytesIO()
                 soundfile.write(encoded, samples.clip(-1, 1), _CLIP_RATE, format="FLAC")
                 folder.write({clip: encoded.getvalue()}, sound_from={clip: [Path(file)]})
@@ -96,9 +96,9 @@ def label_sentences(engine: Engine, system: System, lines: Sequence[tuple[str, s
     corpus, labels = engine.corpus, {}
     for setup, batch, found in decode_batches(engine, system, corpus.dataset_of(lines)):
         as_text = corpus.target_dictionary.string if isinstance(corpus, BinarizedText) else setup.detokenize
-        for place, row in enumerate(batch.rows):
-            tokens = found[place][0].tokens
-            agreement = agreement_of(batch.encoded, setup, place, setup.token_set.text_of(tokens.tolist()))
+        for index, row in enumerate(batch.rows):
+            tokens = found[index][0].tokens
+            agreement = agreement_of(batch.encoded, setup, index, setup.token_set.text_of(tokens.tolist()))
             labels[row] = Label(lines[row][1], as_text(tokens), agreement, lines[row][1])
     return [labels[row] for row in sorted(labels)]
 
@@ -112,12 +112,12 @@ def _clips(file: str, segments: Sequence[Segment], sound: SoundChoice) -> Iterat
 
 
 def _cut_out(segments: Sequence[Segment], blocks: Iterator[Audio]) -> Iterator[tuple[Segment, np.ndarray]]:
-    """Each segment with its samples, in flat memory, since a recording may last hours."""
-    held, first = np.empty(0, np.float32), 0
+    """Each segment with its samples. Earlier samples are dropped on the way, since a recording may last hours."""
+    buffer, offset = np.empty(0, np.float32), 0
     for segment in segments:
         start, end = round(segment.start * _CLIP_RATE), round(segment.end * _CLIP_RATE)
-        while first + len(held) < end and (block := next(blocks, None)) is not None:
-            passed = min(len(held), max(0, start - first))
-            held = np.concatenate([held[passed:], block.at_rate(_CLIP_RATE).numpy()])
-            first += passed
-        yield segment, held[start - first : end - first]
+        while offset + len(buffer) < end and (block := next(blocks, None)) is not None:
+            dropped = min(len(buffer), max(0, start - offset))
+            buffer = np.concatenate([buffer[dropped:], block.at_rate(_CLIP_RATE).numpy()])
+            offset += dropped
+        yield segment, buffer[start - offset : end - offset]

@@ -27,10 +27,11 @@ PRESETS = {
 def preset_flags(reads: str, preset: str, overriding: list[str]) -> list[str]:
     """The preset's flags, less those that `overriding` has, and then those."""
     given = {word.partition("=")[0] for word in overriding if word.startswith("--")}
-    given |= {"--arch"} if "-a" in overriding else set()
+    if "-a" in overriding:
+        given.add("--arch")
     if "--teachers" in given and "--criterion" not in given:
         overriding = ["--criterion", "ensemble_distillation", *overriding]
-        given = given | {"--criterion"}
+        given.add("--criterion")
     elif "--criterion" in given:
         given |= {"--label-smoothing", "--ctc-weight"}  # another criterion may not have them
     settings = [f"--{text}".split() for text in f" {PRESETS[reads][preset]}".split(" --")[1:]]

@@ -62,8 +62,8 @@ class Boosting:
             return Boosting([0.0] * len(self.member_weights) + [1.0], self.utterance_weights, finished=True), error
         odds = error / (1 - error)
         weights = weights * odds ** (1 - losses)
-        following = dict(zip(ids, (weights / weights.sum()).tolist(), strict=True))
-        return Boosting([*self.member_weights, -math.log(odds)], following), error
+        next_weights = dict(zip(ids, (weights / weights.sum()).tolist(), strict=True))
+        return Boosting([*self.member_weights, -math.log(odds)], next_weights), error
 
 
 def draw_rows(size: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:

@@ -18,7 +18,7 @@ from ..support.files import Content, OutputFolder, digest
 from .labelling import Label
 
 _TEXT_SUBSETS = ("train", "valid")
-_DEV_SHARE, _MOST_DEV_GROUPS = 0.05, 2000
+_DEV_SHARE, _MAX_DEV_GROUPS = 0.05, 2000
 
 
 def _split(labels: Sequence[Label]) -> tuple[list[Label], list[Label]]:
@@ -31,7 +31,7 @@ def _split(labels: Sequence[Label]) -> tuple[list[Label], list[Label]]:
             f"Training and validation need a label each, and {len(shuffled)} were kept. Give more input, or a lower "
             "--min-agreement."
         )
-    held_out = set(shuffled[: min(_MOST_DEV_GROUPS, max(1, round(_DEV_SHARE * len(shuffled))))])
+    held_out = set(shuffled[: min(_MAX_DEV_GROUPS, max(1, round(_DEV_SHARE * len(shuffled))))])
     train = [label for label, group in zip(labels, groups, strict=True) if group not in held_out]
     return train, [label for label, group in zip(labels, groups, strict=True) if group in held_out]
 
@@ -46,11 +46,11 @@ def write_subword_folder(
     folder: OutputFolder, labels: Sequence[Label], languages: Sequence[str], vocabulary: bytes
 ) -> None:
     """Writes labels in plain text, which the SentencePiece model `vocabulary` splits on both sides."""
-    splitter = sentencepiece.SentencePieceProcessor(model_proto=vocabulary)
-    symbols = [*SPECIAL_SYMBOLS, *map(splitter.id_to_piece, range(len(SPECIAL_SYMBOLS), len(splitter)))]
+    processor = sentencepiece.SentencePieceProcessor(model_proto=vocabulary)
+    symbols = [*SPECIAL_SYMBOLS, *map(processor.id_to_piece, range(len(SPECIAL_SYMBOLS), len(processor)))]
 
     def subwords(text: str) -> str:
-        return " ".join(splitter.encode(" ".join(text.split()), out_type=str))
+        return " ".join(processor.encode(" ".join(text.split()), out_type=str))
 
     tokenized = [label._replace(source=subwords(label.source), text=subwords(label.text)) for label in labels]
     folder.write(_text_files(tokenized, languages, [as_dictionary(symbols)] * 2) | {"sentencepiece.model": vocabulary})

@@ -14,7 +14,7 @@ from fairseq.data.audio import audio_utils
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 
-from fairseq_ensemble_startup import clone_root
+from fairseq_ensemble_startup.patches import clone_root
 
 from helpers import ROOT
 
@@ -68,6 +68,6 @@ def test_a_users_plugin_that_holds_a_copy_of_ours_is_still_the_one_imported(tmp_
     (tmp_path / "__init__.py").touch()
     imported = []
     utils = SimpleNamespace(import_user_module=lambda arguments: imported.append(arguments.user_dir))
-    clone_root.apply(utils)
+    clone_root(utils)
     utils.import_user_module(argparse.Namespace(user_dir=str(tmp_path)))
     assert imported == [str(tmp_path)]

@@ -20,20 +20,25 @@ from ...options import Options
 from ...search.sources import Sources
 from ...support.errors import EnsembleError
 
+logger = logging.getLogger(__name__)
+
+_MAX_LISTED = 12
+Content = TypeVar("Content")  # of one input: a text, or a recording
+
 
 @dataclass(frozen=True)
 class TextCodec:
     """The leader's tokenizer, with what the options add to it."""
 
     tokenizer: Tokenizer
-    subword_marks: str | None = None  # `--post-process`
+    post_process: str | None = None  # how subwords are joined
     hidden_tokens: frozenset[int] = frozenset()  # such as language tags
 
     def detokenize(self, tokens: Tensor, token_set: TokenSet | None = None) -> str:
         """The text of some tokens. `token_set` is theirs, if they may be from another member than the leader."""
         if token_set is None or token_set.symbols is self.tokenizer.symbols:
             text = self.tokenizer.decode([token for token in tokens.tolist() if token not in self.hidden_tokens])
-            return join_subwords(text, self.subword_marks)
+            return join_subwords(text, self.post_process)
         if isinstance(token_set.tokenizer, Vocabulary):  # --post-process is for the leader's subwords
             return token_set.text_of(tokens.tolist())
         return token_set.tokenizer.decode(tokens.tolist())
@@ -41,14 +46,7 @@ class TextCodec:
     @property
     def is_reversible(self) -> bool:
         """Whether `tokenizer.encode` undoes `detokenize`."""
-        return not (self.subword_marks or self.hidden_tokens)
-
-
-logger = logging.getLogger(__name__)
-
-_MOST_LISTED = 12
-
-Content = TypeVar("Content")  # of one input: a text, or a recording
+        return not (self.post_process or self.hidden_tokens)
 
 
 class Corpus(ABC, Generic[Content]):
@@ -85,7 +83,7 @@ class Corpus(ABC, Generic[Content]):
         return self._subsets[name]
 
     def with_damage(self, subset: str, damage: str | None) -> str:
-        """The name of a subset that holds these rows, and then a damaged copy of each. The kinds take turns."""
+        """The name of a subset that holds these rows, and then a damaged copy of each. The damages alternate."""
         if damage is None:
             return subset
         return self.add_damaged(f"{subset} with {damage} damage", subset, parse_damages(damage), keeps_originals=True)
@@ -157,7 +155,7 @@ class Corpus(ABC, Generic[Content]):
         return min(filter(None, (spec.limits.sentences for spec in self.specs)), default=None)
 
     def limits_in_batches(self, limits: tuple[int, int], max_tokens: int | None) -> tuple[int, int]:
-        """The length limits, cut to a batch's size. A longer row would fail an assertion in fairseq that names none."""
+        """The length limits, cut to a batch's size. A longer row would fail in fairseq, which names no row."""
         return min(limits[0], max_tokens or limits[0]), limits[1]
 
     def check_search(self, search: Options) -> None:
@@ -176,14 +174,14 @@ class Corpus(ABC, Generic[Content]):
         for name, text in named:
             for spec in self.specs:
                 if isinstance(spec, KnowsItsInput) and (unknown := spec.unknown_parts(self.source_of(text, spec))):
-                    listed = " ".join(unknown[:_MOST_LISTED]) + " ..." * (len(unknown) > _MOST_LISTED)
+                    listed = " ".join(unknown[:_MAX_LISTED]) + (" ..." if len(unknown) > _MAX_LISTED else "")
                     message = "%s has what %s cannot read, and the output may lack it: %s"
                     logger.warning(message, name, spec.name, listed)
                     break
 
     def sentences_in(self, line: str) -> list[str]:
-        """The parts of a line that are translated apart."""
+        """The parts of a line that are translated separately."""
         return [line]
 
-    def _member_that_refuses(self, length: int) -> MemberSpec | None:
+    def _member_with_limit_below(self, length: int) -> MemberSpec | None:
         return next((spec for spec in self.specs if length > (spec.limits.source or length)), None)

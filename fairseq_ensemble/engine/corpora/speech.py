@@ -16,7 +16,7 @@ from ...data.folder import DataFolder
 from ...data.locations import file_of
 from ...data.manifest import Utterance, prefix_errors
 from ...features import Audio, count_frames
-from ...features.audio import USUAL_RATE
+from ...features.audio import DEFAULT_RATE
 from ...members import MemberSpec, Tokenizer
 from ...members.member import ReadsDataFolder
 from ...options import Options
@@ -48,8 +48,8 @@ class Speech(Corpus[Audio | Tensor]):
 
     @property
     def highest_rate(self) -> int:
-        """The highest sample rate that a member hears. Recordings are brought down to it as they are read."""
-        return max(USUAL_RATE, *(spec.sample_rate for spec in self.specs))
+        """The highest sample rate that a member reads. Recordings are brought down to it as they are read."""
+        return max(DEFAULT_RATE, *(spec.sample_rate for spec in self.specs))
 
     def _choose_tokenizer(self) -> Tokenizer:
         stock = [spec for spec in self.specs if spec.tokenizer is None]
@@ -70,9 +70,8 @@ class Speech(Corpus[Audio | Tensor]):
         self, utterances: Sequence[Utterance], subset: str, constraints: Tensor | None = None
     ) -> RecordingDataset:
         """A dataset that reads each utterance's file when it is needed."""
-        with prefix_errors(
-            utterances[0].origin
-        ):  # stored features of the wrong kind are refused before any work starts
+        # Stored features of the wrong kind are refused before any work starts.
+        with prefix_errors(utterances[0].origin):
             if (features := read_stored_features(utterances[0].audio)) is not None:
                 self.checked(features, utterances[0].audio)
         dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
@@ -86,7 +85,7 @@ class Speech(Corpus[Audio | Tensor]):
         return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
 
     def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
-        """A row is damaged alike every time."""
+        """Each row's damage is seeded by its index, so it is the same every time."""
         dataset = self.subset(subset)
         copies = [replace(utterance, id=f"{utterance.id} (damaged)") for utterance in dataset.utterances]
         rows = {id(copy): row for row, copy in enumerate(copies)}
@@ -161,7 +160,7 @@ class Speech(Corpus[Audio | Tensor]):
 
     def explain_too_long(self, dataset: RecordingDataset, row: int, limits: tuple[int, int]) -> str:
         utterance = dataset.utterances[row]
-        if (spec := self._member_that_refuses(utterance.frames)) is None:
+        if (spec := self._member_with_limit_below(utterance.frames)) is None:
             return dataset.explain_too_long(row, limits)
         return (
             f"{utterance.origin or utterance.audio}: '{utterance.id}' lasts {utterance.frames / 100 + 0.02:.2f} s, and "

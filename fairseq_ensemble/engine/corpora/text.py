@@ -1,4 +1,4 @@
-"""Text as people write it, from one folder or from one for each member."""
+"""Plain text, from one folder or from one for each member."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from .base import Corpus, TextCodec
 from .binarized import BinarizedText
 
 # No tokenizer's subwords are this long on average, so a longer line is refused without being tokenised.
-_MOST_CHARACTERS_PER_TOKEN = 32
+_MAX_CHARACTERS_PER_TOKEN = 32
 
 
 class PlainText(Corpus[str]):
@@ -47,7 +47,7 @@ class PlainText(Corpus[str]):
         return self._dataset([Sentence(name, " ".join(text.split()), origin=name) for name, text in named], constraints)
 
     def _dataset(self, sentences: Sequence[Sentence], constraints: Tensor | None = None) -> SentenceDataset:
-        longest = _MOST_CHARACTERS_PER_TOKEN * (self.options.max_source_positions or self.longest_source)
+        longest = _MAX_CHARACTERS_PER_TOKEN * (self.options.max_source_positions or self.longest_source)
         for sentence in sentences:
             if (length := max(len(sentence.source), len(sentence.text or ""))) > longest:
                 raise EnsembleError(f"{sentence.origin} has {length} characters, and the limit is {longest}. Split it.")
@@ -70,7 +70,7 @@ class PlainText(Corpus[str]):
 
     def explain_too_long(self, dataset: SentenceDataset, row: int, limits: tuple[int, int]) -> str:
         (source, target), origin = dataset.size(row), dataset.sentences[row].origin
-        if (spec := self._member_that_refuses(source)) is not None:
+        if (spec := self._member_with_limit_below(source)) is not None:
             return f"{origin} has {source} tokens, and {spec.name} reads at most {spec.limits.source}. Split it."
         return (
             f"{origin} has {source} source and {target} target tokens; the limits are {limits[0]} and {limits[1]}. "
@@ -95,12 +95,12 @@ class JoinedText(PlainText):
                 self._corpora.append(BinarizedText([spec], for_member))
             else:
                 self._corpora.append(PlainText([spec], replace(for_member, post_process=None, dataset_impl=None)))
-        self._leading = self._corpora[leader_among(specs)]
-        self.language = self._leading.language
-        super().__init__(specs, replace(options, data=self._leading.options.data))
+        self._leader_corpus = self._corpora[leader_among(specs)]
+        self.language = self._leader_corpus.language
+        super().__init__(specs, replace(options, data=self._leader_corpus.options.data))
 
     def _choose_tokenizer(self) -> Tokenizer:
-        return self._leading.tokenizer
+        return self._leader_corpus.tokenizer
 
     def tokenizer_for(self, spec: MemberSpec) -> Tokenizer:
         return self._corpus_of(spec).tokenizer
@@ -109,7 +109,7 @@ class JoinedText(PlainText):
         return self._corpus_of(spec).source_symbols
 
     def _corpus_of(self, spec: MemberSpec) -> BinarizedText | PlainText:
-        return self._leading if spec.reads == "nothing" else self._corpora[spec.traits.source_index]
+        return self._leader_corpus if spec.reads == "nothing" else self._corpora[spec.traits.source_index]
 
     def dataset(self, subset: str) -> SentenceDataset:
         by_member = [corpus.sentences(subset) for corpus in self._corpora]
@@ -117,7 +117,7 @@ class JoinedText(PlainText):
             pairs = zip(by_member, self._corpora, strict=True)
             counts = ", ".join(f"{len(sentences)} in {corpus.root}" for sentences, corpus in pairs)
             raise EnsembleError(f"The folders of DATA are joined line by line, but '{subset}' has {counts}.")
-        leader = self._corpora.index(self._leading)
+        leader = self._corpora.index(self._leader_corpus)
         lines = zip(*by_member, strict=True)
         return self._dataset([replace(line[leader], source=join_sources(row.source for row in line)) for line in lines])
 
@@ -147,7 +147,7 @@ class JoinedText(PlainText):
         return name, join_subwords(text, self.options.post_process)
 
     def _build_codec(self) -> TextCodec:
-        return self._leading.codec
+        return self._leader_corpus.codec
 
     def check_search(self, search: Options) -> None:
         super().check_search(search)
