@@ -80,7 +80,7 @@ def real_figures(monkeypatch):
 @pytest.fixture
 def short_drafts():
     """An untrained member never stops by itself."""
-    with mock.patch.dict(drafts._MOST_TOKENS_PER_SOURCE, speech=0):
+    with mock.patch.dict(drafts._MAX_TOKENS_PER_SOURCE, speech=0):
         yield
 
 
