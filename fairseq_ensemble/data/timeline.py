@@ -23,7 +23,7 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 _SHORTEST_GAP_SECONDS = 0.1  # less is the jitter of timestamps, an encoder's delay, or part of a frame at either end
 _LONGEST_BROADCAST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 3600, 24 * 3600
-_MAX_HEADER_BYTES = 1024  # of the headers between two packets. More was skipped by the demuxer
+_MAX_HEADER_BYTES = 1024  # between two packets. More was skipped by the demuxer
 # A damaged file is refused if it lost more than both of these. One flipped bit costs an Ogg file a second.
 _MAX_LOST_SHARE, _MAX_LOST_SECONDS = 0.1, 1.5
 _MAX_GAPS_LISTED = 3
@@ -131,9 +131,7 @@ class Timeline:
         if packet.pos is not None:
             overhead_bytes = packet.pos - self._all_bytes
             has_skipped = overhead_bytes > self._overhead_bytes + _MAX_HEADER_BYTES
-            if (
-                has_skipped and self._all_bytes and not self._demuxer.startswith("mov")
-            ):  # whose packets are in any order
+            if has_skipped and self._all_bytes and not self._demuxer.startswith("mov"):  # MP4's come in any order
                 self._damaged_at = self._decoded
             self._overhead_bytes = max(self._overhead_bytes, overhead_bytes)
             self._end_position = max(self._end_position, packet.pos + packet.size)
@@ -156,10 +154,9 @@ class Timeline:
         elif gap >= _SHORTEST_GAP_SECONDS and not self._decoded:  # the sound starts after the picture
             self.missing_seconds += gap
         elif gap >= _SHORTEST_GAP_SECONDS:
-            follows_damage = (
-                self._decoded - self._damaged_at < _SHORTEST_GAP_SECONDS and self._demuxer not in _BROADCASTS
-            )
-            self._add_gap(gap, is_lost=follows_damage or self._demuxer == "flac")  # which has no pauses
+            follows_damage = self._decoded - self._damaged_at < _SHORTEST_GAP_SECONDS
+            is_lost = self._demuxer == "flac" or (follows_damage and self._demuxer not in _BROADCASTS)
+            self._add_gap(gap, is_lost)  # FLAC has no pauses
         self._decoded += frame.samples / frame.rate
 
     def add_undecodable(self, packet: av.Packet) -> None:

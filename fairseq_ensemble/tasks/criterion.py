@@ -65,9 +65,10 @@ class DistillationCriterion(LabelSmoothedCrossEntropyWithCtcCriterion):
             teacher_targets = TeacherTargets(teacher_targets.tokens[counted], teacher_targets.log_probs[counted])
         positions = (target != self.padding_idx).nonzero()[:, 0]
         soft_loss = distillation_loss(log_probs.index_select(0, positions), teacher_targets, self.temperature)
-        soft_loss = (
-            soft_loss.sum() if reduce else loss.new_zeros(loss.shape).index_copy(0, positions, soft_loss[:, None])
-        )
+        if reduce:
+            soft_loss = soft_loss.sum()
+        else:  # one row for each position, padding included
+            soft_loss = loss.new_zeros(loss.shape).index_copy(0, positions, soft_loss[:, None])
         return (1 - self.teacher_weight) * loss + self.teacher_weight * soft_loss, nll_loss
 
 
