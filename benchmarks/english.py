@@ -22,7 +22,7 @@ from fairseq_ensemble.engine import decoding
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.engine.words import wrong_words
 from fairseq_ensemble.search import encoded
-from fairseq_ensemble.search.consensus import panel
+from fairseq_ensemble.search.consensus import drafting
 from fairseq_ensemble.support.files import file_stem
 
 from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
@@ -176,16 +176,16 @@ def search(corpora: Path, run: Path) -> None:
     print(describe_processor(), end="\n\n")
     print_row("Data", "Encoders and drafts, s", "Search, s", "Share", header=True)
     with (
-        timed(decoding, "find", "search"),
+        timed(decoding, "decode_batch", "search"),
         timed(type(ensemble.engine), "encode", "drafts"),
         timed(encoded.Encoded, "encode_rows", "drafts"),
-        timed(panel, "draft_words", "drafts"),
+        timed(drafting, "draft_words", "drafts"),
     ):
         for name in ("test-other", "Accents", "White noise, 5 dB"):
             seconds.clear()
             ensemble.transcribe([row.audio for row in sets[name][:: len(sets[name]) // 10][:10]], words=False)
-            drafting, searching = seconds["drafts"], seconds["search"]
-            print_row(name, f"{drafting:.1f}", f"{searching:.1f}", f"{searching / drafting:.0%}")
+            drafts, searching = seconds["drafts"], seconds["search"]
+            print_row(name, f"{drafts:.1f}", f"{searching:.1f}", f"{searching / drafts:.0%}")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ import torch
 
 from fairseq_ensemble import Ensemble, System
 from fairseq_ensemble.engine.inputs import build_dataset
-from fairseq_ensemble.search.beam.selecting import find
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.scorers import Query
+from fairseq_ensemble.search.pipeline import decode_batch
 
 from measuring import best_seconds, print_row, seconds_of
 
@@ -43,7 +43,10 @@ def main() -> None:
             groups = [chosen[start : start + size] for start in range(0, len(chosen), size)]
             batches = [batch for group in groups for batch in engine.batches(build_dataset(engine.corpus, group, None))]
             rounds.append(
-                [sum(seconds_of(partial(find, batch.encoded, rule)) for batch in batches) for rule in (alone, followed)]
+                [
+                    sum(seconds_of(partial(decode_batch, batch.encoded, rule)) for batch in batches)
+                    for rule in (alone, followed)
+                ]
             )
         rounds = rounds[-arguments.rounds :]
         ratio = statistics.median(second / first for first, second in rounds)

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fairseq.data import FairseqDataset
-
+from ..data.datasets import Dataset
 from ..search.beam.retracing import token_decisions
-from ..search.beam.selecting import find
 from ..search.beam.shared_greedy import can_share_steps, search_together
-from ..search.consensus.panel import convene
 from ..search.encoded import Encoded, InputFilter
 from ..search.hypothesis import Hypotheses, Hypothesis
 from ..search.languages import tell_languages
+from ..search.pipeline import decode_batch, scored_networks
 from ..search.setup import DecodingSetup
 from ..selection import ScoredText
 from .engine import Batch, Engine
@@ -21,19 +19,19 @@ _FEWEST_SYSTEMS_TO_SHARE = 6
 
 
 def decode_batches(
-    engine: Engine, system: System, dataset: FairseqDataset, languages: Sequence[str] = (), only: int | None = None
+    engine: Engine, system: System, dataset: Dataset, languages: Sequence[str] = (), only: int | None = None
 ) -> Iterator[tuple[DecodingSetup, Batch, Hypotheses]]:
-    """Each batch, with the system's rule and what that finds. `languages`, one for each row, overrule detection."""
+    """Each batch, with the system's setup and its hypotheses. `languages`, one for each row, overrule detection."""
     with engine.searching(system) as (setup,):
         for batch in engine.batches(dataset, positions=setup.needed_positions, only=only):
             if languages:
                 tell_languages(batch.encoded, [languages[row] for row in batch.rows])
-            yield setup, batch, find(batch.encoded, setup, engine.prefixes(setup, batch))
+            yield setup, batch, decode_batch(batch.encoded, setup, engine.prefixes(setup, batch))
             del batch  # or it would be held while the next is encoded
 
 
 def decode_results(
-    engine: Engine, system: System, dataset: FairseqDataset, words: bool, explain: bool = False, only: int | None = None
+    engine: Engine, system: System, dataset: Dataset, words: bool, explain: bool = False, only: int | None = None
 ) -> list[Result]:
     """One system's result for each row in order, or for `only` one."""
     results: dict[int, Result] = {}
@@ -42,7 +40,7 @@ def decode_results(
         best = [nbest[0] for nbest in found]
         passages = [(passage,) for passage in passages_of(batch.encoded, setup, best)] if explain else [()] * len(found)
         for row, nbest, row_words, explained in zip(batch.rows, found, rated, passages, strict=True):
-            text = setup.detokenize(nbest[0].tokens)
+            text = setup.text_of(nbest[0])
             results[row] = Result(text, nbest[0].score, row_words, listed(setup, nbest), passages=explained)
     return [results[row] for row in sorted(results)]
 
@@ -50,9 +48,7 @@ def decode_results(
 def passages_of(encoded: Encoded, setup: DecodingSetup, best: Sequence[Hypothesis]) -> list[Passage]:
     """Each sentence's output, with every step or dispute that led to it, and then any terms."""
     steps = [[]] * len(best) if setup.is_consensus else token_decisions(encoded, setup, [one.tokens for one in best])
-    return [
-        Passage(setup.detokenize(one.tokens), (*some, *one.decisions)) for one, some in zip(best, steps, strict=True)
-    ]
+    return [Passage(setup.text_of(one), (*by_token, *one.decisions)) for one, by_token in zip(best, steps, strict=True)]
 
 
 def listed(setup: DecodingSetup, nbest: list[Hypothesis]) -> tuple[ScoredText, ...]:
@@ -62,7 +58,7 @@ def listed(setup: DecodingSetup, nbest: list[Hypothesis]) -> tuple[ScoredText, .
 
 def decode_systems(
     engine: Engine,
-    dataset: FairseqDataset,
+    dataset: Dataset,
     systems: Mapping[str, System],
     title: str,
     alter: InputFilter | None = None,
@@ -79,10 +75,9 @@ def decode_systems(
                     outputs += [(row, name, text, ()) for row, text in zip(batch.rows, texts, strict=True)]
                 continue
             for name, setup in setups.items():
-                for row, nbest in zip(
-                    batch.rows, find(batch.encoded, setup, engine.prefixes(setup, batch)), strict=True
-                ):
-                    outputs.append((row, name, setup.detokenize(nbest[0].tokens), listed(setup, nbest)))
+                found = decode_batch(batch.encoded, setup, engine.prefixes(setup, batch))
+                for row, nbest in zip(batch.rows, found, strict=True):
+                    outputs.append((row, name, setup.text_of(nbest[0]), listed(setup, nbest)))
     decoded = Decoded(*engine.corpus.references(dataset), {name: [] for name in systems}, engine.spec.normalize)
     for _, name, text, scored in sorted(engine.ranks.gather(outputs), key=lambda output: output[0]):
         decoded.hypotheses[name].append(text)
@@ -94,20 +89,25 @@ def decode_systems(
 def find_texts(
     engine: Engine, setups: Mapping[str, DecodingSetup], batch: Batch
 ) -> tuple[dict[str, list[str]], dict[str, float]]:
-    """Each rule's texts for one batch, and its seconds, unless it shared its members' steps with other rules."""
-    tokens, seconds = {}, {}
-    sharing = [name for name, setup in setups.items() if can_share_steps(setup)]
+    """Each setup's texts for one batch, and its seconds, unless it shared its members' steps with other setups."""
+    texts, seconds = {}, {}
+    sharing = {name: setup for name, setup in setups.items() if can_share_steps(setup)}
     if len(sharing) >= _FEWEST_SYSTEMS_TO_SHARE and len({id(member.token_set) for member in engine.members}) == 1:
-        tokens = dict(zip(sharing, search_together(batch.encoded, [setups[name] for name in sharing]), strict=True))
-    convening: dict[tuple[int, ...], float] = {}  # rules over the same members share it, and each is charged for it
+        for name, outputs in zip(sharing, search_together(batch.encoded, list(sharing.values())), strict=True):
+            texts[name] = list(map(sharing[name].detokenize, outputs))
+    network_seconds: dict[tuple[int, ...], float] = {}  # setups over the same members share these, and each is charged
     for name, setup in setups.items():
-        if name not in tokens:
-            started, by_member = engine.now(), batch.encoded.seconds
-            if setup.is_consensus:
-                convene(batch.encoded, setup)
-                started = (now := engine.now()) - convening.setdefault(tuple(setup.positions), now - started)
-            tokens[name] = [nbest[0].tokens for nbest in find(batch.encoded, setup, engine.prefixes(setup, batch))]
-            # The encoders ran once for all, and each rule is charged for its members' share.
-            share = sum(by_member[position] for position in setup.needed_positions) / sum(by_member.values())
-            seconds[name] = engine.now() - started + share * batch.encoding_seconds
-    return {name: list(map(setup.detokenize, tokens[name])) for name, setup in setups.items()}, seconds
+        if name in texts:
+            continue
+        # The encoders ran once for all, and each setup is charged for its members' share.
+        by_member = batch.encoded.seconds
+        share = sum(by_member[position] for position in setup.needed_positions) / sum(by_member.values())
+        seconds[name], started = share * batch.encoding_seconds, engine.now()
+        if setup.is_consensus:
+            scored_networks(batch.encoded, setup)
+            seconds[name] += network_seconds.setdefault(tuple(setup.positions), engine.now() - started)
+            started = engine.now()
+        found = decode_batch(batch.encoded, setup, engine.prefixes(setup, batch))
+        texts[name] = [setup.text_of(nbest[0]) for nbest in found]
+        seconds[name] += engine.now() - started
+    return {name: texts[name] for name in setups}, seconds

@@ -1,4 +1,4 @@
-"""The engine: an ensemble's loaded members, which turn batches into encoder outputs, and systems into rules."""
+"""The engine: an ensemble's loaded members, which turn batches into encoder outputs, and systems into setups."""
 
 import logging
 import time
@@ -7,18 +7,17 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
-from fairseq.data.data_utils import numpy_seed
-from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
+from ..data.datasets import Dataset
 from ..data.vocabulary import PAD
-from ..members import Group, Member
+from ..members import Member
 from ..members.groups import build_group, build_groups
-from ..members.member import EncoderMemo
+from ..members.member import EncoderMemo, GroupRunner, is_fairseq_model
 from ..options import Options
 from ..runtime.machine import adapt_threads, sharing_cores, with_float64
 from ..search.beam.search import warn_of_cut_outputs
@@ -76,14 +75,16 @@ class Engine:
         self._abstentions_logged: set[tuple[str, str | None]] = set()
         token_sets, orders, options = spec.token_sets.token_sets, spec.token_sets.orders, spec.options
         self.members = [
-            Member(member, models[place], token_sets[place], spec.ctc_weights[place], orders[place], self.memo)
-            for place, member in enumerate(spec.members)
+            Member(
+                member, models[position], token_sets[position], spec.ctc_weights[position], orders[position], self.memo
+            )
+            for position, member in enumerate(spec.members)
         ]
         self.device = with_float64(self.members[0].device)  # the search's
         require_cpu_for_int8(self.members[0].device, options)  # fairseq's commands move the members after they load
         log_precision(self.members, options)
         self.groups = build_groups(self.members, range(len(models)) if used is None else used, options)
-        self.language_model: Group | None = None
+        self.language_model: GroupRunner | None = None
         if (language_model := spec.language_model) is not None:
             model = _prepared(load_model(language_model, self.device), options)
             self.language_model = build_group(Member(language_model, model, token_sets[-1], target_order=orders[-1]))
@@ -97,11 +98,15 @@ class Engine:
     @classmethod
     def load(cls, spec: EnsembleSpec, devices: Sequence[torch.device], ranks: Ranks | None = None) -> "Engine":
         """Loads the members. Neighbours in `--path` share a device, so that they can still be stacked."""
-        homes = [devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))]
+        member_devices = [
+            devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))
+        ]
         # Models are built with random weights before theirs load, which must not move the program's random state.
         gpus = [device for device in devices if device.type == "cuda"]
         with torch.random.fork_rng(gpus), sharing_cores(), explaining_full_gpu():
-            models = [_prepared(load_model(*pair), spec.options) for pair in zip(spec.members, homes, strict=True)]
+            models = [
+                _prepared(load_model(*pair), spec.options) for pair in zip(spec.members, member_devices, strict=True)
+            ]
             return cls(spec, models, ranks=ranks)
 
     def setup(self, system: System, options: Options | None = None, lists_scores: bool = False) -> DecodingSetup:
@@ -129,6 +134,7 @@ class Engine:
             language_model=self.language_model if options.lm_weight else None,
             selector=system.selector,
             terms=system.terms or self.spec.terms,
+            proposers=system.proposers,
             lists_scores=lists_scores,
             search=search,
             normalize=self.spec.normalize,
@@ -137,7 +143,7 @@ class Engine:
 
     @contextmanager
     def searching(self, *systems: System, **overrides: object) -> Iterator[list[DecodingSetup]]:
-        """The systems' rules for one pass over some data, which ends with one warning for all outputs that were cut."""
+        """The systems' setups for one pass over data, which ends with one warning for all outputs that were cut."""
         options = self.options.with_search(overrides)
         for name, remedy in _ONLY_IN_FAIRSEQS_COMMANDS.items():
             if getattr(options, name):
@@ -152,17 +158,16 @@ class Engine:
             yield setups
         warn_of_cut_outputs(sum(setup.outputs_at_limit for setup in setups))
 
-    def subset(self, name: str) -> FairseqDataset:
+    def subset(self, name: str) -> Dataset:
         """A subset of the data folder. Rows that are too long are refused here, before any work starts."""
         self.plan_batches(dataset := self.corpus.subset(name))
         return dataset
 
-    def plan_batches(self, dataset: FairseqDataset) -> list[np.ndarray]:
+    def plan_batches(self, dataset: Dataset) -> list[np.ndarray]:
         """The rows of each batch. It refuses a row beyond the limits."""
         if not len(dataset):
             return []
-        with numpy_seed(1):
-            rows = dataset.ordered_indices()
+        rows = self.corpus.ordered_rows(dataset)
         if too_long := dataset.filter_indices_by_size(rows, self.limits)[1]:
             raise EnsembleError(self.corpus.explain_too_long(dataset, min(too_long), self.limits))
         most_sentences = self.options.batch_size or self.corpus.most_sentences
@@ -170,7 +175,7 @@ class Engine:
 
     def batches(
         self,
-        dataset: FairseqDataset,
+        dataset: Dataset,
         title: str = "",
         alter: InputFilter | None = None,
         shared: bool = False,
@@ -230,7 +235,7 @@ class Engine:
         return min(filter(None, [longest, *sources])), min(filter(None, [self.options.max_target_positions, *targets]))
 
 
-def _prepared(model: nn.Module, options: Options) -> nn.Module:
-    if isinstance(model, BaseFairseqModel):
+def _prepared(model: Any, options: Options) -> nn.Module:
+    if is_fairseq_model(model):
         model.prepare_for_inference_(Namespace(generation=options))
     return model

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 from torch import Tensor
 
+from ..data.datasets import Dataset
 from ..data.recording import Source, name_of, read_whole
 from ..members.token_set import TokenSet
 from ..search.beam.scoring import score_texts, walk_profiles
@@ -93,7 +93,7 @@ def _joined(results: Sequence[Result], nbest: int | None) -> Result:
     )
 
 
-def build_dataset(corpus: Corpus, sources: Sequence[Any], sample_rate: int | None = None) -> FairseqDataset:
+def build_dataset(corpus: Corpus, sources: Sequence[Any], sample_rate: int | None = None) -> Dataset:
     """A dataset in which each recording or text is one row, whole."""
     if not isinstance(corpus, Speech):
         dataset = corpus.dataset_of(lines := named_lines(corpus, sources))
@@ -107,7 +107,7 @@ def build_dataset(corpus: Corpus, sources: Sequence[Any], sample_rate: int | Non
     return corpus.dataset_of(named)
 
 
-def score(engine: Engine, system: System, dataset: FairseqDataset, texts: Sequence[str]) -> list[Result]:
+def score(engine: Engine, system: System, dataset: Dataset, texts: Sequence[str]) -> list[Result]:
     """A system's result for the given text of each row."""
     results: dict[int, Result] = {}
     setup = engine.setup(System(system.combiner, system.members, search="beam"))
@@ -118,7 +118,7 @@ def score(engine: Engine, system: System, dataset: FairseqDataset, texts: Sequen
     return [results[row] for row in sorted(results)]
 
 
-def profiles(engine: Engine, dataset: FairseqDataset, texts: Sequence[str]) -> list[Tensor]:
+def profiles(engine: Engine, dataset: Dataset, texts: Sequence[str]) -> list[Tensor]:
     """The decision profiles along the given text of each row, [members, tokens, vocabulary]."""
     by_row: list[list[Tensor]] = [[] for _ in texts]
     for batch, given in _with_texts(engine, dataset, texts, engine.spec.token_sets.leading):
@@ -130,7 +130,7 @@ def profiles(engine: Engine, dataset: FairseqDataset, texts: Sequence[str]) -> l
 
 def _with_texts(
     engine: Engine,
-    dataset: FairseqDataset,
+    dataset: Dataset,
     texts: Sequence[str],
     token_set: TokenSet,
     positions: Sequence[int] | None = None,

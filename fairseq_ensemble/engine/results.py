@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner, build_combiner
+from ..search.consensus.network import Proposer
+from ..search.consensus.term_list import TermList
 from ..search.hypothesis import Decision
-from ..search.terms.term_list import TermList
 from ..selection import ScoredText, Selector
 from ..support.arguments import checks_arguments
 from ..support.errors import EnsembleError
@@ -24,6 +25,7 @@ class System:
     selector: Selector | None = None
     search: str | None = None  # beam or consensus; by default the ensemble's
     terms: TermList | None = None  # by default the ensemble's
+    proposers: Sequence[Proposer] = ()  # other sources of words for the members to judge
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of a recording that was decoded as one chunk."""
+    """A part of a recording that was decoded as one chunk."""
 
     start: float
     end: float
@@ -122,11 +124,11 @@ def text_of(words: Iterable[Word]) -> str:
 
 def nbest_in_turn(lists: Sequence[Sequence[ScoredText]], count: int) -> tuple[ScoredText, ...]:
     """The `count` best ways to take one hypothesis from each list. The first takes each one's first."""
-    ways = list(lists[0])
+    combinations = list(lists[0])
     for parts, nbest in enumerate(lists[1:], 1):
-        first, *others = (_followed_by(way, parts, last) for way in ways for last in nbest)
-        ways = [first, *sorted(others, key=lambda way: -way.score)][:count]
-    return tuple(ways)
+        first, *others = (_followed_by(combination, parts, last) for combination in combinations for last in nbest)
+        combinations = [first, *sorted(others, key=lambda combination: -combination.score)][:count]
+    return tuple(combinations)
 
 
 def _followed_by(earlier: ScoredText, parts: int, last: ScoredText) -> ScoredText:

@@ -15,7 +15,7 @@ from ..members import MemberSpec, open_member
 from ..members.languages import unknown_language
 from ..members.member import choose_ctc_weights, leader_among
 from ..options import Options
-from ..search.terms.term_list import TermList
+from ..search.consensus.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorFile
 from ..support.arguments import as_flag

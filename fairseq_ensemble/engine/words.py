@@ -1,4 +1,4 @@
-"""Rating an output's words: which tokens make each, the chance that it is right, and how that chance is fitted."""
+"""An output's words for users: the chance that each is right, its alternatives, and how that chance is fitted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,73 +14,91 @@ from ..analysis.normalizers import Normalizer, composed
 from ..combiners.base import LOG_ZERO
 from ..search.beam.retracing import text_decisions
 from ..search.beam.scoring import score_texts
-from ..search.consensus.panel import convene
-from ..search.consensus.words import text_of
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
-from ..search.hypothesis import Hypotheses, Hypothesis, WordEvidence, verdicts_on
+from ..search.hypothesis import Decision, Hypotheses, Hypothesis
+from ..search.pipeline import scored_networks
 from ..search.setup import DecodingSetup
-from ..support.text import find_words, has_letters, split_words, words_only
-from .alternatives import with_alternatives
-from .results import Word
+from ..search.words import ScoredWord, WordAlternative, Words, as_printed, text_of, with_alternatives, words_in
+from ..support.text import has_letters, split_words, words_only
+from .results import Alternative, Word
 
-_LEAST_SURPRISE = 1e-3
-_CUES_OF_A_VERDICT = 5
+_LEAST_NATS = 1e-3  # so that a sure word's have a logarithm
+_CONSENSUS_CUES = 5
+_LEAST_PROBABILITY = 0.01  # of an alternative from the beam that no member wrote
 _FEWEST_OF_EACH = 10  # right and wrong words, to fit on
 
 
 def tokens_of_words(tokens: Tensor, detokenize: Callable[[Tensor], str]) -> tuple[list[str], list[list[int]]]:
-    """The words, and the places of each one's tokens.
+    """The words, and the indices of each one's tokens.
 
     Each token is given to the word that it changes, so this works for any way of splitting words.
     """
     words = split_words(detokenize(tokens))
-    places: list[list[int]] = [[] for _ in words]
+    token_indices: list[list[int]] = [[] for _ in words]
     before: list[str] = []
     for index in range(len(tokens) - 1):  # all but </s>
         after = split_words(detokenize(tokens[: index + 1]))
         # A token that adds no text is the boundary that begins the next word, or else the middle of a character.
-        place = len(after) - 1 if after != before or "".join(after[-1:]).endswith("\ufffd") else len(after)
-        if 0 <= place < len(words):
-            places[place].append(index)
+        word_index = len(after) - 1 if after != before or "".join(after[-1:]).endswith("\ufffd") else len(after)
+        if 0 <= word_index < len(words):
+            token_indices[word_index].append(index)
         before = after
     # A token that holds several words rates them all.
-    for place in reversed(range(len(words) - 1)):
-        places[place] = places[place] or places[place + 1]
+    for word_index in reversed(range(len(words) - 1)):
+        token_indices[word_index] = token_indices[word_index] or token_indices[word_index + 1]
     # A token that ends inside a character can take back a word that the one before seemed to start.
-    return words, [of_word or [len(tokens) - 2] for of_word in places]
+    return words, [of_word or [len(tokens) - 2] for of_word in token_indices]
 
 
-def without_punctuation(places: list[list[int]], tokens: Tensor, pieces: Sequence[bytes]) -> list[list[int]]:
+def without_punctuation(token_indices: list[list[int]], tokens: Tensor, pieces: Sequence[bytes]) -> list[list[int]]:
     """Each word's tokens that stand for something said, or all of them if none does."""
-    is_said = [has_letters(pieces[token]) for token in tokens.tolist()]
-    return [[place for place in of_word if is_said[place]] or of_word for of_word in places]
+    is_spoken = [has_letters(pieces[token]) for token in tokens.tolist()]
+    return [[index for index in of_word if is_spoken[index]] or of_word for of_word in token_indices]
 
 
 def rate_words(
     tokens: Tensor, scores: Sequence[float], agreement: Sequence[float], detokenize: Callable[[Tensor], str]
 ) -> tuple[Word, ...]:
     """A text's words, each rated by its tokens' log-probabilities and the members' agreement on them."""
-    matches = find_words(detokenize(tokens))
-    ends, rated = {match.end() for match in matches}, []
-    for word, places, match in zip(*tokens_of_words(tokens, detokenize), matches, strict=True):
-        confidence = math.exp(min(0, sum(scores[i] for i in places)))
-        rated.append(Word(word, confidence, fmean(agreement[i] for i in places), attached=match.start() in ends))
+    rated = []
+    for word, indices in zip(words_in(detokenize(tokens)), tokens_of_words(tokens, detokenize)[1], strict=True):
+        confidence = math.exp(min(0, sum(scores[index] for index in indices)))
+        rated.append(Word(word.text, confidence, fmean(agreement[index] for index in indices), attached=word.attached))
     return tuple(rated)
 
 
 def cue_count(search: str, members: int) -> int:
-    """The number of signs by which a word's confidence is calibrated."""
-    return _CUES_OF_A_VERDICT if search == "consensus" else 2 * members + 1
+    """The number of features by which a word's confidence is calibrated."""
+    return _CONSENSUS_CUES if search == "consensus" else 2 * members + 1
 
 
 def rated_words(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) -> list[tuple[Word, ...]]:
     """The words of each sentence's output, with their alternatives, and any calibrated confidence."""
     best = [nbest[0] for nbest in found]
     if setup.is_consensus:
-        return [with_alternatives(_rated_by_verdicts(setup, one), one.decisions, setup.names) for one in best]
+        return [_rated_by_evidence(setup, as_printed(output.words or ())) for output in best]
     rated = zip(_rated_by_scores(encoded, setup, best), best, text_decisions(encoded, setup, found), strict=True)
-    return [with_alternatives(words, [*one.decisions, among_texts], setup.names) for words, one, among_texts in rated]
+    return [_with_other_texts(setup, words, [*output.decisions, among_texts]) for words, output, among_texts in rated]
+
+
+def _with_other_texts(setup: DecodingSetup, words: Sequence[Word], decisions: Sequence[Decision]) -> tuple[Word, ...]:
+    """Beam search weighs whole texts, so its words' alternatives are where those differ from the output."""
+    others = (
+        WordAlternative(decision.text_with(choice), choice.probability, choice.proposers)
+        for decision in decisions
+        for choice in decision.choices
+        if choice.probability >= _LEAST_PROBABILITY or choice.proposers or decision.kind == "term"
+    )
+    compared = with_alternatives([ScoredWord(word.text) for word in words], slice(0, len(words)), others)
+    return tuple(replace(word, alternatives=_named(setup, same)) for word, same in zip(words, compared, strict=True))
+
+
+def _named(setup: DecodingSetup, word: ScoredWord) -> tuple[Alternative, ...]:
+    return tuple(
+        Alternative(text, probability, tuple(setup.names[member] for member in members))
+        for text, probability, members in word.alternatives
+    )
 
 
 def _rated_by_scores(encoded: Encoded, setup: DecodingSetup, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
@@ -98,9 +116,7 @@ def _rated_by_scores(encoded: Encoded, setup: DecodingSetup, found: Sequence[Hyp
 
 def unrated_words(setup: DecodingSetup, found: Hypothesis) -> tuple[Word, ...]:
     """A text's words, for when only their times are needed."""
-    matches = find_words(setup.detokenize(found.tokens))
-    ends = {match.end() for match in matches}
-    return tuple(Word(match[0], 1.0, 1.0, attached=match.start() in ends) for match in matches)
+    return tuple(Word(word.text, 1.0, 1.0, attached=word.attached) for word in words_in(setup.text_of(found)))
 
 
 def _calibrated(setup: DecodingSetup, words: Sequence[Word], cues: np.ndarray) -> tuple[Word, ...]:
@@ -109,27 +125,33 @@ def _calibrated(setup: DecodingSetup, words: Sequence[Word], cues: np.ndarray) -
     return tuple(replace(word, confidence=chance) for word, chance in zip(words, chances, strict=True))
 
 
-def _rated_by_verdicts(setup: DecodingSetup, found: Hypothesis) -> tuple[Word, ...]:
-    plain = unrated_words(setup, found)
-    verdicts = verdicts_on([word.text for word in plain], found)
-    words = tuple(
-        replace(word, confidence=math.exp(verdict.log_prob), agreement=verdict.agreement)
-        for word, verdict in zip(plain, verdicts, strict=True)
+def _rated_by_evidence(setup: DecodingSetup, words: Words) -> tuple[Word, ...]:
+    rated = tuple(
+        Word(
+            word.text,
+            math.exp(word.evidence.log_prob),
+            word.evidence.agreement,
+            attached=word.attached,
+            alternatives=_named(setup, word),
+        )
+        for word in words
     )
-    return words if setup.options.word_confidence is None else _calibrated(setup, words, verdict_cues(verdicts))
+    return rated if setup.options.word_confidence is None else _calibrated(setup, rated, consensus_cues(words))
 
 
-def verdict_cues(verdicts: Sequence[WordEvidence]) -> np.ndarray:
-    """The signs that each word of a consensus is wrong, [words, cues].
+def consensus_cues(words: Words) -> np.ndarray:
+    """The features that predict whether each word of a consensus is wrong, [words, cues].
 
-    They are the log surprise of the surest and the least sure draft that has it, that of the combiner's decision, the
-    share of drafts that lack it, and the first two's mean for the words around.
+    The first three are logarithms of negative log-probabilities: in the surest and the least sure draft that has the
+    word, and of the combiner's decision. Then come the share of drafts that lack it, and the first two's mean for the
+    less sure of its neighbours.
     """
-    signs = [(max(v.draft_log_probs), min(v.draft_log_probs), v.decision or 0.0, v.agreement) for v in verdicts]
-    table = np.reshape(signs, (-1, 4))
-    surprises = np.log(-table[:, :3].clip(max=0) + _LEAST_SURPRISE)
-    around = np.pad(surprises[:, :2].mean(1), 1, constant_values=math.log(_LEAST_SURPRISE))
-    return np.column_stack([surprises, 1 - table[:, 3], np.maximum(around[:-2], around[2:])])
+    evidence = [word.evidence for word in words]
+    rows = [(max(one.draft_log_probs), min(one.draft_log_probs), one.decision, one.agreement) for one in evidence]
+    table = np.reshape(rows, (-1, 4))
+    log_nats = np.log(-table[:, :3].clip(max=0) + _LEAST_NATS)
+    around = np.pad(log_nats[:, :2].mean(1), 1, constant_values=math.log(_LEAST_NATS))
+    return np.column_stack([log_nats, 1 - table[:, 3], np.maximum(around[:-2], around[2:])])
 
 
 def _lacking(encoded: Encoded, setup: DecodingSetup, sentence: int, words: Sequence[str]) -> np.ndarray:
@@ -139,17 +161,20 @@ def _lacking(encoded: Encoded, setup: DecodingSetup, sentence: int, words: Seque
 
 
 def word_cues(encoded: Encoded, setup: DecodingSetup, sentence: int, tokens: Tensor, by_member: Tensor) -> np.ndarray:
-    """The signs that each word is wrong, [words, cues], from the members' log-probabilities [members, tokens].
+    """The features that predict whether each word from beam search is wrong, [words, cues].
 
-    They are each member's log surprise, whether its draft lacks the word, and the same for the words around.
+    They are the logarithm of each member's negative log-probability, from `by_member` [members, tokens], whether its
+    draft lacks the word, and the share of drafts that lack the neighbours.
     """
-    words, places = tokens_of_words(tokens, setup.detokenize)
+    words, token_indices = tokens_of_words(tokens, setup.detokenize)
     by_token, members = -by_member.clamp_min(LOG_ZERO).cpu().numpy(), len(setup.positions)
-    by_word = [by_token[:, said].sum(1) for said in without_punctuation(places, tokens, setup.token_set.pieces)]
-    surprises = np.reshape(by_word, (-1, members)).T
+    by_word = [
+        by_token[:, spoken].sum(1) for spoken in without_punctuation(token_indices, tokens, setup.token_set.pieces)
+    ]
+    nats = np.reshape(by_word, (-1, members)).T
     lacking = _lacking(encoded, setup, sentence, words)
     padded = np.pad(lacking.mean(0), 1)
-    return np.vstack([np.log(surprises.clip(0) + _LEAST_SURPRISE), lacking, padded[:-2] + padded[2:]]).T
+    return np.vstack([np.log(nats.clip(0) + _LEAST_NATS), lacking, padded[:-2] + padded[2:]]).T
 
 
 def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None:
@@ -163,7 +188,7 @@ def fit_confidence(cues: np.ndarray, is_wrong: np.ndarray) -> list[float] | None
 
 
 def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> np.ndarray:
-    """Which of these words are substituted or inserted. A stretch that normalises to the reference's is right."""
+    """Which of these words are substituted or inserted. A run that normalises to the reference's is right."""
     true, is_wrong = split_words(reference), np.zeros(len(words), bool)
     key = composed if normalize is composed else words_only
     matcher = SequenceMatcher(None, list(map(key, words)), list(map(key, true)), autojunk=False)
@@ -176,8 +201,8 @@ def wrong_words(reference: str, words: Sequence[str], normalize: Normalizer) -> 
 def agreement_of(encoded: Encoded, setup: DecodingSetup, sentence: int, text: str) -> float:
     """One minus the word error rate of the members' drafts of a sentence, if `text` is right."""
     if setup.is_consensus:
-        panel = convene(encoded, setup)[sentence]
-        drafts = list(map(text_of, [*panel.drafts.values(), *panel.set_aside]))
+        network = scored_networks(encoded, setup).networks[sentence]
+        drafts = list(map(text_of, [*network.drafts.values(), *network.outliers]))
     else:
         drafts = [drafts_of(encoded, position)[sentence].text for position in setup.needed_positions]
     return agreement_between(text, drafts, setup.normalize)

@@ -1,9 +1,5 @@
 """Loading members, and decoding and fitting with them from Python."""
 
-from ..support.fairseq_extra import import_fairseq_quietly
-
-import_fairseq_quietly()
-
 from ..engine.results import Alternative, Decoded, Result, Segment, System, Word
 from ..selection import ScoredText
 from .ensemble import Ensemble

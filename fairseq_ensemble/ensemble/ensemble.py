@@ -25,7 +25,7 @@ from ..options import CompareOptions, FitOptions, Options, TranscribeOptions
 from ..options.declaration import TERMS
 from ..recordings.given_text import timed_text
 from ..recordings.transcriber import Transcriber
-from ..search.terms.term_list import TermList
+from ..search.consensus.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import serialize_selector
 from ..support.arguments import checks_arguments

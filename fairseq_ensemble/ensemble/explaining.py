@@ -34,7 +34,7 @@ def marked(passages: Sequence[Passage], reference: str, normalize: Normalizer) -
             )
             pairs = zip(decision.choices, errors, strict=True)
             decisions.append(
-                replace(decision, choices=tuple(replace(one, is_right=count == 0) for one, count in pairs))
+                replace(decision, choices=tuple(replace(choice, is_right=count == 0) for choice, count in pairs))
             )
         yield replace(passage, decisions=tuple(decisions), reference=truth)
 
@@ -77,10 +77,10 @@ def _letters(text: str) -> str:
 
 def _extended(distances: np.ndarray, letters: str, true: np.ndarray) -> np.ndarray:
     """A text's edit distance from each start of the truth, after some more letters."""
-    places = np.arange(len(distances))
+    offsets = np.arange(len(distances))
     for letter in letters:
         moved = np.minimum(distances + 1, np.r_[distances[0] + 1, distances[:-1] + (true != letter)])
-        distances = np.minimum.accumulate(moved - places) + places
+        distances = np.minimum.accumulate(moved - offsets) + offsets
     return distances
 
 

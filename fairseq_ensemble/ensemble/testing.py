@@ -20,10 +20,10 @@ from ..engine.inputs import Source, build_dataset
 from ..engine.results import System
 from ..search.beam.loop import FORCED_END_FLOOR
 from ..search.beam.scoring import as_hypotheses, member_totals, walk_profiles
-from ..search.beam.selecting import find
 from ..search.drafts import drafts_of
 from ..search.encoded import Encoded
 from ..search.hypothesis import Hypothesis
+from ..search.pipeline import decode_batch
 from ..search.setup import DecodingSetup
 from ..support.text import words_only
 from .ensemble import Ensemble
@@ -74,7 +74,7 @@ class Trial:
     @cached_property
     def alone(self) -> list[Hypothesis]:
         """What the member alone finds for each row of the batch."""
-        return [nbest[0] for nbest in find(self.batch[1], self.setup(_MEMBER))]
+        return [nbest[0] for nbest in decode_batch(self.batch[1], self.setup(_MEMBER))]
 
 
 def check_each_step_is_a_distribution(trial: Trial) -> None:
@@ -93,12 +93,14 @@ def check_given_texts_score_as_in_a_search(trial: Trial) -> None:
 def check_the_batch_changes_nothing(trial: Trial) -> None:
     """Check that each input gives the same in a batch of its own."""
     singly = (trial.encode([trial.sources[row]], [_MEMBER])[1] for row in trial.batch[0])
-    _require_equal([find(encoded, trial.setup(_MEMBER))[0][0] for encoded in singly], trial.alone, "a batch of one")
+    _require_equal(
+        [decode_batch(encoded, trial.setup(_MEMBER))[0][0] for encoded in singly], trial.alone, "a batch of one"
+    )
 
 
 def check_a_copy_changes_nothing(trial: Trial) -> None:
     """Check that it gives the same when it is combined with itself."""
-    together = find(trial.batch[1], trial.setup(_MEMBER, _COPY))
+    together = decode_batch(trial.batch[1], trial.setup(_MEMBER, _COPY))
     _require_equal([nbest[0] for nbest in together], trial.alone, "an ensemble with itself")
 
 
@@ -120,7 +122,9 @@ def check_it_leads_and_follows(trial: Trial) -> None:
     """Check that a search with the partner ends with a finite score, in either order."""
     for positions in ((_MEMBER, _PARTNER), (_PARTNER, _MEMBER)):
         assert (setup := trial.setup(*positions)).followers, "the partner must have other tokens"
-        assert all(math.isfinite(nbest[0].score) for nbest in find(trial.batch[1], setup)), "a score is not finite"
+        assert all(math.isfinite(nbest[0].score) for nbest in decode_batch(trial.batch[1], setup)), (
+            "a score is not finite"
+        )
 
 
 def _require_equal(found: Sequence[Hypothesis], alone: Sequence[Hypothesis], what: str) -> None:

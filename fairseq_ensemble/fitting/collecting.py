@@ -8,21 +8,20 @@ from itertools import compress
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 from torch import Tensor
 
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import composed
 from ..combiners import FitData, ProfileBatch
 from ..data.damage import Corrupter
-from ..data.datasets import RecordingDataset, SampledDataset
+from ..data.datasets import Dataset, RecordingDataset, SampledDataset
 from ..data.vocabulary import UNK
 from ..engine.decoding import decode_systems
 from ..engine.engine import Batch, Engine
 from ..engine.results import System
 from ..options import FitOptions
-from ..search.beam import search as beam
 from ..search.beam.scoring import walk_profiles
+from ..search.beam.search import search as beam_search
 from ..search.beam.selecting import build_pools, restyle
 from ..search.drafts import context_of
 from ..search.encoded import InputFilter
@@ -31,11 +30,11 @@ from ..search.setup import DecodingSetup
 from ..selection import Pool
 from ..support.errors import EnsembleError
 from ..support.text import split_words
-from .disputes import collect_ballots, settled_disputes
+from .disputes import collect_disputes, settled_disputes
 
 logger = logging.getLogger(__name__)
 
-_ROWS_TRIED, _HOPELESS_ERROR_RATE, _AGREEING_ERROR_RATE = 8, 0.85, 0.5
+_ROWS_TRIED, _MISMATCH_ERROR_RATE, _AGREEING_ERROR_RATE = 8, 0.85, 0.5
 
 
 class FitSample:
@@ -65,7 +64,7 @@ def require_matching_references(engine: Engine, subset: str) -> None:
         for texts in (decoded.references, *decoded.hypotheses.values())
     )
     error_rate = min(count_errors(truth, first).rate, count_errors(truth, second).rate)
-    if error_rate >= _HOPELESS_ERROR_RATE and any(first) and count_errors(first, second).rate < _AGREEING_ERROR_RATE:
+    if error_rate >= _MISMATCH_ERROR_RATE and any(first) and count_errors(first, second).rate < _AGREEING_ERROR_RATE:
         raise EnsembleError(
             f"The references of '{subset}' do not match the members' words or the audio: where one has '{truth[0]}', "
             f"a member writes '{first[0]}'. If only case and punctuation differ, give --normalizer basic. Otherwise "
@@ -117,9 +116,10 @@ def collect_fit_data(
 
     def at_disputes(title: str, alter: InputFilter | None = None) -> ProfileBatch:
         collected = []
-        for rows, ballot in collect_ballots(engine, sample.dataset, title, alter):
-            references, utterances = [sample.references[row] for row in rows], [row % sample.originals for row in rows]
-            collected.append(settled_disputes(ballot, references, utterances, normalize))
+        for batch in collect_disputes(engine, sample.dataset, title, alter):
+            references = [sample.references[row] for row in batch.rows]
+            utterances = [row % sample.originals for row in batch.rows]
+            collected.append(settled_disputes(batch, references, utterances, normalize))
         if not any(map(len, collected)):
             raise EnsembleError(f"{sample.name} has no dispute that its references settle. Fit on more data.")
         return ProfileBatch.join(collected)
@@ -136,31 +136,28 @@ def collect_fit_data(
 
 
 def targets_in_style(
-    engine: Engine, dataset: FairseqDataset, batch: Batch, outputs: Mapping[int, Sequence[str]]
+    engine: Engine, dataset: Dataset, batch: Batch, outputs: Mapping[int, Sequence[str]]
 ) -> list[Tensor]:
     """The references' tokens. Under a normaliser they take the style of the members' `outputs` for each row."""
     corpus, normalize = engine.corpus, engine.spec.normalize
     if normalize is composed or not corpus.codec.is_reversible:
         return batch.references
     leading = [member.token_set is engine.spec.token_sets.leading for member in engine.members]
-    models = {row: list(compress(outputs[row], leading)) for row in batch.rows}
-    texts = [restyle(corpus.reference(dataset, row)[1], models[row], normalize, turn=row) for row in batch.rows]
+    by_leaders = {row: list(compress(outputs[row], leading)) for row in batch.rows}
+    texts = [restyle(corpus.reference(dataset, row)[1], by_leaders[row], normalize, turn=row) for row in batch.rows]
     pairs = zip(map(corpus.tokenizer.encode, texts), batch.references, strict=True)
     return [styled.to(engine.device) if len(styled) <= engine.limits[1] else given for styled, given in pairs]
 
 
 def pool_batches(
-    engine: Engine, dataset: FairseqDataset, system: System, title: str, shared: bool = False
+    engine: Engine, dataset: Dataset, system: System, title: str, shared: bool = False
 ) -> Iterator[tuple[DecodingSetup, Batch, Hypotheses, list[Pool]]]:
     """Each batch, with the hypotheses and the pools that the system's selector would choose from."""
     with engine.searching(system) as (setup,):
         for batch in engine.batches(dataset, title, shared=shared):
             prefixes = engine.prefixes(setup, batch)
-            yield (
-                setup,
-                batch,
-                *build_pools(batch.encoded, setup, beam.search(batch.encoded, setup, prefixes), prefixes),
-            )
+            found = beam_search(batch.encoded, setup, prefixes)
+            yield setup, batch, *build_pools(batch.encoded, setup, found, prefixes)
 
 
 def collect_pools(engine: Engine, subset: str, system: System, options: FitOptions) -> tuple[list[Pool], list[str]]:
@@ -178,7 +175,7 @@ def fit_on_pools(engine: Engine, subset: str, system: System, options: FitOption
     system.selector.fit(*collect_pools(engine, subset, system, options))
 
 
-def _draw_rows(dataset: FairseqDataset, subset: str, max_tokens: int) -> np.ndarray:
+def _draw_rows(dataset: Dataset, subset: str, max_tokens: int) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(dataset))
     totals = np.cumsum([dataset.size(index)[1] for index in order])
     kept = max(1, int(np.searchsorted(totals, max_tokens, side="right")))

@@ -1,75 +1,76 @@
-"""What is fitted under consensus search: rules on the disputes, and weights and confidence on the texts."""
+"""What is fitted under consensus search: combiners on the disputes, and weights and confidence on the texts."""
 
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import Normalizer
 from ..combiners import Combiner, ProfileBatch
+from ..data.datasets import Dataset
 from ..engine.engine import Engine
 from ..engine.results import System
-from ..engine.words import fit_confidence, verdict_cues, wrong_words
-from ..search.consensus.alignment import Stretch
-from ..search.consensus.ballot import DisputeScores, ballot_of
-from ..search.consensus.deciding import decide
-from ..search.consensus.panel import Panel
-from ..search.consensus.words import text_of
+from ..engine.words import consensus_cues, fit_confidence, wrong_words
+from ..search.consensus.deciding import DisputeScores
+from ..search.consensus.network import ConfusionNetwork
 from ..search.encoded import InputFilter
-from ..search.hypothesis import Hypothesis, verdicts_on
-from ..support.text import split_words
+from ..search.pipeline import consensus_hypotheses, scored_networks
+from ..search.words import Words, as_printed, text_of
 from .sweep import coordinate_search, other_weights
 
 
-def collect_ballots(
-    engine: Engine, dataset: FairseqDataset, title: str, alter: InputFilter | None = None
-) -> Iterator[tuple[list[int], DisputeScores]]:
-    """Each batch's rows, with its ballot."""
+class ScoredBatch(NamedTuple):
+    """Some rows of a dataset, with a network for each, and all their disputes as one profile."""
+
+    rows: list[int]
+    networks: list[ConfusionNetwork]
+    scores: DisputeScores
+
+
+def collect_disputes(
+    engine: Engine, dataset: Dataset, title: str, alter: InputFilter | None = None
+) -> Iterator[ScoredBatch]:
+    """Runs consensus search on each batch, up to where a combiner would decide."""
     with engine.searching(System(search="consensus")) as (setup,):
         for batch in engine.batches(dataset, title, alter, positions=setup.needed_positions):
-            yield batch.rows, ballot_of(batch.encoded, setup)
+            networks = scored_networks(batch.encoded, setup).networks
+            yield ScoredBatch(batch.rows, networks, DisputeScores.of_drafts(networks, setup))
 
 
 def settled_disputes(
-    ballot: DisputeScores, references: Sequence[str], utterances: Sequence[int], normalize: Normalizer
+    batch: ScoredBatch, references: Sequence[str], utterances: Sequence[int], normalize: Normalizer
 ) -> ProfileBatch:
     """The disputes in which the reference prefers one alternative, with that as the true class."""
-    places, targets = [], []
-    for place, (row, dispute) in enumerate(ballot.disputes):
-        texts = [normalize(_with_choice(ballot.panels[row], dispute, writers[0])) for writers in dispute.alternatives]
+    disputes = [(row, slot) for row, network in enumerate(batch.networks) for slot in network.disputes]
+    settled, targets = [], []
+    for index, (row, slot) in enumerate(disputes):
+        backbone = batch.networks[row].backbone
+        before, after = backbone[: slot.part.start], backbone[slot.part.stop :]
+        texts = [normalize(text_of([*before, *alternative.words, *after])) for alternative in slot.alternatives]
         errors = count_errors([normalize(references[row])] * len(texts), texts).errors
-        if (errors == errors.min()).sum() == 1 and ballot.is_allowed[place, errors.argmin()]:
-            places.append(place)
+        if (errors == errors.min()).sum() == 1 and not slot.alternatives[errors.argmin()].is_barred:
+            settled.append(index)
             targets.append(int(errors.argmin()))
-    kept, of_dispute = torch.tensor(places).long(), torch.tensor([utterances[row] for row, _ in ballot.disputes]).long()
-    profiles = ProfileBatch.from_profile(ballot.profile[:, kept], torch.tensor(targets), of_dispute[kept])
-    return replace(profiles, context=ballot.context[kept].cpu())
-
-
-def _with_choice(panel: Panel, dispute: Stretch, writer: int) -> str:
-    host, draft = next(iter(panel.drafts.items()))
-    part = dispute.slices[host]
-    return text_of([*draft[: part.start], *panel.words(dispute, writer), *draft[part.stop :]])
+    kept, of_dispute = torch.tensor(settled).long(), torch.tensor([utterances[row] for row, _ in disputes]).long()
+    profiles = ProfileBatch.from_profile(batch.scores.profile[:, kept], torch.tensor(targets), of_dispute[kept])
+    assert batch.scores.context is not None
+    return replace(profiles, context=batch.scores.context[kept].cpu())
 
 
 class ConsensusSweep:
-    """Decides the same ballots under other weights, and counts the errors. `references` are by row."""
+    """Decides the same disputes under other weights, and counts the errors. `references` are by row."""
 
     def __init__(
-        self,
-        engine: Engine,
-        combiner: Combiner,
-        ballots: Sequence[tuple[list[int], DisputeScores]],
-        references: Sequence[str],
+        self, engine: Engine, combiner: Combiner, batches: Sequence[ScoredBatch], references: Sequence[str]
     ) -> None:
         self._setup = engine.setup(System(copy.deepcopy(combiner), search="consensus"))
-        self._ballots = [ballot for _, ballot in ballots]
-        self.references = [references[row] for rows, _ in ballots for row in rows]
+        self._batches = batches
+        self.references = [references[row] for batch in batches for row in batch.rows]
         self._truth = list(map(self._setup.normalize, self.references))
         self.can_reweigh = combiner.takes_weights and not set(combiner.state_dict()) - {"weights"}
         self._decided = cache(self._decide)
@@ -82,19 +83,19 @@ class ConsensusSweep:
 
     def errors(self, weights: tuple[float, ...] | None) -> int:
         """The word errors of the texts that these weights give."""
-        texts = [self._setup.normalize(text) for text, _ in self._decided(weights)]
+        texts = [self._setup.normalize(text_of(words)) for words in self._decided(weights)]
         return int(count_errors(self._truth, texts).errors.sum())
 
     def word_confidence(self, weights: tuple[float, ...] | None) -> list[float] | None:
         """Fits the chance that a word of those texts is right."""
         cues, is_wrong = [], []
-        for (text, found), reference in zip(self._decided(weights), self.references, strict=True):
-            cues.append(verdict_cues(verdicts_on(words := split_words(text), found)))
-            is_wrong.append(wrong_words(reference, words, self._setup.normalize))
+        for words, reference in zip(map(as_printed, self._decided(weights)), self.references, strict=True):
+            cues.append(consensus_cues(words))
+            is_wrong.append(wrong_words(reference, [word.text for word in words], self._setup.normalize))
         return fit_confidence(np.concatenate(cues), np.concatenate(is_wrong))
 
-    def _decide(self, weights: tuple[float, ...] | None) -> list[tuple[str, Hypothesis]]:
+    def _decide(self, weights: tuple[float, ...] | None) -> list[Words]:
         if self.can_reweigh:
             self._setup.combiner.weights = None if weights is None else torch.tensor(weights)
-        found = (nbest[0] for ballot in self._ballots for nbest in decide(ballot, self._setup))
-        return [(self._setup.detokenize(hypothesis.tokens), hypothesis) for hypothesis in found]
+        found = (consensus_hypotheses(self._setup, batch.networks, batch.scores) for batch in self._batches)
+        return [nbest[0].words or () for hypotheses in found for nbest in hypotheses]

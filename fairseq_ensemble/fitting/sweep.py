@@ -18,7 +18,7 @@ from ..search.encoded import Encoded, EncodedPart
 from ..search.setup import DecodingSetup
 from ..selection import Pool
 
-_RIVALS = 15  # tokens that are kept beside a hypothesis's own
+_COMPETING_TOKENS = 15  # tokens that are kept beside a hypothesis's own
 _ROUNDS = 2
 _FACTORS = (0.25, 0.5, 2.0, 4.0)
 _GRIDS = {
@@ -45,7 +45,7 @@ class Settings:
 
 
 @dataclass
-class Case:
+class TuningUtterance:
     """One utterance's pool, with all that is needed to rank it again."""
 
     pool: Pool
@@ -63,20 +63,27 @@ class Case:
 
 @torch.no_grad()
 def profiles_along(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
-    """The profile along each text, [views, members, tokens, columns]: its token, some rivals, and all the rest.
+    """The profile along each text, [views, members, tokens, columns]: its token, some competitors, and all the rest.
 
     The first view is the members as they are. If any has joint CTC, the others are its decoder and its head alone.
     """
     views = [encoded.select(setup.positions)]
     if any(_is_joint(part) for part in views[0].parts):
         views += [
-            replace(views[0], parts=[_at_share(part, share) for part in views[0].parts], drafts={}) for share in (0, 1)
+            replace(views[0], parts=[_with_ctc_weight(part, ctc_weight) for part in views[0].parts], drafts={})
+            for ctc_weight in (0, 1)
         ]
 
     def measure(steps: Sequence[Step]) -> Tensor:
         profile, tokens = torch.stack([step.log_probs for step in steps]).clamp_min(LOG_ZERO), steps[0].tokens
-        rivals = profile.amax((0, 1)).scatter(1, tokens[:, None], -torch.inf).topk(min(_RIVALS, profile.size(3) - 1))
-        kept = profile.gather(3, torch.cat([tokens[:, None], rivals.indices], 1).expand(*profile.shape[:2], -1, -1))
+        competitors = (
+            profile.amax((0, 1))
+            .scatter(1, tokens[:, None], -torch.inf)
+            .topk(min(_COMPETING_TOKENS, profile.size(3) - 1))
+        )
+        kept = profile.gather(
+            3, torch.cat([tokens[:, None], competitors.indices], 1).expand(*profile.shape[:2], -1, -1)
+        )
         rest = (1 - kept.exp().sum(3, keepdim=True)).clamp_min(0).log().clamp_min(LOG_ZERO)
         return torch.cat([kept, rest], 3).mT
 
@@ -87,13 +94,13 @@ def profiles_along(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Seque
 
 
 def _is_joint(part: EncodedPart) -> bool:
-    return part.ctc is not None and part.members[0].spec.has_decoder
+    return part.ctc is not None and part.capabilities.start is not None
 
 
-def _at_share(part: EncodedPart, share: float) -> EncodedPart:
+def _with_ctc_weight(part: EncodedPart, ctc_weight: float) -> EncodedPart:
     if not _is_joint(part):
         return part
-    return replace(part, members=[replace(member, ctc_weight=share) for member in part.members])
+    return replace(part, members=[replace(member, ctc_weight=ctc_weight) for member in part.members])
 
 
 def coordinate_search(
@@ -120,32 +127,36 @@ def other_weights(weights: tuple[float, ...] | None, member: int, members: int) 
 
 
 class Sweep:
-    """Looks for the settings with the fewest errors, by ranking the cases' hypotheses again under each."""
+    """Looks for the settings with the fewest errors, by ranking the utterances' hypotheses again under each."""
 
-    def __init__(self, cases: Sequence[Case], combiner: Combiner, search: Options, has_language_model: bool) -> None:
+    def __init__(
+        self, utterances: Sequence[TuningUtterance], combiner: Combiner, options: Options, has_language_model: bool
+    ) -> None:
         self._combiner = copy.deepcopy(combiner).cpu()
-        self._search = search
+        self._options = options
         self._has_language_model = has_language_model
-        # What a rule has learned can depend on the tokens themselves, and on the CTC weight that it was fitted with.
+        # What a combiner has learned can depend on the tokens themselves, and on the CTC weight during fitting.
         self._can_recombine = not set(combiner.state_dict()) - {"weights"} and combiner.fitted_shape is None
         self.can_reweigh = self._can_recombine and combiner.takes_weights
-        hypotheses = [hypothesis for case in cases for hypothesis in case.pool.hypotheses]
-        profiles = [profile for case in cases for profile in case.profiles]
+        hypotheses = [hypothesis for utterance in utterances for hypothesis in utterance.pool.hypotheses]
+        profiles = [profile for utterance in utterances for profile in utterance.profiles]
         self._profiles, self._lengths = torch.cat(profiles, 2), np.array([profile.size(2) for profile in profiles])
-        self._ends = np.cumsum([len(case.profiles) for case in cases])[:-1]
-        self._losses = [case.pool.losses(case.reference) for case in cases]
+        self._ends = np.cumsum([len(utterance.profiles) for utterance in utterances])[:-1]
+        self._losses = [utterance.pool.losses(utterance.reference) for utterance in utterances]
         self._words = np.array([len(hypothesis.text.split()) for hypothesis in hypotheses])
         self._lm_scores = np.array([hypothesis.lm_score or 0.0 for hypothesis in hypotheses])
-        totals = np.concatenate([case.totals for case in cases])
-        self._as_searched = totals - search.lm_weight * self._lm_scores - search.word_bonus * self._words
-        steps = torch.tensor([sum(profile.size(2) for profile in case.profiles) for case in cases])
-        by_case = zip(*((case.context.doubt, case.context.disagreement) for case in cases), strict=True)
-        self._context = Context(*(torch.cat(tables, 1).repeat_interleave(steps, 1) for tables in by_case))
+        totals = np.concatenate([utterance.totals for utterance in utterances])
+        self._as_searched = totals - options.lm_weight * self._lm_scores - options.word_bonus * self._words
+        steps = torch.tensor([sum(profile.size(2) for profile in utterance.profiles) for utterance in utterances])
+        by_utterance = zip(
+            *((utterance.context.doubt, utterance.context.disagreement) for utterance in utterances), strict=True
+        )
+        self._context = Context(*(torch.cat(tables, 1).repeat_interleave(steps, 1) for tables in by_utterance))
         self._combined = cache(self._combine)
 
     def run(self, settings: Settings) -> Settings:
         """Improves on these settings, one at a time."""
-        names = ["lenpen"] if not self._search.unnormalized else []
+        names = ["lenpen"] if not self._options.unnormalized else []
         names += ["lm_weight", "word_bonus"] if self._has_language_model else []
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
         members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
@@ -156,7 +167,7 @@ class Sweep:
         """The total errors of the hypotheses that these settings rank first."""
         totals = self._combined(settings.combiner_weights, settings.joint_ctc_weight)
         totals = totals + settings.lm_weight * self._lm_scores + settings.word_bonus * self._words
-        scores = totals if self._search.unnormalized else totals / self._lengths**settings.lenpen
+        scores = totals if self._options.unnormalized else totals / self._lengths**settings.lenpen
         firsts = map(np.argmax, np.split(scores, self._ends))
         return sum(losses[first] for first, losses in zip(firsts, self._losses, strict=True))
 
@@ -175,5 +186,5 @@ class Sweep:
         if ctc_weight is not None:
             profile = self._profiles[1].lerp(self._profiles[2], ctc_weight).log_softmax(2)
         self._combiner.weights = None if weights is None else torch.tensor(weights)
-        steps = self._combiner((profile / self._search.temperature).log_softmax(2), self._context)[:, 0]
+        steps = self._combiner((profile / self._options.temperature).log_softmax(2), self._context)[:, 0]
         return np.add.reduceat(steps.double().numpy(), self._lengths.cumsum() - self._lengths)

@@ -18,8 +18,8 @@ from ..support.errors import EnsembleError
 from ..support.files import OutputFolder
 from ..support.text import split_words
 from .collecting import FitSample, pool_batches, require_matching_references
-from .disputes import ConsensusSweep, collect_ballots
-from .sweep import Case, Settings, Sweep, profiles_along
+from .disputes import ConsensusSweep, collect_disputes
+from .sweep import Settings, Sweep, TuningUtterance, profiles_along
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
 
 
 def _tune_consensus(engine: Engine, system: System, sample: FitSample) -> Tuning:
-    ballots = list(collect_ballots(engine, sample.dataset, f"Decoding {sample.name}"))
-    sweep = ConsensusSweep(engine, system.combiner, ballots, sample.references)
+    batches = list(collect_disputes(engine, sample.dataset, f"Decoding {sample.name}"))
+    sweep = ConsensusSweep(engine, system.combiner, batches, sample.references)
     best = sweep.run(start := _weights_of(system))
     settings: dict[str, object] = {"search": "consensus", "word_confidence": sweep.word_confidence(best)}
     settings |= {"combiner_weights": best} if sweep.can_reweigh else {}
@@ -78,24 +78,28 @@ def _tune_consensus(engine: Engine, system: System, sample: FitSample) -> Tuning
 
 
 def _tune_beam(engine: Engine, system: System, sample: FitSample) -> Tuning:
-    cases, search = _collect(engine, system, sample), engine.options
-    shares = [member.ctc_weight for member in engine.members if member.spec.has_decoder and member.ctc_weight]
-    sweep = Sweep(cases, system.combiner, search, has_language_model=bool(search.lm_weight))
+    utterances, search = _collect(engine, system, sample), engine.options
+    ctc_weights = [member.ctc_weight for member in engine.members if member.has_joint_ctc]
+    sweep = Sweep(utterances, system.combiner, search, has_language_model=bool(search.lm_weight))
     start = Settings(
-        _weights_of(system), shares[0] if shares else None, search.lenpen, search.lm_weight, search.word_bonus
+        _weights_of(system), ctc_weights[0] if ctc_weights else None, search.lenpen, search.lm_weight, search.word_bonus
     )
     best = sweep.run(start)
     before, after = sweep.errors(start), sweep.errors(best)
     settings = {name: value for name, value in vars(best).items() if value != getattr(start, name)}
     settings |= {"combiner_weights": best.combiner_weights} if sweep.can_reweigh else {}
     if (selector := system.selector) is not None:
-        before = sum(case.loss_of(selector(case.pool)) for case in cases)
+        before = sum(utterance.loss_of(selector(utterance.pool)) for utterance in utterances)
         if selector.can_fit():
-            selector.fit([case.pool for case in cases], [case.reference for case in cases])
-        after = sum(case.loss_of(selector(case.pool)) for case in cases)
-    cues, is_wrong = (np.concatenate([getattr(case, name) for case in cases]) for name in ("word_cues", "is_wrong"))
+            selector.fit(
+                [utterance.pool for utterance in utterances], [utterance.reference for utterance in utterances]
+            )
+        after = sum(utterance.loss_of(selector(utterance.pool)) for utterance in utterances)
+    cues, is_wrong = (
+        np.concatenate([getattr(utterance, name) for utterance in utterances]) for name in ("word_cues", "is_wrong")
+    )
     settings["word_confidence"] = fit_confidence(cues, is_wrong)
-    words = _count_words(engine, [case.reference for case in cases])
+    words = _count_words(engine, [utterance.reference for utterance in utterances])
     return Tuning(settings, before / words, after / words)
 
 
@@ -107,15 +111,19 @@ def _count_words(engine: Engine, references: list[str]) -> int:
     return max(1, sum(len(engine.spec.normalize(reference).split()) for reference in references))
 
 
-def _collect(engine: Engine, system: System, sample: FitSample) -> list[Case]:
-    pooling, cases = System(system.combiner, selector=system.selector or Selector()), []
+def _collect(engine: Engine, system: System, sample: FitSample) -> list[TuningUtterance]:
+    pooling, utterances = System(system.combiner, selector=system.selector or Selector()), []
     for setup, batch, found, pools in pool_batches(engine, sample.dataset, pooling, f"Decoding {sample.name}"):
         context = context_of(batch.encoded, setup.positions).cpu()
-        along = profiles_along(batch.encoded, setup, [[hypothesis.tokens for hypothesis in nbest] for nbest in found])
-        for place, (row, pool, profiles) in enumerate(zip(batch.rows, pools, along, strict=True)):
+        by_utterance = profiles_along(
+            batch.encoded, setup, [[hypothesis.tokens for hypothesis in nbest] for nbest in found]
+        )
+        for index, (row, pool, profiles) in enumerate(zip(batch.rows, pools, by_utterance, strict=True)):
             reference = sample.references[row]
-            cues = word_cues(batch.encoded, setup, place, found[place][0].tokens, by_member=profiles[0][0, :, :, 0])
+            cues = word_cues(batch.encoded, setup, index, found[index][0].tokens, by_member=profiles[0][0, :, :, 0])
             is_wrong = wrong_words(reference, split_words(pool.hypotheses[0].text), setup.normalize)
-            totals = [float(hypothesis.token_scores.sum()) for hypothesis in found[place]]
-            cases.append(Case(pool, reference, profiles, totals, context[place : place + 1], cues, is_wrong))
-    return cases
+            totals = [float(hypothesis.token_scores.sum()) for hypothesis in found[index]]
+            utterances.append(
+                TuningUtterance(pool, reference, profiles, totals, context[index : index + 1], cues, is_wrong)
+            )
+    return utterances

@@ -128,8 +128,6 @@ class ReorderedGroup(GroupRunner):
         adapter = _Adapter(lengths.device, lengths.device, self._order.to(lengths.device))
         return adapter.adapt(self._group.run(inputs, lengths, first))
 
-    encode = run  # for language models
-
 
 @dataclass(frozen=True)
 class _Adapter:

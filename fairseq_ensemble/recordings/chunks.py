@@ -49,26 +49,26 @@ def decode_chunks(
     system: System,
     named: Sequence[tuple[str, Chunk]],
     options: TranscribeOptions,
-    told: Sequence[str] = (),
+    languages_given: Sequence[str] = (),
     retries: int = _RETRIES,
 ) -> list[DecodedChunk]:
-    """Decodes each chunk, in its language of `told` if there are any, and then any speech in it that got no words."""
+    """Decodes each chunk, in any language that is given for it, and then any speech in it that got no words."""
     dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
     by_row: dict[int, DecodedChunk] = {}
-    for setup, batch, found in decode_batches(engine, system, dataset, told):
+    for setup, batch, found in decode_batches(engine, system, dataset, languages_given):
         chunks = [named[row][1] for row in batch.rows]
         by_row |= dict(zip(batch.rows, _decode_batch(batch.encoded, setup, found, chunks, options), strict=True))
         del batch  # or it would be held while the next is encoded
     decoded = [by_row[row] for row in range(len(named))]
-    again = [
+    to_retry = [
         (row, (name, part))
         for row, (name, chunk) in enumerate(named if retries else ())
         for gap in gaps_in(chunk, [decoded[row].segment])
         for part in chunks_for(chunk, gap)
     ]
-    if again:
-        rows, parts = zip(*again, strict=True)
-        languages = [told[row] for row in rows] if told else ()
+    if to_retry:
+        rows, parts = zip(*to_retry, strict=True)
+        languages = [languages_given[row] for row in rows] if languages_given else ()
         for row, retried in zip(
             rows, decode_chunks(engine, system, parts, options, languages, retries - 1), strict=True
         ):
@@ -89,23 +89,20 @@ def _decode_batch(
     best, has_speech = [nbest[0] for nbest in found], any(chunk.speech for chunk in chunks)
     if is_timed := options.words or has_speech:
         heads = ctc_heads(encoded.select(setup.needed_positions))
-        no_speech = encoded.select([setup.first_to_run]).parts[0].encoded.no_speech() if has_speech else None
+        capabilities = encoded.part_of(setup.first_to_run).capabilities
+        no_speech = capabilities.no_speech() if has_speech and capabilities.no_speech else None
         for row, chunk in enumerate(chunks):
             if chunk.speech:
                 chance = 0.0 if no_speech is None else float(no_speech[row])
-                best[row] = replace(
-                    best[row], tokens=without_hallucination(setup, best[row], heads[row], chunk, chance)
-                )
-        aligner = WordAligner(encoded, setup, chunks, [hypothesis.tokens for hypothesis in best])
+                best[row] = without_hallucination(setup, best[row], heads[row], chunk, chance)
+        aligner = WordAligner(encoded, setup, chunks, best)
         times = [aligner.times(row, heads[row] if options.aligner == "auto" else ()) for row in range(len(chunks))]
         kept = [[first, *nbest[1:]] for first, nbest in zip(best, found, strict=True)]
         rated = rated_words(encoded, setup, kept) if options.words else [unrated_words(setup, each) for each in best]
     passages = passages_of(encoded, setup, best) if options.explain else []
     for row, chunk in enumerate(chunks):
-        whole, words = (
-            setup.detokenize(best[row].tokens),
-            _timed_words(chunk, rated[row], times[row]) if is_timed else (),
-        )
+        whole = setup.text_of(best[row])
+        words = _timed_words(chunk, rated[row], times[row]) if is_timed else ()
         text = text_of(words) if chunk.overlaps else whole
         start, end = (round(float(edge), 3) for edge in chunk.span)
         agreement = agreement_of(encoded, setup, row, whole) if options.agreement else None
@@ -121,6 +118,6 @@ def _decode_batch(
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:
     """The words with their times. Where two chunks overlap, a word belongs to the one in which its middle lies."""
     start, end = chunk.span
-    kept = [at for at, middle in enumerate(times.mean(1)) if start <= middle < end or not chunk.overlaps]
+    kept = [index for index, middle in enumerate(times.mean(1)) if start <= middle < end or not chunk.overlaps]
     spans = zip(kept, in_order(times[kept], chunk.span).tolist() if kept else [], strict=True)
-    return tuple(replace(words[at], start=span[0], end=span[1], channel=chunk.channel) for at, span in spans)
+    return tuple(replace(words[index], start=span[0], end=span[1], channel=chunk.channel) for index, span in spans)

@@ -29,8 +29,8 @@ def ctc_heads(encoded: Encoded) -> list[list[CtcHead]]:
     """For each chunk, the output of each member that has a head and knows its language."""
     heads: list[list[CtcHead]] = [[] for _ in encoded.sources.items]
     for part in encoded.parts:
-        if all(member.spec.has_ctc_head for member in part.members):
-            probs, lengths = part.ctc or part.encoded.ctc_probs()
+        if part.capabilities.ctc_probs:
+            probs, lengths = part.ctc or part.capabilities.ctc_probs()
             for row, length in enumerate(lengths.tolist()):
                 for member, frames in zip(part.members, probs[:, row, :length], strict=True):
                     if member.spec.knows(encoded.language_of(row)):

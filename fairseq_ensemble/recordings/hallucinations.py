@@ -1,19 +1,19 @@
 """Removing hallucinations: text that was made up from noise, and the loops of a decoder that has lost its place."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import LCSseq
-from torch import Tensor
 
 from ..data.vocabulary import EOS
 from ..features import Audio
 from ..members.token_set import TokenSet
 from ..search.beam.selecting import in_tokens_of
-from ..search.consensus.words import word_of_each_token
 from ..search.hypothesis import Hypothesis
 from ..search.setup import DecodingSetup
+from ..search.words import WordEvidence, as_words, match_words, word_of_each_token
 from ..support.text import has_letters, words_only
 from .ctc_heads import CtcHead
 from .cutting import Chunk
@@ -27,42 +27,68 @@ _FEWEST_ROUNDS, _FEWEST_TOKENS = 4, 20  # of a loop
 _LONGEST_BARE_LOOP = 8  # tokens that remain of a text which is only a loop
 
 
+# For a word that only a CTC head wrote, in place of a loop.
+_UNVOTED = WordEvidence(draft_log_probs=(math.log(0.5),))
+
+
 def without_hallucination(
     setup: DecodingSetup, found: Hypothesis, heads: Sequence[CtcHead], chunk: Chunk, no_speech: float
-) -> Tensor:
-    """A hypothesis's tokens: none if it seems to be made up from noise, and no more than was said if it loops."""
-    if not (tokens := found.tokens.tolist()[:-1]):
-        return found.tokens
-    text, once = words_only(setup.token_set.text_of(tokens)), without_loops(tokens)
+) -> Hypothesis:
+    """A hypothesis with no text if it seems to be made up from noise, and with no more than was said if it loops."""
+    tokens, token_set = found.tokens.tolist()[:-1], setup.token_set
+    if not (tokens or found.words):
+        return found
+    text, unlooped = words_only(setup.text_of(found)), without_loops(tokens)
     longest_ctc_output = max(heads, key=lambda head: len(head.text), default=None)
-    heard = None if longest_ctc_output is None else longest_ctc_output.text
-    is_only_a_loop = once != tokens and len(once) <= _LONGEST_BARE_LOOP
-    is_unshared = max((verdict.agreement for verdict in found.verdicts or ()), default=1) <= 0.5
-    evidence = HallucinationEvidence(text, found.score, chunk.certainty, no_speech, heard, is_only_a_loop, is_unshared)
+    ctc_text = None if longest_ctc_output is None else longest_ctc_output.text
+    is_only_a_loop = unlooped != tokens and len(unlooped) <= _LONGEST_BARE_LOOP
+    is_unshared = max((word.evidence.agreement for word in found.words or ()), default=1) <= 0.5
+    evidence = HallucinationEvidence(
+        text, found.score, chunk.certainty, no_speech, ctc_text, is_only_a_loop, is_unshared
+    )
     if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
-        return found.tokens.new_tensor([*_first_rounds(setup.token_set, tokens, rounds), EOS])
+        return _with_tokens(token_set, found, _first_rounds(token_set, tokens, rounds))
     if evidence.is_hallucination:
-        return found.tokens[-1:]
-    if once == tokens or (heard is not None and len(heard) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
-        return found.tokens
-    if longest_ctc_output is not None and len(longest_ctc_output.text) > len(words_only(setup.token_set.text_of(once))):
+        return _with_tokens(token_set, found, [])
+    if unlooped == tokens or (ctc_text is not None and len(ctc_text) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
+        return found
+    if longest_ctc_output is not None and len(longest_ctc_output.text) > len(words_only(token_set.text_of(unlooped))):
         best_path = found.tokens.new_tensor([*longest_ctc_output.tokens, EOS])  # the loop took the place of other words
-        respelled = in_tokens_of(
-            setup.token_set, best_path, longest_ctc_output.token_set, found.tokens.new_tensor(once)
-        )
-        once = respelled.tolist()[:-1][: setup.most_tokens]
-    return found.tokens.new_tensor([*once, EOS])
+        respelled = in_tokens_of(token_set, best_path, longest_ctc_output.token_set, found.tokens.new_tensor(unlooped))
+        unlooped = respelled.tolist()[:-1][: setup.most_tokens]
+    return _with_tokens(token_set, found, unlooped)
+
+
+def _with_tokens(token_set: TokenSet, found: Hypothesis, tokens: Sequence[int]) -> Hypothesis:
+    """Loops are found in tokens. A consensus's word that remains keeps its evidence, and a new one has none."""
+    shortened = replace(found, tokens=found.tokens.new_tensor([*tokens, EOS]))
+    if found.words is None:
+        return replace(shortened, decisions=())  # those on terms were about the longer text
+    words = as_words(token_set, tokens, [0.0] * len(tokens))
+    kept = {index: found.words[old_index] for index, old_index in match_words(words, found.words).items()}
+    remaining = (kept.get(index, word._replace(evidence=_UNVOTED)) for index, word in enumerate(words))
+    return replace(
+        shortened, words=tuple(old._replace(text=new.text) for old, new in zip(remaining, words, strict=True))
+    )
 
 
 @dataclass(frozen=True)
 class HallucinationEvidence:
-    """What tells whether a chunk's text was made up from noise. Its texts have no case or punctuation."""
+    """What tells whether a chunk's text was made up from noise. Its texts have no case or punctuation.
+
+    One sign never drops a text. Where the VAD is certain of speech, the search must be unsure and the leader must
+    also find no speech. Elsewhere the VAD's doubt is the first sign, and any of these is the second:
+
+    - the search is unsure, and the leader finds no speech;
+    - the VAD is very unsure, and no word is in most of the drafts;
+    - the CTC head that wrote most has little of the text, or without a head, the text is only a loop.
+    """
 
     text: str
     score: float  # the search's
     certainty: float  # the speech detector's
     no_speech: float = 0.0  # the leader's probability of that
-    heard: str | None = None  # by the CTC head that hears most, if there is one
+    ctc_text: str | None = None  # of the CTC head that wrote most, if there is one
     is_only_a_loop: bool = False
     is_unshared: bool = False  # none of its words is in most of the drafts
 
@@ -70,7 +96,9 @@ class HallucinationEvidence:
     def may_be_repeated(self) -> bool:
         """Whether it is a loop that only the audio can confirm, and nothing speaks against that."""
         is_sure = self.score >= _SURE_SCORE and self.no_speech <= _NO_SPEECH and self.certainty >= LIKELY_SPEECH
-        is_heard_in_part = self.heard is None or 0 < len(self.heard) < _LEAST_SHARE_OF_A_REPEAT_HEARD * len(self.text)
+        is_heard_in_part = self.ctc_text is None or 0 < len(self.ctc_text) < _LEAST_SHARE_OF_A_REPEAT_HEARD * len(
+            self.text
+        )
         return self.is_only_a_loop and is_heard_in_part and is_sure
 
     @property
@@ -80,16 +108,18 @@ class HallucinationEvidence:
             return is_unsure and self.no_speech > _SURELY_NO_SPEECH
         if (is_unsure and self.no_speech > _NO_SPEECH) or (self.is_unshared and self.certainty < LIKELY_SPEECH):
             return True
-        if self.heard is None:
+        if self.ctc_text is None:
             return self.is_only_a_loop
         # A head may spell numbers or another script otherwise, so its own letters count while the search is sure.
         if not is_unsure:
-            return len(self.heard) <= _LEAST_SHARE_HEARD * len(self.text)
-        return LCSseq.similarity(self.heard, self.text) <= max(_LETTERS_BY_CHANCE, _LEAST_SHARE_HEARD * len(self.text))
+            return len(self.ctc_text) <= _LEAST_SHARE_HEARD * len(self.text)
+        return LCSseq.similarity(self.ctc_text, self.text) <= max(
+            _LETTERS_BY_CHANCE, _LEAST_SHARE_HEARD * len(self.text)
+        )
 
 
 def count_bursts(audio: Audio) -> int:
-    """The number of loud stretches with a moment's quiet between. The speech detector tires of a repeated word."""
+    """The number of loud spans with a moment's quiet between. The VAD's probability falls off over a repeated word."""
     hop = audio.sample_rate // 100
     levels = audio.samples[: len(audio.samples) // hop * hop].reshape(-1, hop).square().mean(1).sqrt()
     loud = (levels > _QUIET_SHARE * levels.max()).nonzero()[:, 0]

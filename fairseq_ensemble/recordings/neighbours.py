@@ -50,15 +50,15 @@ def mend_joins(segments: Sequence[Segment]) -> list[Segment]:
     if not (any(word.islower() for word in words) and any(word[:1].isupper() for word in words)):
         return mended
     names = _names(segments)
-    for place, segment in enumerate(segments):
-        earlier, latest[segment.channel] = latest.get(segment.channel), place
+    for index, segment in enumerate(segments):
+        earlier, latest[segment.channel] = latest.get(segment.channel), index
         if earlier is None or not (mended[earlier].words and segment.words):
             continue
         last, first = mended[earlier].words[-1], segment.words[0]
         is_close = (first.start or 0) - (last.end or 0) < _HESITATION_SECONDS
         closing, opening = _mend(last.text, first.text, is_close, with_closing_marks(first.text, "") in names)
         mended[earlier] = _with_word(mended[earlier], -1, closing)
-        mended[place] = _with_word(segment, 0, opening)
+        mended[index] = _with_word(segment, 0, opening)
     return mended
 
 
@@ -85,9 +85,9 @@ def _names(segments: Sequence[Segment]) -> set[str]:
     }
 
 
-def _with_word(segment: Segment, place: int, text: str) -> Segment:
+def _with_word(segment: Segment, index: int, text: str) -> Segment:
     words = list(segment.words)
-    if words[place].text == text:
+    if words[index].text == text:
         return segment
-    words[place] = replace(words[place], text=text)
+    words[index] = replace(words[index], text=text)
     return replace(segment, text=text_of(words), words=tuple(words))

@@ -24,7 +24,7 @@ from ..support.errors import EnsembleError
 from .channels import SoundChoice
 from .chunks import DecodedChunk, decode_chunks
 from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
-from .neighbours import language_among, mend_joins
+from .neighbours import LanguageEvidence, language_among, mend_joins
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _FRAMES_AT_ONCE = 24_000
 _FEWEST_FRAMES = 20  # in a chunk, for there to be a choice of where to cut
 FOR_PRETRAINED = Lengths(whole=30.0, chunk=20.0, pause=1.5, margin=0.4)
 # Small members fail on anything much longer than their training utterances, and older checkpoints do not state those.
-_FOR_SMALL = Lengths(whole=15.0, chunk=6.0, pause=0.3)
+_FOR_SMALL_MEMBERS = Lengths(whole=15.0, chunk=6.0, pause=0.3)
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class _Recording:
     of_features: Result | None = None  # if it holds stored features
     decoded: list[DecodedChunk] = field(default_factory=list)
     playback: bytes | None = None
-    unsettled: dict[int, Chunk] = field(default_factory=dict)  # by place in `decoded`: those whose language may change
+    of_unsure_language: dict[int, Chunk] = field(default_factory=dict)  # by index in `decoded`
 
     def fail(self, error: EnsembleError) -> None:
         self.has_failed = True
@@ -71,7 +71,7 @@ class Transcriber:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
-        with engine.searching(system):  # which refuses wrong options now, or each recording would be blamed for them
+        with engine.searching(system):  # which refuses wrong options now, or each recording would seem to be at fault
             assert isinstance(engine.corpus, Speech)
         self._engine, self._corpus, self._system, self._options = engine, engine.corpus, system, options
         self._sound, self._on_progress = SoundChoice(options.track, options.channels), on_progress
@@ -136,7 +136,7 @@ class Transcriber:
         self._waiting = []
         for (recording, chunk), decoded in self._decode_or_fail(waiting):
             if decoded.segment.text and decoded.evidence.probs and not decoded.evidence.is_enough:
-                recording.unsettled[len(recording.decoded)] = chunk
+                recording.of_unsure_language[len(recording.decoded)] = chunk
             recording.decoded.append(decoded)
             if self._on_progress is not None:
                 self._on_progress(recording.source, decoded.segment.end)
@@ -187,24 +187,19 @@ class Transcriber:
         return decode_chunks(self._engine, self._system, named, self._options, languages)
 
     def _settle_languages(self, recording: _Recording) -> None:
-        """Gives each doubtful chunk its neighbours' language, once both are known, and decodes it again in that."""
-        for place, chunk in list(recording.unsettled.items()):
-            first = recording.decoded[place]
-            before, after = (
-                next(
-                    ([near.evidence] for near in side if near.segment.text and near.segment.channel == chunk.channel),
-                    [],
-                )
-                for side in (recording.decoded[:place][::-1], recording.decoded[place + 1 :])
-            )
+        """Decodes each chunk of unsure language again in its neighbours' language, once both of those are known."""
+        for index, chunk in list(recording.of_unsure_language.items()):
+            first = recording.decoded[index]
+            before = _nearest_evidence(reversed(recording.decoded[:index]), chunk.channel)
+            after = _nearest_evidence(recording.decoded[index + 1 :], chunk.channel)
             if not (after or recording.is_read):
                 continue
-            del recording.unsettled[place]
+            del recording.of_unsure_language[index]
             if (language := language_among(first.evidence, before + after)) not in (None, first.segment.language):
-                told = replace(first, segment=replace(first.segment, language=language))
+                relabelled = replace(first, segment=replace(first.segment, language=language))
                 if self._depends_on_language(first.segment.language, str(language)):
-                    (told,) = self._decode([(recording, chunk)], [str(language)])
-                recording.decoded[place] = replace(told, evidence=first.evidence)
+                    (relabelled,) = self._decode([(recording, chunk)], [str(language)])
+                recording.decoded[index] = replace(relabelled, evidence=first.evidence)
 
     def _depends_on_language(self, old: str | None, new: str) -> bool:
         specs = self._engine.spec.members
@@ -217,7 +212,12 @@ class Transcriber:
         return nbest_in_turn(lists, self._engine.options.nbest)
 
 
+def _nearest_evidence(chunks: Iterable[DecodedChunk], channel: int | None) -> list[LanguageEvidence]:
+    """That of the first chunk that has text in this channel, if there is one."""
+    return [chunk.evidence for chunk in chunks if chunk.segment.text and chunk.segment.channel == channel][:1]
+
+
 def _lengths_for(spec: MemberSpec) -> Lengths:
     if usual := spec.traits.usual_seconds:
         return Lengths(max(2 * usual, 4.0), max(usual, 2.0), min(usual / 20, FOR_PRETRAINED.pause))
-    return _FOR_SMALL if spec.traits.needs_short_chunks else FOR_PRETRAINED
+    return _FOR_SMALL_MEMBERS if spec.traits.needs_short_chunks else FOR_PRETRAINED

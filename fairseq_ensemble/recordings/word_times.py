@@ -18,9 +18,14 @@ from ..features.audio import import_torchaudio
 from ..features.voice import Span
 from ..members.capabilities import TokenFrames
 from ..members.token_set import TokenSet
-from ..search.encoded import Encoded, EncodedPart
+from ..search.consensus.drafting import Encoding
+from ..search.consensus.wording import tokens_by_word
+from ..search.encoded import Encoded
 from ..search.following.spelling import speller_between
+from ..search.hypothesis import Hypothesis
+from ..search.pipeline import scored_networks
 from ..search.setup import DecodingSetup
+from ..search.words import as_printed
 from ..support.text import closing_marks, has_letters
 from .ctc_heads import CtcHead
 from .cutting import Chunk
@@ -59,24 +64,27 @@ def ctc_times(
     is_token = path != BLANK
     firsts, lasts = (np.flatnonzero(is_token & (np.diff(path, **{side: -1}) != 0)) for side in ("prepend", "append"))
     counts, step = np.array([max(1, len(spelling)) for spelling in spellings]), frame_seconds(duration, frames)
-    texts = ([subwords[token].strip().decode(errors="ignore") for token in some] or [""] for some in spellings)
+    texts = ([subwords[token].strip().decode(errors="ignore") for token in spelling] or [""] for spelling in spellings)
     lags = (np.array([(len(parts[0]), len("".join(parts))) for parts in texts]) - 1) @ _CTC_LAG_SECONDS
     starts = firsts[counts.cumsum() - counts] * step - lags.clip(_LEAST_CTC_LAG_SECONDS)
     # A closing mark fires once the next word has been heard, so a word ends with its last letter.
-    marks = [next((at for at, token in enumerate(some[::-1]) if has_letters(subwords[token])), 0) for some in spellings]
+    marks = [
+        next((offset for offset, token in enumerate(spelling[::-1]) if has_letters(subwords[token])), 0)
+        for spelling in spellings
+    ]
     last_spikes = lasts[counts.cumsum() - 1 - marks] * step
     starts[1:], ends = np.maximum(starts[1:], last_spikes[:-1]), last_spikes + step + _CTC_TAIL_SECONDS
     return np.stack([starts, ends], 1), float(scores[is_token].mean())
 
 
-def transducer_times(written: TokenFrames, places: Sequence[Sequence[int]], duration: float) -> np.ndarray:
-    """Word times from the frames at which a transducer wrote the tokens. `places` are each word's."""
-    frames = np.array([(written.spans[word[0], 0], written.spans[word[-1], 1]) for word in places])
+def transducer_times(written: TokenFrames, token_indices: Sequence[Sequence[int]], duration: float) -> np.ndarray:
+    """Word times from the frames at which a transducer wrote the tokens. `token_indices` are by word."""
+    frames = np.array([(written.spans[word[0], 0], written.spans[word[-1], 1]) for word in token_indices])
     return frames * frame_seconds(duration, written.frames)
 
 
-def attention_times(attention: Tensor, places: Sequence[Sequence[int]], step: float) -> np.ndarray | None:
-    """Times words by the best monotonic path through attention [tokens, positions]. `places` are each word's tokens."""
+def attention_times(attention: Tensor, token_indices: Sequence[Sequence[int]], step: float) -> np.ndarray | None:
+    """Times words by the best monotonic path through attention [tokens, positions]. `token_indices` are by word."""
     weights = attention.cpu().double().numpy()
     if len(weights) > weights.shape[1]:
         return None
@@ -90,7 +98,7 @@ def attention_times(attention: Tensor, places: Sequence[Sequence[int]], step: fl
     for opening in reversed(openings):
         edges.append(int(opening[: edges[-1]].argmax()))
     edges = [0, *reversed(edges)]
-    return step * np.array([(edges[word[0]], edges[word[-1] + 1]) for word in places], float)
+    return step * np.array([(edges[word[0]], edges[word[-1] + 1]) for word in token_indices], float)
 
 
 def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
@@ -100,17 +108,17 @@ def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
 
 
 def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Span]) -> np.ndarray:
-    """Trims each word to its longest stretch of speech, because attention gives every pause to some word.
+    """Trims each word to its longest span of speech, because attention gives every pause to some word.
 
     It does the same with speech that was skipped. A word that so got too long keeps to the rest of its sentence.
     """
     trimmed = times.copy()
-    for place, (span, word) in enumerate(zip(trimmed, words, strict=True)):
+    for index, (span, word) in enumerate(zip(trimmed, words, strict=True)):
         parts = [(max(start, span[0]), min(end, span[1])) for start, end in speech if start < span[1] and end > span[0]]
         usual = _WORD_SECONDS + _LETTER_SECONDS * len(word.encode()) + _DIGIT_SECONDS * sum(map(str.isdigit, word))
         if sum(end - start for start, end in parts) <= 2 * usual:
             span[:] = max(parts, key=lambda part: part[1] - part[0], default=span)
-        elif closing_marks(word) or place == len(words) - 1:
+        elif closing_marks(word) or index == len(words) - 1:
             span[:] = parts[0][0], min(parts[0][1], parts[0][0] + usual)
         else:
             span[:] = max(parts[-1][0], parts[-1][1] - usual), parts[-1][1]
@@ -131,67 +139,90 @@ class WordAligner:
     """Times the words of one batch, which has a chunk and a text for each row."""
 
     def __init__(
-        self, encoded: Encoded, setup: DecodingSetup, chunks: Sequence[Chunk], texts: Sequence[Tensor]
+        self, encoded: Encoded, setup: DecodingSetup, chunks: Sequence[Chunk], outputs: Sequence[Hypothesis]
     ) -> None:
-        self._setup, self._chunks, self._texts = setup, chunks, texts
-        is_waiting = setup.first_to_run != setup.leader  # a leader on demand has run on some rows, or on none
-        source, rows = encoded.later.get(setup.leader, (encoded, ())) if is_waiting else (encoded, range(len(texts)))
+        self._setup, self._chunks, self._outputs = setup, chunks, outputs
+        self._texts = [output.tokens for output in outputs]
+        source, rows = Encoding(encoded, range(len(outputs)))
+        if setup.leader in setup.on_demand:  # it has run on some rows, or on none
+            encodings = scored_networks(encoded, setup).encodings_by_member
+            source, rows = encodings.get(setup.positions.index(setup.leader), Encoding(encoded, ()))
         self._leader, self._rows = source.select([setup.leader]), rows
 
     def times(self, row: int, heads: Sequence[CtcHead]) -> np.ndarray:
         """The start and end of each word of one text, [words, 2], in the recording's time."""
-        words, places = tokens_of_words(self._texts[row], self._setup.detokenize)
+        words, token_indices = self._tokens_by_word(self._outputs[row])
         if not words:
             return np.zeros((0, 2))
         # A token can hold several Chinese words, which then share its time.
-        groups = [[word for word, _ in run] for _, run in groupby(zip(words, places, strict=True), itemgetter(1))]
-        spans = self._align(row, list(map("".join, groups)), [key for key, _ in groupby(places)], heads)
+        groups = [
+            [word for word, _ in run] for _, run in groupby(zip(words, token_indices, strict=True), itemgetter(1))
+        ]
+        spans = self._align(row, list(map("".join, groups)), [key for key, _ in groupby(token_indices)], heads)
         return np.concatenate(list(map(spread_times, groups, spans)))
 
-    def _align(self, row: int, words: list[str], places: list[list[int]], heads: Sequence[CtcHead]) -> np.ndarray:
+    def _tokens_by_word(self, output: Hypothesis) -> tuple[list[str], list[list[int]]]:
+        """The printed words, and the indices of each one's tokens. One that has none shares its neighbour's."""
+        if output.words is None:
+            return tokens_of_words(output.tokens, self._setup.detokenize)
+        words = as_printed(output.words)
+        token_indices = tokens_by_word(words, output.tokens.tolist()[:-1], self._setup.token_set)
+        for index in reversed(range(len(token_indices) - 1)):
+            token_indices[index] = token_indices[index] or token_indices[index + 1]
+        last = next(filter(None, reversed(token_indices)), [])
+        return [word.text for word in words], [indices or last for indices in token_indices]
+
+    def _align(
+        self, row: int, words: list[str], token_indices: list[list[int]], heads: Sequence[CtcHead]
+    ) -> np.ndarray:
         chunk, tokens = self._chunks[row], self._texts[row]
         seconds = len(chunk.audio.samples) / chunk.audio.sample_rate
-        said = without_punctuation(places, tokens, self._setup.token_set.pieces)
+        whole = (chunk.speech[0][0], chunk.speech[-1][1]) if chunk.speech else chunk.span
+        if not token_indices[0]:  # the leader can spell none of it
+            return spread_times(words, whole)
+        spoken = without_punctuation(token_indices, tokens, self._setup.token_set.pieces)
         aligned = [
-            ctc_times(head.probs, self._spell(head.token_set, tokens, words, said), seconds, head.token_set.pieces)
+            ctc_times(head.probs, self._spell(head.token_set, tokens, words, spoken), seconds, head.token_set.pieces)
             for head in heads
         ]
         if any(aligned):
             return chunk.start + max(filter(None, aligned), key=itemgetter(1))[0]
         if row in self._token_frames:
-            return chunk.start + transducer_times(self._token_frames[row], said, seconds)
-        if row in self._attention and (times := self._by_attention(self._attention[row], said, seconds)) is not None:
+            return chunk.start + transducer_times(self._token_frames[row], spoken, seconds)
+        if row in self._attention and (times := self._by_attention(self._attention[row], spoken, seconds)) is not None:
             return without_pauses(chunk.start + times, words, chunk.speech)
-        return spread_times(words, (chunk.speech[0][0], chunk.speech[-1][1]) if chunk.speech else chunk.span)
+        return spread_times(words, whole)
 
     @cached_property
     def _token_frames(self) -> dict[int, TokenFrames]:
-        return self._by_row(lambda part, texts: part.encoded.token_frames(texts))
+        return self._by_row(self._leader.parts[0].capabilities.token_frames) if self._rows else {}
 
     @cached_property
     def _attention(self) -> dict[int, Tensor]:
-        if not self._leader.parts or not self._leader.members[0].spec.has_decoder:
-            return {}
-        return self._by_row(lambda part, texts: part.encoded.attention_along(texts))
+        return self._by_row(self._leader.parts[0].capabilities.attention_along) if self._rows else {}
 
-    def _by_row(self, ask: Callable[[EncodedPart, list[Tensor]], list[Answer] | None]) -> dict[int, Answer]:
-        answers = ask(self._leader.parts[0], [self._texts[row] for row in self._rows]) if self._rows else None
+    def _by_row(self, ask: Callable[[list[Tensor]], list[Answer]] | None) -> dict[int, Answer]:
+        answers = ask([self._texts[row] for row in self._rows]) if ask else []
         return dict(zip(self._rows, answers, strict=True)) if answers else {}
 
-    def _by_attention(self, attention: Tensor, places: list[list[int]], seconds: float) -> np.ndarray | None:
+    def _by_attention(self, attention: Tensor, token_indices: list[list[int]], seconds: float) -> np.ndarray | None:
         if step := self._leader.members[0].spec.traits.position_seconds:
-            return attention_times(attention[:, : round(seconds / step)], places, step)
-        heard = attention[:, : int(attention.sum(0).nonzero().max()) + 1]  # the rest is the batch's padding
-        return attention_times(heard, places, frame_seconds(seconds, heard.size(1)))
+            return attention_times(attention[:, : round(seconds / step)], token_indices, step)
+        unpadded = attention[:, : int(attention.sum(0).nonzero().max()) + 1]  # the rest is the batch's padding
+        return attention_times(unpadded, token_indices, frame_seconds(seconds, unpadded.size(1)))
 
-    def _spell(self, token_set: TokenSet, tokens: Tensor, words: list[str], places: list[list[int]]) -> list[list[int]]:
-        """Each word's tokens in a head's lexicon."""
+    def _spell(
+        self, token_set: TokenSet, tokens: Tensor, words: list[str], token_indices: list[list[int]]
+    ) -> list[list[int]]:
+        """Each word's tokens in a head's token set."""
         if token_set is self._setup.token_set:
-            return [tokens[word_places].tolist() for word_places in places]
+            return [tokens[indices].tolist() for indices in token_indices]
         speller, spellings = speller_between(self._setup.token_set, token_set), []
         for index, word in enumerate(words):
-            ways = speller.spell(word, index == 0, True, False)
-            parts = () if any(way.skips for way in ways) else ways[0].words  # a number can be said in many ways
+            options = speller.spell(word, index == 0, True, False)
+            parts = (
+                () if any(option.skips for option in options) else options[0].words
+            )  # a number can be said in many ways
             ids = [token for part in parts for token in token_set.word_tokens(part, False)]
             spellings.append(ids[1:] if len(ids) > 1 and not has_letters(token_set.pieces[ids[0]]) else ids)
         return spellings

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import torch
@@ -52,11 +51,6 @@ class EncodedPart:
     positions: list[int]
     ctc: tuple[Tensor, Tensor] | None  # the heads' probabilities and lengths, if these members decode with CTC
 
-    @property
-    def encoded(self) -> Any:
-        """The capabilities as functions, which give None for those that the members lack."""
-        return SimpleNamespace(**{name: call or (lambda *_: None) for name, call in vars(self.capabilities).items()})
-
     def select(self, members: slice, positions: list[int]) -> "EncodedPart":
         """The output of some adjacent members, at new positions."""
         ctc = self.ctc and (self.ctc[0][members], self.ctc[1])
@@ -74,16 +68,13 @@ class Encoded:
     languages: list[str | None] = field(default_factory=list)  # of each sentence, if a member may have to abstain
     is_language_told: bool = False
     on_demand_languages: dict[int, LanguageProbs] = field(default_factory=dict)  # what those members detected, by row
-    panels: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)  # see `convene`
-    later: dict[int, tuple["Encoded", Sequence[int]]] = field(default_factory=dict)  # see `encode_rows`
+    networks: dict[tuple[int, ...], Any] = field(default_factory=dict)  # see `pipeline.scored_networks`
     encode_more: Callable[[Sources, Collection[int]], "Encoded"] | None = None  # runs members that are on demand
 
     def encode_rows(self, positions: Collection[int], rows: Sequence[int]) -> "Encoded":
-        """Runs more members, on only some of the sentences. `later` keeps each one's output, with those rows."""
+        """Runs more members, on only some of the sentences."""
         assert self.encode_more is not None
-        more = self.encode_more(self.sources.select(rows), positions)
-        self.later |= dict.fromkeys(positions, (more, rows))
-        return more
+        return self.encode_more(self.sources.select(rows), positions)
 
     def language_of(self, row: int) -> str | None:
         """A sentence's language, if it was looked for and found."""
@@ -119,7 +110,7 @@ class Encoded:
     def reader(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
         """What scores text with one member, where the text has the `leader`'s case and punctuation."""
         part = self.part_of(position)
-        return build_reader(part.members[0], part.capabilities, part.ctc, leader, self.sources.lengths)
+        return build_reader(part.members[0], part.capabilities, part.ctc, leader)
 
     @torch.no_grad()
     def start(

@@ -11,17 +11,22 @@ from torch import Tensor
 
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner
-from ..members import Group, Member
-from ..members.member import leader_among
+from ..members import Member
+from ..members.member import GroupRunner, leader_among
 from ..members.token_set import TokenSet
 from ..options import Options
 from ..runtime.graphs import bucket_size, capture
+from ..runtime.machine import with_float64
 from ..selection import Selector
 from ..support.arguments import as_flag
 from ..support.errors import EnsembleError
 from ..support.naming import name_members
+from .consensus.network import Proposer
+from .consensus.term_list import TermList
+from .consensus.terms import TermProposer
 from .following.follower import DEFAULT_CANDIDATES
-from .terms.term_list import TermList
+from .hypothesis import Hypothesis
+from .words import text_of
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +80,7 @@ _NO_LIMIT = 10**6
 class DecodingSetup:
     """A combiner over the members at some `positions`, with its search's options, any language model and selector.
 
-    Its hypotheses are in the tokens of `lexicon`, its leader's. With `lists_scores` they get each member's score.
+    Its hypotheses are in the tokens of `token_set`, its leader's. With `lists_scores` they get each member's score.
     """
 
     def __init__(
@@ -85,9 +90,10 @@ class DecodingSetup:
         combiner: Combiner,
         options: Options,
         *,
-        language_model: Group | None = None,
+        language_model: GroupRunner | None = None,
         selector: Selector | None = None,
         terms: TermList | None = None,
+        proposers: Sequence[Proposer] = (),
         lists_scores: bool = False,
         search: str = "beam",
         normalize: Normalizer = composed,
@@ -99,12 +105,15 @@ class DecodingSetup:
         self.positions = [positions[index] for index in active]  # less the members of weight 0
         self.members = [members[position] for position in self.positions]
         self.is_consensus = search == "consensus"
-        waiting = [at for at in self.positions if options.is_on_demand(members[at].name) and self.is_consensus]
-        self.on_demand = waiting if len(waiting) < len(self.positions) else []
+        waiting = [position for position in self.positions if options.is_on_demand(members[position].name)]
+        self.on_demand = waiting if self.is_consensus and len(waiting) < len(self.positions) else []
         self.leader = self.positions[leader_among([member.spec for member in self.members])]
         self.token_set = members[self.leader].token_set
         self.language_model, self.selector, self.lists_scores = language_model, selector, lists_scores
-        self.terms = terms
+        self.device = with_float64(members[0].device)  # the search's
+        self.proposers = list(proposers)
+        if terms:
+            self.proposers.append(TermProposer(terms, [member.token_set for member in self.members], self.token_set))
         self.normalize, self._detokenize = normalize, detokenize
         self.options = replace(options, beam=min(options.beam, len(self.token_set.symbols) - 1))  # <pad> is never taken
         self.candidates = options.candidates or DEFAULT_CANDIDATES
@@ -118,9 +127,9 @@ class DecodingSetup:
         leading = [member for member in scorers if member.token_set is self.token_set]
         self.most_tokens = min(member.limits.target or _NO_LIMIT for member in leading) - 1
         self.outputs_at_limit = 0
-        if self.is_consensus or terms:
+        if self.is_consensus or self.proposers:
             self.token_set.require_tokenizer()
-        for name in ("constraints", "print_alignment", "score_reference") if terms else ():
+        for name in ("constraints", "print_alignment", "score_reference") if self.proposers else ():
             if getattr(options, name):
                 raise EnsembleError(f"--terms changes the finished text, so it cannot go with {as_flag(name)}.")
         if selector is not None:
@@ -163,6 +172,10 @@ class DecodingSetup:
         """When its beam search ends: as fairseq's does if that suits every member, unless the options say."""
         is_stock = all(member.spec.traits.beam_stop == "stock" for member in self.members) and not self.followers
         return self.options.beam_stop or ("stock" if is_stock else "leading")
+
+    def text_of(self, hypothesis: Hypothesis) -> str:
+        """A hypothesis as it is printed."""
+        return self.detokenize(hypothesis.tokens) if hypothesis.words is None else text_of(hypothesis.words)
 
     def detokenize(self, tokens: Tensor) -> str:
         """The text of some of its leader's tokens, as it is printed."""

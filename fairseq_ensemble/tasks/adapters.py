@@ -13,11 +13,12 @@ from ..data.vocabulary import EOS, UNK
 from ..engine.engine import Batch, Engine
 from ..members import Limits, Tokenizer
 from ..runtime.machine import sharing_cores
-from ..search.beam.fairseq_loop import LoopExtras
+from ..search.beam.loop import LoopExtras
 from ..search.beam.scoring import score_references
 from ..search.beam.search import warn_of_cut_outputs
-from ..search.beam.selecting import find, in_tokens_of
+from ..search.beam.selecting import in_tokens_of
 from ..search.hypothesis import Hypothesis
+from ..search.pipeline import decode_batch
 from ..search.setup import DecodingSetup
 from ..support.errors import EnsembleError
 
@@ -62,8 +63,7 @@ class CommandGenerator:
         engine, setup, token_sets = self._engine, self._setup, self._engine.spec.token_sets
         if setup.options.score_reference and sample.get("target") is None:
             raise EnsembleError("--score-reference needs reference texts, and this input has none.")
-        positions = setup.needed_positions if setup.is_consensus else None
-        batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample), positions))
+        batch = Batch([], sample.get("target"), engine.encode(engine.corpus.sources(sample), setup.needed_positions))
         if setup.options.score_reference:
             token_sets.require_leading(setup.token_set, "The reference")
             found = score_references(batch.encoded, setup, batch.references)
@@ -75,7 +75,7 @@ class CommandGenerator:
             given: dict[str, object] = {name: value for name, value in options.items() if value is not None}
             cut_before = setup.outputs_at_limit
             extras = LoopExtras(self._allowed_tokens, self._options, given, sample.get("id"))
-            found = find(batch.encoded, setup, prefixes, extras)
+            found = decode_batch(batch.encoded, setup, prefixes, extras)
             if setup.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
                 warn_of_cut_outputs(setup.outputs_at_limit)
         for hypothesis in chain(*found):  # fairseq prints them by one dictionary

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis.strategies import lists, sampled_from
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.engine.alternatives import replacements
 from fairseq_ensemble.engine.results import Passage
 from fairseq_ensemble.ensemble.explaining import marked
 from fairseq_ensemble.ensemble.explanation import Explanation
 from fairseq_ensemble.search.hypothesis import Choice, Decision
+from fairseq_ensemble.search.words import replacements
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
 
@@ -79,12 +79,12 @@ def test_a_dispute_has_the_probabilities_that_decided_it():
 
 @given(WORDS.filter(bool), WORDS)
 def test_all_the_replacements_give_the_other_text(words, others):
-    changed = dict(enumerate(words)) | dict(replacements(words, others))
+    changed = dict(enumerate(words)) | dict(replacements(words, slice(0, len(words)), others))
     assert " ".join(changed.values()).split() == others
 
 
 def test_a_word_that_was_left_out_comes_with_its_neighbour():
-    assert dict(replacements(["It", "hurts,", "yes"], ["It", "really", "hurts", "yes", "now"])) == {
+    assert dict(replacements(["It", "hurts,", "yes"], slice(0, 3), ["It", "really", "hurts", "yes", "now"])) == {
         1: "really hurts,",
         2: "yes now",
     }

@@ -22,16 +22,16 @@ _, FILES, _ = zip(*clip_rows()[:2], strict=True)
 
 def deafen(monkeypatch, longest_seconds):
     """Makes the search write nothing for any longer input."""
-    find = decoding.find
+    decode_batch = decoding.decode_batch
 
-    def find_in_short_inputs(encoded, *rest):
-        found = find(encoded, *rest)
+    def decode_short_inputs(encoded, *rest):
+        found = decode_batch(encoded, *rest)
         for nbest, frames in zip(found, encoded.sources.lengths, strict=True):
             if frames > 100 * longest_seconds:
                 nbest[0].tokens = torch.tensor([EOS])
         return found
 
-    monkeypatch.setattr(decoding, "find", find_in_short_inputs)
+    monkeypatch.setattr(decoding, "decode_batch", decode_short_inputs)
 
 
 def test_speech_that_got_no_words_is_decoded_again_in_parts(monkeypatch):

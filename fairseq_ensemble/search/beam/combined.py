@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ...combiners.base import LOG_ZERO
-from ...members import Group, GroupDecoder
+from ...members import GroupDecoder
+from ...members.member import GroupRunner
 from ...members.token_set import TokenSet
 from ...support.errors import EnsembleError
 from ..drafts import context_of
@@ -18,19 +19,19 @@ from ..following.reader import CrossVocabularyScorer, build_reader
 from ..setup import DecodingSetup
 
 
-def reader_of_language_model(group: Group, leader: TokenSet, lengths: Tensor) -> CrossVocabularyScorer | None:
-    """The reader through which a language model follows the leader, or None if it has the leader's tokens."""
+def reader_of_language_model(group: GroupRunner, leader: TokenSet, lengths: Tensor) -> CrossVocabularyScorer | None:
+    """The scorer through which a language model follows the leader, or None if it has the leader's tokens."""
     if not group.members or group.members[0].token_set is leader:
         return None
-    return build_reader(group.members[0], group.encode([], lengths), None, leader, lengths)
+    return build_reader(group.members[0], group.run([], lengths), None, leader)
 
 
-class Fusion(StepScorer):
+class ShallowFusion(StepScorer):
     """A language model in one search, or along given `texts`. `lengths` has a row for each sentence."""
 
     def __init__(
         self,
-        group: Group,
+        group: GroupRunner,
         leader: TokenSet,
         lengths: Tensor,
         beam: int,
@@ -39,11 +40,12 @@ class Fusion(StepScorer):
     ) -> None:
         self._beam, self._rows = beam, beam * len(lengths)
         self._model: GroupDecoder | FollowingLanguageModel
-        if (reader := reader_of_language_model(group, leader, lengths)) is None:
-            encoded = group.encode([], lengths)
-            self._model = encoded.start(beam, attention=False) if texts is None else encoded.score_texts(texts, beam)
+        if (scorer := reader_of_language_model(group, leader, lengths)) is None:
+            output = group.run([], lengths)
+            assert output.start and output.score_texts  # a language model is a decoder
+            self._model = output.start(beam, False) if texts is None else output.score_texts(texts, beam)
         else:
-            self._model = FollowingLanguageModel(Follower(reader, leader.pieces, len(lengths), beam), candidates)
+            self._model = FollowingLanguageModel(Follower(scorer, leader.pieces, len(lengths), beam), candidates)
         self._watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
 
     def step(self, tokens: Tensor, combined: Tensor | None = None) -> Tensor:
@@ -78,7 +80,7 @@ class WordBonus:
 
 
 class CombinedDecoder(StepScorer):
-    """A rule's scores at each step of one search, or along given `texts`. There are `beam` rows for each sentence."""
+    """A setup's scores at each step of one search, or along given `texts`. There are `beam` rows for each sentence."""
 
     def __init__(
         self,
@@ -91,7 +93,9 @@ class CombinedDecoder(StepScorer):
         self._setup, self._wants_attention = setup, attention
         self._members = encoded.select(setup.positions).start(beam, attention, setup.candidates, texts)
         lengths, model, bonus = encoded.sources.lengths, setup.language_model, setup.options.word_bonus
-        self._fusion = None if model is None else Fusion(model, setup.token_set, lengths, beam, setup.candidates, texts)
+        self._fusion = (
+            None if model is None else ShallowFusion(model, setup.token_set, lengths, beam, setup.candidates, texts)
+        )
         self._bonus = WordBonus(setup.token_set, bonus, lengths.device) if bonus else None
         self.context = None
         if setup.combiner.takes_context:

@@ -1,33 +1,22 @@
 """fairseq's search loop, fed by a combiner. It serves every search flag."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from functools import lru_cache
 from operator import itemgetter
 
 import torch
-from fairseq import search
+from fairseq import search, utils
 from fairseq.data import Dictionary
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor, nn
 
-from ...data.vocabulary import PAD, UNK
+from ...data.vocabulary import EOS, PAD, UNK, as_dictionary
+from ...members.token_set import TokenSet
 from ...options import Options
 from ..hypothesis import Hypotheses, Hypothesis
 from ..sources import Sources
 from .combined import CombinedDecoder
-from .loop import force_endings
-
-
-@dataclass
-class LoopExtras:
-    """What only a program that calls fairseq's own functions can ask for."""
-
-    allowed_tokens: object = None  # its `prefix_allowed_tokens_fn`
-    generator_options: dict[str, object] = field(default_factory=dict)
-    call_options: dict[str, object] = field(default_factory=dict)  # of `generate`, such as `constraints`
-    ids: Tensor | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.allowed_tokens or self.generator_options or self.call_options)
+from .loop import LoopExtras, force_endings
 
 
 class _CombinedModel(EnsembleModel):
@@ -61,11 +50,12 @@ def search_with_fairseq(
     sources: Sources,
     limits: Tensor,
     options: Options,
-    dictionary: Dictionary,
+    token_set: TokenSet,
     prefixes: Tensor | None,
     extras: LoopExtras,
 ) -> Hypotheses:
     """Searches one batch with fairseq's `SequenceGenerator`, in the strategy that the options name."""
+    dictionary = _dictionary_of(token_set)
     generator = SequenceGenerator(
         _CombinedModel(decoder, limits.repeat_interleave(options.beam)),
         dictionary,
@@ -86,7 +76,19 @@ def search_with_fairseq(
     sample = {"id": extras.ids, "net_input": {"src_tokens": torch.where(is_source, UNK, PAD)}}
     found = generator.generate([], sample, prefix_tokens=prefixes, **extras.call_options)
     fields = itemgetter("tokens", "score", "positional_scores", "attention")
-    return [[Hypothesis(tokens, float(score), *rest) for tokens, score, *rest in map(fields, nbest)] for nbest in found]
+    results = [
+        [Hypothesis(tokens, float(score), *rest) for tokens, score, *rest in map(fields, nbest)] for nbest in found
+    ]
+    if options.print_alignment:
+        for row, nbest in enumerate(results):
+            for hypothesis in nbest:
+                hypothesis.alignment = align(hypothesis, sources, row, options.print_alignment)
+    return results
+
+
+@lru_cache(maxsize=4)
+def _dictionary_of(token_set: TokenSet) -> Dictionary:
+    return as_dictionary(token_set.symbols)
 
 
 def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: object) -> search.Search:
@@ -103,3 +105,16 @@ def _strategy(options: Options, dictionary: Dictionary, allowed_tokens: object) 
     if allowed_tokens:
         return search.PrefixConstrainedBeamSearch(dictionary, allowed_tokens)
     return search.BeamSearch(dictionary)
+
+
+def align(hypothesis: Hypothesis, sources: Sources, row: int, style: str) -> Sequence[object]:
+    """What fairseq prints on an `A-` line. Speech is aligned to 10 ms frames."""
+    assert hypothesis.attention is not None
+    attention, length = hypothesis.attention.T.cpu(), int(sources.lengths[row])
+    if sources.tokens is not None:
+        source = sources.tokens[row].cpu()
+    else:
+        attention = attention[:, :length] / attention[:, :length].sum(1, keepdim=True).clamp_min(1e-10)
+        source = torch.full((length,), UNK)
+    extract = utils.extract_soft_alignment if style == "soft" else utils.extract_hard_alignment
+    return extract(attention, source, hypothesis.tokens.cpu(), PAD, EOS)

@@ -6,11 +6,10 @@ sentences then; whatever they produced in between is ignored.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
-from fairseq.ngram_repeat_block import NGramRepeatBlock
 from torch import Tensor
 
 from ...data.vocabulary import EOS, PAD, UNK
@@ -19,16 +18,29 @@ from ..encoded import StepScorer
 from ..hypothesis import Hypotheses, Hypothesis
 
 
+@dataclass
+class LoopExtras:
+    """What only a program that calls fairseq's own functions can ask for."""
+
+    allowed_tokens: object = None  # its `prefix_allowed_tokens_fn`
+    generator_options: dict[str, object] = field(default_factory=dict)
+    call_options: dict[str, object] = field(default_factory=dict)  # of `generate`, such as `constraints`
+    ids: Tensor | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.allowed_tokens or self.generator_options or self.call_options)
+
+
 class _Path(NamedTuple):
     text: bytes
     key: str
-    trail: dict[str, float]  # each key that it has had, with its total on reaching that
+    totals_by_key: dict[str, float]  # each key that it has had, with its total on reaching that
 
 
 class HypothesisRecombiner:
-    """Finds the hypotheses of a beam that say the same words, so that only the likeliest goes on.
+    """Hypothesis recombination: of those in a beam that say the same words, only the likeliest goes on.
 
-    A comma puts a hypothesis one step behind its twin, so they are compared by their totals on reaching the same words.
+    Punctuation adds a token, so scores are compared at equal word positions.
     `key_of` is asked at every step, and must be quick. `normalize` is asked only of finished texts.
     """
 
@@ -58,18 +70,18 @@ class HypothesisRecombiner:
         path = self._paths[parent]
         text = path.text + self._pieces[token]
         key = self._key_of(text.decode(errors="backslashreplace"))
-        return _Path(text, key, path.trail if key in path.trail else path.trail | {key: score})
+        return _Path(text, key, path.totals_by_key if key in path.totals_by_key else path.totals_by_key | {key: score})
 
     def _beaten(self, scores: list[float], parents: list[int], tokens: list[int]) -> list[bool]:
         live = [index for index, score in enumerate(scores) if score > -math.inf]
         paths = {index: self._extended(scores[index], parents[index], tokens[index]) for index in live}
         beaten = [False] * len(scores)
         for index, path in paths.items():
-            is_new = path.trail is not self._paths[parents[index]].trail
+            is_new = path.totals_by_key is not self._paths[parents[index]].totals_by_key
             for other, rival in paths.items():
-                is_contest = is_new and other != index and not (beaten[index] or beaten[other])
-                if is_contest and path.key in rival.trail:
-                    beaten[other if scores[index] >= rival.trail[path.key] else index] = True
+                must_compete = is_new and other != index and not (beaten[index] or beaten[other])
+                if must_compete and path.key in rival.totals_by_key:
+                    beaten[other if scores[index] >= rival.totals_by_key[path.key] else index] = True
         return beaten
 
 
@@ -83,6 +95,14 @@ def force_endings(log_probs: Tensor, at_limit: Tensor) -> None:
     """Leave `</s>` as the only choice in the rows `at_limit`."""
     ending = torch.where(at_limit, log_probs[:, EOS].clamp_min(FORCED_END_FLOOR), log_probs[:, EOS])
     log_probs.masked_fill_(at_limit[:, None], -math.inf)[:, EOS] = ending
+
+
+def block_repeats(log_probs: Tensor, prefixes: Tensor, size: int) -> None:
+    """Rules out each token that would end an n-gram of this size that its row has already."""
+    if prefixes.size(1) >= size:
+        ngrams = prefixes.unfold(1, size, 1)
+        would_repeat = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
+        log_probs.scatter_(1, ngrams[:, :, -1].masked_fill(~would_repeat, PAD), -math.inf)  # <pad> is never taken
 
 
 @dataclass
@@ -113,16 +133,14 @@ class BeamSearch:
         steps_per_read: int,
         stop: str = "stock",
         forced: Tensor | None = None,
-        merger: HypothesisRecombiner | None = None,
+        recombiner: HypothesisRecombiner | None = None,
         margin: float | None = None,
     ) -> None:
-        self._merger, self._margin = merger, margin
+        self._recombiner, self._margin = recombiner, margin
         self._options, self._decoder, self._steps_per_read = options, decoder, steps_per_read
         self._beam = options.beam
         self._stop = stop if options.beam > 1 else "stock"  # beam 1 is greedy
         self._forced = (limits.new_empty(len(limits), 0) if forced is None else forced).repeat_interleave(self._beam, 0)
-        ngram = options.no_repeat_ngram_size
-        self._block_repeats = NGramRepeatBlock(ngram, use_extension=False) if ngram else None
         self._limits = limits.tolist()
         self._row_limits = limits.repeat_interleave(self._beam)
         self._live = list(range(len(limits)))
@@ -137,12 +155,12 @@ class BeamSearch:
         unread: list[_Step] = []
         for step in range(max(self._limits) + 1):
             scores, parents, tokens = self._candidates(step, prefixes, totals[:, -1:])
-            if self._merger is not None:
-                scores, parents, tokens = self._merger.merge(scores, parents, tokens)
+            if self._recombiner is not None:
+                scores, parents, tokens = self._recombiner.merge(scores, parents, tokens)
             if self._margin is not None:
-                is_hopeless = scores < scores[:, :1] - self._margin
-                scores = scores.masked_fill(is_hopeless, -math.inf)
-                tokens = tokens.masked_fill(is_hopeless, PAD)
+                is_pruned = scores < scores[:, :1] - self._margin
+                scores = scores.masked_fill(is_pruned, -math.inf)
+                tokens = tokens.masked_fill(is_pruned, PAD)
             ends = (tokens == EOS) & (scores > -math.inf)
             continuing = ends.byte().argsort(dim=1, stable=True)[:, : self._beam]
             best = slice(self._beam)
@@ -159,8 +177,8 @@ class BeamSearch:
                     scores, parents, tokens = (table[unfinished] for table in (scores, parents, tokens))
                     self._row_limits = self._row_limits[parents.flatten()]
                     self._forced = self._forced[parents.flatten()]
-            if self._merger is not None:
-                self._merger.advance(scores, parents, tokens)
+            if self._recombiner is not None:
+                self._recombiner.advance(scores, parents, tokens)
             rows = parents.flatten()
             prefixes = torch.cat([prefixes[rows], tokens.view(-1, 1)], dim=1)
             totals = torch.cat([totals[rows], scores.view(-1, 1)], dim=1)
@@ -180,26 +198,28 @@ class BeamSearch:
         else:
             if step < self._options.min_len:
                 log_probs[:, EOS] = -math.inf
-            if self._block_repeats is not None:
-                log_probs = self._block_repeats(prefixes, log_probs, len(prefixes) // self._beam, self._beam, step)
+            if self._options.no_repeat_ngram_size:
+                block_repeats(log_probs, prefixes, self._options.no_repeat_ngram_size)
         if step >= min(self._limits):
             force_endings(log_probs, self._row_limits <= step)
         size = log_probs.size(1)
-        count = min(2 if self._merger is None else _CANDIDATES_PER_ROW_TO_MERGE, size) * self._beam
+        count = min(2 if self._recombiner is None else _CANDIDATES_PER_ROW_TO_MERGE, size) * self._beam
         scores, indices = log_probs.add_(totals).view(-1, self._beam * size).topk(count)
         first_rows = torch.arange(0, len(prefixes), self._beam, device=prefixes.device)[:, None]
         return scores, first_rows + indices // size, indices % size
 
     def _read(self, steps: list[_Step]) -> list[int]:
-        """Collect the hypotheses that ended, and return the places of the sentences that go on."""
+        """Collects the hypotheses that ended, and returns the indices of the live sentences that go on."""
         unfinished = dict(enumerate(self._live))
         for step in steps:
-            places, ranks = step.ends.nonzero().unbind(1)
-            for place, hypothesis in zip(places.tolist(), self._hypotheses(step, places, ranks), strict=True):
-                found = self._found[self._live[place]]
-                if place in unfinished and (len(found) < self._beam or self._stop != "stock"):
+            live_indices, ranks = step.ends.nonzero().unbind(1)
+            for live_index, hypothesis in zip(
+                live_indices.tolist(), self._hypotheses(step, live_indices, ranks), strict=True
+            ):
+                found = self._found[self._live[live_index]]
+                if live_index in unfinished and (len(found) < self._beam or self._stop != "stock"):
                     found.append(hypothesis)
-                    self._endings[self._live[place]] += 1
+                    self._endings[self._live[live_index]] += 1
                     self._drop_repeats(found)
             best_live, length = step.best_live.tolist(), step.prefixes.size(1)
             unfinished = {at: index for at, index in unfinished.items() if self._goes_on(index, length, best_live[at])}
@@ -207,9 +227,11 @@ class BeamSearch:
         return list(unfinished)
 
     def _drop_repeats(self, found: list[Hypothesis]) -> None:
-        if self._merger is not None:
+        if self._recombiner is not None:
             worst_first = sorted(found, key=lambda hypothesis: hypothesis.score)
-            found[:] = {self._merger.final_key(hypothesis.tokens): hypothesis for hypothesis in worst_first}.values()
+            found[:] = {
+                self._recombiner.final_key(hypothesis.tokens): hypothesis for hypothesis in worst_first
+            }.values()
 
     def _goes_on(self, sentence: int, length: int, best_live: float) -> bool:
         """`length` and `best_live` are the tokens and the best total of the hypotheses that have not ended."""
@@ -221,13 +243,13 @@ class BeamSearch:
             return is_short
         # At best its remaining tokens cost nothing.
         endings = (length + 1, limit + 1) if self._stop == "exact" else (length + 1,)
-        hope = max(best_live / self._options.length_penalty(ending) for ending in endings)
-        return hope > max(hypothesis.score for hypothesis in found)
+        upper_bound = max(best_live / self._options.length_penalty(ending) for ending in endings)
+        return upper_bound > max(hypothesis.score for hypothesis in found)
 
-    def _hypotheses(self, step: _Step, places: Tensor, ranks: Tensor) -> list[Hypothesis]:
-        if not len(places):
+    def _hypotheses(self, step: _Step, live_indices: Tensor, ranks: Tensor) -> list[Hypothesis]:
+        if not len(live_indices):
             return []
-        rows, totals = step.parents[places, ranks], step.scores[places, ranks]
+        rows, totals = step.parents[live_indices, ranks], step.scores[live_indices, ranks]
         tokens = step.prefixes[rows].roll(-1, dims=1)  # the leading </s> becomes the last token
         scores = (totals / self._options.length_penalty(tokens.size(1))).tolist()
         token_scores = step.totals[rows].diff(append=totals[:, None])

@@ -24,7 +24,7 @@ _BEST_OF_EACH = 3
 def token_decisions(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Tensor]) -> list[list[Decision]]:
     """Each step along each sentence's text, with the best tokens of every member and of the combiner."""
     decoder, abstains = CombinedDecoder(encoded, setup, 1, texts=texts), encoded.select(setup.positions).abstentions()
-    is_silent = [[False] * len(setup.positions)] * len(texts) if abstains is None else abstains.T.tolist()
+    abstains_by_row = [[False] * len(setup.positions)] * len(texts) if abstains is None else abstains.T.tolist()
     decisions: list[list[Decision]] = [[] for _ in texts]
     for step in GivenTexts([[text] for text in texts]).walk(decoder):
         profile = decoder.tempered_profile
@@ -33,16 +33,18 @@ def token_decisions(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Tens
         for row, token, table, given in zip(step.rows.tolist(), step.tokens.tolist(), tables, weights, strict=True):
             table[:, PAD] = 0  # control tokens, which no search takes
             best = table.topk(min(_BEST_OF_EACH, table.size(1))).indices
-            tokens = sorted({token, *best.flatten().tolist()} - {PAD}, key=lambda one: -table[-1, one])
-            speaking = [member for member, silent in enumerate(is_silent[row]) if not silent]
+            tokens = sorted({token, *best.flatten().tolist()} - {PAD}, key=lambda candidate: -table[-1, candidate])
+            voters = [member for member, is_abstaining in enumerate(abstains_by_row[row]) if not is_abstaining]
             choices = tuple(
                 Choice(
-                    _text_of(setup.token_set, [one]),
-                    float(table[-1, one]),
-                    tuple(prob if at in speaking else None for at, prob in enumerate(table[:-1, one].tolist())),
-                    tuple(member for member in speaking if best[member, 0] == one),
+                    _text_of(setup.token_set, [candidate]),
+                    float(table[-1, candidate]),
+                    tuple(
+                        prob if member in voters else None for member, prob in enumerate(table[:-1, candidate].tolist())
+                    ),
+                    tuple(member for member in voters if best[member, 0] == candidate),
                 )
-                for one in tokens
+                for candidate in tokens
             )
             before = _text_of(setup.token_set, texts[row][: step.position].tolist())
             decisions[row].append(Decision("token", before, "", choices, tokens.index(token), given))
@@ -57,24 +59,26 @@ def _text_of(token_set: TokenSet, tokens: Sequence[int]) -> str:
 
 @torch.no_grad()
 def text_decisions(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) -> list[Decision]:
-    """For each sentence, its output against the beam's other texts and the members' drafts, by the rule's scores."""
+    """For each sentence, its output against the beam's other texts and the members' drafts, by the setup's scores."""
     proposers: list[dict[str, list[int]]] = [{} for _ in found]
     unscored: list[list[Tensor]] = [[] for _ in found]
-    known = [{words_only(setup.detokenize(one.tokens)) for one in nbest} for nbest in found]
-    for place, (position, member) in enumerate(zip(setup.positions, setup.members, strict=True)):
+    known = [{words_only(setup.detokenize(candidate.tokens)) for candidate in nbest} for nbest in found]
+    for member_index, (position, member) in enumerate(zip(setup.positions, setup.members, strict=True)):
         for row, draft in enumerate(drafts_of(encoded, position) if len(setup.positions) > 1 else ()):
             if draft.is_cut or not member.spec.knows(encoded.language_of(row)) or row in encoded.sources.empty:
                 continue
             best = found[row][0].tokens
             tokens = in_tokens_of(setup.token_set, best.new_tensor([*draft.tokens, EOS]), member.token_set, best)
-            proposers[row].setdefault(key := words_only(setup.detokenize(tokens)), []).append(place)
+            proposers[row].setdefault(key := words_only(setup.detokenize(tokens)), []).append(member_index)
             if key not in known[row] and len(tokens) <= setup.most_tokens:
                 known[row].add(key)
                 unscored[row].append(tokens)
     decisions = []
     for nbest, drafts, by_text in zip(found, as_hypotheses(encoded, setup, unscored), proposers, strict=True):
-        texts = [setup.detokenize(one.tokens) for one in (*nbest, *drafts)]
-        totals = torch.tensor([float(one.token_scores.sum()) for one in (*nbest, *drafts)]).nan_to_num(-math.inf)
+        texts = [setup.detokenize(candidate.tokens) for candidate in (*nbest, *drafts)]
+        totals = torch.tensor([float(candidate.token_scores.sum()) for candidate in (*nbest, *drafts)]).nan_to_num(
+            -math.inf
+        )
         choices = (
             Choice(text, prob, proposers=tuple(by_text.get(words_only(text), ())))
             for text, prob in zip(texts, totals.softmax(0).tolist(), strict=True)

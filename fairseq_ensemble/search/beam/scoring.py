@@ -1,4 +1,4 @@
-"""The scoring stage: what the members, or a rule, make of given texts.
+"""The scoring stage: what the members, or a setup, make of given texts.
 
 A stacked member's decoder runs all the texts of a batch in one parallel pass, and keeps the result for the batch. What
 depends on the step before, such as a CTC prefix or a follower, is then worked out along them.
@@ -16,9 +16,9 @@ from torch.nn.utils.rnn import pad_sequence
 from ...combiners.base import LOG_ZERO
 from ...data.vocabulary import EOS, PAD
 from ..encoded import Encoded, StepScorer
-from ..hypothesis import Hypotheses, Hypothesis, align
+from ..hypothesis import Hypotheses, Hypothesis
 from ..setup import DecodingSetup
-from .combined import CombinedDecoder, Fusion, reader_of_language_model
+from .combined import CombinedDecoder, ShallowFusion, reader_of_language_model
 
 Texts = Sequence[Sequence[Tensor]]  # for each sentence; in the leader's tokens, and ending in </s>
 
@@ -42,17 +42,19 @@ class GivenTexts:
     def __init__(self, texts: Texts) -> None:
         self._texts, self.beam = texts, max(map(len, texts))
         filler = next(by_sentence[0] for by_sentence in texts if by_sentence).new_tensor([EOS])
-        self.rows = [text for some in texts for text in [*some, *[filler] * (self.beam - len(some))]]
+        self.rows = [
+            text for of_sentence in texts for text in [*of_sentence, *[filler] * (self.beam - len(of_sentence))]
+        ]
 
     @torch.no_grad()
     def walk(self, scorer: StepScorer) -> Iterator[Step]:
         """Steps a scorer along the texts."""
         padded = torch.nn.functional.pad(pad_sequence(self.rows, True, PAD), (1, 0), value=EOS)
-        lengths = [max(map(len, some), default=1) for some in self._texts for _ in range(self.beam)]
+        lengths = [max(map(len, of_sentence), default=1) for of_sentence in self._texts for _ in range(self.beam)]
         live, rows = list(range(len(padded))), torch.arange(len(padded), device=padded.device)
         for position in range(padded.size(1) - 1):
-            if len(going_on := [place for place, row in enumerate(live) if lengths[row] > position]) < len(live):
-                live, kept = [live[place] for place in going_on], rows.new_tensor(going_on)
+            if len(continuing := [index for index, row in enumerate(live) if lengths[row] > position]) < len(live):
+                live, kept = [live[index] for index in continuing], rows.new_tensor(continuing)
                 scorer.reorder(kept)
                 rows, padded = rows[kept], padded[kept]
             yield Step(position, rows, padded[:, position + 1], scorer.step(padded[:, : position + 1]))
@@ -67,8 +69,8 @@ class GivenTexts:
             table[..., step.rows, step.position] = values
         assert table is not None
         return [
-            [table[..., self.beam * sentence + place, : len(text)] for place, text in enumerate(some)]
-            for sentence, some in enumerate(self._texts)
+            [table[..., self.beam * sentence + index, : len(text)] for index, text in enumerate(of_sentence)]
+            for sentence, of_sentence in enumerate(self._texts)
         ]
 
     def token_scores(self, scorer: StepScorer) -> list[list[Tensor]]:
@@ -83,7 +85,7 @@ def walk_profiles(encoded: Encoded, texts: Sequence[Tensor], candidates: int | N
 
 @dataclass
 class TextScores:
-    """What a rule makes of each token of one given text."""
+    """What a setup makes of each token of one given text."""
 
     combined: Tensor  # the search's score, with any language model's term
     members_only: Tensor  # the combiner's log-probability
@@ -96,7 +98,7 @@ class TextScores:
 def score_texts(
     encoded: Encoded, setup: DecodingSetup, texts: Sequence[Tensor], attention: bool = False
 ) -> list[TextScores]:
-    """Scores one text for each sentence under a rule."""
+    """Scores one text for each sentence under a setup."""
     given, decoder = GivenTexts([[text] for text in texts]), CombinedDecoder(encoded, setup, 1, attention, texts)
 
     def measure(step: Step) -> Tensor:
@@ -117,6 +119,8 @@ def score_references(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Ten
     for row, scores in enumerate(score_texts(encoded, setup, texts, attention=style is not None)):
         hypothesis = Hypothesis(texts[row], float(scores.combined.mean()), scores.combined, scores.attention)
         if style is not None:
+            from .fairseq_loop import align  # only fairseq's commands print alignments
+
             hypothesis.alignment = align(hypothesis, encoded.sources, row, style)
         hypotheses.append([hypothesis])
     return hypotheses
@@ -132,9 +136,9 @@ def as_hypotheses(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> Hypot
     return [
         [
             Hypothesis(tokens, float(scores.sum()) / setup.options.length_penalty(len(tokens)), scores)
-            for tokens, scores in zip(some, by_sentence, strict=True)
+            for tokens, scores in zip(of_sentence, by_sentence, strict=True)
         ]
-        for some, by_sentence in zip(texts, by_text, strict=True)
+        for of_sentence, by_sentence in zip(texts, by_text, strict=True)
     ]
 
 
@@ -142,37 +146,43 @@ def as_hypotheses(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> Hypot
 def member_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> list[list[tuple[float, ...]]]:
     """Each member's log-probability of each whole text, by sentence, text and member. Those of weight 0 count too."""
     selected, given = encoded.select(setup.all_positions), GivenTexts(texts)
-    leading = [place for place, member in enumerate(selected.members) if member.token_set is setup.token_set]
+    leading = [index for index, member in enumerate(selected.members) if member.token_set is setup.token_set]
     by_text = given.token_scores(selected.select(leading).start(given.beam, texts=given.rows))
     by_member = [
-        [[float(scores[leading.index(place)].clamp_min(LOG_ZERO).sum()) for scores in some] for some in by_text]
-        if place in leading
-        else selected.reader(place, setup.token_set).score_texts(_as_strings(setup, texts))
-        for place in range(len(setup.all_positions))
+        [
+            [float(scores[leading.index(index)].clamp_min(LOG_ZERO).sum()) for scores in of_sentence]
+            for of_sentence in by_text
+        ]
+        if index in leading
+        else selected.reader(index, setup.token_set).score_texts(_as_strings(setup, texts))
+        for index in range(len(setup.all_positions))
     ]
     totals = [list(zip(*by_sentence, strict=True)) for by_sentence in zip(*by_member, strict=True)]
     if (abstains := selected.abstentions()) is None:
         return totals
     by_sentence = zip(totals, abstains.T.tolist(), strict=True)
-    return [[_with_abstentions(scores, silent) for scores in some] for some, silent in by_sentence]
+    return [
+        [_with_abstentions(scores, abstains_by_member) for scores in of_sentence]
+        for of_sentence, abstains_by_member in by_sentence
+    ]
 
 
 def _with_abstentions(scores: tuple[float, ...], abstains: list[bool]) -> tuple[float, ...]:
-    mean = fmean(score for score, is_silent in zip(scores, abstains, strict=True) if not is_silent)
-    return tuple(mean if is_silent else score for score, is_silent in zip(scores, abstains, strict=True))
+    mean = fmean(score for score, abstains_here in zip(scores, abstains, strict=True) if not abstains_here)
+    return tuple(mean if abstains_here else score for score, abstains_here in zip(scores, abstains, strict=True))
 
 
 @torch.no_grad()
 def language_model_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> list[list[float]] | None:
-    """The language model's log-probability of each whole text, by sentence and text, if the rule has one."""
+    """The language model's log-probability of each whole text, by sentence and text, if the setup has one."""
     if (model := setup.language_model) is None:
         return None
     lengths, given = encoded.sources.lengths, GivenTexts(texts)
-    if (reader := reader_of_language_model(model, setup.token_set, lengths)) is not None:
-        return reader.score_texts(_as_strings(setup, texts))
-    by_text = given.token_scores(Fusion(model, setup.token_set, lengths, given.beam, 0, given.rows))
-    return [[float(scores.sum()) for scores in some] for some in by_text]
+    if (scorer := reader_of_language_model(model, setup.token_set, lengths)) is not None:
+        return scorer.score_texts(_as_strings(setup, texts))
+    by_text = given.token_scores(ShallowFusion(model, setup.token_set, lengths, given.beam, 0, given.rows))
+    return [[float(scores.sum()) for scores in of_sentence] for of_sentence in by_text]
 
 
 def _as_strings(setup: DecodingSetup, texts: Texts) -> list[list[str]]:
-    return [[setup.token_set.text_of(tokens.tolist()) for tokens in some] for some in texts]
+    return [[setup.token_set.text_of(tokens.tolist()) for tokens in of_sentence] for of_sentence in texts]

@@ -8,16 +8,16 @@ from torch import Tensor
 from ...analysis.normalizers import composed
 from ...data.vocabulary import EOS
 from ...support.errors import EnsembleError
+from ...support.fairseq_extra import require_fairseq
 from ...support.text import words_only
 from ..drafts import best_paths_of
 from ..encoded import Encoded
 from ..following.follower import LANGUAGE_MODEL_MARGIN_NATS
-from ..hypothesis import Hypotheses, Hypothesis, align
+from ..hypothesis import Hypotheses, Hypothesis
 from ..setup import DecodingSetup
 from ..sources import Sources
 from .combined import CombinedDecoder
-from .fairseq_loop import LoopExtras, search_with_fairseq
-from .loop import GPU_STEPS_PER_READ, BeamSearch, HypothesisRecombiner
+from .loop import GPU_STEPS_PER_READ, BeamSearch, HypothesisRecombiner, LoopExtras
 from .scoring import as_hypotheses
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _DEFAULT_SLOPES = {"speech": 0.3, "text": 3.0}
 def search(
     encoded: Encoded, setup: DecodingSetup, prefixes: Tensor | None = None, extras: LoopExtras | None = None
 ) -> Hypotheses:
-    """A rule's best hypotheses for each sentence. Each starts with its row of `prefixes`."""
+    """A setup's best hypotheses for each sentence. Each starts with its row of `prefixes`."""
     sources, extras = encoded.sources, extras or LoopExtras()
     limits = length_limits(setup, sources)
     is_free = prefixes is None and not extras
@@ -61,7 +61,7 @@ def length_limits(setup: DecodingSetup, sources: Sources) -> Tensor:
 
 
 def count_cut_outputs(setup: DecodingSetup, outputs: list[Tensor], limits: Tensor) -> None:
-    """Adds the outputs that reached their length limits to the rule's count."""
+    """Adds the outputs that reached their length limits to the setup's count."""
     setup.outputs_at_limit += sum(len(tokens) > limit for tokens, limit in zip(outputs, limits.tolist(), strict=True))
 
 
@@ -86,26 +86,26 @@ def _run_loop(
     options, sources = setup.options, encoded.sources
     decoder = CombinedDecoder(encoded, setup, options.beam, attention=bool(options.print_alignment))
     if extras or _needs_fairseqs_loop(setup, prefixes):
-        results = search_with_fairseq(decoder, sources, limits, options, setup.token_set.dictionary, prefixes, extras)
+        require_fairseq("Search in fairseq's own loop, as for sampling, diverse beams or --beam-stop stock,")
+        from .fairseq_loop import search_with_fairseq
+
+        results = search_with_fairseq(decoder, sources, limits, options, setup.token_set, prefixes, extras)
     else:
         has_lm_follower = any(member.spec.reads == "nothing" for member in setup.followers)
         margin = LANGUAGE_MODEL_MARGIN_NATS if has_lm_follower else None
-        steps_per_read, merger = GPU_STEPS_PER_READ if limits.is_cuda else 1, _merger(setup, len(sources))
-        results = BeamSearch(options, decoder, limits, steps_per_read, setup.beam_stop, prefixes, merger, margin).run()
+        steps_per_read, recombiner = GPU_STEPS_PER_READ if limits.is_cuda else 1, _recombiner(setup, len(sources))
+        loop = BeamSearch(options, decoder, limits, steps_per_read, setup.beam_stop, prefixes, recombiner, margin)
+        results = loop.run()
     decoder.finish()
-    if options.print_alignment:
-        for row, nbest in enumerate(results):
-            for hypothesis in nbest:
-                hypothesis.alignment = align(hypothesis, sources, row, options.print_alignment)
     return results
 
 
-def _merger(setup: DecodingSetup, sentences: int) -> HypothesisRecombiner | None:
+def _recombiner(setup: DecodingSetup, sentences: int) -> HypothesisRecombiner | None:
     """What merges equal hypotheses. Case and punctuation count unless the normaliser or a follower ignores them."""
-    is_blind = setup.normalize is not composed or any(not member.token_set.is_cased for member in setup.followers)
-    if setup.options.beam == 1 or setup.beam_stop == "stock" or not (is_blind or setup.followers):
+    ignores_case = setup.normalize is not composed or any(not member.token_set.is_cased for member in setup.followers)
+    if setup.options.beam == 1 or setup.beam_stop == "stock" or not (ignores_case or setup.followers):
         return None
-    key_of = words_only if is_blind else lambda text: " ".join(text.split())
+    key_of = words_only if ignores_case else lambda text: " ".join(text.split())
     final_key_of = key_of if setup.normalize is composed else setup.normalize
     return HypothesisRecombiner(setup.token_set.pieces, sentences * setup.options.beam, key_of, final_key_of)
 

@@ -1,8 +1,4 @@
-"""The pool of the search's hypotheses and the members' drafts, and a selector's choice from it.
-
-Under a normaliser, case and punctuation do not count. LibriSpeech's references are in capitals, so fitted as they
-stand they would teach a combiner that Whisper is wrong about every token.
-"""
+"""The pool of beam search's hypotheses and the members' drafts, in the leader's tokens, and a selector's choice."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -16,36 +12,36 @@ from ...analysis.normalizers import Normalizer
 from ...combiners.reliable import log_trust
 from ...data.vocabulary import EOS
 from ...members.token_set import TokenSet
-from ...selection import Pool, ScoredText
+from ...selection import Pool, ScoredText, Selector
 from ...support.errors import EnsembleError
 from ...support.text import words_only
-from ..consensus.ballot import ballot_of
-from ..consensus.deciding import decide
 from ..drafts import context_of, drafts_of
 from ..encoded import Encoded
 from ..following.spelling import speller_between
 from ..hypothesis import Hypotheses, Hypothesis
 from ..setup import DecodingSetup
-from ..terms.deciding import with_terms
-from .fairseq_loop import LoopExtras
 from .scoring import as_hypotheses, language_model_totals, member_totals
-from .search import length_limits, search
+from .search import length_limits
 
 _LAST_PUNCTUATION = regex.compile(r"[^\w']*$")
 
 
 def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, turn: int = 0) -> str:
-    """The closest hypothesis with its wrong words mended. Those that tie take turns, so that none is favoured."""
+    """A reference in the case and punctuation of the closest hypothesis. Those that tie take turns.
+
+    LibriSpeech's references are in capitals, so fitted as they stand they would teach a combiner that Whisper is
+    wrong about every token.
+    """
     errors = count_errors([normalize(reference)] * len(hypotheses), list(map(normalize, hypotheses))).errors
     closest = [text for text, count in zip(hypotheses, errors, strict=True) if count == errors.min()]
-    model = closest[turn % len(closest)]
+    example = closest[turn % len(closest)]
     if not errors.min():
-        return model
-    if reference.isupper() and not model.isupper():
+        return example
+    if reference.isupper() and not example.isupper():
         reference = regex.sub(r"\bi\b", "I", reference.lower())
-    elif model.isupper() or model.islower():
-        reference = reference.upper() if model.isupper() else reference.lower()
-    written, true = model.split(), reference.split()
+    elif example.isupper() or example.islower():
+        reference = reference.upper() if example.isupper() else reference.lower()
+    written, true = example.split(), reference.split()
     words: list[str] = []
     matcher = SequenceMatcher(None, list(map(_letters, written)), list(map(_letters, true)), autojunk=False)
     for _, start, end, true_start, true_end in matcher.get_opcodes():
@@ -58,9 +54,9 @@ def restyle(reference: str, hypotheses: Sequence[str], normalize: Normalizer, tu
     return " ".join(filter(None, words))
 
 
-def _starts_with_a_capital(words: str, place: int) -> bool:
+def _starts_with_a_capital(words: str, index: int) -> bool:
     """The capital of "I" says nothing about the word that replaces it, unless that starts the text."""
-    return words[:1].isupper() and not (place and regex.match(r"I\b", words))
+    return words[:1].isupper() and not (index and regex.match(r"I\b", words))
 
 
 def _letters(word: str) -> str:
@@ -72,41 +68,22 @@ def _ending(text: str) -> str:
     return match[0].strip() if match else ""
 
 
-def find(
-    encoded: Encoded, setup: DecodingSetup, prefixes: Tensor | None = None, extras: LoopExtras | None = None
+def select(
+    encoded: Encoded, setup: DecodingSetup, selector: Selector, found: Hypotheses, prefixes: Tensor | None
 ) -> Hypotheses:
-    """Runs the stages after the encoders: search, select, try terms. Each sentence's first hypothesis is its output."""
-    is_free = prefixes is None and not extras
-    if setup.is_consensus and not is_free:
-        raise EnsembleError("Consensus search cannot be held to given tokens. Give --search beam.")
-    if setup.terms and not is_free:
-        raise EnsembleError("--terms could change the tokens that the output is held to. Leave one out.")
-    found = decide(ballot_of(encoded, setup), setup) if setup.is_consensus else search(encoded, setup, prefixes, extras)
-    if setup.followers and is_free and not setup.is_consensus:
-        found = [stand_in or nbest for stand_in, nbest in zip(_stand_ins(encoded, setup), found, strict=True)]
-    if setup.selector is not None:
-        pooled, pools = build_pools(encoded, setup, found, prefixes)
-        found = _with_choice_first(encoded, setup, pooled, [setup.selector(pool) for pool in pools])
-    if setup.terms:
-        firsts = with_terms(encoded, setup, setup.terms, [nbest[0] for nbest in found])
-        found = [
-            [first, *(other for other in nbest[1:] if not other.tokens.equal(first.tokens))]
-            for first, nbest in zip(firsts, found, strict=True)
-        ]
-    if setup.lists_scores:
-        found = found if setup.selector else [nbest[: setup.options.nbest] for nbest in found]
-        _add_member_scores(encoded, setup, [[one for one in nbest if not one.scored] for nbest in found])
-    return found
+    """Each sentence's pool of hypotheses, with the selector's choice first."""
+    pooled, pools = build_pools(encoded, setup, found, prefixes)
+    return _with_choice_first(encoded, setup, pooled, [selector(pool) for pool in pools])
 
 
-def _stand_ins(encoded: Encoded, setup: DecodingSetup) -> Hypotheses:
+def fallback_drafts(encoded: Encoded, setup: DecodingSetup) -> Hypotheses:
     """Where the leading members all abstain, they propose no good tokens. The first that does not gives its draft."""
     texts: list[list[Tensor]] = [[] for _ in encoded.sources.items]
     abstains, limits = encoded.select(setup.positions).abstentions(), length_limits(setup, encoded.sources)
-    for row, silent in enumerate([] if abstains is None else abstains.T.tolist()):
-        voters = [place for place, is_silent in enumerate(silent) if not is_silent]
+    for row, abstaining in enumerate([] if abstains is None else abstains.T.tolist()):
+        voters = [index for index, is_abstaining in enumerate(abstaining) if not is_abstaining]
         if row not in encoded.sources.empty and all(
-            setup.members[at].token_set is not setup.token_set for at in voters
+            setup.members[member_index].token_set is not setup.token_set for member_index in voters
         ):
             text = drafts_of(encoded, setup.positions[voters[0]])[row].text
             texts[row] = [limits.new_tensor([*setup.token_set.encode(text)[: int(limits[row])], EOS])]
@@ -120,7 +97,7 @@ def build_pools(
     """Adds each member's draft to what the search found, all in the leader's tokens and with no text twice."""
     pooled: Hypotheses = []
     drafted: list[list[Tensor]] = []
-    draft_places: list[list[int]] = []
+    draft_indices: list[list[int]] = []
     for nbest, drafts in zip(found, _drafts_for_pools(encoded, setup, found, prefixes), strict=True):
         distinct: dict[str, Hypothesis] = {}
         for hypothesis in nbest:
@@ -132,41 +109,41 @@ def build_pools(
                 new.setdefault(key, tokens)
         pooled.append(list(distinct.values()))
         drafted.append(list(new.values()))
-        draft_places.append([[*distinct, *new].index(key) for key in keys])
+        draft_indices.append([[*distinct, *new].index(key) for key in keys])
     for nbest, added in zip(pooled, as_hypotheses(encoded, setup, drafted), strict=True):
         nbest += added
-    _add_member_scores(encoded, setup, pooled)
+    add_member_scores(encoded, setup, pooled)
     trust = [None] * len(pooled)
     if setup.selector is not None and setup.selector.reads_trust:
         trust = log_trust(context_of(encoded, setup.all_positions)).exp().T.tolist()
     is_translation = encoded.sources.kind != "speech"
     scored = ([hypothesis.scored for hypothesis in nbest if hypothesis.scored] for nbest in pooled)
-    rows = zip(scored, draft_places, trust, strict=True)
-    return pooled, [as_pool(setup, texts, places, is_translation, shares) for texts, places, shares in rows]
+    rows = zip(scored, draft_indices, trust, strict=True)
+    return pooled, [as_pool(setup, texts, indices, is_translation, shares) for texts, indices, shares in rows]
 
 
 def as_pool(
     setup: DecodingSetup,
     texts: list[ScoredText],
-    draft_places: list[int],
+    draft_indices: list[int],
     is_translation: bool,
     trust: list[float] | None,
 ) -> Pool:
-    """A pool with the rule's settings."""
+    """A pool with the setup's settings."""
     given, count, options = setup.given_weights, len(setup.all_positions), setup.options
     weights = (given / given.sum()).tolist() if given is not None and (given > 0).all() else [1 / count] * count
     return Pool(
-        texts, draft_places, weights, options.lm_weight, options.word_bonus, is_translation, setup.normalize, trust
+        texts, draft_indices, weights, options.lm_weight, options.word_bonus, is_translation, setup.normalize, trust
     )
 
 
-def in_tokens_of(leader: TokenSet, tokens: Tensor, token_set: TokenSet, model: Tensor | None = None) -> Tensor:
-    """Respells tokens of `lexicon` in the leader's. A text without case or punctuation takes those of `model`."""
+def in_tokens_of(leader: TokenSet, tokens: Tensor, token_set: TokenSet, example: Tensor | None = None) -> Tensor:
+    """Respells tokens of `token_set` in the leader's. A text without case or punctuation takes those of `example`."""
     if token_set is leader:
         return tokens
     text = token_set.text_of(tokens.tolist())
-    if model is not None and leader.is_cased and not token_set.is_cased:
-        text = restyle(text, [leader.text_of(model.tolist())], words_only)
+    if example is not None and leader.is_cased and not token_set.is_cased:
+        text = restyle(text, [leader.text_of(example.tolist())], words_only)
     else:
         text = speller_between(token_set, leader).respell(text)
     return tokens.new_tensor([*leader.encode(text), EOS])
@@ -175,7 +152,7 @@ def in_tokens_of(leader: TokenSet, tokens: Tensor, token_set: TokenSet, model: T
 def _drafts_for_pools(
     encoded: Encoded, setup: DecodingSetup, found: Hypotheses, prefixes: Tensor | None
 ) -> list[list[Tensor]]:
-    """By sentence and member. The search's best stands in for a draft that is cut, abstains or is not allowed."""
+    """By sentence and member. The search's best takes the place of a draft that is cut, abstains or is not allowed."""
     if len(setup.all_positions) == 1 and setup.is_members_only:
         return [[nbest[0].tokens] for nbest in found]
     token_sets = [member.token_set for member in encoded.select(setup.all_positions).members]
@@ -187,9 +164,10 @@ def _drafts_for_pools(
         best = found[row][0].tokens
         texts = [
             best
-            if (drafts[row].is_cut and len(drafts[row].tokens) < limit) or (abstains is not None and abstains[at, row])
+            if (drafts[row].is_cut and len(drafts[row].tokens) < limit)
+            or (abstains is not None and abstains[member_index, row])
             else in_tokens_of(setup.token_set, best.new_tensor([*drafts[row].tokens[:limit], EOS]), token_set, best)
-            for at, (drafts, token_set) in enumerate(zip(by_member, token_sets, strict=True))
+            for member_index, (drafts, token_set) in enumerate(zip(by_member, token_sets, strict=True))
         ]
         is_empty = row in encoded.sources.empty
         by_sentence.append([best if is_empty or not _is_allowed(setup, text, best) else text for text in texts])
@@ -204,14 +182,15 @@ def _is_allowed(setup: DecodingSetup, text: Tensor, best: Tensor) -> bool:
     return setup.options.min_len <= len(tokens) <= setup.most_tokens and len(set(ngrams)) == len(ngrams)
 
 
-def _add_member_scores(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) -> None:
+def add_member_scores(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) -> None:
+    """Gives each hypothesis its `scored`: each member's log-probability of it, and the language model's."""
     texts = [[hypothesis.tokens for hypothesis in nbest] for nbest in found]
     if not any(texts):
         return
     by_member, by_model = member_totals(encoded, setup, texts), language_model_totals(encoded, setup, texts)
     for row, nbest in enumerate(found):
         for rank, hypothesis in enumerate(nbest):
-            text, lm_score = setup.detokenize(hypothesis.tokens), by_model[row][rank] if by_model else None
+            text, lm_score = setup.text_of(hypothesis), by_model[row][rank] if by_model else None
             hypothesis.scored = ScoredText(text, hypothesis.score, by_member[row][rank], lm_score)
 
 
@@ -221,7 +200,7 @@ def _with_choice_first(encoded: Encoded, setup: DecodingSetup, pooled: Hypothese
         for text, nbest in zip(chosen, pooled, strict=True)
     ]
     added = as_hypotheses(encoded, setup, made)
-    _add_member_scores(encoded, setup, added)
+    add_member_scores(encoded, setup, added)
     ranked = []
     for text, nbest, new in zip(chosen, pooled, added, strict=True):
         first = new[0] if new else nbest[_texts(nbest).index(text)]

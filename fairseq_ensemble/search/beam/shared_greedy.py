@@ -1,4 +1,4 @@
-"""Greedy search for many rules at once. Rules mostly agree, so the members run once for each distinct prefix."""
+"""Greedy search for many setups at once. Setups mostly agree, so the members run once for each distinct prefix."""
 
 import math
 from collections import defaultdict
@@ -15,24 +15,19 @@ from .search import count_cut_outputs, is_plain_greedy, length_limits
 
 _ROWS_PER_SENTENCE = 4
 
-_Path = list[int]  # the rules that have written one prefix
+_Sharers = list[int]  # the indices of the setups that have written one prefix
 
 
 def can_share_steps(setup: DecodingSetup) -> bool:
-    """Whether a rule's search is plain greedy, over members that are slow enough for sharing to pay."""
+    """Whether a setup's search is plain greedy, over members that are slow enough for sharing to pay."""
     is_plain = is_plain_greedy(setup) and setup.options.temperature == 1 and not setup.options.prefix_size
-    is_slow = all(member.spec.has_decoder and member.spec.traits.has_costly_steps for member in setup.members)
-    return (
-        is_plain
-        and is_slow
-        and not (
-            setup.is_consensus or setup.combiner.takes_context or setup.selector or setup.lists_scores or setup.terms
-        )
-    )
+    is_slow = all(member.has_costly_steps for member in setup.members)
+    needs_more_than_tokens = setup.is_consensus or setup.selector or setup.lists_scores or setup.proposers
+    return is_plain and is_slow and not (needs_more_than_tokens or setup.combiner.takes_context)
 
 
 def search_together(encoded: Encoded, setups: Sequence[DecodingSetup]) -> list[list[Tensor]]:
-    """Each rule's best tokens for each sentence. All must have one set of options and one lexicon."""
+    """Each setup's best tokens for each sentence. All must have one set of options and one token set."""
     limits = [length_limits(setup, encoded.sources) for setup in setups]
     outputs = _SharedGreedySearch(encoded, setups, limits, setups[0].options.min_len).run()
     for setup, texts, most_tokens in zip(setups, outputs, limits, strict=True):
@@ -41,9 +36,9 @@ def search_together(encoded: Encoded, setups: Sequence[DecodingSetup]) -> list[l
 
 
 class _SharedGreedySearch:
-    """Several rules' greedy searches over one batch. `limits` has each rule's most tokens for each sentence.
+    """Several setups' greedy searches over one batch. `limits` has each setup's most tokens for each sentence.
 
-    A sentence has a fixed number of rows. Rules that find no free row wait for another round, which replays what they
+    A sentence has a fixed number of rows. Setups that find no free row wait for another round, which replays what they
     have written.
     """
 
@@ -53,7 +48,7 @@ class _SharedGreedySearch:
         members = sorted({position for setup in setups for position in setup.positions})
         self._encoded, self._setups, self._min_len = encoded.select(members), setups, min_len
         self._device = encoded.sources.lengths.device
-        self._places = [self._tensor([members.index(member) for member in setup.positions]) for setup in setups]
+        self._member_rows = [self._tensor([members.index(member) for member in setup.positions]) for setup in setups]
         self._limits = [most_tokens.tolist() for most_tokens in limits]
         self._watches = [combiner_watch(setup.combiner.to(self._device)) for setup in setups]
         self._totals = torch.zeros(len(setups), len(encoded.sources), device=self._device)
@@ -61,7 +56,7 @@ class _SharedGreedySearch:
 
     @torch.no_grad()
     def run(self) -> list[list[Tensor]]:
-        """Each rule's tokens for each sentence."""
+        """Each setup's tokens for each sentence."""
         for sentence in self._encoded.sources.empty:
             for written in self._written:
                 written[sentence].append(EOS)
@@ -71,61 +66,69 @@ class _SharedGreedySearch:
             watch.check()
         return [list(map(self._tensor, written)) for written in self._written]
 
-    def _unfinished(self) -> dict[int, _Path]:
+    def _unfinished(self) -> dict[int, _Sharers]:
         waiting = defaultdict(list)
-        for setup, written in enumerate(self._written):
+        for setup_index, written in enumerate(self._written):
             for sentence, tokens in enumerate(written):
                 if tokens[-1:] != [EOS]:
-                    waiting[sentence].append(setup)
+                    waiting[sentence].append(setup_index)
         return dict(sorted(waiting.items()))
 
-    def _run_round(self, waiting: dict[int, _Path]) -> None:
+    def _run_round(self, waiting: dict[int, _Sharers]) -> None:
         width = min(_ROWS_PER_SENTENCE, max(map(len, waiting.values())))
         decoder = self._encoded.start(width)
         prefixes = torch.full((width * len(self._encoded.sources), 1), EOS, device=self._device)
-        paths = {sentence: {width * sentence: setups} for sentence, setups in waiting.items()}  # by their rows
-        while paths:
+        rows_by_sentence = {
+            sentence: {width * sentence: sharers} for sentence, sharers in waiting.items()
+        }  # by their rows
+        while rows_by_sentence:
             step = prefixes.size(1) - 1
-            self._write(decoder.step(prefixes), paths, step)
+            self._write(decoder.step(prefixes), rows_by_sentence, step)
             following: list[tuple[int, int]] = []
-            for sentence in list(paths):
-                branches = self._branches(sentence, paths.pop(sentence), step)[:width]
+            for sentence in list(rows_by_sentence):
+                branches = self._branches(sentence, rows_by_sentence.pop(sentence), step)[:width]
                 if branches:
-                    paths[sentence] = {len(following) + place: setups for place, (_, setups) in enumerate(branches)}
-                    following += [branches[place % len(branches)][0] for place in range(width)]
+                    rows_by_sentence[sentence] = {
+                        len(following) + offset: sharers for offset, (_, sharers) in enumerate(branches)
+                    }
+                    following += [branches[offset % len(branches)][0] for offset in range(width)]
             if following:
                 rows, tokens = self._tensor(following).unbind(1)
                 prefixes = torch.cat([prefixes[rows], tokens[:, None]], dim=1)
                 decoder.reorder(rows)
         decoder.finish()
 
-    def _write(self, profile: Tensor, paths: dict[int, dict[int, _Path]], step: int) -> None:
-        """Let each rule choose its token, unless it did in an earlier round."""
+    def _write(self, profile: Tensor, rows_by_sentence: dict[int, dict[int, _Sharers]], step: int) -> None:
+        """Has each setup choose its token, unless it did in an earlier round."""
         choosing = defaultdict(list)
-        for sentence, by_row in paths.items():
-            for row, setups in by_row.items():
-                for setup in setups:
-                    if len(self._written[setup][sentence]) == step:
-                        choosing[setup].append((sentence, row))
-        for setup, places in choosing.items():
-            rows = self._tensor([row for _, row in places])
-            scores = self._setups[setup].combine(profile[self._places[setup][:, None], rows])
-            self._watches[setup].look_at(scores[None])
+        for sentence, by_row in rows_by_sentence.items():
+            for row, sharers in by_row.items():
+                for setup_index in sharers:
+                    if len(self._written[setup_index][sentence]) == step:
+                        choosing[setup_index].append((sentence, row))
+        for setup_index, cells in choosing.items():
+            rows = self._tensor([row for _, row in cells])
+            scores = self._setups[setup_index].combine(profile[self._member_rows[setup_index][:, None], rows])
+            self._watches[setup_index].look_at(scores[None])
             scores[:, [PAD, EOS] if step < self._min_len else PAD] = -math.inf
             # As `BeamSearch` chooses, so that ties fall the same way.
-            sentences = self._tensor([sentence for sentence, _ in places])
-            totals, tokens = scores.add_(self._totals[setup, sentences, None]).topk(2)
-            self._totals[setup, sentences] = totals[:, 0]
-            for (sentence, _), token in zip(places, tokens[:, 0].tolist(), strict=True):
-                self._written[setup][sentence].append(EOS if step >= self._limits[setup][sentence] else token)
+            sentences = self._tensor([sentence for sentence, _ in cells])
+            totals, tokens = scores.add_(self._totals[setup_index, sentences, None]).topk(2)
+            self._totals[setup_index, sentences] = totals[:, 0]
+            for (sentence, _), token in zip(cells, tokens[:, 0].tolist(), strict=True):
+                self._written[setup_index][sentence].append(
+                    EOS if step >= self._limits[setup_index][sentence] else token
+                )
 
-    def _branches(self, sentence: int, by_row: dict[int, _Path], step: int) -> list[tuple[tuple[int, int], _Path]]:
-        """Each row and token that some rules go on with, the most shared first."""
+    def _branches(
+        self, sentence: int, by_row: dict[int, _Sharers], step: int
+    ) -> list[tuple[tuple[int, int], _Sharers]]:
+        """Each row and token that some setups go on with, the most shared first."""
         branches = defaultdict(list)
-        for row, setups in by_row.items():
-            for setup in setups:
-                if (token := self._written[setup][sentence][step]) != EOS:
-                    branches[row, token].append(setup)
+        for row, sharers in by_row.items():
+            for setup_index in sharers:
+                if (token := self._written[setup_index][sentence][step]) != EOS:
+                    branches[row, token].append(setup_index)
         return sorted(branches.items(), key=lambda branch: -len(branch[1]))
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

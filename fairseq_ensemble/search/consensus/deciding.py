@@ -1,123 +1,122 @@
-"""The combiner's decision on each dispute, and the texts that follow from it."""
+"""Deciding disputes: the members' scores become a decision profile, the combiner votes, and the winners are chosen."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from ...data.vocabulary import EOS
-from ..following.spelling import speller_between
-from ..hypothesis import Choice, Decision, Hypotheses, Hypothesis, Vote, WordEvidence, vote
+from ...combiners import Combiner, Context, build_combiner
+from ...combiners.base import LOG_ZERO
+from ..drafts import disagreement_among
+from ..faults import nan_in_combiner
+from ..hypothesis import weights_by_row
 from ..setup import DecodingSetup
-from .alignment import Stretch, match_words
-from .ballot import DisputeScores
-from .panel import Panel
-from .wording import with_wording
-from .words import DraftWord, text_of, word_of_each_token
+from ..words import nats_per_letter
+from .network import ConfusionNetwork, Slot, reach_of
 
-Votes = dict[Stretch, Vote]  # on each dispute
+SURE_NATS = 8.0  # log-odds that leave no doubt about a proposal
+_NEAR_NATS = math.log(0.01)  # a proposal that loses by less is kept as an alternative
+
+
+class Vote(NamedTuple):
+    """What the combiner made of one dispute."""
+
+    log_probs: list[float]  # of each alternative
+    by_member: list[list[float]]  # the probabilities that it was given
+    weights: tuple[float, ...] | None
+
+
+Votes = Mapping[Slot, Vote]
+Choices = Mapping[Slot, int]  # the index of the alternative to write
+
+
+@dataclass(frozen=True)
+class DisputeScores:
+    """Some disputes as the rows of one decision profile. Any combiner can decide on it without the members."""
+
+    disputes: Sequence[Slot]
+    profile: Tensor  # [members, disputes, alternatives], padded to a column for each member
+    is_allowed: Tensor  # [disputes, alternatives]: false for padding, and for an omission
+    context: Context | None = None
+
+    @classmethod
+    def of(cls, disputes: Sequence[Slot], setup: DecodingSetup, context: Context | None = None) -> "DisputeScores":
+        """Normalises each member's scores. One that gave none takes the others' mean, as under beam search."""
+        members = len(setup.members)
+        profile = torch.full((members, len(disputes), max(2, members)), LOG_ZERO)
+        is_allowed = torch.zeros(profile.shape[1:], dtype=torch.bool)
+        for row, slot in enumerate(disputes):
+            count = len(slot.alternatives)
+            scores = slot.scores or {0: (0.0, SURE_NATS)}  # only a certain proposal has none
+            log_probs = torch.tensor(list(scores.values())).float().log_softmax(1)
+            profile[:, row, :count] = log_probs.mean(0).log_softmax(0)
+            profile[list(scores), row, :count] = log_probs
+            is_allowed[row, :count] = torch.tensor([not one.is_barred for one in slot.alternatives])
+        return cls(disputes, profile.clamp_min(LOG_ZERO).to(setup.device), is_allowed.to(setup.device), context)
+
+    @classmethod
+    def of_drafts(cls, networks: Sequence[ConfusionNetwork], setup: DecodingSetup) -> "DisputeScores":
+        """All the disputes between some networks' drafts, with how unsure each draft is and how far from the others."""
+        table = np.empty((2, len(setup.members), len(networks)), np.float32)
+        for row, network in enumerate(networks):
+            letters = ["".join(word.key for word in draft) for draft in network.drafts.values()]
+            measures = np.array([list(map(nats_per_letter, network.drafts.values())), disagreement_among(letters)])
+            table[:, :, row] = measures.mean(1, keepdims=True)  # for the members with no draft
+            table[:, list(network.drafts), row] = measures
+        rows = torch.tensor([row for row, network in enumerate(networks) for _ in network.disputes], dtype=torch.long)
+        context = Context(*torch.from_numpy(table).to(setup.device))[rows]
+        return cls.of([slot for network in networks for slot in network.disputes], setup, context)
 
 
 @torch.no_grad()
-def decide(ballot: DisputeScores, setup: DecodingSetup) -> Hypotheses:
-    """Each recording's best text, and then as many others as `--nbest` asks for."""
-    profile, disputes = ballot.profile / setup.options.temperature, [dispute for _, dispute in ballot.disputes]
-    outcomes = vote(setup.combiner, profile, ballot.is_allowed, ballot.context) if disputes else []
-    votes = dict(zip(disputes, outcomes, strict=True))
-    return [
-        [
-            _write(setup, panel, votes, way, profile.device)
-            for way in _best_choices(panel, votes, setup.options.nbest or 1)
-        ]
-        for panel in ballot.panels
-    ]
+def decide(scores: DisputeScores, combiner: Combiner, temperature: float) -> Votes:
+    """Runs the combiner once on all the disputes, over only the allowed alternatives of each."""
+    if not scores.disputes:
+        return {}
+    profile = (scores.profile / temperature).masked_fill(~scores.is_allowed, -torch.inf).log_softmax(2)
+    combined = combiner.to(profile.device)(profile, scores.context)
+    if combined.isnan().any():
+        raise nan_in_combiner(combiner)
+    log_probs = combined.clamp_min(-1e30).masked_fill(~scores.is_allowed, -torch.inf).log_softmax(1).tolist()
+    by_member, weights = profile.exp().transpose(0, 1).tolist(), weights_by_row(combiner, profile, scores.context)
+    return dict(zip(scores.disputes, map(Vote, log_probs, by_member, weights), strict=True))
 
 
-def _best_choices(panel: Panel, votes: Votes, count: int) -> Iterator[dict[Stretch, int]]:
-    ways: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
-    for dispute in panel.disputes:
-        options = [(place, score) for place, score in enumerate(votes[dispute].log_probs) if score > -math.inf]
-        longer = ((total + score, (*way, place)) for total, way in ways for place, score in options)
-        ways = sorted(longer, key=lambda way: -way[0])[:count]
-    return (dict(zip(panel.disputes, way, strict=True)) for _, way in ways)
+def vote_on_proposals(slots: Sequence[Slot], setup: DecodingSetup) -> Votes:
+    """A combiner that was fitted on tokens cannot read two columns, so the geometric mean then takes its place."""
+    if not slots:
+        return {}
+    combiner = setup.combiner
+    if not setup.is_consensus and (combiner.fitted_shape or set(combiner.state_dict()) - {"weights"}):
+        weights = None if combiner.weights is None else combiner.weights.clamp_min(0).tolist()
+        combiner = build_combiner("geometric", weights=weights)
+    return decide(DisputeScores.of(slots, setup), combiner, setup.options.temperature)
 
 
-def _write(
-    setup: DecodingSetup, panel: Panel, votes: Votes, choices: dict[Stretch, int], device: torch.device
-) -> Hypothesis:
-    """The first member's draft with the chosen alternatives in it."""
-    host = next(iter(panel.drafts))
-    words, verdicts = panel.drafts[host], list[WordEvidence]()
-    from_the_end: dict[Stretch, tuple[int, int]] = {}  # the words after each dispute, and those from its start on
-    for stretch in reversed(panel.stretches):  # from the end, so that the slices still hold
-        choice = choices.get(stretch, 0)
-        writer = stretch.alternatives[choice][0]
-        written = panel.words(stretch, writer)
-        if writer != host:
-            words = with_wording(words, stretch.slices[host], panel.scores[stretch][host][choice][1], written)
-        from_the_end[stretch] = len(verdicts), len(verdicts) + len(written)
-        verdicts[:0] = _verdicts(panel, stretch, choice, votes[stretch].log_probs[choice] if stretch in votes else None)
-    words, decisions = _in_leaders_spelling(setup, host, words), []
-    for dispute, choice in choices.items():
-        stop, start = (len(words) - count for count in from_the_end[dispute])
-        before, after, outcome = text_of(words[:start]), text_of(words[stop:]), votes[dispute]
-        decisions.append(
-            Decision("dispute", before, after, _choices(setup, panel, dispute, outcome), choice, outcome.weights)
-        )
-    tokens = setup.token_set.encode(text_of([word for word in words if word.text]))
-    return _as_hypothesis(setup, tokens, verdicts, decisions, device)
+def best_choices(network: ConfusionNetwork, votes: Votes, count: int) -> list[Choices]:
+    """The `count` likeliest paths through the disputes between drafts."""
+    paths: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
+    for slot in network.disputes:
+        allowed = [(index, score) for index, score in enumerate(votes[slot].log_probs) if score > -math.inf]
+        longer = ((total + score, (*path, index)) for total, path in paths for index, score in allowed)
+        paths = sorted(longer, key=lambda scored: -scored[0])[:count]
+    return [dict(zip(network.disputes, path, strict=True)) for _, path in paths]
 
 
-def _choices(setup: DecodingSetup, panel: Panel, dispute: Stretch, outcome: Vote) -> tuple[Choice, ...]:
-    """Each alternative, in the first member's style."""
-    choices, wordings = [], panel.scores[dispute][host := next(iter(panel.drafts))]
-    for column, (writers, (_, wording)) in enumerate(zip(dispute.alternatives, wordings, strict=True)):
-        styled = zip(panel.words(dispute, writers[0]), wording.words, strict=True)
-        text = text_of(_in_leaders_spelling(setup, host, [word._replace(text=text) for word, text in styled]))
-        log_prob = outcome.log_probs[column]
-        by_member = outcome.of_members(column, list(panel.drafts))
-        choices.append(Choice(text, math.exp(log_prob), by_member, tuple(writers), log_prob == -math.inf))
-    return tuple(choices)
-
-
-def _in_leaders_spelling(setup: DecodingSetup, host: int, words: list[DraftWord]) -> list[DraftWord]:
-    if (token_set := setup.members[host].token_set) is not setup.token_set or not all(
-        setup.token_set.can_write(w.text) for w in words
-    ):
-        respell = speller_between(token_set, setup.token_set).respell
-        is_kept = token_set.is_cased and setup.token_set.is_cased
-        words = [
-            word if is_kept and setup.token_set.can_write(word.text) else word._replace(text=respell(word.text))
-            for word in words
-        ]
-    return words
-
-
-def _verdicts(panel: Panel, stretch: Stretch, choice: int, log_prob: float | None) -> list[WordEvidence]:
-    writers = stretch.alternatives[choice]
-    written = panel.words(stretch, writers[0])
-    by_member = {member: panel.words(stretch, member) for member in panel.drafts}
-    places = {member: match_words(written, words) for member, words in by_member.items()} if len(by_member) > 1 else {}
-    verdicts = []
-    for place, word in enumerate(written):
-        having = {
-            member: by_member[member][found[place]].log_prob for member, found in places.items() if place in found
-        }
-        agreement = len({*having, *writers}) / (len(panel.drafts) + len(panel.set_aside))
-        verdicts.append(WordEvidence(word.key, log_prob, tuple(having.values()) or (word.log_prob,), agreement))
-    return verdicts
-
-
-def _as_hypothesis(
-    setup: DecodingSetup,
-    tokens: list[int],
-    verdicts: list[WordEvidence],
-    decisions: list[Decision],
-    device: torch.device,
-) -> Hypothesis:
-    """Each word's log-probability is shared among its tokens, so that the score reads as a search's does."""
-    places = [min(place, len(verdicts) - 1) for place in word_of_each_token(setup.token_set, tokens)]
-    scores = [*(verdicts[place].log_prob / places.count(place) for place in places), 0.0]
-    ended = torch.tensor([*tokens, EOS], device=device)
-    return Hypothesis(ended, fmean(scores), torch.tensor(scores), verdicts=verdicts, decisions=decisions)
+def choose_proposals(network: ConfusionNetwork, votes: Votes) -> Choices:
+    """Takes the proposals that won, the surest first, wherever no other has been taken. Near losers are listed too."""
+    choices: dict[Slot, int] = {}
+    changed: set[int] = set()  # indices in the backbone
+    for slot in sorted(network.disputes, key=lambda slot: -fmean(slot.proposal_odds or [math.inf])):
+        if votes[slot].log_probs[1] > votes[slot].log_probs[0] and changed.isdisjoint(reach_of(slot.part)):
+            choices[slot] = 1
+            changed.update(reach_of(slot.part))
+    for slot in network.disputes:
+        if votes[slot].log_probs[1] >= _NEAR_NATS and changed.isdisjoint(reach_of(slot.part)):
+            choices[slot] = 0
+    return choices

@@ -1,11 +1,15 @@
-"""One member's words inside another's draft, with the case and punctuation that would suit there."""
+"""Case and punctuation: one member's words inside another's draft, and any member's in the leader's style."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...analysis.normalizers import Normalizer
-from ...support.text import capitalized, closing_marks, ends_sentence, uncapitalized, with_closing_marks
-from .words import DraftWord, text_of, without_fillers
+from ...members.token_set import TokenSet
+from ...support.text import capitalized, closing_marks, ends_sentence, split_words, uncapitalized, with_closing_marks
+from ..following.spelling import speller_between
+from ..words import ScoredWord, Words, spoken_symbols, text_of, word_of_each_token
+
+_SPELLED_OUT_SYMBOLS = frozenset("$£€%")  # that `respell` writes as words, with their number
 
 
 class Excerpt(NamedTuple):
@@ -16,7 +20,7 @@ class Excerpt(NamedTuple):
     after: str | None
 
     @classmethod
-    def of(cls, draft: Sequence[DraftWord], part: slice) -> "Excerpt":
+    def of(cls, draft: Sequence[ScoredWord], part: slice) -> "Excerpt":
         """A part of a draft, as it is written."""
         before = draft[part.start - 1].text if part.start else None
         after = draft[part.stop].text if part.stop < len(draft) else None
@@ -27,34 +31,41 @@ class Excerpt(NamedTuple):
         return self.before is None or ends_sentence(self.before, (*self.words, self.after or "")[0])
 
 
-def wordings(host: Excerpt, guest: Excerpt, is_guest_cased: bool) -> list[Excerpt]:
-    """The ways in which the `host` might have written the `guest`'s words. None changes what is said."""
-    plain = tuple(uncapitalized(with_closing_marks(word, "").lower()) for word in guest.words)
-    if not is_guest_cased:
-        return list(dict.fromkeys(in_place_of(host, words) for words in (plain, tuple(map(capitalized, plain)))))
-    before = host.before and with_closing_marks(host.before, closing_marks(guest.before or ""))
-    as_written = Excerpt(before, guest.words, host.after and _in_case_of(host.after, guest.after or ""))
-    return list(dict.fromkeys([in_place_of(host, guest.words), in_place_of(host, plain), as_written]))
+def wordings(own: Excerpt, theirs: Excerpt, are_cased: bool) -> list[Excerpt]:
+    """The ways in which a member might have written another's words in place of its own. None changes what is said."""
+    plain = tuple(uncapitalized(with_closing_marks(word, "").lower()) for word in theirs.words)
+    if not are_cased:
+        return list(dict.fromkeys(in_place_of(own, words) for words in (plain, tuple(map(capitalized, plain)))))
+    before = own.before and with_closing_marks(own.before, closing_marks(theirs.before or ""))
+    as_written = Excerpt(before, theirs.words, own.after and _in_case_of(own.after, theirs.after or ""))
+    return list(dict.fromkeys([in_place_of(own, theirs.words), in_place_of(own, plain), as_written]))
 
 
-def tidied(words: Sequence[DraftWord], normalize: Normalizer) -> Iterator[list[DraftWord]]:
+def without_fillers(words: Sequence[ScoredWord], normalize: Normalizer) -> Words:
+    """The words that the normaliser keeps."""
+    return tuple(word for word in words if normalize(word.text).strip())
+
+
+def normalized_variants(words: Sequence[ScoredWord], normalize: Normalizer) -> Iterator[Words]:
     """The words without fillers, and with their numbers in digits, where the normaliser holds that to be the same.
 
     A member that never writes "um" or "twenty" would otherwise count them against the words beside them.
     """
     if len(kept := without_fillers(words, normalize)) < len(words):
         yield kept
-    if any(map(str.isdigit, plain := normalize(text := text_of(words)))) and not any(map(str.isdigit, text)):
-        yield list(map(DraftWord, plain.split()))
+    text = text_of(words)
+    normalized = normalize(text)
+    if any(map(str.isdigit, normalized)) and not any(map(str.isdigit, text)):
+        yield tuple(map(ScoredWord, normalized.split()))
 
 
-def in_place_of(host: Excerpt, words: tuple[str, ...]) -> Excerpt:
-    """These words, with the host's opening capital and closing marks."""
-    before, old, after = host
-    is_capital = host.opens_sentence and (*old, after or "A")[0][:1].isupper()
+def in_place_of(replaced: Excerpt, words: tuple[str, ...]) -> Excerpt:
+    """These words, with the opening capital and the closing marks of those that they replace."""
+    before, old, after = replaced
+    is_capital = replaced.opens_sentence and (*old, after or "A")[0][:1].isupper()
     if not words:
         marks = closing_marks(old[-1]) if old else ""
-        if before and marks and not host.opens_sentence:
+        if before and marks and not replaced.opens_sentence:
             before = with_closing_marks(before, marks)
         return Excerpt(before, (), after and (capitalized(after) if is_capital else after))
     changed = [capitalized(words[0]) if is_capital else words[0], *words[1:]]
@@ -72,13 +83,61 @@ def _in_case_of(word: str, model: str) -> str:
     return capitalized(word) if model[:1].isupper() else uncapitalized(word)
 
 
-def with_wording(
-    draft: Sequence[DraftWord], part: slice, wording: Excerpt, guest: Sequence[DraftWord]
-) -> list[DraftWord]:
-    """A draft with one part replaced by the `guest`'s words, in this wording."""
+def with_wording(draft: Sequence[ScoredWord], part: slice, wording: Excerpt, words: Sequence[ScoredWord]) -> Words:
+    """A draft with one part replaced by other words, in this wording."""
     before, after = list(draft[: part.start]), list(draft[part.stop :])
     if wording.before is not None:
         before[-1] = before[-1]._replace(text=wording.before)
     if wording.after is not None:  # a later dispute may have changed its closing marks
         after[0] = after[0]._replace(text=with_closing_marks(wording.after, closing_marks(after[0].text)))
-    return [*before, *(word._replace(text=text) for word, text in zip(guest, wording.words, strict=True)), *after]
+    return (*before, *(word._replace(text=text) for word, text in zip(words, wording.words, strict=True)), *after)
+
+
+def in_leaders_style(
+    words: Sequence[ScoredWord], writer: TokenSet, leader: TokenSet, opens_sentence: bool = False
+) -> Words:
+    """A member's words with case if the leader has it, and otherwise in the leader's alphabet. No word is lost."""
+    if leader.is_cased and writer.is_cased:
+        return tuple(words)
+    if leader.is_cased:
+        texts = [uncapitalized(word.text.lower()) for word in words]
+        if opens_sentence and texts:
+            texts[0] = capitalized(texts[0])
+    else:
+        texts = [_in_alphabet(word.text, writer, leader) for word in words]
+    return tuple(word._replace(text=text) for word, text in zip(words, texts, strict=True))
+
+
+def _in_alphabet(word: str, writer: TokenSet, leader: TokenSet) -> str:
+    """A word as the leader would spell it, or unchanged if that would leave out something that was said."""
+    if writer is leader and leader.can_write(word):
+        return word
+    speller = speller_between(writer, leader)
+    respelled, symbols = speller.respell(word), spoken_symbols(word)
+    is_spelled_out = _SPELLED_OUT_SYMBOLS.issuperset(symbols) and not any(map(str.isdigit, respelled))
+    is_skipped = any(speller.spell(part, False, True, False)[0].skips for part in word.split())
+    return (
+        respelled if respelled and not is_skipped and (is_spelled_out or spoken_symbols(respelled) == symbols) else word
+    )
+
+
+def spell(words: Sequence[ScoredWord], leader: TokenSet) -> list[int]:
+    """Some words in the leader's tokens, less any that it cannot spell.
+
+    Words are the result. Tokens are only for fairseq's commands, and for what a member computes along a whole text.
+    """
+    return leader.encode(text_of(word for word in _spellable(words, leader) if word.text))
+
+
+def tokens_by_word(words: Sequence[ScoredWord], tokens: Sequence[int], leader: TokenSet) -> list[list[int]]:
+    """The indices of each word's tokens among those that `spell` gave. A word that it left out has none."""
+    owners = [index for index, word in enumerate(_spellable(words, leader)) for _ in split_words(word.text)]
+    indices: list[list[int]] = [[] for _ in words]
+    for index, spelled_index in enumerate(word_of_each_token(leader, tokens) if owners else ()):
+        indices[owners[min(spelled_index, len(owners) - 1)]].append(index)
+    return indices
+
+
+def _spellable(words: Sequence[ScoredWord], leader: TokenSet) -> list[ScoredWord]:
+    respell = speller_between(leader, leader).respell
+    return [word if leader.can_write(word.text) else word._replace(text=respell(word.text)) for word in words]

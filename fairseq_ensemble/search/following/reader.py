@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ...members import EncodedGroup, Member
-from ...members.capabilities import Capabilities, capabilities_of
+from ...members import Member
+from ...members.capabilities import Capabilities
 from ...members.token_set import TokenSet
 from ...support.errors import EnsembleError
 from ..faults import nan_message
@@ -159,15 +159,9 @@ class CrossVocabularyScorer:
 
 
 def build_reader(
-    member: Member,
-    capabilities: Capabilities | EncodedGroup,
-    ctc: tuple[Tensor, Tensor] | None,
-    leader: TokenSet,
-    sentences: Tensor,
+    member: Member, capabilities: Capabilities, ctc: tuple[Tensor, Tensor] | None, leader: TokenSet
 ) -> CrossVocabularyScorer:
     """Builds a member's scorer from its decoder, its CTC output `ctc`, or both."""
-    if isinstance(capabilities, EncodedGroup):  # a language model's
-        capabilities = capabilities_of(capabilities, sentences, has_decoder=True, has_ctc_head=False)
     scorers: list[PartialScorer] = []
     if capabilities.branches:
         scorers.append(DecoderScorer(capabilities.branches(), member.token_set, member.limits.target))

@@ -42,8 +42,8 @@ def test_attention_along_texts_equals_stepping():
     engine = Ensemble.load(MEMBERS[0]).engine
     ((part,),) = (batch.encoded.parts for batch in engine.batches(build_dataset(engine.corpus, AUDIO)))
     texts = [torch.tensor([*range(4, 4 + length), EOS]) for length in (5, 0, 2)]
-    stepped = group.EncodedGroup.attention_along(part.encoded, texts)
-    torch.testing.assert_close(part.encoded.attention_along(texts), stepped)
+    stepped = group.EncodedGroup.attention_along(part.capabilities, texts)  # which only calls `start`
+    torch.testing.assert_close(part.capabilities.attention_along(texts), stepped)
 
 
 def test_a_decoder_steps_only_for_its_draft_and_the_search_and_scores_no_text_twice(tiny):

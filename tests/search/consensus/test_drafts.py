@@ -5,37 +5,40 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble.analysis.normalizers import composed
-from fairseq_ensemble.search.consensus.alignment import align_drafts, match_words
-from fairseq_ensemble.search.consensus.omissions import omitting
-from fairseq_ensemble.search.consensus.outliers import without_outliers
-from fairseq_ensemble.search.consensus.panel import Panel
-from fairseq_ensemble.search.consensus.wording import Excerpt, tidied, with_wording, wordings
-from fairseq_ensemble.search.consensus.words import DraftWord, text_of
+from fairseq_ensemble.search.consensus.drafting import bar_omissions, without_outliers
+from fairseq_ensemble.search.consensus.network import align_drafts
+from fairseq_ensemble.search.consensus.wording import Excerpt, normalized_variants, with_wording, wordings
+from fairseq_ensemble.search.words import ScoredWord, match_words, text_of
 
 
 def draft(text, log_prob=-0.01, starts=None):
     words = text.split()
     spans = [(start, start + 0.3) for start in starts] if starts else [None] * len(words)
-    return [DraftWord(word, log_prob, span) for word, span in zip(words, spans, strict=True)]
+    return tuple(ScoredWord(word, log_prob, span) for word, span in zip(words, spans, strict=True))
 
 
-def panel_of(*drafts, normalize=composed):
+def network_of(*drafts, normalize=composed):
     by_member = {member: draft(words) if isinstance(words, str) else words for member, words in enumerate(drafts)}
-    return Panel(by_member, align_drafts(by_member, normalize))
+    return align_drafts(by_member, normalize)
 
 
-def alternatives(panel):
-    return [[text_of(panel.words(part, writers[0])) for writers in part.alternatives] for part in panel.disputes]
+def alternatives(network):
+    return [[text_of(alternative.words) for alternative in slot.alternatives] for slot in network.disputes]
+
+
+def barred_in(network, speech):
+    (dispute,) = bar_omissions(composed, network, lambda: speech).disputes
+    return [index for index, alternative in enumerate(dispute.alternatives) if alternative.is_barred]
 
 
 def test_only_what_differs_is_in_dispute():
-    panel = panel_of("A bottle and a flagon, sir?", "a bottle and the flagging sir", "a bottle and a flagon")
-    assert alternatives(panel) == [["a flagon, sir?", "the flagging sir", "a flagon"]]
-    assert panel.doubt == pytest.approx(8 / 17)
+    network = network_of("A bottle and a flagon, sir?", "a bottle and the flagging sir", "a bottle and a flagon")
+    assert alternatives(network) == [["a flagon, sir?", "the flagging sir", "a flagon"]]
+    assert network.disputed_share == pytest.approx(8 / 17)
 
 
 def test_what_the_normaliser_makes_equal_is_no_dispute():
-    assert not panel_of("It is 5.", "it is five", normalize=lambda text: text.replace("5", "five")).disputes
+    assert not network_of("It is 5.", "it is five", normalize=lambda text: text.replace("5", "five")).disputes
 
 
 def test_times_tell_which_of_two_equal_words_is_missing():
@@ -46,11 +49,14 @@ def test_times_tell_which_of_two_equal_words_is_missing():
 
 
 @given(st.lists(st.lists(st.sampled_from("abcd"), max_size=8).map(" ".join), min_size=1, max_size=4))
-def test_the_stretches_cover_each_draft_once(texts):
-    panel = panel_of(*texts)
+def test_the_slots_cover_each_draft_once(texts):
+    network = network_of(*texts)
     for member, text in enumerate(texts):
-        assert text_of([word for part in panel.stretches for word in panel.words(part, member)]) == text
-    assert bool(panel.disputes) == (len(set(texts)) > 1)
+        assert (
+            text_of(word for slot in network.slots for word in network.drafts[member][slot.draft_parts[member]]) == text
+        )
+    assert text_of(network.backbone) == texts[0]
+    assert bool(network.disputes) == (len(set(texts)) > 1)
 
 
 @pytest.mark.parametrize(
@@ -59,13 +65,13 @@ def test_the_stretches_cover_each_draft_once(texts):
     ids=["heard", "no audio to check", "in silence", "made up"],
 )
 def test_a_skipped_phrase_is_no_alternative_if_it_was_spoken(log_prob, speech, barred):
-    panel = panel_of(draft("so yes", starts=[0, 5]), draft("so we all went home yes", log_prob, range(6)))
-    assert omitting(panel, panel.disputes[0], composed, lambda: speech) == barred
+    network = network_of(draft("so yes", starts=[0, 5]), draft("so we all went home yes", log_prob, range(6)))
+    assert barred_in(network, speech) == barred
 
 
 def test_scores_judge_a_small_gap():
-    panel = panel_of("so I went", "so I I went")
-    assert omitting(panel, panel.disputes[0], composed, lambda: [(0, 9)]) == []
+    network = network_of("so I went", "so I I went")
+    assert barred_in(network, [(0, 9)]) == []
 
 
 def test_an_unrelated_draft_is_set_aside_only_with_a_reason():
@@ -76,7 +82,7 @@ def test_an_unrelated_draft_is_set_aside_only_with_a_reason():
 
 
 @pytest.mark.parametrize(
-    ("host", "guest", "expected"),
+    ("backbone", "other", "expected"),
     [
         ("It is a flagging.", "it is a flagon", "It is a flagon."),
         ("Yes. Their here.", "yes they're here", "Yes. They're here."),
@@ -86,17 +92,17 @@ def test_an_unrelated_draft_is_set_aside_only_with_a_reason():
         ("We left early.", "we left", "We left."),
     ],
 )
-def test_a_guests_words_take_the_hosts_case_and_marks(host, guest, expected):
-    panel = panel_of(host, guest)
-    (dispute,) = panel.disputes
-    excerpts = (Excerpt.of(panel.drafts[member], dispute.slices[member]) for member in (0, 1))
-    first = wordings(*excerpts, is_guest_cased=False)[0]
-    assert text_of(with_wording(panel.drafts[0], dispute.slices[0], first, panel.words(dispute, 1))) == expected
+def test_another_members_words_take_the_backbones_case_and_marks(backbone, other, expected):
+    network = network_of(backbone, other)
+    (dispute,) = network.disputes
+    excerpts = (Excerpt.of(network.drafts[member], dispute.draft_parts[member]) for member in (0, 1))
+    first = wordings(*excerpts, are_cased=False)[0]
+    assert text_of(with_wording(network.backbone, dispute.part, first, dispute.alternatives[1].words)) == expected
 
 
-def test_a_guests_fillers_and_numbers_are_also_offered_tidied():
+def test_fillers_and_numbers_are_also_offered_normalised():
     def normalize(text):
         return text.lower().replace("um", "").replace("five", "5")
 
-    assert list(map(text_of, tidied(draft("Um five cats"), normalize))) == ["five cats", "5 cats"]
-    assert not list(tidied(draft("Um five cats"), composed))
+    assert list(map(text_of, normalized_variants(draft("Um five cats"), normalize))) == ["five cats", "5 cats"]
+    assert not list(normalized_variants(draft("Um five cats"), composed))

@@ -4,15 +4,18 @@ from unittest import mock
 
 import pytest
 import torch
+from scripted_members import CASED
 
 from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.recordings.review import is_doubtful
-from fairseq_ensemble.search.consensus.words import DraftWord
+from fairseq_ensemble.search.consensus import scoring
+from fairseq_ensemble.search.consensus.network import ConfusionNetwork
+from fairseq_ensemble.search.consensus.term_list import TermList
+from fairseq_ensemble.search.consensus.terms import TermProposer
 from fairseq_ensemble.search.hypothesis import Hypothesis
-from fairseq_ensemble.search.terms import deciding
-from fairseq_ensemble.search.terms.proposing import propose
-from fairseq_ensemble.search.terms.term_list import TermList
+from fairseq_ensemble.search.pipeline import with_proposals
+from fairseq_ensemble.search.words import ScoredWord, words_in
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate
 
@@ -20,11 +23,11 @@ _, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
 
 
 def proposals(terms, text, *drafts, log_prob=0.0):
-    words = [DraftWord(word, log_prob) for word in text.split()]
-    return [
-        (one.start, one.stop, " ".join([*one.before, one.term, *one.after]))
-        for one in propose(TermList(terms), words, drafts)
-    ]
+    network = ConfusionNetwork(
+        dict(enumerate(map(words_in, drafts))), tuple(ScoredWord(word, log_prob) for word in text.split())
+    )
+    proposer = TermProposer(TermList(terms), [CASED], CASED)
+    return [(one.start, one.stop, " ".join(one.words)) for one in proposer.propose(network)]
 
 
 @pytest.mark.parametrize(
@@ -107,9 +110,9 @@ def test_terms_that_were_said_are_won_back_and_others_not_written(search):
 def test_sparing_members_the_lost_terms_changes_no_text(monkeypatch):
     ensemble, terms = Ensemble.load(MEMBERS[2:], search="consensus"), sorted(set(" ".join(TEXTS).split()))[::2]
     found = []
-    for beyond_saving in (deciding._beyond_saving, lambda *_: set()):
-        monkeypatch.setattr(deciding, "_beyond_saving", beyond_saving)
-        with mock.patch.object(deciding, "_score", wraps=deciding._score) as score:
+    for prune in (scoring.prune_by_upper_bound, lambda setup, networks, disputes: disputes):
+        monkeypatch.setattr(scoring, "prune_by_upper_bound", prune)
+        with mock.patch.object(scoring, "_score", wraps=scoring._score) as score:
             texts = [result.text for result in ensemble.transcribe(AUDIO[:10], vad=False, terms=terms)]
         found.append((texts, sum(len(call.args[-1]) for call in score.call_args_list)))
     (texts, asked), (full_texts, all_asked) = found
@@ -127,8 +130,8 @@ def test_fairseq_generate_reads_the_file(tmp_path):
 
 def test_a_term_keeps_its_case(tiny):
     engine = Ensemble.load(tiny("whisper")).engine
-    rule, (batch,) = engine.setup(System()), engine.batches(build_dataset(engine.corpus, AUDIO[:1]))
-    tokens = rule.token_set.tokenizer.encode("Ask mcEnter, or seven one.")
-    found = [Hypothesis(tokens, 0.0, torch.zeros(len(tokens)))]
-    (changed,) = deciding.with_terms(batch.encoded, rule, TermList(["McEnter", "ask", "SEVEN One"]), found)
-    assert rule.detokenize(changed.tokens) == "Ask McEnter, or SEVEN One."
+    setup = engine.setup(System(terms=TermList(["McEnter", "ask", "SEVEN One"])))
+    (batch,) = engine.batches(build_dataset(engine.corpus, AUDIO[:1]))
+    tokens = setup.token_set.tokenizer.encode("Ask mcEnter, or seven one.")
+    (changed,) = with_proposals(batch.encoded, setup, [Hypothesis(tokens, 0.0, torch.zeros(len(tokens)))])
+    assert setup.text_of(changed) == "Ask McEnter, or SEVEN One."

@@ -14,7 +14,7 @@ from fairseq_ensemble.engine import token_sets
 from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.members import Letters
 from fairseq_ensemble.members.token_set import TokenSet
-from fairseq_ensemble.search.beam.combined import Fusion
+from fairseq_ensemble.search.beam.combined import ShallowFusion
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower
 from fairseq_ensemble.search.following.reader import CrossVocabularyScorer
@@ -123,7 +123,7 @@ def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(
     tokens = torch.nn.utils.rnn.pad_sequence(
         [torch.tensor([EOS, *leader.encode(text), EOS]) for text in texts], True, 4
     )
-    fusion, charged = Fusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
+    fusion, charged = ShallowFusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
     for step in range(1, tokens.size(1)):
         leader_scores = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
         leader_scores[:, EOS] = 2

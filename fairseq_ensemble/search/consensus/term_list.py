@@ -1,4 +1,4 @@
-"""A list of terms, and finding the stretches of a text that sound like one."""
+"""A list of terms, and finding the parts of a text that sound like one."""
 
 import re
 import unicodedata
@@ -83,7 +83,7 @@ class TermList:
         return words_only(text) in self._keys
 
     def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float, most: int) -> list[list[NearMiss]]:
-        """Those in each of some texts, which are given as words. Each stretch gets only the `most` nearest."""
+        """Those in each of some texts, which are given as words. Each run of words gets only the `most` nearest."""
         places: dict[str, list[tuple[int, int, int]]] = {}  # by sound: the text, and the start and stop in it
         for index, words in enumerate(texts):
             sounds = list(map(sound_of, words))

@@ -1,0 +1,140 @@
+"""The confusion network of one recording, and aligning drafts into one. Members are known by their setup's indices."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...analysis.normalizers import Normalizer
+from ..words import WordEvidence, Words, key_of, match_words, text_of
+from .wording import Excerpt
+
+Drafts = Mapping[int, Words]  # by member
+
+
+class Proposal(NamedTuple):
+    """Some words to be tried in place of `backbone[start:stop]`."""
+
+    start: int
+    stop: int
+    words: tuple[str, ...]
+    bonuses: Mapping[int, float] = {}  # by member: what is added to its log-probability of them
+    is_certain: bool = False  # they are taken without asking the members
+
+
+class Alternative(NamedTuple):
+    """One thing that could be written in a slot."""
+
+    words: Words
+    members: tuple[int, ...]  # those that wrote it
+    wording: Excerpt | None = None  # its case and punctuation within the backbone, once that is known
+    is_barred: bool = False  # it leaves out speech, so it cannot be chosen
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One part of a recording. It is a dispute if it has several alternatives, of which the backbone's is the first."""
+
+    part: slice  # of the backbone
+    alternatives: tuple[Alternative, ...]
+    draft_parts: Mapping[int, slice] = field(default_factory=dict)  # by member, if it comes from the drafts
+    proposal: Proposal | None = None  # if it comes from a proposer, whose words are then the second alternative
+    scores: Mapping[int, tuple[float, ...]] = field(default_factory=dict)  # each member's, of each alternative
+
+    @property
+    def proposal_odds(self) -> list[float]:
+        """The log-odds of a proposal against the backbone, from each member that has scored it."""
+        return [proposed - kept for kept, proposed in self.scores.values()]
+
+
+def reach_of(part: slice) -> range:
+    """The words of the backbone that one change takes up. An insertion takes up the word after it."""
+    return range(part.start, max(part.stop, part.start + 1))
+
+
+@dataclass(frozen=True)
+class ConfusionNetwork:
+    """A text, the backbone, with the slots in which it may be changed.
+
+    Aligned drafts have the first draft as their backbone, and slots that cover it once. Proposals have a search's
+    result as their backbone, and a slot each, so those may overlap.
+    """
+
+    drafts: Drafts  # of the members that vote
+    backbone: Words
+    slots: tuple[Slot, ...] = ()
+    outliers: tuple[Words, ...] = ()  # drafts that were set aside, which still count against agreement
+    backbone_member: int | None = None  # if the backbone is a draft
+
+    @property
+    def disputes(self) -> list[Slot]:
+        return [slot for slot in self.slots if len(slot.alternatives) > 1]
+
+    def with_disputes(self, disputes: Iterable[Slot]) -> "ConfusionNetwork":
+        """The network with each of its disputes in turn replaced."""
+        new = dict(zip(self.disputes, disputes, strict=True))
+        return replace(self, slots=tuple(new.get(slot, slot) for slot in self.slots))
+
+    @property
+    def disputed_share(self) -> float:
+        """The share of the drafts' words that are in dispute. For a lone draft it is the share that may be wrong."""
+        words = [word for draft in self.drafts.values() for word in draft]
+        if not words:
+            return 1.0
+        if len(self.drafts) == 1:
+            return float(np.mean([-np.expm1(word.log_prob) for word in words]))
+        return sum(part.stop - part.start for slot in self.disputes for part in slot.draft_parts.values()) / len(words)
+
+
+class Proposer(Protocol):
+    """A source of words that no member need have written, such as a list of terms."""
+
+    def propose(self, network: ConfusionNetwork) -> Iterable[Proposal]:
+        """Changes to try in a network whose backbone is a search's result."""
+
+
+def align_drafts(drafts: Drafts, normalize: Normalizer, outliers: Sequence[Words] = ()) -> ConfusionNetwork:
+    """Each word that all the drafts have is a slot, and so is all that lies between two such words."""
+    slots, draft_count = [], len(drafts) + len(outliers)
+    for parts in _shared_parts(drafts):
+        written = {member: drafts[member][part] for member, part in parts.items()}
+        keys = {member: tuple(word.key for word in words) for member, words in written.items()}
+        is_agreed = len(set(keys.values())) == 1  # which spares most slots the normaliser
+        writers_by_text: dict[str, list[int]] = {}
+        for member, words in written.items():
+            writers_by_text.setdefault("" if is_agreed else key_of(normalize(text_of(words))), []).append(member)
+        alternatives = (_alternative_of(writers, written, draft_count) for writers in writers_by_text.values())
+        slots.append(Slot(next(iter(parts.values())), tuple(alternatives), parts))
+    backbone = tuple(word for slot in slots for word in slot.alternatives[0].words)
+    return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)))
+
+
+def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
+    """Where each slot lies in each draft."""
+    first, *others = drafts
+    matches = {member: match_words(drafts[first], drafts[member]) for member in others}
+    starts = dict.fromkeys(drafts, 0)
+    for index in range(len(drafts[first])):
+        if all(index in matched for matched in matches.values()):
+            anchor = {first: index} | {member: matches[member][index] for member in others}
+            if anchor != starts:
+                yield {member: slice(starts[member], anchor[member]) for member in drafts}
+            starts = {member: anchor[member] + 1 for member in drafts}
+            yield {member: slice(anchor[member], starts[member]) for member in drafts}
+    if any(starts[member] < len(draft) for member, draft in drafts.items()):
+        yield {member: slice(starts[member], len(draft)) for member, draft in drafts.items()}
+
+
+def _alternative_of(writers: Sequence[int], written: Drafts, draft_count: int) -> Alternative:
+    """The first writer's words, each with the evidence from every member's words in the same slot."""
+    words = written[writers[0]]
+    matches = {member: match_words(words, others) for member, others in written.items()}
+    with_evidence = []
+    for index, word in enumerate(words):
+        log_probs = {
+            member: written[member][pairs[index]].log_prob for member, pairs in matches.items() if index in pairs
+        }
+        evidence = WordEvidence(tuple(log_probs.values()), len({*log_probs, *writers}) / draft_count)
+        with_evidence.append(word._replace(evidence=evidence))
+    return Alternative(tuple(with_evidence), tuple(writers))

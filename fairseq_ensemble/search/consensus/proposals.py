@@ -1,0 +1,57 @@
+"""Proposers add alternatives that no member wrote. The members score them, so a proposer has no row in the profile."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from ...members.token_set import TokenSet
+from ..words import ScoredWord, WordEvidence, has_phrase, text_of, words_in
+from .drafting import FEWEST_OMITTED_WORDS
+from .network import Alternative, ConfusionNetwork, Proposal, Proposer, Slot
+from .wording import Excerpt, in_leaders_style, in_place_of
+
+
+def add_proposals(network: ConfusionNetwork, proposers: Iterable[Proposer], leader: TokenSet) -> ConfusionNetwork:
+    """The network with a slot for each proposal, unless that would change nothing or delete a whole phrase."""
+    proposals = (proposal for proposer in proposers for proposal in proposer.propose(network))
+    slots = (_slot_for(proposal, network, leader) for proposal in proposals if network.drafts)
+    kept = (slot for slot in slots if len({one.wording for one in slot.alternatives}) > 1 and not _is_omission(slot))
+    return replace(network, slots=(*network.slots, *kept))
+
+
+def _slot_for(proposal: Proposal, network: ConfusionNetwork, leader: TokenSet) -> Slot:
+    part, drafts = (
+        slice(proposal.start, proposal.stop),
+        {member: text_of(words) for member, words in network.drafts.items()},
+    )
+    old, old_wording = network.backbone[part], Excerpt.of(network.backbone, part)
+    styled = in_leaders_style(words_in(" ".join(proposal.words)), leader, leader)
+    new_wording = in_place_of(old_wording, tuple(word.text for word in styled))
+    # In a script without spaces, the new words are attached as the old were.
+    is_attached = any(word.attached for word in network.backbone[part.start :][:2])
+    new = tuple(
+        ScoredWord(
+            text,
+            attached=is_attached and not text.isascii(),
+            evidence=WordEvidence(agreement=fmean(has_phrase(draft, text) for draft in drafts.values())),
+        )
+        for text in new_wording.words
+    )
+
+    def writers_of(words: Sequence[ScoredWord]) -> tuple[int, ...]:
+        return tuple(member for member, draft in drafts.items() if has_phrase(draft, text_of(words)))
+
+    alternatives = Alternative(old, writers_of(old), old_wording), Alternative(new, writers_of(new), new_wording)
+    return Slot(part, alternatives, proposal=proposal)
+
+
+def _is_omission(slot: Slot) -> bool:
+    """Letters count as well as words, since a model writes a word that it does not know as several."""
+    old, new = (alternative.words for alternative in slot.alternatives)
+    old_letters, new_letters = (sum(len(word.key) for word in words) for words in (old, new))
+    return len(old) - len(new) >= FEWEST_OMITTED_WORDS and new_letters <= old_letters / 2
+
+
+def changes_only_case(slot: Slot) -> bool:
+    """Whether a slot is a proposal of the same words in other capitals or punctuation."""
+    return slot.proposal is not None and len({tuple(word.key for word in one.words) for one in slot.alternatives}) == 1

@@ -1,0 +1,146 @@
+"""Each member's log-probability of each alternative of each dispute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+
+from ...support.text import capitalized
+from ..following.reader import Ending, Prefix
+from ..setup import DecodingSetup
+from ..words import Words, has_phrase, text_of
+from .deciding import SURE_NATS, vote_on_proposals
+from .drafting import Encoding, NetworkBatch
+from .network import Alternative, ConfusionNetwork, Slot
+from .proposals import changes_only_case
+from .wording import Excerpt, normalized_variants, with_wording, wordings
+
+_WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
+
+
+class _Variant(NamedTuple):
+    """One way in which a member might write an alternative."""
+
+    words: Words
+    wording: Excerpt
+
+
+@torch.no_grad()
+def score_disputes(batch: NetworkBatch, setup: DecodingSetup) -> NetworkBatch:
+    """The networks with their disputes scored. A proposal that one member firmly rejects is dropped."""
+    networks = batch.networks
+    # A CTC head scores a text many times faster than a decoder does, and may spare it some proposals.
+    for member in sorted(batch.encodings_by_member, key=lambda member: not setup.members[member].is_ctc_only):
+        networks = [replace(network, slots=tuple(filter(_is_not_rejected, network.slots))) for network in networks]
+        asked = [
+            (row, slot)
+            for row, network in enumerate(networks)
+            if member in network.drafts
+            for slot in network.disputes
+            if not (slot.proposal and slot.proposal.is_certain)
+        ]
+        asked = prune_by_upper_bound(setup, networks, asked)
+        scored = _score(setup, member, batch.encodings_by_member[member], networks, asked) if asked else {}
+        networks = [network.with_disputes(scored.get(slot, slot) for slot in network.disputes) for network in networks]
+    return batch._replace(networks=networks)
+
+
+def _is_not_rejected(slot: Slot) -> bool:
+    return slot.proposal is None or min(slot.proposal_odds, default=0) > -SURE_NATS
+
+
+def prune_by_upper_bound(
+    setup: DecodingSetup, networks: Sequence[ConfusionNetwork], disputes: Sequence[tuple[int, Slot]]
+) -> list[tuple[int, Slot]]:
+    """The disputes, each after its row, less the proposals that lose whatever the remaining members say.
+
+    A member whose own draft has the backbone's words there favours a proposal by at most its bonus.
+    """
+    at_best = {}
+    for row, slot in disputes:
+        if slot.proposal is None or max(slot.proposal_odds, default=0) >= 0 or changes_only_case(slot):
+            continue
+        network = networks[row]
+        remaining = [member for member in network.drafts if member not in slot.scores]
+        in_context = text_of(network.backbone[max(0, slot.part.start - 1) : slot.part.stop + 1])
+        if all(has_phrase(text_of(network.drafts[member]), in_context) for member in remaining):
+            bounds = {member: (0.0, slot.proposal.bonuses.get(member, 0.0)) for member in remaining}
+            at_best[slot] = replace(slot, scores={**slot.scores, **bounds})
+    votes = vote_on_proposals(list(at_best.values()), setup)
+    lost = {slot for slot, bounded in at_best.items() if votes[bounded].log_probs[1] <= votes[bounded].log_probs[0]}
+    return [(row, slot) for row, slot in disputes if slot not in lost]
+
+
+def _score(
+    setup: DecodingSetup,
+    member: int,
+    encoding: Encoding,
+    networks: Sequence[ConfusionNetwork],
+    disputes: Sequence[tuple[int, Slot]],
+) -> dict[Slot, Slot]:
+    """Has one member score some disputes of one kind in one pass, and returns each with those scores added.
+
+    A draft's alternative is scored within the member's own draft, and a proposal within the backbone.
+    """
+    are_proposals = disputes[0][1].proposal is not None
+    style = setup.token_set if are_proposals else setup.members[member].token_set
+    scorer = encoding.encoded.reader(setup.positions[member], style)
+    starts = {row: scorer.start(encoding.rows.index(row)).words for row in {row for row, _ in disputes}}
+    variants, questions = {}, []
+    for row, slot in disputes:
+        if are_proposals:
+            context, part, margin = networks[row].backbone, slot.part, 0
+            variants[slot] = [_case_variants(slot, one) for one in slot.alternatives]
+        else:
+            context, part = networks[row].drafts[member], slot.draft_parts[member]
+            # With less, a text without a repeat would be the start of the text with it, and could never lose.
+            margin = max(other.stop - other.start for other in slot.draft_parts.values())
+            variants[slot] = [list(_variants(setup, networks[row], slot, one, member)) for one in slot.alternatives]
+        stop = part.stop + _WORDS_AFTER + margin
+        for words, wording in chain(*variants[slot]):
+            text = text_of(with_wording(context[:stop], part, wording, words))
+            questions.append((Prefix(starts[row], text.encode()), Ending.TEXT if stop > len(context) else Ending.OPEN))
+    totals = (reading.total for reading in scorer.read(questions, frees_memory=True))
+    scored = {}
+    for row, slot in disputes:
+        by_alternative = [[next(totals) for _ in options] for options in variants[slot]]
+        scores, alternatives = list(map(max, by_alternative)), slot.alternatives
+        if slot.proposal is not None:
+            scores[1] += slot.proposal.bonuses.get(member, 0.0)
+        elif member == networks[row].backbone_member:
+            alternatives = tuple(map(_in_best_wording, alternatives, variants[slot], by_alternative))
+        scored[slot] = replace(slot, alternatives=alternatives, scores={**slot.scores, member: tuple(scores)})
+    return scored
+
+
+def _in_best_wording(alternative: Alternative, variants: Sequence[_Variant], totals: Sequence[float]) -> Alternative:
+    """A variant without fillers or with digits may give the score, but the words that were written are kept."""
+    as_written = (index for index, variant in enumerate(variants) if variant.words is variants[0].words)
+    return alternative._replace(wording=variants[max(as_written, key=totals.__getitem__)].wording)
+
+
+def _variants(
+    setup: DecodingSetup, network: ConfusionNetwork, slot: Slot, alternative: Alternative, member: int
+) -> Iterator[_Variant]:
+    """A draft's alternative in each wording that a member might give it, first as written and then normalised."""
+    own = Excerpt.of(network.drafts[member], slot.draft_parts[member])
+    if member in alternative.members:
+        yield _Variant(network.drafts[member][slot.draft_parts[member]], own)
+        return
+    writer = alternative.members[0]
+    theirs = Excerpt.of(network.drafts[writer], slot.draft_parts[writer])
+    for words in (alternative.words, *normalized_variants(alternative.words, setup.normalize)):
+        excerpt = theirs._replace(words=tuple(word.text for word in words))
+        for wording in wordings(own, excerpt, setup.members[writer].token_set.is_cased):
+            yield _Variant(words, wording)
+
+
+def _case_variants(slot: Slot, alternative: Alternative) -> list[_Variant]:
+    """One side of a proposal. A member may know a word only in another case, unless case is the very question."""
+    wording = alternative.wording
+    assert wording is not None
+    changes = () if changes_only_case(slot) else (str.lower, capitalized)
+    cases = [wording, *(wording._replace(words=tuple(map(change, wording.words))) for change in changes)]
+    return [_Variant(alternative.words, case) for case in dict.fromkeys(cases)]

@@ -1,1 +1,0 @@
-"""`--terms`: names and terms that become alternatives wherever a draft sounds like one."""

@@ -1,0 +1,200 @@
+"""Words with their scores, times and alternatives. Consensus search works on these from the drafts to the result."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from rapidfuzz.distance import Levenshtein
+
+from ..features.voice import Span
+from ..members.token_set import TokenSet
+from ..support.text import (
+    closing_marks,
+    find_words,
+    has_letters,
+    join_words,
+    split_words,
+    with_closing_marks,
+    words_only,
+)
+
+# Unlike punctuation, these are spoken: a minus sign, currencies, mathematical signs, per cent and so on.
+_SPOKEN_SYMBOL = regex.compile(r"(?<![\w-])-(?=\p{Sc}?\d)|[\p{Sc}\p{Sm}%\u2030\u00b0#&]")
+_FURTHEST_SECONDS = 0.8  # equal words that are further apart were said twice
+
+
+def spoken_symbols(text: str) -> str:
+    """The symbols in a text that stand for something said."""
+    return "".join(_SPOKEN_SYMBOL.findall(text.replace("\u2212", "-")))
+
+
+def key_of(text: str) -> str:
+    """What two texts must share to say the same: all but case and punctuation."""
+    return words_only(text) + spoken_symbols(text)
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    """Whether a text has some words in a row, whatever their case and punctuation."""
+    return f" {words_only(phrase)} " in f" {words_only(text)} "
+
+
+class WordEvidence(NamedTuple):
+    """What speaks for one word of a consensus."""
+
+    draft_log_probs: tuple[float, ...] = ()  # in each draft that has it
+    agreement: float = 0.0  # the share of the drafts that do
+    decision: float = 0.0  # the combiner's log-probability of its alternative; 0 if it was not in dispute
+
+    @property
+    def log_prob(self) -> float:
+        return self.decision + fmean(self.draft_log_probs)
+
+
+class WordAlternative(NamedTuple):
+    """What could stand in a word's place: another word, several, or none."""
+
+    text: str
+    probability: float
+    members: tuple[int, ...] = ()  # those that wrote it, by their indices in the setup
+
+
+class ScoredWord(NamedTuple):
+    """One word, with its punctuation."""
+
+    text: str
+    log_prob: float = 0.0  # its writer's, of the tokens that stand for something said
+    span: Span | None = None  # in seconds, if its writer can tell
+    attached: bool = False  # it follows the word before without a space
+    evidence: WordEvidence = WordEvidence()  # from when the drafts are aligned
+    alternatives: tuple[WordAlternative, ...] = ()  # from when its dispute is decided; the likeliest first
+
+    @property
+    def key(self) -> str:
+        return key_of(self.text)
+
+
+Words = tuple[ScoredWord, ...]
+
+
+def text_of(words: Iterable[ScoredWord]) -> str:
+    """The words as one text."""
+    return join_words((word.text, word.attached) for word in words)
+
+
+def nats_per_letter(words: Sequence[ScoredWord]) -> float:
+    """How unsure a member is of some words that it wrote."""
+    return -sum(word.log_prob for word in words) / max(1, sum(len(word.key) for word in words))
+
+
+def words_in(text: str) -> Words:
+    """A text's words, with nothing known about them."""
+    matches = find_words(text)
+    ends = {match.end() for match in matches}
+    return tuple(ScoredWord(match[0], attached=match.start() in ends) for match in matches)
+
+
+def as_printed(words: Sequence[ScoredWord]) -> Words:
+    """The words as a reader of the text would count them. The parts of "quoi ?" both keep what is known of it."""
+    ends = list(accumulate(len(word.text.replace(" ", "")) for word in words))
+    printed, offset, previous = [], 0, None
+    for part in words_in(text_of(words)):
+        index = bisect_right(ends, offset)
+        word = words[index]._replace(text=part.text, attached=part.attached)
+        printed.append(word._replace(alternatives=()) if index == previous else word)
+        offset, previous = offset + len(part.text), index
+    return tuple(printed)
+
+
+def word_of_each_token(token_set: TokenSet, tokens: Sequence[int]) -> list[int]:
+    """The index of the word that each token adds to."""
+    beginnings = accumulate(token_set.pieces[token] for token in tokens)
+    return [max(0, len(split_words(written.decode(errors="ignore"))) - 1) for written in beginnings]
+
+
+def as_words(
+    token_set: TokenSet, tokens: Sequence[int], log_probs: Sequence[float], spans: np.ndarray | None = None
+) -> Words:
+    """Gathers tokens into words. `spans` are the tokens', in seconds."""
+    bare = words_in(token_set.text_of(tokens))
+    spoken_tokens: list[list[int]] = [[] for _ in bare]
+    for index, word_index in enumerate(word_of_each_token(token_set, tokens)):
+        if word_index < len(bare) and has_letters(token_set.pieces[tokens[index]]):
+            spoken_tokens[word_index].append(index)
+    words: list[ScoredWord] = []
+    for word, indices in zip(bare, spoken_tokens, strict=True):
+        if words and not words_only(word.text):  # a dash, or French's spaced question mark
+            words[-1] = words[-1]._replace(text=text_of([words[-1], word]))
+        elif word.key:
+            span = None if spans is None or not indices else (spans[indices[0], 0], spans[indices[-1], 1])
+            words.append(word._replace(log_prob=sum(log_probs[index] for index in indices), span=span))
+    return tuple(words)
+
+
+def match_words(first: Sequence[ScoredWord], second: Sequence[ScoredWord]) -> dict[int, int]:
+    """Pairs as many equal words as possible, in order. It returns the index in `second` for each in `first`.
+
+    Of two such pairings, the one whose words are closer in time wins, or without times the closer in position.
+    """
+    if not (first and second):
+        return {}
+    keys = [np.array([word.key for word in words]) for words in (first, second)]
+    middles = [np.array([np.mean(word.span or np.nan) for word in words]) for words in (first, second)]
+    seconds_apart = np.abs(np.subtract.outer(*middles))
+    shares_apart = np.abs(np.subtract.outer(*(np.linspace(0, 1, len(words)) for words in (first, second))))
+    penalties = np.where(np.isnan(seconds_apart), shares_apart / 1000, seconds_apart / 10)
+    gains = np.where((keys[0][:, None] == keys[1]) & ~(seconds_apart > _FURTHEST_SECONDS), 1 - penalties, -np.inf)
+    best = np.zeros((len(first) + 1, len(second) + 1))
+    for row, gain in enumerate(gains):
+        best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + gain))
+    pairs, row, column = {}, len(first), len(second)
+    while row and column:
+        if best[row, column] == best[row - 1, column]:
+            row -= 1
+        elif best[row, column] == best[row, column - 1]:
+            column -= 1
+        else:
+            row, column = row - 1, column - 1
+            pairs[row] = column
+    return pairs
+
+
+def with_alternatives(words: Sequence[ScoredWord], part: slice, others: Iterable[WordAlternative]) -> Words:
+    """The words, each with what the `others` have in its place. Those are texts for the whole `part`."""
+    changed, texts = list(words), [word.text for word in words]
+    for other in others:
+        for index, text in replacements(texts, part, split_words(other.text)):
+            by_key = {key_of(known.text): known for known in changed[index].alternatives}
+            known = by_key.get(key_of(text), WordAlternative(text, 0.0))
+            members = tuple(dict.fromkeys([*known.members, *other.members]))
+            by_key[key_of(text)] = WordAlternative(known.text, min(1.0, known.probability + other.probability), members)
+            likeliest_first = sorted(by_key.values(), key=lambda alternative: -alternative.probability)
+            changed[index] = changed[index]._replace(alternatives=tuple(likeliest_first))
+    return tuple(changed)
+
+
+def replacements(words: Sequence[str], part: slice, others: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The index of each word that would change if `others` took the place of a `part`, and the text it would become.
+
+    That can be empty, or several words. An inserted word comes with the word after it, or at the end the one before.
+    """
+    if not words:
+        return
+    offset, texts = part.start, {index: [word] for index, word in enumerate(words)}
+    inserted: dict[int, list[str]] = {}
+    for edit in Levenshtein.editops(list(map(key_of, words[part])), list(map(key_of, others))):
+        if edit.tag == "insert":
+            inserted.setdefault(offset + edit.src_pos, []).append(others[edit.dest_pos])
+        else:
+            texts[offset + edit.src_pos] = [others[edit.dest_pos]] if edit.tag == "replace" else []
+    for index, word in enumerate(words):
+        is_last = index == len(words) - 1
+        new = [*inserted.get(index, ()), *texts[index], *(inserted.get(len(words), ()) if is_last else ())]
+        if new == [word]:
+            continue
+        if new and not is_last and not closing_marks(new[-1]):
+            new[-1] = with_closing_marks(new[-1], closing_marks(word))
+        yield index, join_words((text, len(split_words(f"a{text}")) > 1) for text in new)

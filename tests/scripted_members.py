@@ -1,0 +1,59 @@
+"""CTC members that hear a given text, so that the real searches can be run on worked examples."""
+
+import string
+from types import SimpleNamespace
+
+import torch
+
+from fairseq_ensemble import build_combiner
+from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS
+from fairseq_ensemble.members import Letters, Limits, Member
+from fairseq_ensemble.members.capabilities import EncodedGroup, capabilities_of
+from fairseq_ensemble.members.member import Traits
+from fairseq_ensemble.members.token_set import TokenSet
+from fairseq_ensemble.options import Options
+from fairseq_ensemble.search.encoded import Encoded, EncodedPart
+from fairseq_ensemble.search.setup import DecodingSetup
+from fairseq_ensemble.search.sources import Sources
+
+
+def token_set_of(characters):
+    return TokenSet(Letters([*SPECIAL_SYMBOLS, "|", *characters]), characters[:3])
+
+
+CAPITALS = token_set_of(string.ascii_uppercase + "'")
+CASED = token_set_of(string.ascii_letters + string.digits + ".,'?$%-")
+JAPANESE = token_set_of("はいそうです。" + string.ascii_letters)
+
+
+class Hears(EncodedGroup):
+    """Each letter has a frame, with this probability, and then a blank. `languages` are those that it knows."""
+
+    def __init__(self, text, token_set=CASED, probability=0.99, languages=None):
+        self.token_set, self.languages = token_set, languages
+        tokens = [frame for token in token_set.encode(text) for frame in (token, BLANK)]
+        self.probs = torch.full((len(tokens) + 1, len(token_set.symbols)), (1 - probability) / len(token_set.symbols))
+        self.probs[range(len(tokens)), tokens] = probability
+        self.probs[:, EOS] = 0
+        self.probs[-1] = torch.eye(len(token_set.symbols))[EOS]
+
+    def ctc_probs(self):
+        return self.probs[None, None], torch.tensor([len(self.probs)])
+
+    def member(self, name):
+        spec = SimpleNamespace(name=name, has_decoder=False, has_ctc_head=True, reads="speech", word_break=None)
+        spec.options, spec.limits, spec.traits = Options(), Limits(), Traits()
+        spec.knows = lambda language: None in (language, self.languages) or language in self.languages
+        return Member(spec, torch.nn.Linear(1, 1), self.token_set, ctc_weight=1.0)
+
+
+def scripted(*outputs, language=None, search="consensus", **setup):
+    """One recording's encoder output from these members, and a setup for them."""
+    members, lengths = [output.member(f"member {index}") for index, output in enumerate(outputs)], torch.tensor([100])
+    parts = [
+        EncodedPart(capabilities_of(output, lengths, False, True), [members[index]], [index], output.ctc_probs())
+        for index, output in enumerate(outputs)
+    ]
+    encoded = Encoded(parts, Sources([torch.zeros(1)], lengths, "speech"), languages=[language])
+    combiner = build_combiner("geometric")
+    return encoded, DecodingSetup(members, range(len(members)), combiner, Options(), search=search, **setup)

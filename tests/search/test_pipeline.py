@@ -1,0 +1,124 @@
+"""Consensus search and proposals from end to end, on members that hear given texts."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scripted_members import CAPITALS, JAPANESE, Hears, scripted
+
+from fairseq_ensemble.analysis.normalizers import composed
+from fairseq_ensemble.engine.words import rated_words
+from fairseq_ensemble.search.consensus.network import Proposal, align_drafts
+from fairseq_ensemble.search.consensus.term_list import TermList
+from fairseq_ensemble.search.pipeline import decode_batch
+from fairseq_ensemble.search.words import ScoredWord, as_printed, text_of, words_in
+
+SEARCHES = pytest.mark.parametrize("search", ["consensus", "beam"])
+
+
+def decoded(*members, **setup):
+    encoded, setup = scripted(*members, **setup)
+    found = decode_batch(encoded, setup)
+    (words,) = rated_words(encoded, setup, found)
+    assert text_of(words) == setup.text_of(found[0][0])
+    return text_of(words), words
+
+
+class Offers:
+    """A whole proposer. It offers one word in place of another."""
+
+    def __init__(self, old, new, bonus=30.0):
+        self.old, self.new, self.bonus = old, new, bonus
+
+    def propose(self, network):
+        for index, word in enumerate(network.backbone):
+            if word.key == self.old:
+                yield Proposal(index, index + 1, (self.new,), dict.fromkeys(network.drafts, self.bonus))
+
+
+@SEARCHES
+def test_the_members_judge_a_proposers_words(search):
+    members = Hears("The cat sat."), Hears("THE CAT SAT", CAPITALS)
+    text, words = decoded(*members, search=search, proposers=[Offers("cat", "bat"), Offers("sat", "slept", bonus=0)])
+    assert text == "The bat sat."
+    assert [[other.text for other in word.alternatives] for word in words] == [[], ["cat"], []]
+
+
+@SEARCHES
+def test_proposals_for_adjacent_words_are_both_written(search):
+    proposers = [Offers("cat", "bat"), Offers("sat", "spat")]
+    assert decoded(Hears("The cat sat."), search=search, proposers=proposers)[0] == "The bat spat."
+
+
+def test_a_word_that_replaces_another_has_its_own_confidence_and_the_rest_keep_theirs():
+    members = Hears("The cat sat on it."), Hears("The cat sat in it.", probability=0.9)
+    _, before = decoded(*members)
+    _, after = decoded(*members, proposers=[Offers("cat", "bat", bonus=9.0)])
+    assert (before[1].text, before[1].agreement, after[1].text, after[1].agreement) == ("cat", 1, "bat", 0)
+    assert before[1].confidence > 0.8 > after[1].confidence
+    assert before[3].alternatives and after[2:] == before[2:]
+
+
+def test_what_an_abstaining_leader_cannot_spell_is_kept():
+    members = Hears("Hi so this", languages={"en"}), Hears("はいそうです。", JAPANESE)
+    assert decoded(*members, language="ja")[0] == "はいそうです。"
+
+
+@pytest.mark.parametrize(("heard", "written"), [("-5", "-5"), ("5%", "FIVE PERCENT"), ("Mr. Li", "MISTER LI")])
+def test_a_leader_without_digits_changes_only_the_spelling(heard, written):
+    members = Hears("XQ ZZ", CAPITALS, languages={"de"}), Hears(f"It was {heard} then.")
+    assert decoded(*members, language="en")[0] == f"IT WAS {written} THEN"
+
+
+def test_without_the_cased_leader_only_the_first_word_has_a_capital():
+    capitals = Hears("HE CAME BACK AND I LEFT", CAPITALS)
+    assert decoded(Hears("Xq zz top."), capitals, capitals)[0] == "He came back and I left"
+
+
+@pytest.mark.parametrize(("first", "second"), [("-5", "5"), ("5%", "$5"), ("C++", "C")])
+def test_words_that_differ_in_a_symbol_are_in_dispute(first, second):
+    drafts = {member: words_in(f"it is {word} now") for member, word in enumerate((first, second))}
+    (dispute,) = align_drafts(drafts, composed).disputes
+    assert [text_of(alternative.words) for alternative in dispute.alternatives] == [first, second]
+
+
+def test_a_hyphen_or_another_minus_sign_is_no_dispute():
+    assert not align_drafts({0: words_in("COVID-19 at -5."), 1: words_in("covid 19 at \u22125")}, composed).disputes
+
+
+def test_a_minus_sign_that_most_members_hear_is_written():
+    assert decoded(Hears("It is 5."), Hears("It is -5."), Hears("It is -5."))[0] == "It is -5."
+
+
+@SEARCHES
+def test_an_alternative_stays_with_its_word_among_repeats(search):
+    _, words = decoded(Hears("five five five"), Hears("nine five five", probability=0.9), search=search)
+    assert [[other.text for other in word.alternatives if other.members] for word in words] == [["nine"], [], []]
+
+
+def test_repeats_without_times_are_aligned_by_position():
+    (dispute,) = align_drafts({0: words_in("five five five"), 1: words_in("nine five five")}, composed).disputes
+    assert dispute.part == slice(0, 1)
+
+
+def test_a_term_is_not_proposed_for_a_phrase_that_one_draft_skipped():
+    whole, terms = "I take one of those small white pills each night now", TermList(["warfarin"])
+    encoded, setup = scripted(Hears(whole, probability=0.999), Hears("I take warfarin now"), terms=terms)
+    ((output,),) = decode_batch(encoded, setup)
+    assert setup.text_of(output) == whole
+    assert [decision.kind for decision in output.decisions] == ["dispute"]
+
+
+def test_a_word_keeps_its_time_and_the_score_is_the_mean_over_tokens():
+    ((output,),) = decode_batch(*scripted(Hears("ab c"), Hears("AB C", CAPITALS)))
+    assert [word.span for word in output.words] == [(0, 3 / 10), (6 / 10, 7 / 10)]
+    assert output.score == pytest.approx(float(output.token_scores.mean())) == pytest.approx(3 * math.log(0.99) / 5)
+
+
+@given(st.lists(st.sampled_from(["a", "quoi ?", "b c", "です。", "ア"]), max_size=6), st.booleans())
+def test_printed_words_are_the_texts_own_and_keep_what_is_known(texts, attached):
+    words = [ScoredWord(text, -index, attached=attached and not text.isascii()) for index, text in enumerate(texts)]
+    printed = as_printed(words)
+    assert [word.text for word in printed] == [word.text for word in words_in(text_of(words))]
+    assert all(word.text[0] in texts[-word.log_prob] for word in printed)
