@@ -1,4 +1,4 @@
-"""Error rates, diversity, significance and the report. Nothing here imports fairseq."""
+"""Error rates, alignment, diversity and significance tests. Nothing here imports torch."""
 
 from .comparison import read_results
 from .diversity import Diversity, diversity_of_probabilities, measure_diversity

@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple, cast
 
 from rapidfuzz.distance import Levenshtein
 
-Lattice = tuple[tuple[str, ...], ...]  # the texts that may stand at each place; an empty one leaves the place out
-Transcript = str | Lattice
-Edit = tuple[str, int, int]  # replace, delete or insert, and the place in the reference and in the hypothesis
+Lattice = tuple[tuple[str, ...], ...]  # the alternative texts at each position; an empty one makes it optional
+TextOrLattice = str | Lattice
+Edit = tuple[str, int, int]  # replace, delete or insert, and the index in the reference and in the hypothesis
 
-_MOST_CELLS = 250_000  # of one table of costs
-_MARGIN = 2  # matching words on each side of a cut
+_MAX_CELLS = 250_000  # of one dynamic programming table
+_MARGIN = 2  # matching words on each side of a split point
 
 
 class Costs(NamedTuple):
-    """What an alignment is charged for an insertion or a deletion, and for a substitution."""
+    """What an alignment pays for an insertion or a deletion, and for a substitution."""
 
     gap: int
     substitution: int
@@ -28,65 +28,65 @@ UNIT_COSTS, NIST_COSTS = Costs(1, 1), Costs(3, 4)
 class Alignment(NamedTuple):
     """The words of both sides, with the alternatives that suit best, and the edits between them."""
 
-    true: list[str]
-    written: list[str]
+    reference: list[str]
+    hypothesis: list[str]
     edits: list[Edit]
 
 
-def first_reading(transcript: Transcript) -> str:
-    """The text with the first alternative at each place."""
+def first_reading(transcript: TextOrLattice) -> str:
+    """The text with the first alternative at each position."""
     return transcript if isinstance(transcript, str) else " ".join(texts[0] for texts in transcript if texts[0])
 
 
-def map_texts(change: Callable[[str], str], transcript: Transcript) -> Transcript:
+def map_texts(change: Callable[[str], str], transcript: TextOrLattice) -> TextOrLattice:
     """Apply a function to a text, or to each text of a lattice."""
     return change(transcript) if isinstance(transcript, str) else tuple(tuple(map(change, t)) for t in transcript)
 
 
-def align(reference: Transcript, hypothesis: Transcript, costs: Costs = UNIT_COSTS) -> Alignment:
+def align(reference: TextOrLattice, hypothesis: TextOrLattice, costs: Costs = UNIT_COSTS) -> Alignment:
     """Find the cheapest alignment. Under NIST's costs, ties are broken as sclite breaks them."""
     if isinstance(reference, str) and isinstance(hypothesis, str):
-        true, written = reference.split(), hypothesis.split()
-        edits = edits_between(true, written)
-        if costs == UNIT_COSTS or _has_nists_counts(true, written, edits):
-            return Alignment(true, written, edits)
-    first, second = _word_by_word(reference), _word_by_word(hypothesis)
-    ends = [(0, 0), (len(first), len(second))]
-    found = Alignment([], [], [])
-    for start, stop in pairwise(cuts(first, second, _MARGIN) if len(first) * len(second) > _MOST_CELLS else ends):
-        for said, heard in _cheapest_path(first[start[0] : stop[0]], second[start[1] : stop[1]], costs):
-            if said != heard:
-                kind = "replace" if said and heard else "delete" if said else "insert"
-                found.edits.append((kind, len(found.true), len(found.written)))
-            found.true.extend(said.split())
-            found.written.extend(heard.split())
-    return found
+        ref_words, hyp_words = reference.split(), hypothesis.split()
+        edits = edits_between(ref_words, hyp_words)
+        if costs == UNIT_COSTS or _matches_sclite(ref_words, hyp_words, edits):
+            return Alignment(ref_words, hyp_words, edits)
+    ref, hyp = _split_into_words(reference), _split_into_words(hypothesis)
+    points = split_points(ref, hyp, _MARGIN) if len(ref) * len(hyp) > _MAX_CELLS else [(0, 0), (len(ref), len(hyp))]
+    alignment = Alignment([], [], [])
+    for (ref_start, hyp_start), (ref_stop, hyp_stop) in pairwise(points):
+        for ref_word, hyp_word in _cheapest_path(ref[ref_start:ref_stop], hyp[hyp_start:hyp_stop], costs):
+            if ref_word != hyp_word:
+                kind = "replace" if ref_word and hyp_word else "delete" if ref_word else "insert"
+                alignment.edits.append((kind, len(alignment.reference), len(alignment.hypothesis)))
+            alignment.reference.extend(ref_word.split())
+            alignment.hypothesis.extend(hyp_word.split())
+    return alignment
 
 
-def edits_between(true: Sequence[str], written: Sequence[str]) -> list[Edit]:
+def edits_between(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
     """The fewest edits that turn one into the other."""
-    return cast(list[Edit], Levenshtein.editops(true, written).as_list())
+    return cast(list[Edit], Levenshtein.editops(reference, hypothesis).as_list())
 
 
-def cuts(first: Sequence[Hashable], second: Sequence[Hashable], margin: int) -> list[tuple[int, int]]:
-    """Places in both sequences, from their starts to their ends, between which they can be aligned apart.
+def split_points(first: Sequence[Hashable], second: Sequence[Hashable], margin: int) -> list[tuple[int, int]]:
+    """Pairs of indices that split one long alignment into short, independent ones. Both ends are included.
 
-    A cut has `margin` matching items on each side. Where long stretches have nothing in common, it follows the
+    A point has `margin` matching items on each side. Where long stretches have nothing in common, it lies on the
     Levenshtein alignment.
     """
-    found, (size, other_size) = [(0, 0)], (len(first), len(second))
+    points = [(0, 0)]
     for kind, start, stop, other_start, other_stop in Levenshtein.opcodes(first, second).as_list():
         length = max(stop - start, other_stop - other_start)
         for offset in range(length):
-            at, to = min(start + offset, stop), min(other_start + offset, other_stop)
+            i, j = min(start + offset, stop), min(other_start + offset, other_stop)
             is_safe = kind == "equal" and margin <= offset <= length - margin
-            if is_safe or (at - found[-1][0]) * (to - found[-1][1]) >= _MOST_CELLS:
-                found.append((at, to))
-    return [*found, (size, other_size)]
+            if is_safe or (i - points[-1][0]) * (j - points[-1][1]) >= _MAX_CELLS:
+                points.append((i, j))
+    return [*points, (len(first), len(second))]
 
 
-def nearest_places(words: Sequence[str], others: Sequence[str]) -> list[int]:
-    """For each word, the place of the one that it is aligned with among the others, or of the nearest."""
+def nearest_indices(words: Sequence[str], others: Sequence[str]) -> list[int]:
+    """For each word, the index of the one that it is aligned with among the others, or of the nearest."""
     return [
         min(other_start + offset, max(other_start, other_stop - 1), len(others) - 1)
         for _, start, stop, other_start, other_stop in Levenshtein.opcodes(words, others).as_list()
@@ -94,58 +94,59 @@ def nearest_places(words: Sequence[str], others: Sequence[str]) -> list[int]:
     ]
 
 
-def _has_nists_counts(true: list[str], written: list[str], edits: list[Edit]) -> bool:
+def _matches_sclite(reference: list[str], hypothesis: list[str], edits: list[Edit]) -> bool:
     """Whether the edits are the cheapest for sclite too, and too few for a tie of three substitutions and four gaps."""
     counts, (gap, substitution) = Counter(kind for kind, _, _ in edits), NIST_COSTS
     if counts["replace"] >= 3 or min(counts["insert"], counts["delete"]) >= 2:
         return False
     cost = substitution * counts["replace"] + gap * (counts["insert"] + counts["delete"])
-    return cost == Levenshtein.distance(true, written, weights=(gap, gap, substitution))
+    return cost == Levenshtein.distance(reference, hypothesis, weights=(gap, gap, substitution))
 
 
-def _word_by_word(transcript: Transcript) -> Lattice:
-    places = ((transcript,),) if isinstance(transcript, str) else transcript
-    return tuple(part for texts in places for part in ([texts] if len(texts) > 1 else zip(texts[0].split())))
+def _split_into_words(transcript: TextOrLattice) -> Lattice:
+    """Give each word a position of its own, except within alternatives."""
+    lattice = ((transcript,),) if isinstance(transcript, str) else transcript
+    return tuple(part for texts in lattice for part in ([texts] if len(texts) > 1 else zip(texts[0].split())))
 
 
-def _graph(lattice: Lattice) -> tuple[list[str], list[list[int]], list[int]]:
-    """Its words after an empty start, the words that may come before each, and those that may come last."""
-    words, before, last = [""], [[0]], [0]
+def _word_graph(lattice: Lattice) -> tuple[list[str], list[list[int]], list[int]]:
+    """Each node's word, each node's predecessors, and the final nodes. Node 0 is the empty start."""
+    words, predecessors, finals = [""], [[0]], [0]
     for texts in lattice:
         ends: list[int] = []
         for text in texts:
-            previous = last
+            previous = finals
             for word in text.split():
                 words.append(word)
-                before.append(previous)
+                predecessors.append(previous)
                 previous = [len(words) - 1]
             ends += previous
-        last = list(dict.fromkeys(ends))
-    return words, before, last
+        finals = list(dict.fromkeys(ends))
+    return words, predecessors, finals
 
 
 def _cheapest_path(reference: Lattice, hypothesis: Lattice, costs: Costs) -> list[tuple[str, str]]:
-    """The pairs of a true and a written word. One of a pair is empty at a gap."""
-    (true, true_before, true_last), (written, written_before, written_last) = _graph(reference), _graph(hypothesis)
-    table = [[0] * len(written) for _ in true]
+    """The aligned pairs of a reference word and a hypothesis word. One of a pair is empty at a gap."""
+    (ref, ref_before, ref_finals), (hyp, hyp_before, hyp_finals) = _word_graph(reference), _word_graph(hypothesis)
+    table = [[0] * len(hyp) for _ in ref]
 
-    def moves(at: int, to: int) -> Iterator[tuple[int, int, int]]:
-        """The cost of reaching a cell from each cell before it, in the order in which ties are settled."""
-        if at and to:
-            charge = costs.substitution * (true[at] != written[to])
-            yield from ((table[a][t] + charge, a, t) for a in true_before[at] for t in written_before[to])
-        if to:
-            yield from ((table[at][t] + costs.gap, at, t) for t in written_before[to])
-        if at:
-            yield from ((table[a][to] + costs.gap, a, to) for a in true_before[at])
+    def moves(i: int, j: int) -> Iterator[tuple[int, int, int]]:
+        """The cost of reaching a cell from each cell before it, and that cell, in the order that breaks ties."""
+        if i and j:
+            cost = costs.substitution if ref[i] != hyp[j] else 0
+            yield from ((table[r][h] + cost, r, h) for r in ref_before[i] for h in hyp_before[j])
+        if j:
+            yield from ((table[i][h] + costs.gap, i, h) for h in hyp_before[j])
+        if i:
+            yield from ((table[r][j] + costs.gap, r, j) for r in ref_before[i])
 
-    for at, row in enumerate(table):
-        for to in range(not at, len(row)):
-            row[to] = min(moves(at, to))[0]
-    at, to = min(((a, t) for a in true_last for t in written_last), key=lambda cell: table[cell[0]][cell[1]])
+    for i, row in enumerate(table):
+        for j in range(0 if i else 1, len(row)):
+            row[j] = min(moves(i, j))[0]
+    i, j = min(product(ref_finals, hyp_finals), key=lambda cell: table[cell[0]][cell[1]])
     pairs = []
-    while at or to:
-        _, from_at, from_to = min(moves(at, to), key=lambda move: move[0])
-        pairs.append((true[at] if from_at != at else "", written[to] if from_to != to else ""))
-        at, to = from_at, from_to
+    while i or j:
+        _, from_i, from_j = min(moves(i, j), key=lambda move: move[0])
+        pairs.append((ref[i] if from_i != i else "", hyp[j] if from_j != j else ""))
+        i, j = from_i, from_j
     return pairs[::-1]

@@ -37,7 +37,7 @@ class Row:
 
 @dataclass
 class Example:
-    """An utterance where the ensemble and the best member differ most, with each word's verdict."""
+    """An utterance where the ensemble and the best member differ most, with each word's edit operation."""
 
     id: str
     reference: str
@@ -59,7 +59,7 @@ class Group:
 class Mistakes:
     """Where the errors are. Each list has its commonest entries, with their counts."""
 
-    confusions: dict[str, list[tuple[str, str, int]]]  # by system: the true word and the one written, or ""
+    confusions: dict[str, list[tuple[str, str, int]]]  # by system: the reference word and the hypothesis word, or ""
     mended_words: list[tuple[str, int]]  # wrong in the best member's text, and right in the ensemble's
     broken_words: list[tuple[str, int]]
     mended_count: int
@@ -169,15 +169,15 @@ class Comparison:
         return "better" if (difference.estimate < 0) == self.metric.lower_is_better else "worse"
 
     @property
-    def whole(self) -> str:
+    def full_ensemble(self) -> str:
         """The plain ensemble of all the members."""
         return AVERAGE if self.recommendation else ROVER
 
     @property
     def featured(self) -> str:
-        """The system that the summaries speak of."""
+        """The system that the summaries are about: the winner, the recommended ensemble, or the full one."""
         chosen = self.recommendation
-        return self.winner or (chosen.system if chosen and chosen.system not in self.members else self.whole)
+        return self.winner or (chosen.system if chosen and chosen.system not in self.members else self.full_ensemble)
 
     @property
     def noun(self) -> str:

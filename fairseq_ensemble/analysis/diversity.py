@@ -54,14 +54,15 @@ def measure_diversity(is_right: ArrayLike, counts: ArrayLike | None = None) -> D
     members, samples, votes = len(right), weights.sum(), right.sum(0)
     pairs = [_pair(first, second, right, weights) for first, second in combinations(range(members), 2)]
     accuracy = weights @ votes / (members * samples)
-    split = _ratio(weights @ (votes * (members - votes)) / members, samples * (members - 1) * accuracy * (1 - accuracy))
+    expected_disagreement = samples * (members - 1) * accuracy * (1 - accuracy)
+    disagreement_ratio = _ratio(weights @ (votes * (members - votes)) / members, expected_disagreement)
     return Diversity(
         pairs,
         disagreement=_mean([pair.disagreement for pair in pairs]),
         yule_q=_mean([pair.yule_q for pair in pairs]),
         kappa=_mean([pair.kappa for pair in pairs]),
         entropy=_ratio(weights @ np.minimum(votes, members - votes), samples * (members // 2)),
-        global_kappa=None if split is None else 1 - split,
+        global_kappa=None if disagreement_ratio is None else 1 - disagreement_ratio,
         difficulty=float(weights @ (votes / members - accuracy) ** 2 / samples),
         histogram=np.bincount(votes, weights, members + 1).round().astype(int).tolist(),
         accuracies=(right @ weights / samples).tolist(),
@@ -69,6 +70,7 @@ def measure_diversity(is_right: ArrayLike, counts: ArrayLike | None = None) -> D
 
 
 def _pair(first: int, second: int, right: np.ndarray, weights: np.ndarray) -> PairDiversity:
+    # a: both are right. b: only the first is. c: only the second is. d: neither is.
     d, c, b, a = np.bincount(2 * right[first] + right[second], weights, minlength=4)
     kappa = _ratio(2 * (a * d - b * c), (a + b) * (c + d) + (a + c) * (b + d))
     return PairDiversity(first, second, float((b + c) / weights.sum()), _ratio(a * d - b * c, a * d + b * c), kappa)

@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 
 from .normalizers import composed
 
+_CHRF_ORDERS, _CHRF_BETA = range(1, 7), 2
+
 
 @dataclass(frozen=True)
 class ErrorCounts:
@@ -30,37 +32,34 @@ def count_errors(references: Sequence[str], hypotheses: Sequence[str], character
     counts = []
     for pair in zip(references, hypotheses, strict=True):
         words = [composed(text).split() for text in pair]
-        true, written = map(" ".join, words) if characters else words
-        counts.append((Levenshtein.distance(true, written), len(true)))
+        reference, hypothesis = map(" ".join, words) if characters else words
+        counts.append((Levenshtein.distance(reference, hypothesis), len(reference)))
     return ErrorCounts(*np.array(counts, np.int64).reshape(-1, 2).T)
-
-
-_CHRF_ORDERS, _CHRF_BETA = range(1, 7), 2
 
 
 def losses_between(texts: Sequence[str], metric_name: str) -> np.ndarray:
     """The loss of each text if each other were the truth, [texts, texts]: its errors, or 100 less its chrF."""
-    distinct, place_of = np.unique(np.array(texts, object), return_inverse=True)
+    distinct, index_of = np.unique(np.array(texts, object), return_inverse=True)
     if metric_name in ("bleu", "chrf"):
         losses = 100 - _chrf_between(distinct.tolist())
     else:
         items = distinct.tolist() if metric_name == "cer" else [text.split() for text in distinct]
         losses = cdist(items, items, scorer=Levenshtein.distance).astype(float)
-    return losses[np.ix_(place_of, place_of)]
+    return losses[np.ix_(index_of, index_of)]
 
 
 def _chrf_between(texts: Sequence[str]) -> np.ndarray:
     """sacreBLEU's chrF for every pair at once, since it would count each text's n-grams again for each pair."""
     precision, recall, orders = np.zeros((3, len(texts), len(texts)))
     for order in _CHRF_ORDERS:
-        columns: dict[tuple[str, int], int] = {}  # an n-gram's first occurrence, its second, and so on
-        held, starts = [], [0]
+        columns: dict[tuple[str, int], int] = {}  # one for each occurrence of an n-gram, so matches are clipped
+        indices, row_starts = [], [0]
         for letters in ("".join(text.split()) for text in texts):
-            counts = Counter(letters[at : at + order] for at in range(len(letters) - order + 1))
-            held += [columns.setdefault((gram, n), len(columns)) for gram in counts for n in range(counts[gram])]
-            starts.append(len(held))
-        has = csr_array((np.ones(len(held)), np.array(held, int), starts), (len(texts), len(columns) + 1))
-        shared, sizes = (has @ has.T).toarray(), np.diff(starts)
+            counts = Counter(letters[start : start + order] for start in range(len(letters) - order + 1))
+            indices += [columns.setdefault((ngram, n), len(columns)) for ngram in counts for n in range(counts[ngram])]
+            row_starts.append(len(indices))
+        occurs = csr_array((np.ones(len(indices)), np.array(indices, int), row_starts), (len(texts), len(columns) + 1))
+        shared, sizes = (occurs @ occurs.T).toarray(), np.diff(row_starts)
         precision += shared / sizes.clip(1)[:, None]
         recall += shared / sizes.clip(1)
         orders += np.outer(sizes, sizes) > 0

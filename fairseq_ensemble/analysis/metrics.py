@@ -1,7 +1,7 @@
 """Corpus metrics as sums of per-utterance statistics, which is the form that the significance test needs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -29,7 +29,7 @@ _TOKENIZER_OF = {
 }
 _LETTER, _HAN, _HANGUL = (regex.compile(rf"\p{{{script}}}") for script in ("L", "Han", "Hangul"))
 _OTHER_UNSPACED = regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
-_LEAST_SHARE = 0.15  # one such character says as much as several of the Latin letters that may stand among them
+_MIN_UNSPACED_SHARE = 0.15  # of the letters. It is low because a word takes fewer such characters than Latin ones
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Metric:
     # Under BLEU and chrF an utterance may have a tuple of references.
     statistics: Callable[[Sequence[Any], Sequence[str]], np.ndarray]
     from_totals: Callable[[np.ndarray], np.ndarray]  # [corpora, k] -> [corpora], out of 100
-    of_sentences: Callable[[np.ndarray], np.ndarray]  # the same, for single utterances
+    utterance_scores: Callable[[np.ndarray], np.ndarray]  # [utterances, k] -> [utterances], where higher is better
     signature: Callable[[], str] = str  # sacreBLEU's, once it has scored something
 
     def score(self, statistics: np.ndarray) -> float:
@@ -53,31 +53,29 @@ class Metric:
         """Name the system with the best score. The first wins a tie."""
         return (min if self.lower_is_better else max)(scores, key=scores.__getitem__)
 
-    def merits(self, statistics: np.ndarray) -> np.ndarray:
-        """How good each utterance's text is, to set beside another system's: minus its errors, or its own score."""
-        return -statistics[:, 0] if self.lower_is_better else self.of_sentences(statistics)
 
+def _error_rate(label: str, characters: bool) -> Metric:
+    def statistics(references: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
+        counts = count_errors(references, hypotheses, characters)
+        return np.stack([counts.errors, counts.lengths], axis=1)
 
-def _error_statistics(references: Sequence[str], hypotheses: Sequence[str], characters: bool) -> np.ndarray:
-    counts = count_errors(references, hypotheses, characters)
-    return np.stack([counts.errors, counts.lengths], axis=1)
+    def rates(totals: np.ndarray) -> np.ndarray:
+        return 100 * totals[:, 0] / np.maximum(totals[:, 1], 1)
 
-
-def _error_rates(totals: np.ndarray) -> np.ndarray:
-    return 100 * totals[:, 0] / np.maximum(totals[:, 1], 1)
+    return Metric(label, True, statistics, rates, utterance_scores=lambda counts: -counts[:, 0])
 
 
 def _from_sacrebleu(label: str, metric: Any, for_sentences: Any) -> Metric:
-    """These methods are the ones behind sacreBLEU's own significance tests."""
+    """Wrap a sacreBLEU metric, through the private methods that its own significance tests use."""
 
     def statistics(references: Sequence[str | tuple[str, ...]], hypotheses: Sequence[str]) -> np.ndarray:
         rows, reference_counts = [], set()
-        for given, pairs in groupby(zip(references, hypotheses, strict=True), itemgetter(0)):
-            accepted = [given] if isinstance(given, str) else given
-            (counted,) = metric._cache_references([[composed(text)] for text in accepted])
+        for reference, pairs in groupby(zip(references, hypotheses, strict=True), itemgetter(0)):
+            accepted = [reference] if isinstance(reference, str) else reference
+            (reference_ngrams,) = metric._cache_references([[composed(text)] for text in accepted])
             reference_counts.add(len(accepted))
             texts = (metric._preprocess_segment(composed(text)) for _, text in pairs)
-            rows += [metric._compute_segment_statistics(text, counted) for text in texts]
+            rows += [metric._compute_segment_statistics(text, reference_ngrams) for text in texts]
         if len(reference_counts) > 1:
             metric.num_refs = -1  # which its signature gives as nrefs:var
         return np.array(rows)
@@ -89,20 +87,14 @@ def _from_sacrebleu(label: str, metric: Any, for_sentences: Any) -> Metric:
     return Metric(label, False, statistics, by_corpus, by_sentence, lambda: str(metric.get_signature()))
 
 
-def _bleu(tokenizer: str) -> Metric:
-    return _from_sacrebleu("BLEU", sacrebleu.BLEU(tokenize=tokenizer), sacrebleu.BLEU(effective_order=True))
+def _translation_metrics(bleu_tokenizer: str) -> dict[str, Metric]:
+    return {
+        "bleu": _from_sacrebleu("BLEU", sacrebleu.BLEU(tokenize=bleu_tokenizer), sacrebleu.BLEU(effective_order=True)),
+        "chrf": _from_sacrebleu("chrF", sacrebleu.CHRF(), sacrebleu.CHRF()),
+    }
 
 
-def _chrf() -> Metric:
-    return _from_sacrebleu("chrF", sacrebleu.CHRF(), sacrebleu.CHRF())
-
-
-METRICS = {
-    "wer": Metric("WER", True, partial(_error_statistics, characters=False), _error_rates, _error_rates),
-    "cer": Metric("CER", True, partial(_error_statistics, characters=True), _error_rates, _error_rates),
-    "bleu": _bleu("13a"),
-    "chrf": _chrf(),
-}
+METRICS = {"wer": _error_rate("WER", False), "cer": _error_rate("CER", True), **_translation_metrics("13a")}
 
 
 def choose_bleu_tokenizer(given: str | None, language: str | None = None, references: Sequence[str] = ()) -> str:
@@ -113,14 +105,19 @@ def choose_bleu_tokenizer(given: str | None, language: str | None = None, refere
         return named
     sample = " ".join(references[:: 1 + len(references) // 1000])
     letters, han, others = (len(script.findall(sample)) for script in (_LETTER, _HAN, _OTHER_UNSPACED))
-    if han + others <= _LEAST_SHARE * letters:
+    if han + others <= _MIN_UNSPACED_SHARE * letters:
         return _KOREAN if 2 * len(_HANGUL.findall(sample)) > letters else "13a"
-    return "char" if others > _LEAST_SHARE * han else "zh"
+    return "char" if others > _MIN_UNSPACED_SHARE * han else "zh"
 
 
 def metrics_for(bleu_tokenizer: str) -> dict[str, Metric]:
     """The metrics by name, with BLEU under this tokenizer."""
     try:
-        return METRICS | {"bleu": _bleu(bleu_tokenizer), "chrf": _chrf()}
+        return METRICS | _translation_metrics(bleu_tokenizer)
     except RuntimeError as error:
         raise EnsembleError(f"--bleu-tokenizer {bleu_tokenizer}: {' '.join(str(error).split())}") from None
+
+
+def signatures_of(metrics: Mapping[str, Metric]) -> dict[str, str]:
+    """sacreBLEU's signature of each metric that has one."""
+    return {name: signature for name, metric in metrics.items() if (signature := metric.signature())}

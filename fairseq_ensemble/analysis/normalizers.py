@@ -19,7 +19,7 @@ Normalizer = Callable[[str], str]
 
 # British spellings and their American forms. Every Whisper has the same file.
 _SPELLINGS_MODEL, _SPELLINGS_FILE = "openai/whisper-tiny.en", "normalizer.json"
-# Whisper's rules drop marks. They leave a private plane alone, so the marks wait there.
+# Whisper's rules drop combining marks, so marks are moved to a Unicode private use plane while the rules run.
 _PRIVATE_PLANE = 0xF0000
 _MARK = regex.compile(r"[\p{M}&&\u0000-\uFFFD]", regex.VERSION1)
 _HIDDEN_MARK = regex.compile(r"[\U000F0000-\U000FFFFD]")
@@ -43,8 +43,8 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
         return composed
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
-    setups = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
-    words, form = _MARKED_WORDS[name]
+    whisper_normalizer = BasicTextNormalizer() if name == "basic" else EnglishTextNormalizer(_spellings(model_folders))
+    marked_word, form = _MARKED_WORDS[name]
 
     def hide_marks(word: regex.Match[str]) -> str:
         letters = unicodedata.normalize(form, word[0].lower())  # type: ignore[arg-type]
@@ -52,8 +52,8 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
 
     @lru_cache(maxsize=2**16)  # a comparison's systems mostly agree
     def normalize(text: str) -> str:
-        hidden = words.sub(hide_marks, composed(text).replace("\u2019", "'"))
-        restored = _HIDDEN_MARK.sub(lambda mark: chr(ord(mark[0]) - _PRIVATE_PLANE), setups(hidden))
+        hidden = marked_word.sub(hide_marks, composed(text).replace("\u2019", "'"))
+        restored = _HIDDEN_MARK.sub(lambda mark: chr(ord(mark[0]) - _PRIVATE_PLANE), whisper_normalizer(hidden))
         return " ".join(composed(restored).split())
 
     return normalize
@@ -61,19 +61,19 @@ def build_normalizer(name: str, model_folders: Iterable[Path] = ()) -> Normalize
 
 def with_equivalents(normalize: Normalizer, groups: Sequence[Sequence[str]]) -> Normalizer:
     """Extend a normaliser to write each group's spellings, in any case, as its first. Groups that overlap are one."""
-    first_of: dict[str, str] = {}
+    canonical: dict[str, str] = {}  # for each spelling
     for group in groups:
         spellings = [text.lower() for text in map(normalize, group) if text]
-        firsts = [first_of[text] for text in spellings if text in first_of] or spellings
-        if any(text in first_of for text in spellings):
-            first_of = {text: firsts[0] if first in firsts else first for text, first in first_of.items()}
-        first_of |= dict.fromkeys(spellings, firsts[0])
-    listed = regex.compile(r"(?<![\w'-])\L<spellings>(?![\w'-])", regex.IGNORECASE, spellings=list(first_of))
+        if overlapping := [canonical[text] for text in spellings if text in canonical]:
+            spellings += [text for text, first in canonical.items() if first in overlapping]
+        if spellings:  # the normaliser may drop them all, as `english` drops "uh" and "um"
+            canonical |= dict.fromkeys(spellings, (overlapping or spellings)[0])
+    listed = regex.compile(r"(?<![\w'-])\L<spellings>(?![\w'-])", regex.IGNORECASE, spellings=list(canonical))
 
     def respell(text: str) -> str:
-        return listed.sub(lambda found: first_of.get(found[0].lower(), found[0]), normalize(text))
+        return listed.sub(lambda match: canonical.get(match[0].lower(), match[0]), normalize(text))
 
-    return respell if first_of else normalize
+    return respell if canonical else normalize
 
 
 def _spellings(model_folders: Iterable[Path]) -> dict[str, str]:

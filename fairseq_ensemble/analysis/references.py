@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
-from .alignment import Transcript
+from .alignment import TextOrLattice
 
 SPEAKER = "speaker"
-_MOST_GROUPS, _QUANTILES, _FEWEST_VALUES_TO_BIN = 50, 4, 9
+_MAX_GROUPS, _QUANTILES, _MIN_VALUES_TO_BIN = 50, 4, 9
 
 
 @dataclass
@@ -21,7 +21,9 @@ class References:
     audio: list[str] = field(default_factory=list)  # locations, if there are any
     sources: list[str] = field(default_factory=list)  # of translations
     spans: list[tuple[float, float]] = field(default_factory=list)  # in seconds, if rows are parts of recordings
-    accepted: list[tuple[Transcript, ...]] = field(default_factory=list)  # if rows have several, or alternatives
+    accepted: list[tuple[TextOrLattice, ...]] = field(
+        default_factory=list
+    )  # every reference of each row, if from files
 
     @property
     def speakers(self) -> list[str]:
@@ -35,18 +37,18 @@ class References:
         kept = {name: values and [values[row] for row in rows] for name, values in lists.items()}
         return References(**kept, columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()})
 
-    def groupings(self, words: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
-        """The rows of each group, for each way of grouping. A column that names nearly every row apart is none."""
-        found = {"length in words": _by_quantile(words)}
+    def groupings(self, word_counts: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
+        """Group the rows by length and by each column, except a column whose values are mostly unique."""
+        groupings = {"length in words": _by_quantile(word_counts)}
         for name, values in self.columns.items():
             counts = Counter(values)
-            if name != SPEAKER and len(counts) >= _FEWEST_VALUES_TO_BIN and (numbers := _numbers(values)) is not None:
-                found[name] = _by_quantile(numbers)
-            elif name == SPEAKER or len(counts) <= min(_MOST_GROUPS, len(values) / 2):
+            if name != SPEAKER and len(counts) >= _MIN_VALUES_TO_BIN and (numbers := _numbers(values)) is not None:
+                groupings[name] = _by_quantile(numbers)
+            elif name == SPEAKER or len(counts) <= min(_MAX_GROUPS, len(values) / 2):
                 ordered = sorted(counts)
                 groups = np.split(np.argsort(values, kind="stable"), np.cumsum([counts[value] for value in ordered]))
-                found[name] = {value or "(empty)": rows for value, rows in zip(ordered, groups, strict=False)}
-        return {name: groups for name, groups in found.items() if len(groups) > 1}
+                groupings[name] = {value or "(empty)": rows for value, rows in zip(ordered, groups, strict=False)}
+        return {name: groups for name, groups in groupings.items() if len(groups) > 1}
 
 
 def _numbers(values: list[str]) -> np.ndarray | None:

@@ -13,11 +13,11 @@ import numpy as np
 from .metrics import Metric
 
 LEVEL = 0.05
-FEWEST_UNITS = 5  # speakers, or else utterances
+MIN_UNITS = 5  # speakers, or else utterances
 _ERRORS_FOR_POWER = 2.8  # a true difference of this many standard errors is found four times in five
 _DRAWS, _DRAWS_AT_ONCE = 20_000, 1000
-_NOTHING = 1e-9
-_LEAST_FREEDOM = 3.0  # with fewer degrees, a corrected interval can be hundreds of points wide
+_EPSILON = 1e-9
+_MIN_DEGREES_OF_FREEDOM = 3.0  # with fewer degrees, a corrected interval can be hundreds of points wide
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Difference:
     standard_error: float | None = None
 
     def is_significant(self, speakers: int = 0) -> bool:
-        """Whether the corrected test finds it. A few named speakers tell nothing of others, whatever they said."""
-        return self.corrected_p <= LEVEL and not 0 < speakers < FEWEST_UNITS
+        """Whether the corrected test finds it. With too few named speakers it never does."""
+        return self.corrected_p <= LEVEL and not 0 < speakers < MIN_UNITS
 
     def growth_needed(self) -> float | None:
         """How many times as much data a new test of this pair alone needs, if the estimate is the truth."""
@@ -58,46 +58,46 @@ def paired_test(
     from scipy.special import stdtr, stdtrit
 
     units = {name: _by_unit(statistics[name], speakers) for name in {name for pair in pairs for name in pair}}
-    if not pairs or (count := len(units[pairs[0][0]])) < FEWEST_UNITS:
+    if not pairs or (count := len(units[pairs[0][0]])) < MIN_UNITS:
         return {}
-    whole = {name: metric.score(sums) for name, sums in units.items()}
-    influences = {name: _influences(metric, sums) for name, sums in units.items()}
-    estimates = np.array([whole[system] - whole[baseline] for system, baseline in pairs])
-    deviations = np.stack([influences[system] - influences[baseline] for system, baseline in pairs], 1)
-    errors = deviations.std(0) / np.sqrt(count - 1)
-    observed = np.abs(estimates) / errors.clip(_NOTHING)
+    scores = {name: metric.score(sums) for name, sums in units.items()}
+    pseudo_values = {name: _pseudo_values(metric, sums) for name, sums in units.items()}
+    estimates = np.array([scores[system] - scores[baseline] for system, baseline in pairs])
+    deviations = np.stack([pseudo_values[system] - pseudo_values[baseline] for system, baseline in pairs], 1)
+    std_errors = deviations.std(0) / np.sqrt(count - 1)
+    t = np.abs(estimates) / std_errors.clip(_EPSILON)
     # A unit on which both systems do the same says nothing of how their differences vary.
     differing = (units[baseline][(units[system] != units[baseline]).any(1)] for system, baseline in pairs)
-    freedom = np.array(list(map(_degrees_of_freedom, differing)))
-    p, margins = 2 * stdtr(freedom, -observed), stdtrit(freedom, 1 - LEVEL / 2) * errors
+    degrees = np.array(list(map(_degrees_of_freedom, differing)))
+    p, margins = 2 * stdtr(degrees, -t), stdtrit(degrees, 1 - LEVEL / 2) * std_errors
 
-    # The draws have every unit's degree of freedom, so each pair is set against them by its p-value.
+    # The draws have count - 1 degrees of freedom and a pair may have fewer, so the two are compared by p-value.
     largest = np.sort(_largest_t(estimates + deviations))
-    beyond = _DRAWS - np.searchsorted(largest, -stdtrit(count - 1, p.clip(1e-15) / 2) - _NOTHING)
-    corrected_p, least_p = (
-        np.maximum(p, (1 + beyond) / (1 + _DRAWS)),
-        stdtr(count - 1, -np.quantile(largest, 1 - LEVEL)),
-    )
-    wide = np.maximum(margins, -stdtrit(freedom, least_p) * errors)
-    columns = (estimates - margins, estimates + margins, p, estimates - wide, estimates + wide, corrected_p, errors)
-    return {pair: Difference(*map(float, values)) for pair, *values in zip(pairs, estimates, *columns, strict=True)}
+    exceeding = _DRAWS - np.searchsorted(largest, -stdtrit(count - 1, p.clip(1e-15) / 2) - _EPSILON)
+    corrected_p = np.maximum(p, (1 + exceeding) / (1 + _DRAWS))
+    corrected_tail = stdtr(count - 1, -np.quantile(largest, 1 - LEVEL))
+    wide = np.maximum(margins, -stdtrit(degrees, corrected_tail) * std_errors)
+    alone = estimates - margins, estimates + margins, p
+    corrected = estimates - wide, estimates + wide, corrected_p
+    rows = np.stack([estimates, *alone, *corrected, std_errors], 1).tolist()
+    return {pair: Difference(*row) for pair, row in zip(pairs, rows, strict=True)}
 
 
 def score_interval(metric: Metric, statistics: np.ndarray, speakers: Sequence[str] = ()) -> tuple[float, float] | None:
     """The 95% interval of one system's score, over the units of `paired_test`, if there are enough."""
     from scipy.special import stdtrit
 
-    if (count := len(units := _by_unit(statistics, speakers))) < FEWEST_UNITS:
+    units = _by_unit(statistics, speakers)
+    if len(units) < MIN_UNITS:
         return None
-    margin = float(
-        stdtrit(_degrees_of_freedom(units), 1 - LEVEL / 2) * _influences(metric, units).std() / np.sqrt(count - 1)
-    )
-    return max(0.0, metric.score(units) - margin), metric.score(units) + margin
+    t = stdtrit(_degrees_of_freedom(units), 1 - LEVEL / 2)
+    score, margin = metric.score(units), float(t * _pseudo_values(metric, units).std() / np.sqrt(len(units) - 1))
+    return max(0.0, score - margin), score + margin
 
 
 def _by_unit(statistics: np.ndarray, speakers: Sequence[str]) -> np.ndarray:
     names, speaker_of = np.unique(speakers, return_inverse=True)
-    if len(names) < FEWEST_UNITS:
+    if len(names) < MIN_UNITS:
         return statistics
     return np.stack([np.bincount(speaker_of, column) for column in statistics.T], 1)
 
@@ -105,23 +105,24 @@ def _by_unit(statistics: np.ndarray, speakers: Sequence[str]) -> np.ndarray:
 def _degrees_of_freedom(units: np.ndarray) -> float:
     """One less than Kish's effective number of units, since a few long ones outweigh many short ones."""
     lengths = units[:, 1].clip(1).astype(float)
-    return max(_LEAST_FREEDOM, lengths.sum() ** 2 / max(1.0, np.square(lengths).sum()) - 1)
+    return max(_MIN_DEGREES_OF_FREEDOM, lengths.sum() ** 2 / max(1.0, np.square(lengths).sum()) - 1)
 
 
-def _influences(metric: Metric, units: np.ndarray) -> np.ndarray:
+def _pseudo_values(metric: Metric, units: np.ndarray) -> np.ndarray:
     """The jackknife's pseudo-values, less their mean."""
-    without = metric.from_totals(units.sum(0) - units)
-    return (len(units) - 1) * (without.mean() - without)
+    leave_one_out = metric.from_totals(units.sum(0) - units)
+    return (len(units) - 1) * (leave_one_out.mean() - leave_one_out)
 
 
 def _largest_t(values: np.ndarray) -> np.ndarray:
     """Draws of the largest t under no difference, by rotating the [units, pairs] values (Langsrud, 2005)."""
     random, count = np.random.default_rng(0), len(values)
-    _, lengths, directions = np.linalg.svd(values / np.linalg.norm(values, axis=0).clip(_NOTHING), full_matrices=False)
-    rank = max(1, (lengths > _NOTHING).sum())  # under the number of systems, however many pairs they make
-    directions = lengths[:rank, None] * directions[:rank]
+    unit_columns = values / np.linalg.norm(values, axis=0).clip(_EPSILON)
+    _, singular_values, directions = np.linalg.svd(unit_columns, full_matrices=False)
+    rank = max(1, (singular_values > _EPSILON).sum())  # less than the number of systems
+    directions = singular_values[:rank, None] * directions[:rank]
     axes = random.standard_normal((_DRAWS, rank))
-    unseen = random.gamma((count - rank) / 2, 2, _DRAWS)  # the squared length along all other axes
-    along = [np.abs(some @ directions).max(1) for some in np.split(axes, _DRAWS // _DRAWS_AT_ONCE)]
-    cosines = np.concatenate(along) / np.sqrt(np.square(axes).sum(1) + unseen)
+    residual = random.gamma((count - rank) / 2, 2, _DRAWS)  # the squared length along all other axes
+    projections = [np.abs(block @ directions).max(1) for block in np.split(axes, _DRAWS // _DRAWS_AT_ONCE)]
+    cosines = np.concatenate(projections) / np.sqrt(np.square(axes).sum(1) + residual)
     return cosines * np.sqrt((count - 1) / (1 - cosines**2).clip(1e-12))

@@ -24,8 +24,8 @@ class Candidate:
 
     name: str
     options: str | None = None
-    given: Combiner | None = field(default=None, repr=False)  # one that a program built
-    number: int = 0  # which tells those apart
+    given: Combiner | None = field(default=None, repr=False)  # if the caller built it
+    number: int = 0  # tells apart those that the caller built
     search: str = "beam"
 
     @property
@@ -103,13 +103,10 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, se
         else:
             named = _split_specs(spec if isinstance(spec, str) else [spec], "combiner")
             candidates += [Candidate(name, options) for name, options in named]
-    # What a program has fitted belongs to the ensemble's search alone.
-    stepwise = [candidate for candidate in candidates if candidate.given is None or not candidate.given.has_state]
-    return list(
-        dict.fromkeys(
-            [*(stepwise if search != "beam" else ()), *(replace(candidate, search=search) for candidate in candidates)]
-        )
-    )
+    # A combiner that the caller has fitted runs only under the ensemble's own search.
+    unfitted = [candidate for candidate in candidates if candidate.given is None or not candidate.given.has_state]
+    under_search = [replace(candidate, search=search) for candidate in candidates]
+    return list(dict.fromkeys(under_search if search == "beam" else [*unfitted, *under_search]))
 
 
 def _label(name: str, options: str | None) -> str:

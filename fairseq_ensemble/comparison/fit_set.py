@@ -22,7 +22,7 @@ from ..support.errors import EnsembleError
 from ..support.files import digest, file_stem
 from ..support.progress import track
 from .candidates import Candidate, SelectorCandidates
-from .passes import run_pass, run_pooling
+from .passes import Pass, run_pass, run_pooling
 
 FOLDS = 3
 
@@ -65,7 +65,7 @@ class FitSet:
         """
         self._needs_context = any(candidate.build().takes_context for candidate in candidates)
         held_out = [np.flatnonzero(self._folds == fold) for fold in np.unique(self._folds)]
-        fitted: dict[str, list[Combiner]] = {}
+        fitted: dict[str, list[Combiner]] = {}  # without each fold, and then on all rows
         for candidate in track(candidates, "Fitting"):
             try:
                 fitted[candidate.label] = [self._fit(candidate, rows) for rows in (*held_out, np.arange(0))]
@@ -73,12 +73,12 @@ class FitSet:
                 if isinstance(error.__cause__, OSError):
                     raise
                 self.notes.append(f"{candidate.label} was left out. {error}")
-        texts: dict[str, dict[int, str]] = {label: {} for label in fitted}
+        decoded = Pass({label: {} for label in fitted})
         for fold, rows in enumerate(held_out):
             systems = {each.label: each.system(fitted[each.label][fold]) for each in candidates if each.label in fitted}
             for label, by_row in run_pass(self._engine, self._subset, systems, self._progress, rows).texts.items():
-                texts[label] |= by_row
-        self._record({label: [by_row[row] for row in sorted(by_row)] for label, by_row in texts.items()})
+                decoded.texts[label] |= by_row
+        self._record(decoded.hypotheses())
         return {label: by_fold[-1] for label, by_fold in fitted.items()}
 
     def cross_validate_selectors(
@@ -95,9 +95,9 @@ class FitSet:
 
     def _data_for(self, search: str) -> FitData:
         if search not in self._data:
-            alone, options = [self._hypotheses[name] for name in self._names], FitOptions(self._max_tokens)
+            texts, options = [self._hypotheses[name] for name in self._names], FitOptions(self._max_tokens)
             self._data[search] = collect_fit_data(
-                self._engine, self._subset, options, alone, self._needs_context, search
+                self._engine, self._subset, options, texts, self._needs_context, search
             )
         return self._data[search]
 
@@ -121,24 +121,24 @@ class FitSet:
 
     def select_members(self, thorough: bool) -> tuple[Selection, dict[str, System]]:
         """Leave each member out, and grow the best ensemble one member at a time. Returns the systems to test too."""
-        everyone = list(range(len(self._names)))
+        all_members = list(range(len(self._names)))
         chosen = [self._names.index(self._metric.best({name: self.scores[name] for name in self._names}))]
-        steps, others = [chosen], {}
+        steps, leave_one_out = [chosen], {}
         if thorough:
-            others = {self._names[left_out]: [m for m in everyone if m != left_out] for left_out in everyone}
-            self.decode(self._averages(list(others.values())))
-            while len(chosen) < len(everyone) - 1:
-                larger = [[*chosen, member] for member in everyone if member not in chosen]
+            leave_one_out = {name: all_members[:m] + all_members[m + 1 :] for m, name in enumerate(self._names)}
+            self.decode(self._averages(list(leave_one_out.values())))
+            while len(chosen) < len(all_members) - 1:
+                larger = [[*chosen, member] for member in all_members if member not in chosen]
                 grown = {self._name(members): members for members in larger}
                 self.decode(self._averages(larger))
                 chosen = grown[self._metric.best({name: self.scores[name] for name in grown})]
                 steps.append(chosen)
-        steps.append(chosen + [member for member in everyone if member not in chosen])
+        steps.append(chosen + [member for member in all_members if member not in chosen])
         selection = Selection(
             [(self._name(members), [self._names[member] for member in members]) for members in steps],
-            {name: self._name(members) for name, members in others.items()},
+            {name: self._name(members) for name, members in leave_one_out.items()},
         )
-        return selection, self._averages([*steps, *others.values()])
+        return selection, self._averages([*steps, *leave_one_out.values()])
 
     def _name(self, members: list[int]) -> str:
         return AVERAGE if len(members) == len(self._names) else "+".join(self._names[m] for m in sorted(members))

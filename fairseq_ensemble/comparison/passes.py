@@ -1,4 +1,4 @@
-"""Decoding a subset with many systems, as it is and in noise. Each batch is noted, so that a stopped pass resumes."""
+"""Decoding a subset with many systems, clean or in noise. A journal of batches lets a stopped pass resume."""
 
 import logging
 import math
@@ -30,6 +30,8 @@ from ..selection import Pool, ScoredText, Selector
 from ..support.errors import EnsembleError
 from ..support.files import append_note, digest, read_notes
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class Pass:
@@ -37,12 +39,12 @@ class Pass:
 
     texts: dict[str, dict[int, str]]  # by system and row
     seconds: Counter[str] = field(default_factory=Counter)
-    # Along the references: how often each pattern of right members ("101") and each token occurred.
+    # Under teacher forcing: how often each pattern of right members ("101") and each token occurred.
     patterns: Counter[str] = field(default_factory=Counter)
     tokens: Counter[str] = field(default_factory=Counter)
 
     def add(self, note: dict[str, Any]) -> None:
-        """Adds what was noted of one batch."""
+        """Adds one batch, as the journal holds it."""
         for system, texts in note["texts"].items():
             self.texts[system].update(zip(note["rows"], texts, strict=True))
         for name in ("seconds", "patterns", "tokens"):
@@ -52,6 +54,11 @@ class Pass:
         """Each system's texts, in the order of the rows."""
         return {system: [by_row[row] for row in sorted(by_row)] for system, by_row in self.texts.items()}
 
+    def diversity(self) -> Diversity:
+        """How the members' errors differ under teacher forcing."""
+        patterns, counts = zip(*self.patterns.items(), strict=True)
+        return measure_diversity(np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T, counts)
+
 
 def run_pass(
     engine: Engine,
@@ -59,15 +66,15 @@ def run_pass(
     systems: Mapping[str, System],
     progress: Path,
     rows: np.ndarray | None = None,
-    follow_references: bool = False,
+    teacher_forcing: bool = False,
 ) -> Pass:
     """Decodes a subset, or these rows of it. `progress` is a folder that belongs to these members, flags and data."""
     dataset = engine.subset(subset)
     rows = np.arange(len(dataset)) if rows is None else rows
     described = [(name, system.members) for name, system in systems.items()]
-    stem = digest(subset, described, rows.tolist(), follow_references)
+    stem = digest(subset, described, rows.tolist(), teacher_forcing)
     result, done = Pass({name: {} for name in systems}), set()
-    for note in _earlier_notes(engine, progress, stem):
+    for note in _read_journals(engine, progress, stem):
         result.add(note)
         done.update(note["rows"])
     remaining = np.setdiff1d(rows, list(done))
@@ -77,11 +84,11 @@ def run_pass(
     title, notes = f"Decoding {subset} with {len(systems)} systems", []
     with engine.searching(*systems.values()) as setups:
         for batch in engine.batches(SampledDataset(dataset, remaining), title, shared=True):
-            found, seconds = find_texts(engine, dict(zip(systems, setups, strict=True)), batch)
-            note = {"rows": batch.rows, "texts": found, "seconds": seconds}
-            if follow_references:
-                alone = [found[name] for name, system in systems.items() if len(system.members or ()) == 1]
-                outputs = {row: texts for row, *texts in zip(batch.rows, *alone, strict=True)}
+            texts, seconds = find_texts(engine, dict(zip(systems, setups, strict=True)), batch)
+            note = {"rows": batch.rows, "texts": texts, "seconds": seconds}
+            if teacher_forcing:
+                member_texts = [texts[name] for name, system in systems.items() if len(system.members or ()) == 1]
+                outputs = {row: texts for row, *texts in zip(batch.rows, *member_texts, strict=True)}
                 note |= _count_right_members(engine, batch, targets_in_style(engine, dataset, batch, outputs))
             append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", note)
             notes.append(note)
@@ -91,7 +98,7 @@ def run_pass(
 
 
 class _Pooling(Selector):
-    """Stands for all the selectors. They choose from one pool for each utterance, so only the pools are decoded."""
+    """A placeholder that asks for all that any selector reads, so that one pool of hypotheses serves them all."""
 
     reads_trust = True
 
@@ -101,11 +108,12 @@ def run_pooling(
 ) -> tuple[list[Pool], float]:
     """The pool of each row under the combiner of that label, and the seconds that they took."""
     dataset, stem = engine.subset(subset), digest(subset, "pools", label)
-    earlier = _earlier_notes(engine, progress, stem)
+    earlier = _read_journals(engine, progress, stem)
     notes: list[dict[str, Any]] = []
-    rest = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
+    remaining = np.setdiff1d(np.arange(len(dataset)), [row for note in earlier for row in note["rows"]]).astype(int)
     system, started = System(combiner, selector=_Pooling(), search="beam"), engine.now()
-    for _, batch, _, pools in pool_batches(engine, SampledDataset(dataset, rest), system, f"Pooling {subset}", True):
+    title = f"Pooling {subset}"
+    for _, batch, _, pools in pool_batches(engine, SampledDataset(dataset, remaining), system, title, True):
         notes.append({"rows": batch.rows, "pools": list(map(_as_note, pools)), "seconds": engine.now() - started})
         append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])
         started = engine.now()
@@ -123,8 +131,8 @@ def _as_note(pool: Pool) -> dict[str, object]:
     return {"hypotheses": list(map(asdict, pool.hypotheses)), "own_best": list(pool.own_best), "trust": pool.trust}
 
 
-def _earlier_notes(engine: Engine, progress: Path, stem: str) -> list[dict[str, Any]]:
-    """What a stopped pass noted. One rank reads the journals for all, so that all agree on what is left."""
+def _read_journals(engine: Engine, progress: Path, stem: str) -> list[dict[str, Any]]:
+    """The batches that a stopped pass finished. One rank reads the journals for all, so that they agree on the rest."""
     journals = sorted(progress.glob(f"{stem}-*.jsonl")) if engine.ranks.rank == 0 else []
     return engine.ranks.gather([note for journal in journals for note in read_notes(journal)])
 
@@ -140,22 +148,12 @@ def _count_right_members(engine: Engine, batch: Batch, targets: list[Tensor]) ->
     return {"patterns": patterns, "tokens": tokens}
 
 
-logger = logging.getLogger(__name__)
-
-
 def references_of(engine: Engine, subset: str) -> References:
     """A subset's true texts, with their ids, other columns and recordings."""
     dataset = engine.subset(subset)
     return References(
         *engine.corpus.references(dataset), *engine.corpus.details(dataset), engine.corpus.source_texts(dataset)
     )
-
-
-def diversity_of(decoded: Pass) -> tuple[Diversity, Counter[str]]:
-    """How the members' errors differ along the references, and how often each token occurred there."""
-    patterns, counts = zip(*decoded.patterns.items(), strict=True)
-    is_right = np.array([[digit == "1" for digit in pattern] for pattern in patterns]).T
-    return measure_diversity(is_right, counts), decoded.tokens
 
 
 def parse_levels(levels: str | Sequence[float]) -> list[float]:
@@ -179,10 +177,10 @@ class TestRun:
     pooling: str  # the system whose hypotheses the selectors choose from
     progress: Path
 
-    def decode(self, subset: str, follow_references: bool) -> Pass:
-        """Decodes a subset with them all. `follow_references` also counts where each member is right."""
+    def decode(self, subset: str, teacher_forcing: bool) -> Pass:
+        """Decodes a subset with them all. `teacher_forcing` also counts where each member is right."""
         logger.info("decoding %s", subset)
-        decoded = run_pass(self.engine, subset, self.systems, self.progress, follow_references=follow_references)
+        decoded = run_pass(self.engine, subset, self.systems, self.progress, teacher_forcing=teacher_forcing)
         if self.selectors:
             combiner = self.systems[self.pooling].combiner
             pools, seconds = run_pooling(self.engine, subset, combiner, self.pooling, self.progress)
@@ -198,6 +196,6 @@ class TestRun:
         for level in decibels:
             damage = partial(with_white_noise, decibels=level)
             noisy = self.engine.corpus.add_damaged(f"{subset} at {level:g} dB", subset, [damage], keeps_originals=False)
-            for system, texts in self.decode(noisy, follow_references=False).hypotheses().items():
+            for system, texts in self.decode(noisy, teacher_forcing=False).hypotheses().items():
                 scores[system].append(metric.score(metric.statistics(truth, list(map(normalize, texts)))))
         return Robustness(subset, decibels, scores)

@@ -16,19 +16,20 @@ from .passes import references_of
 
 
 def command_for(
-    options: Options, comparing: CompareOptions, fit_subset: str, tests: Sequence[str], output: Path
+    options: Options, compare_options: CompareOptions, fit_subset: str, tests: Sequence[str], output: Path
 ) -> str:
     """The `compare` that does the same. There is none for combiners that a program built."""
     for name in ("combiners", "selectors", "noise"):
-        if (value := getattr(comparing, name)) is not None and not isinstance(value, str):
-            if not isinstance(value, Sequence) or not all(isinstance(item, str | float | int) for item in value):
-                return ""
-            comparing = comparing.overridden(
-                {name: ",".join(map(str, value)) or ("none" if name == "selectors" else "average")}
-            )
+        value = getattr(compare_options, name)
+        if value is None or isinstance(value, str):
+            continue
+        if not isinstance(value, Sequence) or not all(isinstance(item, str | float | int) for item in value):
+            return ""
+        if_empty = "none" if name == "selectors" else "average"
+        compare_options = compare_options.overridden({name: ",".join(map(str, value)) or if_empty})
     words = ["fairseq-ensemble", "compare", str(options.data), *options.as_words("compare", without=("ensemble",))]
-    words += ["--fit-subset", fit_subset, "--gen-subset", ",".join(tests), *comparing.as_words("compare")]
-    if names := comparing.names:
+    words += ["--fit-subset", fit_subset, "--gen-subset", ",".join(tests), *compare_options.as_words("compare")]
+    if names := compare_options.names:
         words += ["--names", *([names] if isinstance(names, str) else names)]
     return shlex.join([*words, "--output", str(output)])
 
@@ -57,26 +58,26 @@ def settings_for(noun: str, name: str, options: str | None, state: Path | None) 
 
 
 class Recommended:
-    """The recommended system: the ensemble's options with these `rules`, and only one member if that is `alone`."""
+    """The recommended system: the ensemble's options with the settings in `rules`, and perhaps `only_member`."""
 
-    def __init__(self, spec: EnsembleSpec, alone: int | None, setups: Mapping[str, object]) -> None:
+    def __init__(self, spec: EnsembleSpec, only_member: int | None, rules: Mapping[str, object]) -> None:
         self._task, self._members = spec.corpus.task_name, spec.members
         given = spec.options.given_values().items()
         settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "word_conf"))}
-        if alone is not None:  # what is given for each member is cut to this one's
-            member, tokenizers = spec.members[alone], spec.options.member_tokenizers
-            kept = (*tokenizers[alone : alone + 1], *tokenizers[len(spec.members) :])
+        if only_member is not None:  # what is given for each member is cut to this one's
+            member, tokenizers = spec.members[only_member], spec.options.member_tokenizers
+            kept = (*tokenizers[only_member : only_member + 1], *tokenizers[len(spec.members) :])
             settings |= {"data": member.options.data, "source_lang": member.options.source_lang}
             settings |= {"member_tokenizers": kept if any(kept) else None}
-            unread = {"padding_stride", "source_prefix"} - member.traits.used_options
-            settings |= dict.fromkeys([*unread, *([] if spec.language_model else ["candidates"])])
+            unused = {"padding_stride", "source_prefix"} - member.traits.used_options
+            settings |= dict.fromkeys([*unused, *([] if spec.language_model else ["candidates"])])
             self._members = [member]
-        self._options = Options.of({**settings, **setups, "members": [member.name for member in self._members]})
+        self._options = Options.of({**settings, **rules, "members": [member.name for member in self._members]})
 
     def own_rules(self) -> list[str]:
         """The flags that name users' own classes, which an ensemble file alone may not run."""
-        setups = {"--combiner": self._options.combiner, "--selector": self._options.selector}
-        return [word for flag, setup in setups.items() if ":" in str(setup) for word in (flag, str(setup))]
+        rules = {"--combiner": self._options.combiner, "--selector": self._options.selector}
+        return [word for flag, rule in rules.items() if ":" in str(rule) for word in (flag, str(rule))]
 
     def command(self, subset: str, metric_name: str) -> str:
         """The `fairseq-generate` call that decodes and scores a subset with it."""

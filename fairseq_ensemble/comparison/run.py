@@ -1,13 +1,12 @@
-"""The steps of a comparison, in order."""
+"""Comparing an ensemble's members and rules: fitting, recommending, testing and writing the report."""
 
 import logging
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import AVERAGE, ORACLE, ROVER, Comparison, Kind, Recommendation
-from ..analysis.metrics import metrics_for
+from ..analysis.metrics import metrics_for, signatures_of
 from ..analysis.rover import rover
 from ..analysis.significance import paired_test
 from ..combiners import Combiner
@@ -23,8 +22,8 @@ from ..support.registry import source_files
 from .candidates import SelectorCandidates, parse_candidates
 from .differences import differences_of
 from .fit_set import FitSet
-from .passes import TestRun, diversity_of, parse_levels, references_of
-from .report.folder import ENSEMBLE_FILE, STATES_FOLDER, open_report_folder, write_report
+from .passes import TestRun, parse_levels, references_of
+from .report import ENSEMBLE_FILE, STATES_FOLDER, open_report_folder, write_report
 from .reproducing import Recommended, checksum_of_subset, checksums_of_files, command_for, settings_for
 from .scoring import ScoredSubset
 
@@ -44,16 +43,16 @@ class ComparisonRun:
         self._notes = [options.note] if options.note else []
         self._notes += _check_inputs(engine, fit_subset, tests)
         self._bleu_tokenizer = engine.spec.bleu_tokenizer_for(references_of(engine, tests[0]).texts)
-        known = metrics_for(self._bleu_tokenizer)
+        all_metrics = metrics_for(self._bleu_tokenizer)
         self._metric_name = options.metric or engine.corpus.metric_names[0]
-        self._metrics = {name: known[name] for name in (*engine.corpus.metric_names, self._metric_name)}
-        self._metric = known[self._metric_name]
+        self._metrics = {name: all_metrics[name] for name in (*engine.corpus.metric_names, self._metric_name)}
+        self._metric = all_metrics[self._metric_name]
 
         candidates = parse_candidates(options.combiners, engine.spec.search)
         self._candidates = {candidate.label: candidate for candidate in candidates}
         if len(self._candidates) < len(candidates):
             raise EnsembleError("Two of the combiners have the same file name and class. Rename one of them.")
-        self._unfitted = {label: setup.build() for label, setup in self._candidates.items() if setup.is_ready}
+        self._unfitted = {candidate.label: candidate.build() for candidate in candidates if candidate.is_ready}
         asked = "none" if options.selectors is None and options.combiners is not None else options.selectors
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
         if "bleu" in self._metrics and self._bleu_tokenizer != "13a":
@@ -63,8 +62,8 @@ class ComparisonRun:
             _require_recordings(engine, tests[0])
 
         self._paths = [member.name for member in engine.members]
-        setups = [*self._candidates, *self._selector_candidates.specs, ROVER, ORACLE]
-        self._names, self._renamed = read_names(options.names or (), name_members(self._paths, taken=setups), setups)
+        rules = [*self._candidates, *self._selector_candidates.specs, ROVER, ORACLE]
+        self._names, self._renamed = read_names(options.names or (), name_members(self._paths, taken=rules), rules)
         self._members = {name: System(members=[position], search="beam") for position, name in enumerate(self._names)}
         states = [_combiner_file(label) for label in self._candidates]
         states += map(_selector_file, self._selector_candidates.specs)
@@ -75,10 +74,11 @@ class ComparisonRun:
         self._fit_set = FitSet(engine, fit_subset, self._names, self._metric, self._progress, options.max_fit_tokens)
         self._files: dict[str, str | bytes] = {}
         self._differences: dict[str, dict[str, object]] = {}
-        names = [setup.name for setup in candidates] + [name for name, _ in self._selector_candidates.specs.values()]
-        classes = [type(setup.build()) for setup in candidates] + self._selector_candidates.classes
+        # The Python files of users' own combiners and selectors, as they were typed and as they were found.
+        names = [each.name for each in candidates] + [name for name, _ in self._selector_candidates.specs.values()]
+        classes = [type(each.build()) for each in candidates] + self._selector_candidates.classes
         typed = [name.rpartition(":")[0] for name in names if ".py:" in name]
-        self._own_files = [*typed, *(str(file) for cls in classes for file in source_files(cls))]
+        self._user_files = [*typed, *(str(file) for cls in classes for file in source_files(cls))]
 
     def _digest(self) -> str:
         """A digest of all that a stopped run's work depends on."""
@@ -89,24 +89,18 @@ class ComparisonRun:
         combiners = [candidate.fingerprint() for candidate in self._candidates.values()]
         scorers = spec.provenance(self._fit_subset), language_model, combiners
         selectors, flags = self._selector_candidates.fingerprint(), engine.options.changed_values()
-        return digest(
-            scorers,
-            selectors,
-            flags,
-            self._options.max_fit_tokens,
-            data,
-            checksums_of_files([spec.options.equivalents]),
-        )
+        equivalents = checksums_of_files([spec.options.equivalents])
+        return digest(scorers, selectors, flags, self._options.max_fit_tokens, data, equivalents)
 
     def finish(self) -> Comparison:
         """Fits, recommends and tests, and on the first rank writes the report."""
         self._fit()
         comparison = self._describe(self._recommend())
         self._test(comparison)
-        comparison.signatures = {name: text for name, metric in self._metrics.items() if (text := metric.signature())}
+        comparison.signatures = signatures_of(self._metrics)
         if self._engine.ranks.rank == 0:
             options = self._spec.options
-            paths = [*options.named_files, *options.folders, *self._own_files]
+            paths = [*options.named_files, *options.folders, *self._user_files]
             recordings = [audio for subset in self._tests for audio in references_of(self._engine, subset).audio]
             write_report(self._folder, comparison, self._differences, self._files, paths, recordings)
             shutil.rmtree(self._output / _PROGRESS_FOLDER, ignore_errors=True)
@@ -120,9 +114,8 @@ class ComparisonRun:
         self._fitted = fit_set.cross_validate(to_fit)
         self._selection, self._selected = fit_set.select_members(self._options.select_members)
         self._combiners = unfitted | self._fitted
-        self._pooling = self._best_on_fit_set(
-            label for label in self._combiners if self._candidates[label].search == "beam"
-        )
+        under_beam = [label for label in self._combiners if self._candidates[label].search == "beam"]
+        self._pooling = self._best_on_fit_set(under_beam)  # whose hypotheses the selectors choose from
         pooling = self._combiners[self._pooling]
         self._selectors = fit_set.cross_validate_selectors(self._selector_candidates, pooling, self._pooling)
         if self._selectors:
@@ -151,34 +144,34 @@ class ComparisonRun:
         return {label: self._output / name for label, name in stored.items()}
 
     def _recommend(self) -> Recommendation:
-        choices = [*self._unfitted, *self._members, *self._fitted, *self._selectors]  # a tie goes to the plainer
+        choices = [*self._unfitted, *self._members, *self._fitted, *self._selectors]  # the simpler wins a tie
         chosen, best_member = self._best_on_fit_set(choices), self._best_on_fit_set(self._members)
-        pairs = [(system, rival) for rival in (AVERAGE, best_member) for system in choices if system != rival]
+        pairs = [(system, baseline) for baseline in (AVERAGE, best_member) for system in choices if system != baseline]
         speakers = references_of(self._engine, self._fit_subset).speakers
-        leads = paired_test(self._metric, self._fit_set.statistics, pairs, speakers)
+        differences = paired_test(self._metric, self._fit_set.statistics, pairs, speakers)
 
         states = self._store_states()
         combiner = self._pooling if chosen in self._selectors else chosen
-        setups: dict[str, object] = {}
+        settings: dict[str, object] = {}
         if candidate := self._candidates.get(combiner):
-            setups |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
+            settings |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
         if candidate and candidate.search == "consensus":
-            setups["search"] = candidate.search
+            settings["search"] = candidate.search
         else:
-            setups |= dict.fromkeys(("search", "on_demand", "doubt"))
+            settings |= dict.fromkeys(("search", "on_demand", "doubt"))
         if chosen in self._selectors:
-            setups |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
+            settings |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
         if "bleu" in self._metrics and self._bleu_tokenizer != self._spec.bleu_tokenizer:
-            setups["bleu_tokenizer"] = self._bleu_tokenizer
-        alone = self._names.index(chosen) if chosen in self._members else None
-        recommended = Recommended(self._spec, alone, setups)
+            settings["bleu_tokenizer"] = self._bleu_tokenizer
+        only_member = self._names.index(chosen) if chosen in self._members else None
+        recommended = Recommended(self._spec, only_member, settings)
         self._files[ENSEMBLE_FILE] = recommended.ensemble_file(self._output / ENSEMBLE_FILE)
         return Recommendation(
             system=chosen,
             command=recommended.command(self._tests[0], self._metric_name),
             state_file=str(states[chosen]) if chosen in states else None,
-            against_average=leads.get((chosen, AVERAGE)),
-            against_best_member=leads.get((chosen, best_member)),
+            against_average=differences.get((chosen, AVERAGE)),
+            against_best_member=differences.get((chosen, best_member)),
             ensemble_file=str(self._output / ENSEMBLE_FILE),
             own_rules=recommended.own_rules(),
         )
@@ -205,7 +198,7 @@ class ComparisonRun:
             fit_speakers=len(set(references_of(self._engine, self._fit_subset).speakers)),
             identities=dict(zip(self._names, identities, strict=True)),
             command=command_for(self._spec.options, self._options, self._fit_subset, self._tests, self._output),
-            checksums=checksums | checksums_of_files([*self._own_files, self._spec.options.equivalents]),
+            checksums=checksums | checksums_of_files([*self._user_files, self._spec.options.equivalents]),
             names=self._renamed,
         )
 
@@ -219,12 +212,12 @@ class ComparisonRun:
         }
         kinds = {system: kind for kind, group in groups.items() for system in group}
         kinds |= {system: "selection" for system in self._selected if system not in kinds}
-        rivals = self._members | self._systems(self._combiners)
-        others = {name: system for name, system in self._selected.items() if name not in rivals}
-        contest = TestRun(self._engine, rivals | others, self._selectors, self._pooling, self._progress)
+        compared = self._members | self._systems(self._combiners)
+        member_subsets = {name: system for name, system in self._selected.items() if name not in compared}
+        test_run = TestRun(self._engine, compared | member_subsets, self._selectors, self._pooling, self._progress)
         ranked = sorted(self._names, key=comparison.fit_scores.__getitem__, reverse=not self._metric.lower_is_better)
         for subset in self._tests:
-            decoded = contest.decode(subset, follow_references=True)
+            decoded = test_run.decode(subset, teacher_forcing=True)
             references = references_of(self._engine, subset)
             scored = ScoredSubset(subset, references, ranked, self._metrics, self._metric_name, self._spec.normalize)
             for system, texts in decoded.hypotheses().items():
@@ -232,14 +225,14 @@ class ComparisonRun:
             voted = list(map(rover, zip(*(scored.edits[name].texts for name in ranked), strict=True)))
             scored.add(ROVER, voted, normalized=voted)
             scored.add_oracle()
-            results = scored.results(kinds, comparison.featured, decoded.seconds, *diversity_of(decoded))
+            results = scored.results(kinds, comparison.featured, decoded.seconds, decoded.diversity(), decoded.tokens)
             comparison.tests.append(results)
             self._files |= scored.hypothesis_files()
             self._differences[subset] = differences_of(scored, results, comparison.featured, self._output)
         if self._decibels:
             clean = {row.system: row.scores[self._metric_name] for row in comparison.tests[0].rows}
-            contest = replace(contest, systems=rivals)
-            comparison.robustness = contest.in_noise(self._tests[0], self._decibels, self._metric, clean)
+            test_run.systems = compared
+            comparison.robustness = test_run.in_noise(self._tests[0], self._decibels, self._metric, clean)
 
 
 def _combiner_file(label: str) -> str:
@@ -251,7 +244,7 @@ def _selector_file(label: str) -> str:
 
 
 def _require_recordings(engine: Engine, subset: str) -> None:
-    """Refuses text and stored features, which take no noise. Damaging one row finds that out."""
+    """Refuses text and stored features, to which no noise can be added. Reading one row raises that error early."""
     unchanged = engine.corpus.add_damaged("", subset, [lambda audio, _: audio], keeps_originals=False)
     engine.subset(unchanged)[0]
 

@@ -13,7 +13,7 @@ from ..analysis.alignment import (
     UNIT_COSTS,
     Alignment,
     Costs,
-    Transcript,
+    TextOrLattice,
     align,
     edits_between,
     first_reading,
@@ -28,70 +28,69 @@ from ..analysis.significance import Difference, paired_test, score_interval
 from ..support.files import file_stem, json_lines
 from .report.tables import as_csv
 
+_MAX_EXAMPLES, _MAX_COMMONEST = 6, 12
+
 
 class Edits:
     """Aligns each hypothesis with the nearest of its row's references, and counts the errors."""
 
     def __init__(
         self,
-        references: Sequence[Sequence[Transcript]],
-        hypotheses: Sequence[Transcript],
+        references: Sequence[Sequence[TextOrLattice]],
+        hypotheses: Sequence[TextOrLattice],
         costs: Costs,
         by_characters: bool = False,
     ) -> None:
         """`by_characters` is how the nearest of several references is found."""
         self._references, self._hypotheses = references, hypotheses
         self._costs, self._by_characters = costs, by_characters
-        self.confusions: Counter[tuple[str, str]] = Counter()  # the true word and the one written; either may be empty
-        self.truth: list[str] = []  # the references and the hypotheses, with their alternatives settled
+        self.confusions: Counter[tuple[str, str]] = Counter()  # reference and hypothesis word; either may be empty
+        self.truth: list[str] = []  # the references and the hypotheses, with their best alternatives chosen
         self.texts: list[str] = []
         counts, is_right = [], list[bool]()
         for row, accepted in enumerate(references):
-            true, written, edits = self.alignment(row)
-            for kind, at, to in edits:
-                self.confusions["" if kind == "insert" else true[at], "" if kind == "delete" else written[to]] += 1
-            counts.append((len(edits), len(true)))
-            self.truth.append(" ".join(true))
-            self.texts.append(" ".join(written))
-            if (first := first_reading(accepted[0]).split()) != true:
-                edits = edits_between(first, written)
-            wrong = {at for kind, at, _ in edits if kind != "insert"}
-            is_right += [at not in wrong for at in range(len(first))]
-        self.statistics = np.array(counts)  # as WER's
+            ref, hyp, edits = self.alignment(row)
+            for kind, i, j in edits:
+                self.confusions["" if kind == "insert" else ref[i], "" if kind == "delete" else hyp[j]] += 1
+            counts.append((len(edits), len(ref)))
+            self.truth.append(" ".join(ref))
+            self.texts.append(" ".join(hyp))
+            if (first := first_reading(accepted[0]).split()) != ref:
+                edits = edits_between(first, hyp)
+            wrong = {i for kind, i, _ in edits if kind != "insert"}
+            is_right += [i not in wrong for i in range(len(first))]
+        self.statistics = np.array(counts)  # errors and reference length, as WER takes them
         self.is_right = np.array(is_right, bool)  # for each word of the first references
 
     @property
     def counts(self) -> dict[str, int]:
         """How many substitutions, deletions and insertions there are."""
         counts = dict.fromkeys(("substitutions", "deletions", "insertions"), 0)
-        for (true, written), count in self.confusions.items():
-            counts["insertions" if not true else "substitutions" if written else "deletions"] += count
+        for (ref, hyp), count in self.confusions.items():
+            counts["insertions" if not ref else "substitutions" if hyp else "deletions"] += count
         return counts
 
     def alignment(self, row: int) -> Alignment:
         """A row's alignment. Of equally near references, the longest is taken."""
-        found = [align(reference, self._hypotheses[row], self._costs) for reference in self._references[row]]
-        return min(found, key=self._distance) if len(found) > 1 else found[0]
+        alignments = [align(reference, self._hypotheses[row], self._costs) for reference in self._references[row]]
+        return min(alignments, key=self._distance) if len(alignments) > 1 else alignments[0]
 
     def marked(self, row: int) -> list[tuple[str, str]]:
-        """Mark each written word as equal, substitute or insert, and each missed reference word as delete."""
-        true, written, edits = self.alignment(row)
-        marked = [(word, "equal") for word in written]
-        for kind, at, to in reversed(edits):
+        """Mark each hypothesis word as equal, substitute or insert, and each missed reference word as delete."""
+        ref, hyp, edits = self.alignment(row)
+        marked = [(word, "equal") for word in hyp]
+        for kind, i, j in reversed(edits):
             if kind == "delete":
-                marked.insert(to, (true[at], kind))
+                marked.insert(j, (ref[i], kind))
             else:
-                marked[to] = written[to], "substitute" if kind == "replace" else kind
+                marked[j] = hyp[j], "substitute" if kind == "replace" else kind
         return marked
 
-    def _distance(self, found: Alignment) -> tuple[int, int, list[str]]:
-        true, written = " ".join(found.true), " ".join(found.written)
+    def _distance(self, alignment: Alignment) -> tuple[int, int, list[str]]:
+        ref, hyp, edits = alignment
         if self._by_characters:
-            return Levenshtein.distance(true, written), -len(true), found.true
-        return len(found.edits), -len(found.true), found.true
-
-
-_EXAMPLES, _COMMONEST = 6, 12
+            return Levenshtein.distance(" ".join(ref), " ".join(hyp)), -len(" ".join(ref)), ref
+        return len(edits), -len(ref), ref
 
 
 @dataclass
@@ -106,27 +105,27 @@ class ScoredSubset:
     normalize: Normalizer
     costs: Costs = UNIT_COSTS
     texts: dict[str, list[str]] = field(default_factory=dict, init=False)  # as written
-    normalized: dict[str, list[Transcript]] = field(default_factory=dict, init=False)
+    normalized: dict[str, list[TextOrLattice]] = field(default_factory=dict, init=False)
     edits: dict[str, Edits] = field(default_factory=dict, init=False)
     _statistics: dict[tuple[str, str], np.ndarray] = field(default_factory=dict, init=False)  # by metric and system
-    _counted: dict[tuple[str, int, str], np.ndarray] = field(default_factory=dict, init=False)  # by metric, row, text
+    _ngram_counts: dict[tuple[str, int, str], np.ndarray] = field(default_factory=dict, init=False)  # metric, row, text
 
     @property
     def metric(self) -> Metric:
         return self.metrics[self.metric_name]
 
     @cached_property
-    def accepted(self) -> list[tuple[Transcript, ...]]:
+    def accepted(self) -> list[tuple[TextOrLattice, ...]]:
         """Each row's references, normalised."""
         given = self.references.accepted or [(text,) for text in self.references.texts]
-        return [tuple(map_texts(self.normalize, reference) for reference in some) for some in given]
+        return [tuple(map_texts(self.normalize, reference) for reference in references) for references in given]
 
     @cached_property
     def truth(self) -> list[str]:
         """Each row's first reference, normalised."""
-        return [first_reading(some[0]) for some in self.accepted]
+        return [first_reading(references[0]) for references in self.accepted]
 
-    def add(self, system: str, transcripts: Sequence[Transcript], normalized: Sequence[Transcript] = ()) -> None:
+    def add(self, system: str, transcripts: Sequence[TextOrLattice], normalized: Sequence[TextOrLattice] = ()) -> None:
         """Add a system. Its texts are normalised here, unless that is given too."""
         self.texts[system] = list(map(first_reading, transcripts))
         self.normalized[system] = list(normalized) or [map_texts(self.normalize, text) for text in transcripts]
@@ -135,12 +134,13 @@ class ScoredSubset:
     def add_choice(self, system: str, chosen: Sequence[str]) -> None:
         """Add a system that takes each row's text from the member that is `chosen` there."""
         rows = list(enumerate(chosen))
-        self.add(system, *([texts[name][row] for row, name in rows] for texts in (self.texts, self.normalized)))
+        texts = [self.texts[name][row] for row, name in rows]
+        self.add(system, texts, normalized=[self.normalized[name][row] for row, name in rows])
 
     def add_oracle(self) -> None:
-        """Add the system that knows the best member for each row."""
-        merits = np.stack([self.metric.merits(self.statistics(name)) for name in self.members])
-        self.add_choice(ORACLE, [self.members[member] for member in merits.argmax(0)])
+        """Add the oracle, which takes each row's text from the member that is best there."""
+        scores = np.stack([self.metric.utterance_scores(self.statistics(name)) for name in self.members])
+        self.add_choice(ORACLE, [self.members[member] for member in scores.argmax(0)])
 
     def statistics(self, system: str, metric_name: str | None = None) -> np.ndarray:
         """A system's statistics for each row, by default under the deciding metric."""
@@ -155,12 +155,14 @@ class ScoredSubset:
         return self._statistics[name, system]
 
     def _count_ngrams(self, name: str) -> None:
-        """For all systems at once, since they share their references and often their texts."""
+        """Compute BLEU's or chrF's statistics for all systems at once, since they often share texts."""
         keys = {system: [(name, *pair) for pair in enumerate(edits.texts)] for system, edits in self.edits.items()}
-        new = sorted({key for some in keys.values() for key in some} - self._counted.keys())
-        found = self.metrics[name].statistics([self.accepted[row] for _, row, _ in new], [text for *_, text in new])
-        self._counted.update(zip(new, found, strict=True))
-        self._statistics |= {(name, system): np.stack([self._counted[key] for key in keys[system]]) for system in keys}
+        new = sorted({key for system_keys in keys.values() for key in system_keys} - self._ngram_counts.keys())
+        counts = self.metrics[name].statistics([self.accepted[row] for _, row, _ in new], [text for *_, text in new])
+        self._ngram_counts.update(zip(new, counts, strict=True))
+        self._statistics |= {
+            (name, system): np.stack([self._ngram_counts[key] for key in keys[system]]) for system in keys
+        }
 
     def best_of(self, systems: Sequence[str]) -> str:
         """The one with the best score. The first wins a tie."""
@@ -190,7 +192,7 @@ class ScoredSubset:
             against = differences.get((system, best)), differences.get((system, AVERAGE))
             interval = None if kind == "selection" else score_interval(self.metric, self.statistics(system), speakers)
             rows.append(Row(system, kind, scores, seconds.get(system), *against, self.edits[system].counts, interval))
-        before, after = (self.metric.merits(self.statistics(system)) for system in (best, featured))
+        before, after = (self.metric.utterance_scores(self.statistics(system)) for system in (best, featured))
         mended, broken = (self._examples(sign * (after - before), best, featured) for sign in (1, -1))
         return SubsetResults(
             subset=self.subset,
@@ -218,32 +220,25 @@ class ScoredSubset:
 
     def _mistakes(self, member: str, ensemble: str) -> Mistakes:
         confusions = {
-            system: [(*pair, count) for pair, count in self.edits[system].confusions.most_common(_COMMONEST)]
+            system: [(*pair, count) for pair, count in self.edits[system].confusions.most_common(_MAX_COMMONEST)]
             for system in (member, ensemble)
         }
         before, after = (self.edits[system].is_right for system in (member, ensemble))
         mended, broken = (Counter(self._words[mask].tolist()) for mask in (after & ~before, before & ~after))
         words = np.array([len(text.split()) for text in self.truth])
         groups: dict[str, list[Group]] = {}
+        statistics = {system: self.statistics(system) for system in (ensemble, *self.members)}
         for column, grouping in self.references.groupings(words).items():
             for name, rows in grouping.items():
-                scores = {
-                    system: self.metric.score(self.statistics(system)[rows]) for system in (ensemble, *self.members)
-                }
+                scores = {system: self.metric.score(by_row[rows]) for system, by_row in statistics.items()}
                 groups.setdefault(column, []).append(Group(name, len(rows), int(words[rows].sum()), scores))
-        commonest = mended.most_common(_COMMONEST), broken.most_common(_COMMONEST)
+        commonest = mended.most_common(_MAX_COMMONEST), broken.most_common(_MAX_COMMONEST)
         return Mistakes(confusions, *commonest, mended.total(), broken.total(), groups)
 
     def _examples(self, gains: np.ndarray, member: str, ensemble: str) -> list[Example]:
-        rows = [row for row in np.argsort(-gains, kind="stable")[:_EXAMPLES] if gains[row] > 0]
-        return [
-            Example(
-                self.references.ids[row],
-                self.truth[row],
-                *(self.edits[name].marked(row) for name in (member, ensemble)),
-            )
-            for row in rows
-        ]
+        rows = [row for row in np.argsort(-gains, kind="stable")[:_MAX_EXAMPLES] if gains[row] > 0]
+        ids, before, after = self.references.ids, self.edits[member], self.edits[ensemble]
+        return [Example(ids[row], self.truth[row], before.marked(row), after.marked(row)) for row in rows]
 
     def hypothesis_files(self) -> dict[str, str]:
         """Every system's texts as JSON lines and as CSV, by path within the report's folder."""

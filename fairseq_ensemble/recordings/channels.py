@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,9 +21,9 @@ _SPEECH_BINS = slice(4, 112)  # 125 to 3,500 Hz, which a telephone keeps
 _ECHO_FRAMES = 12  # the longest delay between two channels' copies of one sound
 # The same speech scores above 0.4 in noise at 0 dB or in two places of a hall, and different speech below 0.25.
 _ALIKE_ABOVE = 0.3
-_SURE_SPEECH = 0.8
-_LEAD_DECIBELS = 12
-_FEWEST_FRAMES = 6
+_SPEECH_THRESHOLD = 0.8
+_DOMINANT_DECIBELS = 12
+_MIN_FRAMES = 6
 _CROSSTALK_MARGIN_DECIBELS = 6
 
 
@@ -33,7 +32,7 @@ class ChannelGroup:
     """Channels that are mixed and transcribed together."""
 
     channels: tuple[int, ...] | None = None  # from 0; by default all
-    crosstalk: np.ndarray | None = None  # for each frame, whether it holds only a faint copy of another voice
+    crosstalk: np.ndarray | None = None  # for each frame, whether it holds only a faint copy of another group
 
     @property
     def label(self) -> int | None:
@@ -42,13 +41,13 @@ class ChannelGroup:
 
     def without_crosstalk(self, blocks: Iterable[Audio]) -> Iterator[Audio]:
         """Mutes the frames that hold only crosstalk."""
-        passed = 0
+        offset = 0
         for block in blocks:
             if self.crosstalk is not None:
-                frames = (passed + np.arange(len(block.samples))) / (block.sample_rate * FRAME_SECONDS)
+                frames = (offset + np.arange(len(block.samples))) / (block.sample_rate * FRAME_SECONDS)
                 is_muted = self.crosstalk.take(frames.astype(int), mode="clip")
                 block = Audio(block.samples.masked_fill(torch.from_numpy(is_muted), 0), block.sample_rate)
-            passed += len(block.samples)
+            offset += len(block.samples)
             yield block
 
 
@@ -57,17 +56,17 @@ class ChannelSurvey:
 
     def __init__(self, blocks: Iterable[np.ndarray]) -> None:
         """`blocks` are [samples, channels], at the rate of the VAD."""
-        speech, levels, alike = zip(*map(_measure, _regrouped(blocks)), strict=True)
+        speech, levels, alike = zip(*map(_measure, _in_whole_windows(blocks)), strict=True)
         self._has_speech = np.concatenate(speech, 1)  # [channels, frames]
         self._levels = np.concatenate(levels, 1)  # the same, in decibels
         self._are_alike = np.concatenate(alike, 2)  # [channels, channels, windows]
-        self._nearby_levels = _peak_within(self._levels, 2 * _ECHO_FRAMES + 1)
+        self._nearby_levels = _running_max(self._levels, 2 * _ECHO_FRAMES + 1)
 
-    def voices(self) -> list[ChannelGroup]:
-        """Groups the channels into voices: one for all, unless two of them hold different speech."""
+    def groups(self) -> list[ChannelGroup]:
+        """Groups the channels that hold the same speech. With one such group or none, all channels are mixed."""
         groups: list[list[int]] = []
         channels = range(len(self._levels))
-        speaking = [channel for channel in channels if self._has_speech[channel].sum() >= _FEWEST_FRAMES]
+        speaking = [channel for channel in channels if self._has_speech[channel].sum() >= _MIN_FRAMES]
         for channel in speaking:
             if same := next((group for group in groups if not self._differ(channel, group[0])), None):
                 same.append(channel)
@@ -75,22 +74,22 @@ class ChannelSurvey:
                 groups.append([channel])
         if len(groups) < 2:
             return [ChannelGroup()]
-        leaders = [group[0] for group in groups]
+        firsts = [group[0] for group in groups]
         groups += [[channel] for channel in channels if channel not in speaking]
-        return [ChannelGroup(tuple(group), self._crosstalk(group[0], leaders)) for group in sorted(groups)]
+        return [ChannelGroup(tuple(group), self._crosstalk(group[0], firsts)) for group in sorted(groups)]
 
     def _differ(self, first: int, second: int) -> bool:
         """Whether each has speech of its own, and they have more of that than they share."""
         exclusive = [self._exclusive_speech(*pair).sum() for pair in ((first, second), (second, first))]
-        are_as_loud = abs(self._nearby_levels[first] - self._nearby_levels[second]) < _LEAD_DECIBELS
+        are_as_loud = abs(self._nearby_levels[first] - self._nearby_levels[second]) < _DOMINANT_DECIBELS
         shared = self._has_speech[[first, second]].all(0) & self._alike_frames(first, second) & are_as_loud
-        return min(exclusive) >= _FEWEST_FRAMES and sum(exclusive) > shared.sum()
+        return min(exclusive) >= _MIN_FRAMES and sum(exclusive) > shared.sum()
 
     def _exclusive_speech(self, channel: int, other: int) -> np.ndarray:
-        return self._has_speech[channel] & (~self._alike_frames(channel, other) | self._leads(channel, other))
+        return self._has_speech[channel] & (~self._alike_frames(channel, other) | self._dominates(channel, other))
 
-    def _leads(self, channel: int, other: int) -> np.ndarray:
-        return self._levels[channel] > self._nearby_levels[other] + _LEAD_DECIBELS
+    def _dominates(self, channel: int, other: int) -> np.ndarray:
+        return self._levels[channel] > self._nearby_levels[other] + _DOMINANT_DECIBELS
 
     def _alike_frames(self, first: int, second: int) -> np.ndarray:
         return self._are_alike[first, second].repeat(_WINDOW_FRAMES)
@@ -99,28 +98,29 @@ class ChannelSurvey:
         """The frames in which a channel is no louder than what leaks into it, which would be transcribed twice."""
         is_crosstalk = np.zeros(self._levels.shape[1], bool)
         for other in set(others) - {channel}:
-            leaks = self._has_speech[other] & self._alike_frames(channel, other) & self._leads(other, channel)
-            if leaks.sum() >= _FEWEST_FRAMES:
+            leaks = self._has_speech[other] & self._alike_frames(channel, other) & self._dominates(other, channel)
+            if leaks.sum() >= _MIN_FRAMES:
                 gain = np.median((self._nearby_levels[channel] - self._nearby_levels[other])[leaks])
                 is_louder = self._levels[channel] > self._nearby_levels[other] + gain + _CROSSTALK_MARGIN_DECIBELS
-                is_near_speech = _peak_within(self._has_speech[other], 2 * _ECHO_FRAMES + 1)
-                is_crosstalk |= is_near_speech & ~_peak_within(is_louder, _ECHO_FRAMES + 1)
+                is_near_speech = _running_max(self._has_speech[other], 2 * _ECHO_FRAMES + 1)
+                is_crosstalk |= is_near_speech & ~_running_max(is_louder, _ECHO_FRAMES + 1)
         return is_crosstalk if is_crosstalk.any() else None
 
 
-def _regrouped(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Whole windows, [channels, samples]."""
-    held = None
+def _in_whole_windows(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """The same samples in blocks of whole windows, [channels, samples]. The last is padded."""
+    buffer = None
     for block in blocks:
-        held = block if held is None else np.concatenate([held, block])
-        while len(held) > _BLOCK_SAMPLES:
-            yield held[:_BLOCK_SAMPLES].T
-            held = held[_BLOCK_SAMPLES:]
-    held = np.zeros((1, 1), np.float32) if held is None else held
-    yield np.pad(held, ((0, -len(held) % (_WINDOW_FRAMES * FRAME)), (0, 0))).T
+        buffer = block if buffer is None else np.concatenate([buffer, block])
+        while len(buffer) > _BLOCK_SAMPLES:
+            yield buffer[:_BLOCK_SAMPLES].T
+            buffer = buffer[_BLOCK_SAMPLES:]
+    buffer = np.zeros((1, 1), np.float32) if buffer is None else buffer
+    yield np.pad(buffer, ((0, -len(buffer) % (_WINDOW_FRAMES * FRAME)), (0, 0))).T
 
 
 def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One block's part of a `ChannelSurvey`: where there is speech, the levels, and which channels are alike."""
     speech = np.stack([speech_probabilities(Audio(torch.tensor(channel), RATE)) for channel in samples])
     frames = torch.tensor(samples).reshape(len(samples), -1, FRAME)
     spectra = torch.fft.rfft(frames * torch.hann_window(FRAME)).abs()[..., _SPEECH_BINS]
@@ -131,8 +131,8 @@ def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     patterns = patterns - patterns.mean(3, keepdim=True)
     patterns = patterns / patterns.norm(dim=(2, 3), keepdim=True).clamp_min(1e-10)
     lags = range(-_ECHO_FRAMES, _ECHO_FRAMES + 1)
-    likeness = torch.stack([torch.einsum("awtf,bwtf->abw", patterns, patterns.roll(lag, 2)) for lag in lags]).amax(0)
-    return speech > _SURE_SPEECH, levels.numpy(), (likeness > _ALIKE_ABOVE).numpy()
+    correlations = torch.stack([torch.einsum("awtf,bwtf->abw", patterns, patterns.roll(lag, 2)) for lag in lags])
+    return speech > _SPEECH_THRESHOLD, levels.numpy(), (correlations.amax(0) > _ALIKE_ABOVE).numpy()
 
 
 @dataclass(frozen=True)
@@ -145,8 +145,8 @@ class SoundChoice:
     def read(self, recording: Recording, highest_rate: int) -> Iterator[tuple[int | None, Iterator[Audio]]]:
         """Yields what is to be transcribed apart: its channel, or None for a mix of all, and its blocks."""
         track = self._choose_track(recording)
-        for voice in self._choose_voices(recording, track):
-            yield voice.label, voice.without_crosstalk(recording.mono(track, voice.channels, highest_rate))
+        for group in self._choose_groups(recording, track):
+            yield group.label, group.without_crosstalk(recording.mono(track, group.channels, highest_rate))
 
     def settled_for(self, recording: Recording) -> "SoundChoice":
         """The same, with the track that it takes from this recording."""
@@ -174,7 +174,7 @@ class SoundChoice:
         logger.warning(message, recording.name, chosen, why, ", ".join(named))
         return track
 
-    def _choose_voices(self, recording: Recording, track: int) -> list[ChannelGroup]:
+    def _choose_groups(self, recording: Recording, track: int) -> list[ChannelGroup]:
         count = recording.count_channels(track)
         if self.channels == "separate":
             return [ChannelGroup((channel,)) for channel in range(count)]
@@ -184,21 +184,24 @@ class SoundChoice:
             return [ChannelGroup((int(self.channels) - 1,))]
         if self.channels == "mix" or count == 1:
             return [ChannelGroup()]
-        voices = ChannelSurvey(recording.unmixed(track, RATE)).voices()
-        if len(voices) > 1:
+        groups = ChannelSurvey(recording.unmixed(track, RATE)).groups()
+        if len(groups) > 1:
             logger.info("%s: its channels hold different speech, and are transcribed apart.", recording.name)
-        return voices
+        return groups
 
 
 def _has_speech(recording: Recording, track: int) -> bool:
-    """Whether a track has speech. An unreadable one has none, unless it is the default, whose fault is named."""
-    with suppress(*([] if track == recording.default_track else [EnsembleError])):
+    """Whether a track has speech. An unreadable one has none, but the default track's error is raised."""
+    try:
         blocks = recording.mono(track, None, RATE)  # read only as far as the first speech
-        return any((speech_probabilities(block) > _SURE_SPEECH).sum() >= _FEWEST_FRAMES for block in blocks)
-    return False
+        return any((speech_probabilities(block) > _SPEECH_THRESHOLD).sum() >= _MIN_FRAMES for block in blocks)
+    except EnsembleError:
+        if track == recording.default_track:
+            raise
+        return False
 
 
-def _peak_within(values: np.ndarray, frames: int) -> np.ndarray:
+def _running_max(values: np.ndarray, frames: int) -> np.ndarray:
     from scipy.ndimage import maximum_filter1d  # slow to import, and most files have one channel
 
     return maximum_filter1d(values, frames)

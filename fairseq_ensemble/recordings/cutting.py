@@ -13,7 +13,7 @@ from torch import Tensor
 from ..features import Audio
 from ..features.voice import FRAME_SECONDS, Span, speech_probabilities, speech_spans
 
-_IDLE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
+_LONG_PAUSE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
 _OVERLAP_SECONDS = 1.5  # on each side of a cut through speech
 _READ_AHEAD_SECONDS = 5.0
 _GRID_SECONDS = 0.08  # a multiple of most members' frames
@@ -35,40 +35,40 @@ class Chunk:
 
     audio: Audio
     start: float
-    span: Span  # what it speaks for. A chunk that was cut through speech holds more
-    speech: tuple[Span, ...] = ()  # if it was looked for
-    certainty: float = 1.0  # that those hold speech
+    span: Span  # whose words are kept. Where it was cut through speech, its audio overlaps the next or the last
+    speech: tuple[Span, ...] = ()  # as the VAD found it, if that ran
+    certainty: float = 1.0  # the VAD's mean probability of speech in those spans
     overlaps: bool = False
     channel: int | None = None
 
 
 class _Cut(NamedTuple):
-    heard: Span
-    span: Span
+    with_overlap: Span  # the audio that is decoded
+    span: Span  # the part of it whose words are kept
 
 
 def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk]:
     """Cuts a recording at the pauses that the speech detector finds, and leaves out what holds no speech."""
-    held, passed, resumes_at, is_short = torch.empty(0), 0, 0.0, True
+    buffer, offset, position, is_short = torch.empty(0), 0, 0.0, True
     for block in blocks:
-        held, rate = torch.cat([held, block.samples]), block.sample_rate
-        if len(held) / rate > max(lengths.whole, 2 * lengths.chunk + _READ_AHEAD_SECONDS):
-            window, is_short = _Window(Audio(held, rate), passed / rate, lengths), False
-            settled = window.seconds - lengths.chunk - _READ_AHEAD_SECONDS
-            for cut in window.cuts(resumes_at):
-                if cut.heard[0] > settled:
+        buffer, rate = torch.cat([buffer, block.samples]), block.sample_rate
+        if len(buffer) / rate > max(lengths.whole, 2 * lengths.chunk + _READ_AHEAD_SECONDS):
+            window, is_short = _Window(Audio(buffer, rate), offset / rate, lengths), False
+            last_safe_start = window.seconds - lengths.chunk - _READ_AHEAD_SECONDS
+            for cut in window.cuts(position):
+                if cut.with_overlap[0] > last_safe_start:
                     break
                 yield window.chunk(cut)
-                resumes_at = cut.span[1]
+                position = cut.span[1]
             # The detector needs some sound before the next chunk, and an overlap does too.
-            dropped = int(max(0, max(resumes_at, settled) - 2 * _OVERLAP_SECONDS) * rate)
-            held, passed = held[dropped:], passed + dropped
-            resumes_at = max(0, resumes_at - dropped / rate)
-    window = _Window(Audio(held, rate), passed / rate, lengths)
+            dropped = int(max(0, max(position, last_safe_start) - 2 * _OVERLAP_SECONDS) * rate)
+            buffer, offset = buffer[dropped:], offset + dropped
+            position = max(0, position - dropped / rate)
+    window = _Window(Audio(buffer, rate), offset / rate, lengths)
     if is_short and window.is_one_utterance:
         yield Chunk(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))
     else:
-        yield from map(window.chunk, window.cuts(resumes_at))
+        yield from map(window.chunk, window.cuts(position))
 
 
 class _Window:
@@ -77,7 +77,7 @@ class _Window:
     def __init__(self, audio: Audio, offset: float, lengths: Lengths) -> None:
         self.audio, self._offset, self._lengths = audio, offset, lengths
         self.seconds = len(audio.samples) / audio.sample_rate
-        # Frames are laid out from the loudest sample, so that the same speech is cut alike wherever it lies.
+        # Frames are aligned with the loudest sample, so that the same speech is cut alike wherever it lies.
         skipped = int(np.abs(audio.samples.numpy()).argmax()) % round(FRAME_SECONDS * audio.sample_rate)
         self._probabilities = speech_probabilities(Audio(audio.samples[skipped:], audio.sample_rate))
         self._phase = phase = skipped / audio.sample_rate
@@ -87,7 +87,7 @@ class _Window:
     @property
     def is_one_utterance(self) -> bool:
         pauses = np.diff([0, *np.ravel(self.spans), self.seconds])[::2]
-        return bool(self.spans) and self.seconds <= self._lengths.whole and pauses.max() < _IDLE_SECONDS
+        return bool(self.spans) and self.seconds <= self._lengths.whole and pauses.max() < _LONG_PAUSE_SECONDS
 
     def certainty(self, spans: Iterable[Span]) -> float:
         return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
@@ -113,24 +113,24 @@ class _Window:
                 yield _Cut((start, min(position + overlap, self.seconds)), (span_start, position))
 
     def _choose(self, endings: list[tuple[float, float]], earliest: float) -> float:
-        """The first long pause, or else the longest. One that is dwarfed by another is taken for a hesitation."""
-        long = max(self._lengths.pause, min(max(endings)[0], _IDLE_SECONDS) / 2)
+        """The first long pause, or else the longest. One that is far shorter than another is a hesitation."""
+        long = max(self._lengths.pause, min(max(endings)[0], _LONG_PAUSE_SECONDS) / 2)
         longest = max([ending for ending in endings if ending[1] > earliest] or endings)
         return next((ending for ending in endings if ending[0] >= long), longest)[1]
 
     def chunk(self, cut: _Cut) -> Chunk:
-        """The chunk of a cut. The members' frames too are laid out from its loudest sample."""
-        rate, (start, end) = self.audio.sample_rate, cut.heard
+        """The chunk of a cut, padded so that the members' frames too are aligned with its loudest sample."""
+        rate, (start, end) = self.audio.sample_rate, cut.with_overlap
         samples = self.audio.samples[round(start * rate) : round(end * rate)].numpy()
-        lead = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
+        padding = -int(np.abs(samples).argmax()) % round(_GRID_SECONDS * rate)
         spans = [(max(first, start), min(last, end)) for first, last in self.spans if first < end and last > start]
         return Chunk(
-            Audio(torch.from_numpy(np.pad(samples, (lead, 0), "reflect")), rate),
-            self._offset + start - lead / rate,
+            Audio(torch.from_numpy(np.pad(samples, (padding, 0), "reflect")), rate),
+            self._offset + start - padding / rate,
             self._in_recording(cut.span),
             tuple(map(self._in_recording, spans)),
             self.certainty(spans),
-            overlaps=cut.heard != cut.span,
+            overlaps=cut.with_overlap != cut.span,
         )
 
     def _in_recording(self, span: Span) -> Span:
@@ -146,15 +146,15 @@ def split_at_pauses(first: Audio, rest: Iterable[Audio], limit_seconds: float, c
     """Cuts a recording that is over the limit at its quietest points, with no speech detector. Nothing is left out."""
     rate = first.sample_rate
     limit, longest = int(limit_seconds * rate), int(chunk_seconds * rate)
-    held = torch.empty(0)
+    buffer = torch.empty(0)
     for block in chain([first], rest):
-        held = torch.cat([held, block.samples])
-        while len(held) > limit:
+        buffer = torch.cat([buffer, block.samples])
+        while len(buffer) > limit:
             limit = longest
-            cut = _quietest_point(held[: longest - int(_SHORTEST_LAST_CHUNK_SECONDS * rate)], rate)
-            yield Audio(held[:cut], rate)
-            held = held[cut:]
-    yield Audio(held, rate)
+            cut = _quietest_point(buffer[: longest - int(_SHORTEST_LAST_CHUNK_SECONDS * rate)], rate)
+            yield Audio(buffer[:cut], rate)
+            buffer = buffer[cut:]
+    yield Audio(buffer, rate)
 
 
 def _quietest_point(samples: Tensor, rate: int) -> int:

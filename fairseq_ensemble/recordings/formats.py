@@ -19,7 +19,7 @@ class Transcript(NamedTuple):
     """One recording's result, with what a format may call it."""
 
     result: "Result"
-    file: str  # as it was given, or in a file that may be passed on, without the folders above
+    file: str  # as it was given. In a file that may be shared, it lacks the folders above
     name: str  # its stem, or as much of its path as tells it from the others
     subtitles: SubtitleOptions
 
@@ -44,7 +44,8 @@ def as_record(transcript: Transcript) -> dict[str, object]:
     record: dict[str, object] = {"file": transcript.file, "text": result.text, "score": result.score, "words": words}
     record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]
     record["unheard"] = [{"start": start, "end": end} for start, end in result.unheard]
-    record |= {"nbest": [text.as_record() for text in result.nbest]} if result.nbest else {}
+    if result.nbest:
+        record["nbest"] = [text.as_record() for text in result.nbest]
     return record
 
 

@@ -1,9 +1,10 @@
-"""Times for a given text, from those of the words that the ensemble heard. The text stays as it was typed."""
+"""Timing a given transcript by aligning its words with the ensemble's timed ones. The text stays as it was typed."""
 
 import zlib
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -18,222 +19,220 @@ from ..support.errors import EnsembleError
 from ..support.text import ends_sentence, find_words, words_only
 from .word_times import spread_times
 
-_RUN = 4  # words in a row, which two texts seldom share by chance
-_MOST_RUNS = 10_000  # of a longer text only some are compared, since the memory grows with their square
-_MOST_CELLS = 4_000_000  # two stretches this long with no run in common are unrelated
-# Equal words gain 1.5, and unlike ones lose about 0.75. So a few wrong words are paired, and unrelated sentences not.
-_LIKENESS_GAIN, _PAIR_COST, _SKIP_COST = 3.0, 1.5, 0.25
-_EDGE_COST, _BREAK_DISCOUNT = 1.0, 0.4  # for each end of a skipped stretch, less for each side that has a break there
-
-Pair = tuple[int, int]
-
-
-class Side(NamedTuple):
-    """One side's words. `breaks` has an entry before each and after the last, which is true at a pause or a stop."""
-
-    keys: Sequence[str]
-    breaks: np.ndarray
-    is_strict: np.ndarray  # for each word, whether only an equal one may be paired with it
-
-    def between(self, before: int, after: int) -> "Side":
-        """The words between two places."""
-        return Side(
-            self.keys[before + 1 : after], self.breaks[before + 1 : after + 1], self.is_strict[before + 1 : after]
-        )
-
-
-def pair_words(typed: Side, heard: Side) -> list[Pair]:
-    """The places of the words that stand for each other, in order."""
-    pairs = []
-    for before, after in pairwise([(-1, -1), *_anchors(typed.keys, heard.keys), (len(typed.keys), len(heard.keys))]):
-        inner = _best_pairs(typed.between(before[0], after[0]), heard.between(before[1], after[1]))
-        pairs += [*((before[0] + 1 + row, before[1] + 1 + column) for row, column in inner), after]
-    return pairs[:-1]
-
-
-def _anchors(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Pair]:
-    """Pairs that are beyond doubt: a word inside a run that both have, next to another such run."""
-    sides = [
-        [zlib.crc32(" ".join(keys[at : at + _RUN]).encode()) for at in range(len(keys) - _RUN + 1)]
-        for keys in (typed, heard)
-    ]
-    shared, step = set(sides[0]) & set(sides[1]), 1 + len(heard) // _MOST_RUNS
-    places = [[at for at, run in enumerate(runs) if run in shared and run % step == 0] for runs in sides]
-    kept = ([runs[at] for at in some] for runs, some in zip(sides, places, strict=True))
-    blocks = Indel.opcodes(*kept).as_matching_blocks()
-    found = [(places[0][first + at], places[1][second + at]) for first, second, size in blocks for at in range(size)]
-    for (row, column), (next_row, next_column) in pairwise(found):
-        if next_row - row == next_column - column <= _RUN * step:
-            yield row + _RUN // 2, column + _RUN // 2
-
-
-def _best_pairs(typed: Side, heard: Side) -> list[Pair]:
-    """The best alignment under affine gaps (Gotoh, 1982), a row at a time."""
-    rows, columns = len(typed.keys), len(heard.keys)
-    if not 0 < rows * columns <= _MOST_CELLS:
-        return []
-    likeness = process.cdist(typed.keys, heard.keys, scorer=Indel.normalized_similarity)
-    gains = np.where(typed.is_strict[:, None] & (likeness < 1), -np.inf, _LIKENESS_GAIN * likeness - _PAIR_COST)
-    places, origins = np.arange(columns + 1), np.empty((rows + 1, columns + 1, 2), np.int32)
-    best, skipping, skipped_from = np.where(places, -np.inf, 0), np.full(columns + 1, -np.inf), np.zeros_like(places)
-    for row in range(rows + 1):
-        edges = _EDGE_COST - _BREAK_DISCOUNT * (heard.breaks.astype(float) + typed.breaks[row])
-        if row:  # by a pair, or by closing a stretch of typed words
-            paired, closed = np.concatenate([[-np.inf], best[:-1] + gains[row - 1]]), skipping - edges
-            best, is_paired = np.maximum(paired, closed), paired >= closed
-            origins[row] = np.stack([np.where(is_paired, row - 1, skipped_from), places - is_paired], 1)
-        opened = best - edges + _SKIP_COST * places  # or by closing a stretch of heard words
-        running = np.maximum.accumulate(opened)
-        closed, opened_at = running - _SKIP_COST * places - edges, np.maximum.accumulate(places * (opened == running))
-        origins[row, closed > best] = np.stack([np.full_like(places, row), opened_at], 1)[closed > best]
-        best = np.maximum(best, closed)
-        skipped_from = np.where(best - edges > skipping, row, skipped_from)
-        skipping = np.maximum(skipping, best - edges) - _SKIP_COST
-    pairs, cell = [], (rows, columns)
-    while any(cell):
-        before = (int(origins[cell][0]), int(origins[cell][1]))
-        pairs += [before] if before[0] < cell[0] and before[1] < cell[1] else []
-        cell = before
-    return pairs[::-1]
-
-
-# A speaker's name, a time, a heading or a remark in brackets. It is timed only where those very words were heard.
+# A speaker's name, a time, a heading or a remark in brackets. It is timed only if those very words were recognised.
 _ASIDE = regex.compile(r"^[^\S\n]*(?:[^\s:]+[^\S\n]){0,2}[^\s:]+:(?!\S)|^#.*|\[[^\]\n]*\]|\([^)\n]*\)", regex.MULTILINE)
-_PAUSE_SECONDS = 0.3
-_MOST_MISSED = 2  # words in a row that a model drops from a sentence, or writes beyond a typed word
-_WORD_SECONDS = 0.25
-_FEWEST_UNTYPED = 3
+_PAUSE_SECONDS, _WORD_SECONDS = 0.3, 0.25
+_MAX_MISSED = 2  # words in a row that a model drops from a sentence, or inserts beside a typed word
+_MIN_UNTYPED = 3  # recognised words in a row that are reported as missing from the text
+
+_NGRAM = 4  # two texts seldom share this many words in a row by chance
+_MAX_NGRAMS = 10_000  # those of a longer text are sampled, since the memory grows with their square
+_MAX_CELLS = 4_000_000  # two stretches this long with no n-gram in common are unrelated
+# Equal words gain 1.5, and unlike ones lose about 0.75. So a few wrong words are paired, and unrelated sentences not.
+_SIMILARITY_GAIN, _PAIR_COST, _GAP_WORD_COST = 3.0, 1.5, 0.25
+_GAP_EDGE_COST, _BREAK_DISCOUNT = 1.0, 0.4  # for each end of a gap, less for each text that has a break there
+
+_Pair = tuple[int, int]  # the index of a typed word, and that of a recognised one
 
 
-class _Typed:
-    """A text's words. Those with no letters, such as a dash, are not among its `spoken` places."""
+class _Keys(NamedTuple):
+    """The words of one text, as they are aligned."""
+
+    words: Sequence[str]  # without case and punctuation
+    breaks: np.ndarray  # before each word and after the last: whether there is a pause or the end of a sentence
+    is_aside: np.ndarray  # for each word: whether only an equal one may be paired with it
+
+    def between(self, before: int, after: int) -> "_Keys":
+        start = before + 1
+        return _Keys(self.words[start:after], self.breaks[start : after + 1], self.is_aside[start:after])
+
+
+class _TypedText:
+    """A text's words and their line numbers. `spoken` has the indices of those with letters, and `keys` their keys."""
 
     def __init__(self, text: str) -> None:
         matches = find_words(text)
         ends, starts = {match.end() for match in matches}, [match.start() for match in matches]
         self.words = [Word(match[0], 0.0, 0.0, attached=match.start() in ends, said=False) for match in matches]
         self.lines = np.searchsorted([match.start() for match in regex.finditer(r"[\r\n]", text)], starts)
-        self.spoken = [place for place, word in enumerate(self.words) if words_only(word.text)]
-        is_aside = np.zeros(len(text), bool)
+        self.spoken = [index for index, word in enumerate(self.words) if words_only(word.text)]
+        in_aside = np.zeros(len(text), bool)
         for aside in _ASIDE.finditer(text):
-            is_aside[aside.start() : aside.end()] = True
-        strict = is_aside[starts][self.spoken]
+            in_aside[aside.start() : aside.end()] = True
+        is_aside = in_aside[starts][self.spoken]
         breaks = [
             self.lines[first] != self.lines[second] or ends_sentence(self.words[first].text, self.words[second].text)
             for first, second in pairwise(self.spoken)
         ]
-        self.side = Side(
-            _keys([self.words[at] for at in self.spoken]),
-            np.r_[True, np.array(breaks, bool) | np.diff(strict), True],
-            strict,
-        )
+        keys = [words_only(self.words[index].text) for index in self.spoken]
+        self.keys = _Keys(keys, np.r_[True, np.array(breaks, bool) | np.diff(is_aside), True], is_aside)
 
 
 def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) -> Result:
-    """The result for a given text. Its `unheard` is the speech that the text leaves out.
+    """Give a text the times of the recognised words in `heard`. The result's `unheard` is the speech that it lacks.
 
     A person may have taken a word out to keep it private. So only with `keep_heard` does the result have other words
     than the text's, as alternatives or in its sound.
     """
     heard.require_times(name)
-    typed, words = _Typed(text), [word for word in heard.words if words_only(word.text)]
-    pauses = [
-        after.span[0] - word.span[1] >= _PAUSE_SECONDS or ends_sentence(word.text, after.text)
-        for word, after in pairwise(words)
-    ]
-    pairs = pair_words(
-        typed.side, Side(_keys(words), np.r_[True, pauses, True].astype(bool), np.zeros(len(words), bool))
-    )
-    if not any(typed.side.keys[row] == words_only(words[column].text) for row, column in pairs):
+    typed, recognized = _TypedText(text), [word for word in heard.words if words_only(word.text)]
+    pairs = _align(typed.keys, _keys_of(recognized))
+    matched = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
+    if not matched:
         raise EnsembleError(f"None of the transcript's words was heard in {name}. Is it that of another recording?")
-    spoken, untyped = [typed.words[place] for place in typed.spoken], []
-    for row, column in pairs:
-        spoken[row] = _timed_as(spoken[row], words[column])
-    for (row, column), (next_row, next_column) in pairwise([(-1, -1), *pairs, (len(spoken), len(words))]):
-        skipped = words[column + 1 : next_column]
-        if row + 1 < next_row:
-            _time_missed(spoken, range(row + 1, next_row), typed.side, heard.unheard)
-        elif skipped and _widen(spoken, row, skipped):
+    spoken, untyped = [typed.words[index] for index in typed.spoken], []
+    for i, j in pairs:
+        spoken[i] = _timed_as(spoken[i], recognized[j])
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *pairs, (len(spoken), len(recognized))]):
+        skipped = recognized[j + 1 : next_j]
+        if i + 1 < next_i:
+            _time_missed(spoken, range(i + 1, next_i), typed.keys, heard.unheard)
+        elif skipped and _absorb(spoken, i, skipped):
             continue
-        untyped += [(skipped[0].span[0], skipped[-1].span[1])] if len(skipped) >= _FEWEST_UNTYPED else []
+        if len(skipped) >= _MIN_UNTYPED:
+            untyped.append((skipped[0].span[0], skipped[-1].span[1]))
     playback = heard.playback
     if not keep_heard:
         spoken = [replace(word, alternatives=()) for word in spoken]
-        kept = {column for row, column in pairs if typed.side.keys[row] == words_only(words[column].text)}
-        playback = playback and with_silence(playback, [*_spans_without(words, kept), *heard.unheard])
-    timed = tuple(_in_order(typed, dict(zip(typed.spoken, spoken, strict=True))))
-    lines = (
-        tuple(word for word, _ in run) for _, run in groupby(zip(timed, typed.lines, strict=True), lambda pair: pair[1])
-    )
-    segments = (Segment(line[0].span[0], line[-1].span[1], text_of(line), heard.score, line) for line in lines)
-    return Result(text, heard.score, timed, segments=tuple(segments), unheard=tuple(untyped), playback=playback)
+        playback = playback and with_silence(playback, [*_spans_without(recognized, matched), *heard.unheard])
+    words = tuple(_all_words(typed, dict(zip(typed.spoken, spoken, strict=True))))
+    by_line = groupby(zip(typed.lines, words, strict=True), itemgetter(0))
+    lines = (tuple(word for _, word in line) for _, line in by_line)
+    segments = tuple(Segment(line[0].span[0], line[-1].span[1], text_of(line), heard.score, line) for line in lines)
+    return Result(text, heard.score, words, segments=segments, unheard=tuple(untyped), playback=playback)
 
 
-def _spans_without(words: Sequence[Word], kept: Container[int]) -> Iterator[Span]:
-    """The spans of the other words. Each reaches to its neighbours, since a word's own times may be a little off."""
-    edges = [(0.0, 0.0), *(word.span for word in words), (np.inf, np.inf)]
-    for place, (before, own, after) in enumerate(zip(edges, edges[1:], edges[2:], strict=False)):
-        if place not in kept:
-            yield min(before[1], own[0]), max(own[1], after[0])
+def _keys_of(recognized: Sequence[Word]) -> _Keys:
+    breaks = [
+        after.span[0] - word.span[1] >= _PAUSE_SECONDS or ends_sentence(word.text, after.text)
+        for word, after in pairwise(recognized)
+    ]
+    keys = [words_only(word.text) for word in recognized]
+    return _Keys(keys, np.array([True, *breaks, True]), np.zeros(len(keys), bool))
 
 
-def _keys(words: Sequence[Word]) -> list[str]:
-    return [words_only(word.text) for word in words]
+def _align(typed: _Keys, recognized: _Keys) -> list[_Pair]:
+    """Pair the words, in order: first the anchors, and then those between each two anchors."""
+    pairs, end = [], (len(typed.words), len(recognized.words))
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_anchors(typed.words, recognized.words), end]):
+        inner = _affine_alignment(typed.between(i, next_i), recognized.between(j, next_j))
+        pairs += [*((i + 1 + row, j + 1 + column) for row, column in inner), (next_i, next_j)]
+    return pairs[:-1]
 
 
-def _timed_as(typed: Word, heard: Word) -> Word:
-    """A typed word in a heard one's place. If they differ, the heard one is its alternative."""
-    timed = replace(heard, text=typed.text, attached=typed.attached)
-    if (key := words_only(typed.text)) == words_only(heard.text):
+def _anchors(typed: Sequence[str], recognized: Sequence[str]) -> Iterator[_Pair]:
+    """Pairs that are certain: the middle of an n-gram that both texts have, next to another such n-gram."""
+    hashes = [
+        [zlib.crc32(" ".join(keys[start : start + _NGRAM]).encode()) for start in range(len(keys) - _NGRAM + 1)]
+        for keys in (typed, recognized)
+    ]
+    step = 1 + len(recognized) // _MAX_NGRAMS
+    sampled = {ngram for ngram in set(hashes[0]) & set(hashes[1]) if ngram % step == 0}
+    rows, columns = ([start for start, ngram in enumerate(text) if ngram in sampled] for text in hashes)
+    blocks = Indel.opcodes([hashes[0][i] for i in rows], [hashes[1][j] for j in columns]).as_matching_blocks()
+    starts = [(rows[block.a + k], columns[block.b + k]) for block in blocks for k in range(block.size)]
+    for (i, j), (next_i, next_j) in pairwise(starts):
+        if next_i - i == next_j - j <= _NGRAM * step:
+            yield i + _NGRAM // 2, j + _NGRAM // 2
+
+
+def _affine_alignment(typed: _Keys, recognized: _Keys) -> list[_Pair]:
+    """The best alignment under affine gap costs (Gotoh, 1982). Each typed word is a row, which is filled at once."""
+    rows, columns = len(typed.words), len(recognized.words)
+    if not 0 < rows * columns <= _MAX_CELLS:
+        return []
+    similarity = process.cdist(typed.words, recognized.words, scorer=Indel.normalized_similarity)
+    gains = np.where(typed.is_aside[:, None] & (similarity < 1), -np.inf, _SIMILARITY_GAIN * similarity - _PAIR_COST)
+    j, origins = np.arange(columns + 1), np.empty((rows + 1, columns + 1, 2), np.int32)
+    # For each column: the best score, the best inside a gap of typed words, and the row at which that gap opened.
+    best, in_gap, gap_row = np.where(j, -np.inf, 0), np.full(columns + 1, -np.inf), np.zeros_like(j)
+    for row in range(rows + 1):
+        edges = _GAP_EDGE_COST - _BREAK_DISCOUNT * (recognized.breaks.astype(float) + typed.breaks[row])
+        if row:  # a cell is reached by a pair, or by closing a gap of typed words
+            paired, closed = np.concatenate([[-np.inf], best[:-1] + gains[row - 1]]), in_gap - edges
+            best, is_paired = np.maximum(paired, closed), paired >= closed
+            origins[row] = np.stack([np.where(is_paired, row - 1, gap_row), j - is_paired], 1)
+        opened = best - edges + _GAP_WORD_COST * j  # or by closing a gap of recognised words
+        best_opened = np.maximum.accumulate(opened)
+        gap_column = np.maximum.accumulate(np.where(opened == best_opened, j, 0))
+        closed = best_opened - _GAP_WORD_COST * j - edges
+        origins[row, closed > best] = np.stack([np.full_like(j, row), gap_column], 1)[closed > best]
+        best = np.maximum(best, closed)
+        gap_row = np.where(best - edges > in_gap, row, gap_row)
+        in_gap = np.maximum(in_gap, best - edges) - _GAP_WORD_COST
+    pairs, cell = [], (rows, columns)
+    while any(cell):
+        origin = (int(origins[cell][0]), int(origins[cell][1]))
+        if origin[0] < cell[0] and origin[1] < cell[1]:
+            pairs.append(origin)
+        cell = origin
+    return pairs[::-1]
+
+
+def _timed_as(typed: Word, recognized: Word) -> Word:
+    """A typed word with a recognised one's times. If they differ, the recognised one is its alternative."""
+    timed = replace(recognized, text=typed.text, attached=typed.attached)
+    if (key := words_only(typed.text)) == words_only(recognized.text):
         return timed
-    own = [other for other in heard.alternatives if words_only(other.text) == key]
-    others = (Alternative(heard.text, heard.confidence), *(other for other in heard.alternatives if other not in own))
-    return replace(timed, confidence=sum(other.probability for other in own), agreement=0.0, alternatives=others)
+    same = [other for other in recognized.alternatives if words_only(other.text) == key]
+    others = [other for other in recognized.alternatives if other not in same]
+    alternatives = (Alternative(recognized.text, recognized.confidence), *others)
+    return replace(timed, confidence=sum(other.probability for other in same), agreement=0.0, alternatives=alternatives)
 
 
-def _widen(spoken: list[Word], row: int, skipped: Sequence[Word]) -> bool:
-    """Gives a few heard words to the typed word beside them that was written otherwise, as 1984 is. Whether it did."""
-    for place in (place for place in (row, row + 1) if 0 <= place < len(spoken) and not spoken[place].agreement):
-        (start, end), first, last = spoken[place].span, skipped[0].span[0], skipped[-1].span[1]
-        digits = sum(map(str.isdigit, spoken[place].text))
-        if len(skipped) <= _MOST_MISSED + digits and max(first - end, start - last) < _PAUSE_SECONDS:
-            spoken[place] = replace(spoken[place], start=min(start, first), end=max(end, last))
+def _absorb(spoken: list[Word], before: int, skipped: Sequence[Word]) -> bool:
+    """Stretch a mismatched typed word, such as 1984, over a few recognised words beside it. Return whether one was."""
+    for index in (index for index in (before, before + 1) if 0 <= index < len(spoken) and not spoken[index].agreement):
+        (start, end), first, last = spoken[index].span, skipped[0].span[0], skipped[-1].span[1]
+        digits = sum(map(str.isdigit, spoken[index].text))
+        if len(skipped) <= _MAX_MISSED + digits and max(first - end, start - last) < _PAUSE_SECONDS:
+            spoken[index] = replace(spoken[index], start=min(start, first), end=max(end, last))
             return True
     return False
 
 
-def _time_missed(spoken: list[Word], run: range, side: Side, unheard: Sequence[Span]) -> None:
-    """Times the typed words that were probably said though none was heard: a few in a sentence, or in lost speech."""
-    start = spoken[run.start - 1].span[1] if run.start else 0.0
-    end = spoken[run.stop].span[0] if run.stop < len(spoken) else np.inf
-    inner = [place for place in run[1:] if side.breaks[place]]
-    parts = [range(*edges) for edges in pairwise([run.start, *inner, run.stop]) if not side.is_strict[edges[0]]]
-    places = [place for part in parts for place in part]
+def _time_missed(spoken: list[Word], missed: range, typed: _Keys, unheard: Sequence[Span]) -> None:
+    """Time unpaired typed words that were probably said: a few inside a sentence, or any in unheard speech."""
+    start = spoken[missed.start - 1].span[1] if missed.start else 0.0
+    end = spoken[missed.stop].span[0] if missed.stop < len(spoken) else np.inf
+    edges = [missed.start, *(index for index in missed[1:] if typed.breaks[index]), missed.stop]
+    phrases = [range(first, stop) for first, stop in pairwise(edges) if not typed.is_aside[first]]
+    indices = [index for phrase in phrases for index in phrase]
     lost = [(max(first, start), min(last, end)) for first, last in unheard if first < end and last > start]
-    if places and lost and len(places) * _WORD_SECONDS / 2 <= lost[-1][1] - lost[0][0]:
-        _spread(spoken, places, (lost[0][0], lost[-1][1]))
+    if indices and lost and len(indices) * _WORD_SECONDS / 2 <= lost[-1][1] - lost[0][0]:
+        _spread(spoken, indices, (lost[0][0], lost[-1][1]))
         return
-    for part in (part for part in parts if len(part) <= _MOST_MISSED):
-        seconds = min(len(part) * _WORD_SECONDS, max(0.0, end - start))
-        if not side.breaks[part.start]:
-            _spread(spoken, part, (start, start := start + seconds))
-        elif not side.breaks[part.stop]:
-            _spread(spoken, part, (end - seconds, end))
+    for phrase in (phrase for phrase in phrases if len(phrase) <= _MAX_MISSED):
+        seconds = min(len(phrase) * _WORD_SECONDS, max(0.0, end - start))
+        if not typed.breaks[phrase.start]:  # it ends the sentence before
+            _spread(spoken, phrase, (start, start + seconds))
+            start += seconds
+        elif not typed.breaks[phrase.stop]:  # it starts the sentence after
+            _spread(spoken, phrase, (end - seconds, end))
 
 
-def _spread(spoken: list[Word], places: Sequence[int], span: Span) -> None:
-    for place, times in zip(
-        places, spread_times([spoken[at].text for at in places], span).round(3).tolist(), strict=True
-    ):
-        spoken[place] = replace(spoken[place], start=times[0], end=times[1], said=True)
+def _spread(spoken: list[Word], indices: Sequence[int], span: Span) -> None:
+    times = spread_times([spoken[index].text for index in indices], span).round(3).tolist()
+    for index, (start, end) in zip(indices, times, strict=True):
+        spoken[index] = replace(spoken[index], start=start, end=end, said=True)
 
 
-def _in_order(typed: _Typed, spoken: dict[int, Word]) -> Iterator[Word]:
-    """All the typed words. One with no time of its own lasts none, at the end of the word before."""
+def _spans_without(words: Sequence[Word], kept: Container[int]) -> Iterator[Span]:
+    """The spans of the other words. Each reaches to its neighbours, since a word's own times may be a little off."""
+    spans = [(0.0, 0.0), *(word.span for word in words), (np.inf, np.inf)]
+    for index, (before, own, after) in enumerate(zip(spans, spans[1:], spans[2:], strict=False)):
+        if index not in kept:
+            yield min(before[1], own[0]), max(own[1], after[0])
+
+
+def _all_words(typed: _TypedText, spoken: dict[int, Word]) -> Iterator[Word]:
+    """All the typed words. One with no times of its own gets no duration, at the end of the word before."""
     first = next(word for word in spoken.values() if word.said)
-    latest, said_lines = replace(first, end=first.start), {typed.lines[at] for at, word in spoken.items() if word.said}
-    for place, word in enumerate(typed.words):
-        word = spoken.get(place) or replace(word, confidence=1.0, agreement=1.0, said=typed.lines[place] in said_lines)
+    said_lines = {typed.lines[index] for index, word in spoken.items() if word.said}
+    previous = replace(first, end=first.start)
+    for index, word in enumerate(typed.words):
+        word = spoken.get(index) or replace(word, confidence=1.0, agreement=1.0, said=typed.lines[index] in said_lines)
         if word.start is None:
-            word = replace(word, start=latest.end, end=latest.end)
-        yield (latest := replace(word, channel=word.channel or latest.channel))
+            word = replace(word, start=previous.end, end=previous.end)
+        previous = replace(word, channel=word.channel or previous.channel)
+        yield previous

@@ -15,7 +15,7 @@ from .cutting import Chunk, Lengths, cut_into_chunks
 from .hallucinations import CERTAIN_SPEECH
 
 _SLACK_SECONDS = 0.25  # by which a word's times may be off
-_LEAST_SECONDS = 0.8  # of speech between two words; less is a breath or a filler
+_MIN_GAP_SECONDS = 0.8  # of speech between two words; less is a breath or a filler
 _LENGTHS = Lengths(whole=0.0, chunk=10.0, pause=0.6)  # shorter chunks, in which there is less to skip
 _REPEATED_SHARE = 0.6
 
@@ -29,7 +29,7 @@ def gaps_in(chunk: Chunk, segments: Sequence[Segment]) -> list[Span]:
     for start, end in zip(starts, ends, strict=True):
         speech = [(max(first, start), min(last, end)) for first, last in chunk.speech]
         speech = [(first, last) for first, last in speech if first < last]
-        if speech and (not words or sum(last - first for first, last in speech) >= _LEAST_SECONDS):
+        if speech and (not words or sum(last - first for first, last in speech) >= _MIN_GAP_SECONDS):
             gaps.append((round(speech[0][0], 3), round(speech[-1][1], 3)))
     return gaps
 
@@ -39,23 +39,22 @@ def chunks_for(chunk: Chunk, gap: Span) -> Iterator[Chunk]:
     rate, start = chunk.audio.sample_rate, max(chunk.start, chunk.span[0], gap[0] - _SLACK_SECONDS)
     end = min(chunk.span[1], gap[1] + _SLACK_SECONDS)
     samples = chunk.audio.samples[round((start - chunk.start) * rate) : round((end - chunk.start) * rate)]
-    longest = len(chunk.audio.samples) / rate
-    for part in cut_into_chunks(
-        [Audio(samples, rate)], _LENGTHS._replace(chunk=min(_LENGTHS.chunk, max(1.0, longest)))
-    ):
-        if part.certainty >= CERTAIN_SPEECH and len(part.audio.samples) / rate < longest - _SLACK_SECONDS:
+    tried_seconds = len(chunk.audio.samples) / rate
+    lengths = _LENGTHS._replace(chunk=min(_LENGTHS.chunk, max(1.0, tried_seconds)))
+    for part in cut_into_chunks([Audio(samples, rate)], lengths):
+        if part.certainty >= CERTAIN_SPEECH and len(part.audio.samples) / rate < tried_seconds - _SLACK_SECONDS:
             span, *speech = ((start + first, start + last) for first, last in (part.span, *part.speech))
             yield replace(part, start=start + part.start, span=span, speech=tuple(speech), channel=chunk.channel)
 
 
-def is_new(found: Segment, known: Sequence[Segment]) -> bool:
-    """Whether words from a gap say more than those on either side, whose times may only have been off."""
-    keys = [words_only(word.text) for word in found.words]
+def is_new(recovered: Segment, known: Sequence[Segment]) -> bool:
+    """Whether the words from a gap are not mostly a repeat of their neighbours, whose times may have been off."""
+    keys = [words_only(word.text) for word in recovered.words]
     words = sorted((word for segment in known for word in segment.words), key=lambda word: word.span)
-    before = [words_only(word.text) for word in words if sum(word.span) < found.start + found.end]
+    before = [words_only(word.text) for word in words if sum(word.span) < recovered.start + recovered.end]
     after = [words_only(word.text) for word in words[len(before) :]]
-    near = [*before[-len(keys) - 1 :], *after[: len(keys) + 1]]
-    return bool(keys) and LCSseq.similarity(keys, near) < _REPEATED_SHARE * len(keys)
+    neighbours = [*before[-len(keys) - 1 :], *after[: len(keys) + 1]]
+    return bool(keys) and LCSseq.similarity(keys, neighbours) < _REPEATED_SHARE * len(keys)
 
 
 def in_time(segment: Segment, recovered: Sequence[Segment]) -> list[Segment]:
@@ -64,9 +63,9 @@ def in_time(segment: Segment, recovered: Sequence[Segment]) -> list[Segment]:
         return [segment]
     parts = sorted(recovered, key=lambda part: part.start)
     middles = [(part.start + part.end) / 2 for part in parts]
-    for place, run in groupby(segment.words, lambda word: int(np.searchsorted(middles, sum(word.span) / 2))):
+    for index, run in groupby(segment.words, lambda word: int(np.searchsorted(middles, sum(word.span) / 2))):
         words = tuple(run)
-        start = min(words[0].span[0], parts[place - 1].end) if place else segment.start
-        end = max(words[-1].span[1], parts[place].start) if place < len(middles) else segment.end
+        start = min(words[0].span[0], parts[index - 1].end) if index else segment.start
+        end = max(words[-1].span[1], parts[index].start) if index < len(middles) else segment.end
         parts.append(replace(segment, start=start, end=end, text=text_of(words), words=words))
     return sorted(parts, key=lambda part: part.start + part.end)

@@ -1,4 +1,4 @@
-"""One transcript for each recording, in a folder that remembers what made each, so that a stopped run resumes."""
+"""A folder with a transcript for each recording. A journal has their sources and settings, so a stopped run resumes."""
 
 import itertools
 import os
@@ -19,12 +19,12 @@ _UNFINISHED = ""  # in place of the settings, until the transcript is whole
 
 @dataclass(frozen=True)
 class Record:
-    """A line of the journal: the speech that a name stands for, and the settings of its file in one format."""
+    """A line of the journal: the audio that a name stands for, and the settings of its file in one format."""
 
     name: str
     suffix: str
     source: str  # the recording's path from the folder that was searched, or only its name
-    location: str = ""  # a digest of where it is, since the journal may be passed on with the transcripts
+    location: str = ""  # a digest of where it is, since the journal may be shared with the transcripts
     checksum: str | None = None  # of the recording. A pipe has none
     part: str = ""  # its track and channel, if they were chosen
     settings: str | None = None  # format 1 has none that a later release can compare
@@ -33,7 +33,7 @@ class Record:
 
     @property
     def aliases(self) -> list[str]:
-        """What other folders may call the recording: its checksum, and then ever less of its path."""
+        """What other folders may call the recording: its checksum, and then shorter and shorter endings of its path."""
         folders = [part for part in PurePosixPath(self.source).with_suffix("").parts if part not in ("..", "/")]
         paths = ("/".join(folders[start:]) for start in range(len(folders)))
         return [*([self.checksum + self.part] if self.checksum else []), *paths]
@@ -67,19 +67,22 @@ class TranscriptFolder:
             journal = list(_read_journal(folder.path))
             self._records = {(record.name, record.suffix): record for record in journal}
             self.names = self._names_of(wanted, {record.name: record for record in journal}, part)
-            claims = []
+            changed = []
             for (file, name), suffix in itertools.product(self.names.items(), suffixes):
-                earlier, claim = self._records.get((name, suffix)), replace(wanted[file], name=name, suffix=suffix)
-                if earlier is not None and _is_same_speech(earlier, claim, file):
-                    claim = replace(claim, settings=earlier.settings)
-                claims += [claim] if claim != earlier else []
-            self._record(*claims)
+                earlier, record = self._records.get((name, suffix)), replace(wanted[file], name=name, suffix=suffix)
+                if earlier is not None and _is_same_audio(earlier, record, file):
+                    record = replace(record, settings=earlier.settings)
+                if record != earlier:
+                    changed.append(record)
+            self._record(*changed)
 
     def unfinished(self, file: str, settings: Mapping[str, str]) -> list[str]:
         """The suffixes with which a file lacks a transcript that was made with that suffix's `settings`."""
         name = self.names[file]
         sizes = {suffix: _size_of(self._folder.path / (name + suffix)) for suffix in settings}
-        if any(size in (0, 1) for size in sizes.values()):  # so that an empty one comes with its reason each time
+        if any(
+            size in (0, 1) for size in sizes.values()
+        ):  # an empty one is made again, so that its warning is repeated
             return list(settings)
         return [
             suffix
@@ -101,14 +104,14 @@ class TranscriptFolder:
         with self._folder.locked():
             records = [self._records[name, suffix] for suffix in texts]
             # If the run is killed in between, the files must not pass for those of the earlier settings.
-            self._record(*(replace(one, settings=_UNFINISHED) for one in records if one.settings != _UNFINISHED))
+            self._record(*(replace(old, settings=_UNFINISHED) for old in records if old.settings != _UNFINISHED))
             contents = {name + suffix: text for suffix, text in texts.items()}
             self._folder.write(contents, sound_from={name + suffix: [Path(file)] for suffix in with_sound})
             self._record(*(replace(record, settings=settings[record.suffix]) for record in records))
 
     def _describe(self, file: str, source: str, part: str) -> Record:
         record = Record("", "", source, part=part, settings=_UNFINISHED)
-        with suppress(OSError):  # the fault is named when the file is read
+        with suppress(OSError):  # the error is reported when the file is read
             if file != "-" and not Path(file).is_fifo():  # a pipe has other contents each time
                 record = replace(record, location=digest(path_from(self._folder.path, os.path.realpath(file))))
                 record = replace(record, checksum=checksum_of(Path(file)) if Path(file).is_file() else None)
@@ -126,16 +129,16 @@ class TranscriptFolder:
         for must_be_in_place, (file, new) in itertools.product((True, False), wanted.items()):
             for old in by_file_name.get(PurePosixPath(new.source).name, ()):
                 is_in_place = bool(new.location) and (old.location, old.part) == (new.location, part)
-                is_free = is_in_place and old.name not in written  # as after a copy that was cut short
-                is_own = _is_same_speech(old, new, file) and (is_in_place or not must_be_in_place)
-                if file not in names and old.name not in claimed and (is_own or is_free):
+                was_never_written = is_in_place and old.name not in written  # as after a copy that was cut short
+                is_same = _is_same_audio(old, new, file) and (is_in_place or not must_be_in_place)
+                if file not in names and old.name not in claimed and (is_same or was_never_written):
                     names[file] = old.name
                     claimed.add(old.name)
         names |= distinct_names([file for file in wanted if file not in names], latest, part)
         return {file: names[file] for file in wanted}
 
     def _record(self, *records: Record) -> None:
-        append_note(self._folder.path / JOURNAL, *({"format": FORMAT_VERSION, **asdict(one)} for one in records))
+        append_note(self._folder.path / JOURNAL, *({"format": FORMAT_VERSION, **asdict(new)} for new in records))
         self._records |= {(record.name, record.suffix): record for record in records}
 
 
@@ -144,13 +147,13 @@ def _read_journal(folder: Path) -> Iterator[Record]:
         require_format(version := note.pop("format", None), FORMAT_VERSION, str(folder / JOURNAL))
         if stamp := note.pop("stamp", None):  # format 1
             note["size"], note["modified"] = map(int, stamp.split()[1:])
-        if version < 3:  # which has the whole way to the recording, and no size until its transcript is written
+        if version < 3:  # which has the whole path to the recording, and no size until its transcript is written
             note["location"] = digest(path_from(folder, folder.resolve() / note["source"]))
             note["settings"] = _UNFINISHED if note.get("size") is None else note.get("settings")
         yield Record(**note)
 
 
-def _is_same_speech(old: Record, new: Record, file: str) -> bool:
+def _is_same_audio(old: Record, new: Record, file: str) -> bool:
     if new.checksum is None or old.part != new.part:
         return False
     if old.checksum is not None:

@@ -1,14 +1,14 @@
-"""What a reader of transcripts takes and gives."""
+"""A file's lines, which the reader of a format takes, and the utterances that it gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..analysis.alignment import Lattice, Transcript, first_reading
+from ..analysis.alignment import Lattice, TextOrLattice, first_reading, nearest_indices
 from ..data.tables import COLUMNS, read_text
 from ..support.errors import EnsembleError
-from ..support.text import join_lines
+from ..support.text import join_lines, split_words, words_only
 
 
 class TimedText(NamedTuple):
@@ -25,19 +25,20 @@ class Entry:
     """One utterance of a file, and the line where it starts."""
 
     line: int
-    id: str | None  # None where only its place tells
+    id: str | None  # None if rows are matched by their order
     text: str
     columns: Mapping[str, str] = field(default_factory=dict)
     lattice: Lattice | None = None  # if it has alternatives
     timed: Sequence[TimedText] = ()
     channel: tuple[str, str] | None = None  # its recording and its channel there, in NIST's timed formats
     span: tuple[float, float] | None = None  # of an STM's segment
-    aliases: Sequence[str] = ()  # of its recording, from the record of a transcribed folder. They outrank its id
+    aliases: Sequence[str] = ()  # of its recording, from a transcribed folder's journal. They are tried before its id
 
     @classmethod
     def of_lattice(cls, line: int, name: str | None, lattice: Lattice) -> "Entry":
-        """Make the entry of these places."""
-        return cls(line, name, first_reading(lattice), lattice=lattice if any(t[1:] for t in lattice) else None)
+        """Make an entry that keeps the lattice only if it has alternatives."""
+        has_alternatives = any(len(texts) > 1 for texts in lattice)
+        return cls(line, name, first_reading(lattice), lattice=lattice if has_alternatives else None)
 
     @classmethod
     def of_timed(cls, line: int, name: str | None, timed: Sequence[TimedText]) -> "Entry":
@@ -47,12 +48,25 @@ class Entry:
         return entry
 
     @property
-    def transcript(self) -> Transcript:
+    def transcript(self) -> TextOrLattice:
         return self.lattice or self.text
 
     @property
     def audio(self) -> str:
         return first_of(self.columns, COLUMNS["audio"]) or ""
+
+    def time_words(self, words: Sequence[str]) -> list[TimedText]:
+        """The nearest of its timed words to each of these, or nothing if it has no times. A cue is shared evenly."""
+        timed = []
+        for texts, start, end, confidence in self.timed:
+            inside = split_words(texts[0])
+            seconds = (end - start) / max(1, len(inside))
+            for index, word in enumerate(inside):
+                timed.append(TimedText((word,), start + index * seconds, start + (index + 1) * seconds, confidence))
+        if not timed:
+            return []
+        keys = [words_only(word.texts[0]) for word in timed]
+        return [timed[index] for index in nearest_indices(list(map(words_only, words)), keys)]
 
 
 @dataclass(frozen=True)
@@ -64,11 +78,11 @@ class Source:
     holds_references: bool
     column: str | None = None  # of the text, if the user named it
 
-    def filled(self) -> Iterator[tuple[int, str]]:
+    def content_lines(self) -> Iterator[tuple[int, str]]:
         """Yield the numbered lines that are neither blank nor comments, which NIST's files have."""
-        return ((at, line) for at, line in enumerate(self.lines, 1) if line.strip() and not line.startswith(";;"))
+        return ((n, line) for n, line in enumerate(self.lines, 1) if line.strip() and not line.startswith(";;"))
 
-    def refuse(self, line: int, reason: str) -> EnsembleError:
+    def error(self, line: int, reason: str) -> EnsembleError:
         """Make the error for a fault on one line."""
         return EnsembleError(f"{self.path}, line {line}: {reason}")
 
@@ -83,7 +97,7 @@ def open_source(path: Path, holds_references: bool, column: str | None = None) -
 
 
 def _paragraphs_of(path: Path) -> list[str]:
-    """As with its tracked changes accepted. A row of a table is one line, with tabs between its cells."""
+    """A Word document's lines, with tracked changes accepted. A table's row is one line, with tabs."""
     import docx
 
     try:
@@ -94,7 +108,7 @@ def _paragraphs_of(path: Path) -> list[str]:
     for block in body.xpath("./w:p | ./w:tbl/w:tr"):
         paragraphs = block.xpath("descendant-or-self::w:p")
         runs = (paragraph.xpath(".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]") for paragraph in paragraphs)
-        lines += "\t".join("".join(run.text for run in some) for some in runs).splitlines() or [""]
+        lines += "\t".join("".join(run.text for run in paragraph_runs) for paragraph_runs in runs).splitlines() or [""]
     return lines
 
 
@@ -107,7 +121,7 @@ class Transcripts:
     entries: list[Entry]
     files: list[Path]  # that were read
     column: str | None = None
-    is_named: bool = False  # whether the user gave the format
+    is_format_given: bool = False  # by the user, rather than detected
 
     @property
     def has_ids(self) -> bool:

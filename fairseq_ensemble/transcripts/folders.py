@@ -1,6 +1,5 @@
 """A folder with a transcript for each recording, perhaps in several formats, and perhaps corrected."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from ..recordings.transcript_folder import recorded_transcripts
@@ -10,7 +9,7 @@ from .entries import Entry
 from .one_recording import read_one_recording
 from .records import NoTextError
 
-# Where a recording's files agree, the first of these tells the most.
+# Where a recording's files agree, the first of these is read, since it has the most detail.
 SUFFIXES = (".json", ".ctm", ".srt", ".vtt", ".sbv", ".txt", ".docx", ".html")
 
 
@@ -19,36 +18,34 @@ class TranscriptFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._recorded = folder, recorded_transcripts(folder)
-        written = {
-            command: {
-                subfolder / name
-                for subfolder in folders_with_a_record(folder)
-                for name in OutputFolder(subfolder, command).unchanged_files()
-            }
-            for command in ("compare", "transcribe", "align")
-        }
-        self._as_written = written["transcribe"] | written["align"]
+        subfolders = folders_with_a_record(folder)
+
+        def written_by(command: str) -> set[Path]:
+            return {path / name for path in subfolders for name in OutputFolder(path, command).unchanged_files()}
+
+        self._unedited, reports = written_by("transcribe") | written_by("align"), written_by("compare")
         self.files: dict[str, list[Path]] = {}
-        found = [path for path in sorted(folder.rglob("*")) if path.is_file() and path not in written["compare"]]
-        for suffix in SUFFIXES:
-            for path in found:
-                inside = path.relative_to(folder)
-                is_hidden = any(part.startswith((".", "~$")) for part in inside.parts)  # the second is Word's lock
-                if path.suffix.lower() == suffix and not is_hidden:
-                    name = inside.with_suffix("").as_posix()
-                    # A review page never holds its corrections, and any other page is no transcript.
-                    if suffix != ".html" or (name not in self.files and path in self._as_written):
-                        self.files.setdefault(name, []).append(path)
+        paths = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES and path not in reports]
+        for path in sorted(filter(Path.is_file, paths), key=lambda path: SUFFIXES.index(path.suffix.lower())):
+            relative = path.relative_to(folder)
+            name = relative.with_suffix("").as_posix()
+            is_hidden = any(part.startswith((".", "~$")) for part in relative.parts)  # the second is Word's lock
+            # A review page never holds its corrections, and any other page is no transcript.
+            is_useless_page = path.suffix.lower() == ".html" and (name in self.files or path not in self._unedited)
+            if not (is_hidden or is_useless_page):
+                self.files.setdefault(name, []).append(path)
 
     def read(self, name: str) -> tuple[Path, Entry]:
         """A recording's transcript, and its file: the one that was corrected, if its files differ."""
         paths = self.files[name]
-        corrected = [path for path in paths if path not in self._as_written]
+        corrected = [path for path in paths if path not in self._unedited]
         entries = {}
         for path in corrected or paths[:1]:
-            # Beside a transcript, a JSON file may hold only facts about the recording.
-            with suppress(*([NoTextError] if len(corrected) > 1 else [])):
+            try:
                 entries[path] = read_one_recording(path)
+            except NoTextError:  # beside a transcript, a JSON file may hold only facts about the recording
+                if not entries and path not in corrected[:-1]:
+                    raise
         (path, entry), *others = entries.items()
         for other_path, other in others:
             if "".join(other.text.split()) != "".join(entry.text.split()):
@@ -60,11 +57,11 @@ class TranscriptFiles:
         entry.aliases = self._recorded[name].aliases if name in self._recorded else ()
         return path, entry
 
-    def name_for(self, recording: Path, place: Path) -> str:
-        """The name of a recording's transcript: by the folder's record, or else by its `place` among the recordings."""
-        mirrored = place.with_suffix("").as_posix()
+    def name_for(self, recording: Path, relative_path: Path) -> str:
+        """The name of a recording's transcript: by the folder's journal, or else by the recording's own path."""
+        mirrored = relative_path.with_suffix("").as_posix()
         checksum = checksum_of(recording) if self._recorded and recording.is_file() else None
-        names = [name for name, one in self._recorded.items() if checksum and one.checksum == checksum]
+        names = [name for name, record in self._recorded.items() if checksum and record.checksum == checksum]
         if names := [name for name in names if name in self.files]:
             return min(names, key=lambda name: (mirrored not in self._recorded[name].aliases, name != mirrored))
         if mirrored not in self.files:

@@ -30,17 +30,17 @@ _MARKUP = regex.compile(r"\[Channel \d+\]\s*|^>>+\s*|^#+ .*|\*\*")
 
 def spoken_lines(lines: Sequence[str]) -> list[str]:
     """Each line with only its spoken words. One that held none is left empty."""
-    bare = _without_markup(lines)
-    untimed = _without_line_numbers(_without_times(bare))
+    unmarked = _without_markup(lines)
+    untimed = _without_line_numbers(_without_times(unmarked))
     return _without_labels(untimed, _labels_of(untimed))
 
 
 def has_layout(lines: Sequence[str]) -> bool:
     """Whether these are surely the lines of one transcript, and not a list of utterances."""
-    bare = _without_markup(lines)
-    recurring = sum(count for count in _labels_of(_without_line_numbers(bare)).values() if count > 1)
+    unmarked = _without_markup(lines)
+    recurring = sum(count for count in _labels_of(_without_line_numbers(unmarked)).values() if count > 1)
     has_channels = any(line.startswith("[Channel ") for line in lines)
-    return has_channels or _is_timed(bare) or 3 * recurring >= max(1, sum(map(bool, bare)))
+    return has_channels or _is_timed(unmarked) or 3 * recurring >= max(1, sum(map(bool, unmarked)))
 
 
 def _without_markup(lines: Sequence[str]) -> list[str]:
@@ -80,11 +80,11 @@ def _without_line_numbers(lines: list[str]) -> list[str]:
 
 def _labels_of(lines: Sequence[str]) -> Counter[str]:
     """How often each speaker's label occurs. Where few lines have one, only those that recur are labels."""
-    filled = list(filter(None, lines))
-    roles = Counter(found[1] for line in filled if (found := _QUESTION_OR_ANSWER.match(line)))
+    nonempty = list(filter(None, lines))
+    roles = Counter(label[1] for line in nonempty if (label := _QUESTION_OR_ANSWER.match(line)))
     labels = roles if len(roles) == 2 else Counter[str]()
-    labels.update(found[1] for line in filled for found in _labels_in(line))
-    if labels.total() >= 2 and 2 * labels.total() >= len(filled):
+    labels.update(label[1] for line in nonempty for label in _labels_in(line))
+    if labels.total() >= 2 and 2 * labels.total() >= len(nonempty):
         return labels
     recurring = Counter({name: count for name, count in labels.items() if count > 1})
     return recurring if recurring.total() >= 3 else Counter()
@@ -96,10 +96,10 @@ def _labels_in(line: str) -> list[regex.Match[str]]:
         return []
     labels = [first]
     for sentence_end in regex.finditer(r"[.?!]\s+", line):
-        found = _LABEL.match(line, sentence_end.end())
-        is_one_name = found and len(split_sentences(found[1])) == 1  # and not "Thanks. Patient:"
-        if found and is_one_name and ":" in found[0] and found.start() >= labels[-1].end():
-            labels.append(found)
+        label = _LABEL.match(line, sentence_end.end())
+        is_one_name = label and len(split_sentences(label[1])) == 1  # and not "Thanks. Patient:"
+        if label and is_one_name and ":" in label[0] and label.start() >= labels[-1].end():
+            labels.append(label)
     return labels
 
 
@@ -107,9 +107,9 @@ def _without_labels(lines: Sequence[str], labels: Counter[str]) -> list[str]:
     kept = []
     for line in lines:
         role = _QUESTION_OR_ANSWER.match(line)
-        for found in [role] if role and role[1] in labels else reversed(_labels_in(line)):
-            # Within a line, one that never recurs is rather something that the speaker said.
-            if labels[found[1]] > (found.start() > 0):
-                line = line[: found.start()] + line[found.end() :]
+        for label in [role] if role and role[1] in labels else reversed(_labels_in(line)):
+            # Within a line, one that never recurs is more likely something that the speaker said.
+            if labels[label[1]] >= (2 if label.start() else 1):
+                line = line[: label.start()] + line[label.end() :]
         kept.append(line)
     return kept

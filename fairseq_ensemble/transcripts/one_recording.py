@@ -42,13 +42,14 @@ def as_one_entry(entries: Sequence[Entry]) -> Entry:
     """The lines, segments or channels of one recording as one entry."""
     if len(entries) == 1:
         return entries[0]
-    if not any(entry.timed for entry in entries):
-        in_time = sorted(entries, key=lambda entry: entry.span or (0, 0))
-        return Entry(1, None, join_lines(entry.text for entry in in_time))
+    if not any(entry.timed and entry.channel for entry in entries):
+        in_order = sorted(entries, key=lambda entry: entry.span or (0, 0))
+        timed = [word for entry in in_order for word in entry.timed]  # some words may have no times
+        return Entry(1, None, join_lines(entry.text for entry in in_order), timed=timed)
     turns: list[list[TimedText]] = []  # so that two channels' words do not alternate where both speak
     for entry in entries:
-        for place, word in enumerate(entry.timed):
-            if not place or word.start - turns[-1][-1].end >= _TURN_PAUSE_SECONDS:
+        for index, word in enumerate(entry.timed):
+            if not index or word.start - turns[-1][-1].end >= _TURN_PAUSE_SECONDS:
                 turns.append([])
             turns[-1].append(word)
     return Entry.of_timed(1, None, [word for turn in sorted(turns, key=lambda turn: turn[0].start) for word in turn])
@@ -60,8 +61,8 @@ def count_recordings(entries: Sequence[Entry]) -> int:
 
 
 def _of_one_recording(source: Source) -> Entry:
-    filled = [line for _, line in source.filled()]
-    is_printed = bool(filled) and all(map(_PRINTED_NAME.match, filled))
+    lines = [line for _, line in source.content_lines()]
+    is_printed = bool(lines) and all(map(_PRINTED_NAME.match, lines))
     form = "kaldi" if is_printed else structured_format(source) or "transcript"
     entries = list(READERS[form](source)) or [Entry(1, None, "")]
     if (count := count_recordings(entries)) > 1:

@@ -20,8 +20,9 @@ TEXT_COLUMNS = (*_REFERENCE_COLUMNS, *_HYPOTHESIS_COLUMNS, *COLUMNS["text"])
 _NOT_TEXTS = (*_ID_COLUMNS, *SOURCE_COLUMNS, *COLUMNS["audio"], *COLUMNS["speaker"], "")
 _LIKE_A_REFERENCE = re.compile(r"truth|gold|^target|^ref(erence)?s?(_|\d|$)")
 _LIKE_A_HYPOTHESIS = re.compile(r"pred|hyp|output|asr|decoded|recogni|transcri|translation")
-_PARTS = ("words", "segments", "chunks", "transcription")  # of Whisper, and of transformers and whisper.cpp
-_ROWS_LOOKED_AT = 50
+_TIMED_FIELDS = ("words", "segments", "chunks", "transcription")  # of Whisper, and of transformers and whisper.cpp
+_WORD_LETTER = re.compile(r"[^\W\d_e]")  # e also occurs in numbers, as in 1e-05
+_SAMPLED_ROWS = 50
 _PAGE_DATA = re.compile(r'<script id="data" type="application/json">(.*)</script>')
 
 Rows = Sequence[tuple[int, dict[str, str]]]  # each with its line
@@ -39,13 +40,14 @@ def read_rows(source: Source) -> Iterator[Entry]:
 def read_json(source: Source) -> Iterator[Entry]:
     """JSON lines, a list of objects, or one object such as Whisper writes."""
     rows, timed = [], []
-    for at, record in _objects(source):
+    for line, record in _objects(source):
         cells = {name.lower().replace(" ", "_"): value for name, value in record.items()}
-        flat = {name: "" if _is_null(v) else str(v) for name, v in cells.items() if not isinstance(v, list | dict)}
-        parts: list[Any] = next((cells[name] for name in _PARTS if cells.get(name) and _are_parts(cells[name])), [])
-        if "text" not in flat and (parts or any(cells.get(name) == [] for name in _PARTS)):
+        flat = {name: _as_cell(value) for name, value in cells.items() if not isinstance(value, list | dict)}
+        fields = [cells[name] for name in _TIMED_FIELDS if _are_parts(cells.get(name))]
+        parts: list[Any] = next(filter(None, fields), [])
+        if "text" not in flat and fields:
             flat["text"] = " ".join(map(_text_of, parts))
-        rows.append((at, flat))
+        rows.append((line, flat))
         timed.append(_timed(parts))
     for entry, words in zip(_entries(source, rows), timed, strict=True):
         entry.timed = words
@@ -64,28 +66,28 @@ def is_one_recording(source: Source) -> bool:
     """Whether JSON is as Whisper writes it: one object, which has a recording's segments and no id."""
     with suppress(ValueError, RecursionError):
         record = json.loads("\n".join(source.lines))
-        has_parts = isinstance(record, dict) and any(isinstance(record.get(name), list) for name in _PARTS)
+        has_parts = isinstance(record, dict) and any(isinstance(record.get(name), list) for name in _TIMED_FIELDS)
         return has_parts and not record.keys() & {*_ID_COLUMNS, *COLUMNS["audio"]}
     return False
 
 
 def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
-    text, decoder, at, line = "\n".join(source.lines), json.JSONDecoder(), 0, 1
-    while start := re.compile(r"\S").search(text, at):
-        line += text.count("\n", at, start.start())
+    text, decoder, offset, line = "\n".join(source.lines), json.JSONDecoder(), 0, 1
+    while start := re.compile(r"\S").search(text, offset):
+        line += text.count("\n", offset, start.start())
         try:
-            value, at = decoder.raw_decode(text, start.start())
+            value, offset = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
             value = None
         records = value if isinstance(value, list) else [value]
         if not all(isinstance(record, dict) for record in records):
-            raise source.refuse(line, "the JSON that starts here is cut short, or is no object or list of objects.")
+            raise source.error(line, "the JSON that starts here is cut short, or is no object or list of objects.")
         yield from ((line, record) for record in records)
-        line += text.count("\n", start.start(), at)
+        line += text.count("\n", start.start(), offset)
 
 
-def _is_null(value: object) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
+def _as_cell(value: object) -> str:
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 def _are_parts(value: object) -> bool:
@@ -105,51 +107,51 @@ def _timed(parts: list[dict[str, Any]]) -> list[TimedText]:
             continue
         with suppress(LookupError, TypeError, ValueError):
             start, end = part.get("timestamp") or (part["start"], part["end"])
-            rated = part.get("confidence", part.get("probability"))
-            timed.append(TimedText((_text_of(part),), float(start), float(end), rated and float(rated)))
+            confidence = part.get("confidence", part.get("probability"))
+            confidence = None if confidence in (None, "") else float(confidence)
+            timed.append(TimedText((_text_of(part),), float(start), float(end), confidence))
     return [part for part in timed if math.isfinite(part.start + part.end + (part.confidence or 0))]
 
 
 def _entries(source: Source, rows: Rows) -> Iterator[Entry]:
-    column = rows and (source.column or _text_column(source, rows[:_ROWS_LOOKED_AT]))
+    column = source.column or (_text_column(source, rows[:_SAMPLED_ROWS]) if rows else "")
     for line, row in rows:
         if column not in row:
-            raise source.refuse(line, f"there is no '{column}', only {', '.join(filter(None, row))}.")
+            raise source.error(line, f"there is no '{column}', only {', '.join(filter(None, row))}.")
         others = {name: cell for name, cell in row.items() if name not in ("", column, *TEXT_COLUMNS, *_ID_COLUMNS)}
-        yield Entry(line, first_of(row, (*_ID_COLUMNS, *COLUMNS["audio"])), row[str(column)], others)
+        yield Entry(line, first_of(row, (*_ID_COLUMNS, *COLUMNS["audio"])), row[column], others)
 
 
 def _text_column(source: Source, rows: Rows) -> str:
-    """A plain name such as `text` is taken only where no other column could be the one that is meant."""
+    """A generic name such as `text` is taken only where no other column could be the one that is meant."""
     line, first = rows[0]
     wanted = _REFERENCE_COLUMNS if source.holds_references else _HYPOTHESIS_COLUMNS
-    plain = [name for name in COLUMNS["text"] if name in first]
-    if not (found := [name for name in wanted if name in first]):
-        if not plain:
-            remedy = (
-                f"Name it one of {', '.join((*wanted, *COLUMNS['text']))}, or give the file as {source.path}:COLUMN."
-            )
-            raise NoTextError(*source.refuse(line, f"there is no text. {remedy}").args)
-        found = [plain[0], *(name for name in first if name != plain[0] and _is_rival(source, rows, plain[0], name))]
-    if len(found) > 1:
+    generic = [name for name in COLUMNS["text"] if name in first]
+    if not (candidates := [name for name in wanted if name in first]):
+        if not generic:
+            names = ", ".join((*wanted, *COLUMNS["text"]))
+            remedy = f"Name it one of {names}, or give the file as {source.path}:COLUMN."
+            raise NoTextError(*source.error(line, f"there is no text. {remedy}").args)
+        others = (name for name in first if name != generic[0] and _could_be_the_text(source, rows, generic[0], name))
+        candidates = [generic[0], *others]
+    if len(candidates) > 1:
         noun = "references" if source.holds_references else "system's output"
         raise EnsembleError(
-            f"{source.path} is ambiguous: the {noun} could be in '{found[0]}' or in '{found[1]}'. Name the column, as "
-            f"in {source.path}:{found[1]}"
+            f"{source.path} is ambiguous: the {noun} could be in '{candidates[0]}' or in '{candidates[1]}'. "
+            f"Name the column, as in {source.path}:{candidates[1]}"
         )
-    return found[0]
+    return candidates[0]
 
 
-def _is_rival(source: Source, rows: Rows, plain: str, name: str) -> bool:
-    pairs = [(row.get(plain, "").lower().split(), row.get(name, "").lower().split()) for _, row in rows]
-    if name in _NOT_TEXTS or not any(letter.isalpha() for _, words in pairs for letter in " ".join(words).strip("e")):
+def _could_be_the_text(source: Source, rows: Rows, generic: str, name: str) -> bool:
+    """Whether the column `name` could be the one that is meant, by its name or by its likeness to the `generic` one."""
+    pairs = [(row.get(generic, "").lower().split(), row.get(name, "").lower().split()) for _, row in rows]
+    if name in _NOT_TEXTS or not any(_WORD_LETTER.search(word) for _, words in pairs for word in words):
         return False
     if source.holds_references or _LIKE_A_REFERENCE.search(name):
         return source.holds_references and bool(_LIKE_A_REFERENCE.search(name))
-    is_as_long = sum(len(other) > 1 and len(words) / 2 <= len(other) <= 2 * len(words) for words, other in pairs)
-    shares_words = sum(not set(words).isdisjoint(other) for words, other in pairs)
-    return (
-        name in COLUMNS["text"]
-        or bool(_LIKE_A_HYPOTHESIS.search(name))
-        or 2 * max(is_as_long, shares_words) > len(rows)
-    )
+    if name in COLUMNS["text"] or _LIKE_A_HYPOTHESIS.search(name):
+        return True
+    of_similar_length = sum(len(other) > 1 and len(words) / 2 <= len(other) <= 2 * len(words) for words, other in pairs)
+    sharing_words = sum(not set(words).isdisjoint(other) for words, other in pairs)
+    return 2 * max(of_similar_length, sharing_words) > len(rows)

@@ -12,10 +12,10 @@ from .layout import spoken_lines
 _TIME = r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)"
 CUE_TIMES = re.compile(rf"\s*{_TIME}\s*--?>\s*{_TIME}(?:\s.*)?")
 _LIKE_CUE_TIMES = re.compile(r"\s*[\d:.,]+\s*-->")
-_READING = r"<rt\b.*?(?:</rt>|(?=</ruby>))"  # of the characters before it
+_RUBY_TEXT = r"<rt\b.*?(?:</rt>|(?=</ruby>))"  # the pronunciation of the characters before it
 # SRT has no escapes, so only the tags that players know are tags there.
 _SRT_STYLING = re.compile(r"</?(?:[biuc]|font|v)(?:[\s.][^<>]*)?>|<\d[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
-_VTT_STYLING = re.compile(rf"{_READING}|</?\w[^<>]*>|\{{\\an\d\}}")
+_VTT_STYLING = re.compile(rf"{_RUBY_TEXT}|</?\w[^<>]*>|\{{\\an\d\}}")
 _VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _SOUND = re.compile(r"\[[^\[\]]*\]|[\u266a\u266b\s]+")  # a line such as [Music]
 _JOINER = "\u2060"  # by which our own SRT keeps text from being taken for markup
@@ -25,23 +25,24 @@ def read_subtitles(source: Source) -> Iterator[Entry]:
     """The cues' spoken words, without their numbers, styling, speakers' names and repeated lines."""
     lines = source.lines
     is_vtt = source.path.suffix.lower() == ".vtt" or any(line.startswith("WEBVTT") for line in lines[:5])
-    starts = [at for at, line in enumerate(lines) if CUE_TIMES.fullmatch(line) or _LIKE_CUE_TIMES.match(line)]
+    starts = [index for index, line in enumerate(lines) if CUE_TIMES.fullmatch(line) or _LIKE_CUE_TIMES.match(line)]
     if not starts and not is_vtt and any(map(str.strip, lines)):
-        raise source.refuse(1, "subtitles have lines such as 00:00:01,000 --> 00:00:02,500, and these have none.")
+        raise source.error(1, "subtitles have lines such as 00:00:01,000 --> 00:00:02,500, and these have none.")
     spans, bodies, styling = [], [], _VTT_STYLING if is_vtt else _SRT_STYLING
-    for at, following in pairwise([*starts, len(lines)]):
-        if not (times := CUE_TIMES.fullmatch(lines[at])):
-            raise source.refuse(at + 1, "a cue's times are written as 00:00:01,000 --> 00:00:02,500.")
+    for index, following in pairwise([*starts, len(lines)]):
+        if not (times := CUE_TIMES.fullmatch(lines[index])):
+            raise source.error(index + 1, "a cue's times are written as 00:00:01,000 --> 00:00:02,500.")
         spans.append((_seconds(*times.groups()[:3]), _seconds(*times.groups()[3:])))
-        body = _cue_lines(
-            [" ".join(line.split()) for line in lines[at + 1 : following]], is_vtt, following < len(lines)
-        )
+        between = [" ".join(line.split()) for line in lines[index + 1 : following]]
+        body = _cue_lines(between, is_vtt, is_followed=following < len(lines))
         texts = (html.unescape(styling.sub("", line)).replace(_JOINER, "").strip() for line in body)
         bodies.append(_without_dashes(list(filter(None, texts))))
     bodies = _without_rolled_lines(bodies)
     spoken = iter(spoken_lines([line for body in bodies for line in body]))
-    said = (join_lines(line for line in islice(spoken, len(body)) if not _SOUND.fullmatch(line)) for body in bodies)
-    cues = (TimedText((text,), *span) for text, span in zip(said, spans, strict=True))
+    cue_texts = (
+        join_lines(line for line in islice(spoken, len(body)) if not _SOUND.fullmatch(line)) for body in bodies
+    )
+    cues = (TimedText((text,), *span) for text, span in zip(cue_texts, spans, strict=True))
     yield Entry.of_timed(1, None, sorted(cues, key=lambda cue: cue.start))
 
 
@@ -51,7 +52,8 @@ def _cue_lines(lines: list[str], is_vtt: bool, is_followed: bool) -> Iterator[st
         lines = lines[:-1]
     is_note = False
     for before, line in pairwise(["times", *lines]):
-        is_note = is_note if before else is_vtt and bool(_VTT_BLOCK.match(line))
+        if not before:  # a block starts after a blank line
+            is_note = is_vtt and bool(_VTT_BLOCK.match(line))
         if not is_note:
             yield line
 

@@ -93,7 +93,7 @@ def test_errors_rover_and_significance_agree_with_nists_tools(tmp_path):
         return " ".join(choose.choice(words) if choose.random() < rate else word for word in text.split())
 
     systems = [[mishear(text, rate) for text in truth] for rate in (0.06, 0.08, 0.1)]
-    counts = {place: METRICS["wer"].statistics(truth, texts) for place, texts in enumerate(systems)}
+    counts = {index: METRICS["wer"].statistics(truth, texts) for index, texts in enumerate(systems)}
     assert [against_sctk.their_errors(tmp_path, truth, texts) for texts in systems] == [
         statistics[:, 0].sum() for statistics in counts.values()
     ]
@@ -136,10 +136,10 @@ def test_decomposed_accents_score_as_composed_ones(name):
 
 @pytest.mark.parametrize(("flags", "tokenizer"), [("", "zh"), ("--bleu-tokenizer 13a", "13a")])
 def test_bleu_is_tokenised_by_the_target_language(tiny, tmp_path, monkeypatch, flags, tokenizer):
-    reference, heard = "今天天气很好我们去公园散步吧", "今天天气很好我们去公园跑步吧"
+    reference, output = "今天天气很好我们去公园散步吧", "今天天气很好我们去公园跑步吧"
     write_table(tmp_path / "test.tsv", ("src_text", "tgt_text"), ("Yes.", reference))
-    monkeypatch.setattr(PretrainedTokenizer, "decode", lambda *_: heard)
-    expected = sacrebleu.corpus_bleu([heard], [[reference]], tokenize=tokenizer).score
+    monkeypatch.setattr(PretrainedTokenizer, "decode", lambda *_: output)
+    expected = sacrebleu.corpus_bleu([output], [[reference]], tokenize=tokenizer).score
     flags = f"{flags} -s en -t zh --max-len-b 2"
     assert f"BLEU {expected:.2f}" in ours("decode", tmp_path, "--path", tiny("t5"), flags, "--output", tmp_path / "out")
     assert (

@@ -18,7 +18,7 @@ from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.analysis import count_errors, read_results
 from fairseq_ensemble.analysis.alignment import UNIT_COSTS
 from fairseq_ensemble.comparison.report import one_flag_a_line, report_files, wording
-from fairseq_ensemble.comparison.report.paper import as_latex, as_markdown
+from fairseq_ensemble.comparison.report.tables import as_latex, as_markdown
 from fairseq_ensemble.comparison.scoring import Edits
 from fairseq_ensemble.transcripts import compare_files
 
@@ -33,7 +33,9 @@ def compare(folder, speakers, **options):
     rows = [(f"u{row}", clip_rows()[0][1], f"s{row % speakers}", "ab"[row % 2], "a b c d e f") for row in range(24)]
     references = write_table(folder / "ref.tsv", ("id", "audio", "speaker", "accent", "text"), *rows)
     texts = ["x b c d e f", "a y c d e f", "a b z d f g"]
-    files = [write_table(folder / f"{at}.txt", *[(text,)] * 23, ("a b c d e f",)) for at, text in enumerate(texts)]
+    files = [
+        write_table(folder / f"{index}.txt", *[(text,)] * 23, ("a b c d e f",)) for index, text in enumerate(texts)
+    ]
     return compare_files(references, files, folder / "report", **{"names": NAMES} | options)
 
 

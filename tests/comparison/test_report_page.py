@@ -8,7 +8,6 @@ from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from fairseq_ensemble.comparison import differences
-from fairseq_ensemble.comparison import differences as clips
 from fairseq_ensemble.transcripts import compare_files
 
 from browser import open_browser
@@ -35,17 +34,17 @@ def long_form(tmp_path_factory):
     def table(name, words):
         return write_table(folder / name, ("id", "text"), *((talk, " ".join(words)) for talk in ("t1", "t #2")))
 
-    files = [table("one", ["<i>x" if at % 40 == 20 else word for at, word in enumerate(WORDS)])]
+    files = [table("one", ["<i>x" if index % 40 == 20 else word for index, word in enumerate(WORDS)])]
     files += [table("skipper", WORDS[:305] + WORDS[310:]), folder / "timed"]
     files[2].mkdir()
     for talk in ("t1", "t #2"):
         cues = (
-            f"00:{at / 10:06.3f} --> 00:{at / 10 + 0.1:06.3f}\n{word}\n\n"
-            for at, word in enumerate([*WORDS[:-1], "y z"])
+            f"00:{index / 10:06.3f} --> 00:{index / 10 + 0.1:06.3f}\n{word}\n\n"
+            for index, word in enumerate([*WORDS[:-1], "y z"])
         )
         (files[2] / f"{talk}.vtt").write_text("WEBVTT\n\n" + "".join(cues))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clips, "_MOST_SECONDS", 70)
+        patch.setattr(differences, "_MAX_SECONDS", 70)
         compare_files(table("ref", WORDS), files, folder / "report", names=["one=<b>one"], audio=folder / "audio")
     return folder / "report/report.html"
 
@@ -134,7 +133,7 @@ def test_translations_are_shown_as_written_with_their_source(browser, tmp_path, 
         "y": "The <dog> sat!",
     }
     source, *truths, first, second = (write_table(tmp_path / name, *[(text,)] * 9) for name, text in lines.items())
-    monkeypatch.setattr(differences, "_MOST_ROWS", 7)
+    monkeypatch.setattr(differences, "_MAX_ROWS", 7)
     compare_files(truths, [first, second], tmp_path / "report", metric="chrf", normalizer="basic", sources=source)
     browser.get((tmp_path / "report/report.html").as_uri())
     choose(browser, "x", "y")

@@ -24,9 +24,11 @@ from ranks import on_two_ranks
 _, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
 
 
-def heard(text, unheard=()):
+def recognized(text, unheard=()):
     """A word every half second. An underscore is a pause of that length."""
-    words = tuple(Word(word, 0.9, 1, at / 2, at / 2 + 0.45) for at, word in enumerate(text.split()) if word != "_")
+    words = tuple(
+        Word(word, 0.9, 1, index / 2, index / 2 + 0.45) for index, word in enumerate(text.split()) if word != "_"
+    )
     return Result(text, 0, words, unheard=unheard)
 
 
@@ -36,7 +38,7 @@ def starts(result):
 
 def test_labels_headings_and_what_was_never_said_throw_nothing_off():
     typed = "# Visit\r\nDr. Lee:  Where's the pain?\r\n[coughs] And nobody ever said all this.\r\nP: And — in my knee."
-    result = timed_text(typed, heard("where's the paint _ so _ and in my knee"), "talk", keep_heard=True)
+    result = timed_text(typed, recognized("where's the paint _ so _ and in my knee"), "talk", keep_heard=True)
     assert result.text == typed and [word.text for word in result.words] == typed.split()
     said = [(word.text, word.start) for word in result.words if word.said]
     assert said == [
@@ -54,32 +56,34 @@ def test_labels_headings_and_what_was_never_said_throw_nothing_off():
 
 
 def test_speech_that_the_text_leaves_out_is_listed():
-    result = timed_text("It was late. It rained.", heard("it was late _ it was very dark then _ it rained"), "talk")
+    result = timed_text(
+        "It was late. It rained.", recognized("it was late _ it was very dark then _ it rained"), "talk"
+    )
     assert [word.start for word in result.words] == [0, 0.5, 1, 5, 5.5] and result.unheard == ((2, 4.45),)
 
 
 def test_a_number_takes_the_words_that_it_was_heard_as_and_a_missed_word_the_gap():
-    result = timed_text("Back in 1984 we had a dog", heard("back in nineteen eighty four we had _ dog"), "talk")
+    result = timed_text("Back in 1984 we had a dog", recognized("back in nineteen eighty four we had _ dog"), "talk")
     assert result.words[2].span == (1, 2.45) and starts(result)["a"] == 3.45
 
 
 def test_words_in_speech_that_got_none_are_spread_over_it():
     result = timed_text(
-        "one two. Six more words go right here. three", heard("one two _ _ _ _ three", ((1, 3),)), "talk"
+        "one two. Six more words go right here. three", recognized("one two _ _ _ _ three", ((1, 3),)), "talk"
     )
     assert all(word.said for word in result.words) and (result.words[2].start, result.words[-2].end) == (1, 3)
 
 
 def test_a_script_without_spaces():
-    result = timed_text("你好，世界。", heard("你 好 世 界"), "talk")  # noqa: RUF001
+    result = timed_text("你好，世界。", recognized("你 好 世 界"), "talk")  # noqa: RUF001
     assert text_of(result.words) == result.text and [word.start for word in result.words] == [0, 0.5, 1, 1.5]
 
 
 @pytest.mark.parametrize("count", [200, 1500])
 def test_words_stay_in_their_sentences_when_a_tenth_are_missing_from_each_side(count):
     random = np.random.default_rng(0)
-    vocabulary = ["".join(random.choice(list(string.ascii_lowercase), 2 + at % 6)) for at in range(900)]
-    sentences = [[vocabulary[at % 900] for at in random.zipf(1.2, random.integers(4, 25))] for _ in range(count)]
+    vocabulary = ["".join(random.choice(list(string.ascii_lowercase), 2 + index % 6)) for index in range(900)]
+    sentences = [[vocabulary[index % 900] for index in random.zipf(1.2, random.integers(4, 25))] for _ in range(count)]
     fates, words, spans = random.choice(["both", "typed", "heard"], len(sentences), p=[0.8, 0.1, 0.1]), [], []
     for sentence, fate in zip(sentences, fates, strict=True):
         said = [] if fate == "typed" else [word if random.random() > 0.05 else "oops" for word in sentence]
@@ -88,21 +92,21 @@ def test_words_stay_in_their_sentences_when_a_tenth_are_missing_from_each_side(c
     typed = " ".join(
         word for sentence, fate in zip(sentences, fates, strict=True) if fate != "heard" for word in sentence
     )
-    pairs = list(zip(timed_text(typed, heard(" ".join(words)), "talk").words, spans, strict=True))
+    pairs = list(zip(timed_text(typed, recognized(" ".join(words)), "talk").words, spans, strict=True))
     assert np.mean([word.said and start <= word.start <= end for word, (start, end) in pairs if start < end]) >= 0.99
     assert np.mean([word.said for word, (start, end) in pairs if start == end]) < 0.1
 
 
 def test_a_recording_that_repeats_itself():
     text = " ".join(f"w{number}" for number in range(50)) + " "
-    result = timed_text(text * 9, heard(text * 4 + text.replace("w7", "oops") + text * 4), "talk")
-    assert [word.start for word in result.words] == [at / 2 for at in range(450)]
+    result = timed_text(text * 9, recognized(text * 4 + text.replace("w7", "oops") + text * 4), "talk")
+    assert [word.start for word in result.words] == [index / 2 for index in range(450)]
 
 
 @given(*[lists(sampled_from(["a", "an", "the", "_", "B:", "so.", "\n", "-"]), max_size=14)] * 2, integers(0, 6))
 def test_times_never_run_backwards(typed, said, lost):
     text, speech = " ".join([*typed, "one", "two"]), " ".join([*said, "one", "two"])
-    result = timed_text(text, heard(speech, ((lost / 2, lost / 2 + 1),)), "talk")
+    result = timed_text(text, recognized(speech, ((lost / 2, lost / 2 + 1),)), "talk")
     assert [word.text for word in result.words] == text.split()
     assert (np.diff([time for word in result.words for time in word.span]) >= 0).all()
 
@@ -153,7 +157,7 @@ def test_a_folder_in_several_formats_resumes_until_a_text_changes(folders, tmp_p
 def test_subtitles_keep_to_the_width_and_length_that_are_given():
     cues = list(srt.parse(ours("transcribe --format srt --subtitle-seconds 1 --path", MEMBERS[0], AUDIO[0])))
     assert len(cues) > 1 and all(len(cue.content.split()) <= 3 for cue in cues)
-    words = heard("the quick brown fox jumps over the lazy dog").words
+    words = recognized("the quick brown fox jumps over the lazy dog").words
     cues = cues_of(words, SubtitleOptions(subtitle_width=16))
     assert max(len(line) for cue in cues for line in cue.lines) <= 16 < len(cues_of(words)[0].lines[0])
 
@@ -176,7 +180,7 @@ def test_two_ranks_share_a_folder_despite_a_bad_file(folders):
     done = on_two_ranks("fairseq_ensemble", *flags)
     lines = [line.split() for line in done.stdout.splitlines() if not line.startswith("[Gloo]")]
     assert [(line[0], line[4]) for line in lines] == [
-        (name, word) for name, at in (("c", 2), ("b", 1)) for word in TEXTS[at].lower().split()
+        (name, word) for name, index in (("c", 2), ("b", 1)) for word in TEXTS[index].lower().split()
     ]
     assert (
         done.returncode

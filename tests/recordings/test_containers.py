@@ -47,11 +47,11 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("videos")
 
 
-def heard(source, **choice):
+def read_channels(source, **choice):
     """The samples of each channel that is transcribed apart."""
     with open_recording(source, RATE, 0) as recording:
-        voices = SoundChoice(**choice).read(recording, RATE)
-        return {channel: torch.cat([block.samples for block in blocks]).numpy() for channel, blocks in voices}
+        by_channel = SoundChoice(**choice).read(recording, RATE)
+        return {channel: torch.cat([block.samples for block in blocks]).numpy() for channel, blocks in by_channel}
 
 
 def find(clip, samples):
@@ -70,7 +70,7 @@ def side_by_side(*channels):
 @given(containers, two_clips, st.sampled_from([0, 0.4, 4, 12.5]), st.sampled_from([0.6, 6, 31]))
 def test_sound_is_where_the_container_has_it(folder, suffix, clips, start, gap):
     starts = [start, start + len(clips[0]) / RATE + gap]
-    (samples,) = heard(write_video(folder / f"a.{suffix}", list(zip(starts, clips, strict=True)))).values()
+    (samples,) = read_channels(write_video(folder / f"a.{suffix}", list(zip(starts, clips, strict=True)))).values()
     assert [find(clip, samples) for clip in clips] == pytest.approx(starts, abs=0.1)
 
 
@@ -80,19 +80,19 @@ def test_the_default_track_is_read_unless_it_has_no_speech(folder, suffix, clips
     sounds = [*clips[:silent], np.zeros(RATE, np.float32), *clips[silent:]]
     path = write_video(folder / f"a.{suffix}", *([(0, sound)] for sound in sounds), default=default)
     default = 0 if suffix == "ts" else default  # which has no such flag
-    assert find(clips[0] if default == silent else sounds[default], heard(path)[None]) is not None
+    assert find(clips[0] if default == silent else sounds[default], read_channels(path)[None]) is not None
     last = 2 if silent != 2 else 1
-    assert find(clips[1], heard(path, track=last + 1)[None]) is not None
+    assert find(clips[1], read_channels(path, track=last + 1)[None]) is not None
 
 
 @settings(max_examples=20)
 @given(containers, two_clips, st.sampled_from([0, 1, 7]), st.sampled_from([0.3, 1]))
 def test_different_speech_is_kept_apart(folder, suffix, clips, start, gain):
     call = side_by_side((0, clips[0]), (start, gain * clips[1]))
-    voices = heard(write_video(folder / f"a.{suffix}", [(0, call)]))
-    assert list(voices) == [1, 2]
-    assert [find(clips[0], voices[1]), find(gain * clips[1], voices[2])] == pytest.approx([0, start], abs=0.1)
-    assert find(clips[0], voices[2]) is None
+    by_channel = read_channels(write_video(folder / f"a.{suffix}", [(0, call)]))
+    assert list(by_channel) == [1, 2]
+    assert [find(clips[0], by_channel[1]), find(gain * clips[1], by_channel[2])] == pytest.approx([0, start], abs=0.1)
+    assert find(clips[0], by_channel[2]) is None
 
 
 @given(
@@ -106,7 +106,7 @@ def test_one_speech_from_two_microphones_is_mixed(clip, seed, gain, delay, in_a_
         sound = np.pad(clip, (0, 7999)) + fftconvolve(clip, echoes)
         return sound + 0.2 * sound.std() * random.standard_normal(len(sound))
 
-    assert list(heard(side_by_side((0, at_a_microphone()), (delay / RATE, gain * at_a_microphone())))) == [None]
+    assert list(read_channels(side_by_side((0, at_a_microphone()), (delay / RATE, gain * at_a_microphone())))) == [None]
 
 
 @pytest.mark.parametrize(("leak", "delay"), [(0.01, 0), (0.05, 0.2)])
@@ -181,7 +181,7 @@ def test_floats_at_an_integers_scale_are_brought_back(tmp_path, scale):
     samples = np.pad(0.9 * CLIPS[0] / abs(CLIPS[0]).max(), (3 * RATE, 0))
     soundfile.write(tmp_path / "a.wav", scale * samples, RATE, "FLOAT")
     for source in (tmp_path / "a.wav", scale * samples):
-        assert np.array_equal(heard(source)[None], samples)
+        assert np.array_equal(read_channels(source)[None], samples)
 
 
 def test_file_objects_and_pipes_read_as_files_do(ensemble, tmp_path):

@@ -132,9 +132,9 @@ def test_a_word_ends_with_its_letters_though_its_stop_fires_late():
 
 
 def test_a_folder_keeps_equal_stems_apart_and_resumes(tmp_path, capsys):
-    for place, name in enumerate(("a/talk.ogg", "b/talk.ogg")):
+    for index, name in enumerate(("a/talk.ogg", "b/talk.ogg")):
         (tmp_path / "in" / name).parent.mkdir(parents=True)
-        shutil.copy(FILES[place], tmp_path / "in" / name)
+        shutil.copy(FILES[index], tmp_path / "in" / name)
     command = ("transcribe", tmp_path / "in", *PAIR, "--format srt --output-dir", tmp_path / "out")
     ours(*command)
     written = {path: path.read_text() for path in sorted(tmp_path.glob("out/*.srt"))}

@@ -24,13 +24,13 @@ ALTERNATIVES = {2: (Alternative("pain", 0.4, ("<b>granite",)), Alternative("", 0
 WORDS = tuple(
     Word(
         text,
-        0.5 if at in (2, 7) else 0.99,
+        0.5 if index in (2, 7) else 0.99,
         1,
-        start := at / 2 + 4 * (at > 3),
+        start := index / 2 + 4 * (index > 3),
         start + 0.4,
-        alternatives=ALTERNATIVES.get(at, ()),
+        alternatives=ALTERNATIVES.get(index, ()),
     )
-    for at, text in enumerate(TEXT.split())
+    for index, text in enumerate(TEXT.split())
 )
 SEGMENTS = (Segment(0, 2, "Take the paint away.", 0, WORDS[:4]), Segment(6, 9, TEXT.partition(". ")[2], 0, WORDS[4:]))
 RESULT = Result(TEXT, 0, WORDS, segments=SEGMENTS, unheard=((3, 5),), playback=as_mp3([np.zeros(160_000)], 16_000))
@@ -118,7 +118,7 @@ def test_corrections_by_touch(browser):
 
 def test_paragraphs_start_at_pauses_and_channels():
     assert list(paragraph_starts(WORDS)) == [0, 4]
-    assert list(paragraph_starts([replace(word, channel=1 + (at == 1)) for at, word in enumerate(WORDS)])) == [
+    assert list(paragraph_starts([replace(word, channel=1 + (index == 1)) for index, word in enumerate(WORDS)])) == [
         0,
         1,
         2,

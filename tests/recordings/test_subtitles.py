@@ -15,7 +15,9 @@ AWKWARD = ["<i>", "&", "-->", "&amp;", "{\\an8}", "Mr.", "end.", "so,", "1843", 
 
 
 def spoken(texts, seconds=0.3):
-    return [Word(text, 1, 1, round(at * seconds, 3), round((at + 1) * seconds, 3)) for at, text in enumerate(texts)]
+    return [
+        Word(text, 1, 1, round(index * seconds, 3), round((index + 1) * seconds, 3)) for index, text in enumerate(texts)
+    ]
 
 
 def random_words(seed):

@@ -23,13 +23,14 @@ def voted(*texts, by_characters=False):
 
 
 def timed(text, confidences=(), start=0):
-    rated = dict(enumerate(confidences))
+    by_index = dict(enumerate(confidences))
     return [
-        TimedText((word,), start + at / 2, start + at / 2 + 0.4, rated.get(at)) for at, word in enumerate(text.split())
+        TimedText((word,), start + index / 2, start + index / 2 + 0.4, by_index.get(index))
+        for index, word in enumerate(text.split())
     ]
 
 
-def test_silence_is_less_than_a_vote_and_a_loop_is_less_still():
+def test_no_word_is_less_than_a_vote_and_a_loop_is_less_still():
     assert voted("a", "a", "a", "a b", "a b") == ("a", "a b")
     assert voted("a d", "a b c d") == ("a b c d", "a b c d")
     assert voted("a" + " b c" * 20, "a") == ("a", "a")
@@ -39,7 +40,7 @@ def test_confidences_break_a_tie():
     assert voted(timed("a b c", [1, 0.4, 1]), timed("a x y", [1, 1, 0.4])) == ("a x c", "a x c")
 
 
-def test_words_that_are_far_apart_in_time_are_not_rivals():
+def test_words_that_are_far_apart_in_time_do_not_share_a_slot():
     assert voted(timed("a") + timed("b", start=2), timed("a") + timed("c", start=9))[1] == "a b c"
 
 
@@ -50,19 +51,26 @@ def test_chinese_is_voted_on_by_character():
 @given(st.lists(st.lists(st.sampled_from("abcd"), max_size=70), min_size=1, max_size=5))
 def test_the_network_holds_each_transcript_in_order(transcripts):
     slots = word_network(transcripts)
-    for at, words in enumerate(transcripts):
-        held = [(place, word) for slot in slots for word, writers in slot.items() for by, place in writers if by == at]
-        assert held == list(enumerate(words))
+    for index, words in enumerate(transcripts):
+        in_network = [
+            (position, word)
+            for slot in slots
+            for word, writers in slot.items()
+            for system, position in writers
+            if system == index
+        ]
+        assert in_network == list(enumerate(words))
 
 
 def test_the_order_of_the_files_changes_nothing(tmp_path):
     choose = random.Random(0)
     truth = [choose.choices("abcdefgh", k=8) for _ in range(12)]
-    heard = (
+    outputs = (
         [[choose.choice(["", *"xy"]) if choose.random() < 0.3 else w for w in row] for row in truth] for _ in range(4)
     )
     reference, *files = (
-        write_table(tmp_path / f"s{at}", *([" ".join(row)] for row in rows)) for at, rows in enumerate([truth, *heard])
+        write_table(tmp_path / f"s{index}", *([" ".join(row)] for row in rows))
+        for index, rows in enumerate([truth, *outputs])
     )
     found = [compare_files(reference, order, tmp_path / "report").tests[0] for order in list(permutations(files))[::11]]
     first, *others = ({row.system: row for row in test.rows} for test in found)

@@ -75,7 +75,7 @@ def test_segments_are_joined_for_a_file_of_whole_recordings(talk):
 def test_markers_and_variants_are_no_words(tmp_path):
     (tmp_path / "ref").write_text("u1 big world\n")
     words = ["<eps>", "big(2)", "<sil>", "world"]
-    (tmp_path / "hyp.ctm").write_text("".join(f"u1 1 {at} 0.5 {word}\n" for at, word in enumerate(words)))
+    (tmp_path / "hyp.ctm").write_text("".join(f"u1 1 {index} 0.5 {word}\n" for index, word in enumerate(words)))
     assert counts_of(tmp_path, tmp_path / "ref", tmp_path / "hyp.ctm") == [2, 0, 0, 0]
 
 
@@ -92,7 +92,7 @@ def test_a_long_row_is_aligned_in_parts():
     words = [f"w{number}" for number in range(5000)]
     written = [word if number % 50 else "x" for number, word in enumerate(words[:4000])]
     found = align(((" ".join(words),), ("end", "")), " ".join(written), NIST_COSTS)
-    assert (found.true, found.written, len(found.edits)) == (words, written, 80 + 1000)
+    assert (found.reference, found.hypothesis, len(found.edits)) == (words, written, 80 + 1000)
 
 
 @needs_sctk

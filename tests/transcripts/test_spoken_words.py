@@ -11,7 +11,7 @@ from fairseq_ensemble.engine.results import Result, Word, text_of
 from fairseq_ensemble.options import SubtitleOptions
 from fairseq_ensemble.recordings.formats import FORMATS, Transcript
 from fairseq_ensemble.transcripts import compare_files
-from fairseq_ensemble.transcripts.joining import around_one_recording
+from fairseq_ensemble.transcripts.joining import join_single_recording
 from fairseq_ensemble.transcripts.one_recording import spoken_text
 from fairseq_ensemble.transcripts.reading import read_transcripts
 
@@ -51,7 +51,7 @@ def words_by_each_reader(path, holds_references=True):
     """As `align` reads it, and as `compare` does beside subtitles, alone and in a folder."""
     (cue := path.parent.parent / "other.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\na\n")
     files = [read_transcripts(str(file), holds_references) for file in (path, path.parent, cue)]
-    texts = [spoken_text(path, "transcript"), *(file.entries[0].text for file in around_one_recording(files)[:2])]
+    texts = [spoken_text(path, "transcript"), *(file.entries[0].text for file in join_single_recording(files)[:2])]
     return [text.split() for text in texts]
 
 
@@ -142,7 +142,10 @@ def test_every_format_of_ours_gives_every_reader_the_same_words(tmp_path_factory
     words, seconds = [], 0.0
     for number, turn in enumerate(turns):
         channel = 1 + number % 2 if is_a_call else None
-        words += [Word(text, 0.9, 1, seconds + at / 2, seconds + at / 2 + 0.4, channel) for at, text in enumerate(turn)]
+        words += [
+            Word(text, 0.9, 1, seconds + index / 2, seconds + index / 2 + 0.4, channel)
+            for index, text in enumerate(turn)
+        ]
         seconds = words[-1].end + 1
     transcript = Transcript(Result(text_of(words), 0, tuple(words)), "my calls/a.wav", "a", SubtitleOptions())
     outputs = {f"a{form.suffix}": form.write(transcript) for form in FORMATS.values()}

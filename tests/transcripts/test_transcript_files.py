@@ -13,11 +13,11 @@ from fairseq_ensemble.transcripts.reading import read_transcripts
 from helpers import ours
 
 TRUE = {"a-1": "the cat sat", "a-2": "on the mat", "b-1": 'he said "no"', "b-2": "déjà vu"}
-SAID = {"a-1": "the cat sang", "a-2": "", "b-1": 'he said "no"', "b-2": "déjà vu (again)"}
-BACKWARDS = list(SAID.items())[::-1]
+OUTPUT = {"a-1": "the cat sang", "a-2": "", "b-1": 'he said "no"', "b-2": "déjà vu (again)"}
+BACKWARDS = list(OUTPUT.items())[::-1]
 FORMS = {
     "kaldi": [f"{name} {text}" for name, text in BACKWARDS],
-    "lines": list(SAID.values()),
+    "lines": list(OUTPUT.values()),
     "table": ["Text\tID", *(f"{text}\t{name}" for name, text in BACKWARDS)],
     "csv": ["id,hypothesis", *(f'{name},"{text.replace(chr(34), 2 * chr(34))}"' for name, text in BACKWARDS)],
     "transcribe": [f"my clips/{name}.wav\t{text}" for name, text in BACKWARDS],
@@ -30,14 +30,14 @@ FORMS = {
     "trn": [f"{text} ({name})" for name, text in BACKWARDS],
     "ctm": [";; a comment"]
     + [
-        f"{name} 1 {place}.50 0.25 {word} 0.9"
+        f"{name} 1 {index}.50 0.25 {word} 0.9"
         for name, text in BACKWARDS
-        for place, word in reversed(list(enumerate(text.split() or "@")))
+        for index, word in reversed(list(enumerate(text.split() or "@")))
     ],
     "log": ["| loading"]
     + [
         line
-        for row, text in reversed(list(enumerate(SAID.values())))
+        for row, text in reversed(list(enumerate(OUTPUT.values())))
         for line in (f"T-{row}\tx", f"H-{row}\t-1\t_x", f"D-{row}\t-1\t{text}", f"D-{row}\t-2\tsecond best")
     ],
 }
@@ -58,7 +58,7 @@ def references(tmp_path):
 def test_every_format_gives_the_same_texts(references, tmp_path, form, encoding, end):
     file = read_transcripts(write(tmp_path / "output", FORMS[form], encoding, end), known_ids=TRUE)
     found, extra = entries_by_row(read_transcripts(references, True), file)
-    assert {row: entry.text for row, entry in found.items()} == dict(enumerate(SAID.values())) and not extra
+    assert {row: entry.text for row, entry in found.items()} == dict(enumerate(OUTPUT.values())) and not extra
 
 
 @pytest.mark.parametrize(
@@ -169,13 +169,42 @@ def test_plain_text_beside_subtitles_is_one_recording(tmp_path):
 def test_equivalent_spellings(tmp_path, lines):
     listed = write(tmp_path / "same", lines, "utf-16", "\r\n")
     assert read_equivalents(listed) == [["okay", "OK"], ["alright", "all right"]]
-    truth, said = write(tmp_path / "ref", ["OK, all right look"]), write(tmp_path / "hyp", ["Okay, alright lookay"])
+    truth, output = write(tmp_path / "ref", ["OK, all right look"]), write(tmp_path / "hyp", ["Okay, alright lookay"])
     assert (
-        compare_files(truth, said, tmp_path / "report", equivalents=listed).tests[0].rows[0].edits["substitutions"] == 1
+        compare_files(truth, output, tmp_path / "report", equivalents=listed).tests[0].rows[0].edits["substitutions"]
+        == 1
     )
     with pytest.raises(EnsembleError, match="line 1: give two or more spellings with commas"):
         read_equivalents(write(tmp_path / "unclear", ["all right alright"]))
     assert read_equivalents(write(tmp_path / "quoted", ['"1,000",1000'])) == [["1,000", "1000"]]
+
+
+def test_equivalents_that_the_normalizer_drops_are_passed_over(tmp_path):
+    listed = write(tmp_path / "same", ["[noise],(noise)", "okay,OK"])
+    files = write(tmp_path / "ref", ["OK [noise] then"]), write(tmp_path / "hyp", ["okay then"])
+    found = compare_files(*files, tmp_path / "report", equivalents=listed, normalizer="basic")
+    assert found.tests[0].rows[0].scores["wer"] == 0
+
+
+def test_a_column_of_numbers_with_exponents_is_no_text(tmp_path):
+    table = write(tmp_path / "output.csv", ["id,text,asr_score", "u1,a b,1e-05", "u2,c d,0.5"])
+    assert [entry.text for entry in read_transcripts(table).entries] == ["a b", "c d"]
+
+
+def test_words_without_times_or_confidences_are_kept(tmp_path):
+    """WhisperX gives a number no times."""
+    words = [{"word": "in", "start": 0, "end": 1, "confidence": ""}, {"word": "1984"}]
+    segments = [{"text": "in 1984", "words": words}, {"text": "we met"}]
+    truth, output = write(tmp_path / "ref.txt", ["in 1984 we met"]), write(tmp_path / "a.json", [json.dumps(segments)])
+    found = compare_files(truth, [output, write(tmp_path / "b.txt", ["in 1984 we sat"])], tmp_path / "report")
+    assert [row.scores["wer"] for row in found.tests[0].rows[:2]] == [0, 25]
+
+
+def test_a_folder_whose_files_all_lack_a_text_is_refused(tmp_path):
+    for name in ("a.json", "a.txt"):
+        write(tmp_path / name, ['{"seconds": 3}'])
+    with pytest.raises(EnsembleError, match="there is no text"):
+        read_transcripts(str(tmp_path))
 
 
 @pytest.mark.parametrize(("rule", "utterances", "wer"), [("empty", 4, 100 * 6 / 11), ("skip", 3, 100 * 4 / 9)])

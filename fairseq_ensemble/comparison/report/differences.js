@@ -13,8 +13,8 @@ function element(tag, properties, ...children) {
 // A transcript is read in slots: 2n holds what comes before the reference's word n, and 2n + 1 stands for that word.
 function slotsOf(changes) {
   const slots = new Map();
-  for (const [place, kind, word, isError] of changes) {
-    const slot = 2 * place + (kind !== "insert");
+  for (const [position, kind, word, isError] of changes) {
+    const slot = 2 * position + (kind !== "insert");
     if (!slots.has(slot)) slots.set(slot, []);
     if (isError || kind !== "delete") slots.get(slot).push({ word, kind: isError ? kind : null });
   }
@@ -35,8 +35,8 @@ const errorsIn = (words) => words.filter(({ kind }) => kind).length;
 // Where the chosen systems differ from each other, or where a single one differs from the reference.
 function transcriptPassages(row, chosen) {
   const sides = [new Map(), ...chosen.map((system) => slotsOf(row.outputs[row.outputOf[system]]))];
-  const rivals = chosen.length > 1 ? sides.slice(1) : sides;
-  const differ = (start, stop) => new Set(rivals.map((side) => spoken(wordsBetween(row, side, start, stop)))).size > 1;
+  const compared = chosen.length > 1 ? sides.slice(1) : sides;
+  const differ = (start, stop) => new Set(compared.map((side) => spoken(wordsBetween(row, side, start, stop)))).size > 1;
   const changed = [...new Set(sides.flatMap((side) => [...side.keys()]))].sort((a, b) => a - b);
   const spans = [];
   for (const slot of changed.filter((slot) => differ(slot, slot + 1))) {
@@ -67,27 +67,25 @@ function wordsCell(words, className) {
 
 function transcriptLines({ row, sides, start, stop }, names) {
   const ends = [start - 2 * CONTEXT, start, stop, stop + 2 * CONTEXT];
-  return sides.map((side, at) => {
-    const cells = ["before", "middle", "after"].map((part, index) => {
-      return wordsCell(wordsBetween(row, side, ends[index], ends[index + 1]), part);
-    });
-    return element("tr", {}, element("th", {}, at ? names[at - 1] : "Reference"), ...cells);
+  return sides.map((side, index) => {
+    const cells = ["before", "middle", "after"].map((part, n) => wordsCell(wordsBetween(row, side, ends[n], ends[n + 1]), part));
+    return element("tr", {}, element("th", {}, index ? names[index - 1] : "Reference"), ...cells);
   });
 }
 
-// For each word, whether it is in the longest sequence that the other text has too.
+// For each word, whether it is in the longest common subsequence with the other text.
 function sharedWith(words, others) {
   const longest = [new Uint16Array(others.length + 1)];
   for (const word of words) {
     const [above, row] = [longest.at(-1), new Uint16Array(others.length + 1)];
-    others.forEach((other, at) => (row[at + 1] = word === other ? above[at] + 1 : Math.max(above[at + 1], row[at])));
+    others.forEach((other, j) => (row[j + 1] = word === other ? above[j] + 1 : Math.max(above[j + 1], row[j])));
     longest.push(row);
   }
   const isShared = words.map(() => false);
-  for (let [at, to] = [words.length, others.length]; at && to; ) {
-    if (words[at - 1] === others[to - 1]) [isShared[--at], to] = [true, to - 1];
-    else if (longest[at - 1][to] >= longest[at][to - 1]) at--;
-    else to--;
+  for (let [i, j] = [words.length, others.length]; i && j; ) {
+    if (words[i - 1] === others[j - 1]) [isShared[--i], j] = [true, j - 1];
+    else if (longest[i - 1][j] >= longest[i][j - 1]) i--;
+    else j--;
   }
   return isShared;
 }
@@ -100,14 +98,14 @@ function translationLines({ row, outputs }, names) {
   const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
   const split = (text) => Array.from(segmenter.segment(text), ({ segment }) => segment);
   const filled = (text) => split(text).filter((piece) => piece.trim());
-  const rivals = (outputs.length > 1 ? outputs.map(([text]) => text) : row.references.slice(0, 1)).map(filled);
-  const systems = outputs.map(([text, score], at) => {
-    const shared = rivals.map((others) => sharedWith(filled(text), others));
-    let place = -1;
-    const isOwn = (piece) => piece.trim() && (place++, !shared.every((isShared) => isShared[place]));
-    return line(names[at], split(text).map((piece) => (isOwn(piece) ? element("mark", {}, piece) : piece)), score.toFixed(1));
+  const compared = (outputs.length > 1 ? outputs.map(([text]) => text) : row.references.slice(0, 1)).map(filled);
+  const systems = outputs.map(([text, score], index) => {
+    const shared = compared.map((others) => sharedWith(filled(text), others));
+    let position = -1;
+    const isOwn = (piece) => piece.trim() && (position++, !shared.every((isShared) => isShared[position]));
+    return line(names[index], split(text).map((piece) => (isOwn(piece) ? element("mark", {}, piece) : piece)), score.toFixed(1));
   });
-  const references = row.references.map((text, at) => line(row.references.length > 1 ? `Reference ${at + 1}` : "Reference", [text]));
+  const references = row.references.map((text, index) => line(row.references.length > 1 ? `Reference ${index + 1}` : "Reference", [text]));
   return [...(row.source ? [line("Source", [row.source])] : []), ...references, ...systems];
 }
 
@@ -124,9 +122,9 @@ function stopPlaying() {
 // The seconds of a passage in its recording. Without word times, its place in the text has to tell.
 function secondsOf({ row, start, stop }, step, end) {
   if (start === undefined || end - row.sound.start <= PLAYED_WHOLE) return [row.sound.start, end];
-  const places = [start / 2 - CONTEXT, stop / 2 + CONTEXT];
-  if (row.times.length) return [row.times[Math.floor(places[0] / step)] ?? row.sound.start, row.times[Math.ceil(places[1] / step)] ?? end];
-  const [first, last] = places.map((place) => row.sound.start + ((end - row.sound.start) * place) / row.words.length);
+  const positions = [start / 2 - CONTEXT, stop / 2 + CONTEXT];
+  if (row.times.length) return [row.times[Math.floor(positions[0] / step)] ?? row.sound.start, row.times[Math.ceil(positions[1] / step)] ?? end];
+  const [first, last] = positions.map((position) => row.sound.start + ((end - row.sound.start) * position) / row.words.length);
   return [Math.max(row.sound.start, first - PLAYED_WHOLE / 3), Math.min(end, last + PLAYED_WHOLE / 3)];
 }
 
@@ -170,9 +168,9 @@ function startViewer(viewer) {
     return element("table", { className: data.metric ? "passage whole" : "passage" }, caption, ...linesOf(passage, names()));
   }
 
-  function turnTo(place) {
+  function turnTo(position) {
     stopPlaying();
-    first = place;
+    first = position;
     const shown = passages.slice(first, first + size());
     const [noun, count] = [data.metric ? "sentence" : "passage", passages.length.toLocaleString("en")];
     const where = `where ${names().join(" and ")} ${chosen.length > 1 ? "differ" : "differs from the reference"}`;
@@ -187,9 +185,9 @@ function startViewer(viewer) {
 
   function search() {
     const [wanted, { options, value: sign }] = [find("[type=search]").value.trim().toLowerCase(), find(".order")];
-    const [last, rival] = [names().at(-1) ?? "it", chosen.length > 1 ? ` against ${names()[0]}` : ""];
-    options[1].text = `First where ${last} does best${rival}`;
-    options[2].text = `First where ${last} does worst${rival}`;
+    const [last, baseline] = [names().at(-1) ?? "it", chosen.length > 1 ? ` against ${names()[0]}` : ""];
+    options[1].text = `First where ${last} does best${baseline}`;
+    options[2].text = `First where ${last} does worst${baseline}`;
     passages = (chosen.length ? data.rows : []).flatMap((row) => passagesOf(row, chosen));
     passages = passages.filter(({ row, text }) => `${row.id}\n${text}`.toLowerCase().includes(wanted));
     passages.sort((a, b) => sign * (b.gain - a.gain));

@@ -16,35 +16,28 @@ _BLUE, _GREY, _PALE, _ORANGE = "#1f66b0", "#7b8490", "#c3cad3", "#c8551b"
 _VERDICTS = {"better": (_BLUE, "D", "better"), "unclear": (_GREY, "o", "cannot tell"), "worse": (_ORANGE, "X", "worse")}
 _STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _SMALL, _WIDE = (4.2, 3.0), (6.4, 3.2)
-_MOST_LABELLED_TOKENS, _MOST_LABELLED_MEMBERS = 30, 10
+_MAX_LABELLED_TOKENS, _MAX_LABELLED_MEMBERS = 30, 10
 _SUFFIXES = ("pdf", "svg")
 
 
 def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes]:
     """Draw every figure that applies, in both formats, by file name."""
-    applies = dict.fromkeys((_comparison, _disagreement, _difficulty), len(comparison.members) > 1) | {
-        _ensemble_size: comparison.selection.best_of_size,
-        _tokens: comparison.recommendation,
-        _cost: any(row.seconds for row in test.rows),
-        _noise: comparison.robustness and comparison.robustness.subset == test.subset,
+    applies = dict.fromkeys(("comparison", "disagreement", "difficulty"), len(comparison.members) > 1) | {
+        "ensemble_size": comparison.selection.best_of_size,
+        "tokens": comparison.recommendation,
+        "cost": any(row.seconds for row in test.rows),
+        "noise": comparison.robustness and comparison.robustness.subset == test.subset,
     }
     drawn = {}
     with drawing(_STYLE):
-        for draw in filter(applies.get, applies):
+        for name in filter(applies.get, applies):
             figure = Figure(_SMALL, layout="constrained")
-            draw(figure.subplots(), comparison, test)
-            name = draw.__name__.strip("_")
+            _DRAWERS[name](figure.subplots(), comparison, test)
             for suffix in _SUFFIXES:
                 image = io.BytesIO()
                 figure.savefig(image, format=suffix)
                 drawn[f"{name}.{suffix}"] = image.getvalue()
     return drawn
-
-
-def figure_names() -> list[str]:
-    """Every file name that `draw_figures` can give."""
-    drawings = (_comparison, _disagreement, _difficulty, _ensemble_size, _tokens, _cost, _noise)
-    return [f"{draw.__name__.strip('_')}.{suffix}" for draw in drawings for suffix in _SUFFIXES]
 
 
 def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
@@ -61,16 +54,15 @@ def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None
         axes.plot(row.scores[name], height, marker, color=colour, markersize=5)
     axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
     suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
-    axes.set_yticks(
-        range(len(rows)), [comparison.name(row.system) + (suffix if row.kind == "member" else "") for row in rows]
-    )
+    labels = [comparison.name(row.system) + (suffix if row.kind == "member" else "") for row in rows]
+    axes.set_yticks(range(len(rows)), labels)
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
         label.set_fontweight("bold" if row.system == chosen else "normal")
     axes.set_ylim(-0.7, len(rows) - 0.3)
     axes.set_xlabel(f"{metric.label} ({'lower' if metric.lower_is_better else 'higher'} is better)")
-    keys = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f" {test.best_member}")]
-    keys += [Line2D([], [], color=colour, marker=marker, label=text) for colour, marker, text in _VERDICTS.values()]
-    axes.figure.legend(handles=keys, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
+    handles = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f" {test.best_member}")]
+    handles += [Line2D([], [], color=colour, marker=marker, label=text) for colour, marker, text in _VERDICTS.values()]
+    axes.figure.legend(handles=handles, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
 
 
 def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
@@ -85,22 +77,23 @@ def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> N
 
 
 def _cost(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
-    """The line joins the systems that no quicker one beats. Only they and the members are named."""
+    """Score against time. Only the systems on the Pareto front, the members and the featured one are named."""
     axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
     points = sorted((row.seconds, row.scores[comparison.metric_name], row.system) for row in test.rows if row.seconds)
     sign, front = 1 if comparison.metric.lower_is_better else -1, points[:1]
     for point in points:
         if sign * point[1] < sign * front[-1][1]:
             front.append(point)
-    axes.step([point[0] for point in front], [point[1] for point in front], where="post", color=_GREY, linewidth=0.8)
+    front_seconds, front_scores, front_systems = zip(*front, strict=True)
+    axes.step(front_seconds, front_scores, where="post", color=_GREY, linewidth=0.8)
     markers = cycle(product("osD^v", matplotlib.color_sequences["tab10"]))
-    for point in points:
-        if point in front or point[2] in (*comparison.members, comparison.featured):
+    for seconds, score, system in points:
+        if system in (*front_systems, *comparison.members, comparison.featured):
             marker, colour = next(markers)
             # The space keeps a name that starts with _ from being hidden.
-            axes.plot(*point[:2], marker, color=colour, zorder=3, label=f" {comparison.name(point[2])}")
+            axes.plot(seconds, score, marker, color=colour, zorder=3, label=f" {comparison.name(system)}")
         else:
-            axes.plot(*point[:2], ".", color=_PALE)
+            axes.plot(seconds, score, ".", color=_PALE)
     axes.set(xlim=(0, None), xlabel=f"Seconds for {test.subset}", ylabel=comparison.metric.label)
     axes.figure.legend(loc="outside right upper", frameon=False, handletextpad=0)
 
@@ -109,8 +102,8 @@ def _noise(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     axes.figure.set_size_inches(*_WIDE)  # type: ignore[union-attr]
     noise, members = comparison.robustness, list(comparison.members)
     assert noise is not None
-    setups = [system for system in noise.scores if system not in members]
-    named = {comparison.featured, AVERAGE, min(setups, key=lambda system: max(noise.losses(system, members)))}
+    ensembles = [system for system in noise.scores if system not in members]
+    named = {comparison.featured, AVERAGE, min(ensembles, key=lambda system: max(noise.losses(system, members)))}
     for system, scores in noise.scores.items():
         if system in members or system in named:
             axes.plot(scores, "s--" if system in members else "o-", label=f" {comparison.name(system)}", markersize=4)
@@ -130,13 +123,14 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
     image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1.1 * largest, aspect="auto")
     inches = 0.07 * max(map(len, names)) + min(0.42 * len(names), max(4.2, 0.17 * len(names)))
     axes.figure.set_size_inches(max(_SMALL[0], inches), max(_SMALL[1], 0.8 * inches))  # type: ignore[union-attr]
-    if not (has_figures := len(names) <= _MOST_LABELLED_MEMBERS):
+    shows_numbers = len(names) <= _MAX_LABELLED_MEMBERS
+    if not shows_numbers:
         axes.figure.colorbar(image)
     for (row, column), value in np.ndenumerate(matrix):
-        if row != column and has_figures:
+        if row != column and shows_numbers:
             colour = "w" if value > 0.6 * largest else "k"
             axes.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(names)), names, rotation=30 if has_figures else 90, ha="right")
+    axes.set_xticks(range(len(names)), names, rotation=30 if shows_numbers else 90, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.spines[:].set_visible(False)
 
@@ -144,7 +138,7 @@ def _disagreement(axes: Axes, comparison: Comparison, test: SubsetResults) -> No
 def _difficulty(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     counts = test.diversity.histogram
     bars = axes.bar(range(len(counts)), 100 * np.array(counts) / sum(counts), color=_BLUE)
-    if len(comparison.members) <= _MOST_LABELLED_MEMBERS:
+    if len(comparison.members) <= _MAX_LABELLED_MEMBERS:
         axes.bar_label(bars, counts, fontsize=8)
         axes.set_xticks(range(len(counts)))
     unit = "tokens" if comparison.recommendation else "words"
@@ -155,7 +149,7 @@ def _tokens(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
     tokens, counts = zip(*test.token_counts, strict=True)
     ranks = np.arange(1, len(counts) + 1)
     axes.stairs(counts, np.arange(len(counts) + 1) + 0.5, fill=True, color=_BLUE)
-    if len(tokens) <= _MOST_LABELLED_TOKENS:
+    if len(tokens) <= _MAX_LABELLED_TOKENS:
         axes.set_xticks(ranks, tokens, rotation=90)
     else:
         axes.set_xlabel(f"Tokens by rank ({', '.join(tokens[:4])}, ...)")
@@ -164,3 +158,11 @@ def _tokens(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
     axes.set_ylabel("Occurrences in the references")
+
+
+# Each figure is named as its function is.
+_DRAWERS = {
+    draw.__name__.lstrip("_"): draw
+    for draw in (_comparison, _disagreement, _difficulty, _ensemble_size, _tokens, _cost, _noise)
+}
+FIGURE_FILES = [f"{name}.{suffix}" for name in _DRAWERS for suffix in _SUFFIXES]

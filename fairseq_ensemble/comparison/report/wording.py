@@ -1,12 +1,18 @@
-"""The findings in sentences, for the terminal and the page alike."""
+"""A comparison's findings and methods in sentences, for the terminal, the page and a paper."""
 
 import math
 import shlex
 
 from ...analysis.comparison import AVERAGE, ORACLE, Comparison, Recommendation, Row, SubsetResults
-from ...analysis.significance import FEWEST_UNITS, Difference
+from ...analysis.metrics import METRICS
+from ...analysis.significance import MIN_UNITS, Difference
 
-_HOPELESS_GROWTH = 100
+_MAX_GROWTH = 100  # of the test set, beyond which no size is suggested
+_NORMALIZERS = {
+    "none": "Texts were scored as written, in Unicode's composed form.",
+    "basic": "Texts were scored under Whisper's basic normaliser (Radford et al., 2023).",
+    "english": "Texts were scored under Whisper's English normaliser (Radford et al., 2023).",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -26,8 +32,10 @@ def is_tested(test: SubsetResults) -> bool:
 
 
 def baselines(comparison: Comparison, test: SubsetResults) -> list[str]:
-    """The systems that each row is set against."""
-    return [test.best_member] * (len(comparison.members) > 1) + [AVERAGE] * bool(comparison.recommendation)
+    """The systems that each row is compared with."""
+    if comparison.recommendation:
+        return [test.best_member, AVERAGE]
+    return [test.best_member] if len(comparison.members) > 1 else []
 
 
 def difference_of(test: SubsetResults, row: Row, baseline: str) -> Difference | None:
@@ -46,22 +54,22 @@ def format_change(comparison: Comparison, test: SubsetResults, row: Row, baselin
 
 def format_p(difference: Difference | None, speakers: int = 0) -> str:
     """Format the corrected p-value, or nothing where there are too few speakers for one."""
-    if difference is None or 0 < speakers < FEWEST_UNITS:
+    if difference is None or 0 < speakers < MIN_UNITS:
         return ""
     return "<0.001" if difference.corrected_p < 0.001 else f"{difference.corrected_p:.3f}"
 
 
 def coverage(test: SubsetResults) -> str:
     """Say what the intervals do and do not allow for."""
-    if test.utterances < FEWEST_UNITS:
+    if test.utterances < MIN_UNITS:
         size = test.utterances
-        return f"There are no intervals: they take {FEWEST_UNITS} utterances or more, and this test set has {size}."
-    if test.speakers >= FEWEST_UNITS:
+        return f"There are no intervals: they take {MIN_UNITS} utterances or more, and this test set has {size}."
+    if test.speakers >= MIN_UNITS:
         return f"The intervals are over {test.speakers} speakers, so they allow for new speakers like these."
     if test.speakers:
         return (
             f"With {counted(test.speakers, 'speaker')}, the intervals cover only more speech from the same voices, and "
-            f"say nothing of anyone else. Nothing is marked as significant: that takes {FEWEST_UNITS} speakers."
+            f"say nothing of anyone else. Nothing is marked as significant: that takes {MIN_UNITS} speakers."
         )
     if "bleu" in test.rows[0].scores:
         return "The intervals take the sentences as independent."
@@ -77,9 +85,8 @@ def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
         return [f"{best} has a {label} of {scores[best]:.2f}{interval}."]
     pairs = [(system, best)]
     if comparison.recommendation is None:
-        pairs.insert(
-            0, (comparison.metric.best({name: scores[name] for name in comparison.members if name != best}), best)
-        )
+        runner_up = comparison.metric.best({name: scores[name] for name in comparison.members if name != best})
+        pairs.insert(0, (runner_up, best))
     elif system != AVERAGE:
         pairs.append((system, AVERAGE))
     verdicts = {name: comparison.verdict(test.row(name).against_best_member, test.speakers) for name in scores}
@@ -104,20 +111,20 @@ def _finding(comparison: Comparison, test: SubsetResults, system: str, baseline:
 
 def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
     growth = difference.growth_needed() if difference else None
-    if 0 < test.speakers < FEWEST_UNITS:
-        size = f", and about {_rounded(growth * test.utterances):,} utterances or more" if growth else ""
-        return f"Settling it takes at least {FEWEST_UNITS} speakers{size}."
+    if 0 < test.speakers < MIN_UNITS:
+        size = f", and about {_round_up(growth * test.utterances):,} utterances or more" if growth else ""
+        return f"Settling it takes at least {MIN_UNITS} speakers{size}."
     if growth is None:
         return ""
-    if growth > _HOPELESS_GROWTH:
-        return f"Settling it would take over {_HOPELESS_GROWTH} times as much test data."
-    size = counted(_rounded(max(1, growth) * test.utterances), "utterance")
-    size += f" from {_rounded(max(1, growth) * test.speakers):,} speakers" if test.speakers else ""
+    if growth > _MAX_GROWTH:
+        return f"Settling it would take over {_MAX_GROWTH} times as much test data."
+    size = counted(_round_up(max(1, growth) * test.utterances), "utterance")
+    size += f" from {_round_up(max(1, growth) * test.speakers):,} speakers" if test.speakers else ""
     return f"A new test of this pair alone, on about {size}, would settle it."
 
 
-def _rounded(count: float) -> int:
-    """Up, to two digits."""
+def _round_up(count: float) -> int:
+    """Round up to two significant digits."""
     unit = 10 ** max(0, len(str(int(count))) - 2)
     return math.ceil(count / unit) * unit
 
@@ -129,19 +136,49 @@ def reason_for_recommendation(comparison: Comparison) -> str:
     how = ", cross-validated" if chosen.state_file else ""
     reason = f"It has the best {comparison.metric.label} on {comparison.fit_subset}{how}: {scores[chosen.system]:.2f}."
     best = comparison.metric.best({name: scores[name] for name in comparison.members})
-    rivals = [
+    others = [
         (best, f"The best member there, {best},", chosen.against_best_member),
         (AVERAGE, "The average", chosen.against_average),
     ]
-    for rival, described, lead in rivals:
-        if rival != chosen.system:
+    for other, described, lead in others:
+        if other != chosen.system:
             is_unclear = comparison.verdict(lead, comparison.fit_speakers) == "unclear"
             chance = "could be chance" if is_unclear else "is unlikely to be chance"
-            is_tie = scores[rival] == scores[chosen.system]
-            reason += f" {described} " + ("ties." if is_tie else f"has {scores[rival]:.2f}, a gap that {chance}.")
+            is_tie = scores[other] == scores[chosen.system]
+            reason += f" {described} " + ("ties." if is_tie else f"has {scores[other]:.2f}, a gap that {chance}.")
     return reason
 
 
 def ensemble_flags(chosen: Recommendation) -> str:
     """The flags that give a subcommand the recommended system."""
     return shlex.join(["--ensemble", str(chosen.ensemble_file), *chosen.own_rules])
+
+
+def methods(comparison: Comparison) -> str:
+    """Describe the comparison in plain text, for a paper's section on methods."""
+    named = []
+    for name, entry in comparison.members.items():
+        details = [detail for detail in (entry, comparison.identities.get(name)) if detail and detail != name]
+        named.append(f"{name} ({', '.join(details)})")
+    verb = "compared" if len(named) > 1 else "scored"
+    sentences = [f"We {verb} {counted(len(named), comparison.noun)}: {'; '.join(named)}."]
+    if comparison.recommendation:
+        beam, subset = comparison.beam, comparison.fit_subset
+        sentences.append(f"The beam was {beam}, and rules were fitted and chosen on {subset}.")
+    elif len(named) > 1:
+        sentences.append("ROVER (Fiscus, 1997) and minimum Bayes risk selection gave each one vote.")
+    sentences.append(_NORMALIZERS[comparison.normalizer])
+    if comparison.counted_as == "sclite":
+        sentences.append("Errors were counted as by NIST's sclite, with its costs and regardless of case.")
+    for name, signature in comparison.signatures.items():
+        sentences.append(f"The sacreBLEU signature of {METRICS[name].label} is {signature}.")
+    tested = list(filter(is_tested, comparison.tests))
+    for test in tested:
+        size, label = describe_size(test), comparison.metric.label
+        how = f"a paired jackknife over {'speakers' if test.speakers >= MIN_UNITS else 'utterances'}"
+        sentences.append(f"On {test.subset} ({size}), differences in {label} were tested by {how}, with Student's t.")
+    if tested:
+        sentences.append("Intervals and p-values are corrected by the maximum statistic (Westfall and Young, 1993).")
+    if comparison.versions:
+        sentences.append(f"We used {', '.join(f'{name} {version}' for name, version in comparison.versions.items())}.")
+    return " ".join(sentences)

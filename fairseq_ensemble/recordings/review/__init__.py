@@ -24,18 +24,19 @@ def is_doubtful(word: "Word") -> bool:
     if words_only(word.text) in _HESITATIONS and not word.alternatives:
         return False
     is_unsure = word.confidence < _DOUBTFUL_BELOW or not word.agreement  # no member wrote it, as with a term
-    return is_unsure or any(one.probability >= _LIKELY_ALTERNATIVE for one in word.alternatives)
+    return is_unsure or any(alternative.probability >= _LIKELY_ALTERNATIVE for alternative in word.alternatives)
 
 
 def paragraph_starts(words: Sequence["Word"]) -> Iterator[int]:
-    """The places of the words that begin a paragraph: at a pause, at another channel, or when one grows long."""
-    latest = 0
-    for place, (before, word) in enumerate(zip([*words[:1], *words], words, strict=False)):
-        pause, length = word.span[0] - before.span[1], place - latest
+    """The indices of the words that begin a paragraph: at a pause, at another channel, or when one grows long."""
+    start = 0
+    for index, (before, word) in enumerate(zip([*words[:1], *words], words, strict=False)):
+        pause, length = word.span[0] - before.span[1], index - start
         is_due = pause >= _PAUSE_SECONDS or length >= _PARAGRAPH_WORDS
         is_overdue = pause >= _LONG_PAUSE_SECONDS or length >= 2 * _PARAGRAPH_WORDS or word.channel != before.channel
-        if not place or is_overdue or (is_due and ends_sentence(before.text, word.text)):
-            yield (latest := place)
+        if not index or is_overdue or (is_due and ends_sentence(before.text, word.text)):
+            start = index
+            yield index
 
 
 def review_page(result: "Result", record: dict[str, object], title: str, subtitles: SubtitleOptions) -> str:
@@ -45,7 +46,7 @@ def review_page(result: "Result", record: dict[str, object], title: str, subtitl
         "record": record,
         "name": title,
         "key": digest(title, [(word.text, word.start) for word in words]),  # under which a browser keeps the edits
-        "doubts": [place for place, word in enumerate(words) if is_doubtful(word)],
+        "doubts": [index for index, word in enumerate(words) if is_doubtful(word)],
         "paragraphs": list(paragraph_starts(words)),
         "segmentSizes": [len(segment.words) for segment in result.segments],
         "cues": [cue._asdict() for cue in cues_of(words, subtitles, labelled=True)],

@@ -8,7 +8,7 @@ function element(tag, text = "") {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
-function clock(seconds) {
+function timestamp(seconds) {
   const whole = new Date(Math.round(1000 * seconds)).toISOString().slice(13, 23);
   return String(Math.floor((seconds + 0.0005) / 3600)).padStart(2, "0") + whole;
 }
@@ -19,8 +19,8 @@ const words = data.record.words.map((word, id) => ({ id, word, isDoubt: doubts.h
 const gaps = data.record.unheard.map((span, number) => (
   { id: `gap ${number}`, word: { text: "", ...span, alternatives: [] }, isDoubt: true, isGap: true }
 ));
-let place = 0;
-data.segmentSizes.forEach((size, segment) => words.slice(place, place += size).forEach((item) => item.segment = segment));
+let offset = 0;
+data.segmentSizes.forEach((size, segment) => words.slice(offset, offset += size).forEach((item) => item.segment = segment));
 const items = [...words];
 for (const gap of gaps) {
   const before = items.findLastIndex((item) => item.word.start <= gap.word.start);
@@ -64,7 +64,7 @@ function drawTranscript() {
     if (item.opens || !paragraph) {
       paragraph = find("main").appendChild(Object.assign(element("p"), { dir: "auto" }));
       const channel = item.word.channel ? ` · Channel ${item.word.channel}` : "";
-      paragraph.append(element("small", clock(item.word.start).slice(0, 8).replace(/^00:/, "") + channel));
+      paragraph.append(element("small", timestamp(item.word.start).slice(0, 8).replace(/^00:/, "") + channel));
     }
     item.span = Object.assign(element("span"), { item });
     paragraph.append(item.word.attached ? "" : " ", item.span);
@@ -75,7 +75,7 @@ function drawTranscript() {
 }
 
 function alternativeButton(other, number) {
-  const button = Object.assign(element("button"), { type: "button", onclick: () => settle(other.text) });
+  const button = Object.assign(element("button"), { type: "button", onclick: () => confirmWord(other.text) });
   const about = other.probability === undefined ? ["as it was"] : [`${Math.round(100 * other.probability)}%`, ...other.members];
   button.append(element("kbd", number + 1), " ", element("bdi", other.text || "(nothing)"), " ", element("small", about.join(" · ")));
   return button;
@@ -123,7 +123,7 @@ function save(text) {
   drawProgress();
 }
 
-function settle(text) {
+function confirmWord(text) {
   if (!selected) return;
   save(text);
   select(selected);
@@ -131,13 +131,13 @@ function settle(text) {
   if (selected.isDoubt) goToDoubt(1);
 }
 
-function joined(some) {
-  const written = some.filter(textOf).map((item) => (item.word.attached ? "" : " ") + textOf(item));
+function joined(chosen) {
+  const written = chosen.filter(textOf).map((item) => (item.word.attached ? "" : " ") + textOf(item));
   return written.join("").trim();
 }
 
 function asText() {
-  const starts = items.flatMap((item, at) => (item.opens || !at ? [at] : []));
+  const starts = items.flatMap((item, index) => (item.opens || !index ? [index] : []));
   const blocks = starts.map((start, number) => {
     const text = joined(items.slice(start, starts[number + 1])), { channel } = items[start].word;
     return text && (channel ? `[Channel ${channel}] ${text}` : text);
@@ -155,16 +155,16 @@ function inTwoLines(text) {
 function asSrt() {
   const shown = new Set(); // a very long word can lie in two cues
   const cues = data.cues.map((cue) => {
-    const held = cue.places.map((id) => words[id]), text = joined(held.filter((item) => !shown.has(item)));
-    held.forEach((item) => shown.add(item));
-    if (!held.some(isChanged)) return cue;
+    const cueWords = cue.positions.map((id) => words[id]), text = joined(cueWords.filter((item) => !shown.has(item)));
+    cueWords.forEach((item) => shown.add(item));
+    if (!cueWords.some(isChanged)) return cue;
     return { ...cue, lines: text ? inTwoLines(cue.channel ? `[Channel ${cue.channel}] ${text}` : text) : [] };
   });
   cues.push(...gaps.filter(textOf).map((gap) => ({ ...gap.word, lines: inTwoLines(textOf(gap)) })));
   return cues.filter((cue) => cue.lines.length).sort((a, b) => a.start - b.start).map((cue, number) => {
-    // SRT has no escapes, so an invisible character parts what a player would take for markup.
+    // SRT has no escapes, so an invisible character breaks up what a player would take for markup.
     const text = cue.lines.join("\n").replace(/<|\{|--(?=>)|&(?=#?\w+;)|\\/g, "$&\u2060");
-    return `${number + 1}\n${[cue.start, cue.end].map(clock).join(" --> ").replaceAll(".", ",")}\n${text}\n\n`;
+    return `${number + 1}\n${[cue.start, cue.end].map(timestamp).join(" --> ").replaceAll(".", ",")}\n${text}\n\n`;
   }).join("");
 }
 
@@ -172,9 +172,9 @@ function wordsOf(item) {
   const { start, end } = item.word, parts = textOf(item).split(" ").filter(Boolean);
   if (!(item.id in edits)) return parts.map(() => item.word);
   const timeAt = (count) => Number((start + (end - start) * count / parts.length).toFixed(3));
-  return parts.map((text, at) => ({
-    agreement: 0, channel: null, ...item.word, text, start: timeAt(at), end: timeAt(at + 1), confidence: 1,
-    attached: Boolean(item.word.attached) && !at, alternatives: [], said: true, checked: true,
+  return parts.map((text, index) => ({
+    agreement: 0, channel: null, ...item.word, text, start: timeAt(index), end: timeAt(index + 1), confidence: 1,
+    attached: Boolean(item.word.attached) && !index, alternatives: [], said: true, checked: true,
   }));
 }
 
@@ -196,7 +196,7 @@ function download(suffix) {
 const KEYS = {
   n: () => goToDoubt(1),
   p: () => goToDoubt(-1),
-  k: () => settle(input.value),
+  k: () => confirmWord(input.value),
   arrowright: () => goToWord(1),
   arrowleft: () => goToWord(-1),
   enter: () => { input.focus(); input.select(); },
@@ -224,7 +224,7 @@ find("main").onclick = ({ target: { item } }) => {
 };
 find("form").onsubmit = (event) => {
   event.preventDefault();
-  settle(input.value);
+  confirmWord(input.value);
 };
 input.onchange = () => save(input.value); // a click elsewhere must not lose what was typed
 find("#next").onclick = () => goToDoubt(1);
@@ -248,5 +248,5 @@ window.onstorage = () => {
 readEdits();
 drawTranscript();
 const sound = atob(find("#sound").textContent), bytes = new Uint8Array(sound.length);
-for (let at = 0; at < sound.length; at++) bytes[at] = sound.charCodeAt(at);
+for (let index = 0; index < sound.length; index++) bytes[index] = sound.charCodeAt(index);
 audio.src = URL.createObjectURL(new Blob([bytes], { type: "audio/mpeg" }));
