@@ -28,10 +28,16 @@ _QUESTION_OR_ANSWER = regex.compile(r"([QA])(?:\.\s+|\s{2,})")
 _MARKUP = regex.compile(r"\[Channel \d+\]\s*|^>>+\s*|^#+ .*|\*\*")
 
 
-def spoken_lines(lines: Sequence[str]) -> list[str]:
-    """Each line with only its spoken words. One that held none is left empty."""
+def spoken_lines(lines: Sequence[str], are_cues: bool = False) -> list[str]:
+    """Each line with only its spoken words. One that held none is left empty.
+
+    Subtitles keep their times and numbers apart, so any at the start of a cue's line were spoken.
+    """
     unmarked = _without_markup(lines)
-    untimed = _without_line_numbers(_without_times(unmarked))
+    if are_cues:
+        untimed = [_BRACKETED_TIMES.sub("", line) for line in unmarked]
+    else:
+        untimed = _without_line_numbers(_without_times(unmarked))
     return _without_labels(untimed, _labels_of(untimed))
 
 

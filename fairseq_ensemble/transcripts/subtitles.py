@@ -38,7 +38,7 @@ def read_subtitles(source: Source) -> Iterator[Entry]:
         texts = (html.unescape(styling.sub("", line)).replace(_JOINER, "").strip() for line in body)
         bodies.append(_without_dashes(list(filter(None, texts))))
     bodies = _without_rolled_lines(bodies)
-    spoken = iter(spoken_lines([line for body in bodies for line in body]))
+    spoken = iter(spoken_lines([line for body in bodies for line in body], are_cues=True))
     cue_texts = (
         join_lines(line for line in islice(spoken, len(body)) if not _SOUND.fullmatch(line)) for body in bodies
     )

@@ -118,10 +118,6 @@ def test_corrections_by_touch(browser):
 
 def test_paragraphs_start_at_pauses_and_channels():
     assert list(paragraph_starts(WORDS)) == [0, 4]
-    assert list(paragraph_starts([replace(word, channel=1 + (index == 1)) for index, word in enumerate(WORDS)])) == [
-        0,
-        1,
-        2,
-        4,
-    ]
+    call = [replace(word, channel=2 if index == 1 else 1) for index, word in enumerate(WORDS)]
+    assert list(paragraph_starts(call)) == [0, 1, 2, 4]
     assert list(paragraph_starts([Word("on", 1, 1, 0, 0)] * 450)) == [0, 200, 400]

@@ -96,6 +96,8 @@ def cues(*bodies, end="\n\n"):
         (cues("No.", "No.", "No."), "No. No. No."),
         (cues("a", "b", end="\n"), "a b"),
         (cues("a\n \nb"), "a b"),
+        (cues("10:30 suits me.", "11:30 is better."), "10:30 suits me. 11:30 is better."),
+        (cues("1 egg", "2 cups", "3 spoons"), "1 egg 2 cups 3 spoons"),
         (cues("\nNOTE 2 -> 3", "2 -> 3"), "2 -> 3"),
         (cues("<ruby>\u6f22<rt>kan</rt></ruby>\n\u5b57 <mine>a</mine>"), "\u6f22\u5b57 a"),
         (cues("[Music]", "- Who?\n- Me.", ">> -5 degrees"), "Who? Me. -5 degrees"),

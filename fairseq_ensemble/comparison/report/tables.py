@@ -55,7 +55,7 @@ def results_csv(comparison: Comparison) -> str:
             cells = [test.subset, row.system, row.kind, *row.scores.values(), comparison.fit_scores.get(row.system)]
             cells.append(row.seconds)
             for difference in (row.against_best_member, row.against_average):
-                cells += [difference and getattr(difference, name) for name in names]
+                cells += [getattr(difference, name, None) for name in names]
             cells += row.edits.values()
             table.append([round(cell, 4) if isinstance(cell, float) else cell for cell in cells])
     return as_csv(table)
