@@ -112,7 +112,7 @@ def test_a_term_is_not_proposed_for_a_phrase_that_one_draft_skipped():
 
 def test_a_word_keeps_its_time_and_the_score_is_the_mean_over_tokens():
     ((output,),) = decode_batch(*scripted(Hears("ab c"), Hears("AB C", CAPITALS)))
-    assert [word.span for word in output.words] == [(0, 3 / 10), (6 / 10, 7 / 10)]
+    assert [word.span for word in output.words] == [(0, 3 / 8), (6 / 8, 7 / 8)]
     assert output.score == pytest.approx(float(output.token_scores.mean())) == pytest.approx(3 * math.log(0.99) / 5)
 
 
