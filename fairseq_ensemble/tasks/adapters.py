@@ -1,5 +1,6 @@
 """Our models, searches and tokenizers, in the shapes that fairseq's commands expect."""
 
+import logging
 from itertools import chain
 from typing import Any
 
@@ -17,10 +18,13 @@ from ..search.beam.loop import LoopExtras
 from ..search.beam.scoring import score_references
 from ..search.beam.search import warn_of_cut_outputs
 from ..search.beam.selecting import in_tokens_of
+from ..search.consensus.wording import spell
 from ..search.hypothesis import Hypothesis
 from ..search.pipeline import decode_batch
 from ..search.setup import DecodingSetup
 from ..support.errors import EnsembleError
+
+logger = logging.getLogger(__name__)
 
 
 class ModelHandle(BaseFairseqModel):
@@ -78,6 +82,13 @@ class CommandGenerator:
             found = decode_batch(batch.encoded, setup, prefixes, extras)
             if setup.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
                 warn_of_cut_outputs(setup.outputs_at_limit)
+        words = (word for nbest in found for word in nbest[0].words or ())
+        if unspelled := [word.text for word in words if not spell([word], setup.token_set)]:
+            logger.warning(
+                "fairseq prints only the tokens of %s, which cannot spell: %s. `fairseq-ensemble decode` keeps them.",
+                setup.token_set.name,
+                " ".join(unspelled),
+            )
         for hypothesis in chain(*found):  # fairseq prints them by one dictionary
             hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, setup.token_set)
         return [list(map(_as_dict, nbest)) for nbest in found]

@@ -119,6 +119,14 @@ def test_sparing_members_the_lost_terms_changes_no_text(monkeypatch):
     assert texts == full_texts and asked < all_asked
 
 
+def test_a_member_on_demand_scores_terms_on_its_own_rows_whatever_ran_between():
+    ensemble = Ensemble.load(MEMBERS[:3], CLIPS, on_demand=MEMBERS[2], doubt=0.01)
+    with_terms = System(terms=TermList(sorted(set(" ".join(TEXTS).split()))[::2]))
+    systems = {"first": with_terms, "other rows": System(members=[0, 2]), "again": with_terms}
+    texts = ensemble.decode("test", systems).hypotheses
+    assert texts["again"] == texts["first"]
+
+
 def test_fairseq_generate_reads_the_file(tmp_path):
     (tmp_path / "terms.txt").write_text("\n".join(text for text in TEXTS if len(text.split()) <= 12))
     found = generate(CLIPS, MEMBERS[3:], *SPEECH, "--nbest 2 --terms", tmp_path / "terms.txt").best
