@@ -9,7 +9,6 @@ from typing import Any
 from ..data.checkpoints import MemberFile
 from ..data.tables import read_text
 from ..support.errors import EnsembleError
-from ..support.fairseq_extra import require_fairseq
 from ..support.hub import HubModel
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?", re.ASCII)
@@ -63,8 +62,4 @@ class Location:
     @cached_property
     def checkpoint(self) -> MemberFile | None:
         """A fairseq checkpoint, which is what anything but a folder or a hub name must be."""
-        if self.hub is not None or self.path.is_dir():
-            return None
-        if self.path.exists():  # a mistyped path has its own error
-            require_fairseq(f"The checkpoint {self.name}")
-        return MemberFile(self.path)
+        return None if self.hub is not None or self.path.is_dir() else MemberFile(self.path)
