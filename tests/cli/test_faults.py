@@ -194,10 +194,10 @@ def test_a_full_disk_under_standard_output_is_one_line():
     assert (done.returncode, done.stderr) == (1, "error: Cannot write the output: No space left on device.\n")
 
 
-@pytest.mark.parametrize("place", ["input", "--output-dir", "--path"])
-def test_a_link_to_itself_is_named(tmp_path, capsys, place):
+@pytest.mark.parametrize("argument", ["input", "--output-dir", "--path"])
+def test_a_link_to_itself_is_named(tmp_path, capsys, argument):
     (link := tmp_path / "self.wav").symlink_to(link)
-    words = {"input": CLIP, "--output-dir": tmp_path / "out", "--path": MEMBERS[0]} | {place: link}
+    words = {"input": CLIP, "--output-dir": tmp_path / "out", "--path": MEMBERS[0]} | {argument: link}
     assert main(["transcribe", str(words.pop("input")), *(f"{flag}={path}" for flag, path in words.items())]) == 1
     assert "self.wav" in capsys.readouterr().err
 

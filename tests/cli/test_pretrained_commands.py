@@ -1,4 +1,4 @@
-"""Pretrained members through every way in."""
+"""Pretrained members through every entry point."""
 
 import io
 import json

@@ -89,9 +89,9 @@ def test_a_state_file_from_elsewhere_is_refused(state, tmp_path, change, message
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(1, 255), st.booleans())
-def test_a_damaged_state_file_is_refused_or_unharmed(state, place, flip, cut):
+def test_a_damaged_state_file_is_refused_or_unharmed(state, fraction, flip, cut):
     content = bytearray(state.read_bytes())
-    index = int(place * len(content))
+    index = int(fraction * len(content))
     content[index] ^= flip
     damaged = state.with_name("damaged")
     damaged.write_bytes(content[:index] if cut else content)

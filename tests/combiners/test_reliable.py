@@ -1,4 +1,4 @@
-"""The rule that stops listening to a member. The contract suite covers what it shares with the others."""
+"""The rule that weights members by their reliability. The contract suite covers what it shares with the others."""
 
 import math
 
@@ -23,7 +23,7 @@ def test_equally_sure_members_give_the_weighted_geometric_mean():
 
 
 @pytest.mark.parametrize(("disagreement", "share"), [(0.0, 2 / 3), (0.3, 16 / 17)])
-def test_the_surer_member_gains_weight_and_more_so_in_a_dispute(disagreement, share):
+def test_the_more_confident_member_gains_weight_and_more_so_where_they_disagree(disagreement, share):
     """With the floor of 0.01 the doubts are 1 to 4. Their exponent is 0.5, and in this dispute 2."""
     profile = torch.tensor([[[0.9, 0.1]], [[0.1, 0.9]]]).log()
     ((first, second),) = build_combiner("reliable")(profile, context([0.09, 0.39], disagreement))

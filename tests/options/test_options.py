@@ -1,4 +1,4 @@
-"""Every option acts or is refused, by each way in."""
+"""Every option acts or is refused, through each entry point."""
 
 import io
 import json
@@ -64,7 +64,7 @@ def decode_command(data, options):
     return (data / "out.jsonl").read_text()
 
 
-WAYS_IN = {
+ENTRY_POINTS = {
     "fairseq-generate": lambda data, options: generate(data, MEMBERS[:1], *SPEECH, as_flags(options)),
     "fairseq-interactive": lambda data, options: interactive(
         data, MEMBERS[:1], AUDIO, data, *SPEECH, as_flags(options)
@@ -75,11 +75,11 @@ WAYS_IN = {
     "Ensemble.transcribe": lambda data, options: Ensemble.load(MEMBERS[:1], **options).transcribe(AUDIO),
 }
 WITH_REFERENCES = {"fairseq-generate", "decode", "Ensemble.decode"}
-# Each option, and the ways in where it must act. The others must refuse it.
+# Each option, and the entry points where it must act. The others must refuse it.
 OPTIONS = [
-    ({"nbest": 2}, WAYS_IN),
-    ({"max_len_b": 2}, WAYS_IN),
-    ({"word_bonus": -9}, WAYS_IN),
+    ({"nbest": 2}, ENTRY_POINTS),
+    ({"max_len_b": 2}, ENTRY_POINTS),
+    ({"word_bonus": -9}, ENTRY_POINTS),
     ({"candidates": 3}, ()),
     ({"selector_options": "weights=1"}, ()),
     ({"prefix_size": 1}, WITH_REFERENCES),
@@ -94,15 +94,15 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("way", WAYS_IN)
-def test_an_option_acts_or_is_refused(data, way):
-    plain = WAYS_IN[way](data, {})
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+def test_an_option_acts_or_is_refused(data, entry_point):
+    plain = ENTRY_POINTS[entry_point](data, {})
     for option, acting in OPTIONS:
-        if way in acting:
-            assert WAYS_IN[way](data, option) != plain, option
+        if entry_point in acting:
+            assert ENTRY_POINTS[entry_point](data, option) != plain, option
         else:
             with pytest.raises((EnsembleError, AssertionError), match=next(iter(option)).replace("_", ".")):
-                WAYS_IN[way](data, option)
+                ENTRY_POINTS[entry_point](data, option)
 
 
 def test_each_of_fairseqs_search_flags_is_read_or_refused():
@@ -201,49 +201,51 @@ class Reached(Exception):
     """Carries the options with which an ensemble was about to be built."""
 
 
-def options_reached(way, values):
+def options_reached(entry_point, values):
     """`values` are given over mine.yaml."""
     declared = Options.declared()
     flags = [
         f"{declared[name].flag}={value}"
         for name, value in values.items()
-        if name != "data" or way in ("transcribe", "translate", "label")
+        if name != "data" or entry_point in ("transcribe", "translate", "label")
     ]
 
     def stop(_, options, *__):
         raise Reached(options)
 
     with mock.patch.object(EnsembleSpec, "__init__", stop), pytest.raises(Reached) as reached:
-        if way == "Python":
+        if entry_point == "Python":
             Ensemble.load(ensemble="mine.yaml", **values)
-        elif way in COMMAND_LINES:
-            main(words_of([COMMAND_LINES[way], "--ensemble mine.yaml", flags]))
+        elif entry_point in COMMAND_LINES:
+            main(words_of([COMMAND_LINES[entry_point], "--ensemble mine.yaml", flags]))
         else:
-            command, reads = way.split()
+            command, reads = entry_point.split()
             fairseq(command, "mine", *(SPEECH if reads == "speech" else TRANSLATION), "--ensemble mine.yaml", flags)
     return reached.value.args[0]
 
 
-@pytest.mark.parametrize("way", ["Python", *COMMAND_LINES, "generate speech", "generate text", "interactive text"])
-def test_a_given_option_wins_over_a_file_even_at_its_default(way, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "entry_point", ["Python", *COMMAND_LINES, "generate speech", "generate text", "interactive text"]
+)
+def test_a_given_option_wins_over_a_file_even_at_its_default(entry_point, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in.txt").touch()
     stored = {name: declared for name, declared in Options.declared().items() if declared.stored}
     assert stored.keys() == AGAINST_A_FILE.keys()
     assert all(declared.default in (None, (), AGAINST_A_FILE[name][1]) for name, declared in stored.items())
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({name: pair[0] for name, pair in AGAINST_A_FILE.items()}))
-    reads = way.partition(" ")[2]
+    reads = entry_point.partition(" ")[2]
     offered = [
         name
         for name, declared in stored.items()
-        if way == "Python" or ("fairseq-generate" if reads else way) in declared.commands
+        if entry_point == "Python" or ("fairseq-generate" if reads else entry_point) in declared.commands
         if not reads or declared.reads in (None, reads)
     ]
-    found = options_reached(way, {name: AGAINST_A_FILE[name][1] for name in offered})
+    found = options_reached(entry_point, {name: AGAINST_A_FILE[name][1] for name in offered})
     assert {name: getattr(found, name) for name in offered} == {
         name: stored[name].checked(AGAINST_A_FILE[name][1]) for name in offered
     }
-    from_file, found = ensemble_file.read_ensemble_file("mine.yaml"), options_reached(way, {})
+    from_file, found = ensemble_file.read_ensemble_file("mine.yaml"), options_reached(entry_point, {})
     assert all(getattr(found, name) == value for name, value in from_file.items() if name != "data")
 
 

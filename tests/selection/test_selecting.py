@@ -1,4 +1,4 @@
-"""Selectors after a real search, by each way in."""
+"""Selectors after a real search, through each entry point."""
 
 import shlex
 

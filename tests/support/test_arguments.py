@@ -43,10 +43,14 @@ def test_every_public_call_checks_its_switches():
     samples, checked = {"combiner": build_combiner(), "recording": "a.wav"}, set()
     for call in PUBLIC:
         parameters = inspect.signature(call).parameters.values()
-        required = [one for one in parameters if one.default is one.empty and one.kind is not one.VAR_KEYWORD]
-        for name in (one.name for one in parameters if one.annotation is bool):
+        required = [
+            parameter
+            for parameter in parameters
+            if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+        ]
+        for name in (parameter.name for parameter in parameters if parameter.annotation is bool):
             with pytest.raises(EnsembleError, match=f"{name} must be True or False, not 'no'"):
-                call(*(samples.get(one.name, "x") for one in required), **{name: "no"})
+                call(*(samples.get(parameter.name, "x") for parameter in required), **{name: "no"})
             checked.add(name)
     assert checked >= {"force", "distributed", "words", "keep_heard", "everything"}
 

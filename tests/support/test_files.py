@@ -97,7 +97,7 @@ def test_an_input_under_another_name_is_not_replaced(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folder", "path", "way", "shown"),
+    ("folder", "path", "relative", "shown"),
     [
         ("/home/ann/exp", "/home/ann/exp/runs/a.pt", "runs/a.pt", "runs/a.pt"),
         ("/home/ann/exp", "/home/ann/data/a.pt", "../data/a.pt", "../data/a.pt"),
@@ -108,9 +108,9 @@ def test_an_input_under_another_name_is_not_replaced(tmp_path):
         ("/home/ann", "/home/bob/a.pt", "../bob/a.pt", "a.pt"),
     ],
 )
-def test_no_path_spells_out_the_home_folder(monkeypatch, folder, path, way, shown):
+def test_no_path_spells_out_the_home_folder(monkeypatch, folder, path, relative, shown):
     monkeypatch.setenv("HOME", "/home/ann")
-    assert (path_from(folder, path), shareable_path(path, folder)) == (way, shown)
+    assert (path_from(folder, path), shareable_path(path, folder)) == (relative, shown)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="follows the XDG specification")

@@ -67,7 +67,7 @@ def test_sentences(sentences):
 
 def spoken(text):
     words = enumerate(split_words(text))
-    return [Word(word, 1, 1, at / 8, (at + 1) / 8, attached=" " not in text) for at, word in words]
+    return [Word(word, 1, 1, index / 8, (index + 1) / 8, attached=" " not in text) for index, word in words]
 
 
 def test_cues_hold_whole_sentences_in_lines_that_fit():
