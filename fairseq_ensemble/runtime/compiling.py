@@ -4,12 +4,12 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba import extending
+from numba import extending, types
 from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
@@ -22,6 +22,16 @@ _PACKAGE = Path(__file__).parents[1]
 Definition = tuple[Signature, Callable[..., object]]
 # numba's type stubs count a definition's first parameter, the typing context, which callers do not pass.
 intrinsic: Callable[[Callable[..., Definition]], Callable[..., int]] = extending.intrinsic
+
+
+def void_intrinsic(emit: Callable[..., None]) -> Callable[..., int]:
+    """Makes `emit(builder, *operands)`, which emits LLVM IR, callable in a kernel with integers or addresses."""
+
+    @wraps(emit)  # numba reads the names of the operands from it
+    def define(_: object, *operands: object) -> Definition:
+        return types.void(*[types.intp] * len(operands)), lambda _, builder, __, values: emit(builder, *values)
+
+    return intrinsic(define)
 
 
 def cached_njit(function: Callable[..., object]) -> Any:

@@ -2,7 +2,7 @@
 
 Both keep the dot products of a tile of `TILE_ROWS` rows in registers. All lengths are in bytes.
 
-- `multiply_tile`, for few rows, reads the weights as they are stored, and sums across each vector's lanes k the end.
+- `multiply_tile`, for few rows, reads the weights as they are stored, and sums across each vector's lanes at the end.
 - `multiply_panel`, for many rows, reads weights that `pack_panel` has transposed so that each lane is one output. No
   sum across lanes is then needed, which on short rows takes as long as the products themselves.
 """
@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from llvmlite.ir import IRBuilder, Value
+from numba import config
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.core.types import Type
 
-from .compiling import Definition, intrinsic
+from .compiling import void_intrinsic
 from .openmp import inlined
 
 TILE_ROWS = 5
@@ -57,24 +57,24 @@ PANEL_OUTPUTS = TILE_OUTPUTS * _LANES
 _BYTES, _WORDS = ir.VectorType(_I8, VECTOR_BYTES), ir.VectorType(_I32, _LANES)
 
 
-def call_intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+def call_intrinsic(builder: IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
     """Emit a call to the LLVM intrinsic of this name."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _pointer(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
+def _pointer(builder: IRBuilder, address: Value, offset: Value, kind: ir.Type) -> Value:
     """Emit a pointer to the `kind` that lies `offset` bytes after `address`."""
     return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
 
 
-def broadcast(builder: ir.IRBuilder, scalar: ir.Value, kind: ir.VectorType) -> ir.Value:
+def broadcast(builder: IRBuilder, scalar: Value, kind: ir.VectorType) -> Value:
     """Emit a vector with `scalar` in every lane."""
     single = builder.insert_element(kind(None), scalar, ir.IntType(64)(0))
     return _shuffle(builder, single, single, [0] * kind.count)
 
 
-def _add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+def _add_products(builder: IRBuilder, sums: Value, unsigned: Value, signed: Value) -> Value:
     """Add four adjacent products of bytes to each 32-bit sum."""
     if INSTRUCTIONS.has_vnni:
         operands = (builder.bitcast(operand, sums.type) for operand in (unsigned, signed))
@@ -87,16 +87,16 @@ def _add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, sig
     return builder.add(sums, fours)
 
 
-def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+def _shuffle(builder: IRBuilder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
     """Emit a vector of these lanes, which count through `first` and then `second`."""
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
 
-def _horizontal_sums(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
+def _horizontal_sums(builder: IRBuilder, vectors: list[Value]) -> Value:
     """The sum of each of four vectors, as one vector. x86's own instruction for adding neighbours is slower."""
     size = vectors[0].type.count
 
-    def fold(first: ir.Value, second: ir.Value, order: tuple[int, ...]) -> ir.Value:
+    def fold(first: Value, second: Value, order: tuple[int, ...]) -> Value:
         lanes = [start + offset for start in range(0, size, 4) for offset in order]
         return builder.add(*(_shuffle(builder, first, second, [lane + half for lane in lanes]) for half in (0, 2)))
 
@@ -108,15 +108,13 @@ def _horizontal_sums(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value
     return total
 
 
-def _weight_rows(
-    builder: ir.IRBuilder, weights: ir.Value, width: ir.Value, last: ir.Value, outputs: list[ir.Value]
-) -> list[ir.Value]:
+def _weight_rows(builder: IRBuilder, weights: Value, width: Value, last: Value, outputs: list[Value]) -> list[Value]:
     """Emit the addresses of these outputs' weights. Outputs after the `last` repeat it, to stay inside the matrix."""
     clamped = [call_intrinsic(builder, "llvm.smin.i64", last.type, output, last) for output in outputs]
     return [builder.add(weights, builder.mul(width, output)) for output in clamped]
 
 
-def _emit_tile(builder: ir.IRBuilder, rows: int, prefetches: bool, operands: Sequence[ir.Value]) -> None:
+def _emit_tile(builder: IRBuilder, rows: int, prefetches: bool, operands: Sequence[Value]) -> None:
     """Emit one tile's product. A block's first tile `prefetches` the next block."""
     x, weights, last, width, out = operands
     index, zeros = width.type, _WORDS(None)
@@ -141,23 +139,19 @@ def _emit_tile(builder: ir.IRBuilder, rows: int, prefetches: bool, operands: Seq
         builder.store(totals, _pointer(builder, out, index(4 * BLOCK_OUTPUTS * row), totals.type), align=4)
 
 
-@intrinsic
+@void_intrinsic
 def multiply_tile(
-    _: object, rows: Type, is_first: Type, x: Type, weights: Type, last: Type, width: Type, out: Type
-) -> Definition:
+    builder: IRBuilder, rows: Value, is_first: Value, x: Value, weights: Value, last: Value, width: Value, out: Value
+) -> None:
     """Multiply one tile. `x`, `weights` and `out` are addresses, and `out` has int32 rows of `BLOCK_OUTPUTS`."""
-
-    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        given_rows, given_first, *operands = arguments
-        for count, prefetches in product(range(1, TILE_ROWS + 1), (False, True)):
-            has_count = builder.icmp_signed("==", given_rows, given_rows.type(count))
-            with builder.if_then(builder.and_(has_count, given_first if prefetches else builder.not_(given_first))):
-                _emit_tile(builder, count, prefetches, operands)
-
-    return types.void(types.intp, types.boolean, *[types.intp] * 5), generate
+    for count, prefetches in product(range(1, TILE_ROWS + 1), (False, True)):
+        has_count = builder.icmp_signed("==", rows, rows.type(count))
+        matches_first = builder.icmp_signed("==", is_first, is_first.type(int(prefetches)))
+        with builder.if_then(builder.and_(has_count, matches_first)):
+            _emit_tile(builder, count, prefetches, (x, weights, last, width, out))
 
 
-def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value]:
+def _transposed(builder: IRBuilder, vectors: list[Value]) -> list[Value]:
     """Transpose a square of 32-bit words, by swapping ever larger blocks across its diagonal."""
     size, result = len(vectors), list(vectors)
     for block in (2**power for power in range(size.bit_length() - 1)):
@@ -169,49 +163,39 @@ def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value
     return result
 
 
-@intrinsic
-def pack_panel(_: object, weights: Type, last: Type, width: Type, panel: Type) -> Definition:
+@void_intrinsic
+def pack_panel(builder: IRBuilder, weights: Value, last: Value, width: Value, panel: Value) -> None:
     """Copy weights [outputs, width], up to the `last` output, to a panel [width / 4, outputs, 4]."""
-
-    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        weights, last, width, panel = arguments
-        index = width.type
-        with cgutils.for_range_slice(builder, index(0), index(PANEL_OUTPUTS), index(_LANES)) as (first, _):
-            lines = _weight_rows(builder, weights, width, last, [builder.add(first, index(i)) for i in range(_LANES)])
-            column = builder.add(panel, builder.mul(first, index(4)))
-            with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (k, _):
-                square = [builder.load(_pointer(builder, line, k, _WORDS), align=1) for line in lines]
-                corner = builder.add(column, builder.mul(k, index(PANEL_OUTPUTS)))
-                for row, vector in enumerate(_transposed(builder, square)):
-                    builder.store(vector, _pointer(builder, corner, index(4 * PANEL_OUTPUTS * row), _WORDS), align=1)
-
-    return types.void(*[types.intp] * 4), generate
+    index = width.type
+    with cgutils.for_range_slice(builder, index(0), index(PANEL_OUTPUTS), index(_LANES)) as (first, _):
+        lines = _weight_rows(builder, weights, width, last, [builder.add(first, index(i)) for i in range(_LANES)])
+        column = builder.add(panel, builder.mul(first, index(4)))
+        with cgutils.for_range_slice(builder, index(0), width, index(VECTOR_BYTES)) as (k, _):
+            square = [builder.load(_pointer(builder, line, k, _WORDS), align=1) for line in lines]
+            corner = builder.add(column, builder.mul(k, index(PANEL_OUTPUTS)))
+            for row, vector in enumerate(_transposed(builder, square)):
+                builder.store(vector, _pointer(builder, corner, index(4 * PANEL_OUTPUTS * row), _WORDS), align=1)
 
 
-@intrinsic
-def multiply_panel(_: object, x: Type, panel: Type, width: Type, out: Type, out_stride: Type) -> Definition:
+@void_intrinsic
+def multiply_panel(builder: IRBuilder, x: Value, panel: Value, width: Value, out: Value, out_stride: Value) -> None:
     """Multiply a whole tile of rows by a panel. `x` steps by `width`, and `out` by `out_stride`."""
-
-    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        x, panel, width, out, out_stride = arguments
-        index = width.type
-        offsets = [index(VECTOR_BYTES * vector) for vector in range(TILE_OUTPUTS)]
-        lines = [builder.add(x, builder.mul(width, index(row))) for row in range(TILE_ROWS)]
-        sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in offsets] for _ in lines]
-        with cgutils.for_range_slice(builder, index(0), width, index(4)) as (k, _):
-            start = builder.add(panel, builder.mul(k, index(PANEL_OUTPUTS)))
-            loaded = [builder.load(_pointer(builder, start, offset, _BYTES), align=1) for offset in offsets]
-            for line, row_sums in zip(lines, sums, strict=True):
-                word = builder.load(_pointer(builder, line, k, _I32), align=1)
-                values = builder.bitcast(broadcast(builder, word, _WORDS), _BYTES)
-                for weight, total in zip(loaded, row_sums, strict=True):
-                    builder.store(_add_products(builder, builder.load(total), values, weight), total)
-        for row, row_sums in enumerate(sums):
-            line = builder.add(out, builder.mul(out_stride, index(row)))
-            for offset, total in zip(offsets, row_sums, strict=True):
-                builder.store(builder.load(total), _pointer(builder, line, offset, _WORDS), align=4)
-
-    return types.void(*[types.intp] * 5), generate
+    index = width.type
+    offsets = [index(VECTOR_BYTES * vector) for vector in range(TILE_OUTPUTS)]
+    lines = [builder.add(x, builder.mul(width, index(row))) for row in range(TILE_ROWS)]
+    sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in offsets] for _ in lines]
+    with cgutils.for_range_slice(builder, index(0), width, index(4)) as (k, _):
+        start = builder.add(panel, builder.mul(k, index(PANEL_OUTPUTS)))
+        loaded = [builder.load(_pointer(builder, start, offset, _BYTES), align=1) for offset in offsets]
+        for line, row_sums in zip(lines, sums, strict=True):
+            word = builder.load(_pointer(builder, line, k, _I32), align=1)
+            values = builder.bitcast(broadcast(builder, word, _WORDS), _BYTES)
+            for weight, total in zip(loaded, row_sums, strict=True):
+                builder.store(_add_products(builder, builder.load(total), values, weight), total)
+    for row, row_sums in enumerate(sums):
+        line = builder.add(out, builder.mul(out_stride, index(row)))
+        for offset, total in zip(offsets, row_sums, strict=True):
+            builder.store(builder.load(total), _pointer(builder, line, offset, _WORDS), align=4)
 
 
 @inlined

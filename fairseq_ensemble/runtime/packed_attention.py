@@ -4,15 +4,13 @@ Each block of 64 keys is stored transposed. Both of attention's products are the
 each broadcast to a vector, times rows of 64 neighbours.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from llvmlite import ir
-from numba import carray, types
+from llvmlite.ir import IRBuilder, Value
+from numba import carray
 from numba.core import cgutils
-from numba.core.types import Type
 
-from .compiling import Definition, intrinsic
+from .compiling import void_intrinsic
 from .int8_tiles import VECTOR_BYTES, broadcast, call_intrinsic
 from .kernels import NEGLIGIBLE_SCORE, quick_exp
 from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
@@ -25,40 +23,35 @@ _ROWS = 5
 _LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 
 
-@intrinsic
+@void_intrinsic
 def _multiply(
-    _: object, rows: Type, rows_stride: Type, matrix: Type, matrix_stride: Type, depth: Type, out: Type
-) -> Definition:
+    builder: IRBuilder, rows: Value, rows_stride: Value, matrix: Value, matrix_stride: Value, depth: Value, out: Value
+) -> None:
     """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` has the stride of `rows`."""
+    index, floats = depth.type, ir.VectorType(ir.FloatType(), _LANES)
+    halves, words = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
 
-    def generate(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> None:
-        rows, rows_stride, matrix, matrix_stride, depth, out = arguments
-        index, floats = depth.type, ir.VectorType(ir.FloatType(), _LANES)
-        halves, words = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
+    def pointer(start: Value, count: Value, stride: Value, offset: int, kind: ir.Type) -> Value:
+        address = builder.add(builder.add(start, builder.mul(count, stride)), index(offset))
+        return builder.inttoptr(address, kind.as_pointer())
 
-        def pointer(start: ir.Value, count: ir.Value, stride: ir.Value, offset: int, kind: ir.Type) -> ir.Value:
-            address = builder.add(builder.add(start, builder.mul(count, stride)), index(offset))
-            return builder.inttoptr(address, kind.as_pointer())
-
-        for first in range(0, _BLOCK, _LANES * _VECTORS):
-            columns = range(first, first + _LANES * _VECTORS, _LANES)
-            sums = [[cgutils.alloca_once_value(builder, floats(None)) for _ in columns] for _ in range(_ROWS)]
-            with cgutils.for_range(builder, depth) as loop:
-                pointers = (pointer(matrix, loop.index, matrix_stride, 2 * k, halves) for k in columns)
-                stored = (builder.load(address, align=2) for address in pointers)
-                loaded = [builder.bitcast(builder.shl(builder.zext(half, words), words(16)), floats) for half in stored]
-                column = builder.add(rows, builder.mul(loop.index, index(4)))
-                for row, row_sums in enumerate(sums):
-                    number = builder.load(pointer(column, index(row), rows_stride, 0, floats.element))
-                    numbers = broadcast(builder, number, floats)
-                    for vector, total in zip(loaded, row_sums, strict=True):
-                        operands = numbers, vector, builder.load(total)
-                        builder.store(call_intrinsic(builder, f"llvm.fmuladd.v{_LANES}f32", floats, *operands), total)
+    for first in range(0, _BLOCK, _LANES * _VECTORS):
+        columns = range(first, first + _LANES * _VECTORS, _LANES)
+        sums = [[cgutils.alloca_once_value(builder, floats(None)) for _ in columns] for _ in range(_ROWS)]
+        with cgutils.for_range(builder, depth) as loop:
+            pointers = (pointer(matrix, loop.index, matrix_stride, 2 * k, halves) for k in columns)
+            stored = (builder.load(address, align=2) for address in pointers)
+            loaded = [builder.bitcast(builder.shl(builder.zext(half, words), words(16)), floats) for half in stored]
+            column = builder.add(rows, builder.mul(loop.index, index(4)))
             for row, row_sums in enumerate(sums):
-                for k, total in zip(columns, row_sums, strict=True):
-                    builder.store(builder.load(total), pointer(out, index(row), rows_stride, 4 * k, floats), align=4)
-
-    return types.void(*[types.intp] * 6), generate
+                number = builder.load(pointer(column, index(row), rows_stride, 0, floats.element))
+                numbers = broadcast(builder, number, floats)
+                for vector, total in zip(loaded, row_sums, strict=True):
+                    operands = numbers, vector, builder.load(total)
+                    builder.store(call_intrinsic(builder, f"llvm.fmuladd.v{_LANES}f32", floats, *operands), total)
+        for row, row_sums in enumerate(sums):
+            for k, total in zip(columns, row_sums, strict=True):
+                builder.store(builder.load(total), pointer(out, index(row), rows_stride, 4 * k, floats), align=4)
 
 
 @inlined
