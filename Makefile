@@ -1,10 +1,15 @@
-# Each target sets up .venv first, so a fresh machine needs only Python and a C++ compiler.
+# Each target sets up .venv first, so a fresh machine needs only Python and, for fairseq, a C++ compiler.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-models lint docs site
+# Those that need no fairseq, as far as they are quick.
+BASE_TESTS := tests/test_without_fairseq.py tests/analysis tests/transcripts tests/support/test_text.py \
+	$(addprefix tests/combiners/test_,building.py contract.py worked_examples.py) tests/selection/test_selectors.py \
+	tests/members/test_pretrained.py tests/data/test_damage.py tests/recordings/test_subtitles.py
+
+.PHONY: install demo test test-base test-models lint docs site
 
 install: $(VENV)/.installed
 
@@ -21,6 +26,10 @@ demo: install
 test: install
 	$(BIN)/python -m compileall -q fairseq_ensemble # once, for the many processes that the tests start
 	$(PYTEST) -m "not published"
+
+# For a VENV without fairseq, such as the one that .ci/check-install builds. It installs nothing.
+test-base:
+	$(PYTEST) -m "not published" $(BASE_TESTS)
 
 test-models: install
 	$(PYTEST) -m published

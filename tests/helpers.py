@@ -17,6 +17,7 @@ import fairseq_ensemble
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.members import Location
+from fairseq_ensemble.support.fairseq_extra import has_fairseq
 
 ROOT = Path(__file__).parent.parent
 USER_DIR = fairseq_ensemble.__path__[0]
@@ -60,6 +61,8 @@ def words_of(arguments):
 
 
 def fairseq(command, *arguments):
+    if not has_fairseq():
+        pytest.skip("fairseq is not installed")
     output = io.StringIO()
     module = importlib.import_module(f"fairseq_cli.{command}")
     with mock.patch.object(sys, "argv", [command, *words_of(arguments)]), contextlib.redirect_stdout(output):

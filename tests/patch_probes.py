@@ -1,4 +1,4 @@
-"""Run as a script: tries what each start-up patch mends, and prints which work as JSON."""
+"""Run as a script: tries what each start-up patch repairs, and prints which work as JSON."""
 
 import argparse
 import io

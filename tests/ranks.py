@@ -1,4 +1,4 @@
-"""Two ranks as torchrun would start them, but forked from a process that has already imported torch and fairseq."""
+"""Two ranks as torchrun would start them, but forked from a process that has already imported torch and our code."""
 
 import multiprocessing
 import os

@@ -40,7 +40,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return [line for line in lines if line and not line.startswith(("make ", "python "))]
+    return [line for line in lines if line and not line.startswith(("make ", "pip ", "python "))]
 
 
 def each(pages):
@@ -49,7 +49,7 @@ def each(pages):
 
 @pytest.fixture(scope="module")
 def readers_files(tmp_path_factory, tiny, text_data, text_members):
-    """What the pages take their reader to have."""
+    """The files that the pages assume their reader has."""
     folder, rows = tmp_path_factory.mktemp("manual"), clip_rows()[:10]
     links = {hub_name: tiny(name) for hub_name, name in TINY_FOR.items()}
     links |= dict(zip(("a.pt", "b.pt", "c.pt"), MEMBERS, strict=False))
@@ -82,7 +82,7 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
 
 
 @pytest.fixture
-def at_the_readers_desk(page, readers_files, tmp_path, monkeypatch, short_drafts):
+def in_readers_folder(page, readers_files, tmp_path, monkeypatch, short_drafts):
     monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "desk", symlinks=True))
     if not any(line.endswith("recordings.csv data") for line in commands(page)):
         data = tmp_path / "desk" / "data"
@@ -118,7 +118,7 @@ def run(words):
 
 
 @each(filter(commands, PAGES))
-def test_commands(page, at_the_readers_desk, monkeypatch):
+def test_commands(page, in_readers_folder, monkeypatch):
     for line in commands(page):
         words = shlex.split(os.path.expandvars(line.replace("$(fairseq-ensemble user-dir)", USER_DIR)), comments=True)
         if assignment := re.fullmatch(r"([A-Z_]+)=(.*)", words[0]):
@@ -127,11 +127,11 @@ def test_commands(page, at_the_readers_desk, monkeypatch):
         if "<" in words:
             given = Path(words[words.index("<") + 1]).read_bytes()
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given)))
-        run(words[: next((at for at, word in enumerate(words) if word in ("<", ">")), None)])
+        run(words[: next((index for index, word in enumerate(words) if word in ("<", ">")), None)])
 
 
 @each(page for page in PAGES if blocks(page, "python"))
-def test_programs(page, at_the_readers_desk, monkeypatch):
+def test_programs(page, in_readers_folder, monkeypatch):
     log_probs, classes = torch.randn(3, 40, 4).log_softmax(-1), torch.randint(4, (40,))
     package = type(sys)("my_package")
     monkeypatch.setitem(sys.modules, package.__name__, package)

@@ -18,10 +18,10 @@ STATES = [state for version in VERSIONS for state in sorted(version.glob("states
 def test_checkpoints_and_fitted_combiners_score_as_they_did(state):
     version = state.parent.parent
     ensemble = Ensemble.load([version / "mel.pt", version / "cqt.pt"], version / "data", combiner_state=state)
-    heard, other = DataFolder(version / "data").utterances("test")
+    utterance, other = DataFolder(version / "data").utterances("test")
     expected = json.loads((version / "scores.json").read_text())[state.stem]
-    # The wrong text, because every rule scores the right one near 0.
-    assert ensemble.score(heard.audio, other.text)[0].score == pytest.approx(expected, rel=0.01)
+    # The wrong text, because every combiner scores the right one near 0.
+    assert ensemble.score(utterance.audio, other.text)[0].score == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)

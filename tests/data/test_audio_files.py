@@ -221,13 +221,13 @@ def test_a_tone_survives_any_rate_channels_and_codec(tmp_path_factory, rate, cha
     if container == "FLAC":  # its own limits
         rate, channels = min(rate, 65_535), min(channels, 8)
     soundfile.write(path, np.tile(tone(rate)[:, None], channels), rate, coding, format=container)
-    heard = read_audio(str(path), 16_000).at_rate(16_000).numpy()
-    assert abs(len(heard) - 19_200) <= 4 and measure_frames(str(path)) == count_frames(len(tone(rate)), rate)
+    resampled = read_audio(str(path), 16_000).at_rate(16_000).numpy()
+    assert abs(len(resampled) - 19_200) <= 4 and measure_frames(str(path)) == count_frames(len(tone(rate)), rate)
     # µ-law's own noise is in the file, so libsndfile's reading of that is the truth.
     truth = (
         soxr.resample(soundfile.read(path, always_2d=True)[0][:, 0], rate, 16_000) if coding == "ULAW" else tone(16_000)
     )
-    assert np.abs(heard[400:18_800] - truth[400:18_800]).max() < 1e-3
+    assert np.abs(resampled[400:18_800] - truth[400:18_800]).max() < 1e-3
 
 
 def test_reading_leaves_no_threads_for_a_forked_loader_to_wait_on():

@@ -1,4 +1,4 @@
-"""No sound goes missing in silence, and no whole file is refused."""
+"""No sound is lost without a warning, and no whole file is refused."""
 
 import gc
 import io

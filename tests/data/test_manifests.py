@@ -81,10 +81,10 @@ def test_relative_paths_survive_a_move(tmp_path, audio_root):
 
 @pytest.mark.parametrize("flags", ["", "--post-process sentencepiece"])
 def test_words_are_scored_as_typed(tmp_path, flags):
-    heard = Ensemble.load(MEMBERS).transcribe(CLIP)[0].text.split()
-    write_table(tmp_path / "test.tsv", ("audio", "tgt_text"), (CLIP, " ".join([heard[0], "zèbre", *heard[2:-1]])))
+    words = Ensemble.load(MEMBERS).transcribe(CLIP)[0].text.split()
+    write_table(tmp_path / "test.tsv", ("audio", "tgt_text"), (CLIP, " ".join([words[0], "zèbre", *words[2:-1]])))
     assert (
-        f"WER: {200 / (len(heard) - 1):.2f} CER: "
+        f"WER: {200 / (len(words) - 1):.2f} CER: "
         in generate(tmp_path, MEMBERS, *SPEECH, "--scoring wer", flags).summary
     )
 

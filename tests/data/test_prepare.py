@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fairseq_ensemble import EnsembleError
 from fairseq_ensemble.cli.main import main
-from fairseq_ensemble.data import raw_corpora as corpus
+from fairseq_ensemble.data import raw_corpora
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.raw_corpora import read_table_corpus
 from fairseq_ensemble.data.tables import read_table
@@ -120,7 +120,7 @@ def test_the_real_librispeech(real_data, tmp_path):
 
 def test_a_stopped_run_resumes(table, tmp_path):
     ours("prepare table", table, tmp_path / "whole")
-    measure, calls = corpus.measure_frames, []
+    measure, calls = raw_corpora.measure_frames, []
 
     def stopping_once(location):
         calls.append(location)
@@ -128,7 +128,7 @@ def test_a_stopped_run_resumes(table, tmp_path):
             raise KeyboardInterrupt
         return measure(location)
 
-    with mock.patch.object(corpus, "_FILES_PER_NOTE", 10), mock.patch.object(corpus, "measure_frames", stopping_once):
+    with mock.patch.multiple(raw_corpora, _FILES_PER_NOTE=10, measure_frames=stopping_once):
         assert main(["prepare", "table", str(table), str(tmp_path / "data"), "--jobs", "1"]) == 130
         assert contents(tmp_path / "data") == {}
         before = len(calls)

@@ -42,7 +42,7 @@ def test_every_probe_works_with_its_patch():
     assert probe(skip="") == dict.fromkeys(PROBED, True)
 
 
-@pytest.mark.skipif(version("fairseq") != "0.12.2", reason="later builds have mended some of these")
+@pytest.mark.skipif(version("fairseq") != "0.12.2", reason="later builds have fixed some of these")
 def test_every_probe_fails_without_its_patch():
     assert probe(skip=",".join(PROBED)) == dict.fromkeys(PROBED, False)
 

@@ -46,12 +46,12 @@ def weights(checkpoint):
 
 def test_the_loss_of_a_worked_example():
     student = torch.tensor([[0.5, 0.25, 0.25]]).log()
-    lesson = TeacherTargets(torch.tensor([[1, 0]]), torch.tensor([[0.72, 0.18]]).log())  # 0.8 and 0.2 of what is kept
-    assert distillation_loss(student, lesson, 1).item() == pytest.approx(0.8 * math.log(4) + 0.2 * math.log(2))
+    targets = TeacherTargets(torch.tensor([[1, 0]]), torch.tensor([[0.72, 0.18]]).log())  # 0.8 and 0.2 of what is kept
+    assert distillation_loss(student, targets, 1).item() == pytest.approx(0.8 * math.log(4) + 0.2 * math.log(2))
     # Square roots make the teachers 2/3 and 1/3, and the student 1 : 1 : √2.
     total = 2 + math.sqrt(2)
     by_hand = 4 * (2 / 3 * math.log(total) + 1 / 3 * math.log(total / math.sqrt(2)))
-    assert distillation_loss(student, lesson, 2).item() == pytest.approx(by_hand)
+    assert distillation_loss(student, targets, 2).item() == pytest.approx(by_hand)
 
 
 @pytest.mark.parametrize("combiner", ["average", "geometric"])
@@ -78,9 +78,9 @@ def test_a_batchs_loss_is_that_of_the_teachers_own_forward_passes(text_data, tea
 
 
 def test_with_weight_0_it_trains_as_label_smoothing_does(text_data, student_flags, tmp_path):
-    taught = train(text_data, tmp_path / "taught", 3, *student_flags, "--teacher-weight 0")
+    distilled = train(text_data, tmp_path / "distilled", 3, *student_flags, "--teacher-weight 0")
     plain = (*student_flags[:-3], "--criterion label_smoothed_cross_entropy --label-smoothing 0.1")
-    assert torch.equal(weights(taught), weights(train(text_data, tmp_path / "plain", 3, *plain)))
+    assert torch.equal(weights(distilled), weights(train(text_data, tmp_path / "plain", 3, *plain)))
 
 
 def test_a_cache_and_a_stop_change_nothing_and_spare_the_teachers(text_data, student_flags, tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_another_combiner_does_not_read_the_cache(text_data, student_flags, tmp_
 
 
 def test_a_student_decodes_without_its_teachers(text_data, teachers, student_flags, tmp_path):
-    copies = [shutil.copy(path, tmp_path / f"{place}.pt") for place, path in enumerate(teachers[:2])]
+    copies = [shutil.copy(path, tmp_path / f"{index}.pt") for index, path in enumerate(teachers[:2])]
     (tmp_path / "pair.yaml").write_text("format: 1\nmembers: [0.pt, 1.pt]\ncombiner: geometric\n")
     student = train(text_data, tmp_path / "student", 2, *student_flags[:-1], tmp_path / "pair.yaml")
     assert student.stat().st_size < 1.1 * teachers[0].stat().st_size

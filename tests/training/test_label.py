@@ -35,9 +35,9 @@ def test_agreement_is_one_minus_the_members_error_rate():
 def test_recordings_become_a_folder_that_trains(recordings, tmp_path, monkeypatch):
     ours("label", recordings, "--output", tmp_path / "data", *SPEAKERS, "--min-agreement 0")
     every = rows_of(tmp_path / "data")
-    heard = Ensemble.load(MEMBERS[:3]).transcribe(sorted(recordings.iterdir()))
+    results = Ensemble.load(MEMBERS[:3]).transcribe(sorted(recordings.iterdir()))
     assert sorted(row.text for row in every.values()) == sorted(
-        part.text for result in heard for part in result.segments
+        part.text for result in results for part in result.segments
     )
     assert train(tmp_path / "data", tmp_path / "student", 1, *TINY).is_file()
 
