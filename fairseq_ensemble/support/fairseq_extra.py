@@ -35,8 +35,3 @@ def import_fairseq_tokenizers() -> ModuleType:
     """fairseq's registries of BPEs and pre-tokenizers, which a data folder's config or a checkpoint can name."""
     require_fairseq("A tokenizer other than SentencePiece")
     return importlib.import_module("fairseq.data.encoders")
-
-
-def import_fairseq_quietly() -> None:
-    """Import fairseq, and leave the root logger as it was."""
-    require_fairseq("This")
