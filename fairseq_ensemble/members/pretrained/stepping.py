@@ -97,7 +97,7 @@ class Prompted(EncodedGroup):
                 layers = model(decoder_input_ids=ids, encoder_outputs=source, output_attentions=True).cross_attentions
                 if not layers:
                     return None
-                heads = self.stepper.alignment_heads or dict.fromkeys(range(len(layers)), slice(None))
+                heads = self.stepper.alignment_heads or {i: list(range(each.size(1))) for i, each in enumerate(layers)}
                 by_head = torch.cat([layers[layer][0, heads[layer], -len(text) :] for layer in heads])
                 attentions.append(by_head.float().mean(0))
         finally:
