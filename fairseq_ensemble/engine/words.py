@@ -23,7 +23,7 @@ from ..search.words import ScoredWord, WordAlternative, Words, as_printed, text_
 from ..support.text import has_letters, split_words, words_only
 from .results import Alternative, Word
 
-_LEAST_NATS = 1e-3  # so that a sure word's have a logarithm
+_LEAST_NATS = 1e-3  # avoids log(0) for a word of probability 1
 _CONSENSUS_CUES = 5
 _LEAST_PROBABILITY = 0.01  # of an alternative from the beam that no member wrote
 _FEWEST_OF_EACH = 10  # right and wrong words, to fit on
@@ -142,12 +142,18 @@ def _rated_by_evidence(setup: DecodingSetup, words: Words) -> tuple[Word, ...]:
 def consensus_cues(words: Words) -> np.ndarray:
     """The features that predict whether each word of a consensus is wrong, [words, cues].
 
-    The first three are logarithms of negative log-probabilities: in the surest and the least sure draft that has the
-    word, and of the combiner's decision. Then come the share of drafts that lack it, and the first two's mean for the
-    less sure of its neighbours.
+    With p a probability, they are:
+
+    - log(-log p) in the surest draft that has the word;
+    - the same in the least sure one;
+    - the same for the combiner's choice;
+    - the share of the drafts that lack the word;
+    - the mean of the first two, for the less sure of its neighbours.
     """
     evidence = [word.evidence for word in words]
-    rows = [(max(one.draft_log_probs), min(one.draft_log_probs), one.decision, one.agreement) for one in evidence]
+    rows = [
+        (max(one.draft_log_probs), min(one.draft_log_probs), one.combiner_log_prob, one.agreement) for one in evidence
+    ]
     table = np.reshape(rows, (-1, 4))
     log_nats = np.log(-table[:, :3].clip(max=0) + _LEAST_NATS)
     around = np.pad(log_nats[:, :2].mean(1), 1, constant_values=math.log(_LEAST_NATS))

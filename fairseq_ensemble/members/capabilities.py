@@ -1,7 +1,7 @@
 """What can be done with a member's encoder output.
 
-A kind of member declares it by overriding methods of `EncodedGroup`. `capabilities_of` turns those declarations into
-`Capabilities`, which is all that the searches see.
+A kind of member declares a decoder and a CTC head by `MemberSpec.has_decoder` and `has_ctc_head`, and the rest by
+overriding methods of `EncodedGroup`. `capabilities_of` turns those declarations into the `Capabilities` that are used.
 """
 
 from abc import ABC, abstractmethod
@@ -93,7 +93,7 @@ class EncodedGroup:
         return self.start(beam, attention=False)
 
     def branches(self) -> BranchDecoder | None:
-        """A decoder with which a lone member follows quickly. Without one, `start` reruns each prefix whole."""
+        """A cached decoder, to score a leader's texts quickly. Without one, `start` reruns each prefix whole."""
         return None
 
     @torch.no_grad()

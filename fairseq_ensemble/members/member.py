@@ -259,7 +259,7 @@ class GroupRunner(ABC):
 
 
 class Group(GroupRunner):
-    """Members that run together. All of them decode with CTC, or none."""
+    """Members that run together. Either all have a CTC weight above 0, or none has."""
 
     @abstractmethod
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:

@@ -110,7 +110,8 @@ def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
 def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Span]) -> np.ndarray:
     """Trims each word to its longest span of speech, because attention gives every pause to some word.
 
-    It does the same with speech that was skipped. A word that so got too long keeps to the rest of its sentence.
+    Attention also gives skipped speech to some word. Such an overlong word keeps its start if it ends a clause, and
+    otherwise its end.
     """
     trimmed = times.copy()
     for index, (span, word) in enumerate(zip(trimmed, words, strict=True)):
@@ -126,7 +127,7 @@ def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Spa
 
 
 def in_order(times: np.ndarray, span: Span) -> np.ndarray:
-    """Fits times into the span in whole milliseconds, with no overlap. A word's start outranks the end before it."""
+    """Fits times into the span in whole milliseconds, and shortens any word that overlaps the next."""
     starts = np.maximum.accumulate(times[:, 0].clip(*span))
     ends = np.minimum(times[:, 1], [*starts[1:], span[1]])
     return np.stack([starts, np.maximum(starts, ends)], 1).round(3)

@@ -30,17 +30,17 @@ def decode_batch(
     encoded: Encoded, setup: DecodingSetup, prefixes: Tensor | None = None, extras: LoopExtras | None = None
 ) -> Hypotheses:
     """Each sentence's hypotheses, of which the first is its output. Each starts with its row of any `prefixes`."""
-    is_free = prefixes is None and not extras
-    if setup.proposers and not is_free:
+    is_unconstrained = prefixes is None and not extras
+    if setup.proposers and not is_unconstrained:
         raise EnsembleError("--terms could change the tokens that the output is held to. Leave one out.")
     if setup.is_consensus:
-        if not is_free:
+        if not is_unconstrained:
             raise EnsembleError("Consensus search cannot be held to given tokens. Give --search beam.")
         networks = scored_networks(encoded, setup).networks
         found = consensus_hypotheses(setup, networks, DisputeScores.of_drafts(networks, setup))
     else:
         found = search(encoded, setup, prefixes, extras)
-        if setup.followers and is_free:
+        if setup.followers and is_unconstrained:
             found = [drafts or nbest for drafts, nbest in zip(fallback_drafts(encoded, setup), found, strict=True)]
         if setup.selector is not None:
             found = select(encoded, setup, setup.selector, found, prefixes)
@@ -92,7 +92,7 @@ def hypothesis_of(setup: DecodingSetup, words: Words, decisions: Sequence[Decisi
 
 def with_proposals(encoded: Encoded, setup: DecodingSetup, outputs: Sequence[Hypothesis]) -> list[Hypothesis]:
     """Each output with the proposals that win. They are scored, decided and written as the drafts' disputes are."""
-    batch = scored_networks(encoded, setup) if setup.is_consensus else _drafts_beside_beam(encoded, setup)
+    batch = scored_networks(encoded, setup) if setup.is_consensus else _draft_only_networks(encoded, setup)
     networks = [
         add_proposals(ConfusionNetwork(network.drafts, _words_of(setup, output)), setup.proposers, setup.token_set)
         for network, output in zip(batch.networks, outputs, strict=True)
@@ -105,7 +105,7 @@ def with_proposals(encoded: Encoded, setup: DecodingSetup, outputs: Sequence[Hyp
         decisions, texts = [*output.decisions, *decisions], []
         if output.words is not None:
             output = hypothesis_of(setup, words, decisions)
-        elif text_of(words) != text_of(network.backbone):  # beam search's output is its tokens
+        elif text_of(words) != text_of(network.backbone):  # beam search's output is tokens, which are scored again
             texts = [output.tokens.new_tensor([*spell(words, setup.token_set), EOS])]
             if len(texts[0]) > setup.most_tokens + 1:
                 decisions, texts = [], []
@@ -122,7 +122,7 @@ def _words_of(setup: DecodingSetup, output: Hypothesis) -> Words:
     return tuple(word._replace(log_prob=word.evidence.log_prob) for word in output.words)
 
 
-def _drafts_beside_beam(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
+def _draft_only_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     """Beam search aligns no drafts, so these networks hold only those of the members that vote."""
     rows, networks = range(len(encoded.sources)), []
     by_member = [draft_words(encoded, position) for position in setup.positions]

@@ -169,7 +169,7 @@ class DecodingSetup:
 
     @property
     def beam_stop(self) -> str:
-        """When its beam search ends: as fairseq's does if that suits every member, unless the options say."""
+        """The `stop` of `BeamSearch`: fairseq's own rule if that suits every member, unless the options say."""
         is_stock = all(member.spec.traits.beam_stop == "stock" for member in self.members) and not self.followers
         return self.options.beam_stop or ("stock" if is_stock else "leading")
 

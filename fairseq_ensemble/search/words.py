@@ -43,15 +43,15 @@ def has_phrase(text: str, phrase: str) -> bool:
 
 
 class WordEvidence(NamedTuple):
-    """What speaks for one word of a consensus."""
+    """The scores behind one word of a consensus. `log_prob` gives its confidence, unless that is calibrated."""
 
     draft_log_probs: tuple[float, ...] = ()  # in each draft that has it
     agreement: float = 0.0  # the share of the drafts that do
-    decision: float = 0.0  # the combiner's log-probability of its alternative; 0 if it was not in dispute
+    combiner_log_prob: float = 0.0  # of its alternative; 0 if it was not in dispute
 
     @property
     def log_prob(self) -> float:
-        return self.decision + fmean(self.draft_log_probs)
+        return self.combiner_log_prob + fmean(self.draft_log_probs)
 
 
 class WordAlternative(NamedTuple):
@@ -66,7 +66,7 @@ class ScoredWord(NamedTuple):
     """One word, with its punctuation."""
 
     text: str
-    log_prob: float = 0.0  # its writer's, of the tokens that stand for something said
+    log_prob: float = 0.0  # the sum over its tokens, less punctuation, by the member that wrote it
     span: Span | None = None  # in seconds, if its writer can tell
     attached: bool = False  # it follows the word before without a space
     evidence: WordEvidence = WordEvidence()  # from when the drafts are aligned

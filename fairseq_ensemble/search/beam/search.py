@@ -33,8 +33,8 @@ def search(
     """A setup's best hypotheses for each sentence. Each starts with its row of `prefixes`."""
     sources, extras = encoded.sources, extras or LoopExtras()
     limits = length_limits(setup, sources)
-    is_free = prefixes is None and not extras
-    results = _agreed_best_paths(encoded, setup, limits) if is_free else [[] for _ in sources.items]
+    is_unconstrained = prefixes is None and not extras
+    results = _agreed_best_paths(encoded, setup, limits) if is_unconstrained else [[] for _ in sources.items]
     for row in sources.empty:
         results[row] = [Hypothesis(sources.lengths.new_tensor([EOS]), 0.0, torch.zeros(1), alignment=[])]
     if not all(results):

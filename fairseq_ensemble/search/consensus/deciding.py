@@ -40,7 +40,7 @@ class DisputeScores:
     """Some disputes as the rows of one decision profile. Any combiner can decide on it without the members."""
 
     disputes: Sequence[Slot]
-    profile: Tensor  # [members, disputes, alternatives], padded to a column for each member
+    profile: Tensor  # [members, disputes, alternatives], padded to max(2, members) alternatives
     is_allowed: Tensor  # [disputes, alternatives]: false for padding, and for an omission
     context: Context | None = None
 
@@ -52,7 +52,7 @@ class DisputeScores:
         is_allowed = torch.zeros(profile.shape[1:], dtype=torch.bool)
         for row, slot in enumerate(disputes):
             count = len(slot.alternatives)
-            scores = slot.scores or {0: (0.0, SURE_NATS)}  # only a certain proposal has none
+            scores = slot.scores or {0: (0.0, SURE_NATS)}  # only a proposal that `is_certain` is unscored
             log_probs = torch.tensor(list(scores.values())).float().log_softmax(1)
             profile[:, row, :count] = log_probs.mean(0).log_softmax(0)
             profile[list(scores), row, :count] = log_probs
@@ -75,7 +75,7 @@ class DisputeScores:
 
 @torch.no_grad()
 def decide(scores: DisputeScores, combiner: Combiner, temperature: float) -> Votes:
-    """Runs the combiner once on all the disputes, over only the allowed alternatives of each."""
+    """The combiner's probabilities for all the disputes at once, over only the allowed alternatives of each."""
     if not scores.disputes:
         return {}
     profile = (scores.profile / temperature).masked_fill(~scores.is_allowed, -torch.inf).log_softmax(2)
@@ -88,7 +88,7 @@ def decide(scores: DisputeScores, combiner: Combiner, temperature: float) -> Vot
 
 
 def vote_on_proposals(slots: Sequence[Slot], setup: DecodingSetup) -> Votes:
-    """A combiner that was fitted on tokens cannot read two columns, so the geometric mean then takes its place."""
+    """Votes on each proposal. A combiner that was fitted on a vocabulary cannot, so the geometric mean then does."""
     if not slots:
         return {}
     combiner = setup.combiner
@@ -109,7 +109,10 @@ def best_choices(network: ConfusionNetwork, votes: Votes, count: int) -> list[Ch
 
 
 def choose_proposals(network: ConfusionNetwork, votes: Votes) -> Choices:
-    """Takes the proposals that won, the surest first, wherever no other has been taken. Near losers are listed too."""
+    """Takes the proposals that won, the surest first, wherever no other has been taken.
+
+    One that lost narrowly gets the choice 0, so that it is shown as an alternative.
+    """
     choices: dict[Slot, int] = {}
     changed: set[int] = set()  # indices in the backbone
     for slot in sorted(network.disputes, key=lambda slot: -fmean(slot.proposal_odds or [math.inf])):

@@ -19,7 +19,7 @@ class Proposal(NamedTuple):
     start: int
     stop: int
     words: tuple[str, ...]
-    bonuses: Mapping[int, float] = {}  # by member: what is added to its log-probability of them
+    bonuses: Mapping[int, float] = {}  # by member: nats that are added to its score for these words
     is_certain: bool = False  # they are taken without asking the members
 
 

@@ -49,8 +49,10 @@ def _with_choice(words: Words, network: ConfusionNetwork, slot: Slot, choice: in
 
 
 def _decided(word: ScoredWord, log_prob: float) -> ScoredWord:
-    """A proposed word is in no draft, so the combiner's probability stands for the drafts' too."""
-    evidence = word.evidence._replace(decision=log_prob, draft_log_probs=word.evidence.draft_log_probs or (log_prob,))
+    """A proposed word has no score from a draft, so the combiner's is used for that too, which lowers its confidence."""
+    evidence = word.evidence._replace(
+        combiner_log_prob=log_prob, draft_log_probs=word.evidence.draft_log_probs or (log_prob,)
+    )
     return word._replace(evidence=evidence)
 
 
