@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
@@ -179,22 +180,25 @@ def with_alternatives(words: Sequence[ScoredWord], part: slice, others: Iterable
 def replacements(words: Sequence[str], part: slice, others: Sequence[str]) -> Iterator[tuple[int, str]]:
     """The index of each word that would change if `others` took the place of a `part`, and the text it would become.
 
-    That can be empty, or several words. An inserted word comes with the word after it, or at the end the one before.
+    That can be empty, or several words. An inserted word comes with a replaced word beside it, or else with the next.
     """
-    if not words:
-        return
-    offset, texts = part.start, {index: [word] for index, word in enumerate(words)}
-    inserted: dict[int, list[str]] = {}
-    for edit in Levenshtein.editops(list(map(key_of, words[part])), list(map(key_of, others))):
+    changed: dict[int, list[str]] = {}
+    edits = Levenshtein.editops(list(map(key_of, words[part])), list(map(key_of, others))) if words else ()
+    inserted = []
+    for edit in edits:
+        index = part.start + edit.src_pos
         if edit.tag == "insert":
-            inserted.setdefault(offset + edit.src_pos, []).append(others[edit.dest_pos])
+            inserted.append((index, others[edit.dest_pos]))
         else:
-            texts[offset + edit.src_pos] = [others[edit.dest_pos]] if edit.tag == "replace" else []
-    for index, word in enumerate(words):
-        is_last = index == len(words) - 1
-        new = [*inserted.get(index, ()), *texts[index], *(inserted.get(len(words), ()) if is_last else ())]
-        if new == [word]:
-            continue
-        if new and not is_last and not closing_marks(new[-1]):
-            new[-1] = with_closing_marks(new[-1], closing_marks(word))
-        yield index, join_words((text, len(split_words(f"a{text}")) > 1) for text in new)
+            changed[index] = [others[edit.dest_pos]] if edit.tag == "replace" else []
+    replaced = set(changed)
+    for index, run in groupby(inserted, itemgetter(0)):
+        new = [text for _, text in run]
+        if index == len(words) or (index - 1 in replaced and index not in replaced):
+            changed[index - 1] = [*changed.get(index - 1, [words[index - 1]]), *new]
+        else:
+            changed[index] = [*new, *changed.get(index, [words[index]])]
+    for index, texts in changed.items():
+        if texts and index < len(words) - 1 and not closing_marks(texts[-1]):
+            texts[-1] = with_closing_marks(texts[-1], closing_marks(words[index]))
+        yield index, join_words((text, len(split_words(f"a{text}")) > 1) for text in texts)

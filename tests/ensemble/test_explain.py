@@ -90,6 +90,11 @@ def test_a_word_that_was_left_out_comes_with_its_neighbour():
     }
 
 
+@pytest.mark.parametrize("others", ["a V SEVEN c", "a b V SEVEN"])
+def test_several_words_for_one_are_one_alternative(others):
+    assert list(dict(replacements(["a", "b", "c"], slice(0, 3), others.split())).values()) == ["V SEVEN"]
+
+
 def test_a_reference_marks_tokens_by_how_the_text_could_go_on():
     def step(before, *texts):
         return Decision("token", before, "", tuple(Choice(text, 0.5) for text in texts), 0)

@@ -49,7 +49,7 @@ def _with_choice(words: Words, network: ConfusionNetwork, slot: Slot, choice: in
 
 
 def _decided(word: ScoredWord, log_prob: float) -> ScoredWord:
-    """A proposed word has no score from a draft, so the combiner's is used for that too, which lowers its confidence."""
+    """A proposed word has no score from a draft, so the combiner's counts twice, which lowers its confidence."""
     evidence = word.evidence._replace(
         combiner_log_prob=log_prob, draft_log_probs=word.evidence.draft_log_probs or (log_prob,)
     )
