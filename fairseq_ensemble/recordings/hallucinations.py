@@ -11,9 +11,10 @@ from ..data.vocabulary import EOS
 from ..features import Audio
 from ..members.token_set import TokenSet
 from ..search.beam.selecting import in_tokens_of
+from ..search.consensus.wording import tokens_by_word
 from ..search.hypothesis import Hypothesis
 from ..search.setup import DecodingSetup
-from ..search.words import WordEvidence, as_words, match_words, word_of_each_token
+from ..search.words import WordEvidence, as_words, word_of_each_token
 from ..support.text import has_letters, words_only
 from .ctc_heads import CtcHead
 from .cutting import Chunk
@@ -38,7 +39,8 @@ def without_hallucination(
     tokens, token_set = found.tokens.tolist()[:-1], setup.token_set
     if not (tokens or found.words):
         return found
-    text, unlooped = words_only(setup.text_of(found)), without_loops(tokens)
+    text, kept = words_only(setup.text_of(found)), outside_loops(tokens)
+    unlooped = [tokens[index] for index in kept]
     longest_ctc_output = max(heads, key=lambda head: len(head.text), default=None)
     ctc_text = None if longest_ctc_output is None else longest_ctc_output.text
     is_only_a_loop = unlooped != tokens and len(unlooped) <= _LONGEST_BARE_LOOP
@@ -47,29 +49,36 @@ def without_hallucination(
         text, found.score, chunk.certainty, no_speech, ctc_text, is_only_a_loop, is_unshared
     )
     if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
-        return _with_tokens(token_set, found, _first_rounds(token_set, tokens, rounds))
+        return _shortened(token_set, found, range(_tokens_in_rounds(token_set, tokens, rounds)))
     if evidence.is_hallucination:
-        return _with_tokens(token_set, found, [])
+        return _shortened(token_set, found, [])
     if unlooped == tokens or (ctc_text is not None and len(ctc_text) >= _LEAST_SHARE_OF_A_REPEAT_HEARD * len(text)):
         return found
-    if longest_ctc_output is not None and len(longest_ctc_output.text) > len(words_only(token_set.text_of(unlooped))):
-        best_path = found.tokens.new_tensor([*longest_ctc_output.tokens, EOS])  # the loop took the place of other words
-        respelled = in_tokens_of(token_set, best_path, longest_ctc_output.token_set, found.tokens.new_tensor(unlooped))
-        unlooped = respelled.tolist()[:-1][: setup.most_tokens]
-    return _with_tokens(token_set, found, unlooped)
+    if longest_ctc_output is None or len(longest_ctc_output.text) <= len(words_only(token_set.text_of(unlooped))):
+        return _shortened(token_set, found, kept)
+    # The loop took the place of other words, so the CTC head's text is written.
+    best_path = found.tokens.new_tensor([*longest_ctc_output.tokens, EOS])
+    respelled = in_tokens_of(token_set, best_path, longest_ctc_output.token_set, found.tokens.new_tensor(unlooped))
+    tokens = respelled.tolist()[:-1][: setup.most_tokens]
+    words = tuple(word._replace(evidence=_UNVOTED) for word in as_words(token_set, tokens, [0.0] * len(tokens)))
+    ended = found.tokens.new_tensor([*tokens, EOS])
+    return replace(found, tokens=ended, words=None if found.words is None else words, decisions=())
 
 
-def _with_tokens(token_set: TokenSet, found: Hypothesis, tokens: Sequence[int]) -> Hypothesis:
-    """Loops are found in tokens. A consensus's word that remains keeps its evidence, and a new one has none."""
-    shortened = replace(found, tokens=found.tokens.new_tensor([*tokens, EOS]))
+def _shortened(token_set: TokenSet, found: Hypothesis, kept: Sequence[int]) -> Hypothesis:
+    """A hypothesis with only the tokens at some indices, and with only those tokens' words."""
+    tokens = found.tokens.tolist()[:-1]
+    ended = found.tokens.new_tensor([*(tokens[index] for index in kept), EOS])
     if found.words is None:
-        return replace(shortened, decisions=())  # those on terms were about the longer text
-    words = as_words(token_set, tokens, [0.0] * len(tokens))
-    kept = {index: found.words[old_index] for index, old_index in match_words(words, found.words).items()}
-    remaining = (kept.get(index, word._replace(evidence=_UNVOTED)) for index, word in enumerate(words))
-    return replace(
-        shortened, words=tuple(old._replace(text=new.text) for old, new in zip(remaining, words, strict=True))
-    )
+        return replace(found, tokens=ended, decisions=())  # those on terms were about the longer text
+    words = []
+    for word, indices in zip(found.words, tokens_by_word(found.words, tokens, token_set), strict=True):
+        remaining = [index for index in indices if index in kept]
+        if kept and remaining == indices:
+            words.append(word)
+        elif text := token_set.text_of(tokens[index] for index in remaining):
+            words.append(word._replace(text=text, attached=word.attached or remaining[0] != indices[0]))
+    return replace(found, tokens=ended, words=tuple(words))
 
 
 @dataclass(frozen=True)
@@ -126,22 +135,22 @@ def count_bursts(audio: Audio) -> int:
     return 1 + int((loud.diff() > _QUIET_FRAMES).sum())
 
 
-def _first_rounds(token_set: TokenSet, tokens: list[int], rounds: int) -> list[int]:
+def _tokens_in_rounds(token_set: TokenSet, tokens: list[int], rounds: int) -> int:
     words = words_only(token_set.text_of(tokens)).split()
     period = next((size for size in range(1, len(words)) if words[size:-1] == words[: -size - 1]), len(words))
     kept = tokens[: bisect_left(word_of_each_token(token_set, tokens), rounds * period)]
     while len(kept) < len(tokens) and kept and not has_letters(token_set.pieces[kept[-1]]):
         kept.pop()  # the comma before a round that was not said
-    return kept
+    return len(kept)
 
 
-def without_loops(tokens: Sequence[int]) -> list[int]:
-    """Cuts each long run of one phrase to its first round."""
-    kept, start = list(tokens), 0
+def outside_loops(tokens: Sequence[int]) -> list[int]:
+    """The indices of the tokens that remain when each long run of one phrase is cut to its first round."""
+    kept, start = list(range(len(tokens))), 0
     while start <= len(kept) - _FEWEST_TOKENS:
         for period in range(1, (len(kept) - start) // _FEWEST_ROUNDS + 1):
             end = start + period
-            while end < len(kept) and kept[end] == kept[end - period]:
+            while end < len(kept) and tokens[kept[end]] == tokens[kept[end - period]]:
                 end += 1
             if end - start >= max(_FEWEST_TOKENS, _FEWEST_ROUNDS * period):
                 del kept[start + period : end if end == len(kept) else end - (end - start) % period]

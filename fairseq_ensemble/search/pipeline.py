@@ -22,7 +22,7 @@ from .consensus.writing import write
 from .encoded import Encoded
 from .hypothesis import Decision, Hypotheses, Hypothesis
 from .setup import DecodingSetup
-from .words import Words, as_words, text_of
+from .words import Words, as_printed, as_words, text_of
 
 
 @torch.no_grad()
@@ -118,8 +118,8 @@ def with_proposals(encoded: Encoded, setup: DecodingSetup, outputs: Sequence[Hyp
 def _words_of(setup: DecodingSetup, output: Hypothesis) -> Words:
     """An output's words, each with the whole ensemble's log-probability."""
     if output.words is None:
-        return as_words(setup.token_set, output.tokens.tolist(), output.token_scores.tolist())
-    return tuple(word._replace(log_prob=word.evidence.log_prob) for word in output.words)
+        return as_printed(as_words(setup.token_set, output.tokens.tolist(), output.token_scores.tolist()))
+    return as_printed([word._replace(log_prob=word.evidence.log_prob) for word in output.words])
 
 
 def _draft_only_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:

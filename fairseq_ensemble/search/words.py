@@ -24,7 +24,7 @@ from ..support.text import (
 )
 
 # Unlike punctuation, these are spoken: a minus sign, currencies, mathematical signs, per cent and so on.
-_SPOKEN_SYMBOL = regex.compile(r"(?<![\w-])-(?=\p{Sc}?\d)|[\p{Sc}\p{Sm}%\u2030\u00b0#&]")
+_SPOKEN_SYMBOL = regex.compile(r"(?<![\w-])-(?=\p{Sc}?\d)|(?![<>|~])[\p{Sc}\p{Sm}%\u2030\u00b0#&]")
 _FURTHEST_SECONDS = 0.8  # equal words that are further apart were said twice
 
 
@@ -104,7 +104,7 @@ def as_printed(words: Sequence[ScoredWord]) -> Words:
     printed, offset, previous = [], 0, None
     for part in words_in(text_of(words)):
         index = bisect_right(ends, offset)
-        word = words[index]._replace(text=part.text, attached=part.attached)
+        word = words[index]._replace(text=part.text, attached=part.attached if printed else words[0].attached)
         printed.append(word._replace(alternatives=()) if index == previous else word)
         offset, previous = offset + len(part.text), index
     return tuple(printed)
@@ -123,11 +123,12 @@ def as_words(
     bare = words_in(token_set.text_of(tokens))
     spoken_tokens: list[list[int]] = [[] for _ in bare]
     for index, word_index in enumerate(word_of_each_token(token_set, tokens)):
-        if word_index < len(bare) and has_letters(token_set.pieces[tokens[index]]):
+        piece = token_set.pieces[tokens[index]]
+        if word_index < len(bare) and (has_letters(piece) or spoken_symbols(piece.decode())):
             spoken_tokens[word_index].append(index)
     words: list[ScoredWord] = []
     for word, indices in zip(bare, spoken_tokens, strict=True):
-        if words and not words_only(word.text):  # a dash, or French's spaced question mark
+        if words and not word.key:  # a dash, or French's spaced question mark
             words[-1] = words[-1]._replace(text=text_of([words[-1], word]))
         elif word.key:
             span = None if spans is None or not indices else (spans[indices[0], 0], spans[indices[-1], 1])

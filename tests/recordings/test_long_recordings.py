@@ -15,7 +15,7 @@ from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.features import Audio
 from fairseq_ensemble.recordings.cutting import Lengths, cut_into_chunks
-from fairseq_ensemble.recordings.hallucinations import HallucinationEvidence, without_loops
+from fairseq_ensemble.recordings.hallucinations import HallucinationEvidence, outside_loops
 from fairseq_ensemble.recordings.word_times import attention_times, ctc_times
 
 from helpers import MEMBERS, clip_rows, joined, ours, words_of, write_table
@@ -107,8 +107,8 @@ def test_it_takes_two_signs_to_drop_a_text(evidence, is_hallucination):
 
 
 def test_a_loop_is_cut_to_one_round_and_a_short_repeat_stays():
-    assert without_loops([9, *[1, 2, 3] * 10, 8]) == [9, 1, 2, 3, 8]
-    assert without_loops([5, 5, 5, 5, 6]) == [5, 5, 5, 5, 6]
+    assert outside_loops([9, *[1, 2, 3] * 10, 8]) == [0, 1, 2, 3, 31]
+    assert outside_loops([5, 5, 5, 5, 6]) == [0, 1, 2, 3, 4]
 
 
 def test_attention_gives_each_word_the_stretch_that_it_looks_at():

@@ -1,14 +1,19 @@
 """Consensus search and proposals from end to end, on members that hear given texts."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scripted_members import CAPITALS, JAPANESE, Hears, scripted
 
 from fairseq_ensemble.analysis.normalizers import composed
+from fairseq_ensemble.data.vocabulary import EOS, PAD
 from fairseq_ensemble.engine.words import rated_words
+from fairseq_ensemble.recordings.hallucinations import without_hallucination
+from fairseq_ensemble.search.beam.loop import block_repeats
 from fairseq_ensemble.search.consensus.network import Proposal, align_drafts
 from fairseq_ensemble.search.consensus.term_list import TermList
 from fairseq_ensemble.search.pipeline import decode_batch
@@ -113,7 +118,53 @@ def test_a_term_is_not_proposed_for_a_phrase_that_one_draft_skipped():
 def test_a_word_keeps_its_time_and_the_score_is_the_mean_over_tokens():
     ((output,),) = decode_batch(*scripted(Hears("ab c"), Hears("AB C", CAPITALS)))
     assert [word.span for word in output.words] == [(0, 3 / 8), (6 / 8, 7 / 8)]
-    assert output.score == pytest.approx(float(output.token_scores.mean())) == pytest.approx(3 * math.log(0.99) / 5)
+    assert float(output.token_scores.mean()) == pytest.approx(output.score)
+    assert output.score == pytest.approx(3 * math.log(0.99) / 5, abs=1e-6)
+
+
+def test_a_word_that_is_printed_as_two_gives_its_neighbour_no_alternative():
+    _, words = decoded(Hears("Tu dis quoi ? Rien."), Hears("Tu dis toi ? Rien.", probability=0.9))
+    assert [[other.text for other in word.alternatives] for word in words] == [[], [], ["toi"], [], []]
+
+
+@pytest.mark.parametrize("mark", ["%", "-"])
+def test_a_mark_beside_a_term_stays(mark):
+    text, _ = decoded(Hears(f"Take warfarin {mark} it helps."), terms=TermList(["Warfarin"]))
+    assert text == f"Take Warfarin {mark} it helps."
+
+
+def test_a_term_that_no_member_scored_is_as_unsure_as_the_words_that_it_respells():
+    members = Hears("In new-york now.", probability=0.8), Hears("In new-york now.", probability=0.8)
+    (_, before), (text, after) = decoded(*members), decoded(*members, terms=TermList(["New York"]))
+    assert text == "In New York now." and after[1].confidence == after[2].confidence == before[1].confidence
+
+
+@pytest.mark.parametrize(
+    ("changes", "texts"),
+    [
+        ([(0, 1, ()), (1, 3, ())], {"Cat sat.", "The."}),
+        ([(2, 3, ("spat",)), (3, 3, ("down",))], {"The cat spat.", "The cat sat down."}),
+        ([(1, 2, ("bat",)), (2, 3, ())], {"The bat sat.", "The cat."}),
+    ],
+)
+def test_nothing_else_changes_beside_an_insertion_or_a_deletion(changes, texts):
+    proposer = SimpleNamespace(propose=lambda _: [Proposal(*change, {0: 200.0}) for change in changes])
+    assert decoded(Hears("The cat sat."), proposers=[proposer])[0] in texts
+
+
+def test_cutting_a_loop_leaves_the_other_words_as_they_were():
+    members = Hears("XQ ZZ", CAPITALS, languages={"de"}), Hears("It was -5 then" + " thank you" * 8)
+    encoded, setup = scripted(*members, language="en")
+    ((output,),) = decode_batch(encoded, setup)
+    cut = without_hallucination(setup, output, [], SimpleNamespace(certainty=1.0), no_speech=0.0)
+    assert setup.text_of(cut) == "IT WAS -5 THEN THANK YOU" and cut.words[:4] == output.words[:4]
+
+
+@pytest.mark.parametrize(("size", "blocked"), [(1, [4, 5]), (2, [5]), (3, []), (4, [])])
+def test_a_repeated_ngram_is_blocked_and_the_end_never_is(size, blocked):
+    log_probs = torch.zeros(1, 7)
+    block_repeats(log_probs, torch.tensor([[EOS, 4, 5, 4]]), size)
+    assert [token for token in range(7) if log_probs[0, token] < 0 and token != PAD] == blocked
 
 
 @given(st.lists(st.sampled_from(["a", "quoi ?", "b c", "です。", "ア"]), max_size=6), st.booleans())

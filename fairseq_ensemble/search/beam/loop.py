@@ -99,8 +99,8 @@ def force_endings(log_probs: Tensor, at_limit: Tensor) -> None:
 
 def block_repeats(log_probs: Tensor, prefixes: Tensor, size: int) -> None:
     """Rules out each token that would end an n-gram of this size that its row has already."""
-    if prefixes.size(1) >= size:
-        ngrams = prefixes.unfold(1, size, 1)
+    if prefixes.size(1) > size:
+        ngrams = prefixes[:, 1:].unfold(1, size, 1)  # after the </s> that starts every prefix
         would_repeat = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
         log_probs.scatter_(1, ngrams[:, :, -1].masked_fill(~would_repeat, PAD), -math.inf)  # <pad> is never taken
 

@@ -89,8 +89,6 @@ def decide(scores: DisputeScores, combiner: Combiner, temperature: float) -> Vot
 
 def vote_on_proposals(slots: Sequence[Slot], setup: DecodingSetup) -> Votes:
     """Votes on each proposal. A combiner that was fitted on a vocabulary cannot, so the geometric mean then does."""
-    if not slots:
-        return {}
     combiner = setup.combiner
     if not setup.is_consensus and (combiner.fitted_shape or set(combiner.state_dict()) - {"weights"}):
         weights = None if combiner.weights is None else combiner.weights.clamp_min(0).tolist()
@@ -116,9 +114,12 @@ def choose_proposals(network: ConfusionNetwork, votes: Votes) -> Choices:
     choices: dict[Slot, int] = {}
     changed: set[int] = set()  # indices in the backbone
     for slot in sorted(network.disputes, key=lambda slot: -fmean(slot.proposal_odds or [math.inf])):
-        if votes[slot].log_probs[1] > votes[slot].log_probs[0] and changed.isdisjoint(reach_of(slot.part)):
+        reach = set(reach_of(slot.part))
+        if not all(alternative.words for alternative in slot.alternatives):  # it moves its neighbours' capital or stop
+            reach |= {slot.part.start - 1, slot.part.stop}
+        if votes[slot].log_probs[1] > votes[slot].log_probs[0] and changed.isdisjoint(reach):
             choices[slot] = 1
-            changed.update(reach_of(slot.part))
+            changed |= reach
     for slot in network.disputes:
         if votes[slot].log_probs[1] >= _NEAR_NATS and changed.isdisjoint(reach_of(slot.part)):
             choices[slot] = 0

@@ -49,7 +49,7 @@ class Slot:
 
 
 def reach_of(part: slice) -> range:
-    """The words of the backbone that one change takes up. An insertion takes up the word after it."""
+    """The words of the backbone at which a change lies. An insertion lies at the word after it."""
     return range(part.start, max(part.stop, part.start + 1))
 
 
@@ -100,11 +100,13 @@ def align_drafts(drafts: Drafts, normalize: Normalizer, outliers: Sequence[Words
     for parts in _shared_parts(drafts):
         written = {member: drafts[member][part] for member, part in parts.items()}
         keys = {member: tuple(word.key for word in words) for member, words in written.items()}
-        is_agreed = len(set(keys.values())) == 1  # which spares most slots the normaliser
+        is_agreed = len(set(keys.values())) == 1  # which spares most slots the normaliser and the matching
         writers_by_text: dict[str, list[int]] = {}
         for member, words in written.items():
             writers_by_text.setdefault("" if is_agreed else key_of(normalize(text_of(words))), []).append(member)
-        alternatives = (_alternative_of(writers, written, draft_count) for writers in writers_by_text.values())
+        alternatives = (
+            _alternative_of(writers, written, is_agreed, draft_count) for writers in writers_by_text.values()
+        )
         slots.append(Slot(next(iter(parts.values())), tuple(alternatives), parts))
     backbone = tuple(word for slot in slots for word in slot.alternatives[0].words)
     return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)))
@@ -126,10 +128,11 @@ def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
         yield {member: slice(starts[member], len(draft)) for member, draft in drafts.items()}
 
 
-def _alternative_of(writers: Sequence[int], written: Drafts, draft_count: int) -> Alternative:
+def _alternative_of(writers: Sequence[int], written: Drafts, is_agreed: bool, draft_count: int) -> Alternative:
     """The first writer's words, each with the evidence from every member's words in the same slot."""
     words = written[writers[0]]
-    matches = {member: match_words(words, others) for member, others in written.items()}
+    in_order = dict(enumerate(range(len(words))))
+    matches = {member: in_order if is_agreed else match_words(words, others) for member, others in written.items()}
     with_evidence = []
     for index, word in enumerate(words):
         log_probs = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from ...members.token_set import TokenSet
-from ..words import ScoredWord, WordEvidence, has_phrase, text_of, words_in
+from ..words import ScoredWord, WordEvidence, has_phrase, key_of, text_of, words_in
 from .drafting import FEWEST_OMITTED_WORDS
 from .network import Alternative, ConfusionNetwork, Proposal, Proposer, Slot
 from .wording import Excerpt, in_leaders_style, in_place_of
@@ -13,17 +13,17 @@ from .wording import Excerpt, in_leaders_style, in_place_of
 
 def add_proposals(network: ConfusionNetwork, proposers: Iterable[Proposer], leader: TokenSet) -> ConfusionNetwork:
     """The network with a slot for each proposal, unless that would change nothing or delete a whole phrase."""
+    if not network.drafts:  # no member could score one
+        return network
     proposals = (proposal for proposer in proposers for proposal in proposer.propose(network))
-    slots = (_slot_for(proposal, network, leader) for proposal in proposals if network.drafts)
+    slots = (_slot_for(proposal, network, leader) for proposal in proposals)
     kept = (slot for slot in slots if len({one.wording for one in slot.alternatives}) > 1 and not _is_omission(slot))
     return replace(network, slots=(*network.slots, *kept))
 
 
 def _slot_for(proposal: Proposal, network: ConfusionNetwork, leader: TokenSet) -> Slot:
-    part, drafts = (
-        slice(proposal.start, proposal.stop),
-        {member: text_of(words) for member, words in network.drafts.items()},
-    )
+    part = slice(proposal.start, proposal.stop)
+    drafts = {member: text_of(words) for member, words in network.drafts.items()}
     old, old_wording = network.backbone[part], Excerpt.of(network.backbone, part)
     styled = in_leaders_style(words_in(" ".join(proposal.words)), leader, leader)
     new_wording = in_place_of(old_wording, tuple(word.text for word in styled))
@@ -37,12 +37,18 @@ def _slot_for(proposal: Proposal, network: ConfusionNetwork, leader: TokenSet) -
         )
         for text in new_wording.words
     )
+    if len(new) == len(old):  # what the drafts had there can still be offered
+        new = tuple(map(_with_alternatives_of, new, old))
 
     def writers_of(words: Sequence[ScoredWord]) -> tuple[int, ...]:
         return tuple(member for member, draft in drafts.items() if has_phrase(draft, text_of(words)))
 
     alternatives = Alternative(old, writers_of(old), old_wording), Alternative(new, writers_of(new), new_wording)
     return Slot(part, alternatives, proposal=proposal)
+
+
+def _with_alternatives_of(word: ScoredWord, replaced: ScoredWord) -> ScoredWord:
+    return word._replace(alternatives=tuple(other for other in replaced.alternatives if key_of(other.text) != word.key))
 
 
 def _is_omission(slot: Slot) -> bool:

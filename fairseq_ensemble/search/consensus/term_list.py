@@ -89,7 +89,8 @@ class TermList:
             sounds = list(map(sound_of, words))
             for start in range(len(words)):
                 for stop in range(start + 1, min(len(words), start + self._longest) + 1):
-                    places.setdefault("".join(sounds[start:stop]), []).append((index, start, stop))
+                    if sounds[start] and sounds[stop - 1]:  # so that a dash beside a term stays
+                        places.setdefault("".join(sounds[start:stop]), []).append((index, start, stop))
         scorer, found = Indel.normalized_similarity, [list[NearMiss]() for _ in texts]
         likeness = process.cdist(list(places), self._sounds, scorer=scorer, score_cutoff=least_likeness)
         for row, spans in zip(likeness, places.values(), strict=True):

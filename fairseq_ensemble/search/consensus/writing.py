@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..hypothesis import Choice, Decision
 from ..setup import DecodingSetup
-from ..words import ScoredWord, WordAlternative, Words, key_of, text_of, with_alternatives
+from ..words import ScoredWord, WordAlternative, Words, as_printed, key_of, text_of, with_alternatives
 from .deciding import Choices, Vote, Votes
 from .network import ConfusionNetwork, Slot
 from .proposals import changes_only_case
@@ -24,7 +24,9 @@ def write(
     decisions, growth = [], 0
     for slot in slots:
         start = slot.part.start + growth
-        part = slice(start, start + len(slot.alternatives[choices[slot]].words))
+        stop = start + len(slot.alternatives[choices[slot]].words)
+        printed = as_printed(words[start:stop])  # as the other alternatives' texts will be split
+        words, part = (*words[:start], *printed, *words[stop:]), slice(start, start + len(printed))
         growth = part.stop - slot.part.stop
         options = _options(setup, network, slot, votes[slot])
         others = (WordAlternative(one.text, one.probability, one.proposers) for one in options)
@@ -40,7 +42,13 @@ def _with_choice(words: Words, network: ConfusionNetwork, slot: Slot, choice: in
     if slot.proposal and not choice:
         return words
     alternative, log_prob = slot.alternatives[choice], vote.log_probs[choice]
-    new = words[slot.part] if changes_only_case(slot) else [_decided(word, log_prob) for word in alternative.words]
+    if changes_only_case(slot):
+        new = words[slot.part]
+    elif slot.proposal and slot.proposal.is_certain and slot.alternatives[0].words:  # no member has scored it
+        least_sure = min(slot.alternatives[0].words, key=lambda word: word.log_prob)
+        new = tuple(word._replace(evidence=least_sure.evidence) for word in alternative.words)
+    else:
+        new = tuple(_decided(word, log_prob) for word in alternative.words)
     wording, original = alternative.wording, Excerpt.of(network.backbone, slot.part)
     assert wording is not None
     if wording.after and (wording.after == original.after or key_of(wording.after) != words[slot.part.stop].key):
