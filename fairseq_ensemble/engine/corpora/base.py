@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_LISTED = 12
 Content = TypeVar("Content")  # of one input: a text, or a recording
+DatasetType = TypeVar("DatasetType", bound=Dataset)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class TextCodec:
         return not (self.post_process or self.hidden_tokens)
 
 
-class Corpus(ABC, Generic[Content]):
+class Corpus(ABC, Generic[Content, DatasetType]):
     """What some members read, of one kind: speech, binarised text or plain text."""
 
     reads: ClassVar[str] = "text"
@@ -69,12 +70,12 @@ class Corpus(ABC, Generic[Content]):
         if options.post_process and not isinstance(self.tokenizer, Vocabulary):
             raise EnsembleError(f"{self.leader.name} joins its own subwords. Leave out --post-process.")
         self.codec = self._build_codec()
-        self._subsets: dict[str, Dataset] = {}
+        self._subsets: dict[str, DatasetType] = {}
 
     def _build_codec(self) -> TextCodec:
         return TextCodec(self.tokenizer)
 
-    def subset(self, name: str) -> Dataset:
+    def subset(self, name: str) -> DatasetType:
         """A subset of the data folder, or one that `add_damaged` made. It is read once."""
         if not self.options.data:
             raise EnsembleError(f"The subset '{name}' is in a data folder: give it to Ensemble.load as data=.")
@@ -92,11 +93,11 @@ class Corpus(ABC, Generic[Content]):
         """Makes a subset with a damaged copy of each row, after the rows themselves if they are kept."""
         raise EnsembleError("Noise and other damage are for speech, and these members read text.")
 
-    def ordered_rows(self, dataset: Dataset) -> np.ndarray:
+    def ordered_rows(self, dataset: DatasetType) -> np.ndarray:
         """A dataset's rows in the order in which they are batched, which is the same every time."""
         return dataset.ordered_indices()
 
-    def references(self, dataset: Dataset) -> tuple[list[str], list[str]]:
+    def references(self, dataset: DatasetType) -> tuple[list[str], list[str]]:
         """The ids and the true texts of a dataset's rows."""
         pairs = [self.reference(dataset, row) for row in sorted(dataset.ordered_indices().tolist())]
         return [name for name, _ in pairs], [text for _, text in pairs]
@@ -118,11 +119,11 @@ class Corpus(ABC, Generic[Content]):
         return text
 
     @abstractmethod
-    def dataset(self, subset: str) -> Dataset:
+    def dataset(self, subset: str) -> DatasetType:
         """Reads a subset of the data folder."""
 
     @abstractmethod
-    def dataset_of(self, named: Sequence[tuple[str, Content]], constraints: Tensor | None = None) -> Dataset:
+    def dataset_of(self, named: Sequence[tuple[str, Content]], constraints: Tensor | None = None) -> DatasetType:
         """A dataset of sources that are in memory, each with a name for messages."""
 
     @abstractmethod
@@ -130,23 +131,23 @@ class Corpus(ABC, Generic[Content]):
         """What a batch of one of these datasets holds."""
 
     @abstractmethod
-    def reference(self, dataset: Dataset, row: int) -> tuple[str, str]:
+    def reference(self, dataset: DatasetType, row: int) -> tuple[str, str]:
         """The id and the true text of one row."""
 
-    def details(self, dataset: Dataset) -> tuple[dict[str, list[str]], list[str]]:
+    def details(self, dataset: DatasetType) -> tuple[dict[str, list[str]], list[str]]:
         """Other columns of the rows, by name, and their recordings."""
         return {}, []
 
-    def source_texts(self, dataset: Dataset) -> list[str]:
+    def source_texts(self, dataset: DatasetType) -> list[str]:
         """What each row's text translates, if that is text too."""
         return []
 
     @abstractmethod
-    def describe_data(self, dataset: Dataset) -> object:
+    def describe_data(self, dataset: DatasetType) -> object:
         """Something whose `repr` changes when the dataset's contents do."""
 
     @abstractmethod
-    def explain_too_long(self, dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: DatasetType, row: int, limits: tuple[int, int]) -> str:
         """The message that refuses a row beyond the limits."""
 
     @property

@@ -6,14 +6,13 @@ Only this kind of corpus needs fairseq, so its datasets are imported on use.
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...data.checkpoints import MemberFile
-from ...data.datasets import Dataset
 from ...data.sentences import Sentence
 from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
 from ...options import Options
@@ -22,13 +21,11 @@ from ...support.errors import EnsembleError
 from ...support.fairseq_extra import require_fairseq
 from .base import Corpus, TextCodec
 
-if TYPE_CHECKING:
-    from ...members.checkpoints.fairseq_data import LanguagePairDataset
-
+Pairs: TypeAlias = Any  # fairseq's LanguagePairDataset, which has the methods of our Dataset
 _BINARIZED_NAME = re.compile(r"[^.]*\.([^.-]*)-([^.-]*)\.")  # as in train.de-en.de.bin
 
 
-class BinarizedText(Corpus[str]):
+class BinarizedText(Corpus[str, Pairs]):
     """The corpus of fairseq's translation models: token ids, with a dictionary for each side."""
 
     tokenizer: Vocabulary
@@ -43,14 +40,14 @@ class BinarizedText(Corpus[str]):
         self.source_dictionary, self.target_dictionary = as_dictionary(self.source_symbols), as_dictionary(symbols)
         return Vocabulary(symbols)
 
-    def dataset(self, subset: str) -> "LanguagePairDataset":
+    def dataset(self, subset: str) -> Pairs:
         from ...members.checkpoints.fairseq_data import read_pairs
 
         longest = self.options.max_source_positions or self.longest_source
         dictionaries = self.source_dictionary, self.target_dictionary
         return read_pairs(subset, self.languages, dictionaries, longest, self.options)
 
-    def ordered_rows(self, dataset: Dataset) -> np.ndarray:
+    def ordered_rows(self, dataset: Pairs) -> np.ndarray:
         from ...members.checkpoints.fairseq_data import rows_in_generate_order
 
         return rows_in_generate_order(dataset)
@@ -68,7 +65,7 @@ class BinarizedText(Corpus[str]):
             for row in range(len(pairs))
         ]
 
-    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> Dataset:
+    def dataset_of(self, named: Sequence[tuple[str, str]], constraints: Tensor | None = None) -> Pairs:
         from ...members.checkpoints.fairseq_data import NamedPairs
 
         sources = [torch.tensor([*map(self.source_dictionary.index, text.split()), EOS]) for _, text in named]
@@ -82,18 +79,18 @@ class BinarizedText(Corpus[str]):
         items = [" ".join(symbols[token] for token in row if token not in (PAD, EOS)) for row in tokens.tolist()]
         return Sources(items, sample["net_input"]["src_lengths"], "binarized", tokens=tokens)
 
-    def reference(self, dataset: Dataset, row: int) -> tuple[str, str]:
+    def reference(self, dataset: Pairs, row: int) -> tuple[str, str]:
         target = dataset[row]["target"]
         if target is None:
             return str(row), ""
         return str(row), self.target_dictionary.string(target, self.options.post_process, escape_unk=True)
 
-    def source_texts(self, dataset: "LanguagePairDataset") -> list[str]:
+    def source_texts(self, dataset: Pairs) -> list[str]:
         return [
             self.source_dictionary.string(dataset.src[row], self.options.post_process) for row in range(len(dataset))
         ]
 
-    def describe_data(self, dataset: Dataset) -> object:
+    def describe_data(self, dataset: Pairs) -> object:
         return [(dataset[row]["source"].tolist(), self.reference(dataset, row)) for row in range(len(dataset))]
 
     def _build_codec(self) -> TextCodec:
@@ -106,11 +103,11 @@ class BinarizedText(Corpus[str]):
     def check_search(self, search: Options) -> None:
         """Every flag has a meaning here."""
 
-    def explain_too_long(self, dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
+    def explain_too_long(self, dataset: Pairs, row: int, limits: tuple[int, int]) -> str:
         return explain_long_sentence(dataset, row, limits)
 
 
-def explain_long_sentence(dataset: Dataset, row: int, limits: tuple[int, int]) -> str:
+def explain_long_sentence(dataset: Pairs, row: int, limits: tuple[int, int]) -> str:
     """The message that refuses a sentence pair beyond the limits."""
     name = dataset.names[row] if hasattr(dataset, "names") else f"Sentence {row + 1}"
     return (

@@ -25,7 +25,7 @@ from ...support.errors import EnsembleError
 from .base import Corpus, TextCodec
 
 
-class Speech(Corpus[Audio | Tensor]):
+class Speech(Corpus[Audio | Tensor, RecordingDataset]):
     """The corpus of speech members: recordings or stored features."""
 
     reads = "speech"

@@ -21,7 +21,7 @@ from .binarized import BinarizedText
 _MAX_CHARACTERS_PER_TOKEN = 32
 
 
-class PlainText(Corpus[str]):
+class PlainText(Corpus[str, SentenceDataset]):
     """The corpus of members that tokenise for themselves: lines of text."""
 
     def _choose_tokenizer(self) -> Tokenizer:
