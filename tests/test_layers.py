@@ -112,5 +112,4 @@ def test_every_public_class_and_function_has_a_docstring():
     nodes = ((name, node) for name, path in IMPORTABLE.items() for node in ast.parse(path.read_text()).body)
     public = ((name, node) for name, node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef))
     bare = [f"{name}.{node.name}" for name, node in public if node.name[0] != "_" and not ast.get_docstring(node)]
-    # A subcommand's module says what these two do.
-    assert [name for name in bare if not re.fullmatch(r".*cli\.\w+\.(add_arguments|run)", name)] == []
+    assert bare == []

@@ -85,6 +85,11 @@ def test_a_checkpoint_in_python_gives_that_line_too():
         Ensemble.load(MEMBERS[0])
 
 
+def test_a_search_that_runs_in_fairseq_gives_that_line_too(tiny):
+    with pytest.raises(EnsembleError, match=r"sampling.* needs fairseq.*pip<24\.1"):
+        Ensemble.load(tiny("whisper"), sampling=True, max_len_b=6).transcribe(AUDIO)
+
+
 def test_the_hook_leaves_another_programs_hydra_alone(tmp_path):
     (tmp_path / "hydra" / "_internal").mkdir(parents=True)
     (tmp_path / "hydra" / "_internal" / "utils.py").touch()
