@@ -23,9 +23,10 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq_ensemble import Ensemble, build_combiner
 from fairseq_ensemble.cli import demo
 from fairseq_ensemble.data.audio_files import read_audio
-from fairseq_ensemble.data.vocabulary import Vocabulary, as_dictionary
+from fairseq_ensemble.data.vocabulary import Vocabulary
 from fairseq_ensemble.features import FeatureConfig, FrontEnd
 from fairseq_ensemble.members import Location, Member, MemberSpec
+from fairseq_ensemble.members.checkpoints.fairseq_data import as_dictionary
 from fairseq_ensemble.members.checkpoints.generic import GenericGroup
 from fairseq_ensemble.members.groups import build_groups
 from fairseq_ensemble.members.token_set import TokenSet

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fairseq_ensemble import Ensemble, build_combiner
-from fairseq_ensemble.combiners.state import StateFile
+from fairseq_ensemble.combiners.state import CombinerStateFile
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.training.resampling import Boosting
 
@@ -33,6 +33,6 @@ def test_a_prepared_folder_and_a_boosting_round_open(version):
 
 
 def test_a_state_of_format_2_names_its_members_revisions():
-    state = StateFile.read(Path(__file__).parent / "fixtures" / "state-format-2.safetensors")
+    state = CombinerStateFile.read(Path(__file__).parent / "fixtures" / "state-format-2.safetensors")
     assert state.provenance.revisions == ["a" * 40, ""]
     assert build_combiner(state=state).weights.tolist() == [0.75, 0.25]

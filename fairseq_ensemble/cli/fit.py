@@ -66,7 +66,7 @@ def _fit_for_errors(arguments: FitArguments, options: FitOptions) -> None:
 
 
 def _fit_combiners(arguments: FitArguments, options: FitOptions) -> None:
-    from ..combiners.building import build_fittable, describe
+    from ..combiners.building import build_fittable, describe_combiner
 
     names = list(dict.fromkeys(arguments.typed["combiner"].split(",")))
     combiner_options = arguments.typed.get("combiner_options")
@@ -90,7 +90,9 @@ def _fit_combiners(arguments: FitArguments, options: FitOptions) -> None:
         for name, combiner in combiners.items():
             combiner.fit(data)
             ensemble.save(combiner, outputs[name], subset, force=arguments.force)
-            print(f"Fitted {describe(combiner)}. Decode with: {_decoding_flags('combiner', name, outputs[name])}")
+            print(
+                f"Fitted {describe_combiner(combiner)}. Decode with: {_decoding_flags('combiner', name, outputs[name])}"
+            )
 
 
 def _decoding_flags(noun: str, name: str, state: Path) -> str:

@@ -110,7 +110,7 @@ def _label_text(arguments: LabelArguments, ensemble: "Ensemble", folder: OutputF
     if (kept := _accepted_labels(arguments, list(by_key), journal)) is None:
         return
     if isinstance(corpus, BinarizedText):
-        write_text_folder(folder, kept, languages, [corpus.source_dictionary, corpus.tokenizer.dictionary])
+        write_text_folder(folder, kept, languages, [corpus.source_dictionary, corpus.target_dictionary])
     else:
         texts = [text for label in kept for text in (label.source, label.text)]
         write_subword_folder(folder, kept, languages, _train_vocabulary(arguments, texts))

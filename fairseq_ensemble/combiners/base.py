@@ -154,7 +154,7 @@ class Combiner(nn.Module):
         """The weight that the rule gives each member in each row, [members, rows or 1], for `explain`. None if none."""
         return self.member_weights(log_probs)[:, :, 0] if self.takes_weights else None
 
-    def without_idle_members(self, members: int) -> tuple["Combiner", list[int]]:
+    def without_zero_weight_members(self, members: int) -> tuple["Combiner", list[int]]:
         """Return this rule for only the members that affect the result, and those members' indices."""
         if not self.takes_weights or self.weights is None or self.weights.all():
             return self, list(range(members))

@@ -10,7 +10,7 @@ from ..support.arguments import checks_arguments, parse_weights
 from ..support.errors import EnsembleError
 from ..support.registry import name_of
 from .base import COMBINERS, Combiner, combiner_names, find_combiner
-from .state import StateFile
+from .state import CombinerStateFile
 
 
 @checks_arguments
@@ -19,13 +19,13 @@ def build_combiner(
     *,
     weights: str | Sequence[float] | None = None,
     options: str | Mapping[str, object] | None = None,
-    state: str | PathLike[str] | StateFile | None = None,
+    state: str | PathLike[str] | CombinerStateFile | None = None,
 ) -> Combiner:
     """Build a combiner from the values of `--combiner`, `--combiner-weights`, `-options` and `-state`."""
     if state is not None:
         if weights is not None:
             raise EnsembleError("The state file would override the weights. Give one or the other.")
-        file = state if isinstance(state, StateFile) else StateFile.read(Path(state))
+        file = state if isinstance(state, CombinerStateFile) else CombinerStateFile.read(Path(state))
         return file.restore(name, options).eval()
     combiner = COMBINERS.build(name or "average", options).eval()
     if weights is not None:
@@ -44,7 +44,7 @@ def build_fittable(combiner: str | Combiner, options: str | Mapping[str, object]
     return built
 
 
-def describe(combiner: Combiner) -> str:
+def describe_combiner(combiner: Combiner) -> str:
     """Name a combiner in one line, with its options and weights."""
     details = [f"{key}={value}" for key, value in asdict(combiner.config).items()]
     if combiner.weights is not None:

@@ -130,7 +130,7 @@ class BaseStateFile:
         return json.loads(path.read_bytes())
 
 
-class StateFile(BaseStateFile):
+class CombinerStateFile(BaseStateFile):
     """A fitted combiner: a safetensors file, with the header in its metadata."""
 
     registry, format_version = COMBINERS, 2
@@ -162,15 +162,17 @@ def save_combiner(
     combiner: Combiner, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
 ) -> None:
     """Write a fitted combiner. Only with `force` does it replace a file that is not an earlier state, as written."""
-    OutputFile(Path(path), "fit", force).write(serialize(combiner, provenance))
+    OutputFile(Path(path), "fit", force).write(serialize_combiner(combiner, provenance))
 
 
-def serialize(combiner: Combiner, provenance: Provenance | None = None) -> bytes:
+def serialize_combiner(combiner: Combiner, provenance: Provenance | None = None) -> bytes:
     """The bytes of a combiner's state file."""
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in combiner.state_dict().items()}
     if combiner.needs_fitting() and not tensors:
         raise EnsembleError(f"{name_of(type(combiner))} has nothing to save. Its fit must call self.remember(...).")
-    header = StateFile.header_for(combiner, provenance, shape=combiner.fitted_shape) | {"checksum": _checksum(tensors)}
+    header = CombinerStateFile.header_for(combiner, provenance, shape=combiner.fitted_shape) | {
+        "checksum": _checksum(tensors)
+    }
     return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
 
 

@@ -12,7 +12,7 @@ from ..analysis.error_rates import count_errors
 from ..analysis.metrics import Metric
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
-from ..combiners.state import StateFile
+from ..combiners.state import CombinerStateFile
 from ..engine.engine import Engine
 from ..engine.results import System
 from ..fitting.collecting import collect_fit_data
@@ -111,7 +111,7 @@ class FitSet:
             combiner.fit(replace(data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
             save_combiner(combiner, path)
         restored = candidate.build()
-        StateFile.read(path).load_into(restored)
+        CombinerStateFile.read(path).load_into(restored)
         return restored
 
     def _error_rates(self, rows: list[int]) -> list[float]:

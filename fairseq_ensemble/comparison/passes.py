@@ -28,7 +28,7 @@ from ..search.beam.scoring import walk_profiles
 from ..search.beam.selecting import as_pool
 from ..selection import Pool, ScoredText, Selector
 from ..support.errors import EnsembleError
-from ..support.files import append_note, digest, read_notes
+from ..support.files import append_to_journal, digest, read_journal
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def run_pass(
                 member_texts = [texts[name] for name, system in systems.items() if len(system.members or ()) == 1]
                 outputs = {row: texts for row, *texts in zip(batch.rows, *member_texts, strict=True)}
                 note |= _count_right_members(engine, batch, targets_in_style(engine, dataset, batch, outputs))
-            append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", note)
+            append_to_journal(progress / f"{stem}-{engine.ranks.rank}.jsonl", note)
             notes.append(note)
     for note in engine.ranks.gather(notes):
         result.add(note)
@@ -115,7 +115,7 @@ def run_pooling(
     title = f"Pooling {subset}"
     for _, batch, _, pools in pool_batches(engine, SampledDataset(dataset, remaining), system, title, True):
         notes.append({"rows": batch.rows, "pools": list(map(_as_note, pools)), "seconds": engine.now() - started})
-        append_note(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])
+        append_to_journal(progress / f"{stem}-{engine.ranks.rank}.jsonl", notes[-1])
         started = engine.now()
     notes = [*earlier, *engine.ranks.gather(notes)]
     by_row = {row: pool for note in notes for row, pool in zip(note["rows"], note["pools"], strict=True)}
@@ -134,7 +134,7 @@ def _as_note(pool: Pool) -> dict[str, object]:
 def _read_journals(engine: Engine, progress: Path, stem: str) -> list[dict[str, Any]]:
     """The batches that a stopped pass finished. One rank reads the journals for all, so that they agree on the rest."""
     journals = sorted(progress.glob(f"{stem}-*.jsonl")) if engine.ranks.rank == 0 else []
-    return engine.ranks.gather([note for journal in journals for note in read_notes(journal)])
+    return engine.ranks.gather([note for journal in journals for note in read_journal(journal)])
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from ..analysis.metrics import metrics_for, signatures_of
 from ..analysis.rover import rover
 from ..analysis.significance import paired_test
 from ..combiners import Combiner
-from ..combiners.state import serialize
+from ..combiners.state import serialize_combiner
 from ..engine.engine import Engine
 from ..engine.results import System
 from ..options import CompareOptions
@@ -136,7 +136,7 @@ class ComparisonRun:
             if label in self._fitted or (self._candidates[label].given and combiner.has_state):
                 stored[label] = name = _combiner_file(label)
                 provenance = self._spec.provenance(self._fit_subset, self._candidates[label].search)
-                self._files[name] = serialize(combiner, provenance if label in self._fitted else None)
+                self._files[name] = serialize_combiner(combiner, provenance if label in self._fitted else None)
         for label, selector in self._selectors.items():
             if selector.state:
                 stored[label] = name = _selector_file(label)

@@ -1,4 +1,4 @@
-"""Damage to recordings (`DAMAGES`) and to batches (`Corrupter`), to fit a combiner on members that sometimes fail."""
+"""Damage to recordings and to members' inputs, to fit a combiner on members that sometimes fail."""
 
 import io
 from collections.abc import Callable
@@ -82,7 +82,7 @@ def _unclipped(audio: Audio, samples: np.ndarray) -> Audio:
     return Audio(torch.from_numpy((samples / max(1, np.abs(samples).max())).astype(np.float32)), audio.sample_rate)
 
 
-class Corrupter:
+class MemberInputCorrupter:
     """Damages each row of a batch for one member, in rotation. Speech gets noise or masks; text is shuffled."""
 
     def __init__(self, members: int) -> None:

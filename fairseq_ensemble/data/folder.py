@@ -1,12 +1,10 @@
 """A speech data folder: manifests beside fairseq's config.yaml."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from ..features.audio import DEFAULT_RATE
@@ -100,10 +98,8 @@ class DataFolder:
     def _audio_root(self) -> str:
         return str(self.config.get("audio_root") or "")
 
-    def stock_transform(self, subset: str) -> Callable[[np.ndarray], np.ndarray] | None:
-        """The feature transforms that stock fairseq applies to a held-out subset."""
-        from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
-
+    def stock_transforms(self, subset: str) -> list[tuple[str, Any]]:
+        """The name and the settings of each feature transform that stock fairseq applies to a held-out subset."""
         if not self.config:
             raise EnsembleError(
                 f"Stock speech members need the config they were trained with, and there is no {self.config_path}. "
@@ -113,22 +109,17 @@ class DataFolder:
             raise EnsembleError(f"{self.config_path} has waveform_transforms for {subset}, which are not supported.")
         # fairseq's main branch has a second name for them, and applies both lists.
         names = [name for key in ("transforms", "feature_transforms") for name in self._transform_names(key, subset)]
-        return CompositeAudioFeatureTransform([self._build_transform(name) for name in names]) if names else None
+        return [(name, self._transform_settings(name)) for name in names]
 
     def _transform_names(self, key: str, subset: str) -> list[str]:
         by_subset = self.config.get(key) or {}
         return next((by_subset[name] for name in (subset, "_eval", "*") if by_subset.get(name) is not None), [])
 
-    def _build_transform(self, name: str) -> Callable[[np.ndarray], np.ndarray]:
-        from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY
-
+    def _transform_settings(self, name: str) -> Any:
         settings = self.config.get(name)
         if name == "global_cmvn":
-            settings = {"stats_npz_path": str(self._find((settings or {}).get("stats_npz_path", "")))}
-        if name not in AUDIO_FEATURE_TRANSFORM_REGISTRY:
-            known = ", ".join(AUDIO_FEATURE_TRANSFORM_REGISTRY)
-            raise EnsembleError(f"{self.config_path} names the transform '{name}'. fairseq has: {known}.")
-        return AUDIO_FEATURE_TRANSFORM_REGISTRY[name].from_config_dict(settings)
+            return {"stats_npz_path": str(self._find((settings or {}).get("stats_npz_path", "")))}
+        return settings
 
     def _find(self, name: str) -> Path:
         # fairseq's recipes write absolute paths, which go stale when the folder moves.

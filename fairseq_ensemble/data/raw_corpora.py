@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from ..support.errors import EnsembleError
-from ..support.files import append_note, read_notes
+from ..support.files import append_to_journal, read_journal
 from ..support.progress import track
 from .audio_files import measure_frames
 from .locations import file_of, locate_audio
@@ -61,7 +61,7 @@ class RawCorpus:
 
     def measure(self, journal: Path, jobs: int | None = None) -> None:
         """Checks every file and fills in its length. Unchanged files that `journal` records are skipped."""
-        known = {key: frames for note in read_notes(journal) for key, frames in note.items()}
+        known = {key: frames for note in read_journal(journal) for key, frames in note.items()}
         utterances = [utterance for rows in self.subsets.values() for utterance in rows]
 
         def measure_one(utterance: Utterance) -> tuple[str, int]:
@@ -76,7 +76,7 @@ class RawCorpus:
             for start in track(range(0, len(utterances), _FILES_PER_NOTE), "Checking the audio"):
                 measured = dict(pool.map(measure_one, utterances[start : start + _FILES_PER_NOTE]))
                 if not measured.keys() <= known.keys():
-                    append_note(journal, measured)
+                    append_to_journal(journal, measured)
 
 
 def read_an4(root: Path) -> RawCorpus:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import sentencepiece
 import torch
@@ -65,16 +65,6 @@ def read_symbols(path: Path) -> list[str]:
     return symbols
 
 
-def as_dictionary(symbols: Sequence[str]) -> Any:
-    """Builds a fairseq dictionary from all its symbols, the four special ones included."""
-    from fairseq.data import Dictionary
-
-    dictionary = Dictionary()
-    for symbol in symbols[dictionary.nspecial :]:
-        dictionary.add_symbol(symbol, overwrite=True)
-    return dictionary
-
-
 def join_subwords(text: str, scheme: str | None) -> str:
     """Turns subwords with spaces between into words. `scheme` is a value of fairseq's `--post-process`."""
     if scheme in (None, "none"):
@@ -126,10 +116,6 @@ class Vocabulary:
         if not self.pre_tokenizer.get("tokenizer"):
             return None
         return import_fairseq_tokenizers().build_tokenizer(Namespace(**self.pre_tokenizer))
-
-    @cached_property
-    def dictionary(self) -> Any:
-        return as_dictionary(self.symbols)
 
     @cached_property
     def _indices(self) -> dict[str, int]:

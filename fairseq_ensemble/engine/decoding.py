@@ -7,7 +7,7 @@ from ..search.beam.retracing import token_decisions
 from ..search.beam.shared_greedy import can_share_steps, search_together
 from ..search.encoded import Encoded, InputFilter
 from ..search.hypothesis import Hypotheses, Hypothesis
-from ..search.languages import tell_languages
+from ..search.languages import set_languages
 from ..search.pipeline import decode_batch, scored_networks
 from ..search.setup import DecodingSetup
 from ..selection import ScoredText
@@ -25,7 +25,7 @@ def decode_batches(
     with engine.searching(system) as (setup,):
         for batch in engine.batches(dataset, positions=setup.needed_positions, only=only):
             if languages:
-                tell_languages(batch.encoded, [languages[row] for row in batch.rows])
+                set_languages(batch.encoded, [languages[row] for row in batch.rows])
             yield setup, batch, decode_batch(batch.encoded, setup, engine.prefixes(setup, batch))
             del batch  # or it would be held while the next is encoded
 

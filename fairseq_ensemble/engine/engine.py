@@ -17,7 +17,7 @@ from ..data.datasets import Dataset
 from ..data.vocabulary import PAD
 from ..members import Member
 from ..members.groups import build_group, build_groups
-from ..members.member import EncoderMemo, GroupRunner, is_fairseq_model
+from ..members.member import EncoderCache, GroupRunner, is_fairseq_model
 from ..options import Options
 from ..runtime.machine import adapt_threads, sharing_cores, with_float64
 from ..search.beam.search import warn_of_cut_outputs
@@ -71,7 +71,7 @@ class Engine:
         ranks: Ranks | None = None,
     ) -> None:
         self.spec, self.options, self.corpus = spec, spec.options, spec.corpus
-        self.ranks, self.memo = ranks or Ranks(), EncoderMemo()
+        self.ranks, self.memo = ranks or Ranks(), EncoderCache()
         self._abstentions_logged: set[tuple[str, str | None]] = set()
         token_sets, orders, options = spec.token_sets.token_sets, spec.token_sets.orders, spec.options
         self.members = [
@@ -170,8 +170,8 @@ class Engine:
         rows = self.corpus.ordered_rows(dataset)
         if too_long := dataset.filter_indices_by_size(rows, self.limits)[1]:
             raise EnsembleError(self.corpus.explain_too_long(dataset, min(too_long), self.limits))
-        most_sentences = self.options.batch_size or self.corpus.most_sentences
-        return list(dataset.batch_by_size(rows, self._max_tokens, most_sentences))
+        max_sentences = self.options.batch_size or self.corpus.max_sentences
+        return list(dataset.batch_by_size(rows, self._max_tokens, max_sentences))
 
     def batches(
         self,

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..analysis.metrics import choose_bleu_tokenizer, metrics_for
 from ..analysis.normalizers import build_normalizer, with_equivalents
 from ..combiners import Combiner, build_combiner
-from ..combiners.state import Provenance, StateFile
+from ..combiners.state import CombinerStateFile, Provenance
 from ..data.checkpoints import fingerprint_symbols
 from ..data.tables import read_equivalents
 from ..members import MemberSpec, open_member
@@ -17,7 +17,7 @@ from ..members.member import choose_ctc_weights, leader_among
 from ..options import Options
 from ..search.consensus.term_list import TermList
 from ..selection import Selector, build_selector
-from ..selection.building import SelectorFile
+from ..selection.building import SelectorStateFile
 from ..support.arguments import as_flag
 from ..support.errors import EnsembleError
 from ..support.files import digest
@@ -61,7 +61,7 @@ class EnsembleSpec:
         metrics_for(self.bleu_tokenizer)  # refuses one whose package is missing
         self._equivalents = read_equivalents(options.equivalents)
         self.normalize = with_equivalents(build_normalizer(options.normalizer, folders), self._equivalents)
-        self._state = StateFile.read(Path(options.combiner_state)) if options.combiner_state else None
+        self._state = CombinerStateFile.read(Path(options.combiner_state)) if options.combiner_state else None
         self.search = self._choose_search()
         leading = self.token_sets.leading
         for spec, token_set in zip(scorers, self.token_sets.token_sets, strict=True):
@@ -194,14 +194,14 @@ class EnsembleSpec:
             return options.selector
         if options.selector in (None, "", "none") and not (options.selector_options or options.selector_state):
             return None
-        state = SelectorFile.read(Path(options.selector_state)) if options.selector_state else None
+        state = SelectorStateFile.read(Path(options.selector_state)) if options.selector_state else None
         selector = build_selector(options.selector, options=options.selector_options, state=state)
         if state is not None:
             self._check_state(state)
         selector.check_member_count(len(options.members))
         return selector
 
-    def _check_state(self, state: StateFile | SelectorFile) -> None:
+    def _check_state(self, state: CombinerStateFile | SelectorStateFile) -> None:
         fitted, present, path = state.provenance, self.provenance(self.options.gen_subset), state.path
         if fitted.members and (fitted.dictionary == _DISPUTES) != (self.search == "consensus"):
             other = "beam" if self.search == "consensus" else "consensus"
@@ -216,7 +216,7 @@ class EnsembleSpec:
 
     def _check_word_confidence(self) -> None:
         """Checks its length: a weight for each feature, and an intercept."""
-        running = len(self.combiner.without_idle_members(len(self.members))[1])
+        running = len(self.combiner.without_zero_weight_members(len(self.members))[1])
         needed = cue_count(self.search, running) + 1
         if (weights := self.options.word_confidence) is not None and len(weights) != needed:
             raise EnsembleError(

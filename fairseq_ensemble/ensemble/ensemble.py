@@ -10,7 +10,7 @@ from torch import Tensor
 from ..analysis.comparison import Comparison
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable
-from ..combiners.state import serialize
+from ..combiners.state import serialize_combiner
 from ..data.recording import Source, name_of
 from ..engine import inputs
 from ..engine.decoding import decode_systems
@@ -223,7 +223,7 @@ class Ensemble:
         with self.engine.memo.remembering():
             fitted.fit(self.fit_data(subset, max_tokens, damage=damage, with_context=fitted.takes_context))
         if file is not None:
-            file.write(serialize(fitted, self.engine.spec.provenance(subset)))
+            file.write(serialize_combiner(fitted, self.engine.spec.provenance(subset)))
         self.combiner = fitted
         return fitted
 

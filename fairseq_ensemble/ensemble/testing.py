@@ -113,7 +113,7 @@ def check_it_scores_as_a_follower(trial: Trial) -> None:
     can_score_any_text = encoded.part_of(_MEMBER).capabilities.score_texts is not None
     texts = [trial.text if can_score_any_text else text or trial.text for text in drafts]
     leading = member_totals(encoded, setup, [[encode(text).to(trial.alone[0].tokens.device)] for text in texts])
-    following = encoded.reader(_MEMBER, setup.token_set).score_texts([[text] for text in texts])
+    following = encoded.text_scorer(_MEMBER, setup.token_set).score_texts([[text] for text in texts])
     for ((led,),), (followed,) in zip(leading, following, strict=True):
         assert math.isclose(followed, led, abs_tol=10 * _TOLERANCE), f"it gives {followed} following and {led} leading"
 

@@ -51,7 +51,7 @@ def floored_log(power: Tensor) -> Tensor:
     return power.clamp_min(LOG_FLOOR).log()
 
 
-class Signals:
+class WaveformBatch:
     """A padded batch of waveforms. Each stage of the STFT is computed once, for all the features that ask for it."""
 
     def __init__(self, waveforms: Tensor, lengths: Tensor, sample_rate: int) -> None:

@@ -9,10 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..support.errors import EnsembleError
 from .audio import Audio
-from .base import FeatureConfig, Signals, count_frames
+from .base import FeatureConfig, WaveformBatch, count_frames
 from .transforms import cqt, fbank, gammatone, group_delay, mel, mfcc
 
-FEATURES: dict[str, Callable[[Signals, int], Tensor]] = {
+FEATURES: dict[str, Callable[[WaveformBatch, int], Tensor]] = {
     feature.__name__: feature for feature in (mel, mfcc, gammatone, cqt, group_delay, fbank)
 }
 
@@ -23,7 +23,7 @@ def extract(name: str, waveforms: Tensor, sample_rate: int = 16_000, bins: int =
     """Compute one feature, without normalisation: [batch, samples] to [batch, frames, bins]."""
     _check(FeatureConfig(name, sample_rate, bins))
     lengths = torch.full((len(waveforms),), waveforms.size(1), device=waveforms.device)
-    return FEATURES[name](Signals(waveforms, lengths, sample_rate), bins)
+    return FEATURES[name](WaveformBatch(waveforms, lengths, sample_rate), bins)
 
 
 def _check(config: FeatureConfig) -> None:
@@ -55,7 +55,7 @@ class FrontEnd:
 
     def __call__(self, recordings: Sequence[Audio]) -> list[Tensor]:
         """One [frames, width] matrix for each recording."""
-        batches = {rate: signals_of(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
+        batches = {rate: batch_waveforms(recordings, rate) for rate in {config.sample_rate for config in self.columns}}
         inputs: list[list[Tensor]] = [[] for _ in recordings]
         for config in self.columns:
             signals = batches[config.sample_rate]
@@ -78,11 +78,11 @@ class FrontEnd:
         return torch.as_tensor(self._transform(matrix.cpu().numpy())).to(matrix)
 
 
-def signals_of(recordings: Sequence[Audio], sample_rate: int) -> Signals:
+def batch_waveforms(recordings: Sequence[Audio], sample_rate: int) -> WaveformBatch:
     """Resample recordings and pad them into one batch. Each must last at least a frame."""
     waveforms = [recording.at_rate(sample_rate) for recording in recordings]
     lengths = [len(waveform) for waveform in waveforms]
     if count_frames(min(lengths), sample_rate) == 0:
         raise EnsembleError(f"A recording of {min(lengths)} samples at {sample_rate} Hz is shorter than one frame.")
     padded = pad_sequence(waveforms, batch_first=True)
-    return Signals(padded, torch.tensor(lengths, device=padded.device), sample_rate)
+    return WaveformBatch(padded, torch.tensor(lengths, device=padded.device), sample_rate)

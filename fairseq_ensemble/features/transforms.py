@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .audio import import_torchaudio
-from .base import Signals, floored_log
+from .base import WaveformBatch, floored_log
 
 GAMMATONE_LOWEST_HZ = 50
 CQT_LOWEST_HZ, CQT_HIGHEST_SHARE_OF_NYQUIST, CQT_LONGEST_KERNEL_SECONDS = 60, 0.95, 0.064
@@ -41,17 +41,17 @@ def _dct_matrix(bins: int) -> Tensor:
     return torch.tensor(dct(np.eye(bins), norm="ortho"), dtype=torch.float32)
 
 
-def mel(signals: Signals, bins: int) -> Tensor:
+def mel(signals: WaveformBatch, bins: int) -> Tensor:
     """Log mel energies, [batch, frames, bins]."""
     return floored_log(signals.power @ mel_bank(signals.sample_rate, signals.fft_size, bins).to(signals.power))
 
 
-def mfcc(signals: Signals, bins: int) -> Tensor:
+def mfcc(signals: WaveformBatch, bins: int) -> Tensor:
     """The orthonormal DCT-II of `mel`, with every coefficient kept."""
     return mel(signals, bins) @ _dct_matrix(bins).to(signals.power)
 
 
-def gammatone(signals: Signals, bins: int) -> Tensor:
+def gammatone(signals: WaveformBatch, bins: int) -> Tensor:
     """Log gammatone energies, [batch, frames, bins]."""
     return floored_log(signals.power @ _gammatone_bank(signals.sample_rate, signals.fft_size, bins).to(signals.power))
 
@@ -68,7 +68,7 @@ def _cqt_kernels(sample_rate: int, bins: int) -> Tensor:  # [span, 2 * bins]: co
     return torch.tensor(np.hstack([kernels.real, kernels.imag]), dtype=torch.float32)
 
 
-def cqt(signals: Signals, bins: int) -> Tensor:
+def cqt(signals: WaveformBatch, bins: int) -> Tensor:
     """The log power of the constant-Q transform, [batch, frames, bins]."""
     kernels = _cqt_kernels(signals.sample_rate, bins).to(signals.waveforms)
     # Pad so that the long frames have the same centres as the STFT's.
@@ -78,14 +78,14 @@ def cqt(signals: Signals, bins: int) -> Tensor:
     return floored_log(real.square() + imaginary.square())
 
 
-def _smoothed_log_magnitude(signals: Signals) -> Tensor:
+def _smoothed_log_magnitude(signals: WaveformBatch) -> Tensor:
     cepstrum = torch.fft.irfft(floored_log(signals.spectrum.abs()), signals.fft_size)
     # The cepstrum is symmetric: keep the mirror image of the low coefficients too.
     cepstrum[..., CEPSTRAL_COEFFICIENTS : 1 - CEPSTRAL_COEFFICIENTS] = 0
     return torch.fft.rfft(cepstrum).real
 
 
-def group_delay(signals: Signals, bins: int) -> Tensor:
+def group_delay(signals: WaveformBatch, bins: int) -> Tensor:
     """The modified group delay, averaged in mel bands, [batch, frames, bins]."""
     ramp = torch.arange(signals.frame_length, device=signals.frames.device)
     ramped = torch.fft.rfft(signals.frames * ramp, signals.fft_size)
@@ -94,7 +94,7 @@ def group_delay(signals: Signals, bins: int) -> Tensor:
     return (delay.sign() * delay.abs() ** COMPRESSION) @ (bank / bank.sum(dim=0).clamp_min(1e-10))
 
 
-def fbank(signals: Signals, bins: int) -> Tensor:
+def fbank(signals: WaveformBatch, bins: int) -> Tensor:
     """Kaldi's log mel energies, [batch, frames, bins]."""
     kaldi = import_torchaudio().compliance.kaldi
     rows = signals.waveforms[:, None] * 2**15

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..analysis.error_rates import count_errors
 from ..analysis.normalizers import composed
 from ..combiners import FitData, ProfileBatch
-from ..data.damage import Corrupter
+from ..data.damage import MemberInputCorrupter
 from ..data.datasets import Dataset, RecordingDataset, SampledDataset
 from ..data.vocabulary import UNK
 from ..engine.decoding import decode_systems
@@ -128,7 +128,7 @@ def collect_fit_data(
 
     @cache
     def run_corrupted() -> ProfileBatch:
-        return collect("Running corrupted members", Corrupter(len(members)))
+        return collect("Running corrupted members", MemberInputCorrupter(len(members)))
 
     with engine.memo.remembering():
         samples = collect(f"Running the members on {sample.name}")

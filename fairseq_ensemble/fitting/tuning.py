@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..combiners.state import serialize
+from ..combiners.state import serialize_combiner
 from ..engine.engine import Engine
 from ..engine.ensemble_file import SUFFIXES, format_ensemble, settings_of
 from ..engine.results import System
@@ -57,7 +57,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     files: dict[str, str | bytes] = {}
     if "combiner_weights" not in settings and system.combiner.has_state:
         settings["combiner_state"] = combiner_state
-        files[combiner_state.name] = serialize(system.combiner, spec.provenance(subset, search))
+        files[combiner_state.name] = serialize_combiner(system.combiner, spec.provenance(subset, search))
     if (selector := system.selector) is not None:
         settings |= settings_of(selector, "selector")
         if selector.can_fit():

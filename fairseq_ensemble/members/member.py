@@ -33,7 +33,7 @@ EncodesEach = Callable[[Sequence[Tensor]], Iterable[Tensor]]  # from unpadded in
 Source = Audio | Tensor | str
 
 
-class EncoderMemo:
+class EncoderCache:
     """Caches the first encoder outputs that fit. Passes repeat in one order, so replacing old ones would never hit."""
 
     def __init__(self) -> None:
@@ -180,7 +180,7 @@ class ReadsDataFolder(Protocol):
 
 
 @runtime_checkable
-class KnowsItsInput(Protocol):
+class ReportsUnknownInput(Protocol):
     """A kind that can tell which parts of a sentence are outside its source vocabulary."""
 
     def unknown_parts(self, source: str) -> list[str]:
@@ -196,7 +196,7 @@ class Member:
     token_set: TokenSet  # shared by the members that have the same tokens
     ctc_weight: float = 0.0
     target_order: Tensor | None = None  # the member's own index of each token of `token_set`, if the orders differ
-    memo: EncoderMemo = field(default_factory=EncoderMemo)
+    memo: EncoderCache = field(default_factory=EncoderCache)
 
     @property
     def name(self) -> str:

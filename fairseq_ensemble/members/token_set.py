@@ -5,13 +5,13 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.vocabulary import EOS, SPECIAL_SYMBOLS, UNK, Tokenizer, Vocabulary, as_dictionary
+from ..data.vocabulary import EOS, SPECIAL_SYMBOLS, UNK, Tokenizer, Vocabulary
 from ..support.errors import EnsembleError
 from ..support.text import has_letters
 
@@ -103,11 +103,6 @@ class TokenSet:
         self.symbols = tokenizer.symbols
         self.word_tokens = lru_cache(_CACHED_WORDS)(self._word_tokens)
         self.word_starts = lru_cache(_CACHED_WORDS)(self._word_starts)
-
-    @cached_property
-    def dictionary(self) -> Any:
-        """The tokens as fairseq's `Dictionary`, for its search strategies."""
-        return as_dictionary(self.symbols)
 
     @cached_property
     def pieces(self) -> list[bytes]:

@@ -84,7 +84,7 @@ def decode_chunks(
 def _decode_batch(
     encoded: Encoded, setup: DecodingSetup, found: Hypotheses, chunks: Sequence[Chunk], options: TranscribeOptions
 ) -> Iterator[DecodedChunk]:
-    probs = [{} for _ in found] if encoded.is_language_told else language_probs(encoded)
+    probs = [{} for _ in found] if encoded.is_language_given else language_probs(encoded)
     languages = encoded.languages or likeliest_languages(encoded, probs)
     best, has_speech = [nbest[0] for nbest in found], any(chunk.speech for chunk in chunks)
     if is_timed := options.words or has_speech:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from ..support.errors import require_format
-from ..support.files import OutputFolder, append_note, checksum_of, digest, read_notes
+from ..support.files import OutputFolder, append_to_journal, checksum_of, digest, read_journal
 from ..support.paths import folded, path_from
 
 FORMAT_VERSION = 3
@@ -138,12 +138,12 @@ class TranscriptFolder:
         return {file: names[file] for file in wanted}
 
     def _record(self, *records: Record) -> None:
-        append_note(self._folder.path / JOURNAL, *({"format": FORMAT_VERSION, **asdict(new)} for new in records))
+        append_to_journal(self._folder.path / JOURNAL, *({"format": FORMAT_VERSION, **asdict(new)} for new in records))
         self._records |= {(record.name, record.suffix): record for record in records}
 
 
 def _read_journal(folder: Path) -> Iterator[Record]:
-    for note in read_notes(folder / JOURNAL):
+    for note in read_journal(folder / JOURNAL):
         require_format(version := note.pop("format", None), FORMAT_VERSION, str(folder / JOURNAL))
         if stamp := note.pop("stamp", None):  # format 1
             note["size"], note["modified"] = map(int, stamp.split()[1:])

@@ -19,9 +19,9 @@ from ..members.token_set import TokenSet
 from ..runtime.heap import keep_heap_small
 from ..runtime.machine import adapt_threads
 from .ctc import CtcPrefixScorer
-from .faults import NanWatch, nan_message
+from .faults import NanDetector, nan_message
+from .following.cross_vocabulary import CrossVocabularyScorer, build_text_scorer
 from .following.follower import DEFAULT_CANDIDATES, Candidates, Follower, as_profile_row
-from .following.reader import CrossVocabularyScorer, build_reader
 from .hypothesis import Draft, spread_over_source
 from .sources import Sources
 
@@ -66,7 +66,7 @@ class Encoded:
     seconds: dict[int, float] = field(default_factory=dict)  # that each member's encoder took on the host
     drafts: dict[tuple[int, bool], list[Draft]] = field(default_factory=dict)  # see `drafts_of`
     languages: list[str | None] = field(default_factory=list)  # of each sentence, if a member may have to abstain
-    is_language_told: bool = False
+    is_language_given: bool = False
     on_demand_languages: dict[int, LanguageProbs] = field(default_factory=dict)  # what those members detected, by row
     networks: dict[tuple[int, ...], Any] = field(default_factory=dict)  # see `pipeline.scored_networks`
     encode_more: Callable[[Sources, Collection[int]], "Encoded"] | None = None  # runs members that are on demand
@@ -107,10 +107,10 @@ class Encoded:
         return [by_position[position] for position in sorted(by_position)]
 
     @torch.no_grad()
-    def reader(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
+    def text_scorer(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
         """What scores text with one member, where the text has the `leader`'s case and punctuation."""
         part = self.part_of(position)
-        return build_reader(part.members[0], part.capabilities, part.ctc, leader)
+        return build_text_scorer(part.members[0], part.capabilities, part.ctc, leader)
 
     @torch.no_grad()
     def start(
@@ -166,9 +166,10 @@ class ProfileDecoder(StepScorer):
         self._leader = positions.index(leader)
         following = [position for position in range(len(members)) if position not in positions]
         self._followers = [
-            Follower(encoded.reader(position, token_set), token_set.pieces, sentences, beam) for position in following
+            Follower(encoded.text_scorer(position, token_set), token_set.pieces, sentences, beam)
+            for position in following
         ]
-        self._watch = NanWatch([nan_message(members[position].name) for position in positions])
+        self._nan_detector = NanDetector([nan_message(members[position].name) for position in positions])
         positions += following
         abstains = encoded.abstentions()
         self._abstains = None if abstains is None else abstains[positions].repeat_interleave(beam, 1)
@@ -188,7 +189,7 @@ class ProfileDecoder(StepScorer):
                 self.attention.update(zip(part.positions, spread, strict=True))
             outputs.append(log_probs)
         profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-        self._watch.look_at(profile)
+        self._nan_detector.record(profile)
         if self._followers:
             leader = self._with_abstentions(profile)[self._leader]
             candidates = Candidates.best_of(leader, self._candidates)
@@ -218,7 +219,7 @@ class ProfileDecoder(StepScorer):
             follower.reorder(rows)
 
     def finish(self) -> None:
-        self._watch.check()
+        self._nan_detector.check()
 
 
 class _JointDecoder(GroupDecoder):

@@ -14,14 +14,14 @@ def nan_message(name: str) -> str:
     return f"{name} gives NaN for its scores. Its weights are damaged, or overflow at this precision."
 
 
-class NanWatch:
+class NanDetector:
     """Notices NaN in scores. A softmax spreads one NaN over its row, so one column is enough."""
 
     def __init__(self, messages: Sequence[str]) -> None:
         self._messages = messages
         self._seen: Tensor | None = None
 
-    def look_at(self, log_probs: Tensor) -> None:
+    def record(self, log_probs: Tensor) -> None:
         """Records any NaN in [scorers, rows, vocabulary], a scorer for each message. A GPU waits only at `check`."""
         seen = log_probs[:, :, EOS].isnan().any(1)
         self._seen = seen if self._seen is None else self._seen | seen
@@ -41,6 +41,6 @@ def nan_in_combiner(combiner: Combiner) -> EnsembleError:
     return EnsembleError(f"The combiner {name} gives NaN or +inf, or gives every token -inf. Mend its forward.")
 
 
-def combiner_watch(combiner: Combiner) -> NanWatch:
+def combiner_nan_detector(combiner: Combiner) -> NanDetector:
     """Detects NaN in one combiner's output."""
-    return NanWatch([str(nan_in_combiner(combiner))])
+    return NanDetector([str(nan_in_combiner(combiner))])

@@ -20,21 +20,21 @@ _CONFIDENT = 0.9  # a language that is identified with less probability than thi
 def find_languages(encoded: Encoded, given: str | None) -> None:
     """Sets a batch's `languages`: the given one, or else what is detected if some member could lack it."""
     if given is not None:
-        encoded.languages, encoded.is_language_told = [given] * len(encoded.sources), True
+        encoded.languages, encoded.is_language_given = [given] * len(encoded.sources), True
     elif len({member.spec.traits.languages for member in encoded.members} - {None}) > 1:
         encoded.languages = likeliest_languages(encoded, language_probs(encoded))
 
 
-def tell_languages(encoded: Encoded, languages: Sequence[str]) -> None:
+def set_languages(encoded: Encoded, languages: Sequence[str]) -> None:
     """Overrides what was detected in a batch, before anything is searched."""
-    encoded.languages, encoded.is_language_told = list(languages), True
+    encoded.languages, encoded.is_language_given = list(languages), True
     for part in encoded.parts:
         if part.capabilities.with_languages:
             part.capabilities = part.capabilities.with_languages(languages)
             encoded.drafts.clear()
 
 
-def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int]) -> None:
+def update_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int]) -> None:
     """Updates some rows' languages from members on demand, whose output for those rows is `more`.
 
     A confident detection replaces what was identified from the drafts, except in the `proven` rows.
@@ -46,11 +46,11 @@ def hear_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven:
     prompted = []
     for row, probs in zip(rows, language_probs(more), strict=True):
         likeliest = max(probs, key=probs.__getitem__)
-        is_fixed = encoded.is_language_told or (row in proven and encoded.languages[row])
+        is_fixed = encoded.is_language_given or (row in proven and encoded.languages[row])
         if probs[likeliest] >= _CONFIDENT and not is_fixed:
             encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
         prompted.append(encoded.languages[row] or likeliest)
-    tell_languages(more, prompted)
+    set_languages(more, prompted)
 
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:

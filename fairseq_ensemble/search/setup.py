@@ -101,7 +101,7 @@ class DecodingSetup:
     ) -> None:
         combiner.check_member_count(len(positions))
         self.all_positions, self.given_weights = list(positions), combiner.weights
-        self.combiner, active = combiner.without_idle_members(len(positions))
+        self.combiner, active = combiner.without_zero_weight_members(len(positions))
         self.positions = [positions[index] for index in active]  # less the members of weight 0
         self.members = [members[position] for position in self.positions]
         self.is_consensus = search == "consensus"

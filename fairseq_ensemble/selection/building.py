@@ -12,7 +12,7 @@ from ..support.files import OutputFile
 from .base import SELECTORS, Selector
 
 
-class SelectorFile(BaseStateFile):
+class SelectorStateFile(BaseStateFile):
     """A fitted selector: a JSON file. docs/formats.md describes it."""
 
     registry, format_version = SELECTORS, 1
@@ -22,11 +22,11 @@ def build_selector(
     name: str | None = None,
     *,
     options: str | Mapping[str, object] | None = None,
-    state: str | PathLike[str] | SelectorFile | None = None,
+    state: str | PathLike[str] | SelectorStateFile | None = None,
 ) -> Selector:
     """Build a selector from the values of `--selector`, `--selector-options` and `--selector-state`."""
     if state is not None:
-        file = state if isinstance(state, SelectorFile) else SelectorFile.read(Path(state))
+        file = state if isinstance(state, SelectorStateFile) else SelectorStateFile.read(Path(state))
         return file.restore(name, options)
     if name is None:
         raise EnsembleError("--selector-options would have no effect without --selector.")
@@ -36,7 +36,7 @@ def build_selector(
 def serialize_selector(selector: Selector, provenance: Provenance | None = None) -> str:
     """The text of a selector's state file."""
     try:
-        return json.dumps(SelectorFile.header_for(selector, provenance, state=selector.state), indent=2) + "\n"
+        return json.dumps(SelectorStateFile.header_for(selector, provenance, state=selector.state), indent=2) + "\n"
     except TypeError as error:
         name = type(selector).__name__
         raise EnsembleError(f"The state of {name} must be plain lists and numbers: {error}") from None

@@ -67,7 +67,7 @@ class OutputFolder:
                     _write_to_disk(scratch, content)
                     checksums[name] = checksum_of(scratch)
                 self._require_replaceable(name, checksums[name])
-            append_note(self._record, {"format": FORMAT_VERSION, "command": self._command, "files": checksums})
+            append_to_journal(self._record, {"format": FORMAT_VERSION, "command": self._command, "files": checksums})
             self._written.update(checksums.items())
 
     def is_unchanged(self, name: str) -> bool:
@@ -138,7 +138,7 @@ class OutputFolder:
         """The names and checksums of all that this command wrote here, for any user, also in runs still going."""
         for record in self.path.glob(f"{_RECORD_PREFIX}.*.jsonl"):
             with suppress(PermissionError):  # another user's
-                for note in read_notes(record):
+                for note in read_journal(record):
                     require_format(note.get("format"), FORMAT_VERSION, str(record))
                     if note["command"] == self._command:
                         self._written.update(note["files"].items())
@@ -218,7 +218,7 @@ def _explaining_write_errors(path: Path) -> Iterator[None]:
         raise EnsembleError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def append_note(journal: Path, *notes: Mapping[str, object]) -> None:
+def append_to_journal(journal: Path, *notes: Mapping[str, object]) -> None:
     """Record finished work, so that a stopped run can resume."""
     if not notes:
         return
@@ -233,8 +233,8 @@ def append_note(journal: Path, *notes: Mapping[str, object]) -> None:
         raise EnsembleError(f"Cannot write {journal}: {error.strerror}. Run the command again to resume.") from error
 
 
-def read_notes(journal: Path) -> Iterator[dict[str, Any]]:
-    """Yield what `append_note` recorded in a journal, oldest first."""
+def read_journal(journal: Path) -> Iterator[dict[str, Any]]:
+    """Yield what `append_to_journal` recorded in a journal, oldest first."""
     if journal.is_file():
         with journal.open("rb") as lines:
             for line in lines:

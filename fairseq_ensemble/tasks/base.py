@@ -15,7 +15,7 @@ from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig, OmegaConf
 
 from ..analysis.normalizers import composed
-from ..combiners.building import describe
+from ..combiners.building import describe_combiner
 from ..data.checkpoints import MemberSettings
 from ..data.datasets import Dataset
 from ..data.vocabulary import Vocabulary
@@ -174,11 +174,11 @@ class EnsembleTask(ModelLoader, FairseqTask):
             raise EnsembleError("--replace-unk has a meaning only for binarised text.")
 
         unwrapped = [model.model if isinstance(model, ModelHandle) else model for model in models]
-        used = None if spec.selector else spec.combiner.without_idle_members(len(models))[1]
+        used = None if spec.selector else spec.combiner.without_zero_weight_members(len(models))[1]
         engine = Engine(spec, unwrapped, used)
         if given_lm is not None and not isinstance(given_lm, ModelHandle):
             engine.language_model = LanguageModelGroup(given_lm)
-        logger.info("combiner: %s, over %d members", describe(spec.combiner), len(models))
+        logger.info("combiner: %s, over %d members", describe_combiner(spec.combiner), len(models))
         flags = search.as_words(GENERATE, without=("data", "combiner", "selector"))
         logger.info("options in use: %s", shlex.join(flags))
         by_words = spec.normalize is not composed or not isinstance(spec.corpus.tokenizer, Vocabulary)
@@ -216,7 +216,7 @@ class EnsembleTask(ModelLoader, FairseqTask):
             corpus = self.spec.corpus
             # fairseq's main branch drops a last batch that is not a multiple of this.
             options["required_batch_size_multiple"] = 1
-            options["max_sentences"] = options.get("max_sentences") or corpus.most_sentences
+            options["max_sentences"] = options.get("max_sentences") or corpus.max_sentences
             if options.get("max_positions"):
                 options["max_positions"] = corpus.limits_in_batches(options["max_positions"], options.get("max_tokens"))
             if (config.given_value(self.cfg, "num_shards") or 1) > 1:  # fairseq-generate ignores its flags for shards

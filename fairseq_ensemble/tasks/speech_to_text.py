@@ -18,9 +18,10 @@ from ..data.feature_source import FeatureSource
 from ..data.folder import DataFolder
 from ..data.locations import file_of
 from ..data.manifest import Utterance
-from ..data.vocabulary import Tokenizer, Vocabulary, as_dictionary
+from ..data.vocabulary import Tokenizer, Vocabulary
 from ..engine.corpora import Corpus, Speech
 from ..features import FEATURES, FeatureConfig, FrontEnd
+from ..members.checkpoints.fairseq_data import as_dictionary
 from ..models.stock_repairs import mask_padding, report_attention
 from ..support.arguments import flag
 from ..support.errors import EnsembleError

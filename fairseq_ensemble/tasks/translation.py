@@ -12,10 +12,11 @@ from torch import Tensor
 
 from ..data.checkpoints import MemberSettings
 from ..data.datasets import Dataset, SampledDataset
-from ..data.vocabulary import EOS, PAD, Vocabulary, as_dictionary
+from ..data.vocabulary import EOS, PAD, Vocabulary
 from ..engine.corpora import BinarizedText, Corpus
 from ..engine.corpora.binarized import explain_long_sentence, find_languages, find_symbols
 from ..engine.spec import EnsembleSpec
+from ..members.checkpoints.fairseq_data import as_dictionary
 from ..support.arguments import split_paths
 from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs

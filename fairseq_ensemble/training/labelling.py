@@ -22,7 +22,7 @@ from ..options import TranscribeOptions
 from ..recordings.channels import SoundChoice
 from ..recordings.transcriber import Transcriber
 from ..support.errors import EnsembleError
-from ..support.files import OutputFolder, append_note, digest, file_stem, read_notes
+from ..support.files import OutputFolder, append_to_journal, digest, file_stem, read_journal
 
 FORMAT_VERSION = 1
 _JOURNALS = "labels"
@@ -51,12 +51,12 @@ class Journal:
 
     def add(self, key: str, labels: Sequence[Label] | None) -> None:
         """Records an input's labels, or None if it could not be read."""
-        append_note(self._file, {key: labels})
+        append_to_journal(self._file, {key: labels})
 
     def read(self) -> dict[str, list[Label] | None]:
         """The labels that any process has recorded, by input."""
         found: dict[str, list[Label] | None] = {}
-        for note in (note for path in sorted(self._folder.glob("*.jsonl")) for note in read_notes(path)):
+        for note in (note for path in sorted(self._folder.glob("*.jsonl")) for note in read_journal(path)):
             for key, labels in note.items():
                 found[key] = found.get(key) if labels is None else [Label(*fields) for fields in labels]
         return found

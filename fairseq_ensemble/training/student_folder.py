@@ -12,7 +12,8 @@ from fairseq.data import Dictionary, indexed_dataset
 from ..data.manifest import Utterance
 from ..data.prepare import prepare
 from ..data.raw_corpora import RawCorpus
-from ..data.vocabulary import SPECIAL_SYMBOLS, as_dictionary
+from ..data.vocabulary import SPECIAL_SYMBOLS
+from ..members.checkpoints.fairseq_data import as_dictionary
 from ..support.errors import EnsembleError
 from ..support.files import Content, OutputFolder, digest
 from .labelling import Label

@@ -16,7 +16,7 @@ import torch
 
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, build_combiner
 from fairseq_ensemble.cli.main import SUBCOMMANDS, Subcommand, main
-from fairseq_ensemble.combiners.state import StateFile
+from fairseq_ensemble.combiners.state import CombinerStateFile
 from fairseq_ensemble.comparison import run
 from fairseq_ensemble.data.checkpoints import read_checkpoint
 
@@ -144,7 +144,7 @@ def test_a_stopped_average_leaves_nothing_and_a_killed_ones_scratch_goes(tmp_pat
 
 def test_a_fitted_state_names_no_folder(few_clips, tmp_path):
     Ensemble.load(MEMBERS[:2], few_clips).fit("dev", "log_linear", output=tmp_path / "state")
-    assert StateFile.read(tmp_path / "state").provenance.member_names == ["mel.pt", "mfcc.pt"]
+    assert CombinerStateFile.read(tmp_path / "state").provenance.member_names == ["mel.pt", "mfcc.pt"]
     assert str(few_clips.parent).encode() not in (tmp_path / "state").read_bytes()
 
 

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble import Combiner, EnsembleError, build_combiner, register_combiner, save_combiner
-from fairseq_ensemble.combiners import base as registry
-from fairseq_ensemble.combiners import combiner_names
+from fairseq_ensemble.combiners import base, combiner_names
 from fairseq_ensemble.testing import ready_combiner, simulate_members
 
 from helpers import ROOT, ours
@@ -120,6 +119,6 @@ def test_another_package_registers_through_an_entry_point(tmp_path, monkeypatch)
     (info / "entry_points.txt").write_text("[fairseq_ensemble.combiners]\ntrimmed = plugin_rules:TrimmedMean\n")
     (tmp_path / "plugin_rules.py").write_text((ROOT / "examples/my_combiner.py").read_text())
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry.COMBINERS, "classes", dict(registry.COMBINERS.classes))
+    monkeypatch.setattr(base.COMBINERS, "classes", dict(base.COMBINERS.classes))
     assert "trimmed (no fitting)" in ours("combiners")
     torch.testing.assert_close(build_combiner("trimmed", options="drop=2")(PROFILE), build_combiner("max")(PROFILE))

@@ -12,6 +12,7 @@ from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.data.manifest import read_manifest
 from fairseq_ensemble.data.sentences import Sentence, SentenceDataset
 from fairseq_ensemble.data.vocabulary import Vocabulary, join_subwords, read_symbols
+from fairseq_ensemble.members.checkpoints.fairseq_data import stock_transform
 
 from helpers import MEMBERS, SPEECH, clip_rows, generate, write_table
 
@@ -116,7 +117,7 @@ def test_stock_transforms_as_either_fairseq_writes_them(tmp_path, transforms):
     np.savez(tmp_path / "stats.npz", mean=[0.0], std=[2.0])
     settings = "global_cmvn: {stats_npz_path: /moved/stats.npz}\nutterance_cmvn: {norm_vars: false}"
     (tmp_path / "config.yaml").write_text(f"{transforms}\n{settings}")
-    assert DataFolder(tmp_path).stock_transform("test")(np.array([[2.0], [6.0]])).tolist() == [[-1], [1]]
+    assert stock_transform(DataFolder(tmp_path), "test")(np.array([[2.0], [6.0]])).tolist() == [[-1], [1]]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_stock_transforms_as_either_fairseq_writes_them(tmp_path, transforms):
 def test_transforms_that_cannot_be_applied_are_refused(tmp_path, config, message):
     (tmp_path / "config.yaml").write_text(config)
     with pytest.raises(EnsembleError, match=message):
-        DataFolder(tmp_path).stock_transform("test")
+        stock_transform(DataFolder(tmp_path), "test")
 
 
 @pytest.mark.parametrize(

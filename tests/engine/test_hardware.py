@@ -11,8 +11,7 @@ from fairseq_ensemble.engine import devices, engine
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.options import Options
 from fairseq_ensemble.recordings.word_times import attention_times
-from fairseq_ensemble.runtime import int8
-from fairseq_ensemble.runtime import machine as threads
+from fairseq_ensemble.runtime import int8, machine
 from fairseq_ensemble.runtime.int8 import Int8Linear
 from fairseq_ensemble.runtime.machine import adapt_threads, sharing_cores
 
@@ -70,16 +69,16 @@ def test_a_member_on_demand_is_loaded_when_it_is_first_asked(tiny):
 @pytest.fixture
 def machine(monkeypatch):
     """Eight cores, of which the program asks for six. Calling it lets a second pass, with some taken by others."""
-    usage = [threads._Usage(0, 0, 0)]
-    monkeypatch.setattr(threads, "_our_cores", lambda: set(range(8)))
-    monkeypatch.setattr(threads, "_quota", lambda: 8)
-    monkeypatch.setattr(threads._Usage, "now", lambda: usage[0])
-    monkeypatch.setattr(threads._limit, "usage", usage[0])
-    monkeypatch.setattr(threads._limit, "taken", 0.0)
+    usage = [machine._Usage(0, 0, 0)]
+    monkeypatch.setattr(machine, "_our_cores", lambda: set(range(8)))
+    monkeypatch.setattr(machine, "_quota", lambda: 8)
+    monkeypatch.setattr(machine._Usage, "now", lambda: usage[0])
+    monkeypatch.setattr(machine._limit, "usage", usage[0])
+    monkeypatch.setattr(machine._limit, "taken", 0.0)
 
     def pass_a_second(taken):
         passed, busy, ours = usage[0]
-        usage[0] = threads._Usage(passed + 1, busy + taken + 0.9, ours + 0.9)
+        usage[0] = machine._Usage(passed + 1, busy + taken + 0.9, ours + 0.9)
         adapt_threads()
         return torch.get_num_threads()
 
@@ -98,7 +97,7 @@ def test_the_threads_follow_the_free_cores_and_are_given_back(machine):
 
 
 def test_a_quota_bounds_the_threads(machine, monkeypatch):
-    monkeypatch.setattr(threads, "_quota", lambda: 2)
+    monkeypatch.setattr(machine, "_quota", lambda: 2)
     with sharing_cores():
         assert torch.get_num_threads() == machine(0) == 2
 

@@ -49,7 +49,7 @@ def test_other_formats_and_architectures_run_through_transformers(tiny, tmp_path
 
 
 def test_thinned_padding_still_counts_every_position():
-    kept, counts = subsample_padding(heard=3, positions=64, stride=4)
+    kept, counts = subsample_padding(audio_positions=3, positions=64, stride=4)
     assert kept.tolist() == [*range(53), 55, 59, 62] and counts.tolist() == [1] * 53 + [4, 4, 3]
 
 

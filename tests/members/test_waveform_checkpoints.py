@@ -13,7 +13,7 @@ from fairseq.models.wav2vec.wav2vec2_asr import Wav2Vec2CtcConfig, Wav2VecCtc
 from omegaconf import OmegaConf
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.data.vocabulary import as_dictionary
+from fairseq_ensemble.members.checkpoints.fairseq_data import as_dictionary
 
 from helpers import SPEECH, clip_rows, generate, train
 from tiny_models import LETTERS, fairseq_wav2vec

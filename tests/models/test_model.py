@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairseq_ensemble.data.vocabulary import as_dictionary
+from fairseq_ensemble.members.checkpoints.fairseq_data import as_dictionary
 from fairseq_ensemble.models.asr_transformer import AsrTransformer, AsrTransformerConfig, TinyAsrTransformerConfig
 
 

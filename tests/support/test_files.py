@@ -12,8 +12,7 @@ from unittest import mock
 import pytest
 
 from fairseq_ensemble import EnsembleError
-from fairseq_ensemble.support import arguments as flags
-from fairseq_ensemble.support import files
+from fairseq_ensemble.support import arguments, files
 from fairseq_ensemble.support.caches import cache_entry
 from fairseq_ensemble.support.files import OutputFile, OutputFolder
 from fairseq_ensemble.support.paths import path_from, shareable_path
@@ -60,9 +59,9 @@ def test_windows_has_no_user_ids(tmp_path, monkeypatch):
 
 
 def test_on_windows_a_colon_joins_paths_unless_it_follows_a_drive(monkeypatch):
-    monkeypatch.setattr(flags, "sys", mock.Mock(platform="win32"), raising=False)
+    monkeypatch.setattr(arguments, "sys", mock.Mock(platform="win32"), raising=False)
     listed = r"a.pt:b.pt;C:\runs\c.pt:d:/d.pt:e"
-    assert flags.split_paths(listed) == ["a.pt", "b.pt", r"C:\runs\c.pt", "d:/d.pt", "e"]
+    assert arguments.split_paths(listed) == ["a.pt", "b.pt", r"C:\runs\c.pt", "d:/d.pt", "e"]
 
 
 def test_a_file_on_another_drive_keeps_its_whole_path(monkeypatch):

@@ -15,7 +15,7 @@ from huggingface_hub.utils import _http
 from safetensors.torch import load_file
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.combiners.state import StateFile
+from fairseq_ensemble.combiners.state import CombinerStateFile
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.members.languages import known_languages
 from fairseq_ensemble.support.hub import HubModel
@@ -147,7 +147,7 @@ def test_files_never_go_to_the_hub(hub, tiny, tmp_path, monkeypatch):
 def test_a_fitted_state_records_revisions_and_names_the_one_to_use(hub, tiny, few_clips, tmp_path):
     state = tmp_path / "state.safetensors"
     Ensemble.load(["us/model@old", tiny("wavlm")], few_clips).fit("dev", "log_linear", output=state)
-    assert StateFile.read(state).provenance.revisions == [COMMITS["old"], ""]
+    assert CombinerStateFile.read(state).provenance.revisions == [COMMITS["old"], ""]
     Ensemble.load([f"us/model@{COMMITS['old']}", tiny("wavlm")], combiner_state=state)
     with pytest.raises(EnsembleError, match=f"us/model differs. Refit it, or give us/model@{COMMITS['old']}"):
         Ensemble.load(["us/model", tiny("wavlm")], combiner_state=state)

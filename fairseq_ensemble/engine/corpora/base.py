@@ -14,7 +14,7 @@ from ...data.damage import Damage, parse_damages
 from ...data.datasets import Dataset
 from ...data.vocabulary import Tokenizer, Vocabulary, join_subwords
 from ...members import MemberSpec
-from ...members.member import KnowsItsInput, leader_among
+from ...members.member import ReportsUnknownInput, leader_among
 from ...members.token_set import TokenSet
 from ...options import Options
 from ...search.sources import Sources
@@ -151,7 +151,7 @@ class Corpus(ABC, Generic[Content, DatasetType]):
         """The message that refuses a row beyond the limits."""
 
     @property
-    def most_sentences(self) -> int | None:
+    def max_sentences(self) -> int | None:
         """The most rows in a batch, unless --batch-size is given."""
         return min(filter(None, (spec.limits.sentences for spec in self.specs)), default=None)
 
@@ -174,7 +174,9 @@ class Corpus(ABC, Generic[Content, DatasetType]):
         """Warns of each line that holds something which a member cannot read."""
         for name, text in named:
             for spec in self.specs:
-                if isinstance(spec, KnowsItsInput) and (unknown := spec.unknown_parts(self.source_of(text, spec))):
+                if isinstance(spec, ReportsUnknownInput) and (
+                    unknown := spec.unknown_parts(self.source_of(text, spec))
+                ):
                     listed = " ".join(unknown[:_MAX_LISTED]) + (" ..." if len(unknown) > _MAX_LISTED else "")
                     message = "%s has what %s cannot read, and the output may lack it: %s"
                     logger.warning(message, name, spec.name, listed)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...data.checkpoints import MemberFile
 from ...data.sentences import Sentence
-from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
+from ...data.vocabulary import EOS, PAD, Vocabulary, read_symbols
 from ...options import Options
 from ...search.sources import Sources
 from ...support.errors import EnsembleError
@@ -32,6 +32,8 @@ class BinarizedText(Corpus[str, Pairs]):
 
     def _choose_tokenizer(self) -> Vocabulary:
         require_fairseq("Binarised text")
+        from ...members.checkpoints.fairseq_data import as_dictionary
+
         files = [spec.location.checkpoint for spec in self.specs if spec.location.checkpoint is not None]
         folder = self.root if self.options.data else None
         self.languages = find_languages(self.root, self.options.source_lang, self.options.target_lang, files)

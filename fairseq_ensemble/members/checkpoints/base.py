@@ -13,11 +13,11 @@ from fairseq_ensemble_startup.safe_loading import CheckpointError
 
 from ... import models  # noqa: F401 (registers our architectures)
 from ...data.checkpoints import MemberFile, trusting
-from ...data.vocabulary import as_dictionary
 from ...options import Options
 from ...support.errors import EnsembleError
 from ..location import Location
 from ..member import Group, Member, MemberSpec, Traits
+from .fairseq_data import as_dictionary
 from .generic import GenericGroup
 
 

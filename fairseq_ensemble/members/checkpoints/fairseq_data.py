@@ -1,15 +1,36 @@
 """The parts of fairseq's data code that its checkpoints need: dictionaries, binarised text and feature transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.data.audio.feature_transforms import AUDIO_FEATURE_TRANSFORM_REGISTRY, CompositeAudioFeatureTransform
 from fairseq.data.data_utils import numpy_seed
 from fairseq.tasks.translation import load_langpair_dataset
 
+from ...data.folder import DataFolder
 from ...options import Options
 from ...support.errors import EnsembleError
+
+
+def as_dictionary(symbols: Sequence[str]) -> Dictionary:
+    """Builds a fairseq dictionary from all its symbols, the four special ones included."""
+    dictionary = Dictionary()
+    for symbol in symbols[dictionary.nspecial :]:
+        dictionary.add_symbol(symbol, overwrite=True)
+    return dictionary
+
+
+def stock_transform(folder: DataFolder, subset: str) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The feature transforms that stock fairseq applies to a held-out subset, as one function."""
+    transforms = []
+    for name, settings in folder.stock_transforms(subset):
+        if name not in AUDIO_FEATURE_TRANSFORM_REGISTRY:
+            known = ", ".join(AUDIO_FEATURE_TRANSFORM_REGISTRY)
+            raise EnsembleError(f"{folder.config_path} names the transform '{name}'. fairseq has: {known}.")
+        transforms.append(AUDIO_FEATURE_TRANSFORM_REGISTRY[name].from_config_dict(settings))
+    return CompositeAudioFeatureTransform(transforms) if transforms else None
 
 
 class NamedPairs(LanguagePairDataset):

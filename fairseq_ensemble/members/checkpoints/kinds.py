@@ -15,10 +15,10 @@ from torch.nn.functional import layer_norm
 from ...data.checkpoints import MemberFile
 from ...data.feature_source import require_stored_feature
 from ...data.folder import DataFolder
-from ...data.vocabulary import EOS, PAD, Vocabulary, as_dictionary, read_symbols
+from ...data.vocabulary import EOS, PAD, Vocabulary, read_symbols
 from ...features import FEATURES, Audio, FeatureConfig, FrontEnd, count_frames
-from ...features.base import Signals
-from ...features.front_end import signals_of
+from ...features.base import WaveformBatch
+from ...features.front_end import batch_waveforms
 from ...models.stock_repairs import mask_padding, report_attention
 from ...options import Options
 from ...support.errors import EnsembleError
@@ -27,6 +27,7 @@ from ..member import Group, Member, MemberSpec, Source, Traits, order_of
 from ..token_set import Letters
 from ..unpadded import CtcGroup, OneAtATime
 from .base import Checkpoint, StubTask
+from .fairseq_data import as_dictionary, stock_transform
 from .generic import LanguageModelGroup
 
 logger = logging.getLogger(__name__)
@@ -35,9 +36,9 @@ _WAV2VEC_CTC_HEAD = "w2v_encoder.proj.weight"
 
 
 @lru_cache(maxsize=2)
-def _shared_signals(audio: Audio, sample_rate: int) -> Signals:
+def _shared_signals(audio: Audio, sample_rate: int) -> WaveformBatch:
     """A recording's signals, cached: members take turns at each recording, so one STFT serves them all."""
-    return signals_of([audio], sample_rate)
+    return batch_waveforms([audio], sample_rate)
 
 
 class SpeechCheckpoint(Checkpoint):
@@ -57,7 +58,7 @@ class SpeechCheckpoint(Checkpoint):
             "fbank", self._folder.stock_sample_rate(self.file.train_subset, options.gen_subset), bins, "data_config"
         )
         self.sample_rate = self.feature.sample_rate
-        self._front_end = FrontEnd([self.feature], None if stored else self._folder.stock_transform("_eval"))
+        self._front_end = FrontEnd([self.feature], None if stored else stock_transform(self._folder, "_eval"))
 
     @classmethod
     def fits(cls, file: MemberFile, options: Options) -> bool:
@@ -69,7 +70,7 @@ class SpeechCheckpoint(Checkpoint):
             return self
         if subset not in self._by_subset:
             self._by_subset[subset] = spec = copy.copy(self)
-            spec._front_end = FrontEnd([self.feature], self._folder.stock_transform(subset))
+            spec._front_end = FrontEnd([self.feature], stock_transform(self._folder, subset))
         return self._by_subset[subset]
 
     @property

@@ -13,17 +13,19 @@ from ...members.token_set import TokenSet
 from ...support.errors import EnsembleError
 from ..drafts import context_of
 from ..encoded import Encoded, StepScorer
-from ..faults import NanWatch, combiner_watch
+from ..faults import NanDetector, combiner_nan_detector
+from ..following.cross_vocabulary import CrossVocabularyScorer, build_text_scorer
 from ..following.follower import Follower, FollowingLanguageModel
-from ..following.reader import CrossVocabularyScorer, build_reader
 from ..setup import DecodingSetup
 
 
-def reader_of_language_model(group: GroupRunner, leader: TokenSet, lengths: Tensor) -> CrossVocabularyScorer | None:
+def text_scorer_of_language_model(
+    group: GroupRunner, leader: TokenSet, lengths: Tensor
+) -> CrossVocabularyScorer | None:
     """The scorer through which a language model follows the leader, or None if it has the leader's tokens."""
     if not group.members or group.members[0].token_set is leader:
         return None
-    return build_reader(group.members[0], group.run([], lengths), None, leader)
+    return build_text_scorer(group.members[0], group.run([], lengths), None, leader)
 
 
 class ShallowFusion(StepScorer):
@@ -40,13 +42,13 @@ class ShallowFusion(StepScorer):
     ) -> None:
         self._beam, self._rows = beam, beam * len(lengths)
         self._model: GroupDecoder | FollowingLanguageModel
-        if (scorer := reader_of_language_model(group, leader, lengths)) is None:
+        if (scorer := text_scorer_of_language_model(group, leader, lengths)) is None:
             output = group.run([], lengths)
             assert output.start and output.score_texts  # a language model is a decoder
             self._model = output.start(beam, False) if texts is None else output.score_texts(texts, beam)
         else:
             self._model = FollowingLanguageModel(Follower(scorer, leader.pieces, len(lengths), beam), candidates)
-        self._watch = NanWatch(["The language model gives NaN for its scores. Its weights are damaged."])
+        self._nan_detector = NanDetector(["The language model gives NaN for its scores. Its weights are damaged."])
 
     def step(self, tokens: Tensor, combined: Tensor | None = None) -> Tensor:
         """Its scores [rows, vocabulary]. With other tokens, it scores the best of `combined`."""
@@ -54,7 +56,7 @@ class ShallowFusion(StepScorer):
             assert combined is not None
             return self._model.step(tokens, combined)
         log_probs = self._model.step(tokens)[0]
-        self._watch.look_at(log_probs)
+        self._nan_detector.record(log_probs)
         return log_probs[0].clamp_min(LOG_ZERO)
 
     def reorder(self, rows: Tensor) -> None:
@@ -65,7 +67,7 @@ class ShallowFusion(StepScorer):
         self._rows = len(rows)
 
     def finish(self) -> None:
-        self._watch.check()
+        self._nan_detector.check()
 
 
 class WordBonus:
@@ -101,7 +103,7 @@ class CombinedDecoder(StepScorer):
         if setup.combiner.takes_context:
             sentences = torch.arange(len(lengths), device=lengths.device)
             self.context = context_of(encoded, setup.positions)[sentences.repeat_interleave(beam)]
-        self._watch = combiner_watch(setup.combiner)
+        self._nan_detector = combiner_nan_detector(setup.combiner)
         setup.combiner.to(lengths.device)
 
     def step(self, tokens: Tensor) -> Tensor:
@@ -112,7 +114,7 @@ class CombinedDecoder(StepScorer):
         log_probs = combine(self.tempered_profile)
         if temperature != 1 and setup.combiner.uses_order_only:
             log_probs = (log_probs / temperature).log_softmax(-1)
-        self._watch.look_at(log_probs[None])
+        self._nan_detector.record(log_probs[None])
         self.members_only = log_probs
         if self._fusion is not None:
             log_probs = log_probs + setup.options.lm_weight * self._fusion.step(tokens, log_probs)
@@ -143,6 +145,6 @@ class CombinedDecoder(StepScorer):
 
     def finish(self) -> None:
         self._members.finish()
-        self._watch.check()
+        self._nan_detector.check()
         if self._fusion is not None:
             self._fusion.finish()

@@ -10,7 +10,8 @@ from fairseq.data import Dictionary
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor, nn
 
-from ...data.vocabulary import EOS, PAD, UNK, as_dictionary
+from ...data.vocabulary import EOS, PAD, UNK
+from ...members.checkpoints.fairseq_data import as_dictionary
 from ...members.token_set import TokenSet
 from ...options import Options
 from ..hypothesis import Hypotheses, Hypothesis

@@ -18,7 +18,7 @@ from ...data.vocabulary import EOS, PAD
 from ..encoded import Encoded, StepScorer
 from ..hypothesis import Hypotheses, Hypothesis
 from ..setup import DecodingSetup
-from .combined import CombinedDecoder, ShallowFusion, reader_of_language_model
+from .combined import CombinedDecoder, ShallowFusion, text_scorer_of_language_model
 
 Texts = Sequence[Sequence[Tensor]]  # for each sentence; in the leader's tokens, and ending in </s>
 
@@ -154,7 +154,7 @@ def member_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> list[
             for of_sentence in by_text
         ]
         if index in leading
-        else selected.reader(index, setup.token_set).score_texts(_as_strings(setup, texts))
+        else selected.text_scorer(index, setup.token_set).score_texts(_as_strings(setup, texts))
         for index in range(len(setup.all_positions))
     ]
     totals = [list(zip(*by_sentence, strict=True)) for by_sentence in zip(*by_member, strict=True)]
@@ -178,7 +178,7 @@ def language_model_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) 
     if (model := setup.language_model) is None:
         return None
     lengths, given = encoded.sources.lengths, GivenTexts(texts)
-    if (scorer := reader_of_language_model(model, setup.token_set, lengths)) is not None:
+    if (scorer := text_scorer_of_language_model(model, setup.token_set, lengths)) is not None:
         return scorer.score_texts(_as_strings(setup, texts))
     by_text = given.token_scores(ShallowFusion(model, setup.token_set, lengths, given.beam, 0, given.rows))
     return [[float(scores.sum()) for scores in of_sentence] for of_sentence in by_text]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...data.vocabulary import EOS, PAD
 from ..encoded import Encoded
-from ..faults import combiner_watch
+from ..faults import combiner_nan_detector
 from ..setup import DecodingSetup
 from .search import count_cut_outputs, is_plain_greedy, length_limits
 
@@ -50,7 +50,7 @@ class _SharedGreedySearch:
         self._device = encoded.sources.lengths.device
         self._member_rows = [self._tensor([members.index(member) for member in setup.positions]) for setup in setups]
         self._limits = [most_tokens.tolist() for most_tokens in limits]
-        self._watches = [combiner_watch(setup.combiner.to(self._device)) for setup in setups]
+        self._nan_detectors = [combiner_nan_detector(setup.combiner.to(self._device)) for setup in setups]
         self._totals = torch.zeros(len(setups), len(encoded.sources), device=self._device)
         self._written: list[list[list[int]]] = [[[] for _ in encoded.sources.items] for _ in setups]
 
@@ -62,7 +62,7 @@ class _SharedGreedySearch:
                 written[sentence].append(EOS)
         while waiting := self._unfinished():
             self._run_round(waiting)
-        for watch in self._watches:
+        for watch in self._nan_detectors:
             watch.check()
         return [list(map(self._tensor, written)) for written in self._written]
 
@@ -109,7 +109,7 @@ class _SharedGreedySearch:
         for setup_index, cells in choosing.items():
             rows = self._tensor([row for _, row in cells])
             scores = self._setups[setup_index].combine(profile[self._member_rows[setup_index][:, None], rows])
-            self._watches[setup_index].look_at(scores[None])
+            self._nan_detectors[setup_index].record(scores[None])
             scores[:, [PAD, EOS] if step < self._min_len else PAD] = -math.inf
             # As `BeamSearch` chooses, so that ties fall the same way.
             sentences = self._tensor([sentence for sentence, _ in cells])

@@ -12,7 +12,7 @@ from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
-from ..languages import hear_languages
+from ..languages import update_languages
 from ..setup import DecodingSetup
 from ..words import Words, as_words, nats_per_letter
 from .network import ConfusionNetwork, Drafts, Slot, align_drafts
@@ -63,7 +63,7 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     doubtful = [row for row in audible if _needs_more_drafts(setup, networks[row], encoded.language_of(row))]
     if doubtful:
         more = encoded.encode_rows(setup.on_demand, doubtful)
-        hear_languages(encoded, more, doubtful, {row for row in doubtful if _confirms_language(networks[row])})
+        update_languages(encoded, more, doubtful, {row for row in doubtful if _confirms_language(networks[row])})
         add_drafts(setup.on_demand, Encoding(more, doubtful))
         for row in doubtful:
             networks[row] = _network_of(encoded, setup, row, drafts[row])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ...support.text import capitalized
-from ..following.reader import Ending, Prefix
+from ..following.cross_vocabulary import Ending, Prefix
 from ..setup import DecodingSetup
 from ..words import Words, has_phrase, text_of
 from .deciding import SURE_NATS, vote_on_proposals
@@ -86,7 +86,7 @@ def _score(
     """
     are_proposals = disputes[0][1].proposal is not None
     style = setup.token_set if are_proposals else setup.members[member].token_set
-    scorer = encoding.encoded.reader(setup.positions[member], style)
+    scorer = encoding.encoded.text_scorer(setup.positions[member], style)
     starts = {row: scorer.start(encoding.rows.index(row)).words for row in {row for row, _ in disputes}}
     variants, questions = {}, []
     for row, slot in disputes:
@@ -102,7 +102,7 @@ def _score(
         for words, wording in chain(*variants[slot]):
             text = text_of(with_wording(context[:stop], part, wording, words))
             questions.append((Prefix(starts[row], text.encode()), Ending.TEXT if stop > len(context) else Ending.OPEN))
-    totals = (reading.total for reading in scorer.read(questions, frees_memory=True))
+    totals = (reading.total for reading in scorer.score_prefixes(questions, frees_memory=True))
     scored = {}
     for row, slot in disputes:
         by_alternative = [[next(totals) for _ in options] for options in variants[slot]]

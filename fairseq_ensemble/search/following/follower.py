@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...data.vocabulary import EOS, PAD
-from .reader import CrossVocabularyScorer, Ending, Prefix, PrefixScore
+from .cross_vocabulary import CrossVocabularyScorer, Ending, Prefix, PrefixScore
 from .spelling import UNWRITABLE
 
 DEFAULT_CANDIDATES = 12
@@ -107,7 +107,9 @@ class Follower:
         """Each row after its token. A token that the follower cannot write keeps the row's total, and has no key."""
         prefixes = [Prefix(row.prefix.words, row.prefix.rest + self._pieces[token]) for row, token in steps]
         endings = [self._ending(row.prefix, token) for row, token in steps]
-        scores = iter(self._scorer.read([(prefix, end) for prefix, end in zip(prefixes, endings, strict=True) if end]))
+        scores = iter(
+            self._scorer.score_prefixes([(prefix, end) for prefix, end in zip(prefixes, endings, strict=True) if end])
+        )
         return [
             next(scores) if ending else PrefixScore(prefix, row.total, None)
             for (row, _), prefix, ending in zip(steps, prefixes, endings, strict=True)

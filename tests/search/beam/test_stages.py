@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.vocabulary import EOS
 from fairseq_ensemble.engine.inputs import build_dataset
-from fairseq_ensemble.members import stacked as group
-from fairseq_ensemble.runtime import decoder as parallel
+from fairseq_ensemble.members import stacked
+from fairseq_ensemble.runtime import decoder
 from fairseq_ensemble.search import drafts
 from fairseq_ensemble.search.beam import selecting
 from fairseq_ensemble.search.beam.scoring import GivenTexts
@@ -33,7 +33,7 @@ def encoded(request, tiny):
 @given(pools, st.sampled_from([8, 4096]))
 def test_the_parallel_pass_equals_stepping(encoded, pools, most_slots):
     texts = GivenTexts([[torch.tensor([*tokens, EOS]) for tokens in pool] for pool in pools])
-    with mock.patch.object(parallel, "_MOST_SLOTS", most_slots):
+    with mock.patch.object(decoder, "_MOST_SLOTS", most_slots):
         found = texts.token_scores(encoded.start(texts.beam, texts=texts.rows))
     torch.testing.assert_close(found, texts.token_scores(encoded.start(texts.beam)), atol=1e-4, rtol=1e-5)
 
@@ -42,7 +42,7 @@ def test_attention_along_texts_equals_stepping():
     engine = Ensemble.load(MEMBERS[0]).engine
     ((part,),) = (batch.encoded.parts for batch in engine.batches(build_dataset(engine.corpus, AUDIO)))
     texts = [torch.tensor([*range(4, 4 + length), EOS]) for length in (5, 0, 2)]
-    stepped = group.EncodedGroup.attention_along(part.capabilities, texts)  # which only calls `start`
+    stepped = stacked.EncodedGroup.attention_along(part.capabilities, texts)  # which only calls `start`
     torch.testing.assert_close(part.capabilities.attention_along(texts), stepped)
 
 
@@ -51,8 +51,8 @@ def test_a_decoder_steps_only_for_its_draft_and_the_search_and_scores_no_text_tw
     ensemble = Ensemble.load([tiny("whisper"), MEMBERS[0]], word_confidence=[0] * 6, joint_ctc_weight=1, **flags)
     with (
         mock.patch.object(drafts, "_draft", wraps=drafts._draft) as draft,
-        mock.patch.object(group, "_SteppingDecoder", wraps=group._SteppingDecoder) as stepping,
-        mock.patch.object(group, "TokenTree", wraps=group.TokenTree) as tree,
+        mock.patch.object(stacked, "_SteppingDecoder", wraps=stacked._SteppingDecoder) as stepping,
+        mock.patch.object(stacked, "TokenTree", wraps=stacked.TokenTree) as tree,
     ):
         (result,) = ensemble.transcribe(AUDIO[0], vad=False, agreement=True)
     scored = [tuple(text) for call in tree.call_args_list for text in call.args[1]]

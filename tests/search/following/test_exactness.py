@@ -15,9 +15,9 @@ from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.members import Letters
 from fairseq_ensemble.members.token_set import TokenSet
 from fairseq_ensemble.search.beam.combined import ShallowFusion
+from fairseq_ensemble.search.following.cross_vocabulary import CrossVocabularyScorer
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower
-from fairseq_ensemble.search.following.reader import CrossVocabularyScorer
 from fairseq_ensemble.search.following.scorers import Query
 from fairseq_ensemble.search.following.spelling import Speller
 
@@ -27,10 +27,10 @@ AUDIO = [audio for _, audio, _ in clip_rows()[:2]]
 LETTERS = TokenSet(Letters([*SPECIAL_SYMBOLS, "|", "A", "B"]), "letters")
 
 
-def summed_steps(reader, leader, texts):
+def summed_steps(text_scorer, leader, texts):
     """Walk a follower along each sentence's text, with the true token as its only candidate."""
     tokens = [[*leader.encode(text), EOS] for text in texts]
-    longest, follower = max(map(len, tokens)), Follower(reader, leader.pieces, len(texts), beam=1)
+    longest, follower = max(map(len, tokens)), Follower(text_scorer, leader.pieces, len(texts), beam=1)
     padded, totals = torch.tensor([[EOS, *ids, *[EOS] * (longest - len(ids))] for ids in tokens]), [0.0] * len(texts)
     for step in range(longest):
         candidates = Candidates(padded[:, step + 1, None], torch.zeros(len(texts), 1, dtype=torch.float64))
@@ -75,12 +75,12 @@ def test_a_ctc_prefix_is_the_sum_of_its_continuations(word, seed):
 def second_member(ensemble, sources):
     (batch,) = ensemble.engine.batches(build_dataset(ensemble.engine.corpus, sources, None))
     leader = ensemble.engine.spec.token_sets.leading
-    return batch, leader, batch.encoded.reader(1, leader)
+    return batch, leader, batch.encoded.text_scorer(1, leader)
 
 
 def test_wav2vec2_scores_whispers_text_as_its_own_letters(tiny):
     ensemble = Ensemble.load([tiny("whisper"), tiny("wav2vec2")])
-    batch, leader, reader = second_member(ensemble, AUDIO)
+    batch, leader, text_scorer = second_member(ensemble, AUDIO)
     spelled = {"Yes, it's a café!": "YES IT'S A CAFE", '"No," (see) "all"': "NO SEE ALL"}
     (probs,), lengths = batch.encoded.select([1]).parts[0].ctc
     member = ensemble.engine.members[1]
@@ -88,8 +88,10 @@ def test_wav2vec2_scores_whispers_text_as_its_own_letters(tiny):
         ctc_log_probability(frames[:length], member.token_set.encode(text), member.word_break)
         for frames, length, text in zip(probs, lengths, spelled.values(), strict=True)
     ]
-    assert summed_steps(reader, leader, list(spelled)) == pytest.approx(expected, abs=1e-3)
-    assert [total for (total,) in reader.score_texts([[text] for text in spelled])] == pytest.approx(expected, abs=1e-3)
+    assert summed_steps(text_scorer, leader, list(spelled)) == pytest.approx(expected, abs=1e-3)
+    assert [total for (total,) in text_scorer.score_texts([[text] for text in spelled])] == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,12 +109,12 @@ def test_wav2vec2_scores_whispers_text_as_its_own_letters(tiny):
 def test_a_decoders_steps_add_up_to_teacher_forcing(tiny, leader, follower, flags):
     sources = AUDIO if leader == "whisper" else ["A much longer source.", "Short"]
     path = tiny(follower) if isinstance(follower, str) else follower
-    batch, token_set, reader = second_member(Ensemble.load([tiny(leader), path], **flags), sources)
+    batch, token_set, text_scorer = second_member(Ensemble.load([tiny(leader), path], **flags), sources)
     texts = ["ENTER SEVENTEEN A B", "NO"] if path == MEMBERS[0] else ["Enter seventeen, café.", "No"]
     alone, ordered = Ensemble.load(path, **flags), [sources[row] for row in batch.rows]
     lengths = [len(alone.engine.corpus.tokenizer.encode(text)) for text in texts]
     expected = [result.score * length for result, length in zip(alone.score(ordered, texts), lengths, strict=True)]
-    assert summed_steps(reader, token_set, texts) == pytest.approx(expected, abs=2e-3)
+    assert summed_steps(text_scorer, token_set, texts) == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(tiny):

@@ -12,9 +12,9 @@ from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS, Vocabulary
 from fairseq_ensemble.members import Letters
 from fairseq_ensemble.members.token_set import TokenSet, pieces_of
+from fairseq_ensemble.search.following.cross_vocabulary import CrossVocabularyScorer
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower, as_profile_row
-from fairseq_ensemble.search.following.reader import CrossVocabularyScorer
 from fairseq_ensemble.search.following.spelling import SKIPPED_NUMBER_NATS, Speller
 
 CAPITALS = TokenSet(Letters([*SPECIAL_SYMBOLS, "|", "'", *string.ascii_uppercase]), "capitals")
@@ -62,9 +62,9 @@ def test_a_number_said_in_an_unlisted_way_has_a_fixed_price(whisper):
     assert score == pytest.approx(-SKIPPED_NUMBER_NATS, abs=0.01)
 
 
-def row_after(reader, leader, prefix, odds):
+def row_after(text_scorer, leader, prefix, odds):
     """The follower's probabilities of some next pieces, to which the leader gives these."""
-    tokens, follower = [EOS, *leader.encode(prefix)], Follower(reader, leader.pieces, 1, 1)
+    tokens, follower = [EOS, *leader.encode(prefix)], Follower(text_scorer, leader.pieces, 1, 1)
     probs = torch.full((1, len(leader.pieces)), 1e-12)
     chosen = [leader.pieces.index(piece) if piece else EOS for piece in odds]
     probs[0, chosen] = torch.tensor(list(odds.values()))
@@ -77,12 +77,12 @@ def row_after(reader, leader, prefix, odds):
 
 
 def test_a_row_keeps_the_leaders_odds_wherever_the_follower_cannot_tell_candidates_apart(whisper):
-    reader = scorer_for("CAFE", whisper)
-    assert row_after(reader, whisper, "Caf", {b"e": 0.6, b"E": 0.2, b",": 0.2}) == pytest.approx(
+    text_scorer = scorer_for("CAFE", whisper)
+    assert row_after(text_scorer, whisper, "Caf", {b"e": 0.6, b"E": 0.2, b",": 0.2}) == pytest.approx(
         [0.6, 0.2, 0.2], abs=1e-3
     )
-    assert row_after(reader, whisper, "Caf", {b"\xc3": 0.9, b"-": 0.1}) == pytest.approx([0.9, 0.1], abs=1e-3)
-    right, wrong, ending = row_after(reader, whisper, "Caf", {b"e": 0.01, b"x": 0.5, b"": 0.49})
+    assert row_after(text_scorer, whisper, "Caf", {b"\xc3": 0.9, b"-": 0.1}) == pytest.approx([0.9, 0.1], abs=1e-3)
+    right, wrong, ending = row_after(text_scorer, whisper, "Caf", {b"e": 0.01, b"x": 0.5, b"": 0.49})
     assert right > 0.999 and max(wrong, ending) < 1e-6
 
 

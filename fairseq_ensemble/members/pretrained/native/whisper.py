@@ -124,9 +124,9 @@ def _audio_positions(features: Tensor) -> int:
     return int((differs * torch.arange(len(features), device=features.device)).max()) // 2 + 1
 
 
-def subsample_padding(heard: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
-    """Subsamples the padding after `heard` positions. Returns those to keep, and how many each stands for."""
-    full_rate = min(positions, heard + _FULL_RATE_PADDING)
+def subsample_padding(audio_positions: int, positions: int, stride: int) -> tuple[Tensor, Tensor]:
+    """Subsamples the padding after `audio_positions` positions. Returns those to keep, and how many each stands for."""
+    full_rate = min(positions, audio_positions + _FULL_RATE_PADDING)
     starts = torch.cat([torch.arange(full_rate), torch.arange(full_rate, positions, stride)])
     counts = starts.diff(append=torch.tensor([positions]))
     return starts + counts // 2, counts

@@ -68,10 +68,12 @@ class CrossVocabularyScorer:
         for sentence, candidates in enumerate(texts):
             no_words = self.start(sentence).words
             requests += [(Prefix(no_words, text.encode()), Ending.TEXT) for text in candidates]
-        scores = iter(self.read(requests, frees_memory=True))
+        scores = iter(self.score_prefixes(requests, frees_memory=True))
         return [[next(scores).total for _ in candidates] for candidates in texts]
 
-    def read(self, requests: Sequence[tuple[Prefix, Ending]], frees_memory: bool = False) -> list[PrefixScore]:
+    def score_prefixes(
+        self, requests: Sequence[tuple[Prefix, Ending]], frees_memory: bool = False
+    ) -> list[PrefixScore]:
         """Scores each prefix, given what comes after it. `frees_memory` is for long texts that will not be extended."""
         new_words, last_words = [], []  # a last word has its own query if it may go on, or ends the text
         for prefix, ending in requests:
@@ -158,7 +160,7 @@ class CrossVocabularyScorer:
         return scores
 
 
-def build_reader(
+def build_text_scorer(
     member: Member, capabilities: Capabilities, ctc: tuple[Tensor, Tensor] | None, leader: TokenSet
 ) -> CrossVocabularyScorer:
     """Builds a member's scorer from its decoder, its CTC output `ctc`, or both."""
