@@ -70,7 +70,8 @@ def trusting(trust_checkpoints: bool) -> Iterator[None]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Opens a checkpoint safely. Its tensors are mapped, and not yet read into memory."""
-    require_fairseq(f"The checkpoint {path}")
+    if path.exists():  # or it may be a mistyped folder, which the next error will say
+        require_fairseq(f"The checkpoint {path}")
     try:
         return safe_loading.read_checkpoint(path)
     except safe_loading.CheckpointError as error:

@@ -101,7 +101,8 @@ def words_in(text: str) -> Words:
 def as_printed(words: Sequence[ScoredWord]) -> Words:
     """The words as a reader of the text would count them. The parts of "quoi ?" both keep what is known of it."""
     ends = list(accumulate(len(word.text.replace(" ", "")) for word in words))
-    printed, offset, previous = [], 0, None
+    printed: list[ScoredWord] = []
+    offset, previous = 0, None
     for part in words_in(text_of(words)):
         index = bisect_right(ends, offset)
         word = words[index]._replace(text=part.text, attached=part.attached if printed else words[0].attached)

@@ -67,7 +67,7 @@ def test_a_member_on_demand_is_loaded_when_it_is_first_asked(tiny):
 
 
 @pytest.fixture
-def machine(monkeypatch):
+def pass_a_second(monkeypatch):
     """Eight cores, of which the program asks for six. Calling it lets a second pass, with some taken by others."""
     usage = [machine._Usage(0, 0, 0)]
     monkeypatch.setattr(machine, "_our_cores", lambda: set(range(8)))
@@ -87,19 +87,19 @@ def machine(monkeypatch):
     torch.set_num_threads(1)
 
 
-def test_the_threads_follow_the_free_cores_and_are_given_back(machine):
-    assert machine(7) == 6  # outside a block, the program's number stands
+def test_the_threads_follow_the_free_cores_and_are_given_back(pass_a_second):
+    assert pass_a_second(7) == 6  # outside a block, the program's number stands
     with sharing_cores():
         with sharing_cores():
-            assert [machine(taken) for taken in (0, 2.2, 2.7, 5, 20, 0.1)] == [6, 6, 5, 3, 1, 6]
-        assert machine(4) == 4
+            assert [pass_a_second(taken) for taken in (0, 2.2, 2.7, 5, 20, 0.1)] == [6, 6, 5, 3, 1, 6]
+        assert pass_a_second(4) == 4
     assert torch.get_num_threads() == 6
 
 
-def test_a_quota_bounds_the_threads(machine, monkeypatch):
+def test_a_quota_bounds_the_threads(pass_a_second, monkeypatch):
     monkeypatch.setattr(machine, "_quota", lambda: 2)
     with sharing_cores():
-        assert torch.get_num_threads() == machine(0) == 2
+        assert torch.get_num_threads() == pass_a_second(0) == 2
 
 
 @on_a_pretend_gpu
