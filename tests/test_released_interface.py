@@ -1,4 +1,4 @@
-"""What the manual of release 87816b7 shows keeps working. The next release adds what its manual shows."""
+"""What the manuals of the releases show keeps working. Each release adds a fixture with what its own shows."""
 
 import argparse
 import dataclasses
@@ -14,8 +14,9 @@ import fairseq_ensemble.tasks  # noqa: F401
 from fairseq_ensemble.cli.main import build_parser
 from fairseq_ensemble.combiners.base import combiner_names, find_combiner
 
-SHOWN = json.loads((Path(__file__).parent / "fixtures" / "manual-87816b7.json").read_text())
-# Each name with what is shown of it: parameters in order, `keywords=` and `.attributes`.
+MANUALS = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("fixtures/manual-*"))}
+each_manual = pytest.mark.parametrize("manual", MANUALS.values(), ids=MANUALS)
+# Each name with what is shown of it: parameters in order, `keywords=` and `.attributes`. These are 87816b7's.
 NAMES = {
     "Ensemble.load": "paths data",
     "Ensemble.transcribe": "recordings sample_rate",
@@ -66,32 +67,41 @@ NAMES = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_name_keeps_its_parameters_and_attributes(name):
-    value, shown = resolve_name(f"fairseq_ensemble.{name}"), NAMES[name].split()
-    attributes = {*dir(value), *getattr(value, "__dataclass_fields__", ())}
-    assert [word for word in shown if word[0] == "." and word[1:] not in attributes] == []
+@pytest.mark.parametrize("names", [NAMES, MANUALS["manual-6f129d7"]["names"]], ids=MANUALS)
+def test_names_keep_their_parameters_and_attributes(names):
+    for name, shown in names.items():
+        check_name(name, shown.split())
+
+
+def check_name(name, shown):
+    value = resolve_name(f"fairseq_ensemble.{name}")
+    attributes = {*dir(value), *getattr(value, "__dataclass_fields__", ()), *getattr(value, "__annotations__", ())}
+    assert [word for word in shown if word[0] == "." and word[1:] not in attributes] == [], name
     if wanted := [word for word in shown if word[0] != "."]:
         parameters = [parameter for parameter in inspect.signature(value).parameters if parameter != "self"]
         positional = [word for word in wanted if word[-1] != "="]
-        assert parameters[: len(positional)] == positional and {word.strip("=") for word in wanted} <= {*parameters}
+        assert parameters[: len(positional)] == positional and {word.strip("=") for word in wanted} <= {*parameters}, (
+            name
+        )
 
 
-def test_commands_keep_their_flags():
+@each_manual
+def test_commands_keep_their_flags(manual):
     parsers = dict(build_parser()._actions[-1].choices)
     for task in ("ensemble_speech_to_text", "ensemble_translation"):
         TASK_REGISTRY[task].add_args(parsers.setdefault(task, argparse.ArgumentParser()))
     flags = {command: parser._option_string_actions for command, parser in parsers.items()}
     assert [
         (command, flag)
-        for command, shown in SHOWN["flags"].items()
+        for command, shown in manual["flags"].items()
         for flag in shown.split()
         if flag not in flags[command]
     ] == []
 
 
-def test_combiners_keep_their_options():
+@each_manual
+def test_combiners_keep_their_options(manual):
     present = {
         name: {field.name for field in dataclasses.fields(find_combiner(name).Config)} for name in combiner_names()
     }
-    assert [name for name, options in SHOWN["combiners"].items() if not set(options.split()) <= present[name]] == []
+    assert [name for name, options in manual["combiners"].items() if not set(options.split()) <= present[name]] == []

@@ -10,6 +10,8 @@ from fairseq_ensemble.combiners.state import CombinerStateFile
 from fairseq_ensemble.data.folder import DataFolder
 from fairseq_ensemble.training.resampling import Boosting
 
+from helpers import CLIPS
+
 VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 STATES = [state for version in VERSIONS for state in sorted(version.glob("states/*.safetensors"))]
 
@@ -30,6 +32,16 @@ def test_a_prepared_folder_and_a_boosting_round_open(version):
     utterances, vocabulary = folder.utterances("train"), folder.vocabulary()
     assert [vocabulary.decode(vocabulary.encode(u.text).tolist()) for u in utterances] == [u.text for u in utterances]
     assert Boosting.read(version / "round.json").weights_of([u.id for u in utterances]).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("search", ["beam", "consensus"])
+def test_a_tuned_ensemble_gives_the_confidences_that_it_did(search):
+    folder = Path(__file__).parent / "fixtures" / "release-6f129d7"
+    expected = json.loads((folder / "confidences.json").read_text())[search]
+    results = Ensemble.load(folder / f"{search}.yaml").transcribe([CLIPS / name for name in expected])
+    for result, words in zip(results, expected.values(), strict=True):
+        assert [word.text for word in result.words] == [text for text, _ in words]
+        assert [word.confidence for word in result.words] == pytest.approx([chance for _, chance in words], abs=0.01)
 
 
 def test_a_state_of_format_2_names_its_members_revisions():
