@@ -29,13 +29,13 @@ class Table:
         """It keeps no state."""
 
 
-def search(merger):
+def search(recombiner):
     options = Options(beam=4, unnormalized=True)
-    (found,) = BeamSearch(options, Table(), torch.tensor([9]), 1, "leading", merger=merger).run()
+    (found,) = BeamSearch(options, Table(), torch.tensor([9]), 1, "leading", recombiner=recombiner).run()
     return {b"".join(PIECES[token] for token in ended.tokens[:-1]).decode().strip(): ended.score for ended in found}
 
 
-def test_twins_make_way_for_other_words_even_a_step_apart():
+def test_hypotheses_with_the_same_words_are_recombined_even_a_step_apart():
     assert {words_only(text) for text in search(None)} == {"so red"}
     merged = search(HypothesisRecombiner(PIECES, 4, words_only, words_only))
     assert list(merged) == ["So, red", "So read", "So reed"]
