@@ -13,7 +13,7 @@ from .beam.scoring import as_hypotheses
 from .beam.search import search
 from .beam.selecting import add_member_scores, fallback_drafts, select
 from .consensus.deciding import DisputeScores, best_choices, choose_proposals, decide, vote_on_proposals
-from .consensus.drafting import Encoding, NetworkBatch, draft_networks, draft_words
+from .consensus.drafting import NetworkBatch, draft_networks, draft_words
 from .consensus.network import ConfusionNetwork
 from .consensus.proposals import add_proposals
 from .consensus.scoring import score_disputes
@@ -59,7 +59,7 @@ def decode_batch(
 def scored_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     """The members' drafts, aligned and scored. No combiner is involved, so setups of the same members share it."""
     if (members := tuple(setup.positions)) not in encoded.networks:
-        encoded.networks[members] = score_disputes(draft_networks(encoded, setup), setup)
+        encoded.networks[members] = score_disputes(encoded, draft_networks(encoded, setup), setup)
     return encoded.networks[members]
 
 
@@ -97,7 +97,7 @@ def with_proposals(encoded: Encoded, setup: DecodingSetup, outputs: Sequence[Hyp
         add_proposals(ConfusionNetwork(network.drafts, _words_of(setup, output)), setup.proposers, setup.token_set)
         for network, output in zip(batch.networks, outputs, strict=True)
     ]
-    networks = score_disputes(batch._replace(networks=networks), setup).networks
+    networks = score_disputes(encoded, batch._replace(networks=networks), setup).networks
     votes = vote_on_proposals([slot for network in networks for slot in network.disputes], setup)
     changed, to_rescore = [], []
     for network, output in zip(networks, outputs, strict=True):
@@ -124,10 +124,10 @@ def _words_of(setup: DecodingSetup, output: Hypothesis) -> Words:
 
 def _draft_only_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     """Beam search aligns no drafts, so these networks hold only those of the members that vote."""
-    rows, networks = range(len(encoded.sources)), []
+    networks = []
     by_member = [draft_words(encoded, position) for position in setup.positions]
-    for row in rows:
+    for row in range(len(encoded.sources)):
         voters = [index for index, member in enumerate(setup.members) if member.spec.knows(encoded.language_of(row))]
         drafts = {} if row in encoded.sources.empty else {member: by_member[member][row] for member in voters}
         networks.append(ConfusionNetwork(drafts, ()))
-    return NetworkBatch(networks, dict.fromkeys(range(len(setup.members)), Encoding(encoded, rows)))
+    return NetworkBatch(networks, {})

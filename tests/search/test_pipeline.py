@@ -1,6 +1,8 @@
 """Consensus search and proposals from end to end, on members that hear given texts."""
 
+import gc
 import math
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -165,6 +167,15 @@ def test_a_repeated_ngram_is_blocked_and_the_end_never_is(size, blocked):
     log_probs = torch.zeros(1, 7)
     block_repeats(log_probs, torch.tensor([[EOS, 4, 5, 4]]), size)
     assert [token for token in range(7) if log_probs[0, token] < 0 and token != PAD] == blocked
+
+
+def test_a_batchs_encoder_output_is_freed_without_the_garbage_collector(request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    encoded, setup = scripted(Hears("The cat sat."), Hears("The bat sat."), proposers=[Offers("sat", "spat")])
+    found, reference = decode_batch(encoded, setup), weakref.ref(encoded)
+    del encoded
+    assert found and reference() is None
 
 
 @given(st.lists(st.sampled_from(["a", "quoi ?", "b c", "です。", "ア"]), max_size=6), st.booleans())

@@ -38,10 +38,17 @@ class Encoding(NamedTuple):
 
 
 class NetworkBatch(NamedTuple):
-    """A network for each row of a batch, and what the members need to score its alternatives."""
+    """A network for each row of a batch, and the encoder output of the members that ran on demand.
+
+    The others' is left out: it caches this value, and a reference cycle would keep its tensors from being freed.
+    """
 
     networks: list[ConfusionNetwork]
     encodings_by_member: Mapping[int, Encoding]
+
+    def encoding_of(self, member: int, encoded: Encoded) -> Encoding:
+        """A member's own encoder output if it ran on demand, and otherwise the batch's, which is `encoded`."""
+        return self.encodings_by_member.get(member, Encoding(encoded, range(len(self.networks))))
 
 
 def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
@@ -53,7 +60,6 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     def add_drafts(positions: Sequence[int], encoding: Encoding) -> None:
         for position in positions:
             member = setup.positions.index(position)
-            encodings[member] = encoding
             for row, words in zip(encoding.rows, draft_words(encoding.encoded, position), strict=True):
                 drafts[row][member] = words
 
@@ -64,6 +70,7 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     if doubtful:
         more = encoded.encode_rows(setup.on_demand, doubtful)
         update_languages(encoded, more, doubtful, {row for row in doubtful if _confirms_language(networks[row])})
+        encodings = dict.fromkeys(map(setup.positions.index, setup.on_demand), Encoding(more, doubtful))
         add_drafts(setup.on_demand, Encoding(more, doubtful))
         for row in doubtful:
             networks[row] = _network_of(encoded, setup, row, drafts[row])

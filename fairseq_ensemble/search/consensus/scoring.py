@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ...support.text import capitalized
+from ..encoded import Encoded
 from ..following.cross_vocabulary import Ending, Prefix
 from ..setup import DecodingSetup
 from ..words import Words, has_phrase, text_of
@@ -28,11 +29,11 @@ class _Variant(NamedTuple):
 
 
 @torch.no_grad()
-def score_disputes(batch: NetworkBatch, setup: DecodingSetup) -> NetworkBatch:
+def score_disputes(encoded: Encoded, batch: NetworkBatch, setup: DecodingSetup) -> NetworkBatch:
     """The networks with their disputes scored. A proposal that one member firmly rejects is dropped."""
     networks = batch.networks
     # A CTC head scores a text many times faster than a decoder does, and may spare it some proposals.
-    for member in sorted(batch.encodings_by_member, key=lambda member: not setup.members[member].is_ctc_only):
+    for member in sorted(range(len(setup.members)), key=lambda member: not setup.members[member].is_ctc_only):
         networks = [replace(network, slots=tuple(filter(_is_not_rejected, network.slots))) for network in networks]
         asked = [
             (row, slot)
@@ -42,7 +43,7 @@ def score_disputes(batch: NetworkBatch, setup: DecodingSetup) -> NetworkBatch:
             if not (slot.proposal and slot.proposal.is_certain)
         ]
         asked = prune_by_upper_bound(setup, networks, asked)
-        scored = _score(setup, member, batch.encodings_by_member[member], networks, asked) if asked else {}
+        scored = _score(setup, member, batch.encoding_of(member, encoded), networks, asked) if asked else {}
         networks = [network.with_disputes(scored.get(slot, slot) for slot in network.disputes) for network in networks]
     return batch._replace(networks=networks)
 
