@@ -76,14 +76,9 @@ def profiles_along(encoded: Encoded, setup: DecodingSetup, texts: Sequence[Seque
 
     def measure(steps: Sequence[Step]) -> Tensor:
         profile, tokens = torch.stack([step.log_probs for step in steps]).clamp_min(LOG_ZERO), steps[0].tokens
-        competitors = (
-            profile.amax((0, 1))
-            .scatter(1, tokens[:, None], -torch.inf)
-            .topk(min(_COMPETING_TOKENS, profile.size(3) - 1))
-        )
-        kept = profile.gather(
-            3, torch.cat([tokens[:, None], competitors.indices], 1).expand(*profile.shape[:2], -1, -1)
-        )
+        of_others = profile.amax((0, 1)).scatter(1, tokens[:, None], -torch.inf)
+        competitors = of_others.topk(min(_COMPETING_TOKENS, profile.size(3) - 1)).indices
+        kept = profile.gather(3, torch.cat([tokens[:, None], competitors], 1).expand(*profile.shape[:2], -1, -1))
         rest = (1 - kept.exp().sum(3, keepdim=True)).clamp_min(0).log().clamp_min(LOG_ZERO)
         return torch.cat([kept, rest], 3).mT
 
@@ -148,9 +143,7 @@ class Sweep:
         totals = np.concatenate([utterance.totals for utterance in utterances])
         self._as_searched = totals - options.lm_weight * self._lm_scores - options.word_bonus * self._words
         steps = torch.tensor([sum(profile.size(2) for profile in utterance.profiles) for utterance in utterances])
-        by_utterance = zip(
-            *((utterance.context.doubt, utterance.context.disagreement) for utterance in utterances), strict=True
-        )
+        by_utterance = zip(*((one.context.doubt, one.context.disagreement) for one in utterances), strict=True)
         self._context = Context(*(torch.cat(tables, 1).repeat_interleave(steps, 1) for tables in by_utterance))
         self._combined = cache(self._combine)
 

@@ -42,9 +42,7 @@ class GivenTexts:
     def __init__(self, texts: Texts) -> None:
         self._texts, self.beam = texts, max(map(len, texts))
         filler = next(by_sentence[0] for by_sentence in texts if by_sentence).new_tensor([EOS])
-        self.rows = [
-            text for of_sentence in texts for text in [*of_sentence, *[filler] * (self.beam - len(of_sentence))]
-        ]
+        self.rows = [text for own in texts for text in [*own, *[filler] * (self.beam - len(own))]]
 
     @torch.no_grad()
     def walk(self, scorer: StepScorer) -> Iterator[Step]:
@@ -149,10 +147,7 @@ def member_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> list[
     leading = [index for index, member in enumerate(selected.members) if member.token_set is setup.token_set]
     by_text = given.token_scores(selected.select(leading).start(given.beam, texts=given.rows))
     by_member = [
-        [
-            [float(scores[leading.index(index)].clamp_min(LOG_ZERO).sum()) for scores in of_sentence]
-            for of_sentence in by_text
-        ]
+        [[float(scores[leading.index(index)].clamp_min(LOG_ZERO).sum()) for scores in row] for row in by_text]
         if index in leading
         else selected.text_scorer(index, setup.token_set).score_texts(_as_strings(setup, texts))
         for index in range(len(setup.all_positions))
@@ -161,10 +156,7 @@ def member_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) -> list[
     if (abstains := selected.abstentions()) is None:
         return totals
     by_sentence = zip(totals, abstains.T.tolist(), strict=True)
-    return [
-        [_with_abstentions(scores, abstains_by_member) for scores in of_sentence]
-        for of_sentence, abstains_by_member in by_sentence
-    ]
+    return [[_with_abstentions(scores, abstaining) for scores in row] for row, abstaining in by_sentence]
 
 
 def _with_abstentions(scores: tuple[float, ...], abstains: list[bool]) -> tuple[float, ...]:

@@ -62,8 +62,8 @@ class _SharedGreedySearch:
                 written[sentence].append(EOS)
         while waiting := self._unfinished():
             self._run_round(waiting)
-        for watch in self._nan_detectors:
-            watch.check()
+        for detector in self._nan_detectors:
+            detector.check()
         return [list(map(self._tensor, written)) for written in self._written]
 
     def _unfinished(self) -> dict[int, _Sharers]:
@@ -78,9 +78,7 @@ class _SharedGreedySearch:
         width = min(_ROWS_PER_SENTENCE, max(map(len, waiting.values())))
         decoder = self._encoded.start(width)
         prefixes = torch.full((width * len(self._encoded.sources), 1), EOS, device=self._device)
-        rows_by_sentence = {
-            sentence: {width * sentence: sharers} for sentence, sharers in waiting.items()
-        }  # by their rows
+        rows_by_sentence = {sentence: {width * sentence: sharers} for sentence, sharers in waiting.items()}
         while rows_by_sentence:
             step = prefixes.size(1) - 1
             self._write(decoder.step(prefixes), rows_by_sentence, step)
@@ -88,9 +86,7 @@ class _SharedGreedySearch:
             for sentence in list(rows_by_sentence):
                 branches = self._branches(sentence, rows_by_sentence.pop(sentence), step)[:width]
                 if branches:
-                    rows_by_sentence[sentence] = {
-                        len(following) + offset: sharers for offset, (_, sharers) in enumerate(branches)
-                    }
+                    rows_by_sentence[sentence] = dict(enumerate((sharers for _, sharers in branches), len(following)))
                     following += [branches[offset % len(branches)][0] for offset in range(width)]
             if following:
                 rows, tokens = self._tensor(following).unbind(1)
@@ -116,9 +112,8 @@ class _SharedGreedySearch:
             totals, tokens = scores.add_(self._totals[setup_index, sentences, None]).topk(2)
             self._totals[setup_index, sentences] = totals[:, 0]
             for (sentence, _), token in zip(cells, tokens[:, 0].tolist(), strict=True):
-                self._written[setup_index][sentence].append(
-                    EOS if step >= self._limits[setup_index][sentence] else token
-                )
+                is_at_limit = step >= self._limits[setup_index][sentence]
+                self._written[setup_index][sentence].append(EOS if is_at_limit else token)
 
     def _branches(
         self, sentence: int, by_row: dict[int, _Sharers], step: int
