@@ -99,3 +99,8 @@ def test_the_hook_leaves_another_programs_hydra_alone(tmp_path):
         "print([name for name in sys.modules if name.startswith('fairseq_ensemble_startup.')])"
     )
     assert run_installed("python", "-c", [code]).stdout == "[]\n"
+
+
+def test_a_mistyped_member_is_not_blamed_on_fairseq(tmp_path):
+    with pytest.raises(EnsembleError, match=r"my-model: No such file or directory\.$"):
+        Ensemble.load(tmp_path / "my-model")

@@ -70,8 +70,9 @@ def trusting(trust_checkpoints: bool) -> Iterator[None]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Opens a checkpoint safely. Its tensors are mapped, and not yet read into memory."""
-    if path.exists():  # or it may be a mistyped folder, which the next error will say
-        require_fairseq(f"The checkpoint {path}")
+    if not path.exists():  # it may be a mistyped model folder, for which fairseq is no remedy
+        raise EnsembleError(f"Cannot open checkpoint {path}: No such file or directory.")
+    require_fairseq(f"The checkpoint {path}")
     try:
         return safe_loading.read_checkpoint(path)
     except safe_loading.CheckpointError as error:
