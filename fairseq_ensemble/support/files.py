@@ -37,7 +37,10 @@ class OutputFolder:
         self._command = command
         self._inputs = set(map(file_identity, inputs))
         # One for each user, since people who share a folder can seldom write to each other's files.
-        self._record = path / f"{_RECORD_PREFIX}.{0 if sys.platform == 'win32' else os.getuid()}.jsonl"
+        user = 0
+        if sys.platform != "win32":
+            user = os.getuid()
+        self._record = path / f"{_RECORD_PREFIX}.{user}.jsonl"
         self._lock: BaseFileLock = FileLock(path / f"{_RECORD_PREFIX}.lock", mode=0o666)
         self._written: set[tuple[str, str]] = set()
 
