@@ -116,11 +116,16 @@ class HubModel:
         """The path of one file, downloaded if need be. None if the model has no such file."""
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        with self._hub_request(), suppress(RemoteEntryNotFoundError):
-            if (cached := self._cached(name, self._commit)) is None:
+        with self._hub_request():
+            if (cached := self._cached(name, self._commit)) is not None:
+                return Path(cached) if isinstance(cached, str) else None
+            try:
                 return self._download(name, self._commit)
-            return Path(cached) if isinstance(cached, str) else None
-        return None
+            except Exception as error:
+                # A mirror's 404 may not say what is missing. Once the config has come, it can only be the file.
+                if isinstance(error, RemoteEntryNotFoundError) or (name != CONFIG and _status_of(error) == 404):
+                    return None
+                raise
 
     def cached_file(self, name: str) -> Path | None:
         """One file from the cache, without asking the hub whether there is a newer one."""
@@ -187,13 +192,21 @@ def _without_password(record: logging.LogRecord) -> bool:
     return True
 
 
+def _status_of(error: BaseException) -> int | None:
+    """The HTTP status of a failed request. The client reports some as a file that the cache lacks."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    answered = error if isinstance(error, HfHubHTTPError) else error.__cause__
+    return answered.response.status_code if isinstance(answered, HfHubHTTPError) else None
+
+
 def _cause_of(error: BaseException) -> str:
     """What to say of a model that could not be fetched, after its name."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
-    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    status = _status_of(error)
     reason = _PASSWORD.sub("", " ".join(str(error).split())).rstrip(".") or type(error).__name__
     not_here, log_in = "is not a file or folder here, and", "run `hf auth login` or set HF_TOKEN"
     if isinstance(error, errors.HFValidationError):

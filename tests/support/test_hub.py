@@ -61,7 +61,7 @@ class Hub(BaseHTTPRequestHandler):
                 ).encode(),
             )
         if not (folder / words[4]).exists():
-            return self.answer(404, "EntryNotFound", commit=commit)
+            return self.answer(404, "") if self.server.is_mirror else self.answer(404, "EntryNotFound", commit=commit)
         return self.answer(200, "", (folder / words[4]).read_bytes(), commit)
 
     do_HEAD = do_GET
@@ -85,6 +85,7 @@ def hub(tiny, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.folders = [], {COMMITS["main"]: tiny("wav2vec2"), COMMITS["old"]: tiny("hubert")}
     server.agents, server.trouble, server.failures, server.unlisted = set(), None, {}, ()
+    server.is_mirror = False
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(hf_api.api, "endpoint", address)
@@ -114,6 +115,14 @@ def test_a_name_and_a_revision_load_and_then_need_no_network(hub, tiny):
     assert [hear("us/model"), hear("us/model@old")] == expected
     with pytest.raises(EnsembleError, match=r"us/other .* cannot be fetched: .*refused"):
         hear("us/other")
+
+
+@pytest.mark.parametrize("trouble", [None, 404], ids=["listed", "unlisted"])
+def test_a_mirror_need_not_say_what_a_404_is_about(hub, tiny, trouble):
+    hub.is_mirror, hub.trouble = True, trouble
+    assert hear("us/model") == hear(tiny("wav2vec2"))
+    stop(hub)
+    assert hear("us/model") == hear(tiny("wav2vec2"))
 
 
 @pytest.mark.parametrize(
