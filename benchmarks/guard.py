@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "6f129d7"
 MOST_RISE = 0.02
 CONTEXT_WORDS = 3
-# About 25 minutes of speech, which takes 2 cores about 5 minutes.
+# About 25 minutes of speech, which takes 2 cores about 6 minutes.
 SAMPLE = {
     "Interviews": slice(1),
     "Accents": slice(None),
