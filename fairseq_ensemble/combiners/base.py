@@ -89,6 +89,11 @@ class Combiner(nn.Module):
         return not self.needs_fitting() or self.weights is not None
 
     @property
+    def has_state_beyond_weights(self) -> bool:
+        """Whether it holds anything but the members' weights, which may then depend on what it was fitted on."""
+        return bool(set(self.state_dict()) - {"weights"})
+
+    @property
     def has_state(self) -> bool:
         return any(tensor is not None for tensor in self._buffers.values()) or bool(self._parameters or self._modules)
 

@@ -72,7 +72,7 @@ class ConsensusSweep:
         self._batches = batches
         self.references = [references[row] for batch in batches for row in batch.rows]
         self._truth = list(map(self._setup.normalize, self.references))
-        self.can_reweigh = combiner.takes_weights and not set(combiner.state_dict()) - {"weights"}
+        self.can_reweigh = combiner.takes_weights and not combiner.has_state_beyond_weights
         self._decided = cache(self._decide)
 
     def run(self, weights: tuple[float, ...] | None) -> tuple[float, ...] | None:

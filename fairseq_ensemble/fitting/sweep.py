@@ -131,7 +131,7 @@ class Sweep:
         self._options = options
         self._has_language_model = has_language_model
         # What a combiner has learned can depend on the tokens themselves, and on the CTC weight during fitting.
-        self._can_recombine = not set(combiner.state_dict()) - {"weights"} and combiner.fitted_shape is None
+        self._can_recombine = not combiner.has_state_beyond_weights and combiner.fitted_shape is None
         self.can_reweigh = self._can_recombine and combiner.takes_weights
         hypotheses = [hypothesis for utterance in utterances for hypothesis in utterance.pool.hypotheses]
         profiles = [profile for utterance in utterances for profile in utterance.profiles]

@@ -90,7 +90,7 @@ def decide(scores: DisputeScores, combiner: Combiner, temperature: float) -> Vot
 def vote_on_proposals(slots: Sequence[Slot], setup: DecodingSetup) -> Votes:
     """Votes on each proposal. A combiner that was fitted on a vocabulary cannot, so the geometric mean then does."""
     combiner = setup.combiner
-    if not setup.is_consensus and (combiner.fitted_shape or set(combiner.state_dict()) - {"weights"}):
+    if not setup.is_consensus and (combiner.fitted_shape or combiner.has_state_beyond_weights):
         weights = None if combiner.weights is None else combiner.weights.clamp_min(0).tolist()
         combiner = build_combiner("geometric", weights=weights)
     return decide(DisputeScores.of(slots, setup), combiner, setup.options.temperature)

@@ -70,8 +70,9 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     if doubtful:
         more = encoded.encode_rows(setup.on_demand, doubtful)
         update_languages(encoded, more, doubtful, {row for row in doubtful if _confirms_language(networks[row])})
-        encodings = dict.fromkeys(map(setup.positions.index, setup.on_demand), Encoding(more, doubtful))
-        add_drafts(setup.on_demand, Encoding(more, doubtful))
+        on_demand = Encoding(more, doubtful)
+        encodings = dict.fromkeys(map(setup.positions.index, setup.on_demand), on_demand)
+        add_drafts(setup.on_demand, on_demand)
         for row in doubtful:
             networks[row] = _network_of(encoded, setup, row, drafts[row])
     speech = (cache(partial(_speech_in, source)) for source in encoded.sources.items)

@@ -1,6 +1,6 @@
 """Proposers add alternatives that no member wrote. The members score them, so a proposer has no row in the profile."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -16,14 +16,14 @@ def add_proposals(network: ConfusionNetwork, proposers: Iterable[Proposer], lead
     if not network.drafts:  # no member could score one
         return network
     proposals = (proposal for proposer in proposers for proposal in proposer.propose(network))
-    slots = (_slot_for(proposal, network, leader) for proposal in proposals)
+    drafts = {member: text_of(words) for member, words in network.drafts.items()}
+    slots = (_slot_for(proposal, network, drafts, leader) for proposal in proposals)
     kept = (slot for slot in slots if len({one.wording for one in slot.alternatives}) > 1 and not _is_omission(slot))
     return replace(network, slots=(*network.slots, *kept))
 
 
-def _slot_for(proposal: Proposal, network: ConfusionNetwork, leader: TokenSet) -> Slot:
+def _slot_for(proposal: Proposal, network: ConfusionNetwork, drafts: Mapping[int, str], leader: TokenSet) -> Slot:
     part = slice(proposal.start, proposal.stop)
-    drafts = {member: text_of(words) for member, words in network.drafts.items()}
     old, old_wording = network.backbone[part], Excerpt.of(network.backbone, part)
     styled = in_leaders_style(words_in(" ".join(proposal.words)), leader, leader)
     new_wording = in_place_of(old_wording, tuple(word.text for word in styled))

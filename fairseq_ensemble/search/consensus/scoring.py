@@ -69,7 +69,7 @@ def prune_by_upper_bound(
         if all(has_phrase(text_of(network.drafts[member]), in_context) for member in remaining):
             bounds = {member: (0.0, slot.proposal.bonuses.get(member, 0.0)) for member in remaining}
             at_best[slot] = replace(slot, scores={**slot.scores, **bounds})
-    votes = vote_on_proposals(list(at_best.values()), setup)
+    votes = vote_on_proposals(list(at_best.values()), setup) if at_best else {}
     lost = {slot for slot, bounded in at_best.items() if votes[bounded].log_probs[1] <= votes[bounded].log_probs[0]}
     return [(row, slot) for row, slot in disputes if slot not in lost]
 
