@@ -1,7 +1,7 @@
 """What helps a person to finish `english`'s transcripts: terms, marked words, `align` and word times.
 
     pip install pocketsphinx
-    python benchmarks/review.py CORPORA runs/english terms cost marks align memory starts
+    python benchmarks/review.py CORPORA runs/english terms unsaid cost marks align memory starts
 
 CORPORA is as for english.py, with cmudict too. pocketsphinx is the forced aligner. A stopped run resumes.
 """
@@ -10,7 +10,6 @@ import gzip
 import json
 import re
 from collections import Counter
-from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -40,7 +39,19 @@ from english_sets import (
 from measuring import output_and_peak, print_row, run_parts, seconds_of, spread
 from systems import GRANITE, WHISPER, texts_of
 
-LONG_WORD, TIMED_UTTERANCES, MANY_TERMS = 7, 40, 10_000
+LONG_WORD, TIMED_UTTERANCES, MANY_TERMS, UNSAID_TERMS = 7, 40, 10_000, 100
+ACRONYMS = (
+    "AI API ATM BBC CEO CIA CPU DNA EU FAQ FBI GDP GPS HR IBM IOU IQ LED NASA NATO NHS OS PDF PR RAM SAT SEO SOS SQL "
+    "UK UN URL USB VAT VIP VPN"
+)
+NAMES = (
+    "Adam Alice Amy Andy Anna Ben Carl Dan Dean Ellen Emma Eve Hugh Ian Jane Joe Kate Ken Lee Leo Lily Luke Mia Neil "
+    "Nick Noah Owen Pam Paul Ray Rose Sam Sue Tim Tom Wayne"
+)
+COMMON_WORDS = (
+    "apple bank bell boat brain bread chain chair cloud coast desk field fleet garden glass horse house lake lamp "
+    "market paint paper plane rain river sheet Slack snow stone Stripe table Teams train wheel window yard"
+)
 
 
 def term_lists(corpora: Path, rows: list[Row], unsaid_count: int | None = None) -> tuple[list[str], list[str]]:
@@ -91,6 +102,28 @@ def terms(corpora: Path, run: Path) -> None:
         print_row(f"{len(listed)}: {name}", errors_of(rows, texts).sum(), after.total(), (before - after).total())
 
 
+def unsaid_terms(rows: list[Row]) -> list[str]:
+    """A hundred that the rows lack: a third each of short acronyms, first names and common words."""
+    said = {word for row in rows for word in words_only(row.text).split()}
+    kinds = [[term for term in terms.split() if term.lower() not in said] for terms in (ACRONYMS, NAMES, COMMON_WORDS)]
+    in_turn = [term for some in zip(*kinds, strict=False) for term in some]
+    return ["IT", "US", "WHO", *in_turn][:UNSAID_TERMS]  # the first three are said only as "it", "us" and "who"
+
+
+def unsaid(corpora: Path, run: Path) -> None:
+    rows = english_sets(corpora, run, "test")["Interviews"]
+    plain = [[word["text"] for word in words] for words in english_words("Interviews", rows, run)]
+    files, saved = [row.audio for row in rows], run / "Interviews" / "unsaid-terms.json"
+    changed = 0
+    for before, text in zip(plain, texts_of("ours", "english", files, saved, terms=unsaid_terms(rows)), strict=True):
+        for edit in Levenshtein.opcodes(before, after := text.split()):
+            if edit.tag != "equal":
+                old, new = before[edit.src_start : edit.src_end], after[edit.dest_start : edit.dest_end]
+                changed += max(len(old), len(new))
+                print(*old, "->", *new)
+    print(f"{UNSAID_TERMS} terms that are never said change {changed} of {sum(map(len, plain))} words")
+
+
 def cost(corpora: Path, run: Path) -> None:
     rows, ensemble = english_sets(corpora, run, "test")["test-other"], Ensemble.load("english", cpu=True)
     listed, ratios = term_lists(corpora, rows, MANY_TERMS)[1], []
@@ -123,15 +156,16 @@ def review_counts(row: Row, words: list[Word]) -> np.ndarray:
     )
     left = len(edits)
     for at, word in enumerate(words):
-        for other in word.alternatives:
-            changed = [*texts[:at], other.text, *texts[at + 1 :]]
+        for other in (*word.alternatives, *word.phrase_alternatives):
+            changed = [*texts[:at], other.text, *[""] * (other.words - 1), *texts[at + other.words :]]
             if (count := Levenshtein.distance(normalize(" ".join(changed)).split(), true)) < left:
                 texts, left = changed, count
     return np.array([len(words), sum(marks), len(edits), found, len(edits) - left])
 
 
 def as_word(fields: dict) -> Word:
-    return replace(Word(**fields), alternatives=tuple(Alternative(**other) for other in fields["alternatives"]))
+    lists = ("alternatives", "phrase_alternatives")
+    return Word(**fields | {name: tuple(Alternative(**other) for other in fields[name]) for name in lists})
 
 
 def marks(corpora: Path, run: Path) -> None:
@@ -215,5 +249,5 @@ def starts(corpora: Path, run: Path) -> None:
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (terms, cost, marks, align, memory, starts)}
+    PARTS = {part.__name__: part for part in (terms, unsaid, cost, marks, align, memory, starts)}
     run_parts(PARTS, __doc__)

@@ -29,7 +29,7 @@ from systems import GRANITE, PARAKEET
 WHISPER = "openai/whisper-small"
 # Whisper is first, so that the output is in its tokens, which can write any script.
 MEMBERS = [f"{WHISPER}@973afd24965f72e36ca33b3055d56a652f456b4d", PARAKEET, GRANITE]
-START = {"on_demand": WHISPER, "doubt": 0.5, "precision": "int8", "normalizer": "english"}
+START = {"on_demand": WHISPER, "doubt": 0.5, "expected_language": "en", "precision": "int8", "normalizer": "english"}
 # The sweep counts all errors alike, so the interviews outweigh the rest. Set by set, dev data favours this start.
 START |= {"combiner_weights": [1, 4, 8]}
 

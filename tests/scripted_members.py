@@ -7,14 +7,17 @@ import torch
 
 from fairseq_ensemble import build_combiner
 from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS
+from fairseq_ensemble.engine.words import rated_words
 from fairseq_ensemble.members import Letters, Limits, Member
 from fairseq_ensemble.members.capabilities import EncodedGroup, capabilities_of
 from fairseq_ensemble.members.member import Traits
 from fairseq_ensemble.members.token_set import TokenSet
 from fairseq_ensemble.options import Options
 from fairseq_ensemble.search.encoded import Encoded, EncodedPart
+from fairseq_ensemble.search.pipeline import decode_batch
 from fairseq_ensemble.search.setup import DecodingSetup
 from fairseq_ensemble.search.sources import Sources
+from fairseq_ensemble.search.words import text_of
 
 
 def token_set_of(characters):
@@ -23,6 +26,7 @@ def token_set_of(characters):
 
 CAPITALS = token_set_of(string.ascii_uppercase + "'")
 CASED = token_set_of(string.ascii_letters + string.digits + ".,'?$%-")
+SYMBOLS = token_set_of(string.ascii_letters + string.digits + ".,'?$%-:@&#+/()")
 JAPANESE = token_set_of("はいそうです。" + string.ascii_letters)
 
 
@@ -57,3 +61,12 @@ def scripted(*outputs, language=None, search="consensus", **setup):
     encoded = Encoded(parts, Sources([torch.zeros(1)], lengths, "speech"), languages=[language])
     combiner = build_combiner("geometric")
     return encoded, DecodingSetup(members, range(len(members)), combiner, Options(), search=search, **setup)
+
+
+def decoded(*outputs, **setup):
+    """The text that these members agree on, and its words as a user gets them."""
+    encoded, setup = scripted(*outputs, **setup)
+    found = decode_batch(encoded, setup)
+    (words,) = rated_words(encoded, setup, found)
+    assert text_of(words) == setup.text_of(found[0][0])
+    return text_of(words), words

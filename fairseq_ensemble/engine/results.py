@@ -35,6 +35,7 @@ class Alternative:
     text: str
     probability: float
     members: tuple[str, ...] = ()  # that wrote it. None did if it is a term, or comes from the beam
+    words: int = 1  # how many it replaces, from the word that has it
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Word:
     attached: bool = False  # it follows the word before without a space, as in Chinese
     alternatives: tuple[Alternative, ...] = ()  # the likeliest first
     said: bool = True  # false for a word of an aligned text that the recording lacks
+    phrase_alternatives: tuple[Alternative, ...] = ()  # those that replace it together with the next words
 
     @property
     def span(self) -> tuple[float, float]:

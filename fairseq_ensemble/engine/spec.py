@@ -12,7 +12,7 @@ from ..combiners.state import CombinerStateFile, Provenance
 from ..data.checkpoints import fingerprint_symbols
 from ..data.tables import read_equivalents
 from ..members import MemberSpec, open_member
-from ..members.languages import unknown_language
+from ..members.languages import language_code, unknown_language
 from ..members.member import choose_ctc_weights, leader_among
 from ..options import Options
 from ..search.consensus.term_list import TermList
@@ -150,8 +150,13 @@ class EnsembleSpec:
         on_demand = [member for member in self.members if options.is_on_demand(member.name)]
         if len(on_demand) < len(options.on_demand) or len(on_demand) == len(self.members):
             raise EnsembleError("--on-demand must name some of the members in --path, and not all of them.")
-        if "doubt" in options.given and not options.on_demand:
-            raise EnsembleError("--doubt would have no effect without --on-demand.")
+        for name in ("doubt", "expected_language"):
+            if name in options.given and not options.on_demand:
+                raise EnsembleError(f"{as_flag(name)} would have no effect without --on-demand.")
+        if options.expected_language and not language_code(options.expected_language):
+            raise EnsembleError(
+                f"--expected-language: '{options.expected_language}' is no language. Give a code, as in en."
+            )
         return search
 
     def _default_combiner(self) -> str:

@@ -91,14 +91,21 @@ def _with_other_texts(setup: DecodingSetup, words: Sequence[Word], decisions: Se
         if choice.probability >= _LEAST_PROBABILITY or choice.proposers or decision.kind == "term"
     )
     compared = with_alternatives([ScoredWord(word.text) for word in words], slice(0, len(words)), others)
-    return tuple(replace(word, alternatives=_named(setup, same)) for word, same in zip(words, compared, strict=True))
+    return _with_alternatives_of(setup, words, compared)
 
 
-def _named(setup: DecodingSetup, word: ScoredWord) -> tuple[Alternative, ...]:
-    return tuple(
-        Alternative(text, probability, tuple(setup.names[member] for member in members))
-        for text, probability, members in word.alternatives
-    )
+def _with_alternatives_of(setup: DecodingSetup, words: Sequence[Word], scored: Words) -> tuple[Word, ...]:
+    """Leaves out an alternative for several words if a term has since replaced one of them."""
+    keys, changed = tuple(word.key for word in scored), []
+    for index, word in enumerate(words):
+        named = [
+            Alternative(text, probability, tuple(setup.names[member] for member in members), 1 + len(following))
+            for text, probability, members, following in scored[index].alternatives
+            if keys[index + 1 : index + 1 + len(following)] == following
+        ]
+        alone, phrases = (tuple(one for one in named if (one.words > 1) == is_phrase) for is_phrase in (False, True))
+        changed.append(replace(word, alternatives=alone, phrase_alternatives=phrases))
+    return tuple(changed)
 
 
 def _rated_by_scores(encoded: Encoded, setup: DecodingSetup, found: Sequence[Hypothesis]) -> list[tuple[Word, ...]]:
@@ -126,16 +133,11 @@ def _calibrated(setup: DecodingSetup, words: Sequence[Word], cues: np.ndarray) -
 
 
 def _rated_by_evidence(setup: DecodingSetup, words: Words) -> tuple[Word, ...]:
-    rated = tuple(
-        Word(
-            word.text,
-            math.exp(word.evidence.log_prob),
-            word.evidence.agreement,
-            attached=word.attached,
-            alternatives=_named(setup, word),
-        )
+    bare = [
+        Word(word.text, math.exp(word.evidence.log_prob), word.evidence.agreement, attached=word.attached)
         for word in words
-    )
+    ]
+    rated = _with_alternatives_of(setup, bare, words)
     return rated if setup.options.word_confidence is None else _calibrated(setup, rated, consensus_cues(words))
 
 

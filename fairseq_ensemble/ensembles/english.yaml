@@ -19,5 +19,6 @@ search: consensus
 on_demand:
 - openai/whisper-small
 doubt: 0.5
+expected_language: en
 normalizer: english
 precision: auto

@@ -13,6 +13,7 @@ from .location import Location
 
 logger = logging.getLogger(__name__)
 
+_ANY_LANGUAGE = frozenset({"all", "mul"})  # on a model card
 # From their model cards. Whether these members abstain must not depend on one more download.
 _BUILT_IN_LANGUAGES = {
     "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1": "de en es fr it ja pt",
@@ -32,7 +33,8 @@ def language_code(name: str) -> str | None:
         if tag not in TO_LANGUAGE_CODE:
             return None
         tag = TO_LANGUAGE_CODE[tag]
-    return langcodes.Language.get(tag).prefer_macrolanguage().language
+    code = langcodes.Language.get(tag).prefer_macrolanguage().language
+    return "no" if code == "nb" else code  # models and num2words call Bokmål Norwegian
 
 
 def codes_of(names: Iterable[str]) -> frozenset[str]:
@@ -67,4 +69,4 @@ def known_languages(location: Location) -> frozenset[str] | None:
         return None
     # YAML reads Norwegian's code as false.
     names = ["no" if name is False else str(name) for name in (listed if isinstance(listed, list) else [listed])]
-    return codes_of(names) or None
+    return None if _ANY_LANGUAGE.intersection(names) else codes_of(names) or None

@@ -52,7 +52,7 @@ _fairseq_task = partial(
 
 _TIED_TO_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
 _NEED_BEAM_SEARCH = ("lm_path", "selector", "selector_state")
-_CONSENSUS_ONLY = ("on_demand", "doubt")
+_CONSENSUS_ONLY = ("on_demand", "doubt", "expected_language")
 # The searches' options that consensus search also reads. It refuses the others, and a language model and a selector.
 _FOR_ANY_SEARCH = (
     "search",
@@ -124,6 +124,9 @@ class Options(OptionSet):
     doubt: float = _search(
         NUMBER, 0.25, "the share of a chunk's words in dispute from which they are asked", _SPEECH,
         reads="speech", at_least=0, at_most=1)
+    expected_language: str | None = _search(
+        NAME, None, "the language that stands unless they and another member find a different one", _SPEECH,
+        reads="speech")
     beam: int = _fairseq_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
     beam_stop: str | None = _search(
         NAME, None, "when beam search ends, by default as suits the members", _ALL, choices=("stock", "leading",

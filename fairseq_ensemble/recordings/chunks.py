@@ -17,11 +17,12 @@ from ..search.hypothesis import Hypotheses
 from ..search.languages import language_probs, likeliest_languages
 from ..search.setup import DecodingSetup
 from ..selection import ScoredText
+from ..support.text import is_hesitation
 from .ctc_heads import ctc_heads
 from .cutting import Chunk
-from .hallucinations import LIKELY_SPEECH, without_hallucination
+from .hallucinations import LIKELY_SPEECH, is_unshared, without_hallucination
 from .lost_speech import chunks_for, gaps_in, in_time, is_new
-from .neighbours import LanguageEvidence
+from .neighbours import LanguageEvidence, language_among
 from .word_times import WordAligner, in_order
 
 _RETRIES = 2
@@ -35,13 +36,33 @@ class DecodedChunk:
     nbest: tuple[ScoredText, ...]  # if asked for
     evidence: LanguageEvidence  # with no probabilities if the language was given
     recovered: list[Segment] = field(default_factory=list)  # from speech that the first try gave no words
+    hesitations: list[Segment] = field(default_factory=list)  # likewise, but not worth a sentence of their own
     unheard: list[Span] = field(default_factory=list)
+    is_unshared: bool = False  # none of its words is in most of the drafts
     passages: list[Passage] = field(default_factory=list)  # if asked for
 
     @property
     def segments(self) -> list[Segment]:
         """Those that have text, in the order of time."""
-        return [segment for segment in in_time(self.segment, self.recovered) if segment.text]
+        return [_with_whole_phrases(segment) for segment in in_time(self.segment, self.recovered) if segment.text]
+
+    def add_retried(self, retried: "DecodedChunk") -> None:
+        """Takes in what was found in some of its speech that got no words at first."""
+        if is_hesitation(" ".join(part.text for part in retried.segments)):
+            self.hesitations += retried.segments
+        elif not retried.is_unshared:  # members that found nothing, and now share no word, only guess
+            new = [part for part in retried.segments if is_new(part, [self.segment])]
+            self.recovered += new
+            self.passages += retried.passages if new else []
+
+
+def _with_whole_phrases(segment: Segment) -> Segment:
+    """Drops each alternative for several words that a cut has parted."""
+    words = []
+    for index, word in enumerate(segment.words):
+        whole = tuple(other for other in word.phrase_alternatives if index + other.words <= len(segment.words))
+        words.append(replace(word, phrase_alternatives=whole))
+    return replace(segment, words=tuple(words))
 
 
 def decode_chunks(
@@ -69,16 +90,22 @@ def decode_chunks(
     if to_retry:
         rows, parts = zip(*to_retry, strict=True)
         languages = [languages_given[row] for row in rows] if languages_given else ()
-        for row, retried in zip(
-            rows, decode_chunks(engine, system, parts, options, languages, retries - 1), strict=True
-        ):
-            new = [part for part in retried.segments if is_new(part, [decoded[row].segment])]
-            decoded[row].recovered += new
-            decoded[row].passages += retried.passages if new else []
+        retried = decode_chunks(engine, system, parts, options, languages, retries - 1)
+        for row, part, result in zip(rows, parts, retried, strict=True):
+            language = language_among(result.evidence, [decoded[row].evidence])
+            if result.segment.text and language and depends_on_language(engine, result.segment.language, language):
+                (result,) = decode_chunks(engine, system, [part], options, [language], retries=0)
+            decoded[row].add_retried(result)
     for (_, chunk), result in zip(named, decoded, strict=True):
         if result.segments or chunk.certainty >= LIKELY_SPEECH:  # or it was a noise that misled the detector
-            result.unheard = gaps_in(chunk, result.segments)
+            result.unheard = gaps_in(chunk, [*result.segments, *result.hesitations])
     return decoded
+
+
+def depends_on_language(engine: Engine, old: str | None, new: str) -> bool:
+    """Whether a chunk that was decoded in one language could get another text in a new one."""
+    specs = engine.spec.members
+    return old != new and any(spec.traits.detects_language or spec.knows(old) != spec.knows(new) for spec in specs)
 
 
 def _decode_batch(
@@ -110,9 +137,8 @@ def _decode_batch(
         segment = Segment(start, end, text, best[row].score, words, agreement, chunk.channel, language)
         seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
         explained = [replace(passage, start=start) for passage in passages[row : row + 1] if text]
-        yield DecodedChunk(
-            segment, listed(setup, found[row]), LanguageEvidence(probs[row], seconds), passages=explained
-        )
+        nbest, evidence = listed(setup, found[row]), LanguageEvidence(probs[row], seconds)
+        yield DecodedChunk(segment, nbest, evidence, is_unshared=is_unshared(best[row]), passages=explained)
 
 
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:

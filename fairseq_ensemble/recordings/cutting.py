@@ -16,6 +16,7 @@ from ..features.voice import FRAME_SECONDS, Span, speech_probabilities, speech_s
 _LONG_PAUSE_SECONDS = 3.0  # a recording with a longer pause is cut, however short it is
 _OVERLAP_SECONDS = 1.5  # on each side of a cut through speech
 _READ_AHEAD_SECONDS = 5.0
+_SHORTEST_WORD_SECONDS, _CLEAR_SPEECH = 0.2, 0.8
 _GRID_SECONDS = 0.08  # a multiple of most members' frames
 _QUIET_SECONDS, _SHORTEST_LAST_CHUNK_SECONDS = 0.2, 0.1  # where there is no speech detector
 
@@ -40,6 +41,7 @@ class Chunk:
     certainty: float = 1.0  # the VAD's mean probability of speech in those spans
     overlaps: bool = False
     channel: int | None = None
+    clear_speech: tuple[Span, ...] = ()  # those of `speech` that are long and certain enough to be a word
 
 
 class _Cut(NamedTuple):
@@ -66,7 +68,8 @@ def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk
             position = max(0, position - dropped / rate)
     window = _Window(Audio(buffer, rate), offset / rate, lengths)
     if is_short and window.is_one_utterance:
-        yield Chunk(window.audio, 0.0, (0.0, window.seconds), tuple(window.spans), window.certainty(window.spans))
+        spans, certainty = tuple(window.spans), window.certainty(window.spans)
+        yield Chunk(window.audio, 0.0, (0.0, window.seconds), spans, certainty, clear_speech=window.clear(spans))
     else:
         yield from map(window.chunk, window.cuts(position))
 
@@ -91,6 +94,11 @@ class _Window:
 
     def certainty(self, spans: Iterable[Span]) -> float:
         return float(np.concatenate([self._frames(*span) for span in spans] or [np.zeros(1)]).mean())
+
+    def clear(self, spans: Iterable[Span]) -> tuple[Span, ...]:
+        """Those spans that are long and certain enough to be a word, in the recording's times."""
+        long = (span for span in spans if span[1] - span[0] >= _SHORTEST_WORD_SECONDS)
+        return tuple(self._in_recording(span) for span in long if self.certainty([span]) >= _CLEAR_SPEECH)
 
     def cuts(self, position: float) -> Iterator[_Cut]:
         """The cuts after `position`, where the chunk before ended."""
@@ -131,6 +139,7 @@ class _Window:
             tuple(map(self._in_recording, spans)),
             self.certainty(spans),
             overlaps=cut.with_overlap != cut.span,
+            clear_speech=self.clear(spans),
         )
 
     def _in_recording(self, span: Span) -> Span:

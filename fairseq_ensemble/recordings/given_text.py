@@ -1,8 +1,9 @@
 """Timing a given transcript by aligning its words with the ensemble's timed ones. The text stays as it was typed."""
 
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from rapidfuzz.distance import Indel
 from ..data.playback import with_silence
 from ..engine.results import Alternative, Result, Segment, Word, text_of
 from ..features.voice import Span
+from ..search.following.spoken_forms import spoken_forms
 from ..support.errors import EnsembleError
 from ..support.text import ends_sentence, find_words, words_only
 from .word_times import spread_times
@@ -48,23 +50,28 @@ class _Keys(NamedTuple):
 
 
 class _TypedText:
-    """A text's words and their line numbers. `spoken` has the indices of those with letters, and `keys` their keys."""
+    """A text's words and their line numbers. `parts` are the words that are said, such as those of a numeral.
 
-    def __init__(self, text: str) -> None:
+    `spoken` has the index of each part's word, and `keys` the parts' keys.
+    """
+
+    def __init__(self, text: str, say: Callable[[str], list[str]]) -> None:
         matches = find_words(text)
         ends, starts = {match.end() for match in matches}, [match.start() for match in matches]
         self.words = [Word(match[0], 0.0, 0.0, attached=match.start() in ends, said=False) for match in matches]
         self.lines = np.searchsorted([match.start() for match in regex.finditer(r"[\r\n]", text)], starts)
-        self.spoken = [index for index, word in enumerate(self.words) if words_only(word.text)]
+        said = [(index, part) for index, word in enumerate(self.words) for part in say(word.text)]
+        self.spoken, self.parts = [index for index, _ in said], [replace(self.words[i], text=part) for i, part in said]
         in_aside = np.zeros(len(text), bool)
         for aside in _ASIDE.finditer(text):
             in_aside[aside.start() : aside.end()] = True
         is_aside = in_aside[starts][self.spoken]
         breaks = [
-            self.lines[first] != self.lines[second] or ends_sentence(self.words[first].text, self.words[second].text)
+            self.lines[first] != self.lines[second]
+            or (first != second and ends_sentence(self.words[first].text, self.words[second].text))
             for first, second in pairwise(self.spoken)
         ]
-        keys = [words_only(self.words[index].text) for index in self.spoken]
+        keys = [words_only(part.text) for part in self.parts]
         self.keys = _Keys(keys, np.r_[True, np.array(breaks, bool) | np.diff(is_aside), True], is_aside)
 
 
@@ -75,12 +82,16 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     than the text's, as alternatives or in its sound.
     """
     heard.require_times(name)
-    typed, recognized = _TypedText(text), [word for word in heard.words if words_only(word.text)]
+    say = _speaker_of(f"{text} {heard.text}", next(filter(None, (one.language for one in heard.segments)), "en"))
+    typed, recognized = (
+        _TypedText(text, say),
+        [part for word in heard.words for part in _parts_of(word, say(word.text))],
+    )
     pairs = _align(typed.keys, _keys_of(recognized))
     matched = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
     if not matched:
         raise EnsembleError(f"None of the transcript's words was heard in {name}. Is it that of another recording?")
-    spoken, untyped = [typed.words[index] for index in typed.spoken], []
+    spoken, untyped = list(typed.parts), []
     for i, j in pairs:
         spoken[i] = _timed_as(spoken[i], recognized[j])
     for (i, j), (next_i, next_j) in pairwise([(-1, -1), *pairs, (len(spoken), len(recognized))]):
@@ -95,11 +106,43 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     if not keep_heard:
         spoken = [replace(word, alternatives=()) for word in spoken]
         playback = playback and with_silence(playback, [*_spans_without(recognized, matched), *heard.unheard])
-    words = tuple(_all_words(typed, dict(zip(typed.spoken, spoken, strict=True))))
+    by_word = groupby(zip(typed.spoken, spoken, strict=True), itemgetter(0))
+    timed = {index: _joined(typed.words[index].text, [part for _, part in parts]) for index, parts in by_word}
+    words = tuple(_all_words(typed, timed))
     by_line = groupby(zip(typed.lines, words, strict=True), itemgetter(0))
     lines = (tuple(word for _, word in line) for _, line in by_line)
     segments = tuple(Segment(line[0].span[0], line[-1].span[1], text_of(line), heard.score, line) for line in lines)
     return Result(text, heard.score, words, segments=segments, unheard=tuple(untyped), playback=playback)
+
+
+def _speaker_of(both_texts: str, language: str) -> Callable[[str], list[str]]:
+    """Makes the function from a word to those that are said for it. A numeral is said as either text spells it out."""
+    spelled_out = f" {words_only(both_texts)} "
+
+    @cache
+    def say(word: str) -> list[str]:
+        forms = [words_only(form) for form in spoken_forms(word, language)] if words_only(word)[:1].isdigit() else []
+        form = max((form for form in forms if f" {form} " in spelled_out), key=len, default=forms[0] if forms else "")
+        return form.split() or ([word] if words_only(word) else [])
+
+    return say
+
+
+def _parts_of(word: Word, texts: Sequence[str]) -> list[Word]:
+    """A recognised word as the words that are said for it, which share its time."""
+    whole = replace(word, phrase_alternatives=())
+    if texts in ([], [word.text]):
+        return [whole] * len(texts)
+    spans = zip(texts, spread_times(texts, word.span).round(3).tolist(), strict=True)
+    return [replace(whole, text=text, start=start, end=end, alternatives=()) for text, (start, end) in spans]
+
+
+def _joined(text: str, parts: Sequence[Word]) -> Word:
+    """A typed word from its timed parts. It is as sure as the least sure of those that were said."""
+    said = [part for part in parts if part.said] or parts
+    least_sure = min(said, key=lambda part: part.confidence)
+    alternatives = least_sure.alternatives if len(parts) == 1 else ()
+    return replace(least_sure, text=text, start=said[0].start, end=said[-1].end, alternatives=alternatives)
 
 
 def _keys_of(recognized: Sequence[Word]) -> _Keys:
@@ -181,10 +224,10 @@ def _timed_as(typed: Word, recognized: Word) -> Word:
 
 
 def _absorb(spoken: list[Word], before: int, skipped: Sequence[Word]) -> bool:
-    """Stretch a mismatched typed word, such as 1984, over a few recognised words beside it. Return whether one was."""
+    """Stretch a misheard typed word, such as a name, over a few recognised words beside it. Return whether one was."""
     for index in (index for index in (before, before + 1) if 0 <= index < len(spoken) and not spoken[index].agreement):
         (start, end), first, last = spoken[index].span, skipped[0].span[0], skipped[-1].span[1]
-        digits = sum(map(str.isdigit, spoken[index].text))
+        digits = sum(map(str.isdigit, spoken[index].text))  # in a language whose numbers we cannot say
         if len(skipped) <= _MAX_MISSED + digits and max(first - end, start - last) < _PAUSE_SECONDS:
             spoken[index] = replace(spoken[index], start=min(start, first), end=max(end, last))
             return True

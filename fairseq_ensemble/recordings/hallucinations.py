@@ -44,9 +44,8 @@ def without_hallucination(
     longest_ctc_output = max(heads, key=lambda head: len(head.text), default=None)
     ctc_text = None if longest_ctc_output is None else longest_ctc_output.text
     is_only_a_loop = unlooped != tokens and len(unlooped) <= _LONGEST_BARE_LOOP
-    is_unshared = max((word.evidence.agreement for word in found.words or ()), default=1) <= 0.5
     evidence = HallucinationEvidence(
-        text, found.score, chunk.certainty, no_speech, ctc_text, is_only_a_loop, is_unshared
+        text, found.score, chunk.certainty, no_speech, ctc_text, is_only_a_loop, is_unshared(found)
     )
     if evidence.may_be_repeated and (rounds := count_bursts(chunk.audio)) >= _FEWEST_ROUNDS:
         return _shortened(token_set, found, range(_tokens_in_rounds(token_set, tokens, rounds)))
@@ -63,6 +62,11 @@ def without_hallucination(
     words = tuple(word._replace(evidence=_UNVOTED) for word in as_words(token_set, tokens, [0.0] * len(tokens)))
     ended = found.tokens.new_tensor([*tokens, EOS])
     return replace(found, tokens=ended, words=None if found.words is None else words, decisions=())
+
+
+def is_unshared(found: Hypothesis) -> bool:
+    """Whether a consensus has no word that is in most of the drafts."""
+    return max((word.evidence.agreement for word in found.words or ()), default=1) <= 0.5
 
 
 def _shortened(token_set: TokenSet, found: Hypothesis, kept: Sequence[int]) -> Hypothesis:

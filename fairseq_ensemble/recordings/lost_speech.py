@@ -15,21 +15,27 @@ from .cutting import Chunk, Lengths, cut_into_chunks
 from .hallucinations import CERTAIN_SPEECH
 
 _SLACK_SECONDS = 0.25  # by which a word's times may be off
-_MIN_GAP_SECONDS = 0.8  # of speech between two words; less is a breath or a filler
+_MIN_GAP_SECONDS, _PAUSE_SECONDS = 0.8, 0.1
 _LENGTHS = Lengths(whole=0.0, chunk=10.0, pause=0.6)  # shorter chunks, in which there is less to skip
 _REPEATED_SHARE = 0.6
 
 
 def gaps_in(chunk: Chunk, segments: Sequence[Segment]) -> list[Span]:
-    """The spans of a chunk's speech that hold none of these segments' words."""
+    """The spans of a chunk's speech that hold none of these segments' words.
+
+    Speech beside a word may be that word's, so there must be much of it. Between two pauses a little is enough.
+    """
     words = sorted(word.span for segment in segments for word in segment.words)
-    starts = [chunk.span[0], *(end + _SLACK_SECONDS for _, end in words)]
-    ends = [*(start - _SLACK_SECONDS for start, _ in words), chunk.span[1]]
+    ends, starts = [-np.inf, *(end for _, end in words)], [*(start for start, _ in words), np.inf]
     gaps = []
-    for start, end in zip(starts, ends, strict=True):
+    for before, after in zip(ends, starts, strict=True):
+        start, end = max(chunk.span[0], before + _SLACK_SECONDS), min(chunk.span[1], after - _SLACK_SECONDS)
         speech = [(max(first, start), min(last, end)) for first, last in chunk.speech]
         speech = [(first, last) for first, last in speech if first < last]
-        if speech and (not words or sum(last - first for first, last in speech) >= _MIN_GAP_SECONDS):
+        if words and sum(last - first for first, last in speech) < _MIN_GAP_SECONDS:
+            start, end = max(chunk.span[0], before + _PAUSE_SECONDS), min(chunk.span[1], after - _PAUSE_SECONDS)
+            speech = [(first, last) for first, last in chunk.clear_speech if start <= first and last <= end]
+        if speech:
             gaps.append((round(speech[0][0], 3), round(speech[-1][1], 3)))
     return gaps
 
@@ -44,7 +50,8 @@ def chunks_for(chunk: Chunk, gap: Span) -> Iterator[Chunk]:
     for part in cut_into_chunks([Audio(samples, rate)], lengths):
         if part.certainty >= CERTAIN_SPEECH and len(part.audio.samples) / rate < tried_seconds - _SLACK_SECONDS:
             span, *speech = ((start + first, start + last) for first, last in (part.span, *part.speech))
-            yield replace(part, start=start + part.start, span=span, speech=tuple(speech), channel=chunk.channel)
+            moved = replace(part, start=start + part.start, span=span, speech=tuple(speech), clear_speech=())
+            yield replace(moved, channel=chunk.channel)
 
 
 def is_new(recovered: Segment, known: Sequence[Segment]) -> bool:

@@ -10,7 +10,7 @@ from ..engine.results import Segment, text_of
 from ..members.capabilities import LanguageProbs
 from ..support.text import capitalized, closing_marks, ends_sentence, split_words, uncapitalized, with_closing_marks
 
-_ENOUGH_SECONDS, _ENOUGH_PROBABILITY = 4.0, 0.8
+_ENOUGH_EVIDENCE = ((4.0, 0.8), (1.5, 0.97))  # seconds of speech, and the probability of their language
 
 
 class LanguageEvidence(NamedTuple):
@@ -25,7 +25,8 @@ class LanguageEvidence(NamedTuple):
 
     @property
     def is_enough(self) -> bool:
-        return self.seconds >= _ENOUGH_SECONDS and max(self.probs.values(), default=0) >= _ENOUGH_PROBABILITY
+        highest = max(self.probs.values(), default=0)
+        return any(self.seconds >= seconds and highest >= probability for seconds, probability in _ENOUGH_EVIDENCE)
 
 
 def language_among(chunk: LanguageEvidence, neighbours: Sequence[LanguageEvidence]) -> str | None:

@@ -22,7 +22,7 @@ from ..runtime.machine import sharing_cores
 from ..selection import ScoredText
 from ..support.errors import EnsembleError
 from .channels import SoundChoice
-from .chunks import DecodedChunk, decode_chunks
+from .chunks import DecodedChunk, decode_chunks, depends_on_language
 from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
 from .neighbours import LanguageEvidence, language_among, mend_joins
 
@@ -197,13 +197,9 @@ class Transcriber:
             del recording.of_unsure_language[index]
             if (language := language_among(first.evidence, before + after)) not in (None, first.segment.language):
                 relabelled = replace(first, segment=replace(first.segment, language=language))
-                if self._depends_on_language(first.segment.language, str(language)):
+                if depends_on_language(self._engine, first.segment.language, str(language)):
                     (relabelled,) = self._decode([(recording, chunk)], [str(language)])
                 recording.decoded[index] = replace(relabelled, evidence=first.evidence)
-
-    def _depends_on_language(self, old: str | None, new: str) -> bool:
-        specs = self._engine.spec.members
-        return any(spec.traits.detects_language or spec.knows(old) != spec.knows(new) for spec in specs)
 
     def _nbest(self, lists: list[tuple[ScoredText, ...]]) -> tuple[ScoredText, ...]:
         if not self._engine.options.nbest:

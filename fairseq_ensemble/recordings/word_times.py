@@ -37,6 +37,7 @@ _LEAST_PROBABILITY = 1e-12
 _LEAST_CTC_LAG_SECONDS, _CTC_TAIL_SECONDS = 0.03, 0.12
 _CTC_LAG_SECONDS = np.array([0.016, 0.004])  # for each later letter of the first token, and of the word
 _WORD_SECONDS, _LETTER_SECONDS, _DIGIT_SECONDS = 0.3, 0.06, 0.3  # for slow speech
+_UNWRITTEN_SECONDS = 1.0  # the most of a numeral's speech, such as its unit, that may lie beside its digits
 
 
 def frame_seconds(duration: float, frames: int) -> float:
@@ -107,6 +108,30 @@ def spread_times(words: Sequence[str], span: Span) -> np.ndarray:
     return np.stack([edges[:-1], edges[1:]], 1)
 
 
+def _usual_seconds(word: str) -> float:
+    return _WORD_SECONDS + _LETTER_SECONDS * len(word.encode()) + _DIGIT_SECONDS * sum(map(str.isdigit, word))
+
+
+def fitted_to_speech(times: np.ndarray, words: Sequence[str], speech: Sequence[Span]) -> np.ndarray:
+    """Mends two faults of a CTC head's times, by the spans in which the VAD finds speech.
+
+    - It writes "$5" before "dollars" is said. So a numeral takes the speech around it that no other word has.
+    - A word can start in speech that got no words. So one that is too long keeps only its longest span.
+    """
+    fitted = times.copy()
+    for index, ((start, end), word) in enumerate(zip(times, words, strict=True)):
+        spans = [(first, last) for first, last in speech if first < end and last > start]
+        if spans and any(map(str.isdigit, word)):
+            before = fitted[index - 1, 1] if index else 0.0
+            after = times[index + 1, 0] if index + 1 < len(words) else np.inf
+            fitted[index, 0] = min(start, max(spans[0][0], before, start - _UNWRITTEN_SECONDS))
+            fitted[index, 1] = max(end, min(spans[-1][1], after, end + _UNWRITTEN_SECONDS))
+        elif len(spans) > 1 and end - start > _usual_seconds(word):
+            parts = ((max(first, start), min(last, end)) for first, last in spans)
+            fitted[index] = max(parts, key=lambda part: part[1] - part[0])
+    return fitted
+
+
 def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Span]) -> np.ndarray:
     """Trims each word to its longest span of speech, because attention gives every pause to some word.
 
@@ -116,7 +141,7 @@ def without_pauses(times: np.ndarray, words: Sequence[str], speech: Sequence[Spa
     trimmed = times.copy()
     for index, (span, word) in enumerate(zip(trimmed, words, strict=True)):
         parts = [(max(start, span[0]), min(end, span[1])) for start, end in speech if start < span[1] and end > span[0]]
-        usual = _WORD_SECONDS + _LETTER_SECONDS * len(word.encode()) + _DIGIT_SECONDS * sum(map(str.isdigit, word))
+        usual = _usual_seconds(word)
         if sum(end - start for start, end in parts) <= 2 * usual:
             span[:] = max(parts, key=lambda part: part[1] - part[0], default=span)
         elif closing_marks(word) or index == len(words) - 1:
@@ -187,7 +212,7 @@ class WordAligner:
             for head in heads
         ]
         if any(aligned):
-            return chunk.start + max(filter(None, aligned), key=itemgetter(1))[0]
+            return fitted_to_speech(chunk.start + max(filter(None, aligned), key=itemgetter(1))[0], words, chunk.speech)
         if row in self._token_frames:
             return chunk.start + transducer_times(self._token_frames[row], spoken, seconds)
         if row in self._attention and (times := self._by_attention(self._attention[row], spoken, seconds)) is not None:

@@ -110,7 +110,7 @@ class Encoded:
     def text_scorer(self, position: int, leader: TokenSet) -> CrossVocabularyScorer:
         """What scores text with one member, where the text has the `leader`'s case and punctuation."""
         part = self.part_of(position)
-        return build_text_scorer(part.members[0], part.capabilities, part.ctc, leader)
+        return build_text_scorer(part.members[0], part.capabilities, part.ctc, leader, self.languages)
 
     @torch.no_grad()
     def start(

@@ -5,23 +5,32 @@ from functools import cache
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import langcodes
+import regex
+
 from ..members.capabilities import BestPath, LanguageProbs
 from ..members.languages import language_code
 from .drafts import best_paths_of, drafts_of
 from .encoded import Encoded
 from .hypothesis import Draft
+from .words import ScoredWord, nats_per_letter
 
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
 
 _CONFIDENT = 0.9  # a language that is identified with less probability than this makes no member abstain
+_LIKELY, _UNLIKELY, _RULED_OUT = 0.5, 0.1, 0.01
+_NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.VERSION1)
+_FEWEST_FOREIGN_WORDS, _SURE_NATS_A_LETTER = 3, 0.05
 
 
 def find_languages(encoded: Encoded, given: str | None) -> None:
-    """Sets a batch's `languages`: the given one, or else what is detected if some member could lack it."""
+    """Sets a batch's `languages`: the given one, or else what a member detects, or what some member could lack."""
     if given is not None:
         encoded.languages, encoded.is_language_given = [given] * len(encoded.sources), True
-    elif len({member.spec.traits.languages for member in encoded.members} - {None}) > 1:
+    elif (
+        _can_detect_language(encoded) or len({member.spec.traits.languages for member in encoded.members} - {None}) > 1
+    ):
         encoded.languages = likeliest_languages(encoded, language_probs(encoded))
 
 
@@ -34,23 +43,58 @@ def set_languages(encoded: Encoded, languages: Sequence[str]) -> None:
             encoded.drafts.clear()
 
 
-def update_languages(encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int]) -> None:
+def update_languages(
+    encoded: Encoded, more: Encoded, rows: Sequence[int], proven: Collection[int], expected: str | None
+) -> None:
     """Updates some rows' languages from members on demand, whose output for those rows is `more`.
 
-    A confident detection replaces what was identified from the drafts, except in the `proven` rows.
+    In the `proven` rows, the regular members' drafts are too good to be in a wrong language.
     """
     encoded.languages = encoded.languages or [None] * len(encoded.sources)
     more.languages = [encoded.languages[row] for row in rows]
     if not _can_detect_language(more):
         return
-    prompted = []
+    if encoded.is_language_given:
+        set_languages(more, [str(language) for language in more.languages])
+        return
+    prompted, drafts = [], _identified_drafts(encoded)
     for row, probs in zip(rows, language_probs(more), strict=True):
-        likeliest = max(probs, key=probs.__getitem__)
-        is_fixed = encoded.is_language_given or (row in proven and encoded.languages[row])
-        if probs[likeliest] >= _CONFIDENT and not is_fixed:
-            encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
+        likeliest, identified = max(probs, key=probs.__getitem__), encoded.languages[row]
+        if not (identified and row in proven):
+            if is_detection_right(probs, drafts[row], expected or identified, row in proven):
+                encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
+            elif expected:
+                encoded.languages[row], encoded.on_demand_languages[row] = expected, {expected: 1.0}
         prompted.append(encoded.languages[row] or likeliest)
     set_languages(more, prompted)
+
+
+def is_detection_right(
+    detected: LanguageProbs, by_draft: Sequence[LanguageProbs], rival: str | None, do_drafts_agree: bool
+) -> bool:
+    """Whether to take a detector's likeliest language over a `rival`. An accent misleads it, so it needs support:
+
+    - it is sure, and the other members could not agree on a text; or
+    - it is fairly sure, and a member's draft is in that language.
+    """
+    likeliest = max(detected, key=detected.__getitem__)
+    rival = rival or next((max(probs, key=probs.__getitem__) for probs in by_draft if probs), "")
+    rival_prob = 0.0 if rival == likeliest else detected.get(rival, 0.0)
+    if detected[likeliest] < _LIKELY or rival_prob > _UNLIKELY:
+        return False
+    is_sure = detected[likeliest] >= _CONFIDENT or rival_prob <= _RULED_OUT
+    return (is_sure and not do_drafts_agree) or any(probs.get(likeliest, 0.0) >= _LIKELY for probs in by_draft)
+
+
+def is_in_another_script(draft: Sequence[ScoredWord], language: str | None) -> bool:
+    """Whether a draft has other letters than its language's Latin ones, except in a phrase that it is sure of.
+
+    A member that cannot be told the language writes a strong accent in the script of the language that it sounds like.
+    """
+    foreign = [word for word in draft if _NOT_LATIN.search(word.text)]
+    if not foreign or not language or langcodes.Language.get(language_code(language) or "").maximize().script != "Latn":
+        return False
+    return len(foreign) < _FEWEST_FOREIGN_WORDS or nats_per_letter(foreign) > _SURE_NATS_A_LETTER
 
 
 def likeliest_languages(encoded: Encoded, probs: Sequence[LanguageProbs]) -> list[str | None]:
@@ -66,6 +110,13 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
             {code: fmean(probs.get(code, 0.0) for probs in by_member) for probs in by_member for code in probs}
             for by_member in zip(*detected, strict=True)
         ]
+    return [
+        encoded.on_demand_languages.get(row) or by_draft[0] for row, by_draft in enumerate(_identified_drafts(encoded))
+    ]
+
+
+def _identified_drafts(encoded: Encoded) -> list[list[LanguageProbs]]:
+    """For each recording, the languages of the members' drafts, the most confident draft first."""
     known = {
         position: member.spec.traits.languages
         for part in encoded.parts
@@ -74,13 +125,10 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
     }
     all_known = frozenset().union(*known.values())
     if len(all_known) < 2:
-        return [dict.fromkeys(all_known, 1.0)] * len(encoded.sources)
-    drafts = {position: _rated_drafts(encoded, position) for position in known}
-    by_row = []
-    for row in range(len(encoded.sources)):
-        best = min(drafts, key=lambda position: drafts[position][row][0])
-        by_row.append(encoded.on_demand_languages.get(row) or _identify(drafts[best][row][1], known[best]))
-    return by_row
+        return [[dict.fromkeys(all_known, 1.0)]] * len(encoded.sources)
+    by_row = zip(*(_rated_drafts(encoded, position) for position in known), strict=True)
+    in_order = (sorted(zip(drafts, known.values(), strict=True), key=lambda pair: pair[0][0]) for drafts in by_row)
+    return [[_identify(text, languages) for (_, text), languages in drafts] for drafts in in_order]
 
 
 def _can_detect_language(encoded: Encoded) -> bool:

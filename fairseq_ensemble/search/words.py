@@ -2,8 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
-from operator import itemgetter
+from itertools import accumulate, product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,14 +13,15 @@ from rapidfuzz.distance import Levenshtein
 from ..features.voice import Span
 from ..members.token_set import TokenSet
 from ..support.text import (
-    closing_marks,
     find_words,
     has_letters,
     join_words,
+    marks_after,
     split_words,
     with_closing_marks,
     words_only,
 )
+from .following.spoken_forms import is_numeral
 
 # Unlike punctuation, these are spoken: a minus sign, currencies, mathematical signs, per cent and so on.
 _SPOKEN_SYMBOL = regex.compile(r"(?<![\w-])-(?=\p{Sc}?\d)|(?![<>|~])[\p{Sc}\p{Sm}%\u2030\u00b0#&]")
@@ -61,6 +61,7 @@ class WordAlternative(NamedTuple):
     text: str
     probability: float
     members: tuple[int, ...] = ()  # those that wrote it, by their indices in the setup
+    also_replaces: tuple[str, ...] = ()  # the keys of any next words that must go too
 
 
 class ScoredWord(NamedTuple):
@@ -72,6 +73,14 @@ class ScoredWord(NamedTuple):
     attached: bool = False  # it follows the word before without a space
     evidence: WordEvidence = WordEvidence()  # from when the drafts are aligned
     alternatives: tuple[WordAlternative, ...] = ()  # from when its dispute is decided; the likeliest first
+    readings: frozenset[str] = frozenset()  # of a written form, which may be several words: the ways to say it
+    spellings: tuple[str, ...] = ()  # from when the drafts are aligned until it is written: its text in each of them
+
+    def is_same_as(self, other: "ScoredWord") -> bool:
+        """Whether two members' words say the same."""
+        return (
+            not self.readings.isdisjoint(other.readings) if self.readings and other.readings else self.key == other.key
+        )
 
     @property
     def key(self) -> str:
@@ -109,6 +118,13 @@ def as_printed(words: Sequence[ScoredWord]) -> Words:
         printed.append(word._replace(alternatives=()) if index == previous else word)
         offset, previous = offset + len(part.text), index
     return tuple(printed)
+
+
+def split_form(form: ScoredWord) -> Words:
+    """A written form as its printed words, which share its log-probabilities."""
+    parts = as_printed([form._replace(readings=frozenset(), spellings=())])
+    evidence = form.evidence._replace(draft_log_probs=tuple(one / len(parts) for one in form.evidence.draft_log_probs))
+    return tuple(part._replace(log_prob=form.log_prob / len(parts), evidence=evidence) for part in parts)
 
 
 def word_of_each_token(token_set: TokenSet, tokens: Sequence[int]) -> list[int]:
@@ -149,7 +165,10 @@ def match_words(first: Sequence[ScoredWord], second: Sequence[ScoredWord]) -> di
     seconds_apart = np.abs(np.subtract.outer(*middles))
     shares_apart = np.abs(np.subtract.outer(*(np.linspace(0, 1, len(words)) for words in (first, second))))
     penalties = np.where(np.isnan(seconds_apart), shares_apart / 1000, seconds_apart / 10)
-    gains = np.where((keys[0][:, None] == keys[1]) & ~(seconds_apart > _FURTHEST_SECONDS), 1 - penalties, -np.inf)
+    is_same = keys[0][:, None] == keys[1]
+    for row, column in product(*([at for at, word in enumerate(words) if word.readings] for words in (first, second))):
+        is_same[row, column] = first[row].is_same_as(second[column])
+    gains = np.where(is_same & ~(seconds_apart > _FURTHEST_SECONDS), 1 - penalties, -np.inf)
     best = np.zeros((len(first) + 1, len(second) + 1))
     for row, gain in enumerate(gains):
         best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + gain))
@@ -169,38 +188,38 @@ def with_alternatives(words: Sequence[ScoredWord], part: slice, others: Iterable
     """The words, each with what the `others` have in its place. Those are texts for the whole `part`."""
     changed, texts = list(words), [word.text for word in words]
     for other in others:
-        for index, text in replacements(texts, part, split_words(other.text)):
-            by_key = {key_of(known.text): known for known in changed[index].alternatives}
-            known = by_key.get(key_of(text), WordAlternative(text, 0.0))
-            members = tuple(dict.fromkeys([*known.members, *other.members]))
-            by_key[key_of(text)] = WordAlternative(known.text, min(1.0, known.probability + other.probability), members)
+        for start, stop, text in replacements(texts, part, split_words(other.text)):
+            following = tuple(word.key for word in words[start + 1 : stop])
+            by_key = {(key_of(known.text), known.also_replaces): known for known in changed[start].alternatives}
+            known = by_key.get((key_of(text), following), WordAlternative(text, 0.0, (), following))
+            by_key[key_of(text), following] = known._replace(
+                probability=min(1.0, known.probability + other.probability),
+                members=tuple(dict.fromkeys([*known.members, *other.members])),
+            )
             likeliest_first = sorted(by_key.values(), key=lambda alternative: -alternative.probability)
-            changed[index] = changed[index]._replace(alternatives=tuple(likeliest_first))
+            changed[start] = changed[start]._replace(alternatives=tuple(likeliest_first))
     return tuple(changed)
 
 
-def replacements(words: Sequence[str], part: slice, others: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """The index of each word that would change if `others` took the place of a `part`, and the text it would become.
+def replacements(words: Sequence[str], part: slice, others: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    """The start and stop of each run of words that would change if `others` took the place of a `part`, and its text.
 
-    That can be empty, or several words. An inserted word comes with a replaced word beside it, or else with the next.
+    Each can be taken without the rest. Inserted words come with the next word, or at the end with the last.
     """
-    changed: dict[int, list[str]] = {}
-    edits = Levenshtein.editops(list(map(key_of, words[part])), list(map(key_of, others))) if words else ()
-    inserted = []
-    for edit in edits:
-        index = part.start + edit.src_pos
-        if edit.tag == "insert":
-            inserted.append((index, others[edit.dest_pos]))
-        else:
-            changed[index] = [others[edit.dest_pos]] if edit.tag == "replace" else []
-    replaced = set(changed)
-    for index, run in groupby(inserted, itemgetter(0)):
-        new = [text for _, text in run]
-        if index == len(words) or (index - 1 in replaced and index not in replaced):
-            changed[index - 1] = [*changed.get(index - 1, [words[index - 1]]), *new]
-        else:
-            changed[index] = [*new, *changed.get(index, [words[index]])]
-    for index, texts in changed.items():
-        if texts and index < len(words) - 1 and not closing_marks(texts[-1]):
-            texts[-1] = with_closing_marks(texts[-1], closing_marks(words[index]))
-        yield index, join_words((text, len(split_words(f"a{text}")) > 1) for text in texts)
+    runs: list[tuple[int, int, int, int]] = []  # the start and stop in `words`, and in `others`
+    for edit in Levenshtein.opcodes(list(map(key_of, words[part])), list(map(key_of, others))) if words else ():
+        if edit.tag == "equal":
+            continue
+        start, first = part.start + edit.src_start, edit.dest_start
+        if runs and all(is_numeral(key_of(word)) for word in words[runs[-1][1] : start]):  # a number stays whole
+            start, _, first, _ = runs.pop()
+        runs.append((start, part.start + edit.src_end, first, edit.dest_end))
+    for start, stop, first, last in runs:
+        texts = list(others[first:last])
+        if start == stop == len(words):
+            start, texts = start - 1, [words[-1], *texts]
+        elif start == stop:
+            stop, texts = stop + 1, [*texts, words[stop]]
+        if texts and stop < len(words) and not marks_after(texts[-1]):
+            texts[-1] = with_closing_marks(texts[-1], marks_after(words[stop - 1]))
+        yield start, stop, join_words((text, len(split_words(f"a{text}")) > 1) for text in texts)

@@ -26,12 +26,13 @@ _AMBIGUOUS_STOP = regex.compile(
     r"([\"'\p{Pe}\p{Pf}\p{Pi}\u2026]|\.\.|^\p{Lu}\p{L}{1,3}\.|^(etc|usw|cf|al|ft|lbs?|oz|min)\.)$"
 )
 _ABBREVIATION = regex.compile(
-    r"\p{P}*(Mr|Mrs|Ms|Dr|St|Prof|Gen|Gov|Sen|Rev|Lt|Sgt|Capt|Mt|Fig|Nr|Hr|Fr|Mme|Sr|Sra|vs|ca|bzw|approx"
+    r"(.* )?\p{P}*(Mr|Mrs|Ms|Dr|St|Prof|Gen|Gov|Sen|Rev|Lt|Sgt|Capt|Mt|Fig|Nr|Hr|Fr|Mme|Sr|Sra|vs|ca|bzw|approx"
     r"|\p{Lu}|\d\d?|(\p{L}{1,2}\.)+\p{L})\."
 )
 _CLOSING_MARKS = regex.compile(r"\s*[\p{Terminal_Punctuation}\u2026]*$")
 _FIRST_LETTER = regex.compile(r"^\p{P}*\p{L}")
 _ALWAYS_CAPITAL = regex.compile(r"\p{P}*[Ii](['\u2019](m|d|ll|ve))?\p{P}*")
+_HESITATIONS = frozenset({"uh", "um", "hmm", "mm"})
 
 
 def find_words(text: str) -> list[regex.Match[str]]:
@@ -59,6 +60,12 @@ def words_only(text: str) -> str:
     return " ".join(_BARE_WORD.findall(text.casefold().replace("\u2019", "'")))
 
 
+def is_hesitation(text: str) -> bool:
+    """Whether a text has words, and all of them are such as "um"."""
+    words = words_only(text).split()
+    return bool(words) and _HESITATIONS.issuperset(words)
+
+
 def closing_marks(word: str) -> str:
     """The commas and stops that follow a word."""
     match = _CLOSING_MARKS.search(word)
@@ -68,8 +75,14 @@ def closing_marks(word: str) -> str:
 def with_closing_marks(word: str, marks: str) -> str:
     """A word with other commas and stops. An abbreviation keeps its own stop."""
     bare = word.removesuffix(closing_marks(word))
-    is_abbreviation = len(bare) > 1 and not bare.isdigit() and _ABBREVIATION.fullmatch(f"{bare}.") and word != bare
+    last = bare.rpartition(" ")[2]
+    is_abbreviation = len(last) > 1 and not last.isdigit() and _ABBREVIATION.fullmatch(f"{bare}.") and word != bare
     return f"{bare}.{marks.removeprefix('.')}" if is_abbreviation and word[len(bare)] == "." else bare + marks
+
+
+def marks_after(word: str) -> str:
+    """A word's commas and stops, less an abbreviation's own stop."""
+    return word.removeprefix(with_closing_marks(word, ""))
 
 
 def capitalized(word: str) -> str:

@@ -79,20 +79,20 @@ def test_a_dispute_has_the_probabilities_that_decided_it():
 
 @given(WORDS.filter(bool), WORDS)
 def test_all_the_replacements_give_the_other_text(words, others):
-    changed = dict(enumerate(words)) | dict(replacements(words, slice(0, len(words)), others))
-    assert " ".join(changed.values()).split() == others
+    changed = list(words)
+    for start, stop, text in reversed(list(replacements(words, slice(0, len(words)), others))):
+        changed[start:stop] = text.split()
+    assert changed == others
 
 
 def test_a_word_that_was_left_out_comes_with_its_neighbour():
-    assert dict(replacements(["It", "hurts,", "yes"], slice(0, 3), ["It", "really", "hurts", "yes", "now"])) == {
-        1: "really hurts,",
-        2: "yes now",
-    }
+    found = replacements(["It", "hurts,", "yes"], slice(0, 3), ["It", "really", "hurts", "yes", "now"])
+    assert list(found) == [(1, 2, "really hurts,"), (2, 3, "yes now")]
 
 
 @pytest.mark.parametrize("others", ["a V SEVEN c", "a b V SEVEN"])
 def test_several_words_for_one_are_one_alternative(others):
-    assert list(dict(replacements(["a", "b", "c"], slice(0, 3), others.split())).values()) == ["V SEVEN"]
+    assert [text for _, _, text in replacements(["a", "b", "c"], slice(0, 3), others.split())] == ["V SEVEN"]
 
 
 def test_a_reference_marks_tokens_by_how_the_text_could_go_on():

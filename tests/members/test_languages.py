@@ -1,13 +1,17 @@
 """Members abstain in languages that they do not know, and one short chunk cannot change a recording's language."""
 
 import shutil
+import string
 
 import pytest
+from scripted_members import Hears, decoded, token_set_of
 
 from fairseq_ensemble import Ensemble, EnsembleError
+from fairseq_ensemble.members.languages import name_among
 from fairseq_ensemble.recordings.neighbours import LanguageEvidence, language_among
+from fairseq_ensemble.search.languages import is_detection_right
 
-from helpers import clip_rows
+from helpers import MEMBERS, clip_rows
 
 AUDIO = [audio for _, audio, _ in clip_rows()[:2]]
 SHORT = {"combiner": "geometric", "beam": 2, "max_len_b": 6}
@@ -41,6 +45,49 @@ def test_a_language_that_no_member_knows_is_refused(tiny, tmp_path):
         Ensemble.load(knowing("de, no", tiny("wav2vec2"), tmp_path / "model"), language="pl")
 
 
+@pytest.mark.parametrize("name", ["nb", "nb-NO", "nob", "no", "Norwegian"])
+def test_bokmal_is_the_norwegian_that_models_know(name):
+    assert name_among(name, ["<|nn|>", "<|no|>"]) == "<|no|>"
+
+
+@pytest.mark.parametrize("listed", ["mul", "en, all"])
+def test_a_card_can_list_every_language(listed, tiny, tmp_path):
+    (member,) = Ensemble.load(knowing(listed, tiny("wav2vec2"), tmp_path / "model")).engine.spec.members
+    assert member.knows("pl")
+
+
+@pytest.mark.parametrize(
+    ("detected", "by_draft", "do_drafts_agree", "expected"),
+    [
+        ({"zh": 0.95, "en": 0.05}, [{"en": 1.0}], False, True),
+        ({"zh": 0.95, "en": 0.05}, [{"en": 1.0}], True, False),  # the detector is the only source
+        ({"zh": 0.8, "ko": 0.15, "en": 0.05}, [{"en": 1.0}], False, False),  # a strong accent
+        ({"ar": 0.6, "fa": 0.395, "en": 0.005}, [{"en": 1.0}], False, True),
+        ({"pl": 0.65, "cs": 0.3, "en": 0.05}, [{"es": 0.9}, {"pl": 0.9}], True, True),
+        ({"ru": 0.6, "en": 0.4}, [{"ru": 1.0}], False, False),
+    ],
+)
+def test_leaving_the_expected_language_takes_two_sources(detected, by_draft, do_drafts_agree, expected):
+    assert is_detection_right(detected, by_draft, "en", do_drafts_agree) == expected
+
+
+def test_an_accent_in_another_script_is_set_aside_and_a_sure_phrase_is_not():
+    cyrillic = token_set_of("гуднайтвсемпоки" + string.ascii_letters)
+    accent = Hears("гуд найт", cyrillic, 0.999), Hears("good night", probability=0.8)
+    assert decoded(*accent, language="en")[0] == "good night" != decoded(*accent, language="ru")[0]
+    phrase = Hears("so he said гуд найт всем", cyrillic), Hears("so he said")
+    assert len(decoded(*phrase, language="en")[1]) == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "no effect without --on-demand"), ({"on_demand": MEMBERS[0], "expected_language": "?"}, "is no language")],
+)
+def test_an_expected_language_acts_or_is_refused(options, message):
+    with pytest.raises(EnsembleError, match=message):
+        Ensemble.load(MEMBERS[:2], **{"expected_language": "en"} | options)
+
+
 def test_translation_is_asked_of_members_that_can_and_refused_for_others(tiny):
     whisper = tiny("whisper-multilingual")
     assert texts(whisper, language="de", task_prompt="translate") != texts(whisper, language="de")
@@ -57,6 +104,7 @@ GERMAN, ENGLISH = LanguageEvidence({"de": 0.99, "en": 0.01}, 9.0), LanguageEvide
         (ENGLISH._replace(seconds=1.0), [GERMAN, GERMAN], "de"),
         (ENGLISH._replace(seconds=1.0), [GERMAN, ENGLISH], "en"),  # the first chunk after a change
         (ENGLISH, [GERMAN, GERMAN], None),
+        (ENGLISH._replace(seconds=2.0), [GERMAN, GERMAN], None),  # a short phrase, but a clear one
         (ENGLISH._replace(seconds=1.0), [], None),
     ],
 )

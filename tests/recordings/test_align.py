@@ -67,6 +67,24 @@ def test_a_number_takes_the_words_that_it_was_heard_as_and_a_missed_word_the_gap
     assert result.words[2].span == (1, 2.45) and starts(result)["a"] == 3.45
 
 
+@pytest.mark.parametrize(
+    ("typed", "heard", "spans"),
+    [
+        (
+            "$2,310. 2009. Go",
+            "two thousand three hundred ten dollars. two thousand and nine. go",
+            [(0, 2.95), (3, 4.95)],
+        ),
+        ("2009. 15% Go", "twenty oh nine. fifteen per cent go", [(0, 1.45), (1.5, 2.95)]),
+        ("Fifteen percent Go", "15% go", [(0, 0.225), (0.225, 0.45)]),
+    ],
+)
+def test_a_numeral_is_timed_by_its_spoken_form(typed, heard, spans):
+    result = timed_text(typed, recognized(heard), "talk")
+    assert [word.span for word in result.words[:2]] == spans and all(word.said for word in result.words)
+    assert text_of(result.words) == typed and not result.unheard
+
+
 def test_words_in_speech_that_got_none_are_spread_over_it():
     result = timed_text(
         "one two. Six more words go right here. three", recognized("one two _ _ _ _ three", ((1, 3),)), "talk"

@@ -11,8 +11,12 @@ from fairseq_ensemble.data.vocabulary import EOS
 from fairseq_ensemble.engine import decoding
 from fairseq_ensemble.engine.results import Segment, Word
 from fairseq_ensemble.features import Audio
+from fairseq_ensemble.recordings.chunks import DecodedChunk
+from fairseq_ensemble.recordings.cutting import Chunk
 from fairseq_ensemble.recordings.hallucinations import count_bursts
-from fairseq_ensemble.recordings.neighbours import mend_joins
+from fairseq_ensemble.recordings.lost_speech import gaps_in
+from fairseq_ensemble.recordings.neighbours import LanguageEvidence, mend_joins
+from fairseq_ensemble.recordings.word_times import fitted_to_speech
 
 from helpers import MEMBERS, clip_rows
 
@@ -50,6 +54,34 @@ def test_what_still_has_none_is_named(monkeypatch, capsys):
     assert not result.text and end - start > soundfile.info(FILES[0]).duration / 2
     assert main(["transcribe", str(FILES[0]), "--path", str(MEMBERS[0])]) == 1
     assert "--ensemble multilingual" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("last", "is_clear", "gaps"), [((2.0, 2.3), True, [(2.0, 2.3)]), ((2.0, 2.3), False, []), ((1.05, 1.4), True, [])]
+)
+def test_one_clear_word_between_pauses_is_a_gap(last, is_clear, gaps):
+    chunk = Chunk(Audio(torch.zeros(3 * RATE), RATE), 0, (0, 3), ((0, 1), last), clear_speech=(last,) * is_clear)
+    assert gaps_in(chunk, [Segment(0, 3, "Yes.", 0.0, (Word("Yes.", 1, 1, 0, 1),))]) == gaps
+
+
+@pytest.mark.parametrize(
+    ("text", "is_unshared", "written", "is_accounted_for"),
+    [("Heavy?", False, "Yes. Heavy?", True), ("Um.", False, "Yes.", True), ("Choose one.", True, "Yes.", False)],
+)
+def test_a_retry_adds_only_words_that_the_members_share(text, is_unshared, written, is_accounted_for):
+    def chunk_of(text, start, **fields):
+        segment = Segment(start, start + 1, text, 0.0, (Word(text, 1, 1, start, start + 1),))
+        return DecodedChunk(segment, (), LanguageEvidence({}, 1.0), **fields)
+
+    first = chunk_of("Yes.", 0)
+    first.add_retried(chunk_of(text, 2, is_unshared=is_unshared))
+    assert " ".join(segment.text for segment in first.segments) == written
+    assert bool(first.recovered or first.hesitations) == is_accounted_for
+
+
+def test_a_numeral_takes_its_units_speech_and_a_stretched_word_gives_up_anothers():
+    times, speech = np.array([(0.1, 0.4), (0.6, 1.5), (3.0, 4.6)]), [(0.0, 2.2), (3.0, 3.4), (4.0, 4.7)]
+    assert fitted_to_speech(times, ["Pay", "$12.", "Now"], speech).tolist() == [[0.1, 0.4], [0.4, 2.2], [4.0, 4.6]]
 
 
 def test_the_audio_tells_how_often_a_word_is_repeated():

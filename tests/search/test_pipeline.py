@@ -9,11 +9,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted_members import CAPITALS, JAPANESE, Hears, scripted
+from scripted_members import CAPITALS, JAPANESE, Hears, decoded, scripted
 
 from fairseq_ensemble.analysis.normalizers import composed
 from fairseq_ensemble.data.vocabulary import EOS, PAD
-from fairseq_ensemble.engine.words import rated_words
 from fairseq_ensemble.recordings.hallucinations import without_hallucination
 from fairseq_ensemble.search.beam.loop import block_repeats
 from fairseq_ensemble.search.consensus.network import Proposal, align_drafts
@@ -22,14 +21,6 @@ from fairseq_ensemble.search.pipeline import decode_batch
 from fairseq_ensemble.search.words import ScoredWord, as_printed, text_of, words_in
 
 SEARCHES = pytest.mark.parametrize("search", ["consensus", "beam"])
-
-
-def decoded(*members, **setup):
-    encoded, setup = scripted(*members, **setup)
-    found = decode_batch(encoded, setup)
-    (words,) = rated_words(encoded, setup, found)
-    assert text_of(words) == setup.text_of(found[0][0])
-    return text_of(words), words
 
 
 class Offers:

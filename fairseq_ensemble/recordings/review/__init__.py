@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...options import SubtitleOptions
 from ...support.files import digest
 from ...support.rendering import render
-from ...support.text import ends_sentence, words_only
+from ...support.text import ends_sentence, is_hesitation
 from ..subtitles import cues_of
 
 if TYPE_CHECKING:
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 _DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.955, 0.01  # these mark just under a tenth of read speech
 _PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 1.0, 3.0  # which start a paragraph after a sentence, and anywhere
 _PARAGRAPH_WORDS = 100
-_HESITATIONS = ("uh", "um", "hmm", "mm")
 
 
 def is_doubtful(word: "Word") -> bool:
     """Whether a word is worth checking. A hesitation is not, unless it may have been a word."""
-    if words_only(word.text) in _HESITATIONS and not word.alternatives:
+    alternatives = (*word.alternatives, *word.phrase_alternatives)
+    if is_hesitation(word.text) and not alternatives:
         return False
     is_unsure = word.confidence < _DOUBTFUL_BELOW or not word.agreement  # no member wrote it, as with a term
-    return is_unsure or any(alternative.probability >= _LIKELY_ALTERNATIVE for alternative in word.alternatives)
+    return is_unsure or any(alternative.probability >= _LIKELY_ALTERNATIVE for alternative in alternatives)
 
 
 def paragraph_starts(words: Sequence["Word"]) -> Iterator[int]:

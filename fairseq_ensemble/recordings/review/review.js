@@ -16,6 +16,13 @@ function timestamp(seconds) {
 // An item is a word, or a span of speech that got none. Edits are kept by its id.
 const doubts = new Set(data.doubts), paragraphs = new Set(data.paragraphs);
 const words = data.record.words.map((word, id) => ({ id, word, isDoubt: doubts.has(id), opens: paragraphs.has(id) }));
+// An alternative is offered at each of the words that it replaces.
+for (const { id, word } of words) {
+  for (const other of [...word.alternatives, ...word.phrase_alternatives]) {
+    const replaced = words.slice(id, id + other.words);
+    replaced.forEach((item) => (item.offers ??= []).push({ ...other, replaced }));
+  }
+}
 const gaps = data.record.unheard.map((span, number) => (
   { id: `gap ${number}`, word: { text: "", ...span, alternatives: [] }, isDoubt: true, isGap: true }
 ));
@@ -75,9 +82,13 @@ function drawTranscript() {
 }
 
 function alternativeButton(other, number) {
-  const button = Object.assign(element("button"), { type: "button", onclick: () => confirmWord(other.text) });
-  const about = other.probability === undefined ? ["as it was"] : [`${Math.round(100 * other.probability)}%`, ...other.members];
-  button.append(element("kbd", number + 1), " ", element("bdi", other.text || "(nothing)"), " ", element("small", about.join(" · ")));
+  const { replaced } = other, isOriginal = other.probability === undefined;
+  const texts = replaced.map((item, index) => (isOriginal ? item.word.text : index ? "" : other.text));
+  const button = Object.assign(element("button"), { type: "button", onclick: () => confirmWords(replaced, texts) });
+  const about = isOriginal ? ["as it was"] : [`${Math.round(100 * other.probability)}%`, ...other.members];
+  if (replaced.length > 1 && !isOriginal) about.unshift(`for \u201c${replaced.map((item) => item.word.text).join(" ")}\u201d`);
+  const label = texts.filter(Boolean).join(" ") || "(nothing)";
+  button.append(element("kbd", number + 1), " ", element("bdi", label), " ", element("small", about.join(" · ")));
   return button;
 }
 
@@ -86,7 +97,9 @@ function select(item) {
   (selected = item).span.classList.add("selected");
   find("form").hidden = false;
   input.value = textOf(item);
-  const { word } = item, others = [...word.alternatives, ...(isChanged(item) ? [{ text: word.text }] : [])];
+  const { word } = item, others = [...item.offers ?? []];
+  const taken = others.find(({ text, replaced }) => replaced.every((one, index) => textOf(one) === (index ? "" : text)));
+  if (isChanged(item)) others.push({ replaced: taken?.replaced ?? [item] });
   find("#about").textContent = item.isGap ? "No words were found here"
     : word.said ? `${Math.round(100 * word.confidence)}% sure` : "Not in the recording";
   find("#alternatives").replaceChildren(...others.map(alternativeButton));
@@ -115,20 +128,21 @@ function goToWord(step) {
   found.span.scrollIntoView({ block: "nearest" });
 }
 
-function save(text) {
+function save(text, item = selected) {
   readEdits(); // another tab may have added some
-  edits[selected.id] = text.trim().replace(/\s+/g, " ");
+  edits[item.id] = text.trim().replace(/\s+/g, " ");
   withStorage((storage, key) => storage.setItem(key, JSON.stringify(edits)));
-  draw(selected);
+  draw(item);
   drawProgress();
 }
 
-function confirmWord(text) {
+function confirmWords(chosen, texts) {
   if (!selected) return;
-  save(text);
-  select(selected);
+  chosen.forEach((item, index) => save(texts[index], item));
+  const isDoubt = chosen.some((item) => item.isDoubt);
+  select(isDoubt ? chosen.at(-1) : selected);
   document.activeElement.blur();
-  if (selected.isDoubt) goToDoubt(1);
+  if (isDoubt) goToDoubt(1);
 }
 
 function joined(chosen) {
@@ -168,13 +182,14 @@ function asSrt() {
   }).join("");
 }
 
-function wordsOf(item) {
+function wordsOf(item, isEdited) {
   const { start, end } = item.word, parts = textOf(item).split(" ").filter(Boolean);
-  if (!(item.id in edits)) return parts.map(() => item.word);
+  const phrase_alternatives = []; // edits may have moved the words that they count
+  if (!(item.id in edits)) return parts.map(() => (isEdited ? { ...item.word, phrase_alternatives } : item.word));
   const timeAt = (count) => Number((start + (end - start) * count / parts.length).toFixed(3));
   return parts.map((text, index) => ({
     agreement: 0, channel: null, ...item.word, text, start: timeAt(index), end: timeAt(index + 1), confidence: 1,
-    attached: Boolean(item.word.attached) && !index, alternatives: [], said: true, checked: true,
+    attached: Boolean(item.word.attached) && !index, alternatives: [], phrase_alternatives, said: true, checked: true,
   }));
 }
 
@@ -183,8 +198,9 @@ function asJson() {
     { ...segment, text: joined(items.filter((item) => item.segment === number)) }
   ));
   const unheard = data.record.unheard.filter((_, number) => !textOf(gaps[number]));
-  const text = items.some(isChanged) ? joined(items) : data.record.text;
-  return `${JSON.stringify({ ...data.record, text, words: items.flatMap(wordsOf), segments, unheard })}\n`;
+  const isEdited = items.some(isChanged), text = isEdited ? joined(items) : data.record.text;
+  const written = items.flatMap((item) => wordsOf(item, isEdited));
+  return `${JSON.stringify({ ...data.record, text, words: written, segments, unheard })}\n`;
 }
 
 function download(suffix) {
@@ -196,7 +212,7 @@ function download(suffix) {
 const KEYS = {
   n: () => goToDoubt(1),
   p: () => goToDoubt(-1),
-  k: () => confirmWord(input.value),
+  k: () => confirmWords([selected], [input.value]),
   arrowright: () => goToWord(1),
   arrowleft: () => goToWord(-1),
   enter: () => { input.focus(); input.select(); },
@@ -224,7 +240,7 @@ find("main").onclick = ({ target: { item } }) => {
 };
 find("form").onsubmit = (event) => {
   event.preventDefault();
-  confirmWord(input.value);
+  confirmWords([selected], [input.value]);
 };
 input.onchange = () => save(input.value); // a click elsewhere must not lose what was typed
 find("#next").onclick = () => goToDoubt(1);

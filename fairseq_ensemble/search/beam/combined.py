@@ -20,29 +20,30 @@ from ..setup import DecodingSetup
 
 
 def text_scorer_of_language_model(
-    group: GroupRunner, leader: TokenSet, lengths: Tensor
+    group: GroupRunner, leader: TokenSet, encoded: Encoded
 ) -> CrossVocabularyScorer | None:
     """The scorer through which a language model follows the leader, or None if it has the leader's tokens."""
     if not group.members or group.members[0].token_set is leader:
         return None
-    return build_text_scorer(group.members[0], group.run([], lengths), None, leader)
+    return build_text_scorer(group.members[0], group.run([], encoded.sources.lengths), None, leader, encoded.languages)
 
 
 class ShallowFusion(StepScorer):
-    """A language model in one search, or along given `texts`. `lengths` has a row for each sentence."""
+    """A language model in one search, or along given `texts`."""
 
     def __init__(
         self,
         group: GroupRunner,
         leader: TokenSet,
-        lengths: Tensor,
+        encoded: Encoded,
         beam: int,
         candidates: int,
         texts: Sequence[Tensor] | None = None,
     ) -> None:
+        lengths = encoded.sources.lengths
         self._beam, self._rows = beam, beam * len(lengths)
         self._model: GroupDecoder | FollowingLanguageModel
-        if (scorer := text_scorer_of_language_model(group, leader, lengths)) is None:
+        if (scorer := text_scorer_of_language_model(group, leader, encoded)) is None:
             output = group.run([], lengths)
             assert output.start and output.score_texts  # a language model is a decoder
             self._model = output.start(beam, False) if texts is None else output.score_texts(texts, beam)
@@ -96,7 +97,7 @@ class CombinedDecoder(StepScorer):
         self._members = encoded.select(setup.positions).start(beam, attention, setup.candidates, texts)
         lengths, model, bonus = encoded.sources.lengths, setup.language_model, setup.options.word_bonus
         self._fusion = (
-            None if model is None else ShallowFusion(model, setup.token_set, lengths, beam, setup.candidates, texts)
+            None if model is None else ShallowFusion(model, setup.token_set, encoded, beam, setup.candidates, texts)
         )
         self._bonus = WordBonus(setup.token_set, bonus, lengths.device) if bonus else None
         self.context = None

@@ -68,7 +68,8 @@ def text_decisions(encoded: Encoded, setup: DecodingSetup, found: Hypotheses) ->
             if draft.is_cut or not member.spec.knows(encoded.language_of(row)) or row in encoded.sources.empty:
                 continue
             best = found[row][0].tokens
-            tokens = in_tokens_of(setup.token_set, best.new_tensor([*draft.tokens, EOS]), member.token_set, best)
+            ended = best.new_tensor([*draft.tokens, EOS])
+            tokens = in_tokens_of(setup.token_set, ended, member.token_set, best, encoded.language_of(row))
             proposers[row].setdefault(key := words_only(setup.detokenize(tokens)), []).append(member_index)
             if key not in known[row] and len(tokens) <= setup.most_tokens:
                 known[row].add(key)

@@ -169,10 +169,10 @@ def language_model_totals(encoded: Encoded, setup: DecodingSetup, texts: Texts) 
     """The language model's log-probability of each whole text, by sentence and text, if the setup has one."""
     if (model := setup.language_model) is None:
         return None
-    lengths, given = encoded.sources.lengths, GivenTexts(texts)
-    if (scorer := text_scorer_of_language_model(model, setup.token_set, lengths)) is not None:
+    given = GivenTexts(texts)
+    if (scorer := text_scorer_of_language_model(model, setup.token_set, encoded)) is not None:
         return scorer.score_texts(_as_strings(setup, texts))
-    by_text = given.token_scores(ShallowFusion(model, setup.token_set, lengths, given.beam, 0, given.rows))
+    by_text = given.token_scores(ShallowFusion(model, setup.token_set, encoded, given.beam, 0, given.rows))
     return [[float(scores.sum()) for scores in of_sentence] for of_sentence in by_text]
 
 

@@ -137,7 +137,9 @@ def as_pool(
     )
 
 
-def in_tokens_of(leader: TokenSet, tokens: Tensor, token_set: TokenSet, example: Tensor | None = None) -> Tensor:
+def in_tokens_of(
+    leader: TokenSet, tokens: Tensor, token_set: TokenSet, example: Tensor | None = None, language: str | None = None
+) -> Tensor:
     """Respells tokens of `token_set` in the leader's. A text without case or punctuation takes those of `example`."""
     if token_set is leader:
         return tokens
@@ -145,7 +147,7 @@ def in_tokens_of(leader: TokenSet, tokens: Tensor, token_set: TokenSet, example:
     if example is not None and leader.is_cased and not token_set.is_cased:
         text = restyle(text, [leader.text_of(example.tolist())], words_only)
     else:
-        text = speller_between(token_set, leader).respell(text)
+        text = speller_between(token_set, leader, language).respell(text)
     return tokens.new_tensor([*leader.encode(text), EOS])
 
 
@@ -161,12 +163,14 @@ def _drafts_for_pools(
     by_member = [drafts_of(encoded, position, prefixes) for position in setup.all_positions]
     abstains, by_sentence = encoded.select(setup.all_positions).abstentions(), []
     for row, limit in enumerate(length_limits(setup, encoded.sources).tolist()):
-        best = found[row][0].tokens
+        best, language = found[row][0].tokens, encoded.language_of(row)
         texts = [
             best
             if (drafts[row].is_cut and len(drafts[row].tokens) < limit)
             or (abstains is not None and abstains[member_index, row])
-            else in_tokens_of(setup.token_set, best.new_tensor([*drafts[row].tokens[:limit], EOS]), token_set, best)
+            else in_tokens_of(
+                setup.token_set, best.new_tensor([*drafts[row].tokens[:limit], EOS]), token_set, best, language
+            )
             for member_index, (drafts, token_set) in enumerate(zip(by_member, token_sets, strict=True))
         ]
         is_empty = row in encoded.sources.empty

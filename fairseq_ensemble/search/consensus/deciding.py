@@ -107,13 +107,15 @@ def best_choices(network: ConfusionNetwork, votes: Votes, count: int) -> list[Ch
 
 
 def choose_proposals(network: ConfusionNetwork, votes: Votes) -> Choices:
-    """Takes the proposals that won, the surest first, wherever no other has been taken.
+    """Takes the proposals that won, the surest and then the longest first, wherever no other has been taken.
 
     One that lost narrowly gets the choice 0, so that it is shown as an alternative.
     """
     choices: dict[Slot, int] = {}
     changed: set[int] = set()  # indices in the backbone
-    for slot in sorted(network.disputes, key=lambda slot: -fmean(slot.proposal_odds or [math.inf])):
+    for slot in sorted(
+        network.disputes, key=lambda slot: (-fmean(slot.proposal_odds or [math.inf]), -len(reach_of(slot.part)))
+    ):
         reach = set(reach_of(slot.part))
         if not all(alternative.words for alternative in slot.alternatives):  # it moves its neighbours' capital or stop
             reach |= {slot.part.start - 1, slot.part.stop}

@@ -1,5 +1,6 @@
 """From the members' encoder output to a confusion network for each recording, before anything is scored."""
 
+import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -10,13 +11,15 @@ from rapidfuzz.distance import LCSseq
 from ...analysis.normalizers import Normalizer
 from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
+from ...members.languages import language_code
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
-from ..languages import update_languages
+from ..languages import is_in_another_script, update_languages
 from ..setup import DecodingSetup
-from ..words import Words, as_words, nats_per_letter
+from ..words import ScoredWord, Words, as_words, nats_per_letter
 from .network import ConfusionNetwork, Drafts, Slot, align_drafts
 from .wording import without_fillers
+from .written_forms import Style, lacks_sign_of, style_of, with_whole_forms
 
 # Drafts with a smaller `disputed_share` than this are too good to be in a wrong language.
 _MOST_DISPUTED_OF_ONE, _MOST_DISPUTED_OF_SEVERAL = 0.1, 0.75
@@ -69,14 +72,16 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     doubtful = [row for row in audible if _needs_more_drafts(setup, networks[row], encoded.language_of(row))]
     if doubtful:
         more = encoded.encode_rows(setup.on_demand, doubtful)
-        update_languages(encoded, more, doubtful, {row for row in doubtful if _confirms_language(networks[row])})
+        proven = {row for row in doubtful if _proves_language(setup, networks[row], encoded.language_of(row))}
+        update_languages(encoded, more, doubtful, proven, setup.expected_language)
         on_demand = Encoding(more, doubtful)
         encodings = dict.fromkeys(map(setup.positions.index, setup.on_demand), on_demand)
         add_drafts(setup.on_demand, on_demand)
         for row in doubtful:
             networks[row] = _network_of(encoded, setup, row, drafts[row])
     speech = (cache(partial(_speech_in, source)) for source in encoded.sources.items)
-    return NetworkBatch(list(map(partial(bar_omissions, setup.normalize), networks, speech)), encodings)
+    networks = list(map(partial(bar_omissions, setup.normalize), networks, speech))
+    return NetworkBatch(list(map(bar_garbled_forms, networks)), encodings)
 
 
 def draft_words(encoded: Encoded, position: int) -> list[Words]:
@@ -100,23 +105,45 @@ def _network_of(encoded: Encoded, setup: DecodingSetup, row: int, drafts: Drafts
 
     voters = [member for member in drafts if setup.members[member].spec.knows(encoded.language_of(row))] or list(drafts)
     is_empty = row in encoded.sources.empty
+    language = setup.token_set.language or encoded.language_of(row) or setup.expected_language
+    in_script = [member for member in voters if not is_in_another_script(drafts[member], language)] or voters
     kept = without_outliers(
-        {member: () if is_empty else drafts[member] for member in sorted(voters, key=backbone_rank)}
+        {member: () if is_empty else drafts[member] for member in sorted(in_script, key=backbone_rank)}
     )
-    return align_drafts(kept, setup.normalize, [drafts[member] for member in voters if member not in kept])
+    language = language_code(language or "en") or ""
+    # Members without digits have no written forms, and a string of spoken digits gains from a vote on each.
+    if any(member.token_set.can_write(string.digits) for member in setup.members):
+        kept = {member: with_whole_forms(words, language) for member, words in kept.items()}
+    return align_drafts(kept, setup.normalize, [drafts[member] for member in voters if member not in kept], language)
 
 
-def _confirms_language(network: ConfusionNetwork) -> bool:
-    """Whether the drafts outweigh a detector of languages, which noise or an accent can mislead."""
-    return network.disputed_share < (_MOST_DISPUTED_OF_ONE if len(network.drafts) == 1 else _MOST_DISPUTED_OF_SEVERAL)
+def _proves_language(setup: DecodingSetup, network: ConfusionNetwork, language: str | None) -> bool:
+    """Whether the drafts outweigh a detector of languages, which noise or an accent can mislead.
+
+    One draft alone cannot prove another language than the expected one.
+    """
+    if len(network.drafts) == 1:
+        is_expected = setup.expected_language is None or language in (None, setup.expected_language)
+        return is_expected and network.disputed_share < _MOST_DISPUTED_OF_ONE
+    return network.disputed_share < (_MOST_DISPUTED_OF_SEVERAL if language else setup.options.doubt)
 
 
 def _needs_more_drafts(setup: DecodingSetup, network: ConfusionNetwork, language: str | None) -> bool:
     """Whether the regular members dispute too much, lack the language, or come down to one suspect draft."""
     is_known = any(setup.members[member].spec.knows(language) for member in network.drafts)
     is_lone = len(network.drafts) == 1 < len(setup.positions) - len(setup.on_demand)
-    is_suspect = is_lone and (bool(network.outliers) or not _confirms_language(network))
-    return network.disputed_share >= setup.options.doubt or is_suspect or not is_known
+    is_suspect = is_lone and (bool(network.outliers) or not _proves_language(setup, network, language))
+    return network.disputed_share >= setup.options.doubt or is_suspect or not is_known or has_unsettled_form(network)
+
+
+def has_unsettled_form(network: ConfusionNetwork) -> bool:
+    """Whether a draft has a garbled form, or one with digits or symbols that is in dispute."""
+    for slot in network.slots:
+        forms = (word for member, part in slot.draft_parts.items() for word in network.drafts[member][part])
+        styles = {style_of(word.text, network.language) for word in forms if word.readings}
+        if Style.GARBLED in styles or (Style.DIGITS in styles and len(slot.alternatives) > 1):
+            return True
+    return False
 
 
 def without_outliers(drafts: Drafts) -> dict[int, Words]:
@@ -166,6 +193,28 @@ def bar_omissions(
         return replace(
             slot, alternatives=tuple(one._replace(is_barred=len(words) <= most_kept) for one, words in pairs)
         )
+
+    return network.with_disputes(map(barred, network.disputes))
+
+
+def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
+    """Rejects each alternative in which a form is garbled or lacks another's sign, unless none would be left.
+
+    A CTC member rates its own garbled form far above a sound one, so the scores cannot judge this.
+    """
+
+    def is_garbled(word: ScoredWord, slot: Slot) -> bool:
+        styles = {style_of(text, network.language) for text in word.spellings} if word.readings else None
+        others = (other for alternative in slot.alternatives for other in alternative.words)
+        return styles == {Style.GARBLED} or any(lacks_sign_of(word, other) for other in others)
+
+    def barred(slot: Slot) -> Slot:
+        alternatives = tuple(
+            one._replace(is_barred=one.is_barred or any(is_garbled(word, slot) for word in one.words))
+            for one in slot.alternatives
+        )
+        is_any_left = any(one.words and not one.is_barred for one in alternatives)
+        return replace(slot, alternatives=alternatives) if is_any_left else slot
 
     return network.with_disputes(map(barred, network.disputes))
 

@@ -7,10 +7,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...analysis.normalizers import Normalizer
-from ..words import WordEvidence, Words, key_of, match_words, text_of
+from ...support.text import words_only
+from ..words import ScoredWord, WordEvidence, Words, match_words, spoken_symbols, text_of
+from .readability import names_in, with_names
 from .wording import Excerpt
 
 Drafts = Mapping[int, Words]  # by member
+_NO_BRACKETS = str.maketrans("", "", "()[]<>")
 
 
 class Proposal(NamedTuple):
@@ -21,6 +24,8 @@ class Proposal(NamedTuple):
     words: tuple[str, ...]
     bonuses: Mapping[int, float] = {}  # by member: nats that are added to its score for these words
     is_certain: bool = False  # they are taken without asking the members
+    spoken: tuple[str, ...] = ()  # how they are said, if they have symbols. A member may score any of these instead
+    keeps_case: bool = False  # in lower case they would be other words, so a member scores them only as they are
 
 
 class Alternative(NamedTuple):
@@ -29,7 +34,7 @@ class Alternative(NamedTuple):
     words: Words
     members: tuple[int, ...]  # those that wrote it
     wording: Excerpt | None = None  # its case and punctuation within the backbone, once that is known
-    is_barred: bool = False  # it leaves out speech, so it cannot be chosen
+    is_barred: bool = False  # it leaves out speech or is garbled, so it cannot be chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +71,7 @@ class ConfusionNetwork:
     slots: tuple[Slot, ...] = ()
     outliers: tuple[Words, ...] = ()  # drafts that were set aside, which still count against agreement
     backbone_member: int | None = None  # if the backbone is a draft
+    language: str = "en"  # in which its numbers are read aloud
 
     @property
     def disputes(self) -> list[Slot]:
@@ -94,22 +100,40 @@ class Proposer(Protocol):
         """Changes to try in a network whose backbone is a search's result."""
 
 
-def align_drafts(drafts: Drafts, normalize: Normalizer, outliers: Sequence[Words] = ()) -> ConfusionNetwork:
+def align_drafts(
+    drafts: Drafts, normalize: Normalizer, outliers: Sequence[Words] = (), language: str = "en"
+) -> ConfusionNetwork:
     """Each word that all the drafts have is a slot, and so is all that lies between two such words."""
     slots, draft_count = [], len(drafts) + len(outliers)
+    cased = [member for member, draft in drafts.items() if any(map(str.islower, text_of(draft)))]
     for parts in _shared_parts(drafts):
         written = {member: drafts[member][part] for member, part in parts.items()}
-        keys = {member: tuple(word.key for word in words) for member, words in written.items()}
-        is_agreed = len(set(keys.values())) == 1  # which spares most slots the normaliser and the matching
-        writers_by_text: dict[str, list[int]] = {}
+        groups: list[list[int]] = []  # the members that say the same
         for member, words in written.items():
-            writers_by_text.setdefault("" if is_agreed else key_of(normalize(text_of(words))), []).append(member)
-        alternatives = (
-            _alternative_of(writers, written, is_agreed, draft_count) for writers in writers_by_text.values()
-        )
-        slots.append(Slot(next(iter(parts.values())), tuple(alternatives), parts))
+            same = next((group for group in groups if _say_the_same(written[group[0]], words, normalize)), None)
+            if same is None:
+                groups.append(same := [])
+            same.append(member)
+        names = names_in(((drafts[member], parts[member]) for member in cased), language)
+        alternatives = tuple(_alternative_of(writers, written, names, draft_count) for writers in groups)
+        slots.append(Slot(next(iter(parts.values())), alternatives, parts))
     backbone = tuple(word for slot in slots for word in slot.alternatives[0].words)
-    return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)))
+    return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)), language)
+
+
+def _is_word_for_word(first: Words, second: Words) -> bool:
+    return len(first) == len(second) and all(map(ScoredWord.is_same_as, first, second))
+
+
+def _say_the_same(first: Words, second: Words, normalize: Normalizer) -> bool:
+    """The normaliser judges only the plain words, and not what it would delete: symbols, and words in brackets."""
+    if _is_word_for_word(first, second):  # which spares most slots the normaliser
+        return True
+    forms = [tuple(word for word in words if word.readings) for words in (first, second)]
+    texts = [text_of(word for word in words if not word.readings).translate(_NO_BRACKETS) for words in (first, second)]
+    return (
+        _is_word_for_word(*forms) and len({(words_only(normalize(text)), spoken_symbols(text)) for text in texts}) == 1
+    )
 
 
 def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
@@ -128,16 +152,19 @@ def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
         yield {member: slice(starts[member], len(draft)) for member, draft in drafts.items()}
 
 
-def _alternative_of(writers: Sequence[int], written: Drafts, is_agreed: bool, draft_count: int) -> Alternative:
-    """The first writer's words, each with the evidence from every member's words in the same slot."""
+def _alternative_of(writers: Sequence[int], written: Drafts, names: Mapping[str, str], draft_count: int) -> Alternative:
+    """The first writer's words, each with the evidence and the spellings from every member's words in the same slot."""
     words = written[writers[0]]
     in_order = dict(enumerate(range(len(words))))
-    matches = {member: in_order if is_agreed else match_words(words, others) for member, others in written.items()}
+    matches = {
+        member: in_order if _is_word_for_word(words, others) else match_words(words, others)
+        for member, others in written.items()
+    }
     with_evidence = []
     for index, word in enumerate(words):
-        log_probs = {
-            member: written[member][pairs[index]].log_prob for member, pairs in matches.items() if index in pairs
-        }
-        evidence = WordEvidence(tuple(log_probs.values()), len({*log_probs, *writers}) / draft_count)
-        with_evidence.append(word._replace(evidence=evidence))
+        same = {member: written[member][pairs[index]] for member, pairs in matches.items() if index in pairs}
+        evidence = WordEvidence(tuple(other.log_prob for other in same.values()), len({*same, *writers}) / draft_count)
+        texts = (other.text for other in (word, *same.values())) if word.readings else [word.text.lower()]
+        spellings = tuple(dict.fromkeys(with_names(text, names) for text in texts))
+        with_evidence.append(word._replace(evidence=evidence, spellings=spellings))
     return Alternative(tuple(with_evidence), tuple(writers))

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import torch
 
+from ...members.token_set import TokenSet
 from ...support.text import capitalized
 from ..encoded import Encoded
 from ..following.cross_vocabulary import Ending, Prefix
 from ..setup import DecodingSetup
-from ..words import Words, has_phrase, text_of
+from ..words import ScoredWord, Words, has_phrase, text_of
 from .deciding import SURE_NATS, vote_on_proposals
 from .drafting import Encoding, NetworkBatch
 from .network import Alternative, ConfusionNetwork, Slot
 from .proposals import changes_only_case
-from .wording import Excerpt, normalized_variants, with_wording, wordings
+from .wording import Excerpt, in_place_of, normalized_variants, with_wording, wordings
 
 _WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
 
@@ -93,7 +94,7 @@ def _score(
     for row, slot in disputes:
         if are_proposals:
             context, part, margin = networks[row].backbone, slot.part, 0
-            variants[slot] = [_case_variants(slot, one) for one in slot.alternatives]
+            variants[slot] = _proposal_variants(slot, setup.members[member].token_set)
         else:
             context, part = networks[row].drafts[member], slot.draft_parts[member]
             # With less, a text without a repeat would be the start of the text with it, and could never lose.
@@ -132,16 +133,28 @@ def _variants(
         return
     writer = alternative.members[0]
     theirs = Excerpt.of(network.drafts[writer], slot.draft_parts[writer])
-    for words in (alternative.words, *normalized_variants(alternative.words, setup.normalize)):
+    others = normalized_variants(alternative.words, " ".join(own.words), setup.normalize, network.language)
+    for words in (alternative.words, *others):
         excerpt = theirs._replace(words=tuple(word.text for word in words))
         for wording in wordings(own, excerpt, setup.members[writer].token_set.is_cased):
             yield _Variant(words, wording)
 
 
-def _case_variants(slot: Slot, alternative: Alternative) -> list[_Variant]:
-    """One side of a proposal. A member may know a word only in another case, unless case is the very question."""
-    wording = alternative.wording
-    assert wording is not None
-    changes = () if changes_only_case(slot) else (str.lower, capitalized)
-    cases = [wording, *(wording._replace(words=tuple(map(change, wording.words))) for change in changes)]
-    return [_Variant(alternative.words, case) for case in dict.fromkeys(cases)]
+def _proposal_variants(slot: Slot, token_set: TokenSet) -> list[list[_Variant]]:
+    """The backbone's side and the proposal's. A member would skip a symbol that it lacks, so it scores that aloud."""
+    (old, new), proposal = slot.alternatives, slot.proposal
+    assert proposal is not None and old.wording is not None and new.wording is not None
+    proposed = [_Variant((ScoredWord(text),), in_place_of(old.wording, (text,))) for text in proposal.spoken]
+    if not proposed or token_set.can_write("".join(proposal.words)):
+        proposed.append(_Variant(new.words, new.wording))
+    if changes_only_case(slot):
+        return [[_Variant(old.words, old.wording)], proposed]
+    in_any_case = [case for variant in proposed for case in _case_variants(variant)]
+    return [_case_variants(_Variant(old.words, old.wording)), proposed if proposal.keeps_case else in_any_case]
+
+
+def _case_variants(variant: _Variant) -> list[_Variant]:
+    """A member may know a word only in another case."""
+    words, wording = variant
+    cases = [wording._replace(words=tuple(map(change, wording.words))) for change in (str, str.lower, capitalized)]
+    return [_Variant(words, case) for case in dict.fromkeys(cases)]

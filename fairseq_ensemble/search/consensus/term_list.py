@@ -13,6 +13,8 @@ from rapidfuzz.distance import Indel
 from ...data.tables import read_text, split_lines
 from ...support.errors import EnsembleError
 from ...support.text import split_words, words_only
+from ..words import key_of
+from .sounds import said_aloud, sound_of
 
 MOST_TERMS, MOST_WORDS = 100_000, 12
 _EXTRA_WORDS = 2  # a model that does not know a word writes it as several
@@ -22,19 +24,6 @@ _REMARK = re.compile(r"(\s+(#\s|//|[-\u2013\u2014]+\s)|:\s).*|\s+\([^()]*\)$|\s+
 _QUOTED = re.compile(r"[\"'\u201c\u201e\u2018\u00ab]\s*([^\"\u201c\u201d]+?)\s*[\"'\u201c\u201d\u2019\u00bb]")
 _EMPHASIZED = re.compile(r"[*_`]+([^*`]+?)[*_`]+")
 _SEPARATOR = re.compile(r"[;\t|]|\s(/|=>?|->)\s|,(?!\d)|(?<!\d),")  # a comma between digits is a number's
-# Spellings of one sound in the languages of the Latin alphabet, most of all English.
-_SOUNDS = [
-    (re.compile(spelling), sound)
-    for spelling, sound in {
-        "ph": "f",
-        "c(?=[eiy])|z": "s",
-        "ck|c(?!h)|q": "k",
-        "x": "ks",
-        "y|ee|ea": "i",
-        "(?<![cst])h": "",
-        r"(\D)\1": r"\1",
-    }.items()
-]
 
 
 class NearMiss(NamedTuple):
@@ -44,14 +33,6 @@ class NearMiss(NamedTuple):
     stop: int
     term: str
     likeness: float  # from 0 to 1
-
-
-def sound_of(text: str) -> str:
-    """A text's letters, less its spaces, accents and the differences of spelling that are seldom heard."""
-    letters = re.sub("[ '\u0300-\u036f]", "", unicodedata.normalize("NFKD", words_only(text)))
-    for spelling, sound in _SOUNDS:
-        letters = spelling.sub(sound, letters)
-    return letters
 
 
 class TermList:
@@ -65,9 +46,9 @@ class TermList:
         if not 0 < len(terms) <= MOST_TERMS:
             raise EnsembleError(f"{name} has {len(terms):,} terms. Give from 1 to {MOST_TERMS:,}, one a line.")
         self.terms = list(terms.values())
-        self._keys = set(map(words_only, self.terms))
+        self._keys = set(map(key_of, self.terms))
         self._sounds = list(map(sound_of, self.terms))
-        self._longest = max(len(split_words(term)) for term in self.terms) + _EXTRA_WORDS
+        self._longest = max(len(split_words(said_aloud(term)[0])) for term in self.terms) + _EXTRA_WORDS
 
     @classmethod
     def of(cls, given: str | Sequence[str]) -> "TermList":
@@ -80,7 +61,7 @@ class TermList:
         return len(self.terms)
 
     def __contains__(self, text: str) -> bool:
-        return words_only(text) in self._keys
+        return key_of(text) in self._keys
 
     def near_misses(self, texts: Sequence[Sequence[str]], least_likeness: float, most: int) -> list[list[NearMiss]]:
         """Those in each of some texts, which are given as words. Each run of words gets only the `most` nearest."""

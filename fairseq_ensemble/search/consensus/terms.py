@@ -1,6 +1,7 @@
 """`--terms`: proposing a name or a term wherever the result or a draft sounds like it."""
 
 import math
+import re
 import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from rapidfuzz.distance import LCSseq
 
 from ...data.vocabulary import UNK
 from ...members.token_set import TokenSet
-from ...support.text import split_words, words_only
+from ...support.text import ends_sentence, split_words, with_closing_marks, words_only
 from ..following.spelling import speller_between
-from ..words import Words, has_phrase, text_of
+from ..words import Words, key_of, text_of
 from .network import ConfusionNetwork, Proposal, reach_of
-from .term_list import NearMiss, TermList, sound_of
+from .sounds import are_homophones, may_be_homophones, said_aloud, sound_of
+from .term_list import NearMiss, TermList
 from .wording import in_leaders_style
 
 # How like a term some words must sound: less if a draft has others there, or they are less likely than `_SURE_NATS`.
@@ -24,6 +26,9 @@ _MOST_AT_A_WORD = 4
 # for a member's having to spell the term out, so one that has a single token for it gives only a share.
 _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
 _SHORT_WORD = 4  # letters
+_SHARE_IF_SURE = 0.25  # of the bonus, against words that are in every draft and that the members are sure of
+_POSSESSIVE = re.compile(r"(s?)['\u2019](s?)$", re.IGNORECASE)
+_INFLECTIONS = ("s", "es", "d", "ed", "ing")
 
 
 class _Block(NamedTuple):
@@ -44,6 +49,7 @@ class _Placement(NamedTuple):
     likeness: float
     before: tuple[str, ...]
     after: tuple[str, ...]
+    is_unsure: bool = False  # the members differ on the words that it replaces, or are unsure of them
 
 
 class TermProposer:
@@ -55,8 +61,10 @@ class TermProposer:
     def propose(self, network: ConfusionNetwork) -> Iterator[Proposal]:
         """The likeliest few terms at each word."""
         for placement in _likeliest(self._placements(network)):
-            if proposal := self._as_proposal(placement, network.backbone[placement.part]):
-                yield proposal
+            last = "" if placement.after else text_of(network.backbone[placement.part][-1:])
+            for term in _inflected_as(placement.term, with_closing_marks(last, "")):
+                if proposal := self._as_proposal(placement, term, network.backbone):
+                    yield proposal
 
     def _placements(self, network: ConfusionNetwork) -> Iterator[_Placement]:
         drafts = (
@@ -71,27 +79,66 @@ class TermProposer:
         for text, blocks, misses in zip(texts, blocks_by_text, misses_by_text, strict=True):
             for miss in misses:
                 placement = _in_backbone(miss, text, blocks)
-                if miss.likeness >= _LIKENESS_IF_SURE or unsure.intersection(reach_of(placement.part)):
-                    yield placement
+                is_unsure = not unsure.isdisjoint(reach_of(placement.part))
+                if miss.likeness >= _LIKENESS_IF_SURE or is_unsure:
+                    yield placement._replace(is_unsure=is_unsure)
 
-    def _as_proposal(self, placement: _Placement, replaced: Words) -> Proposal | None:
-        term, leader, old_text = placement.term, self._leader, text_of(replaced)
-        spelled = term if leader.can_write(term) else speller_between(leader, leader).respell(term)
+    def _as_proposal(self, placement: _Placement, term: str, backbone: Words) -> Proposal | None:
+        """`term` is the placement's, with any ending."""
+        leader, part, old_text = self._leader, placement.part, text_of(backbone[placement.part])
+        spelled = term if leader.can_write(term) else speller_between(leader, leader).respell(said_aloud(term)[0])
         words = (*placement.before, *split_words(spelled), *placement.after)
-        if sound_of(spelled) != sound_of(term) or UNK in leader.encode(" ".join(words)):
+        if sound_of(spelled) != sound_of(term) or UNK in leader.encode(new_text := " ".join(words)):
             return None  # the members would pass over what they cannot spell, so it could not lose
-        bonus = _BONUS_NATS - _NATS_A_DOUBLING * math.log2(len(self._terms))
-        start, stop, members = placement.part.start, placement.part.stop, range(len(self._token_sets))
-        if words_only(" ".join(words)) == words_only(old_text):
+        spoken = tuple(text for text in said_aloud(new_text) if text != new_text)
+        is_common = any(_is_one_token(words_only(placement.term), tokens) for tokens in self._token_sets)
+        proposal = Proposal(part.start, part.stop, words, spoken=spoken, keeps_case=is_common and not spoken)
+        if key_of(new_text) == key_of(old_text):
             # Only the members can tell AIDS from aids, or Will from will.
-            key = words_only(term)
-            is_certain = len(key) > _SHORT_WORD and not any(_is_one_token(key, tokens) for tokens in self._token_sets)
-            return Proposal(start, stop, words, dict.fromkeys(members, bonus * _SHARE_IF_KNOWN), is_certain)
-        if has_phrase(old_text, term):
-            return None  # it would only swallow the words beside it
-        displaced = [text for text in {old_text, *(word.text for word in replaced)} if text in self._terms]
-        shares = (_share(term, tokens) - sum(_share(text, tokens) for text in displaced) for tokens in self._token_sets)
-        return Proposal(start, stop, words, {member: bonus * share for member, share in enumerate(shares)})
+            return proposal._replace(is_certain=bool(spoken) or (len(words_only(term)) > _SHORT_WORD and not is_common))
+        # Members seldom know a term with symbols, and write how it is said.
+        sound = sound_of if placement.is_unsure else _letters_of
+        if part.stop - part.start > 1 and sound(old_text) in map(sound, spoken):
+            return proposal._replace(is_certain=True)
+        if re.search(rf"\b{re.escape(words_only(said_aloud(placement.term)[0]))}('?s)?\b", words_only(old_text)):
+            return None  # it is there already, and would only swallow the words beside it or lose its ending
+        displaced = [text for text in {old_text, *(word.text for word in backbone[part])} if text in self._terms]
+        are_names = not (displaced or spoken) and all(
+            text[:1].isupper() and not text.isupper() for text in (old_text, new_text)
+        )
+        is_inside = are_names and part.start > 0 and not ends_sentence(backbone[part.start - 1].text, old_text)
+        if is_inside and are_homophones(old_text, new_text):
+            return proposal._replace(is_certain=True)  # the audio cannot tell them apart
+        bonus = _BONUS_NATS - _NATS_A_DOUBLING * math.log2(len(self._terms))
+        if is_inside and may_be_homophones(old_text, new_text):
+            return proposal._replace(bonuses=dict.fromkeys(range(len(self._token_sets)), bonus), keeps_case=False)
+        shares = (
+            _share(placement.term, tokens) - sum(_share(text, tokens) for text in displaced)
+            for tokens in self._token_sets
+        )
+        if not placement.is_unsure:
+            bonus *= _SHARE_IF_SURE
+        return proposal._replace(bonuses={member: bonus * share for member, share in enumerate(shares)})
+
+
+def _letters_of(text: str) -> str:
+    return words_only(text).replace(" ", "")
+
+
+def _inflected_as(term: str, replaced: str) -> list[str]:
+    """The term with the ending of the last word that it replaces. A final s may be no plural, so both are tried."""
+    key, old = words_only(term), words_only(replaced)
+    is_plural_itself, plural = key.endswith("s"), re.sub("(?<=[^aeiouA-Z])y$", "ie", term) if term.islower() else term
+    plural += "es" if key.endswith(("s", "x", "z", "ch", "sh")) else "s"
+    if (possessive := _POSSESSIVE.search(replaced)) and any(possessive.groups()) and not _POSSESSIVE.search(term):
+        if is_plural_itself:
+            return [term + possessive[0].removeprefix("s")]
+        return [f"{term}'s"] if possessive[2] else [f"{term}'s", f"{plural}'"]
+    if old == words_only(plural).rpartition(" ")[2]:
+        return [plural]
+    if (ending := old.removeprefix(key.rpartition(" ")[2])) in _INFLECTIONS and ending != old:
+        return [term + ending]
+    return [term, plural] if old.endswith("s") and not is_plural_itself else [term]
 
 
 def _blocks(backbone: Sequence[str], draft: Sequence[str]) -> Iterator[_Block]:

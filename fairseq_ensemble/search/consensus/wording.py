@@ -3,11 +3,22 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rapidfuzz.distance import Indel
+
 from ...analysis.normalizers import Normalizer
 from ...members.token_set import TokenSet
-from ...support.text import capitalized, closing_marks, ends_sentence, split_words, uncapitalized, with_closing_marks
+from ...support.text import (
+    capitalized,
+    closing_marks,
+    ends_sentence,
+    marks_after,
+    split_words,
+    uncapitalized,
+    with_closing_marks,
+)
 from ..following.spelling import speller_between
 from ..words import ScoredWord, Words, spoken_symbols, text_of, word_of_each_token
+from .written_forms import read_aloud
 
 _SPELLED_OUT_SYMBOLS = frozenset("$£€%")  # that `respell` writes as words, with their number
 
@@ -43,13 +54,13 @@ def wordings(own: Excerpt, theirs: Excerpt, are_cased: bool) -> list[Excerpt]:
 
 def without_fillers(words: Sequence[ScoredWord], normalize: Normalizer) -> Words:
     """The words that the normaliser keeps."""
-    return tuple(word for word in words if normalize(word.text).strip())
+    return tuple(word for word in words if word.readings or normalize(word.text).strip())
 
 
-def normalized_variants(words: Sequence[ScoredWord], normalize: Normalizer) -> Iterator[Words]:
-    """The words without fillers, and with their numbers in digits, where the normaliser holds that to be the same.
+def normalized_variants(words: Sequence[ScoredWord], own: str, normalize: Normalizer, language: str) -> Iterator[Words]:
+    """The words without fillers, and with their written forms in other styles. A member wrote `own` in their place.
 
-    A member that never writes "um" or "twenty" would otherwise count them against the words beside them.
+    A member that never writes "um", "twenty" or "20" would otherwise count them against the words beside them.
     """
     if len(kept := without_fillers(words, normalize)) < len(words):
         yield kept
@@ -57,20 +68,35 @@ def normalized_variants(words: Sequence[ScoredWord], normalize: Normalizer) -> I
     normalized = normalize(text)
     if any(map(str.isdigit, normalized)) and not any(map(str.isdigit, text)):
         yield tuple(map(ScoredWord, normalized.split()))
+    if any(word.readings for word in words):
+        nearest = [_nearest_spelling(word, own.lower(), language) for word in words]
+        yield from {tuple(nearest), tuple(map(_last_spelling, words))} - {tuple(words)}
+
+
+def _nearest_spelling(word: ScoredWord, own: str, language: str) -> ScoredWord:
+    if not word.readings:
+        return word
+    texts = (*word.spellings, *read_aloud(word.text, language))
+    return word._replace(text=max(texts, key=lambda text: Indel.normalized_similarity(text.lower(), own)))
+
+
+def _last_spelling(word: ScoredWord) -> ScoredWord:
+    return word._replace(text=word.spellings[-1]) if word.readings else word
 
 
 def in_place_of(replaced: Excerpt, words: tuple[str, ...]) -> Excerpt:
     """These words, with the opening capital and the closing marks of those that they replace."""
     before, old, after = replaced
     is_capital = replaced.opens_sentence and (*old, after or "A")[0][:1].isupper()
+    marks_of = closing_marks if after is None else marks_after
     if not words:
-        marks = closing_marks(old[-1]) if old else ""
+        marks = marks_of(old[-1]) if old else ""
         if before and marks and not replaced.opens_sentence:
             before = with_closing_marks(before, marks)
         return Excerpt(before, (), after and (capitalized(after) if is_capital else after))
     changed = [capitalized(words[0]) if is_capital else words[0], *words[1:]]
     if old:
-        changed[-1] = with_closing_marks(changed[-1], closing_marks(old[-1]))
+        changed[-1] = with_closing_marks(changed[-1], marks_of(old[-1]))
     elif after is not None:
         changed[-1], after = with_closing_marks(changed[-1], ""), uncapitalized(after) if is_capital else after
     elif before is not None:  # the last sentence goes on
@@ -94,7 +120,7 @@ def with_wording(draft: Sequence[ScoredWord], part: slice, wording: Excerpt, wor
 
 
 def in_leaders_style(
-    words: Sequence[ScoredWord], writer: TokenSet, leader: TokenSet, opens_sentence: bool = False
+    words: Sequence[ScoredWord], writer: TokenSet, leader: TokenSet, opens_sentence: bool = False, language: str = "en"
 ) -> Words:
     """A member's words with case if the leader has it, and otherwise in the leader's alphabet. No word is lost."""
     if leader.is_cased and writer.is_cased:
@@ -104,15 +130,15 @@ def in_leaders_style(
         if opens_sentence and texts:
             texts[0] = capitalized(texts[0])
     else:
-        texts = [_in_alphabet(word.text, writer, leader) for word in words]
+        texts = [_in_alphabet(word.text, writer, leader, language) for word in words]
     return tuple(word._replace(text=text) for word, text in zip(words, texts, strict=True))
 
 
-def _in_alphabet(word: str, writer: TokenSet, leader: TokenSet) -> str:
+def _in_alphabet(word: str, writer: TokenSet, leader: TokenSet, language: str) -> str:
     """A word as the leader would spell it, or unchanged if that would leave out something that was said."""
     if writer is leader and leader.can_write(word):
         return word
-    speller = speller_between(writer, leader)
+    speller = speller_between(writer, leader, language)
     respelled, symbols = speller.respell(word), spoken_symbols(word)
     is_spelled_out = _SPELLED_OUT_SYMBOLS.issuperset(symbols) and not any(map(str.isdigit, respelled))
     is_skipped = any(speller.spell(part, False, True, False)[0].skips for part in word.split())

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, chain
 
 from ..hypothesis import Choice, Decision
 from ..setup import DecodingSetup
-from ..words import ScoredWord, WordAlternative, Words, as_printed, key_of, text_of, with_alternatives
+from ..words import ScoredWord, WordAlternative, Words, as_printed, key_of, split_form, text_of, with_alternatives
 from .deciding import Choices, Vote, Votes
 from .network import ConfusionNetwork, Slot
 from .proposals import changes_only_case
+from .readability import most_readable
 from .wording import Excerpt, in_leaders_style, with_wording
 
 
@@ -21,14 +23,16 @@ def write(
     for slot in reversed(slots):  # from the end, so that the earlier slots' parts still hold
         words = _with_choice(words, network, slot, choices[slot], votes[slot])
     words = _styled(setup, network, words, opens_sentence=True)
-    decisions, growth = [], 0
+    by_word = [split_form(word) if word.readings else (word,) for word in words]
+    words, offsets = tuple(chain(*by_word)), [0, *accumulate(map(len, by_word))]
+    decisions, more_words, more_printed = [], 0, 0  # than the backbone has, and than `offsets` count, so far
     for slot in slots:
-        start = slot.part.start + growth
-        stop = start + len(slot.alternatives[choices[slot]].words)
+        first, count = slot.part.start + more_words, len(slot.alternatives[choices[slot]].words)
+        start, stop = offsets[first] + more_printed, offsets[first + count] + more_printed
         printed = as_printed(words[start:stop])  # as the other alternatives' texts will be split
         words, part = (*words[:start], *printed, *words[stop:]), slice(start, start + len(printed))
-        growth = part.stop - slot.part.stop
-        options = _options(setup, network, slot, votes[slot])
+        more_words, more_printed = first + count - slot.part.stop, more_printed + part.stop - stop
+        options = _options(setup, network, slot, votes[slot], choices[slot], text_of(printed))
         others = (WordAlternative(one.text, one.probability, one.proposers) for one in options)
         words = with_alternatives(words, part, others)
         before, after, weights = text_of(words[:start]), text_of(words[part.stop :]), votes[slot].weights
@@ -69,18 +73,23 @@ def _styled(
 ) -> Words:
     if network.backbone_member is None:  # a search's result is in that style already
         return tuple(words)
-    return in_leaders_style(words, setup.members[network.backbone_member].token_set, setup.token_set, opens_sentence)
+    writer = setup.members[network.backbone_member].token_set
+    if writer.is_cased and setup.token_set.is_cased:
+        return most_readable(words, network.language, opens_sentence)
+    return in_leaders_style(words, writer, setup.token_set, opens_sentence, network.language)
 
 
-def _options(setup: DecodingSetup, network: ConfusionNetwork, slot: Slot, vote: Vote) -> tuple[Choice, ...]:
-    """A slot's alternatives as they would be printed, each with its probabilities."""
+def _options(
+    setup: DecodingSetup, network: ConfusionNetwork, slot: Slot, vote: Vote, choice: int, written: str
+) -> tuple[Choice, ...]:
+    """A slot's alternatives as they would be printed, each with its probabilities. The `choice` was `written` so."""
     options = []
     for column, alternative in enumerate(slot.alternatives):
         assert alternative.wording is not None
         words = [
             word._replace(text=text) for word, text in zip(alternative.words, alternative.wording.words, strict=True)
         ]
-        text = text_of(_styled(setup, network, words, opens_sentence=slot.part.start == 0))
+        text = written if column == choice else text_of(_styled(setup, network, words, slot.part.start == 0))
         by_member = tuple(
             probs[column] if member in slot.scores else None for member, probs in enumerate(vote.by_member)
         )

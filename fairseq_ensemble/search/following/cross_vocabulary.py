@@ -1,7 +1,7 @@
 """A follower's log-probability of any prefix of the leader's text, which may stop inside a word."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -23,6 +23,7 @@ class CompleteWords:
     """A node in the tree of word sequences. Each word is in the spelling that the follower scored highest."""
 
     state: object  # the `PartialScorer`'s
+    speller: Speller  # for this sentence's language
     cost: float = 0.0  # the penalty for the numbers that were skipped
     is_first: bool = False  # the follower has written nothing yet
     extensions: dict[str, "CompleteWords"] = field(default_factory=dict)  # by the leader's next word
@@ -53,14 +54,20 @@ class PrefixScore(NamedTuple):
 
 
 class CrossVocabularyScorer:
-    """Scores the leader's text for one follower, by respelling it word by word."""
+    """Scores the leader's text for one follower, by respelling it word by word.
 
-    def __init__(self, scorer: PartialScorer, speller: Speller, name: str) -> None:
-        self.scorer, self.speller, self._name = scorer, speller, name
+    `spellers` has one for each sentence whose language was detected, and `speller` serves the others.
+    """
+
+    def __init__(
+        self, scorer: PartialScorer, speller: Speller, name: str, spellers: Mapping[int, Speller] = {}
+    ) -> None:
+        self.scorer, self.speller, self._name, self._spellers = scorer, speller, name, spellers
 
     def start(self, sentence: int) -> Prefix:
         """A sentence's empty prefix."""
-        return Prefix(CompleteWords(self.scorer.start(sentence), is_first=True), b"")
+        speller = self._spellers.get(sentence, self.speller)
+        return Prefix(CompleteWords(self.scorer.start(sentence), speller, is_first=True), b"")
 
     def score_texts(self, texts: Sequence[Sequence[str]]) -> list[list[float]]:
         """The log-probability of each of each sentence's whole texts."""
@@ -103,7 +110,7 @@ class CrossVocabularyScorer:
 
     def _spellings(self, node: CompleteWords, last: str, ending: Ending) -> tuple[Spelling, ...]:
         ends_text = ending is Ending.TEXT
-        return self.speller.spell(last, node.is_first, ends_text, ends_text) if last else (Spelling(()),)
+        return node.speller.spell(last, node.is_first, ends_text, ends_text) if last else (Spelling(()),)
 
     def _queries(self, node: CompleteWords, ending: Ending, spellings: Sequence[Spelling]) -> list[tuple[Query, float]]:
         """The queries that score these spellings of the last word, each with the cost to subtract from its score."""
@@ -120,7 +127,7 @@ class CrossVocabularyScorer:
     def _add_extensions(self, requests: list[tuple[CompleteWords, str]]) -> None:
         """Gives each node a child for its word, in that word's best spelling, unless it has one."""
         spellings_of = {
-            (node, word): self.speller.spell(word, node.is_first, True, False)
+            (node, word): node.speller.spell(word, node.is_first, True, False)
             for node, word in requests
             if word not in node.extensions
         }
@@ -132,7 +139,7 @@ class CrossVocabularyScorer:
             best = spellings[scores.index(max(scores)) if scores else 0]
             state = self._state_after(node.state, best.words, best.skips)
             is_first = node.is_first and not (best.words or best.skips)
-            node.extensions[word] = CompleteWords(state, node.cost + best.cost, is_first)
+            node.extensions[word] = CompleteWords(state, node.speller, node.cost + best.cost, is_first)
 
     def _state_after(self, state: object, words: tuple[str, ...], skips: bool = False) -> object:
         for word in words:
@@ -161,9 +168,13 @@ class CrossVocabularyScorer:
 
 
 def build_text_scorer(
-    member: Member, capabilities: Capabilities, ctc: tuple[Tensor, Tensor] | None, leader: TokenSet
+    member: Member,
+    capabilities: Capabilities,
+    ctc: tuple[Tensor, Tensor] | None,
+    leader: TokenSet,
+    languages: Sequence[str | None] = (),
 ) -> CrossVocabularyScorer:
-    """Builds a member's scorer from its decoder, its CTC output `ctc`, or both."""
+    """Builds a member's scorer from its decoder, its CTC output `ctc`, or both. `languages` are by sentence."""
     scorers: list[PartialScorer] = []
     if capabilities.branches:
         scorers.append(DecoderScorer(capabilities.branches(), member.token_set, member.limits.target))
@@ -175,4 +186,5 @@ def build_text_scorer(
             raise EnsembleError(nan_message(member.name))
         scorers.append(CtcScorer(probs[0], lengths, member.token_set, member.word_break))
     scorer = scorers[0] if len(scorers) == 1 else JointScorer(scorers[0], scorers[1], member.ctc_weight)
-    return CrossVocabularyScorer(scorer, speller_between(leader, member.token_set), member.name)
+    spellers = {row: speller_between(leader, member.token_set, code) for row, code in enumerate(languages) if code}
+    return CrossVocabularyScorer(scorer, speller_between(leader, member.token_set), member.name, spellers)

@@ -3,14 +3,14 @@
 import re
 import unicodedata
 from functools import lru_cache
-from itertools import islice, product
 from typing import NamedTuple
 
 import regex
-from num2words import CONVERTER_CLASSES, num2words
 
 from ...data.vocabulary import UNK
+from ...members.languages import language_code
 from ...members.token_set import TokenSet
+from .spoken_forms import spoken_forms
 
 ABBREVIATIONS = {
     "mr": ("mister",),
@@ -30,10 +30,6 @@ ABBREVIATIONS = {
     "ok": ("okay",),
     "&": ("and",),
 }
-_UNITS = {"$": "dollar", "£": "pound", "€": "euro"}
-_NUMBER = re.compile(r"([$£€])?(\d+(?:,\d{3})*)(\.\d+)?(st|nd|rd|th|'?s\b|%)?", re.ASCII)
-_MAX_FORMS = 12
-_MAX_DIGITS = 15
 # A number can be spoken in ways that we do not list, and its first digits do not tell which. So it may also be skipped.
 # That has a penalty, or any digit would match any stretch of audio for free.
 SKIPPED_NUMBER_NATS = 8.0
@@ -41,56 +37,6 @@ SKIPPED_NUMBER_NATS = 8.0
 _EDGE_PUNCTUATION = regex.compile(r"^[\W_]+|[\W_]+$")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _CACHED_WORDS = 2**16
-
-
-def spoken_forms(word: str, language: str) -> list[str]:
-    """The word with its numbers spelled out, in each usual way. There are none in a language that num2words lacks."""
-    if language not in CONVERTER_CLASSES:
-        return []
-    parts, end = [], 0
-    for number in _NUMBER.finditer(word):
-        spoken = _english_forms(*number.groups()) if language == "en" else _in_words(number[2], language)
-        parts += [[word[end : number.start()]], spoken]
-        end = number.end()
-    return [" ".join(form) for form in islice(product(*parts, [word[end:]]), _MAX_FORMS)] if parts else []
-
-
-def _in_words(digits: str, language: str, kind: str = "cardinal") -> list[str]:
-    try:
-        spoken = num2words(int(digits.replace(",", "")), lang=language, to=kind) if len(digits) <= _MAX_DIGITS else ""
-    except (OverflowError, NotImplementedError):
-        return []
-    return [re.sub(",? |-", " ", spoken)] if spoken else []
-
-
-def _digit_by_digit(digits: str) -> list[str]:
-    spoken = " ".join(num2words(int(digit)) for digit in digits if digit.isdigit())
-    return [spoken, spoken.replace("zero", "oh")]
-
-
-def _english_forms(currency: str | None, digits: str, fraction: str | None, suffix: str | None) -> list[str]:
-    forms = _in_words(digits, "en", "ordinal" if suffix in ("st", "nd", "rd", "th") else "cardinal")
-    forms += [form.replace(" and ", " ") for form in forms]
-    forms += [f"a{form[3:]}" for form in forms if form.startswith("one ")]
-    if len(digits.replace(",", "")) == 4:
-        forms += _in_words(digits, "en", "year")
-    if len(digits) == 3:
-        forms += [f"{num2words(int(digits[0]))} {rest}" for rest in _in_words(digits[1:], "en")]
-    forms += _digit_by_digit(digits) if len(digits) <= _MAX_DIGITS else []
-    if digits == "00":  # of a time
-        forms += ["o'clock"]
-    if currency:
-        unit = _UNITS[currency] + ("" if digits == "1" else "s")
-        cents = _in_words(fraction[1:], "en") if fraction else []
-        tails = [f"{unit} and {cents[0]} cents", f"{unit} {cents[0]}", cents[0]] if cents else [unit]
-        forms = [f"{form} {tail}" for form in forms for tail in tails]
-    elif fraction:
-        forms = [f"{form} point {tail}" for form in forms for tail in _digit_by_digit(fraction)]
-    if suffix == "%":
-        forms = [f"{form} {tail}" for form in forms for tail in ("percent", "per cent")]
-    elif suffix in ("s", "'s"):
-        forms = [re.sub("y$", "ie", form) + "s" for form in forms]
-    return list(dict.fromkeys(forms))
 
 
 class Spelling(NamedTuple):
@@ -105,12 +51,15 @@ UNWRITABLE = (Spelling((), skips=True),)
 
 
 class Speller:
-    """Rewrites the leader's words in a follower's alphabet, case and way of saying numbers."""
+    """Rewrites the leader's words in a follower's alphabet, case and way of saying numbers.
 
-    def __init__(self, leader: TokenSet, follower: TokenSet) -> None:
+    The language is the one that the options gave the leader, or else the `detected` one, or else English.
+    """
+
+    def __init__(self, leader: TokenSet, follower: TokenSet, detected: str | None = None) -> None:
         follower.require_tokenizer()
         self._follower = follower
-        self._language = re.split("[-_]", (leader.language or "en").lower())[0].replace("english", "en")
+        self._language = language_code(leader.language or detected or "en") or ""
         self._guesses_case = follower.is_cased and not leader.is_cased
         self._guesses_periods = follower.can_write(".") and not leader.can_write(".")
         self.spell = lru_cache(_CACHED_WORDS)(self._spell)
@@ -188,4 +137,4 @@ class Speller:
         return " ".join(word for spelling in spellings for word in spelling.words)
 
 
-speller_between = lru_cache(maxsize=16)(Speller)
+speller_between = lru_cache(maxsize=64)(Speller)

@@ -104,5 +104,8 @@ def test_fillers_and_numbers_are_also_offered_normalised():
     def normalize(text):
         return text.lower().replace("um", "").replace("five", "5")
 
-    assert list(map(text_of, normalized_variants(draft("Um five cats"), normalize))) == ["five cats", "5 cats"]
-    assert not list(normalized_variants(draft("Um five cats"), composed))
+    assert list(map(text_of, normalized_variants(draft("Um five cats"), "", normalize, "en"))) == [
+        "five cats",
+        "5 cats",
+    ]
+    assert not list(normalized_variants(draft("Um five cats"), "", composed, "en"))

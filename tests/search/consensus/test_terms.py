@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from scripted_members import CASED
+from scripted_members import CASED, SYMBOLS, Hears, decoded
 
 from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.engine.inputs import build_dataset
@@ -92,6 +92,47 @@ def test_words_in_doubt_need_sound_less_alike():
     assert proposals(["warfarin"], "war fun") == [] != proposals(["warfarin"], "war fun", log_prob=-1)
 
 
+@pytest.mark.parametrize(
+    ("terms", "heard", "written"),
+    [
+        (["R&D", "C#"], "The R and D team likes C sharp.", "The R&D team likes C#."),
+        ([".NET", "Vue.js"], "We use dot net and Vue JS.", "We use .NET and Vue.js."),
+        (["C#", "B&S"], "The bands play in C now.", None),
+        (["Marc", "Geoff"], "Ask Mark or Jeff, and mark it.", "Ask Marc or Geoff, and mark it."),
+        (["Marc", "Mark"], "Ask Mark.", None),
+        (["Marie", "Hannah"], "Ask Mary or Anna.", None),
+        (["IT", "US"], "It's fine for us, so leave it.", None),
+        (["Nowak"], "Both nowaks met nowak's son.", "Both Nowaks met Nowak's son."),
+        (["nebulize", "allergy"], "She nebulized for allergies.", None),
+    ],
+)
+@pytest.mark.parametrize("token_set", [CASED, SYMBOLS], ids=["without symbols", "with symbols"])
+def test_a_term_changes_only_the_spelling_of_sure_words(terms, heard, written, token_set):
+    members = Hears(heard, SYMBOLS, 0.9999), Hears(heard, token_set, 0.9999)
+    assert decoded(*members, terms=TermList(terms))[0] == (written or heard)
+
+
+@pytest.mark.parametrize(
+    ("heard", "proposed"),
+    [
+        ("Kowalsky's", ["Kowalski's"]),
+        ("Kowalskys'", ["Kowalski's", "Kowalskis'"]),
+        ("Kowalskys", ["Kowalski", "Kowalskis"]),
+    ],
+)
+def test_a_term_takes_the_ending_of_the_word_that_it_replaces(heard, proposed):
+    assert [text for _, _, text in proposals(["Kowalski"], heard)] == proposed
+
+
+def test_sure_words_take_more_evidence_to_replace_than_unsure_ones():
+    def bonus(log_prob):
+        network = ConfusionNetwork({0: words_in("Julie")}, (ScoredWord("Julie", log_prob),))
+        (proposal,) = TermProposer(TermList(["Juliet"]), [CASED], CASED).propose(network)
+        return proposal.bonuses[0]
+
+    assert bonus(0.0) < bonus(-1.0) / 2
+
+
 @pytest.mark.parametrize("search", ["beam", "consensus"])
 def test_terms_that_were_said_are_won_back_and_others_not_written(search):
     ensemble = Ensemble.load(MEMBERS[3:], search=search)
@@ -99,7 +140,9 @@ def test_terms_that_were_said_are_won_back_and_others_not_written(search):
     wrong = [at for at, text in enumerate(plain) if text != TEXTS[at] and len(TEXTS[at].split()) <= 12]
     results = ensemble.transcribe([AUDIO[at] for at in wrong], vad=False, terms=[TEXTS[at].lower() for at in wrong])
     mended = [result for at, result in zip(wrong, results, strict=True) if result.text == TEXTS[at]]
-    assert len(mended) >= len(wrong) / 2 > 1 and all(any(word.alternatives for word in one.words) for one in mended)
+    assert len(mended) >= len(wrong) / 2 > 1 and all(
+        any(word.alternatives or word.phrase_alternatives for word in one.words) for one in mended
+    )
     unwritten = [word for one in results for word in one.words if not word.agreement]
     assert unwritten and all(map(is_doubtful, unwritten))
     unsaid = ["EIGHTY", "SIXTEEN", "ERASE", "FORTY", "NINETEEN", "zebra"]

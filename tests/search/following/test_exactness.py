@@ -15,11 +15,13 @@ from fairseq_ensemble.engine.inputs import build_dataset
 from fairseq_ensemble.members import Letters
 from fairseq_ensemble.members.token_set import TokenSet
 from fairseq_ensemble.search.beam.combined import ShallowFusion
+from fairseq_ensemble.search.encoded import Encoded
 from fairseq_ensemble.search.following.cross_vocabulary import CrossVocabularyScorer
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower
 from fairseq_ensemble.search.following.scorers import Query
 from fairseq_ensemble.search.following.spelling import Speller
+from fairseq_ensemble.search.sources import Sources
 
 from helpers import MEMBERS, clip_rows
 
@@ -125,7 +127,8 @@ def test_a_language_models_charges_add_up_even_for_tokens_that_it_did_not_score(
     tokens = torch.nn.utils.rnn.pad_sequence(
         [torch.tensor([EOS, *leader.encode(text), EOS]) for text in texts], True, 4
     )
-    fusion, charged = ShallowFusion(ensemble.engine.language_model, leader, torch.ones(2).long(), 1, 3), []
+    two_sentences = Encoded([], Sources(["a", "b"], torch.ones(2).long(), "text"))
+    fusion, charged = ShallowFusion(ensemble.engine.language_model, leader, two_sentences, 1, 3), []
     for step in range(1, tokens.size(1)):
         leader_scores = torch.rand(2, len(leader.symbols), generator=torch.Generator().manual_seed(step))
         leader_scores[:, EOS] = 2

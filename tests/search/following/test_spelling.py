@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from num2words import CONVERTER_CLASSES
+from scripted_members import CASED, Hears, scripted
 
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS, Vocabulary
@@ -16,6 +18,7 @@ from fairseq_ensemble.search.following.cross_vocabulary import CrossVocabularySc
 from fairseq_ensemble.search.following.ctc_scorer import CtcScorer
 from fairseq_ensemble.search.following.follower import Candidates, Follower, as_profile_row
 from fairseq_ensemble.search.following.spelling import SKIPPED_NUMBER_NATS, Speller
+from fairseq_ensemble.search.following.spoken_forms import spoken_forms
 
 CAPITALS = TokenSet(Letters([*SPECIAL_SYMBOLS, "|", "'", *string.ascii_uppercase]), "capitals")
 
@@ -54,6 +57,37 @@ def scorer_for(text, leader):
 def test_the_same_words_cost_nothing_and_other_words_do(whisper, written, spoken):
     ((same, other),) = scorer_for(spoken, whisper).score_texts([[written, f"{written} too"]])
     assert same > -0.01 and other < -30
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "spoken"),
+    [
+        ("German", "1.000", "eintausend"),
+        ("deu", "50%", "fünfzig Prozent"),
+        ("de-AT", "2,50€", "zwei Komma fünfzig Euro"),
+        ("fr", "3,141", "trois virgule un quatre un"),
+        ("es", "3.5", "tres punto cinco"),
+        ("nb", "7", "syv"),
+        ("eng", "$1.5", "one point five dollars"),
+        ("en", "-4", "minus four"),
+    ],
+)
+def test_numbers_follow_their_language(language, written, spoken):
+    assert spoken in [" ".join(form.split()) for form in spoken_forms(written, language)]
+
+
+@pytest.mark.parametrize("language", sorted(CONVERTER_CLASSES))
+def test_no_number_raises_in_any_language(language):
+    for number in ("0", "-7", "1100", "12345", "1234567", "1,5", "0.05", "2.000.000", "50%", "3€", "9" * 15, "9" * 40):
+        assert not any(character.isdigit() for form in spoken_forms(number, language) for character in form)
+
+
+def test_a_number_is_scored_in_the_language_that_was_detected():
+    def score(language):
+        encoded, _ = scripted(Hears("ES SIND ZWANZIG", CAPITALS), language=language)
+        return encoded.text_scorer(0, CASED).score_texts([["Es sind 20."]])[0][0]
+
+    assert score("de") > score(None) + SKIPPED_NUMBER_NATS / 2
 
 
 def test_a_number_said_in_an_unlisted_way_has_a_fixed_price(whisper):

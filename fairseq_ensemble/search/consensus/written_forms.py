@@ -1,0 +1,162 @@
+"""Written forms: numbers, amounts, dates, times and addresses, which members write in different ways.
+
+Each becomes one `ScoredWord`, so that it is aligned, disputed and written whole. Two are the same if they can be read
+aloud alike, as "$5" and "five dollars" can. A normaliser cannot tell: it drops signs, and takes 10:30 for 10 and 30.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from functools import cache, lru_cache
+from itertools import islice, pairwise, product
+
+import regex
+from babel import dates, localedata
+
+from ...support.text import ends_sentence, words_only
+from ..following.spoken_forms import ENGLISH_UNITS, is_numeral, spoken_forms
+from ..words import ScoredWord, Words, spoken_symbols, text_of
+
+TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
+_MOST_READINGS = 1000
+# A letter for each word's role. Besides these, n is a numeral, m a month, w a web address and x any other word.
+_ENGLISH_ROLES = {
+    "s": "minus negative plus",
+    "u": "percent per cent cents dollar dollars euro euros pound pounds degree degrees am pm o'clock mm",
+    "j": "and of the point oh double triple",
+    "d": "dot slash",
+    "a": "at",
+}
+_ROLE_EXAMPLES = {"j": "21 101 2,5", "u": "2% 2€", "s": "-2"}  # whose spoken forms have those words in other languages
+_FORM = regex.compile(r"(?:.a)?(?:w|.d.)(?:d.)*|[sm]?n(?:[jmu]{0,2}n)*(?:j?m|u*)")
+_WEB_ADDRESS = regex.compile(r"\w@\w|\w\w\.\p{Ll}{2}")
+_SYMBOLS_ALOUD = {"@": " at ", "/": " slash ", "°C": " degrees Celsius", "°F": " degrees Fahrenheit", "°": " degrees"}
+_SAID_OR_NOT = regex.compile(r"(?<=\b(?:hundred|thousand|million|billion|dollars?) )and ")
+_GARBLED = regex.compile(
+    r"\d\.? \d\d(?!\d)|[.:]\d\d \d|\d,,|\d-$"  # a number that is split: 9. 40, or 6.30 5
+    r"|\d{3} ?[ap]\.?m\b"  # a time without its mark
+    r"|\p{Ll}{3}\d|\d\p{Ll}{3,}\d",  # digits inside a word
+    regex.IGNORECASE,
+)
+_MULTIPLIERS = ("million", "billion", "trillion")
+_LARGE_AMOUNT = regex.compile(r"([$£€])([\d.,]+ \L<multipliers>)", multipliers=_MULTIPLIERS)
+
+
+class Style(IntEnum):
+    """How a form is written, from the least readable."""
+
+    GARBLED = 0  # as when a CTC member changes from digits to words in the middle of a number
+    WORDS = 1
+    DIGITS = 2  # or other symbols
+
+
+def with_whole_forms(draft: Words, language: str) -> Words:
+    """A draft in which each written form is one word, with its `readings`. Titles such as "Dr." get those too."""
+    words = [word._replace(readings=_title_readings(word.key)) for word in draft]
+    for start, stop in reversed(list(_form_spans(draft, language))):
+        parts, spans = draft[start:stop], (draft[start].span, draft[stop - 1].span)
+        text = text_of(parts)
+        span = (spans[0][0], spans[1][1]) if spans[0] and spans[1] else None
+        log_prob, readings = sum(word.log_prob for word in parts), frozenset(map(_sound, read_aloud(text, language)))
+        words[start:stop] = [ScoredWord(text, log_prob, span, parts[0].attached, readings=readings)]
+    return tuple(words)
+
+
+def _title_readings(key: str) -> frozenset[str]:
+    return frozenset(spoken for short, spoken in TITLES.items() if key in (short, spoken))
+
+
+def _form_spans(draft: Sequence[ScoredWord], language: str) -> Iterator[tuple[int, int]]:
+    roles = "".join(_role_of(word.text, language) for word in draft)
+    ends = [index for index, pair in enumerate(pairwise(draft), 1) if ends_sentence(pair[0].text, pair[1].text)]
+    for start, stop in pairwise([0, *ends, len(draft)]):
+        yield from (form.span() for form in _FORM.finditer(roles, start, stop))
+
+
+def _role_of(text: str, language: str) -> str:
+    key = words_only(text)
+    if _WEB_ADDRESS.search(text):
+        return "w"
+    if is_numeral(key, language):
+        return "n"
+    if not key and text[:1] in "%°$£€":
+        return "u"
+    return "m" if key in _months(language) else _roles(language).get(key.replace(" ", ""), "x")
+
+
+@cache
+def _roles(language: str) -> dict[str, str]:
+    words_by_role = _ENGLISH_ROLES
+    if language != "en":
+        words_by_role = {role: " ".join(spoken_forms(text, language)) for role, text in _ROLE_EXAMPLES.items()}
+    return {word: role for role, words in words_by_role.items() for word in words_only(words).split()}
+
+
+@cache
+def _months(language: str) -> frozenset[str]:
+    names = dates.get_month_names(locale=language).values() if localedata.exists(language) else ()
+    return frozenset(map(str.casefold, names))
+
+
+@lru_cache(maxsize=2**12)
+def read_aloud(text: str, language: str) -> tuple[str, ...]:
+    """The usual ways to say a form, in words."""
+    text = _LARGE_AMOUNT.sub(lambda amount: f"{amount[2]} {ENGLISH_UNITS[amount[1]]}s", text)
+    text = regex.sub(r"(?<=\d) (?=[%\p{Sc}](?!\d))", "", text)
+    text = regex.sub(r"(?<=\w\w)\.(?=\p{Ll}{2})", " dot ", text.replace("\u2212", "-"))
+    text = regex.sub(r"\L<symbols>", lambda symbol: _SYMBOLS_ALOUD[symbol[0]], text, symbols=list(_SYMBOLS_ALOUD))
+    is_date = kind_of(text, language) == "date"
+    by_word = []
+    for word in text.split():
+        forms = spoken_forms(word, language) or [word]
+        if language == "en" and regex.fullmatch(r"[1-9]\d?\p{P}*", word):  # "one two" is not 12, and may be a day
+            forms = forms[:1] + (spoken_forms(f"{words_only(word)}th", language) if is_date else [])
+        by_word.append(forms)
+    return tuple(" ".join(" ".join(forms).split()) for forms in islice(product(*by_word), _MOST_READINGS))
+
+
+def _sound(reading: str) -> str:
+    """A reading without what a speaker or a writer is free to vary."""
+    words = _SAID_OR_NOT.sub("", words_only(reading)).split()
+    return "".join("zero" if word == "oh" else word for word in words) + spoken_symbols(reading)
+
+
+def lacks_sign_of(word: ScoredWord, other: ScoredWord) -> bool:
+    """Whether a form is the start of another, but for that one's "minus"."""
+    signed = tuple(f"{sign}{reading}" for sign in ("minus", "negative") for reading in word.readings)
+    return any(reading.startswith(signed) for reading in other.readings)
+
+
+def is_month(word: str, language: str) -> bool:
+    """Whether a word in lower case names one."""
+    return word in _months(language)
+
+
+def kind_of(text: str, language: str) -> str:
+    """Forms of one kind are written in one style within a sentence."""
+    words = words_only(text).split()
+    if not _months(language).isdisjoint(words):
+        return "date"
+    if regex.search(r"(?<!\p{L})([ap] ?m|o'clock)$", " ".join(words)):
+        return "time"
+    if regex.search(r"\p{Sc}|dollar|euro|pound", text.lower()):
+        return "amount"
+    if regex.fullmatch(r"\d\d?(st|nd|rd|th)?\p{P}*", text) or _is_small_in_words(words, language):
+        return "count"
+    is_long = sum(sum(map(str.isdecimal, word)) for word in words) >= 7
+    return "phone number" if is_long else "number"
+
+
+def _is_small_in_words(words: Sequence[str], language: str) -> bool:
+    return len(words) <= 2 and all(word.isalpha() and is_numeral(word, language) for word in words)
+
+
+def style_of(text: str, language: str) -> Style:
+    """How a form is written."""
+    if not (any(map(str.isdecimal, text)) or _WEB_ADDRESS.search(text)):
+        return Style.WORDS
+    for first, second in pairwise(text.split()):
+        keys = words_only(first), words_only(second)
+        is_one_number = not first.endswith(",") and all(is_numeral(key, language) for key in keys)
+        if is_one_number and keys[0][:1].isdecimal() != keys[1][:1].isdecimal() and keys[1] not in _MULTIPLIERS:
+            return Style.GARBLED
+    return Style.GARBLED if _GARBLED.search(text) else Style.DIGITS
