@@ -1,6 +1,7 @@
 """The built-in ensembles against their members alone, on test data.
 
-    python benchmarks/english.py CORPORA runs/english errors confidence languages earlier strangers stepwise search
+    python benchmarks/english.py CORPORA runs/english errors confidence languages scripts earlier strangers stepwise
+    python benchmarks/english.py CORPORA runs/english failing search
 
 CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
 """
@@ -8,10 +9,12 @@ CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-vo
 import time
 from collections import Counter
 from functools import cache
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import regex
 import transformers
 
 from fairseq_ensemble import Ensemble, System, build_combiner
@@ -25,11 +28,12 @@ from fairseq_ensemble.search import encoded
 from fairseq_ensemble.search.consensus import drafting
 from fairseq_ensemble.support.files import file_stem
 
-from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest_of
+from english_sets import Row, english_normalizer, english_sets, error_rates, language_sets, manifest, manifest_of
 from measuring import describe_processor, print_row, run_parts
 from systems import GRANITE, PAIR, PARAKEET, WAV2VEC2, texts_of
 
 PEERS, RESAMPLES = {"Parakeet": PARAKEET, "Granite": GRANITE}, 10_000
+WHISPER_BASE = "openai/whisper-base.en"
 ONE_IN_FOR_TURBO = 8  # it takes forty times as long as the others
 
 
@@ -136,6 +140,36 @@ def strangers(corpora: Path, run: Path) -> None:
         print_row(name, *counts)
 
 
+def failing(corpora: Path, run: Path) -> None:
+    """What wav2vec2 costs Whisper where it fails, with no weights given."""
+    print_row("Data", "Whisper, greedy", "Whisper, beam 5", "wav2vec2", "Both, by default", "By geometric", header=True)
+    both, sets = f"{WHISPER_BASE}:{WAV2VEC2}", english_sets(corpora, run, "test")
+    systems = {
+        "greedy": (WHISPER_BASE, {"beam": 1}),
+        "beam": (WHISPER_BASE, {}),
+        "wav2vec2": (WAV2VEC2, {"beam": 1}),
+        "both": (both, {}),
+        "geometric": (both, {"search": "consensus", "combiner": "geometric"}),
+    }
+    for name in ("White noise, 5 dB", "Everyday noise, 0 dB"):
+        files, saved = [row.audio for row in sets[name]], run / file_stem(name)
+        by_system = (
+            texts_of("ours", members, files, saved / f"failing-{system}.json", precision="int8", **flags)
+            for system, (members, flags) in systems.items()
+        )
+        print_row(name, *(errors_of(sets[name], texts).sum() for texts in by_system))
+
+
+def scripts(corpora: Path, run: Path) -> None:
+    """The words in which an accent has led `english` out of the Latin script."""
+    print_row("Data", "Files", "Words in another script", header=True)
+    for folder, part in [*product(("accents", "interviews"), ("dev", "test")), ("accents", "train")]:
+        rows, name = manifest(corpora / folder / f"{part}.tsv"), folder.capitalize()
+        found = english_words(name if part == "test" else f"{name} {part}", rows, run)
+        foreign = [word for words in found for word in words if regex.search(r"[^\P{L}\p{Latin}]", word["text"])]
+        print_row(f"{name}, {part}", len(rows), len(foreign))
+
+
 def stepwise(corpora: Path, run: Path) -> None:
     """Parakeet and Granite under beam search, with every combiner. Those that need it are fitted on noisy dev data."""
     data = run / "stepwise"
@@ -190,5 +224,5 @@ def search(corpora: Path, run: Path) -> None:
 
 if __name__ == "__main__":
     PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages, "earlier": earlier}
-    PARTS |= {"strangers": strangers, "stepwise": stepwise, "search": search}
+    PARTS |= {"strangers": strangers, "failing": failing, "scripts": scripts, "stepwise": stepwise, "search": search}
     run_parts(PARTS, __doc__)

@@ -163,7 +163,7 @@ class EnsembleSpec:
         """Followers need a product: under an average, one that splits words differently can win a step alone."""
         if self.search == "beam" and not self._has_followers:
             return "average"
-        return "reliable" if self.search == "beam" and self.members[0].reads == "speech" else "geometric"
+        return "reliable" if self.members[0].reads == "speech" else "geometric"
 
     def _choose_combiner(self) -> Combiner:
         """Builds the combiner. For one that needs fitting and has no state, the error gives the command to run."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from ..features.voice import Span
 from ..members.token_set import TokenSet
 from ..support.text import (
+    ends_sentence,
     find_words,
     has_letters,
     join_words,
@@ -93,6 +94,12 @@ Words = tuple[ScoredWord, ...]
 def text_of(words: Iterable[ScoredWord]) -> str:
     """The words as one text."""
     return join_words((word.text, word.attached) for word in words)
+
+
+def sentences_of(words: Sequence[ScoredWord]) -> Iterator[range]:
+    """The indices of each sentence's words."""
+    ends = [index for index, pair in enumerate(pairwise(words), 1) if ends_sentence(pair[0].text, pair[1].text)]
+    return (range(start, stop) for start, stop in pairwise([0, *ends, len(words)]))
 
 
 def nats_per_letter(words: Sequence[ScoredWord]) -> float:

@@ -32,7 +32,7 @@ _ABBREVIATION = regex.compile(
 _CLOSING_MARKS = regex.compile(r"\s*[\p{Terminal_Punctuation}\u2026]*$")
 _FIRST_LETTER = regex.compile(r"^\p{P}*\p{L}")
 _ALWAYS_CAPITAL = regex.compile(r"\p{P}*[Ii](['\u2019](m|d|ll|ve))?\p{P}*")
-_HESITATIONS = frozenset({"uh", "um", "hmm", "mm"})
+_HESITATIONS = frozenset({"uh", "um", "hmm", "mm", "mhm"})
 
 
 def find_words(text: str) -> list[regex.Match[str]]:

@@ -1,25 +1,24 @@
 """From the members' encoder output to a confusion network for each recording, before anything is scored."""
 
 import string
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
-from ...analysis.normalizers import Normalizer
 from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
 from ...members.languages import language_code
+from ...support.text import with_closing_marks
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
 from ..languages import is_in_another_script, update_languages
 from ..setup import DecodingSetup
-from ..words import ScoredWord, Words, as_words, nats_per_letter
-from .network import ConfusionNetwork, Drafts, Slot, align_drafts
-from .wording import without_fillers
-from .written_forms import Style, lacks_sign_of, style_of, with_whole_forms
+from ..words import Words, as_words, nats_per_letter
+from .barring import bar_garbled_forms, bar_omissions
+from .network import ConfusionNetwork, Drafts, align_drafts
+from .written_forms import Style, style_of, with_whole_forms
 
 # Drafts with a smaller `disputed_share` than this are too good to be in a wrong language.
 _MOST_DISPUTED_OF_ONE, _MOST_DISPUTED_OF_SEVERAL = 0.1, 0.75
@@ -27,10 +26,6 @@ _MOST_DISPUTED_OF_ONE, _MOST_DISPUTED_OF_SEVERAL = 0.1, 0.75
 _UNRELATED_SHARE, _RELATED_SHARE = 0.25, 0.5  # of the shorter draft's words
 _OUTLIER_NATS_A_LETTER, _TIMES_AS_UNSURE = 0.15, 3.0
 _FEWEST_WORDS_TO_OUTVOTE = 3
-# Omissions.
-FEWEST_OMITTED_WORDS = 3  # a smaller gap is a slip or a dropped repeat, which scores judge well
-_MADE_UP_NATS_A_LETTER = 0.25
-_LEAST_SECONDS_A_WORD = 0.1
 
 
 class Encoding(NamedTuple):
@@ -137,11 +132,12 @@ def _needs_more_drafts(setup: DecodingSetup, network: ConfusionNetwork, language
 
 
 def has_unsettled_form(network: ConfusionNetwork) -> bool:
-    """Whether a draft has a garbled form, or one with digits or symbols that is in dispute."""
+    """Whether a form with digits or symbols is in dispute, or only some of the drafts garbled one."""
     for slot in network.slots:
-        forms = (word for member, part in slot.draft_parts.items() for word in network.drafts[member][part])
-        styles = {style_of(word.text, network.language) for word in forms if word.readings}
-        if Style.GARBLED in styles or (Style.DIGITS in styles and len(slot.alternatives) > 1):
+        words = (word for member, part in slot.draft_parts.items() for word in network.drafts[member][part])
+        texts = {with_closing_marks(word.text, "") for word in words if word.readings}
+        styles, is_disputed = {style_of(text, network.language) for text in texts}, len(slot.alternatives) > 1
+        if (is_disputed and styles - {Style.WORDS}) or (Style.GARBLED in styles and len(texts) > 1):
             return True
     return False
 
@@ -170,64 +166,5 @@ def _shared_words(first: Words, second: Words) -> float:
     return LCSseq.similarity(*keys) / min(len(first), len(second))
 
 
-def bar_omissions(
-    normalize: Normalizer, network: ConfusionNetwork, speech: Callable[[], Sequence[Span] | None]
-) -> ConfusionNetwork:
-    """Rejects each alternative that deletes a whole phrase. `speech` gives the spans in which the VAD finds any.
-
-    Models skip phrases and then rate the gap highly, so their scores cannot judge this.
-    """
-
-    def barred(slot: Slot) -> Slot:
-        spoken = [without_fillers(alternative.words, normalize) for alternative in slot.alternatives]
-        fullest = max(spoken, key=len)
-        most_kept = min(len(fullest) - FEWEST_OMITTED_WORDS, len(fullest) // 2)
-        if min(map(len, spoken)) > most_kept or nats_per_letter(fullest) > _MADE_UP_NATS_A_LETTER:
-            return slot
-        if (spans := speech()) is not None:
-            start, end = _span_of(network, slot)
-            seconds = sum(max(0.0, min(end, last) - max(start, first)) for first, last in spans)
-            if seconds < _LEAST_SECONDS_A_WORD * len(fullest):
-                return slot
-        pairs = zip(slot.alternatives, spoken, strict=True)
-        return replace(
-            slot, alternatives=tuple(one._replace(is_barred=len(words) <= most_kept) for one, words in pairs)
-        )
-
-    return network.with_disputes(map(barred, network.disputes))
-
-
-def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
-    """Rejects each alternative in which a form is garbled or lacks another's sign, unless none would be left.
-
-    A CTC member rates its own garbled form far above a sound one, so the scores cannot judge this.
-    """
-
-    def is_garbled(word: ScoredWord, slot: Slot) -> bool:
-        styles = {style_of(text, network.language) for text in word.spellings} if word.readings else None
-        others = (other for alternative in slot.alternatives for other in alternative.words)
-        return styles == {Style.GARBLED} or any(lacks_sign_of(word, other) for other in others)
-
-    def barred(slot: Slot) -> Slot:
-        alternatives = tuple(
-            one._replace(is_barred=one.is_barred or any(is_garbled(word, slot) for word in one.words))
-            for one in slot.alternatives
-        )
-        is_any_left = any(one.words and not one.is_barred for one in alternatives)
-        return replace(slot, alternatives=alternatives) if is_any_left else slot
-
-    return network.with_disputes(map(barred, network.disputes))
-
-
 def _speech_in(source: object) -> list[Span] | None:
     return speech_spans(speech_probabilities(source)) if isinstance(source, Audio) else None
-
-
-def _span_of(network: ConfusionNetwork, dispute: Slot) -> Span:
-    """From the agreed word before a dispute to the one after it, by any member that times its words."""
-    start, end = 0.0, float("inf")
-    for member, draft in network.drafts.items():
-        part = dispute.draft_parts[member]
-        start = max([start, *(word.span[1] for word in draft[: part.start][-1:] if word.span)])
-        end = min([end, *(word.span[0] for word in draft[part.stop :][:1] if word.span)])
-    return start, end

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from ...members.token_set import TokenSet
 from ..words import ScoredWord, WordEvidence, has_phrase, key_of, text_of, words_in
-from .drafting import FEWEST_OMITTED_WORDS
+from .barring import FEWEST_OMITTED_WORDS
 from .network import Alternative, ConfusionNetwork, Proposal, Proposer, Slot
 from .wording import Excerpt, in_leaders_style, in_place_of
 

@@ -1,7 +1,6 @@
 """Choosing among the ways in which the members wrote the same words: digits, titles and the capitals of names."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
 
 import regex
 
@@ -11,15 +10,16 @@ from ...support.text import (
     ends_sentence,
     is_hesitation,
     marks_after,
+    uncapitalized,
     with_closing_marks,
     words_only,
 )
-from ..words import ScoredWord, Words
+from ..following.spoken_forms import is_numeral
+from ..words import ScoredWord, Words, sentences_of
 from .written_forms import TITLES, Style, is_month, kind_of, style_of
 
-_LETTERS = regex.compile(
-    r"(?<!\S)\p{P}*\K\p{L}[\p{L}'\u2019-]*(?=\p{P}*(?!\S))"
-)  # a word, but not a part of an address
+# A word, but not a part of an address.
+_LETTERS = regex.compile(r"(?<!\S)\p{P}*\K\p{L}[\p{L}'\u2019-]*(?=\p{P}*(?!\S))")
 _MARK_IN_A_NUMBER = regex.compile(r"\d\p{P} ?(?=\d\d)")
 _LISTED_NUMBERS = regex.compile(r"(?<!hundred|thousand|illion), ")
 _PAUSE_SECONDS = 0.5
@@ -46,10 +46,8 @@ def names_in(parts: Iterable[tuple[Words, slice]], language: str) -> dict[str, s
 
 def _may_end_sentence(word: ScoredWord, following: ScoredWord) -> bool:
     """A member can start a sentence after a pause or a hesitation, and write no stop before it."""
-    is_pause = (
-        word.span is not None and following.span is not None and following.span[0] - word.span[1] > _PAUSE_SECONDS
-    )
-    return is_pause or is_hesitation(word.text) or ends_sentence(word.text, following.text)
+    pause = following.span[0] - word.span[1] if word.span and following.span else 0.0
+    return pause > _PAUSE_SECONDS or is_hesitation(word.text) or ends_sentence(word.text, following.text)
 
 
 def with_names(text: str, names: Mapping[str, str]) -> str:
@@ -59,15 +57,19 @@ def with_names(text: str, names: Mapping[str, str]) -> str:
 
 def most_readable(words: Sequence[ScoredWord], language: str, opens_sentence: bool = True) -> Words:
     """The words, each in the best of its `spellings`. `opens_sentence` is about the first of them."""
-    chosen = {index: text for sentence in _sentences(words) for index, text in _forms(words, sentence, language)}
+    chosen = {index: text for sentence in sentences_of(words) for index, text in _forms(words, sentence, language)}
     written = []
     for index, word in enumerate(words):
         following = words[index + 1].text if index + 1 < len(words) else ""
         text = chosen.get(index) or _title_or_name(word, following)
         if text != word.text:
             text = with_closing_marks(text, marks_after(word.text) if following else closing_marks(word.text))
-        is_first = ends_sentence(words[index - 1].text, word.text) if index else opens_sentence
-        written.append(word._replace(text=capitalized(text) if is_first and word.text[:1].isupper() else text))
+            is_first = ends_sentence(words[index - 1].text, word.text) if index else opens_sentence
+            if is_first and not word.text[:1].islower():
+                text = capitalized(text)
+            elif (first := words_only(text.split()[0])).isalpha() and is_numeral(first, language):
+                text = uncapitalized(text)  # its writer may have started a sentence with it
+        written.append(word._replace(text=text))
     return tuple(written)
 
 
@@ -77,11 +79,6 @@ def _title_or_name(word: ScoredWord, following: str) -> str:
         return max(abbreviations, key=len)
     is_same = word.spellings and words_only(word.spellings[0]) == words_only(word.text)
     return word.spellings[0] if is_same and word.spellings[0] != word.spellings[0].lower() else word.text
-
-
-def _sentences(words: Sequence[ScoredWord]) -> Iterator[range]:
-    ends = [index for index, pair in enumerate(pairwise(words), 1) if ends_sentence(pair[0].text, pair[1].text)]
-    return (range(start, stop) for start, stop in pairwise([0, *ends, len(words)]))
 
 
 def _forms(words: Sequence[ScoredWord], sentence: range, language: str) -> Iterator[tuple[int, str]]:

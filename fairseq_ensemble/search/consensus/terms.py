@@ -11,7 +11,7 @@ from rapidfuzz.distance import LCSseq
 
 from ...data.vocabulary import UNK
 from ...members.token_set import TokenSet
-from ...support.text import ends_sentence, split_words, with_closing_marks, words_only
+from ...support.text import ends_sentence, is_hesitation, split_words, with_closing_marks, words_only
 from ..following.spelling import speller_between
 from ..words import Words, key_of, text_of
 from .network import ConfusionNetwork, Proposal, reach_of
@@ -26,6 +26,7 @@ _MOST_AT_A_WORD = 4
 # for a member's having to spell the term out, so one that has a single token for it gives only a share.
 _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
 _SHORT_WORD = 4  # letters
+_EASILY_CONFUSED_LETTERS = 6
 _SHARE_IF_SURE = 0.25  # of the bonus, against words that are in every draft and that the members are sure of
 _POSSESSIVE = re.compile(r"(s?)['\u2019](s?)$", re.IGNORECASE)
 _INFLECTIONS = ("s", "es", "d", "ed", "ing")
@@ -57,6 +58,7 @@ class TermProposer:
 
     def __init__(self, terms: TermList, token_sets: Sequence[TokenSet], leader: TokenSet) -> None:
         self._terms, self._token_sets, self._leader = terms, token_sets, leader
+        self._bonus = _BONUS_NATS - _NATS_A_DOUBLING * math.log2(len(terms))
 
     def propose(self, network: ConfusionNetwork) -> Iterator[Proposal]:
         """The likeliest few terms at each word."""
@@ -80,7 +82,9 @@ class TermProposer:
             for miss in misses:
                 placement = _in_backbone(miss, text, blocks)
                 is_unsure = not unsure.isdisjoint(reach_of(placement.part))
-                if miss.likeness >= _LIKENESS_IF_SURE or is_unsure:
+                is_near = miss.likeness >= _LIKENESS_IF_SURE or (is_unsure and not self._is_easily_confused(miss.term))
+                # A member that never writes "um" would favour any term that swallows one.
+                if is_near and not any(is_hesitation(word.text) for word in network.backbone[placement.part]):
                     yield placement._replace(is_unsure=is_unsure)
 
     def _as_proposal(self, placement: _Placement, term: str, backbone: Words) -> Proposal | None:
@@ -103,22 +107,29 @@ class TermProposer:
         if re.search(rf"\b{re.escape(words_only(said_aloud(placement.term)[0]))}('?s)?\b", words_only(old_text)):
             return None  # it is there already, and would only swallow the words beside it or lose its ending
         displaced = [text for text in {old_text, *(word.text for word in backbone[part])} if text in self._terms]
-        are_names = not (displaced or spoken) and all(
+        if not (displaced or spoken) and all(
             text[:1].isupper() and not text.isupper() for text in (old_text, new_text)
-        )
-        is_inside = are_names and part.start > 0 and not ends_sentence(backbone[part.start - 1].text, old_text)
-        if is_inside and are_homophones(old_text, new_text):
-            return proposal._replace(is_certain=True)  # the audio cannot tell them apart
-        bonus = _BONUS_NATS - _NATS_A_DOUBLING * math.log2(len(self._terms))
-        if is_inside and may_be_homophones(old_text, new_text):
-            return proposal._replace(bonuses=dict.fromkeys(range(len(self._token_sets)), bonus), keeps_case=False)
-        shares = (
-            _share(placement.term, tokens) - sum(_share(text, tokens) for text in displaced)
-            for tokens in self._token_sets
-        )
-        if not placement.is_unsure:
-            bonus *= _SHARE_IF_SURE
-        return proposal._replace(bonuses={member: bonus * share for member, share in enumerate(shares)})
+        ):
+            # The audio cannot tell such names apart. At the start of a sentence, though, any word has a capital.
+            is_name = part.start > 0 and not ends_sentence(backbone[part.start - 1].text, old_text)
+            if are_homophones(old_text, new_text) or (is_name and may_be_homophones(old_text, new_text)):
+                bonuses = dict.fromkeys(range(len(self._token_sets)), self._bonus)
+                return proposal._replace(bonuses=bonuses, is_certain=is_name and are_homophones(old_text, new_text))
+        return proposal._replace(bonuses=self._bonuses(placement, displaced))
+
+    def _is_easily_confused(self, term: str) -> bool:
+        """Whether a term is short, and so common that some member has one token for it."""
+        is_known = (_is_one_token(text, tokens) for tokens in self._token_sets for text in (term, term.lower()))
+        return len(sound_of(term)) <= _EASILY_CONFUSED_LETTERS and any(is_known)
+
+    def _bonuses(self, placement: _Placement, displaced: Sequence[str]) -> dict[int, float]:
+        """By member. Terms that are in the backbone there keep their own bonus, which counts against this one."""
+        term, bonus = placement.term, self._bonus * (1 if placement.is_unsure else _SHARE_IF_SURE)
+        most = _SHARE_IF_KNOWN if self._is_easily_confused(term) else 1.0
+        return {
+            member: bonus * (min(most, _share(term, tokens)) - sum(_share(text, tokens) for text in displaced))
+            for member, tokens in enumerate(self._token_sets)
+        }
 
 
 def _letters_of(text: str) -> str:
@@ -128,8 +139,9 @@ def _letters_of(text: str) -> str:
 def _inflected_as(term: str, replaced: str) -> list[str]:
     """The term with the ending of the last word that it replaces. A final s may be no plural, so both are tried."""
     key, old = words_only(term), words_only(replaced)
-    is_plural_itself, plural = key.endswith("s"), re.sub("(?<=[^aeiouA-Z])y$", "ie", term) if term.islower() else term
-    plural += "es" if key.endswith(("s", "x", "z", "ch", "sh")) else "s"
+    is_plural_itself = key.endswith("s")
+    stem = re.sub("(?<=[^aeiou])y$", "ie", term) if term.islower() else term
+    plural = stem + ("es" if key.endswith(("s", "x", "z", "ch", "sh")) else "s")
     if (possessive := _POSSESSIVE.search(replaced)) and any(possessive.groups()) and not _POSSESSIVE.search(term):
         if is_plural_itself:
             return [term + possessive[0].removeprefix("s")]

@@ -12,9 +12,9 @@ from itertools import islice, pairwise, product
 import regex
 from babel import dates, localedata
 
-from ...support.text import ends_sentence, words_only
+from ...support.text import words_only
 from ..following.spoken_forms import ENGLISH_UNITS, is_numeral, spoken_forms
-from ..words import ScoredWord, Words, spoken_symbols, text_of
+from ..words import ScoredWord, Words, sentences_of, spoken_symbols, text_of
 
 TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 _MOST_READINGS = 1000
@@ -33,11 +33,11 @@ _SYMBOLS_ALOUD = {"@": " at ", "/": " slash ", "°C": " degrees Celsius", "°F":
 _SAID_OR_NOT = regex.compile(r"(?<=\b(?:hundred|thousand|million|billion|dollars?) )and ")
 _GARBLED = regex.compile(
     r"\d\.? \d\d(?!\d)|[.:]\d\d \d|\d,,|\d-$"  # a number that is split: 9. 40, or 6.30 5
-    r"|\d{3} ?[ap]\.?m\b"  # a time without its mark
-    r"|\p{Ll}{3}\d|\d\p{Ll}{3,}\d",  # digits inside a word
-    regex.IGNORECASE,
+    r"|\d{3} ?(?i:[ap]\.?m)\b"  # a time without its mark
+    r"|(\b|\d)\p{Ll}{3,}\d"  # digits inside a word
 )
 _MULTIPLIERS = ("million", "billion", "trillion")
+_MAY_FOLLOW_DIGITS = ("second", "thousand", *_MULTIPLIERS)
 _LARGE_AMOUNT = regex.compile(r"([$£€])([\d.,]+ \L<multipliers>)", multipliers=_MULTIPLIERS)
 
 
@@ -67,9 +67,7 @@ def _title_readings(key: str) -> frozenset[str]:
 
 def _form_spans(draft: Sequence[ScoredWord], language: str) -> Iterator[tuple[int, int]]:
     roles = "".join(_role_of(word.text, language) for word in draft)
-    ends = [index for index, pair in enumerate(pairwise(draft), 1) if ends_sentence(pair[0].text, pair[1].text)]
-    for start, stop in pairwise([0, *ends, len(draft)]):
-        yield from (form.span() for form in _FORM.finditer(roles, start, stop))
+    return (form.span() for part in sentences_of(draft) for form in _FORM.finditer(roles, part.start, part.stop))
 
 
 def _role_of(text: str, language: str) -> str:
@@ -157,6 +155,6 @@ def style_of(text: str, language: str) -> Style:
     for first, second in pairwise(text.split()):
         keys = words_only(first), words_only(second)
         is_one_number = not first.endswith(",") and all(is_numeral(key, language) for key in keys)
-        if is_one_number and keys[0][:1].isdecimal() != keys[1][:1].isdecimal() and keys[1] not in _MULTIPLIERS:
+        if is_one_number and keys[0][:1].isdecimal() != keys[1][:1].isdecimal() and keys[1] not in _MAY_FOLLOW_DIGITS:
             return Style.GARBLED
     return Style.GARBLED if _GARBLED.search(text) else Style.DIGITS

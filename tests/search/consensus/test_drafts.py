@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ensemble.analysis.normalizers import composed
-from fairseq_ensemble.search.consensus.drafting import bar_omissions, without_outliers
+from fairseq_ensemble.search.consensus.barring import bar_omissions
+from fairseq_ensemble.search.consensus.drafting import without_outliers
 from fairseq_ensemble.search.consensus.network import align_drafts
 from fairseq_ensemble.search.consensus.wording import Excerpt, normalized_variants, with_wording, wordings
 from fairseq_ensemble.search.words import ScoredWord, match_words, text_of

@@ -79,6 +79,10 @@ def test_a_garbled_form_loses_however_sure_its_writer_is(sound, garbled):
     assert has_unsettled_form(network_of(*texts))
 
 
+def test_a_long_number_is_not_left_out():
+    assert written("Call 312-555-0168 now.", "Call now.", sure=1) == "Call 312-555-0168 now."
+
+
 def test_members_on_demand_are_not_asked_about_settled_forms_or_plain_words():
     assert not has_unsettled_form(network_of("at twenty five we go", "at 25 he goes"))
     assert has_unsettled_form(network_of("at twenty five", "at 29"))
@@ -92,6 +96,7 @@ def test_members_on_demand_are_not_asked_about_settled_forms_or_plain_words():
         ("It is one of them.", "It is 1 of them.", 0),
         ("Wait ten, fifteen minutes.", "Wait 1015 minutes.", 0),
         ("One of them paid twelve dollars.", "One of them paid $12.", 1),
+        ("2 of them came and 3 left.", "Two of them came. And. Three left.", "Two of them came and three left."),
         ("It came at two PM.", "It came at 2 pm", "It came at 2 pm."),
         ("We met doctor Lee and mister Hill.", "We met Dr. Lee and Mr. Hill.", 1),
         ("Ask the doctor about it.", "Ask the Dr. about it.", 0),

@@ -1,0 +1,79 @@
+"""Rejecting alternatives that the members' scores cannot judge: those that skip a phrase or garble a number."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...analysis.normalizers import Normalizer
+from ...features.voice import Span
+from ..words import ScoredWord, Words, nats_per_letter
+from .network import ConfusionNetwork, Slot
+from .wording import without_fillers
+from .written_forms import Style, lacks_sign_of, read_aloud, style_of
+
+FEWEST_OMITTED_WORDS = 3  # a smaller gap is a slip or a dropped repeat, which scores judge well
+_MADE_UP_NATS_A_LETTER = 0.25
+_LEAST_SECONDS_A_WORD = 0.1
+
+
+def bar_omissions(
+    normalize: Normalizer, network: ConfusionNetwork, speech: Callable[[], Sequence[Span] | None]
+) -> ConfusionNetwork:
+    """Rejects each alternative that deletes a whole phrase. `speech` gives the spans in which the VAD finds any.
+
+    Models skip phrases and then rate the gap highly, so their scores cannot judge this.
+    """
+
+    def barred(slot: Slot) -> Slot:
+        spoken = [without_fillers(alternative.words, normalize) for alternative in slot.alternatives]
+        lengths = [_length(words, network.language) for words in spoken]
+        longest = max(lengths)
+        most_kept = min(longest - FEWEST_OMITTED_WORDS, longest // 2)
+        if min(lengths) > most_kept or nats_per_letter(spoken[lengths.index(longest)]) > _MADE_UP_NATS_A_LETTER:
+            return slot
+        if (spans := speech()) is not None:
+            start, end = _span_of(network, slot)
+            seconds = sum(max(0.0, min(end, last) - max(start, first)) for first, last in spans)
+            if seconds < _LEAST_SECONDS_A_WORD * longest:
+                return slot
+        pairs = zip(slot.alternatives, lengths, strict=True)
+        return replace(slot, alternatives=tuple(one._replace(is_barred=length <= most_kept) for one, length in pairs))
+
+    return network.with_disputes(map(barred, network.disputes))
+
+
+def _length(words: Words, language: str) -> int:
+    """A long written form counts as a phrase, but as no more, so that no number is barred for being the shorter."""
+    spoken = (read_aloud(word.text, language)[0].split() if word.readings else [word] for word in words)
+    return sum(min(len(parts), FEWEST_OMITTED_WORDS) for parts in spoken)
+
+
+def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
+    """Rejects each alternative in which a form is garbled or lacks another's sign, unless none would be left.
+
+    A CTC member rates its own garbled form far above a sound one, so the scores cannot judge this.
+    """
+
+    def is_garbled(word: ScoredWord, slot: Slot) -> bool:
+        styles = {style_of(text, network.language) for text in word.spellings} if word.readings else None
+        others = (other for alternative in slot.alternatives for other in alternative.words)
+        return styles == {Style.GARBLED} or any(lacks_sign_of(word, other) for other in others)
+
+    def barred(slot: Slot) -> Slot:
+        alternatives = tuple(
+            one._replace(is_barred=one.is_barred or any(is_garbled(word, slot) for word in one.words))
+            for one in slot.alternatives
+        )
+        is_any_left = any(one.words and not one.is_barred for one in alternatives)
+        return replace(slot, alternatives=alternatives) if is_any_left else slot
+
+    return network.with_disputes(map(barred, network.disputes))
+
+
+def _span_of(network: ConfusionNetwork, dispute: Slot) -> Span:
+    """From the agreed word before a dispute to the one after it, by any member that times its words."""
+    start, end = 0.0, float("inf")
+    for member, draft in network.drafts.items():
+        part = dispute.draft_parts[member]
+        start = max([start, *(word.span[1] for word in draft[: part.start][-1:] if word.span)])
+        end = min([end, *(word.span[0] for word in draft[part.stop :][:1] if word.span)])
+    return start, end
