@@ -161,8 +161,8 @@ class EnsembleSpec:
 
     def _default_combiner(self) -> str:
         """Followers need a product: under an average, one that splits words differently can win a step alone."""
-        if self.search == "beam" and not self._has_followers:
-            return "average"
+        if not self._has_followers:
+            return "average" if self.search == "beam" else "geometric"
         return "reliable" if self.members[0].reads == "speech" else "geometric"
 
     def _choose_combiner(self) -> Combiner:

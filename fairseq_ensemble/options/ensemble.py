@@ -120,12 +120,13 @@ class Options(OptionSet):
         NAME, None, "by default consensus for speech members with different tokens and no combiner, and else beam",
         _ALL - {"translate"}, choices=("beam", "consensus"))
     on_demand: tuple[str, ...] = _search(
-        MODELS, (), "members that consensus search asks only where the others disagree", _SPEECH, reads="speech")
+        MODELS, (), "members that consensus search asks only where the others disagree or garble a number", _SPEECH,
+        reads="speech")
     doubt: float = _search(
         NUMBER, 0.25, "the share of a chunk's words in dispute from which they are asked", _SPEECH,
         reads="speech", at_least=0, at_most=1)
     expected_language: str | None = _search(
-        NAME, None, "the language that stands unless they and another member find a different one", _SPEECH,
+        NAME, None, "the speech's language, unless a member on demand and another one both find otherwise", _SPEECH,
         reads="speech")
     beam: int = _fairseq_search(WHOLE, 5, "the beam's size", _ALL, at_least=1)
     beam_stop: str | None = _search(

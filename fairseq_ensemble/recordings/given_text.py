@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -83,21 +83,24 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     """
     heard.require_times(name)
     say = _speaker_of(f"{text} {heard.text}", next(filter(None, (one.language for one in heard.segments)), "en"))
-    typed, recognized = (
-        _TypedText(text, say),
-        [part for word in heard.words for part in _parts_of(word, say(word.text))],
-    )
+    typed, parts = _TypedText(text, say), [_parts_of(word, say(word.text)) for word in heard.words]
+    recognized, word_of_part = list(chain(*parts)), [index for index, some in enumerate(parts) for _ in some]
     pairs = _align(typed.keys, _keys_of(recognized))
-    matched = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
-    if not matched:
+    equal = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
+    # A number matches only as a whole, or one that was masked would stay audible in part.
+    differing = {word for j, word in enumerate(word_of_part) if j not in equal}
+    matched = {j for j in equal if word_of_part[j] not in differing}
+    if not equal:
         raise EnsembleError(f"None of the transcript's words was heard in {name}. Is it that of another recording?")
     spoken, untyped = list(typed.parts), []
     for i, j in pairs:
         spoken[i] = _timed_as(spoken[i], recognized[j])
+        if j in equal and j not in matched:
+            spoken[i] = replace(spoken[i], confidence=0.0, agreement=0.0)
     for (i, j), (next_i, next_j) in pairwise([(-1, -1), *pairs, (len(spoken), len(recognized))]):
         skipped = recognized[j + 1 : next_j]
         if i + 1 < next_i:
-            _time_missed(spoken, range(i + 1, next_i), typed.keys, heard.unheard)
+            _time_missed(spoken, range(i + 1, next_i), typed, heard.unheard)
         elif skipped and _absorb(spoken, i, skipped):
             continue
         if len(skipped) >= _MIN_UNTYPED:
@@ -234,8 +237,9 @@ def _absorb(spoken: list[Word], before: int, skipped: Sequence[Word]) -> bool:
     return False
 
 
-def _time_missed(spoken: list[Word], missed: range, typed: _Keys, unheard: Sequence[Span]) -> None:
+def _time_missed(spoken: list[Word], missed: range, text: _TypedText, unheard: Sequence[Span]) -> None:
     """Time unpaired typed words that were probably said: a few inside a sentence, or any in unheard speech."""
+    typed = text.keys
     start = spoken[missed.start - 1].span[1] if missed.start else 0.0
     end = spoken[missed.stop].span[0] if missed.stop < len(spoken) else np.inf
     edges = [missed.start, *(index for index in missed[1:] if typed.breaks[index]), missed.stop]
@@ -245,7 +249,7 @@ def _time_missed(spoken: list[Word], missed: range, typed: _Keys, unheard: Seque
     if indices and lost and len(indices) * _WORD_SECONDS / 2 <= lost[-1][1] - lost[0][0]:
         _spread(spoken, indices, (lost[0][0], lost[-1][1]))
         return
-    for phrase in (phrase for phrase in phrases if len(phrase) <= _MAX_MISSED):
+    for phrase in (phrase for phrase in phrases if text.spoken[phrase[-1]] - text.spoken[phrase[0]] < _MAX_MISSED):
         seconds = min(len(phrase) * _WORD_SECONDS, max(0.0, end - start))
         if not typed.breaks[phrase.start]:  # it ends the sentence before
             _spread(spoken, phrase, (start, start + seconds))

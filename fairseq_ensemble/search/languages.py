@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 _CONFIDENT = 0.9  # a language that is identified with less probability than this makes no member abstain
 _LIKELY, _UNLIKELY, _RULED_OUT = 0.5, 0.1, 0.01
-_NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.VERSION1)
+# One Greek letter is a symbol, as in a unit.
+_NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}\p{Greek}]]|\p{Greek}{2}", regex.VERSION1)
 _FEWEST_FOREIGN_WORDS, _SURE_NATS_A_LETTER = 3, 0.05
 
 

@@ -108,7 +108,9 @@ class DecodingSetup:
         self.is_consensus = search == "consensus"
         waiting = [position for position in self.positions if options.is_on_demand(members[position].name)]
         self.on_demand = waiting if self.is_consensus and len(waiting) < len(self.positions) else []
-        self.expected_language = language_code(options.language or options.expected_language or "")
+        self.expected_language = options.expected_language and language_code(
+            options.language or options.expected_language
+        )
         self.leader = self.positions[leader_among([member.spec for member in self.members])]
         self.token_set = members[self.leader].token_set
         self.language_model, self.selector, self.lists_scores = language_model, selector, lists_scores

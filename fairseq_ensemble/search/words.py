@@ -26,6 +26,7 @@ from .following.spoken_forms import is_numeral
 
 # Unlike punctuation, these are spoken: a minus sign, currencies, mathematical signs, per cent and so on.
 _SPOKEN_SYMBOL = regex.compile(r"(?<![\w-])-(?=\p{Sc}?\d)|(?![<>|~])[\p{Sc}\p{Sm}%\u2030\u00b0#&]")
+PHONE_NUMBER_DIGITS = 7  # at least
 _FURTHEST_SECONDS = 0.8  # equal words that are further apart were said twice
 
 
@@ -37,6 +38,13 @@ def spoken_symbols(text: str) -> str:
 def key_of(text: str) -> str:
     """What two texts must share to say the same: all but case and punctuation."""
     return words_only(text) + spoken_symbols(text)
+
+
+def _numbers_in(text: str) -> set[str]:
+    """A text's numbers in digits, less the marks that only group them. A time may have a point or a colon."""
+    if len(digits := regex.findall(r"\d", text)) >= PHONE_NUMBER_DIGITS:
+        return {"".join(digits)}
+    return set(regex.findall(r"\.?\d+(?:[.,/-]\d+)*", regex.sub(r"[.,](?=\d{3}\b)", "", text).replace(":", ".")))
 
 
 def has_phrase(text: str, phrase: str) -> bool:
@@ -78,10 +86,11 @@ class ScoredWord(NamedTuple):
     spellings: tuple[str, ...] = ()  # from when the drafts are aligned until it is written: its text in each of them
 
     def is_same_as(self, other: "ScoredWord") -> bool:
-        """Whether two members' words say the same."""
-        return (
-            not self.readings.isdisjoint(other.readings) if self.readings and other.readings else self.key == other.key
-        )
+        """Whether two members' words say the same. 1990 and $19.90 do not, though they can be read aloud alike."""
+        if not (self.readings and other.readings):
+            return self.key == other.key
+        own, theirs = _numbers_in(self.text), _numbers_in(other.text)
+        return (own <= theirs or theirs <= own) and not self.readings.isdisjoint(other.readings)
 
     @property
     def key(self) -> str:
@@ -228,5 +237,6 @@ def replacements(words: Sequence[str], part: slice, others: Sequence[str]) -> It
         elif start == stop:
             stop, texts = stop + 1, [*texts, words[stop]]
         if texts and stop < len(words) and not marks_after(texts[-1]):
-            texts[-1] = with_closing_marks(texts[-1], marks_after(words[stop - 1]))
+            marks, is_ordinal = marks_after(words[stop - 1]), regex.fullmatch(r"\d\d?\.", words[stop - 1])
+            texts[-1] = with_closing_marks(texts[-1], "" if is_ordinal else marks)
         yield start, stop, join_words((text, len(split_words(f"a{text}")) > 1) for text in texts)

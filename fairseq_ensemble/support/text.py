@@ -86,8 +86,8 @@ def marks_after(word: str) -> str:
 
 
 def capitalized(word: str) -> str:
-    """A word as it starts a sentence."""
-    return _FIRST_LETTER.sub(lambda letter: letter[0].upper(), word)
+    """A word as it starts a sentence. One such as "iPhone" stays as it is."""
+    return word if word[1:2].isupper() else _FIRST_LETTER.sub(lambda letter: letter[0].upper(), word)
 
 
 def uncapitalized(word: str) -> str:

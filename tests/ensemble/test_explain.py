@@ -44,6 +44,15 @@ def test_the_weights_and_the_members_give_the_result():
             assert sum(shares) == pytest.approx(choice.probability, abs=1e-5)
 
 
+def with_alternatives_of(member, words):
+    texts = [word.text for word in words]
+    for at, word in enumerate(words):
+        for other in (*word.alternatives, *word.phrase_alternatives):
+            if member in other.members:
+                texts[at : at + other.words] = [other.text, *[""] * (other.words - 1)]
+    return " ".join(texts)
+
+
 @pytest.mark.parametrize("search", ["beam", "consensus"])
 def test_a_members_other_word_is_an_alternative(search):
     results = Ensemble.load(THREE, search=search).transcribe(AUDIO[:12], vad=False)
@@ -51,12 +60,7 @@ def test_a_members_other_word_is_an_alternative(search):
         drafts = [
             result.text for result in Ensemble.load(member, beam=1).transcribe(AUDIO[:12], vad=False, words=False)
         ]
-        rebuilt = [
-            " ".join(
-                next((one.text for one in word.alternatives if name in one.members), word.text) for word in result.words
-            ).split()
-            for result in results
-        ]
+        rebuilt = [with_alternatives_of(name, result.words).split() for result in results]
         assert rebuilt == [draft.split() for draft in drafts] != [result.text.split() for result in results]
 
 

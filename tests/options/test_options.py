@@ -159,6 +159,7 @@ AGAINST_A_FILE = {
     "search": ("consensus", "beam"),
     "on_demand": (["a.pt"], "b.pt"),
     "doubt": (0.5, Options.doubt),
+    "expected_language": ("de", "en"),
     "beam": (1, 5),
     "beam_stop": ("exact", "stock"),
     "candidates": (3, 12),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.engine.results import Result, Word, text_of
 from fairseq_ensemble.options import SubtitleOptions
+from fairseq_ensemble.recordings import given_text
 from fairseq_ensemble.recordings.given_text import timed_text
 from fairseq_ensemble.recordings.subtitles import cues_of
 
@@ -83,6 +85,14 @@ def test_a_numeral_is_timed_by_its_spoken_form(typed, heard, spans):
     result = timed_text(typed, recognized(heard), "talk")
     assert [word.span for word in result.words[:2]] == spans and all(word.said for word in result.words)
     assert text_of(result.words) == typed and not result.unheard
+
+
+def test_a_masked_number_is_silenced_whole_and_a_missed_one_is_still_said(monkeypatch):
+    monkeypatch.setattr(given_text, "with_silence", lambda _, spans: list(spans))
+    result = timed_text("I earn $100 a year", replace(recognized("I earn $125,000 a year"), playback=b"sound"), "talk")
+    silent = [any(start <= time <= end for start, end in result.playback) for time in np.arange(0.9, 1.6, 0.01)]
+    assert all(silent[6:60]) and not (silent[0] or silent[-1]) and result.words[2].confidence == 0
+    assert timed_text("born in 1984 we had", recognized("born in _ we had"), "talk").words[2].said
 
 
 def test_words_in_speech_that_got_none_are_spread_over_it():

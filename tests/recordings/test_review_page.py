@@ -121,3 +121,17 @@ def test_paragraphs_start_at_pauses_and_channels():
     call = [replace(word, channel=2 if index == 1 else 1) for index, word in enumerate(WORDS)]
     assert list(paragraph_starts(call)) == [0, 1, 2, 4]
     assert list(paragraph_starts([Word("on", 1, 1, 0, 0)] * 450)) == [0, 200, 400]
+
+
+def test_an_alternative_for_several_words_replaces_them_all_and_can_be_taken_back(browser, tmp_path):
+    first = replace(WORDS[1], phrase_alternatives=(Alternative("Tylenol", 0.3, words=2),))
+    words = (WORDS[0], first, replace(WORDS[2], alternatives=()), *WORDS[3:])
+    (tmp_path / "talk.html").write_text(written("html", replace(RESULT, words=words)))
+    browser.refresh()
+    click(browser, "span", "paint")
+    assert texts(browser, "#alternatives small") == ["for \u201cthe paint\u201d · 30%"]
+    click(browser, "bdi", "Tylenol")
+    assert exported(browser, tmp_path, "Text", "txt").startswith("Take Tylenol away.")
+    click(browser, "span", "Tylenol")
+    click(browser, "bdi", "the paint")
+    assert not texts(browser, ".changed")

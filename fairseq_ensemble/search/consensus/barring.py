@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product, starmap
 
 from ...analysis.normalizers import Normalizer
 from ...features.voice import Span
@@ -48,23 +49,27 @@ def _length(words: Words, language: str) -> int:
 
 
 def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
-    """Rejects each alternative in which a form is garbled or lacks another's sign, unless none would be left.
+    """Rejects an alternative that only one member wrote, if it garbles another's form or lacks its sign.
 
     A CTC member rates its own garbled form far above a sound one, so the scores cannot judge this.
     """
 
-    def is_garbled(word: ScoredWord, slot: Slot) -> bool:
-        styles = {style_of(text, network.language) for text in word.spellings} if word.readings else None
-        others = (other for alternative in slot.alternatives for other in alternative.words)
-        return styles == {Style.GARBLED} or any(lacks_sign_of(word, other) for other in others)
+    def is_garbled(form: ScoredWord) -> bool:
+        return all(style_of(text, network.language) is Style.GARBLED for text in form.spellings)
+
+    def is_spoiled(form: ScoredWord, sound: ScoredWord) -> bool:
+        # A longer form may be two numbers in a row, as in "in 2020 three people".
+        is_no_longer = min(map(len, form.readings)) <= min(map(len, sound.readings))
+        return lacks_sign_of(form, sound) or (is_garbled(form) and is_no_longer)
 
     def barred(slot: Slot) -> Slot:
-        alternatives = tuple(
-            one._replace(is_barred=one.is_barred or any(is_garbled(word, slot) for word in one.words))
-            for one in slot.alternatives
-        )
-        is_any_left = any(one.words and not one.is_barred for one in alternatives)
-        return replace(slot, alternatives=alternatives) if is_any_left else slot
+        forms = [[word for word in one.words if word.readings] for one in slot.alternatives]
+        alternatives = []
+        for one, own in zip(slot.alternatives, forms, strict=True):
+            sound = [form for others in forms if others is not own for form in others if not is_garbled(form)]
+            is_barred = len(one.members) == 1 and any(starmap(is_spoiled, product(own, sound)))
+            alternatives.append(one._replace(is_barred=one.is_barred or is_barred))
+        return slot if all(one.is_barred for one in alternatives) else replace(slot, alternatives=tuple(alternatives))
 
     return network.with_disputes(map(barred, network.disputes))
 

@@ -1,6 +1,6 @@
 """The confusion network of one recording, and aligning drafts into one. Members are known by their setup's indices."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
@@ -105,7 +105,7 @@ def align_drafts(
 ) -> ConfusionNetwork:
     """Each word that all the drafts have is a slot, and so is all that lies between two such words."""
     slots, draft_count = [], len(drafts) + len(outliers)
-    cased = [member for member, draft in drafts.items() if any(map(str.islower, text_of(draft)))]
+    cased = [member for member, draft in drafts.items() if not _is_in_capitals(text_of(draft))]
     for parts in _shared_parts(drafts):
         written = {member: drafts[member][part] for member, part in parts.items()}
         groups: list[list[int]] = []  # the members that say the same
@@ -115,10 +115,14 @@ def align_drafts(
                 groups.append(same := [])
             same.append(member)
         names = names_in(((drafts[member], parts[member]) for member in cased), language)
-        alternatives = tuple(_alternative_of(writers, written, names, draft_count) for writers in groups)
+        alternatives = tuple(_alternative_of(writers, written, cased, names, draft_count) for writers in groups)
         slots.append(Slot(next(iter(parts.values())), alternatives, parts))
     backbone = tuple(word for slot in slots for word in slot.alternatives[0].words)
     return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)), language)
+
+
+def _is_in_capitals(text: str) -> bool:
+    return text.isupper() and not any(map(str.isdigit, text))  # "5 PM" is from a member with case
 
 
 def _is_word_for_word(first: Words, second: Words) -> bool:
@@ -152,7 +156,9 @@ def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
         yield {member: slice(starts[member], len(draft)) for member, draft in drafts.items()}
 
 
-def _alternative_of(writers: Sequence[int], written: Drafts, names: Mapping[str, str], draft_count: int) -> Alternative:
+def _alternative_of(
+    writers: Sequence[int], written: Drafts, cased: Container[int], names: Mapping[str, str], draft_count: int
+) -> Alternative:
     """The first writer's words, each with the evidence and the spellings from every member's words in the same slot."""
     words = written[writers[0]]
     in_order = dict(enumerate(range(len(words))))
@@ -164,7 +170,7 @@ def _alternative_of(writers: Sequence[int], written: Drafts, names: Mapping[str,
     for index, word in enumerate(words):
         same = {member: written[member][pairs[index]] for member, pairs in matches.items() if index in pairs}
         evidence = WordEvidence(tuple(other.log_prob for other in same.values()), len({*same, *writers}) / draft_count)
-        texts = (other.text for other in (word, *same.values())) if word.readings else [word.text.lower()]
-        spellings = tuple(dict.fromkeys(with_names(text, names) for text in texts))
+        texts = [other.text if member in cased else other.text.lower() for member, other in same.items()]
+        spellings = tuple(with_names(text, names) for text in (texts if word.readings else [word.text.lower()]))
         with_evidence.append(word._replace(evidence=evidence, spellings=spellings))
     return Alternative(tuple(with_evidence), tuple(writers))

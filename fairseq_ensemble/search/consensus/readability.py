@@ -1,12 +1,12 @@
 """Choosing among the ways in which the members wrote the same words: digits, titles and the capitals of names."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import regex
 
 from ...support.text import (
     capitalized,
-    closing_marks,
     ends_sentence,
     is_hesitation,
     marks_after,
@@ -16,11 +16,14 @@ from ...support.text import (
 )
 from ..following.spoken_forms import is_numeral
 from ..words import ScoredWord, Words, sentences_of
+from .wording import Excerpt
 from .written_forms import TITLES, Style, is_month, kind_of, style_of
 
 # A word, but not a part of an address.
 _LETTERS = regex.compile(r"(?<!\S)\p{P}*\K\p{L}[\p{L}'\u2019-]*(?=\p{P}*(?!\S))")
-_MARK_IN_A_NUMBER = regex.compile(r"\d\p{P} ?(?=\d\d)")
+_OPENING = regex.compile(r"^[\s\p{Ps}\p{Pi}\"'¿¡]+")
+_CLOSING = regex.compile(r"[\s\p{Pe}\p{Pf}\p{Pd}\p{Terminal_Punctuation}\"'\u2026]+$")
+_ONE_NUMBER = regex.compile(r"\P{L}?\d{1,6}([.:]\d\d)?\D*")
 _LISTED_NUMBERS = regex.compile(r"(?<!hundred|thousand|illion), ")
 _PAUSE_SECONDS = 0.5
 
@@ -45,9 +48,10 @@ def names_in(parts: Iterable[tuple[Words, slice]], language: str) -> dict[str, s
 
 
 def _may_end_sentence(word: ScoredWord, following: ScoredWord) -> bool:
-    """A member can start a sentence after a pause or a hesitation, and write no stop before it."""
+    """A member can start a sentence with no stop before it: after a pause, a hesitation, a colon or a quote."""
     pause = following.span[0] - word.span[1] if word.span and following.span else 0.0
-    return pause > _PAUSE_SECONDS or is_hesitation(word.text) or ends_sentence(word.text, following.text)
+    is_quoted = word.text.endswith(":") or bool(_OPENING.match(following.text))
+    return is_quoted or pause > _PAUSE_SECONDS or is_hesitation(word.text) or ends_sentence(word.text, following.text)
 
 
 def with_names(text: str, names: Mapping[str, str]) -> str:
@@ -60,22 +64,39 @@ def most_readable(words: Sequence[ScoredWord], language: str, opens_sentence: bo
     chosen = {index: text for sentence in sentences_of(words) for index, text in _forms(words, sentence, language)}
     written = []
     for index, word in enumerate(words):
-        following = words[index + 1].text if index + 1 < len(words) else ""
-        text = chosen.get(index) or _title_or_name(word, following)
-        if text != word.text:
-            text = with_closing_marks(text, marks_after(word.text) if following else closing_marks(word.text))
-            is_first = ends_sentence(words[index - 1].text, word.text) if index else opens_sentence
+        before, _, after = Excerpt.of(words, slice(index, index + 1))
+        text = chosen.get(index) or _title_or_name(word, before or "", after or "")
+        if _bare(text) != _bare(word.text):
+            is_first = opens_sentence if before is None else ends_sentence(before, word.text)
+            first = words_only(text.split()[0])
             if is_first and not word.text[:1].islower():
                 text = capitalized(text)
-            elif (first := words_only(text.split()[0])).isalpha() and is_numeral(first, language):
-                text = uncapitalized(text)  # its writer may have started a sentence with it
-        written.append(word._replace(text=text))
+            elif first.isalpha() and is_numeral(first, language) and not (before or "").istitle():
+                text = uncapitalized(text)  # its writer may have started a sentence with it, unlike in "Formula One"
+            word = word._replace(text=_in_marks_of(word.text, text, after))
+        written.append(word)
     return tuple(written)
 
 
-def _title_or_name(word: ScoredWord, following: str) -> str:
+def _bare(text: str) -> str:
+    """A spelling without the quotes, brackets and stops around it. An abbreviation keeps its own stop."""
+    bare = _CLOSING.sub("", _OPENING.sub("", text))
+    return with_closing_marks(f"{bare}.", "") if f"{bare}." in text else bare
+
+
+def _in_marks_of(old: str, new: str, following: str | None) -> str:
+    """A new spelling between the marks that the old one had."""
+    opening, _, closing = old.partition(_bare(old))
+    # An abbreviation's stop may also have ended the sentence.
+    if _bare(old).endswith(".") and (following is None or (new.endswith(".") and following[:1].isupper())):
+        closing = f".{closing}"
+    return opening + _bare(new) + (closing.removeprefix(".") if _bare(new).endswith(".") else closing)
+
+
+def _title_or_name(word: ScoredWord, before: str, after: str) -> str:
     abbreviations = [text for text in word.spellings if words_only(text) in TITLES]
-    if abbreviations and following[:1].isupper() and not marks_after(word.text):
+    is_before_name = uncapitalized(after) != after and not marks_after(word.text) and before.lower() not in ("a", "the")
+    if abbreviations and is_before_name:
         return max(abbreviations, key=len)
     is_same = word.spellings and words_only(word.spellings[0]) == words_only(word.text)
     return word.spellings[0] if is_same and word.spellings[0] != word.spellings[0].lower() else word.text
@@ -89,30 +110,34 @@ def _forms(words: Sequence[ScoredWord], sentence: range, language: str) -> Itera
             by_style = _best_of_each_style(words[index].spellings, language)
             by_kind.setdefault(kind_of(by_style[max(by_style)], language), {})[index] = by_style
     for kind, forms in by_kind.items():
-        has_long_number = any(regex.search(r"\d\d", known.get(Style.DIGITS, "")) for known in forms.values())
-        # "one of them" is easier to read than "1 of them".
-        styles = (Style.WORDS, Style.DIGITS) if kind == "count" and not has_long_number else (Style.DIGITS, Style.WORDS)
+        numbers = [regex.sub(r"\D", "", known.get(Style.DIGITS, "")) for known in forms.values()]
+        # Small counts are easier to read in words, and "one" is often no count at all.
+        prefers_words = kind == "count" and ("1" in numbers or max(map(len, numbers)) < 2)
+        styles = (Style.WORDS, Style.DIGITS) if prefers_words else (Style.DIGITS, Style.WORDS)
         shared = [style for style in styles if all(style in known for known in forms.values())]
         for index, by_style in forms.items():
             yield index, by_style[shared[0] if shared else max(by_style)]
 
 
 def _best_of_each_style(spellings: Sequence[str], language: str) -> dict[Style, str]:
+    """In each style, the spelling that most members wrote, and of those the plainest."""
+    writers = Counter(map(_bare, spellings))
     by_style: dict[Style, str] = {}
-    for text in sorted(spellings, key=lambda text: _clutter(text, language)):
-        by_style.setdefault(style_of(text, language), text)
-    digits = with_closing_marks(by_style.get(Style.DIGITS, ""), "")
-    is_listed = _LISTED_NUMBERS.search(by_style.get(Style.WORDS, ""))
-    if is_listed and regex.fullmatch(r"\d{2,6}", digits):  # "ten, fifteen minutes" is not "1015 minutes"
+    for text in sorted(spellings, key=lambda text: (-writers[_bare(text)], _clutter(_bare(text), language))):
+        by_style.setdefault(style_of(_bare(text), language), text)
+    digits, spelled_out = (_bare(by_style.get(style, "")) for style in (Style.DIGITS, Style.WORDS))
+    if _LISTED_NUMBERS.search(spelled_out) and _ONE_NUMBER.fullmatch(digits):  # "ten, fifteen days" is not "1015 days"
         del by_style[Style.DIGITS]
     return by_style
 
 
 def _clutter(text: str, language: str) -> tuple[int, ...]:
     """Among spellings with digits, "$5" is better than "5 dollars", and "555-0144" than "5550144"."""
+    words = text.split()
     if style_of(text, language) is Style.WORDS:
         return ()
     if any(map(str.isdecimal, text)):
-        return len(text.split()), -len(_MARK_IN_A_NUMBER.findall(text)), ":" not in text
+        spelled_out = sum(word.isalpha() and is_numeral(word.lower(), language) for word in words)
+        return spelled_out, len(words), -len(regex.findall(r"\d-(?=\d{3})", text))
     # An address is best with symbols and in lower case. Without symbols, fewer words may have been run together.
-    return -sum(map(text.count, "@/.")), -len(text.split()), text != text.lower()
+    return -sum(map(text.count, "@/.")), -len(words), text != text.lower()

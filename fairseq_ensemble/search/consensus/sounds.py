@@ -17,15 +17,15 @@ _SAME_SOUND = {
     "ck|c(?!h)|ch(?=[lr])": "k",
     "x": "ks",
     "geo(?=f)": "je",
-    "g(?=[eiy])": "j",
     "(?<=[aeiou])h(?![aeiouy])": "",
     "ey$|y": "i",
-    r"(?<=nn)e$": "",
+    "^([^aeiou]*[aeiou]nn)e$": r"\1",
     r"([^aeiou\d])\1": r"\1",
 }
-_SIMILAR_SOUND = {"de?j": "j", "z": "s", "q": "k", "ee|ea|ie$": "i", "(?<![cst])h": "", r"(\D)\1": r"\1"}
+_SIMILAR_SOUND = {"de?j|g(?=[eiy])": "j", "z": "s", "q": "k", "ee|ea|ie$": "i", "(?<![cst])h": "", r"(\D)\1": r"\1"}
 _WITHOUT_WEAK_VOWELS = {
     "v": "f",
+    "g(?=[eiy])": "j",
     "(?<=[aeiou][^aeiou][aeiou]n)e$": "",
     "(?<=[aeiou][^aeiou])([^aeiou]*)[aeiou](?=[^aeiou])": r"\1",
 }

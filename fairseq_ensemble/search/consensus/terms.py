@@ -11,7 +11,7 @@ from rapidfuzz.distance import LCSseq
 
 from ...data.vocabulary import UNK
 from ...members.token_set import TokenSet
-from ...support.text import ends_sentence, is_hesitation, split_words, with_closing_marks, words_only
+from ...support.text import ends_sentence, is_hesitation, marks_after, split_words, with_closing_marks, words_only
 from ..following.spelling import speller_between
 from ..words import Words, key_of, text_of
 from .network import ConfusionNetwork, Proposal, reach_of
@@ -99,10 +99,12 @@ class TermProposer:
         proposal = Proposal(part.start, part.stop, words, spoken=spoken, keeps_case=is_common and not spoken)
         if key_of(new_text) == key_of(old_text):
             # Only the members can tell AIDS from aids, or Will from will.
-            return proposal._replace(is_certain=bool(spoken) or (len(words_only(term)) > _SHORT_WORD and not is_common))
+            return proposal._replace(
+                is_certain=bool(spoken) or (len(words_only(placement.term)) > _SHORT_WORD and not is_common)
+            )
         # Members seldom know a term with symbols, and write how it is said.
         sound = sound_of if placement.is_unsure else _letters_of
-        if part.stop - part.start > 1 and sound(old_text) in map(sound, spoken):
+        if _is_one_phrase(backbone[part]) and sound(old_text) in map(sound, spoken):
             return proposal._replace(is_certain=True)
         if re.search(rf"\b{re.escape(words_only(said_aloud(placement.term)[0]))}('?s)?\b", words_only(old_text)):
             return None  # it is there already, and would only swallow the words beside it or lose its ending
@@ -132,6 +134,12 @@ class TermProposer:
         }
 
 
+def _is_one_phrase(words: Words) -> bool:
+    """Whether several words run on without a comma or a stop, and are not prose such as "a plus"."""
+    is_prose = text_of(words).startswith("a ") and text_of(words).islower()
+    return len(words) > 1 and not is_prose and not any(marks_after(word.text) for word in words[:-1])
+
+
 def _letters_of(text: str) -> str:
     return words_only(text).replace(" ", "")
 
@@ -148,8 +156,8 @@ def _inflected_as(term: str, replaced: str) -> list[str]:
         return [f"{term}'s"] if possessive[2] else [f"{term}'s", f"{plural}'"]
     if old == words_only(plural).rpartition(" ")[2]:
         return [plural]
-    if (ending := old.removeprefix(key.rpartition(" ")[2])) in _INFLECTIONS and ending != old:
-        return [term + ending]
+    if old in (key.rpartition(" ")[2] + ending for ending in _INFLECTIONS):
+        return []
     return [term, plural] if old.endswith("s") and not is_plural_itself else [term]
 
 

@@ -14,7 +14,7 @@ from babel import dates, localedata
 
 from ...support.text import words_only
 from ..following.spoken_forms import ENGLISH_UNITS, is_numeral, spoken_forms
-from ..words import ScoredWord, Words, sentences_of, spoken_symbols, text_of
+from ..words import PHONE_NUMBER_DIGITS, ScoredWord, Words, sentences_of, spoken_symbols, text_of
 
 TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 _MOST_READINGS = 1000
@@ -22,17 +22,18 @@ _MOST_READINGS = 1000
 _ENGLISH_ROLES = {
     "s": "minus negative plus",
     "u": "percent per cent cents dollar dollars euro euros pound pounds degree degrees am pm o'clock mm",
-    "j": "and of the point oh double triple",
+    "j": "and point oh double triple",
+    "o": "of the",
     "d": "dot slash",
     "a": "at",
 }
 _ROLE_EXAMPLES = {"j": "21 101 2,5", "u": "2% 2€", "s": "-2"}  # whose spoken forms have those words in other languages
-_FORM = regex.compile(r"(?:.a)?(?:w|.d.)(?:d.)*|[sm]?n(?:[jmu]{0,2}n)*(?:j?m|u*)")
+_FORM = regex.compile(r"(?:.a)?(?:w|.d.)(?:d.)*|(?:s|mo?)?n(?:(?:[ju]{0,2}|[jo]?m)n)*(?:[jo]?m|u*)")
 _WEB_ADDRESS = regex.compile(r"\w@\w|\w\w\.\p{Ll}{2}")
 _SYMBOLS_ALOUD = {"@": " at ", "/": " slash ", "°C": " degrees Celsius", "°F": " degrees Fahrenheit", "°": " degrees"}
 _SAID_OR_NOT = regex.compile(r"(?<=\b(?:hundred|thousand|million|billion|dollars?) )and ")
 _GARBLED = regex.compile(
-    r"\d\.? \d\d(?!\d)|[.:]\d\d \d|\d,,|\d-$"  # a number that is split: 9. 40, or 6.30 5
+    r"\d\.? \d\d(?!\d)|([.:]\d\d|\d0) \d(?!\d\d)|\d,,"  # a number that is split: 9. 40, or 6.30 5
     r"|\d{3} ?(?i:[ap]\.?m)\b"  # a time without its mark
     r"|(\b|\d)\p{Ll}{3,}\d"  # digits inside a word
 )
@@ -51,6 +52,8 @@ class Style(IntEnum):
 
 def with_whole_forms(draft: Words, language: str) -> Words:
     """A draft in which each written form is one word, with its `readings`. Titles such as "Dr." get those too."""
+    if any(word.attached for word in draft):  # without spaces, a number's characters may be part of a word
+        return draft
     words = [word._replace(readings=_title_readings(word.key)) for word in draft]
     for start, stop in reversed(list(_form_spans(draft, language))):
         parts, spans = draft[start:stop], (draft[start].span, draft[stop - 1].span)
@@ -99,6 +102,7 @@ def _months(language: str) -> frozenset[str]:
 def read_aloud(text: str, language: str) -> tuple[str, ...]:
     """The usual ways to say a form, in words."""
     text = _LARGE_AMOUNT.sub(lambda amount: f"{amount[2]} {ENGLISH_UNITS[amount[1]]}s", text)
+    text = regex.sub(r"(?<![\w.])(\p{Sc}?)\.(?=\d)", r"\g<1>0.", text)
     text = regex.sub(r"(?<=\d) (?=[%\p{Sc}](?!\d))", "", text)
     text = regex.sub(r"(?<=\w\w)\.(?=\p{Ll}{2})", " dot ", text.replace("\u2212", "-"))
     text = regex.sub(r"\L<symbols>", lambda symbol: _SYMBOLS_ALOUD[symbol[0]], text, symbols=list(_SYMBOLS_ALOUD))
@@ -108,6 +112,8 @@ def read_aloud(text: str, language: str) -> tuple[str, ...]:
         forms = spoken_forms(word, language) or [word]
         if language == "en" and regex.fullmatch(r"[1-9]\d?\p{P}*", word):  # "one two" is not 12, and may be a day
             forms = forms[:1] + (spoken_forms(f"{words_only(word)}th", language) if is_date else [])
+        elif regex.fullmatch(r"0\d\p{P}*", word) and not is_date:
+            forms = spoken_forms("-".join(word[:2]), language)[:1] or forms
         by_word.append(forms)
     return tuple(" ".join(" ".join(forms).split()) for forms in islice(product(*by_word), _MOST_READINGS))
 
@@ -119,9 +125,11 @@ def _sound(reading: str) -> str:
 
 
 def lacks_sign_of(word: ScoredWord, other: ScoredWord) -> bool:
-    """Whether a form is the start of another, but for that one's "minus"."""
-    signed = tuple(f"{sign}{reading}" for sign in ("minus", "negative") for reading in word.readings)
-    return any(reading.startswith(signed) for reading in other.readings)
+    """Whether a form is the same number as another, but for that one's "minus" and any unit."""
+    signed = regex.compile(
+        r"(minus|negative)\L<readings>(\L<units>.*)?", readings=word.readings, units=_ENGLISH_ROLES["u"].split()
+    )
+    return any(map(signed.fullmatch, other.readings))
 
 
 def is_month(word: str, language: str) -> bool:
@@ -138,9 +146,11 @@ def kind_of(text: str, language: str) -> str:
         return "time"
     if regex.search(r"\p{Sc}|dollar|euro|pound", text.lower()):
         return "amount"
-    if regex.fullmatch(r"\d\d?(st|nd|rd|th)?\p{P}*", text) or _is_small_in_words(words, language):
+    if regex.fullmatch(r"\d\d?(st|nd|rd|th)?", words_only(text) + spoken_symbols(text)) or _is_small_in_words(
+        words, language
+    ):
         return "count"
-    is_long = sum(sum(map(str.isdecimal, word)) for word in words) >= 7
+    is_long = sum(sum(map(str.isdecimal, word)) for word in words) >= PHONE_NUMBER_DIGITS
     return "phone number" if is_long else "number"
 
 

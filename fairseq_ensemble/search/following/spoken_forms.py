@@ -92,7 +92,8 @@ def _english_forms(currency: str, digits: str, fraction: str, suffix: str) -> li
     if currency and len(fraction) in (0, 2):
         unit = ENGLISH_UNITS[currency] + ("" if digits == "1" else "s")
         cents = _in_words(fraction, "en") if fraction else []
-        tails = [f"{unit} and {cents[0]} cents", f"{unit} {cents[0]}", cents[0]] if cents else [unit]
+        tails = [f"{unit} and {cents[0]} cents", f"{unit} {cents[0]}"] if cents else [unit]
+        tails += cents if fraction[:1] != "0" else []
         forms = [f"{form} {tail}" for form in forms for tail in tails]
     elif fraction:
         unit = f" {ENGLISH_UNITS[currency]}s" if currency else ""

@@ -141,7 +141,8 @@ def test_it_is_the_default_only_for_speech_members_with_different_tokens(tiny):
     average, geometric, reliable = (type(build_combiner(name)) for name in ("average", "geometric", "reliable"))
     mixed = [MEMBERS[0], tiny("wav2vec2")]
     assert chosen(THREE) == chosen(mixed, combiner="average") == ("beam", average)
-    assert chosen(mixed) == ("consensus", geometric)
+    assert chosen(mixed) == ("consensus", reliable)
+    assert chosen(THREE, search="consensus") == ("consensus", geometric)
     assert chosen(mixed, beam=2) == ("beam", reliable)
 
 

@@ -99,6 +99,8 @@ def test_words_in_doubt_need_sound_less_alike():
         ([".NET", "Vue.js"], "We use dot net and Vue JS.", "We use .NET and Vue.js."),
         (["C#", "B&S"], "The bands play in C now.", None),
         (["Marc", "Geoff"], "Ask Mark or Jeff, and mark it.", "Ask Marc or Geoff, and mark it."),
+        (["M&A", "A+"], "Take plan M, and a day is a plus.", None),
+        (["Hunt", "Julian"], "They hunted with Julianne.", None),
         (["Marc", "Mark"], "Ask Mark.", None),
         (["Marie", "Hannah"], "Ask Mary or Anna.", None),
         (["IT", "US"], "It's fine for us, so leave it.", None),

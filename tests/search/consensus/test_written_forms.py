@@ -79,6 +79,32 @@ def test_a_garbled_form_loses_however_sure_its_writer_is(sound, garbled):
     assert has_unsettled_form(network_of(*texts))
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("In 2020 three people died.", "In 2020 the people died."),
+        ("The first 10 people came.", "The first then people came."),
+        ("We use python3 now.", "We use pythons now."),
+        ("It was 1990 then.", "It was $19.90 then."),
+        ("It was 1990 then.", "It was 1,990 then."),
+        ("It is 5 now.", "It is .5 now."),
+        ("It is 6 now.", "It is minus sixty now."),
+        ("I told the doctor I was ill.", "I told the Dr. I was ill."),
+        ("He said we will go.", "He said: We will go."),
+        ("No one came in twenty days.", "No 1 came in 20 days."),
+        ("It is one of the first.", "It is 1 of the 1st."),
+        ("About ten, fifteen percent.", "About 1015%."),
+        ("Oh one more thing.", "01 more thing."),
+    ],
+)
+def test_no_rule_overrules_a_sure_member_that_is_right(right, wrong):
+    assert written(right, wrong, sure=0) == right
+
+
+def test_a_spelling_from_a_member_in_capitals_is_in_lower_case():
+    assert decoded(Hears("It is 1 of them."), Hears("IT IS ONE OF THEM", CAPITALS))[0] == "It is one of them."
+
+
 def test_a_long_number_is_not_left_out():
     assert written("Call 312-555-0168 now.", "Call now.", sure=1) == "Call 312-555-0168 now."
 
@@ -97,6 +123,11 @@ def test_members_on_demand_are_not_asked_about_settled_forms_or_plain_words():
         ("Wait ten, fifteen minutes.", "Wait 1015 minutes.", 0),
         ("One of them paid twelve dollars.", "One of them paid $12.", 1),
         ("2 of them came and 3 left.", "Two of them came. And. Three left.", "Two of them came and three left."),
+        ("We paid (twenty five) then.", "We paid 25 then.", "We paid (25) then."),
+        ("We met at five p.m. Then we left.", "We met at 5 pm. Then we left.", 1),
+        ("We met at five p.m. Friday.", "We met at 5 pm Friday.", 1),
+        ("It fell twelve percent on the second day.", "It fell 12% on the second day.", 1),
+        ("On the ninth of July 2009.", "On the 9th of July, 2009.", 1),
         ("It came at two PM.", "It came at 2 pm", "It came at 2 pm."),
         ("We met doctor Lee and mister Hill.", "We met Dr. Lee and Mr. Hill.", 1),
         ("Ask the doctor about it.", "Ask the Dr. about it.", 0),

@@ -35,7 +35,7 @@ def test_weight_zero_gives_the_other_member_alone(pair, few_clips):
         expected = Ensemble.load(member, **SHORT).transcribe(AUDIO)
         assert Ensemble.load(pair, combiner_weights=weights, **SHORT).transcribe(AUDIO) == expected
     printed = generate(few_clips, pair, *SPEECH, "--combiner-weights 0,1 --max-len-b 6 --beam 2").best
-    assert [text.upper() for text in printed] == texts(expected)
+    assert [text.upper() for text in printed] == texts(Ensemble.load(pair[1], **SHORT).transcribe(AUDIO, vad=False))
 
 
 def test_the_first_member_with_a_decoder_leads_wherever_it_stands(pair, few_clips):
@@ -81,7 +81,8 @@ def test_ctc_members_with_other_letters_are_led_by_the_first(tiny, tmp_path):
 def test_a_word_bonus_buys_words(tiny):
     flags = {"lm_path": tiny("gpt2"), "lm_weight": 0.3, "lenpen": 0, "max_len_b": 9, "beam": 2}
     few, many = (
-        Ensemble.load(tiny("wav2vec2"), word_bonus=bonus, **flags).transcribe(AUDIO[0])[0] for bonus in (-9, 9)
+        Ensemble.load(tiny("wav2vec2"), word_bonus=bonus, **flags).transcribe(AUDIO[0], vad=False)[0]
+        for bonus in (-9, 9)
     )
     assert len(few.text.split()) == 1 and len(many.text.split()) > 3
 
