@@ -125,7 +125,7 @@ def _words_of(setup: DecodingSetup, output: Hypothesis) -> Words:
 def _draft_only_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     """Beam search aligns no drafts, so these networks hold only those of the members that vote."""
     networks = []
-    by_member = [draft_words(encoded, position) for position in setup.positions]
+    by_member = [draft_words(encoded, setup, position) for position in setup.positions]
     for row in range(len(encoded.sources)):
         voters = [index for index, member in enumerate(setup.members) if member.spec.knows(encoded.language_of(row))]
         drafts = {} if row in encoded.sources.empty else {member: by_member[member][row] for member in voters}

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
+from ...combiners import build_combiner
 from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
 from ...members.languages import language_code
 from ...support.text import with_closing_marks
+from ..beam.search import search
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
 from ..languages import is_in_another_script, update_languages
@@ -58,7 +60,7 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     def add_drafts(positions: Sequence[int], encoding: Encoding) -> None:
         for position in positions:
             member = setup.positions.index(position)
-            for row, words in zip(encoding.rows, draft_words(encoding.encoded, position), strict=True):
+            for row, words in zip(encoding.rows, draft_words(encoding.encoded, setup, position), strict=True):
                 drafts[row][member] = words
 
     add_drafts([position for position in setup.positions if position not in setup.on_demand], Encoding(encoded, rows))
@@ -79,11 +81,19 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     return NetworkBatch(list(map(bar_garbled_forms, networks)), encodings)
 
 
-def draft_words(encoded: Encoded, position: int) -> list[Words]:
-    """One member's draft of each recording."""
+def draft_words(encoded: Encoded, setup: DecodingSetup, position: int) -> list[Words]:
+    """One member's draft of each recording.
+
+    In noise, a decoder's greedy text is much worse than the one that it writes alone. So a member that it leads would
+    seem to do harm, and a leader drafts with its beam.
+    """
     part = encoded.part_of(position)
     token_set = part.members[0].token_set
-    if (paths := best_paths_of(part)) is None:
+    paths, is_leading = best_paths_of(part), position == setup.leader and position not in setup.on_demand
+    if paths is None and is_leading and setup.followers and setup.is_consensus:
+        found = search(encoded.select([position]), DecodingSetup(part.members, [0], build_combiner(), setup.options))
+        return [as_words(token_set, best.tokens.tolist()[:-1], best.token_scores.tolist()) for best, *_ in found]
+    if paths is None:
         return [as_words(token_set, draft.tokens, draft.log_probs) for draft in drafts_of(encoded, position)]
     durations = (encoded.sources.lengths / 100).tolist()
     return [

@@ -33,7 +33,7 @@ _WEB_ADDRESS = regex.compile(r"\w@\w|\w\w\.\p{Ll}{2}")
 _SYMBOLS_ALOUD = {"@": " at ", "/": " slash ", "°C": " degrees Celsius", "°F": " degrees Fahrenheit", "°": " degrees"}
 _SAID_OR_NOT = regex.compile(r"(?<=\b(?:hundred|thousand|million|billion|dollars?) )and ")
 _GARBLED = regex.compile(
-    r"\d\.? \d\d(?!\d)|([.:]\d\d|\d0) \d(?!\d\d)|\d,,"  # a number that is split: 9. 40, or 6.30 5
+    r"\d\.? \d\d(?!\d)|([.:]\d\d|\d0) \d(?!\d\d)|\d,,|\b\d-\d-\d\b"  # a number that is split: 9. 40, or 6.30 5
     r"|\d{3} ?(?i:[ap]\.?m)\b"  # a time without its mark
     r"|(\b|\d)\p{Ll}{3,}\d"  # digits inside a word
 )

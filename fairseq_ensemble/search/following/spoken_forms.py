@@ -18,7 +18,7 @@ ENGLISH_UNITS = {"$": "dollar", "£": "pound", "€": "euro"}
 
 def spoken_forms(word: str, language: str) -> list[str]:
     """The word with its numbers spelled out, in each usual way. There are none in a language that num2words lacks."""
-    if (code := language_code(language)) not in _LANGUAGES:
+    if (code := language_code(language) or "") not in _LANGUAGES:
         return []
     parts, end, is_phone_number = [], 0, bool(re.search(r"\d{3}-\d{4}", word))
     for number in _number_pattern(code).finditer(word):
@@ -120,7 +120,7 @@ def is_numeral(word: str, language: str = "en") -> bool:
 
 @cache
 def _number_names(language: str) -> frozenset[str]:
-    if (code := language_code(language)) not in _LANGUAGES:
+    if (code := language_code(language) or "") not in _LANGUAGES:
         return frozenset()
     values = [*range(32), *range(40, 100, 10), *range(100, 1001, 100), 10**6, 10**9]
     names = (_in_words(str(value), code, kind) for value in values for kind in ("cardinal", "ordinal"))
