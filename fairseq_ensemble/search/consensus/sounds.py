@@ -22,7 +22,7 @@ _SAME_SOUND = {
     "^([^aeiou]*[aeiou]nn)e$": r"\1",
     r"([^aeiou\d])\1": r"\1",
 }
-_SIMILAR_SOUND = {"de?j|g(?=[eiy])": "j", "z": "s", "q": "k", "ee|ea|ie$": "i", "(?<![cst])h": "", r"(\D)\1": r"\1"}
+_SIMILAR_SOUND = {"(de?)?j": "g", "z": "s", "q": "k", "ee|ea|ie$": "i", "(?<![cst])h": "", r"(\D)\1": r"\1"}
 _WITHOUT_WEAK_VOWELS = {
     "v": "f",
     "g(?=[eiy])": "j",
@@ -64,5 +64,5 @@ def are_homophones(first: str, second: str) -> bool:
 
 
 def may_be_homophones(first: str, second: str) -> bool:
-    """Whether two names differ only in vowels that are often unstressed, as Kathryn and Catherine do."""
+    """Whether two words differ only in vowels that are often unstressed, as Kathryn and Catherine do."""
     return len({_respelled(_pronunciation(name), _WITHOUT_WEAK_VOWELS) for name in (first, second)}) == 1

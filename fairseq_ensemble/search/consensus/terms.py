@@ -82,7 +82,9 @@ class TermProposer:
             for miss in misses:
                 placement = _in_backbone(miss, text, blocks)
                 is_unsure = not unsure.isdisjoint(reach_of(placement.part))
-                is_near = miss.likeness >= _LIKENESS_IF_SURE or (is_unsure and not self._is_easily_confused(miss.term))
+                is_near = miss.likeness >= _LIKENESS_IF_SURE or is_unsure
+                if is_near and self._is_easily_confused(miss.term):
+                    is_near = miss.likeness >= _LIKENESS_IF_SURE and len(reach_of(placement.part)) == 1
                 # A member that never writes "um" would favour any term that swallows one.
                 if is_near and not any(is_hesitation(word.text) for word in network.backbone[placement.part]):
                     yield placement._replace(is_unsure=is_unsure)
@@ -117,16 +119,18 @@ class TermProposer:
             if are_homophones(old_text, new_text) or (is_name and may_be_homophones(old_text, new_text)):
                 bonuses = dict.fromkeys(range(len(self._token_sets)), self._bonus)
                 return proposal._replace(bonuses=bonuses, is_certain=is_name and are_homophones(old_text, new_text))
-        return proposal._replace(bonuses=self._bonuses(placement, displaced))
+        # Members that are sure of a word can still be wrong about how an unstressed vowel is spelled.
+        is_unsure = placement.is_unsure or (not is_common and may_be_homophones(old_text, new_text))
+        return proposal._replace(bonuses=self._bonuses(placement.term, is_unsure, displaced))
 
     def _is_easily_confused(self, term: str) -> bool:
         """Whether a term is short, and so common that some member has one token for it."""
         is_known = (_is_one_token(text, tokens) for tokens in self._token_sets for text in (term, term.lower()))
         return len(sound_of(term)) <= _EASILY_CONFUSED_LETTERS and any(is_known)
 
-    def _bonuses(self, placement: _Placement, displaced: Sequence[str]) -> dict[int, float]:
+    def _bonuses(self, term: str, is_unsure: bool, displaced: Sequence[str]) -> dict[int, float]:
         """By member. Terms that are in the backbone there keep their own bonus, which counts against this one."""
-        term, bonus = placement.term, self._bonus * (1 if placement.is_unsure else _SHARE_IF_SURE)
+        bonus = self._bonus * (1 if is_unsure else _SHARE_IF_SURE)
         most = _SHARE_IF_KNOWN if self._is_easily_confused(term) else 1.0
         return {
             member: bonus * (min(most, _share(term, tokens)) - sum(_share(text, tokens) for text in displaced))
