@@ -124,9 +124,9 @@ class TermProposer:
         return proposal._replace(bonuses=self._bonuses(placement.term, is_unsure, displaced))
 
     def _is_easily_confused(self, term: str) -> bool:
-        """Whether a term is short, and so common that some member has one token for it."""
+        """Whether a term is short, has no symbols, and is so common that some member has one token for it."""
         is_known = (_is_one_token(text, tokens) for tokens in self._token_sets for text in (term, term.lower()))
-        return len(sound_of(term)) <= _EASILY_CONFUSED_LETTERS and any(is_known)
+        return len(sound_of(term)) <= _EASILY_CONFUSED_LETTERS and said_aloud(term) == [term] and any(is_known)
 
     def _bonuses(self, term: str, is_unsure: bool, displaced: Sequence[str]) -> dict[int, float]:
         """By member. Terms that are in the backbone there keep their own bonus, which counts against this one."""

@@ -126,6 +126,12 @@ def test_a_term_takes_the_ending_of_the_word_that_it_replaces(heard, proposed):
     assert [text for _, _, text in proposals(["Kowalski"], heard)] == proposed
 
 
+def test_a_short_term_that_a_member_knows_replaces_only_one_word_unless_it_has_symbols():
+    with mock.patch("fairseq_ensemble.search.consensus.terms._is_one_token", return_value=True):
+        assert proposals(["Noah"], "no a", log_prob=-1) == [(0, 1, "Noah")]
+        assert (0, 2, ".NET") in proposals([".NET"], "dot net")
+
+
 def test_sure_words_take_more_evidence_to_replace_than_unsure_ones():
     def bonus(log_prob):
         network = ConfusionNetwork({0: words_in("Julie")}, (ScoredWord("Julie", log_prob),))
