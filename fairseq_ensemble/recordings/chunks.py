@@ -36,7 +36,7 @@ class DecodedChunk:
     nbest: tuple[ScoredText, ...]  # if asked for
     evidence: LanguageEvidence  # with no probabilities if the language was given
     recovered: list[Segment] = field(default_factory=list)  # from speech that the first try gave no words
-    hesitations: list[Segment] = field(default_factory=list)  # likewise, but not worth a sentence of their own
+    unwritten: list[Segment] = field(default_factory=list)  # likewise, but only a hesitation or a neighbour's word
     unheard: list[Span] = field(default_factory=list)
     is_unshared: bool = False  # none of its words is in most of the drafts
     passages: list[Passage] = field(default_factory=list)  # if asked for
@@ -48,10 +48,11 @@ class DecodedChunk:
 
     def add_retried(self, retried: "DecodedChunk") -> None:
         """Takes in what was found in some of its speech that got no words at first."""
-        if is_hesitation(" ".join(part.text for part in retried.segments)):
-            self.hesitations += retried.segments
+        new = [part for part in retried.segments if is_new(part, [self.segment])]
+        words = [word.text for part in retried.segments for word in part.words]
+        if is_hesitation(" ".join(words)) or (len(words) == 1 and not new):
+            self.unwritten += retried.segments
         elif not retried.is_unshared:  # members that found nothing, and now share no word, only guess
-            new = [part for part in retried.segments if is_new(part, [self.segment])]
             self.recovered += new
             self.passages += retried.passages if new else []
 
@@ -98,7 +99,7 @@ def decode_chunks(
             decoded[row].add_retried(result)
     for (_, chunk), result in zip(named, decoded, strict=True):
         if result.segments or chunk.certainty >= LIKELY_SPEECH:  # or it was a noise that misled the detector
-            result.unheard = gaps_in(chunk, [*result.segments, *result.hesitations])
+            result.unheard = gaps_in(chunk, [*result.segments, *result.unwritten])
     return decoded
 
 

@@ -66,7 +66,12 @@ def test_one_clear_word_between_pauses_is_a_gap(last, is_clear, gaps):
 
 @pytest.mark.parametrize(
     ("text", "is_unshared", "written", "is_accounted_for"),
-    [("Heavy?", False, "Yes. Heavy?", True), ("Um.", False, "Yes.", True), ("Choose one.", True, "Yes.", False)],
+    [
+        ("Heavy?", False, "Yes. Heavy?", True),
+        ("Um.", False, "Yes.", True),
+        ("Yes.", False, "Yes.", True),
+        ("Choose one.", True, "Yes.", False),
+    ],
 )
 def test_a_retry_adds_only_words_that_the_members_share(text, is_unshared, written, is_accounted_for):
     def chunk_of(text, start, **fields):
@@ -76,7 +81,7 @@ def test_a_retry_adds_only_words_that_the_members_share(text, is_unshared, writt
     first = chunk_of("Yes.", 0)
     first.add_retried(chunk_of(text, 2, is_unshared=is_unshared))
     assert " ".join(segment.text for segment in first.segments) == written
-    assert bool(first.recovered or first.hesitations) == is_accounted_for
+    assert bool(first.recovered or first.unwritten) == is_accounted_for
 
 
 def test_a_numeral_takes_its_units_speech_and_a_stretched_word_gives_up_anothers():

@@ -31,13 +31,16 @@ _PAUSE_SECONDS = 0.5
 def names_in(parts: Iterable[tuple[Words, slice]], language: str) -> dict[str, str]:
     """The words in these parts of drafts that have a capital where no sentence starts, by their lower case.
 
+    A run of words in capitals is a heading, and holds no acronyms.
     In a written form only a month counts: "AM" in one draft is no reason to change another's "am".
     """
     names: dict[str, str] = {}
     for draft, part in parts:
         for index, word in enumerate(draft[part], part.start):
             is_inside = index > 0 and not _may_end_sentence(draft[index - 1], word)
-            for letters in _LETTERS.findall(word.text):
+            neighbours = (*draft[max(0, index - 1) : index], *draft[index + 1 : index + 2])
+            is_heading = word.text.isupper() and any(len(one.key) > 1 and one.text.isupper() for one in neighbours)
+            for letters in () if is_heading else _LETTERS.findall(word.text):
                 if word.readings:
                     is_name = letters.istitle() and is_month(letters.lower(), language)
                 else:
@@ -94,10 +97,9 @@ def _in_marks_of(old: str, new: str, following: str | None) -> str:
 
 
 def _title_or_name(word: ScoredWord, before: str, after: str) -> str:
-    abbreviations = [text for text in word.spellings if words_only(text) in TITLES]
     is_before_name = uncapitalized(after) != after and not marks_after(word.text) and before.lower() not in ("a", "the")
-    if abbreviations and is_before_name:
-        return max(abbreviations, key=len)
+    if word.readings and word.spellings and is_before_name:  # a title: "Dr." comes before "Dr", "Doctor" and "doctor"
+        return max(word.spellings, key=lambda text: (words_only(text) in TITLES, text.endswith("."), text[0].isupper()))
     is_same = word.spellings and words_only(word.spellings[0]) == words_only(word.text)
     return word.spellings[0] if is_same and word.spellings[0] != word.spellings[0].lower() else word.text
 

@@ -128,6 +128,8 @@ def test_members_on_demand_are_not_asked_about_settled_forms_or_plain_words():
         ("We met at five p.m. Friday.", "We met at 5 pm Friday.", 1),
         ("It fell twelve percent on the second day.", "It fell 12% on the second day.", 1),
         ("On the ninth of July 2009.", "On the 9th of July, 2009.", 1),
+        ("mister Hill came in.", "Mister Hill came in.", 1),
+        ("Read the old story again.", "Read THE OLD story again.", 0),
         ("It came at two PM.", "It came at 2 pm", "It came at 2 pm."),
         ("We met doctor Lee and mister Hill.", "We met Dr. Lee and Mr. Hill.", 1),
         ("Ask the doctor about it.", "Ask the Dr. about it.", 0),
