@@ -27,11 +27,10 @@ _FEWEST_FOREIGN_WORDS, _SURE_NATS_A_LETTER = 3, 0.05
 
 def find_languages(encoded: Encoded, given: str | None) -> None:
     """Sets a batch's `languages`: the given one, or else what a member detects, or what some member could lack."""
+    known = {member.spec.traits.languages for member in encoded.members} - {None}
     if given is not None:
         encoded.languages, encoded.is_language_given = [given] * len(encoded.sources), True
-    elif (
-        _can_detect_language(encoded) or len({member.spec.traits.languages for member in encoded.members} - {None}) > 1
-    ):
+    elif _can_detect_language(encoded) or len(known) > 1:
         encoded.languages = likeliest_languages(encoded, language_probs(encoded))
 
 
@@ -62,7 +61,7 @@ def update_languages(
     for row, probs in zip(rows, language_probs(more), strict=True):
         likeliest, identified = max(probs, key=probs.__getitem__), encoded.languages[row]
         if not (identified and row in proven):
-            if is_detection_right(probs, drafts[row], expected or identified, row in proven):
+            if likeliest != expected and is_detection_right(probs, drafts[row], expected or identified, row in proven):
                 encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
             elif expected:
                 encoded.languages[row], encoded.on_demand_languages[row] = expected, {expected: 1.0}
@@ -75,13 +74,13 @@ def is_detection_right(
 ) -> bool:
     """Whether to take a detector's likeliest language over a `rival`. An accent misleads it, so it needs support:
 
-    - it is sure, and the other members could not agree on a text; or
+    - it is sure or rules the rival out, and the other members could not agree on a text; or
     - it is fairly sure, and a member's draft is in that language.
     """
     likeliest = max(detected, key=detected.__getitem__)
     rival = rival or next((max(probs, key=probs.__getitem__) for probs in by_draft if probs), "")
     rival_prob = 0.0 if rival == likeliest else detected.get(rival, 0.0)
-    if detected[likeliest] < _LIKELY or rival_prob > _UNLIKELY:
+    if rival_prob > _UNLIKELY or (detected[likeliest] < _LIKELY and rival_prob > _RULED_OUT):
         return False
     is_sure = detected[likeliest] >= _CONFIDENT or rival_prob <= _RULED_OUT
     return (is_sure and not do_drafts_agree) or any(probs.get(likeliest, 0.0) >= _LIKELY for probs in by_draft)

@@ -63,6 +63,7 @@ def test_a_card_can_list_every_language(listed, tiny, tmp_path):
         ({"zh": 0.95, "en": 0.05}, [{"en": 1.0}], True, False),  # the detector is the only source
         ({"zh": 0.8, "ko": 0.15, "en": 0.05}, [{"en": 1.0}], False, False),  # a strong accent
         ({"ar": 0.6, "fa": 0.395, "en": 0.005}, [{"en": 1.0}], False, True),
+        ({"uk": 0.45, "ru": 0.4, "be": 0.145, "en": 0.005}, [{"ru": 1.0}], False, True),
         ({"pl": 0.65, "cs": 0.3, "en": 0.05}, [{"es": 0.9}, {"pl": 0.9}], True, True),
         ({"ru": 0.6, "en": 0.4}, [{"ru": 1.0}], False, False),
     ],
