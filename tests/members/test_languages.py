@@ -2,14 +2,19 @@
 
 import shutil
 import string
+from types import SimpleNamespace
 
 import pytest
 from scripted_members import Hears, decoded, token_set_of
 
 from fairseq_ensemble import Ensemble, EnsembleError
+from fairseq_ensemble.analysis.normalizers import composed
 from fairseq_ensemble.members.languages import name_among
 from fairseq_ensemble.recordings.neighbours import LanguageEvidence, language_among
+from fairseq_ensemble.search.consensus.drafting import _proves_language
+from fairseq_ensemble.search.consensus.network import align_drafts
 from fairseq_ensemble.search.languages import is_detection_right
+from fairseq_ensemble.search.words import words_in
 
 from helpers import MEMBERS, clip_rows
 
@@ -70,6 +75,13 @@ def test_a_card_can_list_every_language(listed, tiny, tmp_path):
 )
 def test_leaving_the_expected_language_takes_two_sources(detected, by_draft, do_drafts_agree, expected):
     assert is_detection_right(detected, by_draft, "en", do_drafts_agree) == expected
+
+
+@pytest.mark.parametrize(("set_aside", "expected"), [("but she хим here", True), ("шанхай is big", False)])
+def test_a_draft_in_mixed_scripts_vouches_for_the_words_that_it_shares(set_aside, expected):
+    unsure = tuple(word._replace(log_prob=-1.0) for word in words_in("but she is here"))
+    network = align_drafts({0: unsure}, composed, [words_in(set_aside)])
+    assert _proves_language(SimpleNamespace(expected_language="en"), network, "en") == expected
 
 
 def test_an_accent_in_another_script_is_set_aside_and_a_sure_phrase_is_not():

@@ -129,7 +129,12 @@ def _proves_language(setup: DecodingSetup, network: ConfusionNetwork, language: 
     """
     if len(network.drafts) == 1:
         is_expected = setup.expected_language is None or language in (None, setup.expected_language)
-        return is_expected and network.disputed_share < _MOST_DISPUTED_OF_ONE
+        (draft,) = network.drafts.values()
+        # A draft that was set aside for some letters of another script still vouches for the words that it shares.
+        is_seconded = any(
+            draft and other and _shared_words(draft, other) > _UNRELATED_SHARE for other in network.outliers
+        )
+        return is_expected and (is_seconded or network.disputed_share < _MOST_DISPUTED_OF_ONE)
     return network.disputed_share < (_MOST_DISPUTED_OF_SEVERAL if language else setup.options.doubt)
 
 
