@@ -77,7 +77,7 @@ def test_leaving_the_expected_language_takes_two_sources(detected, by_draft, do_
     assert is_detection_right(detected, by_draft, "en", do_drafts_agree) == expected
 
 
-@pytest.mark.parametrize(("set_aside", "expected"), [("but she хим here", True), ("шанхай is big", False)])
+@pytest.mark.parametrize(("set_aside", "expected"), [("but she хим here", True), ("шанхай so big", False)])
 def test_a_draft_in_mixed_scripts_vouches_for_the_words_that_it_shares(set_aside, expected):
     unsure = tuple(word._replace(log_prob=-1.0) for word in words_in("but she is here"))
     network = align_drafts({0: unsure}, composed, [words_in(set_aside)])
