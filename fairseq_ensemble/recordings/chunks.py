@@ -48,10 +48,11 @@ class DecodedChunk:
 
     def add_retried(self, retried: "DecodedChunk") -> None:
         """Takes in what was found in some of its speech that got no words at first."""
-        new = [part for part in retried.segments if is_new(part, [self.segment])]
-        words = [word.text for part in retried.segments for word in part.words]
+        found = retried.segments
+        new = [part for part in found if is_new(part, [self.segment])]
+        words = [word.text for part in found for word in part.words]
         if is_hesitation(" ".join(words)) or (len(words) == 1 and not new):
-            self.unwritten += retried.segments
+            self.unwritten += found
         elif not retried.is_unshared:  # members that found nothing, and now share no word, only guess
             self.recovered += new
             self.passages += retried.passages if new else []

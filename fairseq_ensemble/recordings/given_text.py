@@ -83,8 +83,9 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     """
     heard.require_times(name)
     say = _speaker_of(f"{text} {heard.text}", next(filter(None, (one.language for one in heard.segments)), "en"))
-    typed, parts = _TypedText(text, say), [_parts_of(word, say(word.text)) for word in heard.words]
-    recognized, word_of_part = list(chain(*parts)), [index for index, some in enumerate(parts) for _ in some]
+    typed, heard_parts = _TypedText(text, say), [_parts_of(word, say(word.text)) for word in heard.words]
+    recognized = list(chain(*heard_parts))
+    word_of_part = [index for index, parts in enumerate(heard_parts) for _ in parts]
     pairs = _align(typed.keys, _keys_of(recognized))
     equal = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
     # A number matches only as a whole, or one that was masked would stay audible in part.

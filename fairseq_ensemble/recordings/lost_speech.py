@@ -50,8 +50,9 @@ def chunks_for(chunk: Chunk, gap: Span) -> Iterator[Chunk]:
     for part in cut_into_chunks([Audio(samples, rate)], lengths):
         if part.certainty >= CERTAIN_SPEECH and len(part.audio.samples) / rate < tried_seconds - _SLACK_SECONDS:
             span, *speech = ((start + first, start + last) for first, last in (part.span, *part.speech))
-            moved = replace(part, start=start + part.start, span=span, speech=tuple(speech), clear_speech=())
-            yield replace(moved, channel=chunk.channel)
+            yield replace(
+                part, start=start + part.start, span=span, speech=tuple(speech), channel=chunk.channel, clear_speech=()
+            )
 
 
 def is_new(recovered: Segment, known: Sequence[Segment]) -> bool:

@@ -1,6 +1,6 @@
 """Language identification for each recording. A member abstains where it does not know the language."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -61,7 +61,8 @@ def update_languages(
     for row, probs in zip(rows, language_probs(more), strict=True):
         likeliest, identified = max(probs, key=probs.__getitem__), encoded.languages[row]
         if not (identified and row in proven):
-            if likeliest != expected and is_detection_right(probs, drafts[row], expected or identified, row in proven):
+            by_draft = list(drafts[row])
+            if likeliest != expected and is_detection_right(probs, by_draft, expected or identified, row in proven):
                 encoded.languages[row], encoded.on_demand_languages[row] = likeliest, probs
             elif expected:
                 encoded.languages[row], encoded.on_demand_languages[row] = expected, {expected: 1.0}
@@ -110,13 +111,12 @@ def language_probs(encoded: Encoded) -> list[LanguageProbs]:
             {code: fmean(probs.get(code, 0.0) for probs in by_member) for probs in by_member for code in probs}
             for by_member in zip(*detected, strict=True)
         ]
-    return [
-        encoded.on_demand_languages.get(row) or by_draft[0] for row, by_draft in enumerate(_identified_drafts(encoded))
-    ]
+    by_row = enumerate(_identified_drafts(encoded))
+    return [encoded.on_demand_languages.get(row) or next(by_draft) for row, by_draft in by_row]
 
 
-def _identified_drafts(encoded: Encoded) -> list[list[LanguageProbs]]:
-    """For each recording, the languages of the members' drafts, the most confident draft first."""
+def _identified_drafts(encoded: Encoded) -> list[Iterator[LanguageProbs]]:
+    """For each recording, its drafts' languages, the most confident draft first. Each is identified only when read."""
     known = {
         position: member.spec.traits.languages
         for part in encoded.parts
@@ -125,10 +125,10 @@ def _identified_drafts(encoded: Encoded) -> list[list[LanguageProbs]]:
     }
     all_known = frozenset().union(*known.values())
     if len(all_known) < 2:
-        return [[dict.fromkeys(all_known, 1.0)]] * len(encoded.sources)
+        return [iter([dict.fromkeys(all_known, 1.0)]) for _ in encoded.sources.items]
     by_row = zip(*(_rated_drafts(encoded, position) for position in known), strict=True)
     in_order = (sorted(zip(drafts, known.values(), strict=True), key=lambda pair: pair[0][0]) for drafts in by_row)
-    return [[_identify(text, languages) for (_, text), languages in drafts] for drafts in in_order]
+    return [(_identify(text, languages) for (_, text), languages in drafts) for drafts in in_order]
 
 
 def _can_detect_language(encoded: Encoded) -> bool:

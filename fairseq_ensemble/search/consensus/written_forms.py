@@ -13,10 +13,11 @@ import regex
 from babel import dates, localedata
 
 from ...support.text import words_only
+from ..following.spelling import ABBREVIATIONS
 from ..following.spoken_forms import ENGLISH_UNITS, is_numeral, spoken_forms
-from ..words import PHONE_NUMBER_DIGITS, ScoredWord, Words, sentences_of, spoken_symbols, text_of
+from ..words import PHONE_NUMBER_DIGITS, ScoredWord, Words, key_of, sentences_of, spoken_symbols, text_of
 
-TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
+TITLES = {short: ABBREVIATIONS[short][0] for short in ("mr", "mrs", "dr")}
 _MOST_READINGS = 1000
 # A letter for each word's role. Besides these, n is a numeral, m a month, w a web address and x any other word.
 _ENGLISH_ROLES = {
@@ -81,7 +82,7 @@ def _role_of(text: str, language: str) -> str:
         return "n"
     if not key and text[:1] in "%°$£€":
         return "u"
-    return "m" if key in _months(language) else _roles(language).get(key.replace(" ", ""), "x")
+    return "m" if is_month(key, language) else _roles(language).get(key.replace(" ", ""), "x")
 
 
 @cache
@@ -146,9 +147,7 @@ def kind_of(text: str, language: str) -> str:
         return "time"
     if regex.search(r"\p{Sc}|dollar|euro|pound", text.lower()):
         return "amount"
-    if regex.fullmatch(r"\d\d?(st|nd|rd|th)?", words_only(text) + spoken_symbols(text)) or _is_small_in_words(
-        words, language
-    ):
+    if regex.fullmatch(r"\d\d?(st|nd|rd|th)?", key_of(text)) or _is_small_in_words(words, language):
         return "count"
     is_long = sum(sum(map(str.isdecimal, word)) for word in words) >= PHONE_NUMBER_DIGITS
     return "phone number" if is_long else "number"
