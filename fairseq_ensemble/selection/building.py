@@ -1,4 +1,4 @@
-"""Building a selector from its flags, and saving a fitted one."""
+"""Building a selector from its flags, and the state file of a fitted one."""
 
 import json
 from collections.abc import Mapping
@@ -6,9 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from ..combiners.state import BaseStateFile, Provenance
-from ..support.arguments import checks_arguments
 from ..support.errors import EnsembleError
-from ..support.files import OutputFile
 from .base import SELECTORS, Selector
 
 
@@ -40,11 +38,3 @@ def serialize_selector(selector: Selector, provenance: Provenance | None = None)
     except TypeError as error:
         name = type(selector).__name__
         raise EnsembleError(f"The state of {name} must be plain lists and numbers: {error}") from None
-
-
-@checks_arguments
-def save_selector(
-    selector: Selector, path: str | PathLike[str], provenance: Provenance | None = None, *, force: bool = False
-) -> None:
-    """Write a fitted selector. Only with `force` does it replace a file that is not an earlier state, as written."""
-    OutputFile(Path(path), "fit", force).write(serialize_selector(selector, provenance))

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ..analysis.error_rates import count_errors
 from ..support.registry import name_of
-from . import Pool, ScoredText, Selector, build_selector, save_selector
+from . import Pool, ScoredText, Selector, build_selector
+from .building import serialize_selector
 
 _WORDS = ("Red", "green,", "blue", "café", "<i>", "one", "two", "three.", "four", "five")
 _NOISE = (1.0, 2.0, 4.0)  # in each member's scores, in nats
@@ -77,7 +78,7 @@ def check_save_and_load(selector: Selector) -> None:
     """Check that the selector chooses the same once saved and loaded."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "state.json"
-        save_selector(selector, path)
+        path.write_text(serialize_selector(selector), "utf-8")
         loaded = build_selector(name_of(type(selector)), state=path)
     assert list(map(loaded, _pools())) == list(map(selector, _pools())), "it chooses otherwise once loaded"
 

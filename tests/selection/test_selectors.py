@@ -8,7 +8,8 @@ import pytest
 
 from fairseq_ensemble import EnsembleError, Selector, register_selector
 from fairseq_ensemble.analysis.error_rates import count_errors
-from fairseq_ensemble.selection import Pool, ScoredText, build_selector, save_selector, selector_names
+from fairseq_ensemble.selection import Pool, ScoredText, build_selector, selector_names
+from fairseq_ensemble.selection.building import serialize_selector
 from fairseq_ensemble.selection.testing import CONTRACT, ready_selector, simulate_pools
 
 from helpers import ROOT
@@ -76,7 +77,8 @@ def test_what_is_wrong_is_named(tmp_path):
         type("Mine", (Selector,), {"choose": lambda *_: 0})()(pool_of({"a": (0, 0)}))
     with pytest.raises(EnsembleError, match="must be finite"):
         build_selector("rescore", options="weights=nan:1")(pool_of({"a": (0, 0)}))
-    save_selector(ready_selector("rescore"), path := tmp_path / "state.json")
+    path = tmp_path / "state.json"
+    path.write_text(serialize_selector(ready_selector("rescore")))
     with pytest.raises(EnsembleError, match="one weight for each of 2 members"):
         build_selector(state=path)(pool_of({"a": (0, 0)}))
     stored = json.loads(path.read_text())
