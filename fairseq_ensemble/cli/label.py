@@ -60,7 +60,7 @@ def _refuse_unused_flags(arguments: LabelArguments, ensemble: "Ensemble") -> Non
 
 
 def _label_speech(arguments: LabelArguments, ensemble: "Ensemble", folder: OutputFolder) -> None:
-    from ..data.prepare import prepared_files
+    from ..data.prepare import prepared_files, train_sentencepiece
     from ..training.labelling import label_recordings
     from ..training.student_folder import write_speech_folder
 
@@ -84,15 +84,17 @@ def _label_speech(arguments: LabelArguments, ensemble: "Ensemble", folder: Outpu
         if (kept := _accepted_labels(arguments, list(files), journal)) is not None:
             normalize = ensemble.engine.spec.normalize
             kept = [label._replace(text=text) for label in kept if (text := normalize(label.text).strip())]
-            write_speech_folder(folder, kept, _train_vocabulary(arguments, [label.text for label in kept]))
+            vocabulary = train_sentencepiece([label.text for label in kept], arguments.vocab_type, arguments.vocab_size)
+            write_speech_folder(folder, kept, vocabulary)
             print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
 def _label_text(arguments: LabelArguments, ensemble: "Ensemble", folder: OutputFolder) -> None:
+    from ..data.prepare import train_sentencepiece
     from ..engine.corpora import BinarizedText
     from ..engine.inputs import checked_sentences
     from ..training.labelling import label_sentences
-    from ..training.student_folder import text_file_names, write_subword_folder, write_text_folder
+    from ..training.student_folder import text_file_names, text_files, write_subword_folder
 
     corpus = ensemble.engine.corpus
     source, target = corpus.options.source_lang, corpus.options.target_lang
@@ -110,10 +112,11 @@ def _label_text(arguments: LabelArguments, ensemble: "Ensemble", folder: OutputF
     if (kept := _accepted_labels(arguments, list(by_key), journal)) is None:
         return
     if isinstance(corpus, BinarizedText):
-        write_text_folder(folder, kept, languages, [corpus.source_dictionary, corpus.target_dictionary])
+        folder.write(text_files(kept, languages, [corpus.source_dictionary, corpus.target_dictionary]))
     else:
         texts = [text for label in kept for text in (label.source, label.text)]
-        write_subword_folder(folder, kept, languages, _train_vocabulary(arguments, texts))
+        vocabulary = train_sentencepiece(texts, arguments.vocab_type, arguments.vocab_size)
+        write_subword_folder(folder, kept, languages, vocabulary)
     print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
@@ -143,9 +146,3 @@ def _accepted_labels(arguments: LabelArguments, keys: list[str], journal: "Journ
         )
     print(f"Kept {len(kept)} of {len(labels)} labels, with an agreement of at least {minimum}.")
     return kept
-
-
-def _train_vocabulary(arguments: LabelArguments, texts: list[str]) -> bytes:
-    from ..data.prepare import train_sentencepiece
-
-    return train_sentencepiece(texts, arguments.vocab_type, arguments.vocab_size)

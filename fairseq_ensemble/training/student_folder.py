@@ -54,18 +54,11 @@ def write_subword_folder(
         return " ".join(processor.encode(" ".join(text.split()), out_type=str))
 
     tokenized = [label._replace(source=subwords(label.source), text=subwords(label.text)) for label in labels]
-    folder.write(_text_files(tokenized, languages, [as_dictionary(symbols)] * 2) | {"sentencepiece.model": vocabulary})
-
-
-def write_text_folder(
-    folder: OutputFolder, labels: Sequence[Label], languages: Sequence[str], dictionaries: Sequence[Dictionary]
-) -> None:
-    """Writes tokenised labels as `fairseq-preprocess` would, with the text beside them."""
-    folder.write(_text_files(labels, languages, dictionaries))
+    folder.write(text_files(tokenized, languages, [as_dictionary(symbols)] * 2) | {"sentencepiece.model": vocabulary})
 
 
 def text_file_names(languages: Sequence[str]) -> list[str]:
-    """The names that `write_text_folder` writes."""
+    """The names of the files that `text_files` gives."""
     names = [f"dict.{language}.txt" for language in languages]
     for subset, language in product(_TEXT_SUBSETS, languages):
         stem = f"{subset}.{'-'.join(languages)}.{language}"
@@ -78,9 +71,10 @@ def _as_utterance(label: Label) -> Utterance:
     return Utterance(Path(label.source).stem, label.source, 0, label.text, columns=columns)
 
 
-def _text_files(
+def text_files(
     labels: Sequence[Label], languages: Sequence[str], dictionaries: Sequence[Dictionary]
 ) -> dict[str, Content]:
+    """The files that `fairseq-preprocess` would write for tokenised labels, with the text beside them."""
     files: dict[str, Content] = {}
     for side, (language, dictionary) in enumerate(zip(languages, dictionaries, strict=True)):
         symbols = dictionary.symbols[len(SPECIAL_SYMBOLS) :]
