@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 from dataclasses import dataclass
-from typing import Optional, Protocol, runtime_checkable
+from typing import Optional
 
 import torch
 from fairseq.data import Dictionary
@@ -11,6 +11,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
 from fairseq.modules import SinusoidalPositionalEmbedding
+from fairseq.tasks import FairseqTask
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -167,21 +168,13 @@ class AsrEncoder(FairseqEncoder):
         }
 
 
-@runtime_checkable
-class ReadsFeatures(Protocol):
-    """A task that knows the width of the model's input."""
-
-    input_width: int
-    target_dictionary: Dictionary
-
-
 @register_model("asr_transformer", dataclass=AsrTransformerConfig)
 class AsrTransformer(FairseqEncoderDecoderModel):
     """A pre-norm Transformer over subsampled frames, with an optional CTC head."""
 
     @classmethod
-    def build_model(cls, cfg: AsrTransformerConfig, task: object) -> "AsrTransformer":
-        if not isinstance(task, ReadsFeatures):
+    def build_model(cls, cfg: AsrTransformerConfig, task: FairseqTask) -> "AsrTransformer":
+        if not hasattr(task, "input_width"):
             raise EnsembleError("The asr_transformer architectures need --task ensemble_speech_to_text.")
         if cfg.encoder_conv_kernel and cfg.encoder_conv_kernel % 2 == 0:
             raise EnsembleError(f"--encoder-conv-kernel must be odd or 0, not {cfg.encoder_conv_kernel}.")
