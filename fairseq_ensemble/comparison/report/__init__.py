@@ -3,7 +3,6 @@
 A new report replaces an earlier one, but keeps the ensemble file and fitted states, which users may decode with.
 """
 
-import base64
 import logging
 import re
 from collections import Counter
@@ -87,7 +86,6 @@ def report_files(comparison: Comparison, differences: Differences | None = None)
     """Render the report's files, by their paths within its folder."""
     figures = {test.subset: draw_figures(comparison, test) for test in comparison.tests}
     filters: dict[str, Callable[..., str]] = {
-        "embedded": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
         "number": lambda value, digits=2: "undefined" if value is None else f"{value:.{digits}f}",
         "one_flag_a_line": one_flag_a_line,
         "metric_label": lambda name: METRICS[name].label,
