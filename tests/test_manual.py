@@ -71,6 +71,8 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
         }
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings))
     (folder / "mine.yaml").write_text(*blocks(ROOT / "docs/decoding.md", "yaml"))
+    (kaldi := folder / "recipe/data/test").mkdir(parents=True)
+    (kaldi / "wav.scp").write_text("talk talk.wav\n")
     (folder / "terms.txt").write_text("lisinopril\n")
     (folder / "corrected.txt").write_text(rows[0][2])
     (folder / "in.txt").write_text("One two.\n")

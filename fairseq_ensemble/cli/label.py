@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..data.locations import audio_files
+from ..data.locations import audio_files, file_of
 from ..options import TranscribeOptions
 from ..options.subcommands import LabelArguments
 from ..support.errors import EnsembleError
@@ -69,7 +69,7 @@ def _label_speech(arguments: LabelArguments, ensemble: "Ensemble", folder: Outpu
     options = TranscribeOptions.of(arguments.typed_for(TranscribeOptions))
     folder.check(*prepared_files(["train", "dev"]))
     journal = _open_journal(arguments, ensemble)
-    files = {_journal_key(Path(file)): file for given in arguments.inputs for file in audio_files(given)}
+    files = {_journal_key(file): file for given in arguments.inputs for file in audio_files(given)}
     keys = {file: key for key, file in files.items()}
     remaining = [files[key] for key in _unfinished_keys(arguments, list(files), journal)]
     with skipping_failures(len(remaining)) as skip:
@@ -120,9 +120,10 @@ def _label_text(arguments: LabelArguments, ensemble: "Ensemble", folder: OutputF
     print(f"Next: fairseq-ensemble train {arguments.output} --save-dir STUDENT")
 
 
-def _journal_key(file: Path) -> str:
+def _journal_key(location: str) -> str:
     """A recording's key in the journal. A recording that has changed gets another, and is labelled again."""
-    return digest(Path(os.path.realpath(file)), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
+    file = file_of(location)
+    return digest(Path(os.path.realpath(location)), file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns))
 
 
 def _unfinished_keys(arguments: LabelArguments, keys: list[str], journal: "Journal") -> list[str]:

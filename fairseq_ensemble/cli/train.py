@@ -34,16 +34,20 @@ def print_user_dir(arguments: Arguments) -> None:
 
 def prepare(arguments: PrepareArguments) -> None:
     """Turn a speech corpus into manifests, a vocabulary and a config."""
+    from ..data.layouts import LAYOUTS, read_layout
     from ..data.prepare import prepare as write_data_folder
     from ..data.prepare import read_sentencepiece, train_sentencepiece
     from ..data.raw_corpora import read_an4, read_librispeech, read_table_corpus
 
     if arguments.test_speakers is not None and arguments.corpus != "table":
-        raise EnsembleError(f"--test-speakers applies only to a table: {arguments.corpus} has its own test set.")
-    if arguments.corpus == "librispeech":
-        corpus = read_librispeech(arguments.source, arguments.subsets.split(",") if arguments.subsets else None)
-    elif arguments.subsets:
-        raise EnsembleError("--subsets applies only to librispeech.")
+        raise EnsembleError(f"--test-speakers applies only to a table: {arguments.corpus} has its own subsets.")
+    subsets = arguments.subsets.split(",") if arguments.subsets else None
+    if arguments.corpus in LAYOUTS:
+        corpus = read_layout(arguments.corpus, arguments.source, subsets)
+    elif arguments.corpus == "librispeech":
+        corpus = read_librispeech(arguments.source, subsets)
+    elif subsets:
+        raise EnsembleError(f"--subsets applies only to librispeech, {', '.join(LAYOUTS)}.")
     elif arguments.corpus == "an4":
         corpus = read_an4(arguments.source)
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from ..analysis.alignment import Alignment, edits_between, first_reading
 from ..analysis.comparison import SubsetResults
 from ..analysis.references import References
-from ..data.locations import open_location
+from ..data.locations import open_location, split_location
 from ..data.playback import as_mp3
 from ..data.sound import open_sound
 from ..support.errors import EnsembleError
@@ -91,10 +91,13 @@ def _sounds_of(references: References, rows: Sequence[int], folder: Path) -> dic
     for row in rows if references.audio else ():
         location = references.audio[row]
         start, end = references.spans[row] if references.spans else (0.0, None)
-        if Path(location).suffix.lower() in _PLAYABLE and Path(location).is_file():
-            target = Path(location).resolve()
+        file, span, _ = split_location(location)
+        if Path(file).suffix.lower() in _PLAYABLE and Path(file).is_file():
+            target = Path(file).resolve()
             if (link := path_from(folder, target)) == shareable_path(target, folder):
                 sounds[row] = {"src": quote(os.fsencode(link)), "offset": 0, "start": start, "end": end}
+                if span:  # the row's times count from the span's start
+                    sounds[row] |= {"offset": -span[0], "end": span[1] - span[0] if span[1] < math.inf else end}
         if location and seconds_left > 0:
             with suppress(EnsembleError):
                 samples = _read_clip(location, start, min(end or math.inf, start + seconds_left + 1))
@@ -107,7 +110,8 @@ def _sounds_of(references: References, rows: Sequence[int], folder: Path) -> dic
 
 def _read_clip(location: str, start: float, end: float) -> np.ndarray:
     first, last, offset, blocks = round(start * _RATE), round(end * _RATE), 0, [np.zeros(0, np.float32)]
-    with open_location(location) as file, open_sound(file, location) as sound:
+    _, span, channel = split_location(location)
+    with open_location(location) as file, open_sound(file, location, span=span, channel=channel) as sound:
         for block in sound.mono(_RATE):
             blocks.append(block[max(0, first - offset) : last - offset].copy())
             offset += len(block)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..data.locations import open_location
+from ..data.locations import open_location, split_location
 from ..engine.engine import Engine
 from ..engine.ensemble_file import format_ensemble
 from ..engine.spec import EnsembleSpec
@@ -39,9 +39,14 @@ def checksum_of_subset(engine: Engine, subset: str) -> str:
     references = references_of(engine, subset)
     texts = references.ids, references.texts, references.sources, references.speakers
     checksum = hashlib.sha256(ascii(texts).encode())
+    files_read = set()
     for location in references.audio:
-        with open_location(location) as file:
-            checksum.update(file.read())
+        name = split_location(location)[0]
+        if name == location or name not in files_read:  # a recording with many spans is read once
+            files_read.add(name)
+            with open_location(name) as file:
+                checksum.update(file.read())
+        checksum.update(location.removeprefix(name).encode())
     return checksum.hexdigest()
 
 

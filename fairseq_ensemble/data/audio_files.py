@@ -1,4 +1,4 @@
-"""The one place that reads audio and stored features: plain files, and `archive.zip:offset:length` slices."""
+"""The one place that reads audio and stored features: whole files, slices of archives, and spans of either."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..features import Audio, count_frames
 from ..support.errors import EnsembleError
-from .locations import open_location
+from .locations import open_location, split_location
 from .sound import Sound, open_sound
 
 logger = logging.getLogger(__name__)
@@ -76,13 +76,16 @@ def sample_rate_of(location: str) -> int | None:
 @contextmanager
 def open_audio(location: str, name: str | None = None, track: int | None = None) -> Iterator[Sound | Tensor]:
     """Opens a track of a recording, or reads stored features. Messages call it `name`."""
+    _, span, channel = split_location(location)
     with open_location(location) as content:
         holds_features = content.read(len(_NPY_MAGIC)) == _NPY_MAGIC
         content.seek(0)
+        if holds_features and (span or channel is not None):
+            raise EnsembleError(f"{name or location} holds stored features, which have no spans or channels.")
         if holds_features:
             yield _read_features(content, name or location)
         else:
-            with open_sound(content, name or location, track) as sound:
+            with open_sound(content, name or location, track, span, channel) as sound:
                 yield sound
 
 

@@ -17,7 +17,7 @@ from .tables import read_table, read_text
 from .vocabulary import Vocabulary, read_symbols
 
 FORMAT_KEY = "fairseq_ensemble_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added spans and channels to the audio column
 DEFAULT_CONFIG = "config.yaml"
 
 

@@ -74,16 +74,19 @@ def require_new_id(name: str, earlier: Mapping[str, Utterance]) -> None:
 
 
 def format_manifest(utterances: Sequence[Utterance]) -> str:
-    """The text of a manifest: fairseq's columns, then any others that the first utterance has."""
-    others = [name for name in (utterances and utterances[0].columns) or () if name not in _STANDARD_COLUMNS]
-    lines = ["\t".join([*HEADER.split(), *others]) + "\n"]
+    """The text of a manifest: fairseq's columns, then any others. Rows that all lack a text get no `tgt_text`."""
+    names = dict.fromkeys([*HEADER.split(), *(name for row in utterances for name in row.columns or () if name)])
+    if utterances and all(utterance.text is None for utterance in utterances):
+        del names["tgt_text"]  # an empty one would be scored as a reference with no words
+    lines = ["\t".join(names) + "\n"]
     for utterance in utterances:
         if _UNWRITABLE.search(utterance.audio):
             raise EnsembleError(
                 f"{utterance.origin}: a manifest cannot hold the name {utterance.audio!r}, which has a tab, a newline "
                 "or bytes that are not UTF-8. Rename the file."
             )
-        cells = (utterance.id, utterance.audio, str(utterance.frames), utterance.text or "", utterance.speaker)
-        more = (" ".join((utterance.columns or {}).get(name, "").split()) for name in others)
-        lines.append("\t".join([*cells, *more]) + "\n")
+        standard = (utterance.id, utterance.audio, str(utterance.frames), utterance.text or "", utterance.speaker)
+        cells = {name: " ".join(cell.split()) for name, cell in (utterance.columns or {}).items()}
+        cells.update(zip(HEADER.split(), standard, strict=True))
+        lines.append("\t".join(cells.get(name, "") for name in names) + "\n")
     return "".join(lines)

@@ -1,4 +1,4 @@
-"""Write a data folder that both our speech task and stock fairseq's can read."""
+"""Write a data folder for our speech task. Stock fairseq's can read it too, unless rows are spans or channels."""
 
 import io
 import logging
@@ -11,13 +11,15 @@ import yaml
 from ..support.errors import EnsembleError
 from ..support.files import OutputFolder
 from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
-from .manifest import HEADER, format_manifest
+from .locations import split_location
+from .manifest import format_manifest
 from .raw_corpora import RawCorpus
 from .vocabulary import SPECIAL_SYMBOLS
 
 logger = logging.getLogger(__name__)
 
 _JOURNAL = ".lengths.jsonl"
+_HEADER_START = b"id\taudio\tn_frames\t"
 _TRAINING_CONFIG = {
     "vocab_filename": "dict.txt",
     "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": "sentencepiece.model"},
@@ -72,7 +74,9 @@ def prepare(
     corpus.warn_of_weak_split()
     corpus.measure(folder.path / _JOURNAL, jobs)
     files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(rows) for name, rows in corpus.subsets.items()}
-    config: dict[str, object] = {FORMAT_KEY: FORMAT_VERSION, "audio_root": str(corpus.audio_root.resolve())}
+    has_parts = any(split_location(corpus.location_of(row))[1:] != (None, None) for row in corpus.utterances)
+    version = FORMAT_VERSION if has_parts else 1  # so that earlier releases open every folder that they can read
+    config: dict[str, object] = {FORMAT_KEY: version, "audio_root": str(corpus.audio_root.resolve())}
     tokens = 0
     if build_vocabulary is not None:
         model = build_vocabulary()
@@ -92,7 +96,7 @@ def _remove_earlier_manifests(folder: OutputFolder, written: Container[str]) -> 
     """Removes them because their rows may now be in the training set, and their paths are relative to another root."""
     for path in sorted(folder.path.glob("*.tsv")):
         with path.open("rb") as file:
-            if path.name in written or file.read(len(HEADER)).rstrip() != HEADER.rstrip().encode():
+            if path.name in written or file.read(len(_HEADER_START)) != _HEADER_START:
                 continue
         if folder.is_unchanged(path.name):
             path.unlink()

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,13 +14,14 @@ from ..support.errors import EnsembleError
 from ..support.files import append_to_journal, read_journal
 from ..support.progress import track
 from .audio_files import measure_frames
-from .locations import file_of, locate_audio
+from .locations import file_of, join_location, locate_audio, split_location
 from .manifest import Utterance, prefix_errors, require_new_id
 from .tables import COLUMNS, read_table, read_text
 
 logger = logging.getLogger(__name__)
 
 _FILES_PER_NOTE = 500
+_ROUNDING_SECONDS = 0.06  # corpora give times to as little as one decimal
 _AN4_DEV_STRIDE = 10
 _AN4_LINE = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
 _LIBRISPEECH_TRANSCRIPTS = "*/*/*.trans.txt"
@@ -37,6 +39,14 @@ class RawCorpus:
 
     audio_root: Path
     subsets: dict[str, list[Utterance]]  # audio paths are relative to the root, and `frames` is 0 until measured
+
+    @property
+    def utterances(self) -> list[Utterance]:
+        return [utterance for rows in self.subsets.values() for utterance in rows]
+
+    def location_of(self, utterance: Utterance) -> str:
+        """An utterance's audio, under the root."""
+        return str(self.audio_root / utterance.audio)
 
     def training_texts(self) -> list[str]:
         """The transcripts of the training subsets, to build a vocabulary from."""
@@ -62,21 +72,43 @@ class RawCorpus:
     def measure(self, journal: Path, jobs: int | None = None) -> None:
         """Checks every file and fills in its length. Unchanged files that `journal` records are skipped."""
         known = {key: frames for note in read_journal(journal) for key, frames in note.items()}
-        utterances = [utterance for rows in self.subsets.values() for utterance in rows]
+        utterances = self.utterances
+        measured: dict[str, int] = {}
 
-        def measure_one(utterance: Utterance) -> tuple[str, int]:
-            location = str(self.audio_root / utterance.audio)
+        def frames_at(location: str) -> int:
             stat = file_of(location).stat() if file_of(location).is_file() else None
             key = f"{location} {stat and (stat.st_size, stat.st_mtime_ns)}"
+            if key not in known:
+                known[key] = measured[key] = measure_frames(location)
+            return known[key]
+
+        def measure_one(utterance: Utterance) -> None:
+            name, span, channel = split_location(self.location_of(utterance))
             with prefix_errors(utterance.origin):
-                utterance.frames = known.get(key) or measure_frames(location)
-            return key, utterance.frames
+                if span and span[0] == 0 and abs(span[1] - _seconds_in(frames_at(name))) <= _ROUNDING_SECONDS:
+                    # The span is the whole file, which stock fairseq can read if it is named plainly.
+                    utterance.audio, span = join_location(utterance.audio.rpartition("#")[0], None, channel), None
+                utterance.frames = frames_at(self.location_of(utterance))
+            if span and _ROUNDING_SECONDS < (excess := span[1] - span[0] - _seconds_in(utterance.frames)) < math.inf:
+                logger.warning("%s: the span goes %.2f s past its recording's end.", utterance.origin, excess)
 
         with ThreadPoolExecutor(jobs) as pool:
             for start in track(range(0, len(utterances), _FILES_PER_NOTE), "Checking the audio"):
-                measured = dict(pool.map(measure_one, utterances[start : start + _FILES_PER_NOTE]))
-                if not measured.keys() <= known.keys():
+                list(pool.map(measure_one, utterances[start : start + _FILES_PER_NOTE]))
+                if measured:
                     append_to_journal(journal, measured)
+                    measured.clear()
+
+
+def _seconds_in(frames: int) -> float:
+    return frames / 100 + 0.02  # frames are 25 ms long and 10 ms apart
+
+
+def choose_subsets(present: Collection[str], wanted: Sequence[str] | None, source: Path) -> Collection[str]:
+    """The subsets that `--subsets` names, or else all."""
+    if missing := [name for name in wanted or () if name not in present]:
+        raise EnsembleError(f"{source} has no subset '{missing[0]}'. It has: {', '.join(present)}.")
+    return wanted or present
 
 
 def read_an4(root: Path) -> RawCorpus:
@@ -114,9 +146,8 @@ def read_librispeech(source: Path, subsets: Sequence[str] | None = None) -> RawC
     present = sorted(folder.name for folder in root.glob("*/") if any(folder.glob(_LIBRISPEECH_TRANSCRIPTS)))
     if not present:
         raise EnsembleError(f"{source} is not LibriSpeech: it has no SUBSET/SPEAKER/CHAPTER/*.trans.txt files.")
-    if missing := [name for name in subsets or () if name not in present]:
-        raise EnsembleError(f"{root} has no subset '{missing[0]}'. It has: {', '.join(present)}.")
-    return RawCorpus(root, {name: _read_librispeech_subset(root, name) for name in subsets or present})
+    names = choose_subsets(present, subsets, root)
+    return RawCorpus(root, {name: _read_librispeech_subset(root, name) for name in names})
 
 
 def _read_librispeech_subset(root: Path, subset: str) -> list[Utterance]:

@@ -15,7 +15,8 @@ import soxr
 from av.container import InputContainer
 
 from ..support.errors import EnsembleError
-from .timeline import Timeline, has_outdated_header
+from .locations import Span, require_valid_span
+from .timeline import BROADCASTS, Timeline, has_outdated_header
 
 _LOWEST_RATE, _HIGHEST_RATE, _MAX_CHANNELS = 1_000, 384_000, 64
 
@@ -28,6 +29,10 @@ _CANCELLED_SHARE = 0.25
 _WINDOW_SECONDS = 0.1
 _MAX_NORMAL_PEAK = 2.0
 _CLICK_RATIO = 8  # a sample that is this many times louder than 99.9% of the others is a click
+# In other codecs, such as ADPCM and Shorten, a packet's time is only estimated after a seek.
+_SEEKABLE_CODECS = ("pcm_", "flac", "alac", "mp2", "mp3", "aac", "ac3", "opus", "vorbis")
+_WARM_UP_SECONDS = 1.0  # decoded before a span, since a lossy frame depends on earlier ones
+_MAX_OVERSHOOT_SECONDS = 0.5  # of a span beyond its recording's end, as in Kaldi's extract-segments
 
 
 def require_supported_format(rate: int, channels: int, name: str) -> None:
@@ -97,24 +102,28 @@ class Mixer:
 
 
 @contextmanager
-def open_sound(file: BinaryIO, name: str, track: int | None = None) -> Iterator["Sound"]:
+def open_sound(
+    file: BinaryIO, name: str, track: int | None = None, span: Span | None = None, channel: int | None = None
+) -> Iterator["Sound"]:
     """Opens a track, counted from 0, or else the default one. Float PCM is read twice, first for its peak."""
-    with _open_track(file, name, track, gain=None) as sound:
+    build = Sound if span is None and channel is None else partial(_SoundPart, span, channel)
+    with _open_container(file, name) as container:
+        sound = build(container, file, name, track, None)
         if not sound.holds_floats:
             yield sound
             return
         peak = max(map(peak_of, sound.unmixed(sound.rate, False)), default=0)
-    with _open_track(file, name, track, gain_for(peak)) as sound:
-        yield sound
+    with _open_container(file, name) as container:
+        yield build(container, file, name, track, gain_for(peak))
 
 
 @contextmanager
-def _open_track(file: BinaryIO, name: str, track: int | None, gain: float | None) -> Iterator["Sound"]:
+def _open_container(file: BinaryIO, name: str) -> Iterator[InputContainer]:
     options = {"protocol_whitelist": "none"}  # or a playlist could make the library open other files, or the network
     options |= {"ignore_length": "1"} if has_outdated_header(file) else {}
     try:
         with av.open(file, "r", options=options, **_LENIENT_TAGS) as container:
-            yield Sound(container, file, name, track, gain)
+            yield container
     except av.FFmpegError as error:
         raise EnsembleError(
             f"{name} is empty, cut short or in a format that cannot be read ({error.strerror}). "
@@ -163,11 +172,7 @@ class Sound:
 
     def unmixed(self, rate: int, timed: bool = True) -> Iterator[np.ndarray]:
         """Every channel at `rate`, as [samples, channels]. A stretch with fewer is filled up with silent ones."""
-
-        def pad_channels(samples: np.ndarray) -> np.ndarray:
-            return np.pad(samples, ((0, max(0, self.channels - len(samples))), (0, 0)))[: self.channels].T
-
-        return self._read(rate, lambda _: pad_channels, (self.channels,), timed)
+        return self._read(rate, lambda _: partial(_pad_channels, self.channels), (self.channels,), timed)
 
     def count_stated_samples(self) -> int | None:
         """Counts a lossless file's samples without decoding it. None unless its packets agree with its header."""
@@ -198,12 +203,7 @@ class Sound:
                 silent_samples += count
                 yield np.zeros((count, *shape), np.float32)
             mixed = map(build_mixer(stretch_rate), map(self._checked, _as_arrays(frames, stretch_rate)))
-            if stretch_rate == rate:
-                yield from mixed
-            else:
-                resampler = soxr.ResampleStream(stretch_rate, rate, *shape or (1,))
-                yield from map(resampler.resample_chunk, mixed)
-                yield resampler.resample_chunk(np.zeros((0, *shape), np.float32), last=True)
+            yield from _resampled(mixed, stretch_rate, rate, shape)
 
     def _checked(self, samples: np.ndarray) -> np.ndarray:
         require_finite(samples, self._name)
@@ -229,6 +229,69 @@ class Sound:
                 self._timeline.add_packet(packet, is_in_track)
                 if is_in_track:
                     yield packet
+
+
+class _SoundPart(Sound):
+    """A span of a track on its container's clock, or one channel counted from 1, or both."""
+
+    def __init__(self, span: Span | None, channel: int | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._span, self._track_channels, self._kept_channels = span, self.channels, slice(None)
+        if span is not None:
+            require_valid_span(span, self._name)
+        if channel is not None:
+            if not 1 <= channel <= self.channels:
+                raise EnsembleError(f"{self._name} has no channel {channel}. It has {self.channels}, counted from 1.")
+            self.channels, self._kept_channels = 1, slice(channel - 1, channel)
+
+    def count_stated_samples(self) -> int | None:
+        return None if self._span else super().count_stated_samples()
+
+    def _read(
+        self, rate: int, build_mixer: Callable[[int], _Mix], shape: tuple[int, ...], timed: bool
+    ) -> Iterator[np.ndarray]:
+        return _resampled(map(build_mixer(self.rate), self._kept_blocks()), self.rate, rate, shape)
+
+    def _kept_blocks(self) -> Iterator[np.ndarray]:
+        """The part at the track's own rate, in blocks of [channels, samples]."""
+        start, end = self._span or (0, math.inf)
+        self._seek(start - _WARM_UP_SECONDS)
+        first, last, position = round(start * self.rate), np.rint(end * self.rate), 0
+        pad = partial(_pad_channels, self._track_channels)
+        # What the seek skipped comes as silence, so positions count from the recording's start.
+        for block in super()._read(self.rate, lambda _: pad, (self._track_channels,), timed=True):
+            if position + len(block) > first:
+                stop = int(min(len(block), last - position))
+                yield block[max(0, first - position) : stop, self._kept_channels].T
+            position += len(block)
+            if position >= last:
+                break
+        self.warning = self._timeline.check_gaps()
+        if position <= first or position / self.rate + _MAX_OVERSHOOT_SECONDS < end < math.inf:
+            length = f", at {position / self.rate:.2f} s" if position else ""
+            raise EnsembleError(f"{self._name} goes past its recording's end{length}. Check the times and the file.")
+
+    def _seek(self, seconds: float) -> None:
+        is_seekable = self._codec.name.startswith(_SEEKABLE_CODECS) and self._container.format.name not in BROADCASTS
+        if is_seekable and seconds > _WARM_UP_SECONDS:  # a seek into an MP3's first frames miscounts its delay
+            self._timeline.starts_midway = True
+            time = seconds + (self._container.start_time or 0) / av.time_base
+            with suppress(av.FFmpegError, OverflowError):  # it lies past the end, which reading then reports
+                self._container.seek(int(time / (self._stream.time_base or 1)), stream=self._stream)
+
+
+def _pad_channels(count: int, samples: np.ndarray) -> np.ndarray:
+    """Turns [channels, samples] into [samples, count]."""
+    return np.pad(samples, ((0, max(0, count - len(samples))), (0, 0)))[:count].T
+
+
+def _resampled(blocks: Iterator[np.ndarray], rate: int, new_rate: int, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    if rate == new_rate:
+        yield from blocks
+    else:
+        resampler = soxr.ResampleStream(rate, new_rate, *shape or (1,))
+        yield from map(resampler.resample_chunk, blocks)
+        yield resampler.resample_chunk(np.zeros((0, *shape), np.float32), last=True)
 
 
 def _as_arrays(frames: Iterator[av.AudioFrame], size: int) -> Iterator[np.ndarray]:

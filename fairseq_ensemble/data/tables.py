@@ -1,13 +1,17 @@
 """The one place that reads users' text files and tables."""
 
 import csv
+import gzip
 import io
+import json
 import logging
+import math
 import os
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import chardet
 
@@ -35,11 +39,13 @@ _HEADINGS = {"from", "to", "word", "spelling", "variant", "alternative", "canoni
 
 
 def read_text(path: Path) -> str:
-    """Reads a user's text file, in the encodings of `as_text`."""
+    """Reads a user's text file, in the encodings of `as_text`. One that is named `.gz` is decompressed."""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise EnsembleError(f"{path} is larger than 4 GB. Split it into several subsets.")
-        return as_text(path.read_bytes(), str(path))
+        return as_text(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes(), str(path))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise EnsembleError(f"{path} is cut short, or is not a gzip file. Copy it again.") from None
     except OSError as error:
         raise EnsembleError(f"Cannot open {path}: {error.strerror}.") from None
 
@@ -139,6 +145,37 @@ def _find_header(
     raise EnsembleError(
         f"{path} has no header with a column named {' or '.join(key_columns)}. Separate columns by {separators}."
     )
+
+
+def json_objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the objects of JSON lines or of a list, each with the line on which it or its list starts."""
+    decoder, offset, line = json.JSONDecoder(), 0, 1
+    while start := re.compile(r"\S").search(text, offset):
+        line += text.count("\n", offset, start.start())
+        try:
+            value, offset = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            value = None
+        records = value if isinstance(value, list) else [value]
+        if not all(isinstance(record, dict) for record in records):
+            raise EnsembleError(
+                f"{path}, line {line}: the JSON that starts here is cut short, or is no object or list of objects."
+            )
+        yield from ((line, record) for record in records)
+        line += text.count("\n", start.start(), offset)
+
+
+def as_cells(record: dict[str, Any]) -> dict[str, str]:
+    """A JSON object's plain values as a row of a table. A null or a NaN is an empty cell."""
+    return {
+        "_".join(name.lower().split()): "" if value is None or _is_nan(value) else str(value)
+        for name, value in record.items()
+        if not isinstance(value, list | dict)
+    }
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def split_lines(text: str, keeps_tabs: bool = False) -> list[str]:

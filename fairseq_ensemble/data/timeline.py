@@ -12,7 +12,7 @@ import av
 
 from ..support.errors import EnsembleError
 
-_BROADCASTS = ("mpegts", "mpeg")  # a recording of these can start and end within a packet
+BROADCASTS = ("mpegts", "mpeg")  # a recording of these can start and end within a packet
 _TAG = re.compile(rb"ID3|TAG|LYRICS")
 _UNCOMPRESSED = ("wav", "w64", "aiff", "caf")
 _MISCOUNTED_BYTES = 64  # some programs get their own header's size wrong
@@ -55,7 +55,7 @@ def _is_cut_short(file: BinaryIO, first: av.Packet, last: av.Packet, duration: i
         return bool(found) and not _is_whole_last_page(page)
     if demuxer.startswith("mov") and (stated - end) * time_base > 1:
         return True
-    return last.is_corrupt and (duration < stated or demuxer == "flv") and demuxer not in _BROADCASTS
+    return last.is_corrupt and (duration < stated or demuxer == "flv") and demuxer not in BROADCASTS
 
 
 def _holds_sound_after(file: BinaryIO, demuxer: str, position: int) -> bool:
@@ -125,6 +125,7 @@ class Timeline:
         self._sound_bytes = 0  # of those that could be decoded
         self._all_bytes = self._overhead_bytes = self._end_position = 0  # of every stream's
         self._end_seconds = 0.0
+        self.starts_midway = False  # after a seek
 
     def add_packet(self, packet: av.Packet, is_in_track: bool) -> None:
         """Notes a packet of any stream. `is_in_track` if it is of the track that is read."""
@@ -147,7 +148,9 @@ class Timeline:
     def add_frame(self, frame: av.AudioFrame) -> None:
         """Notes decoded sound, and any gap before it."""
         gap = 0 if frame.time is None else frame.time - self._origin - self._decoded - self.missing_seconds
-        if self._can_restart and not -1 < gap < _LONGEST_BROADCAST_GAP_SECONDS:  # two streams were joined
+        if self.starts_midway and not self._decoded:
+            self.missing_seconds += gap
+        elif self._can_restart and not -1 < gap < _LONGEST_BROADCAST_GAP_SECONDS:  # two streams were joined
             self._origin += gap
         elif gap > _LONGEST_GAP_SECONDS:
             raise EnsembleError(f"{self._name} has a gap of {gap / 3600:.0f} hours, so its timestamps are damaged.")
@@ -155,7 +158,7 @@ class Timeline:
             self.missing_seconds += gap
         elif gap >= _SHORTEST_GAP_SECONDS:
             follows_damage = self._decoded - self._damaged_at < _SHORTEST_GAP_SECONDS
-            is_lost = self._demuxer == "flac" or (follows_damage and self._demuxer not in _BROADCASTS)
+            is_lost = self._demuxer == "flac" or (follows_damage and self._demuxer not in BROADCASTS)
             self._add_gap(gap, is_lost)  # FLAC has no pauses
         self._decoded += frame.samples / frame.rate
 
@@ -169,13 +172,17 @@ class Timeline:
 
     def finish(self, file: BinaryIO) -> str:
         """Refuses a file that is cut short or has lost much. Returns a warning that names any other gaps."""
-        if self._first is None or self._last is None:
+        if self._first is None or self._last is None or self.starts_midway:  # the checks need every packet
             return ""
         if _is_cut_short(file, self._first, self._last, self.duration):
             seconds = float(self.duration * self._last.time_base)
             raise EnsembleError(f"{self._name} is cut short: it has only its first {seconds:.1f} s. Copy it again.")
         if (unread := self._unread_seconds(file)) >= _SHORTEST_GAP_SECONDS:
             self._add_gap(unread)
+        return self.check_gaps()
+
+    def check_gaps(self) -> str:
+        """Refuses a track that has lost much so far. Returns a warning that names any other gaps."""
         total = self._decoded + self.missing_seconds
         gaps = [
             (start, end)

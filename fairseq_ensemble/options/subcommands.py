@@ -11,6 +11,7 @@ from .declaration import NAME, NUMBER, PATH, PATHS, STRINGS, SWITCH, WHOLE, Opti
 from .ensemble import Options
 
 DEFAULT_VOCABULARY_TYPES = {"an4": "word", "librispeech": "unigram", "table": "char"}
+DEFAULT_VOCABULARY_TYPES |= dict.fromkeys(("kaldi", "nemo", "lhotse", "audiofolder"), "char")
 _VOCABULARY_TYPES = ("word", "char", "unigram", "bpe")
 
 _WITH_OUTPUTS = {"demo", "prepare", "average", *Options.declared()["beam"].commands}  # and all that load members
@@ -77,14 +78,14 @@ class PrepareArguments(Arguments):
 
     corpus: str = _positional(
         NAME, None, "the layout of SOURCE", metavar="LAYOUT", choices=tuple(DEFAULT_VOCABULARY_TYPES))
-    source: Path = _positional(PATH, None, "the corpus folder or the table; audio stays in place", metavar="SOURCE")
+    source: Path = _positional(PATH, None, "the corpus's folder or file; audio stays in place", metavar="SOURCE")
     data: Path = _positional(PATH, None, "the folder to write", metavar="DATA")
     vocab_type: str | None = option(
-        NAME, None, "by default word for an4, unigram for librispeech and char for table; pretrained members need none",
+        NAME, None, "by default word for an4, unigram for librispeech and otherwise char; pretrained members need none",
         choices=(*_VOCABULARY_TYPES, "none"), exclusive_group="vocabulary")
     sentencepiece_model: Path | None = option(PATH, None, "use this model's vocabulary", exclusive_group="vocabulary")
     vocab_size: int = option(WHOLE, 10_000, "the most tokens")
-    subsets: str | None = option(NAME, None, "librispeech: only these (default: all that are there)", metavar="A,B")
+    subsets: str | None = option(NAME, None, "only these (default: all); not for an4 or table", metavar="A,B")
     test_speakers: str | None = option(NAME, None, "table: the test set's speakers, or how many", metavar="A,B|N")
     jobs: int | None = option(WHOLE, None, "files to check at once (default: by the number of cores)")
 

@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 from torch import Tensor
 
+from ..data.locations import file_of
 from ..data.recording import open_recording
 from ..engine.corpora import BinarizedText
 from ..engine.decoding import decode_batches
@@ -83,7 +84,7 @@ def label_recordings(
                 name = f"{file_stem(Path(file).stem)[:80]}-{digest(Path(file).resolve(), *span)}"
                 clip, encoded = f"clips/{name[-2:]}/{name}.flac", io.BytesIO()
                 soundfile.write(encoded, samples.clip(-1, 1), _CLIP_RATE, format="FLAC")
-                folder.write({clip: encoded.getvalue()}, sound_from={clip: [Path(file)]})
+                folder.write({clip: encoded.getvalue()}, sound_from={clip: [file_of(file)]})
                 labels.append(Label(clip, segment.text, segment.agreement or 0.0, file))
         except EnsembleError as error:
             on_error(error)

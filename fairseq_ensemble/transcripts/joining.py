@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from ..analysis.alignment import TextOrLattice
 from ..analysis.references import SPEAKER, References
-from ..data.locations import audio_files, audio_roots, locate_audio
+from ..data.locations import audio_files, audio_roots, locate_audio, split_location
 from ..data.tables import COLUMNS
 from ..support.errors import EnsembleError
 from ..support.text import words_only
@@ -180,11 +180,13 @@ def recordings_in(folder: str, truth: Transcripts) -> list[str]:
     """Each row's recording among a folder's, by its name."""
     files = audio_files(folder)
     index_of = _index_by_alias([file] for file in files)
-    names = (entry.channel[0] if entry.channel else entry.audio or entry.id or "" for entry in truth.entries)
+    locations = [entry.channel[0] if entry.channel else entry.audio or entry.id or "" for entry in truth.entries]
+    names = [split_location(location)[0] for location in locations]
     indices = [0] if len(files) == len(truth.entries) == 1 else [_look_up(name, index_of) for name in names]
     if set(indices) == {None}:
         raise EnsembleError(f"No recording in {folder} is named as an utterance of {truth.path} is.")
-    return ["" if index is None else files[index] for index in indices]
+    fragments = map(str.removeprefix, locations, names)
+    return ["" if index is None else files[index] + part for index, part in zip(indices, fragments, strict=True)]
 
 
 def join_systems(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..data.tables import COLUMNS, read_table
+from ..data.tables import COLUMNS, as_cells, json_objects, read_table
 from ..support.errors import EnsembleError
 from .entries import Entry, Source, TimedText, first_of
 
@@ -40,9 +40,9 @@ def read_rows(source: Source) -> Iterator[Entry]:
 def read_json(source: Source) -> Iterator[Entry]:
     """JSON lines, a list of objects, or one object such as Whisper writes."""
     rows, timed = [], []
-    for line, record in _objects(source):
+    for line, record in json_objects("\n".join(source.lines), source.path):
         cells = {name.lower().replace(" ", "_"): value for name, value in record.items()}
-        flat = {name: _as_cell(value) for name, value in cells.items() if not isinstance(value, list | dict)}
+        flat = as_cells(cells)
         fields = [cells[name] for name in _TIMED_FIELDS if _are_parts(cells.get(name))]
         parts: list[Any] = next(filter(None, fields), [])
         if "text" not in flat and fields:
@@ -69,25 +69,6 @@ def is_one_recording(source: Source) -> bool:
         has_parts = isinstance(record, dict) and any(isinstance(record.get(name), list) for name in _TIMED_FIELDS)
         return has_parts and not record.keys() & {*_ID_COLUMNS, *COLUMNS["audio"]}
     return False
-
-
-def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
-    text, decoder, offset, line = "\n".join(source.lines), json.JSONDecoder(), 0, 1
-    while start := re.compile(r"\S").search(text, offset):
-        line += text.count("\n", offset, start.start())
-        try:
-            value, offset = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            value = None
-        records = value if isinstance(value, list) else [value]
-        if not all(isinstance(record, dict) for record in records):
-            raise source.error(line, "the JSON that starts here is cut short, or is no object or list of objects.")
-        yield from ((line, record) for record in records)
-        line += text.count("\n", start.start(), offset)
-
-
-def _as_cell(value: object) -> str:
-    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 def _are_parts(value: object) -> bool:

@@ -133,7 +133,7 @@ def test_transforms_that_cannot_be_applied_are_refused(tmp_path, config, message
 @pytest.mark.parametrize(
     ("config", "dictionary", "message"),
     [
-        ("fairseq_ensemble_format: 2", "a 1", "format version 2"),
+        ("fairseq_ensemble_format: 3", "a 1", "format version 3"),
         ("fairseq_ensemble_format: '1'", "a 1", "plain whole number"),
         ("bpe_tokenizer: {bpe: SentencePiece}", "a 1", "Choose from: .*sentencepiece"),
         ("bpe_tokenizer: {sentencepiece_model: a.model}", "a 1", "bpe is None"),

@@ -269,7 +269,7 @@ def test_declarations_list_what_higher_packages_define():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("prepare kaldi here there", "Unknown LAYOUT 'kaldi'. Choose from: an4"),
+        ("prepare htk here there", "Unknown LAYOUT 'htk'. Choose from: an4"),
         ("label a.wav --output out --num-shards two", "--num-shards must be a whole number"),
         ("compare --references a --hypotheses b --seconds ten", "--seconds must be a list of numbers"),
         ("compare data --references a", "DATA is for comparing members, and --references for comparing files"),
