@@ -12,6 +12,7 @@ from fairseq_ensemble.members import Letters, Limits, Member
 from fairseq_ensemble.members.capabilities import EncodedGroup, capabilities_of
 from fairseq_ensemble.members.member import Traits
 from fairseq_ensemble.members.token_set import TokenSet
+from fairseq_ensemble.members.views import View
 from fairseq_ensemble.options import Options
 from fairseq_ensemble.search.encoded import Encoded, EncodedPart
 from fairseq_ensemble.search.pipeline import decode_batch
@@ -46,7 +47,7 @@ class Hears(EncodedGroup):
 
     def member(self, name):
         spec = SimpleNamespace(name=name, has_decoder=False, has_ctc_head=True, reads="speech", word_break=None)
-        spec.options, spec.limits, spec.traits = Options(), Limits(), Traits()
+        spec.options, spec.limits, spec.traits, spec.view = Options(), Limits(), Traits(), View()
         spec.knows = lambda language: None in (language, self.languages) or language in self.languages
         return Member(spec, torch.nn.Linear(1, 1), self.token_set, ctc_weight=1.0)
 

@@ -24,12 +24,17 @@ Line = tuple[str, str]  # its file and line number, for messages, and its text
 
 def decode(arguments: DecodeArguments) -> None:
     """Decode a subset into one scored file. Under torchrun, the ranks share the work."""
+    from ..analysis.comparison import ORACLE
     from ..analysis.metrics import metrics_for
 
     output = output_file(arguments, arguments.output)
+    if arguments.disputes:
+        output_file(arguments, arguments.disputes)  # checked before the members load
+        if file_identity(arguments.disputes) == file_identity(arguments.output):
+            raise EnsembleError("--output and --disputes name the same file. Give each its own.")
     ensemble = load_ensemble(arguments, distributed=True)
     engine, subset = ensemble.engine, ensemble.engine.options.gen_subset
-    decoded = ensemble.decode(subset)
+    decoded = ensemble.decode(subset, disputes=arguments.disputes, force=arguments.force)
     if engine.ranks.rank:
         return
     texts = decoded.hypotheses["ensemble"]
@@ -45,6 +50,9 @@ def decode(arguments: DecodeArguments) -> None:
     normalized = [list(map(decoded.normalize, side)) for side in (decoded.references, texts)]
     scores = (f", {metric.label} {metric.score(metric.statistics(*normalized)):.2f}" for metric in metrics)
     print(f"{subset}: {len(texts)} utterances{''.join(scores)}")
+    if ORACLE in decoded.hypotheses:
+        rate = 100 * decoded.errors(ORACLE).rate
+        print(f"With the best choice at each of the {len(decoded.disputes)} disputes: oracle WER {rate:.2f}")
 
 
 def translate(arguments: TranslateArguments) -> None:

@@ -66,7 +66,7 @@ def _fit_for_errors(arguments: FitArguments, options: FitOptions) -> None:
 
 
 def _fit_combiners(arguments: FitArguments, options: FitOptions) -> None:
-    from ..combiners.building import build_fittable, describe_combiner
+    from ..combiners.building import build_fittable, describe_combiner, fit_combiner
 
     names = list(dict.fromkeys(arguments.typed["combiner"].split(",")))
     combiner_options = arguments.typed.get("combiner_options")
@@ -88,7 +88,7 @@ def _fit_combiners(arguments: FitArguments, options: FitOptions) -> None:
         with_context = any(combiner.takes_context for combiner in combiners.values())
         data = ensemble.fit_data(subset, options.max_fit_tokens, damage=options.damage, with_context=with_context)
         for name, combiner in combiners.items():
-            combiner.fit(data)
+            fit_combiner(combiner, data)
             ensemble.save(combiner, outputs[name], subset, force=arguments.force)
             print(
                 f"Fitted {describe_combiner(combiner)}. Decode with: {_decoding_flags('combiner', name, outputs[name])}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,12 @@ from ..recordings.formats import FORMATS, Format, Transcript
 from ..recordings.transcript_folder import TranscriptFolder, distinct_names
 from ..support.arguments import as_flag
 from ..support.errors import EnsembleError
-from ..support.files import OutputFolder, digest
+from ..support.files import OutputFile, OutputFolder, digest
 from ..support.progress import audio_progress
-from .shared import load_ensemble, skipping_failures
+from .shared import load_ensemble, output_file, skipping_failures
 
 if TYPE_CHECKING:
+    from ..combiners import Dispute
     from ..ensemble import Ensemble, Result
 
 Postprocess = Callable[[str, "Result"], "Result"]  # takes a file and its result
@@ -38,7 +40,8 @@ def transcribe(arguments: TranscribeArguments) -> None:
     formats = _choose_formats(arguments, arguments.format or ("json" if needs_json else "text"), files)
     if needs_json and FORMATS["json"] not in formats:
         raise EnsembleError(f"--json and --nbest write JSON, so they cannot go with --format {arguments.format}.")
-    _TranscriptionJob(arguments, formats, files).run(_report_untranscribed_speech)
+    disputes = arguments.disputes and output_file(arguments, arguments.disputes, *map(Path, files))
+    _TranscriptionJob(arguments, formats, files, disputes_file=disputes).run(_report_untranscribed_speech)
 
 
 def _report_untranscribed_speech(file: str, result: "Result") -> "Result":
@@ -101,7 +104,7 @@ def _choose_formats(arguments: TranscriptArguments, listed: str, files: Collecti
             raise EnsembleError(
                 f"--format {listed} is for one recording, and there are {len(files)}. Give --output-dir."
             )
-        if arguments.force:
+        if arguments.force and not arguments.typed.get("disputes"):
             raise EnsembleError("--force would have no effect without --output-dir.")
     if "-" in files and sys.stdin.isatty():
         raise EnsembleError("- stands for one recording on standard input. Pipe it in, or name its file.")
@@ -122,6 +125,10 @@ def _list_spans(spans: Sequence[tuple[float, float]]) -> str:
 
 def _refuse_unused_flags(arguments: TranscriptArguments, ensemble: "Ensemble") -> None:
     setup = ensemble.engine.setup(ensemble.system)
+    if arguments.typed.get("disputes"):
+        from ..engine.decoding import require_disputes
+
+        require_disputes(setup)
     recombines_hypotheses = setup.options.beam > 1 and setup.beam_stop != "stock"
     if not (setup.is_consensus or setup.selector or recombines_hypotheses):
         for name in ("normalizer", "equivalents"):
@@ -145,12 +152,16 @@ class _TranscriptionJob:
         sources: Mapping[str, str],
         texts: Mapping[str, object] | None = None,
         more_inputs: Iterable[Path] = (),
+        disputes_file: OutputFile | None = None,
     ) -> None:
         self._formats, self._sources, self._texts = formats, sources, texts or {}
         self._subtitles = SubtitleOptions.of(arguments.typed_for(SubtitleOptions))
         self._options = TranscribeOptions.of(arguments.typed_for(TranscribeOptions))
         self._ensemble: Ensemble = load_ensemble(arguments, distributed=True)
         _refuse_unused_flags(arguments, self._ensemble)
+        self._ensemble.engine.corpus.require_outside_texts(list(sources))
+        self._disputes_file = disputes_file
+        self._disputes: list[Dispute] = []
         self._ranks = self._ensemble.engine.ranks
         if "-" in sources and self._ranks.count > 1:
             raise EnsembleError("The ranks of torchrun cannot share standard input. Name the file.")
@@ -166,6 +177,12 @@ class _TranscriptionJob:
                 self._write(self._output, postprocess, skip)
             else:
                 self._print(postprocess, skip)
+            if self._disputes_file:
+                from ..engine.results import format_disputes
+
+                disputes = self._ranks.gather(self._disputes)
+                if not self._ranks.rank:
+                    self._disputes_file.write(format_disputes(disputes))
 
     def _print(self, postprocess: Postprocess, skip: Skip) -> None:
         """One process prints each as it comes. Of several, the first prints them all at the end, in order."""
@@ -188,7 +205,10 @@ class _TranscriptionJob:
         settings = self._settings()
         to_write = self._missing_outputs(output, folder, settings, skip)
         self._ranks.gather([])  # a barrier: no rank writes before all have listed what is left
-        for file, result in self._results(list(to_write), postprocess, skip):
+        # The file of disputes is for all the recordings, so those that have transcripts are decoded too.
+        for file, result in self._results(list(self._sources if self._disputes_file else to_write), postprocess, skip):
+            if file not in to_write:
+                continue
             transcript = Transcript(result, self._sources[file], folder.names[file], self._subtitles)
             texts = {suffix: formats[suffix].write(transcript) for suffix in to_write[file]}
             with_sound = [suffix for suffix in texts if formats[suffix].needs_playback]
@@ -256,6 +276,8 @@ class _TranscriptionJob:
                 except EnsembleError as error:
                     skip(error)
                 else:
+                    if self._disputes_file:
+                        self._disputes += [replace(dispute, id=self._sources[file]) for dispute in result.disputes]
                     yield file, result
 
     def _note(self, message: str) -> None:

@@ -12,29 +12,12 @@ from torch import Tensor, nn
 
 from ..support.errors import EnsembleError
 from ..support.registry import Registry
+from .context import Context
 
 Array = Tensor | ArrayLike
 # Stands in for log 0, so that no rule meets `inf - inf` or `0 * inf`.
 LOG_ZERO = -1e4
 _MIN_SPREAD_NATS = 2.0  # on a flatter profile, real log-scores could be mistaken for probabilities
-
-
-@dataclass(frozen=True)
-class Context:
-    """How reliable each member seems on an input, judged by the text that it writes alone.
-
-    Both fields are [members, rows], and equal for the rows of one input.
-    """
-
-    doubt: Tensor  # the entropy of its choices, in nats for each character of that text
-    disagreement: Tensor  # the share of letters in which that text differs from the others', on average
-
-    def __getitem__(self, rows: slice | Tensor) -> "Context":
-        return Context(self.doubt[:, rows], self.disagreement[:, rows])
-
-    def cpu(self) -> "Context":
-        """Return a copy on the CPU."""
-        return Context(self.doubt.cpu(), self.disagreement.cpu())
 
 
 def as_profile(log_probs: Array) -> Tensor:
@@ -66,7 +49,9 @@ class Combiner(nn.Module):
     uses_order_only: ClassVar[bool] = False
 
     weights: Tensor | None
-    fitted_shape: tuple[int, int] | None = None  # members and vocabulary size, if `fit` records them
+    fitted_shape: tuple[int, int] | None = (
+        None  # members and vocabulary size. `fit` sets it if its state depends on them
+    )
     _returns_logs = False  # set once `forward` has passed the check that it does not return probabilities
 
     def __init__(self, config: object = None) -> None:

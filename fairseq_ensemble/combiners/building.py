@@ -10,6 +10,7 @@ from ..support.arguments import checks_arguments, parse_weights
 from ..support.errors import EnsembleError
 from ..support.registry import name_of
 from .base import COMBINERS, Combiner, combiner_names, find_combiner
+from .fit_data import FitData
 from .state import CombinerStateFile
 
 
@@ -42,6 +43,13 @@ def build_fittable(combiner: str | Combiner, options: str | Mapping[str, object]
     if not built.can_fit():
         raise EnsembleError(f"The combiner {combiner} has nothing to fit. Give it straight to --combiner.")
     return built
+
+
+def fit_combiner(combiner: Any, data: FitData) -> None:
+    """Fit a combiner, and note the size of the profiles, on which a user's state may depend without saying so."""
+    combiner.fit(data)
+    if combiner.has_state_beyond_weights and not combiner.takes_context:
+        combiner.fitted_shape = (data.members, data.vocabulary_size)
 
 
 def describe_combiner(combiner: Combiner) -> str:

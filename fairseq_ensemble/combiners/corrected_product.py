@@ -9,8 +9,9 @@ from torch.nn.functional import logsigmoid
 
 from ..support.arguments import parse_weights
 from ..support.errors import EnsembleError
-from .base import Context, register_combiner
+from .base import register_combiner
 from .calibrated import Sharpened
+from .context import Context
 from .fit_data import FitData, compact_cross_entropy
 from .fixed_rules import log_product
 from .mixture_of_experts import new_router, route, router_features, router_samples, train_with_early_stopping

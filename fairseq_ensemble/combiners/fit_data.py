@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..support.errors import EnsembleError
-from .base import LOG_ZERO, Array, Context, as_profile
+from .base import LOG_ZERO, Array, as_profile
+from .context import Context
 
 # Vocabularies up to this size are kept whole. Larger ones keep their TOP_TOKENS most likely tokens.
 DENSE_VOCABULARY = 128
@@ -50,10 +51,7 @@ class ProfileBatch:
     @classmethod
     def join(cls, batches: Sequence["ProfileBatch"]) -> "ProfileBatch":
         """Concatenate the batches' rows. The context is kept only if every batch has one."""
-        contexts, context = [batch.context for batch in batches if batch.context], None
-        if len(contexts) == len(batches):
-            doubts, disagreements = [part.doubt for part in contexts], [part.disagreement for part in contexts]
-            context = Context(torch.cat(doubts, 1), torch.cat(disagreements, 1))
+        contexts = [batch.context for batch in batches if batch.context]
         return cls(
             torch.cat([batch.top_log_probs for batch in batches], 1),
             torch.cat([batch.top_tokens for batch in batches]),
@@ -61,7 +59,7 @@ class ProfileBatch:
             torch.cat([batch.targets for batch in batches]),
             torch.cat([batch.utterances for batch in batches]),
             batches[0].vocabulary_size,
-            context,
+            Context.join(contexts) if len(contexts) == len(batches) else None,
         )
 
     def __len__(self) -> int:

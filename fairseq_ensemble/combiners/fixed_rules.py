@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import Combiner, Context, register_combiner
+from .base import Combiner, register_combiner
+from .context import Context
 from .fit_data import FitData
 
 # Below this the power mean's formula is lost in rounding errors, and it equals the geometric mean anyway.

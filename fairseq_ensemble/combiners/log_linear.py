@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..support.registry import require_at_least
-from .base import Combiner, Context, register_combiner
+from .base import Combiner, register_combiner
+from .context import Context
 from .fit_data import FitData, minimize
 
 # A negative exponent would turn a token that a member rules out into a favourite.

@@ -7,8 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .base import Context, register_combiner
+from .base import register_combiner
 from .calibrated import Calibrated
+from .context import Context
 from .fit_data import FitData, ProfileBatch
 
 _HIDDEN_UNITS = 16

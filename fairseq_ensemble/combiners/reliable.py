@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..support.registry import require_at_least
-from .base import Combiner, Context, register_combiner
+from .base import Combiner, register_combiner
+from .context import Context
 from .fit_data import FitData, compact_cross_entropy, minimize
 
 _ENTROPY_FLOOR = 0.01  # in nats for each character. Below it, members count as equally sure

@@ -15,12 +15,17 @@ from torch import Tensor
 from ..support.arguments import checks_arguments, split_options
 from ..support.errors import EnsembleError, require_format
 from ..support.files import OutputFile
+from ..support.naming import map_member_paths, split_view
 from ..support.registry import Registry, name_of
 from .base import COMBINERS, Combiner
 
 AnyStateFile = TypeVar("AnyStateFile", bound="BaseStateFile")
 
 _METADATA_KEY = "fairseq_ensemble"
+
+
+def _without_root(path: str) -> str:
+    return Path(path).name if Path(path).is_absolute() else path
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Provenance:
 
     def as_stored(self) -> dict[str, object]:
         """The fields for a file, less absolute paths: the names serve only in messages, and it may be shared."""
-        names = [Path(name).name if Path(name).is_absolute() else name for name in self.member_names]
+        names = [map_member_paths(name, _without_root, _without_root) for name in self.member_names]
         return asdict(self) | {"member_names": names}
 
     def require_same(self, present: "Provenance", path: Path) -> None:
@@ -54,7 +59,8 @@ class Provenance:
         for position, name in enumerate(present.member_names):
             if present.members[position] != self.members[position]:
                 revision = self.revisions[position] if self.revisions else ""
-                pinned = f"{self.member_names[position].partition('@')[0]}@{revision}"
+                model, view = split_view(self.member_names[position])
+                pinned = f"{model.partition('@')[0]}@{revision}{view}"
                 remedy = f"Refit it, or give {pinned}." if revision else "Refit it."
                 raise EnsembleError(f"{path} was fitted on other members ({names}): {name} differs. {remedy}")
         if self.dictionary != present.dictionary:

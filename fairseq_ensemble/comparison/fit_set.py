@@ -11,7 +11,7 @@ from ..analysis.comparison import AVERAGE, Selection
 from ..analysis.error_rates import count_errors
 from ..analysis.metrics import Metric
 from ..combiners import Combiner, FitData, save_combiner
-from ..combiners.building import build_fittable
+from ..combiners.building import build_fittable, fit_combiner
 from ..combiners.state import CombinerStateFile
 from ..engine.engine import Engine
 from ..engine.results import System
@@ -108,7 +108,7 @@ class FitSet:
             samples = data.samples[~torch.isin(data.samples.utterances, torch.from_numpy(held_out))]
             rows = samples.utterances.unique().tolist()
             combiner = build_fittable(candidate.build())
-            combiner.fit(replace(data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
+            fit_combiner(combiner, replace(data, samples=samples, measure_error_rates=lambda: self._error_rates(rows)))
             save_combiner(combiner, path)
         restored = candidate.build()
         CombinerStateFile.read(path).load_into(restored)

@@ -95,5 +95,5 @@ class Recommended:
     def ensemble_file(self, path: Path) -> str:
         """The text of its ensemble file, if that is written at `path`."""
         data = self._options.data if any(member.tokenizer is None for member in self._members) else None
-        pinned = [member.location.pinned_name for member in self._members]
+        pinned = [member.pinned_name for member in self._members]
         return format_ensemble(self._options.given_values() | {"members": pinned, "data": data}, path)

@@ -16,7 +16,7 @@ from ..engine.results import System
 from ..options import CompareOptions
 from ..selection.building import serialize_selector
 from ..support.errors import EnsembleError
-from ..support.files import digest, file_stem
+from ..support.files import file_stem
 from ..support.naming import name_members, read_names
 from ..support.registry import source_files
 from .candidates import SelectorCandidates, parse_candidates
@@ -85,12 +85,10 @@ class ComparisonRun:
         engine, spec = self._engine, self._spec
         subsets = (self._fit_subset, *self._tests)
         data = [(engine.corpus.describe_data(engine.subset(subset)), subset) for subset in subsets]
-        language_model = spec.language_model and spec.language_model.fingerprint
         combiners = [candidate.fingerprint() for candidate in self._candidates.values()]
-        scorers = spec.provenance(self._fit_subset), language_model, combiners
+        scorers = spec.provenance(self._fit_subset), combiners
         selectors, flags = self._selector_candidates.fingerprint(), engine.options.changed_values()
-        equivalents = checksums_of_files([spec.options.equivalents])
-        return digest(scorers, selectors, flags, self._options.max_fit_tokens, data, equivalents)
+        return spec.digest(scorers, selectors, flags, self._options.max_fit_tokens, data)
 
     def finish(self) -> Comparison:
         """Fits, recommends and tests, and on the first rank writes the report."""

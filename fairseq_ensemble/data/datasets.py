@@ -202,13 +202,14 @@ class RecordingDataset(SpeechDataset):
 
     subset = ""
     originals: int | None = None  # any rows beyond this many are damaged copies of those, in order
+    origins: Sequence[Any] = ()  # where each row comes from
 
     def frames_of(self, item: Item) -> int:
         return self.num_tokens(item[0])
 
     def collater(self, samples: Sequence[Item]) -> dict[str, object]:
-        batch = super().collater(samples)
-        return batch and batch | {"subset": self.subset}
+        batch: dict[str, Any] = super().collater(samples)
+        return batch and batch | {"subset": self.subset, "origins": [self.origins[row] for row in batch["id"].tolist()]}
 
 
 class SampledDataset(Dataset):

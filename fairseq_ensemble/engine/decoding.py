@@ -1,16 +1,21 @@
 """Decoding a dataset: with one system into results, or with many into texts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 
+from ..analysis.comparison import ORACLE
+from ..combiners import Dispute
 from ..data.datasets import Dataset
 from ..search.beam.retracing import token_decisions
 from ..search.beam.shared_greedy import can_share_steps, search_together
-from ..search.encoded import Encoded, InputFilter
+from ..search.consensus.disputes import against_reference, describe_disputes
+from ..search.encoded import Encoded
 from ..search.hypothesis import Hypotheses, Hypothesis
 from ..search.languages import set_languages
 from ..search.pipeline import decode_batch, scored_networks
 from ..search.setup import DecodingSetup
 from ..selection import ScoredText
+from ..support.errors import EnsembleError
 from .engine import Batch, Engine
 from .results import Decoded, Passage, Result, System
 from .words import rated_words
@@ -51,6 +56,12 @@ def passages_of(encoded: Encoded, setup: DecodingSetup, best: Sequence[Hypothesi
     return [Passage(setup.text_of(one), (*by_token, *one.decisions)) for one, by_token in zip(best, steps, strict=True)]
 
 
+def require_disputes(setup: DecodingSetup) -> None:
+    """Refuses `--disputes` under beam search."""
+    if not setup.is_consensus:
+        raise EnsembleError("--disputes would be empty, since beam search has none. Give --search consensus.")
+
+
 def listed(setup: DecodingSetup, nbest: list[Hypothesis]) -> tuple[ScoredText, ...]:
     """The n-best list that a user gets, which is empty unless it was asked for."""
     return tuple(hypothesis.scored for hypothesis in nbest[: setup.options.nbest or 0] if hypothesis.scored)
@@ -61,15 +72,27 @@ def decode_systems(
     dataset: Dataset,
     systems: Mapping[str, System],
     title: str,
-    alter: InputFilter | None = None,
+    lists_disputes: bool = False,
     **overrides: object,
 ) -> Decoded:
-    """Every system's text for each row. The encoders run once for all, and the ranks share the batches."""
+    """Every system's text for each row. The encoders run once for all, and the ranks share the batches.
+
+    `lists_disputes` adds the first system's, and if there are references the texts of their oracle.
+    """
+    ids, references = engine.corpus.references(dataset)
+    disputes: list[tuple[int, list[Dispute]]] = []
+    has_oracle = lists_disputes and any(references)
     outputs: list[tuple[int, str, str, tuple[ScoredText, ...]]] = []
     with engine.searching(*systems.values(), **overrides) as built:
         setups, lists_nbest = dict(zip(systems, built, strict=True)), any(setup.lists_scores for setup in built)
         positions = {position for setup in built for position in setup.needed_positions}
-        for batch in engine.batches(dataset, title, alter, shared=True, positions=positions):
+        for batch in engine.batches(dataset, title, shared=True, positions=positions):
+            networks = scored_networks(batch.encoded, built[0]).networks if lists_disputes else ()
+            for row, network in zip(batch.rows, networks, strict=False):
+                if has_oracle:
+                    counted, text = against_reference(built[0], network, references[row])
+                    outputs.append((row, ORACLE, text, ()))
+                disputes.append((row, counted if has_oracle else describe_disputes(built[0], network)))
             if not lists_nbest:
                 for name, texts in find_texts(engine, setups, batch)[0].items():
                     outputs += [(row, name, text, ()) for row, text in zip(batch.rows, texts, strict=True)]
@@ -78,9 +101,10 @@ def decode_systems(
                 found = decode_batch(batch.encoded, setup, engine.prefixes(setup, batch))
                 for row, nbest in zip(batch.rows, found, strict=True):
                     outputs.append((row, name, setup.text_of(nbest[0]), listed(setup, nbest)))
-    decoded = Decoded(*engine.corpus.references(dataset), {name: [] for name in systems}, engine.spec.normalize)
-    for _, name, text, scored in sorted(engine.ranks.gather(outputs), key=lambda output: output[0]):
-        decoded.hypotheses[name].append(text)
+    decoded = Decoded(ids, references, {name: [] for name in systems}, engine.spec.normalize)
+    decoded.disputes = [one for _, of_row in sorted(engine.ranks.gather(disputes), key=itemgetter(0)) for one in of_row]
+    for _, name, text, scored in sorted(engine.ranks.gather(outputs), key=itemgetter(0)):
+        decoded.hypotheses.setdefault(name, []).append(text)
         if lists_nbest:
             decoded.nbest.setdefault(name, []).append(scored)
     return decoded

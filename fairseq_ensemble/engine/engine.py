@@ -98,16 +98,15 @@ class Engine:
     @classmethod
     def load(cls, spec: EnsembleSpec, devices: Sequence[torch.device], ranks: Ranks | None = None) -> "Engine":
         """Loads the members. Neighbours in `--path` share a device, so that they can still be stacked."""
-        member_devices = [
-            devices[position * len(devices) // len(spec.members)] for position in range(len(spec.members))
-        ]
+        distinct = list(dict.fromkeys(map(spec.model_of, spec.members)))  # views share their model's weights
         # Models are built with random weights before theirs load, which must not move the program's random state.
         gpus = [device for device in devices if device.type == "cuda"]
         with torch.random.fork_rng(gpus), sharing_cores(), explaining_full_gpu():
-            models = [
-                _prepared(load_model(*pair), spec.options) for pair in zip(spec.members, member_devices, strict=True)
-            ]
-            return cls(spec, models, ranks=ranks)
+            models = {
+                member: _prepared(load_model(member, devices[index * len(devices) // len(distinct)]), spec.options)
+                for index, member in enumerate(distinct)
+            }
+            return cls(spec, [models[spec.model_of(member)] for member in spec.members], ranks=ranks)
 
     def setup(self, system: System, options: Options | None = None, lists_scores: bool = False) -> DecodingSetup:
         """A system, ready to search under these options, or else the ensemble's own."""
@@ -135,6 +134,7 @@ class Engine:
             selector=system.selector,
             terms=system.terms or self.spec.terms,
             proposers=system.proposers,
+            outside_systems=self.corpus.outside_systems,
             lists_scores=lists_scores,
             search=search,
             normalize=self.spec.normalize,

@@ -16,8 +16,9 @@ from ..members.location import BUILT_IN_PREFIX, Location
 from ..options import Options
 from ..options.declaration import FILE, FILE_LISTS, FOLDERS, MODEL, MODELS, NUMBERS, PAIRS, RULE, WHOLE, Kind
 from ..selection import Selector
-from ..support.arguments import as_flag, split_paths
+from ..support.arguments import as_flag, split_options, split_paths
 from ..support.errors import EnsembleError, require_format
+from ..support.naming import map_member_paths, split_view
 from ..support.paths import path_from
 from ..support.registry import name_of, source_file_of
 
@@ -25,7 +26,10 @@ FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parent.parent / "ensembles"
 SUFFIXES = (".yaml", ".yml")
 _MAX_BYTES = 2**20
-_TUNED_FOR_CONSENSUS = ("word_confidence", "combiner", "combiner_options", "combiner_state", "combiner_weights")
+_TUNED_FOR_CONSENSUS = (
+    *("word_confidence", "combiner", "combiner_options", "combiner_state", "combiner_weights"),
+    *("lm_path", "lm_weight", "word_bonus"),
+)
 _KINDS = {"format": WHOLE} | {name: declared.kind for name, declared in Options.declared().items() if declared.stored}
 
 
@@ -52,12 +56,18 @@ def resolve_options(values: Mapping[str, object]) -> Options:
                 f"{file} names the {noun} {rule}, whose code could do anything. If you trust it, give "
                 f"{as_flag(noun)} {rule} too, or --trust-checkpoints."
             )
+    for member in () if "members" in given or given.get("trust_checkpoints") else settings["members"]:
+        if "audio" in split_options(split_view(member)[1][1:-1]):
+            raise EnsembleError(
+                f"{file} names the view {member}, whose code could do anything. If you trust it, give "
+                "--trust-checkpoints."
+            )
     return Options.of(settings | given | {"ensemble": file})
 
 
 def _displaced_by_search(given: Options, stored_search: str | None) -> set[str]:
     """The file's settings that do not hold under the search that the flags ask for."""
-    search = given.search or ("beam" if given.beam_flags else None)
+    search = given.search or ("beam" if given.beam_flags else "consensus" if given.propose else None)
     if search == "beam":
         return {"search", "on_demand", "doubt", *(_TUNED_FOR_CONSENSUS if stored_search == "consensus" else ())}
     return {"word_confidence"} if search == "consensus" and stored_search != search else set()
@@ -122,11 +132,11 @@ def _names_an_ensemble(entries: Sequence[str]) -> bool:
     """Whether `--path` is an ensemble's name or file, and not its members."""
     ensembles = [
         entry
-        for entry in entries
+        for entry, _ in map(split_view, entries)
         if entry.lower().endswith(SUFFIXES) or (entry in _built_in_names() and not Path(entry, "config.json").exists())
     ]
-    if ensembles and len(entries) > 1:
-        raise EnsembleError(f"{ensembles[0]} is a whole ensemble, and cannot be one member of another.")
+    if ensembles and list(entries) != ensembles[:1]:
+        raise EnsembleError(f"{ensembles[0]} is a whole ensemble, and cannot be one member of another, or have views.")
     return bool(ensembles)
 
 
@@ -140,6 +150,8 @@ def _map_paths(name: str, value: Any, move: Callable[[str], str], folder: Path =
         is_a_name = Location.is_hub_name(entry) or entry.startswith(BUILT_IN_PREFIX)
         return entry if kind in (MODEL, MODELS) and is_a_name and not (folder / entry).exists() else move(entry)
 
+    if kind is MODELS:
+        return [map_member_paths(entry, move_entry, move) for entry in split_paths(value)]
     if _is_list_of_paths(kind):
         return list(map(move_entry, split_paths(value)))
     if kind is RULE and (file := value.rpartition(":")[0]).endswith(".py"):

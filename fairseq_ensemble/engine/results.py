@@ -2,18 +2,21 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from ..analysis.error_rates import ErrorCounts, count_errors
 from ..analysis.normalizers import Normalizer, composed
-from ..combiners import Combiner, build_combiner
+from ..combiners import Combiner, Dispute, build_combiner
 from ..search.consensus.network import Proposer
 from ..search.consensus.term_list import TermList
 from ..search.hypothesis import Decision
 from ..selection import ScoredText, Selector
 from ..support.arguments import checks_arguments
 from ..support.errors import EnsembleError
+from ..support.files import json_lines
 from ..support.text import join_words
+
+DISPUTES_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Alternative:
 
     text: str
     probability: float
-    members: tuple[str, ...] = ()  # that wrote it. None did if it is a term, or comes from the beam
+    members: tuple[str, ...] = ()  # or outside systems, that wrote it. None did if it is a term, or comes from the beam
     words: int = 1  # how many it replaces, from the word that has it
 
 
@@ -95,6 +98,7 @@ class Result:
     unheard: tuple[tuple[float, float], ...] = ()  # the start and end of any speech that got no words
     passages: tuple[Passage, ...] = field(default=(), repr=False)  # for `explain`
     playback: bytes | None = field(default=None, repr=False)  # if asked for: the recording as an MP3
+    disputes: tuple[Dispute, ...] = field(default=(), repr=False)  # of a recording, under consensus search
 
     def require_times(self, name: str) -> None:
         """Refuses the result of stored features, whose words have no times. Messages call the input `name`."""
@@ -111,12 +115,18 @@ class Decoded:
     hypotheses: dict[str, list[str]]  # by system
     normalize: Normalizer = field(default=composed, compare=False, repr=False)
     nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
+    disputes: list[Dispute] = field(default_factory=list, repr=False)  # likewise, of the first system
 
     @checks_arguments
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:
         """A system's word or character errors, under the ensemble's normaliser."""
         references, texts = (list(map(self.normalize, side)) for side in (self.references, self.hypotheses[system]))
         return count_errors(references, texts, characters)
+
+
+def format_disputes(disputes: Iterable[Dispute]) -> str:
+    """The text of a `--disputes` file, which docs/formats.md describes."""
+    return json_lines({"format": DISPUTES_FORMAT_VERSION} | asdict(dispute) for dispute in disputes)
 
 
 def text_of(words: Iterable[Word]) -> str:

@@ -14,7 +14,9 @@ from ..data.tables import read_equivalents
 from ..members import MemberSpec, open_member
 from ..members.languages import language_code, unknown_language
 from ..members.member import choose_ctc_weights, leader_among
+from ..members.registry import open_members
 from ..options import Options
+from ..search.consensus.outside import OutsideSystem
 from ..search.consensus.term_list import TermList
 from ..selection import Selector, build_selector
 from ..selection.building import SelectorStateFile
@@ -32,22 +34,34 @@ logger = logging.getLogger(__name__)
 _TASKS = {"speech": "ensemble_speech_to_text", "text": "ensemble_translation"}
 _DISPUTES = "disputes"  # what a state that was fitted under consensus search has for its dictionary
 # A digest covers the contents that these options name, and not their paths, so that a project can move.
-_PATH_OPTIONS = ("members", "ensemble", "lm_path", "combiner", "combiner_state", "selector", "selector_state")
+_PATH_OPTIONS = (
+    "members",
+    "ensemble",
+    "lm_path",
+    "combiner",
+    "combiner_state",
+    "selector",
+    "selector_state",
+    "propose",
+)
 
 
 class EnsembleSpec:
     """The members, the corpus, the combiner and the selector that some options name, checked against each other."""
 
-    def __init__(self, options: Options, reads: str | None = None) -> None:
-        """`reads` is speech or text. By default it is whichever the first member reads."""
+    def __init__(
+        self, options: Options, reads: str | None = None, outside_systems: Sequence[OutsideSystem] = ()
+    ) -> None:
+        """`reads` is speech or text, by default as the first member does. `outside_systems` are `propose`'s, opened."""
         if not options.members or not all(options.members):
             raise EnsembleError("An ensemble needs at least one checkpoint or model, and --path has an empty entry.")
         self.options = options
         names = [name.replace(".pt", f"{options.checkpoint_suffix}.pt") for name in options.members]
-        self.members = [open_member(name, options.for_member(position)) for position, name in enumerate(names)]
+        self.members = open_members(names, options)
         _require_input_kind(self.members, reads or self.members[0].reads)
         options.require_suitable_for(self.members[0].reads)
         self.corpus = corpus_for(self.members, options)
+        self.corpus.outside_systems = outside_systems
         self.symbols = self.corpus.tokenizer.symbols
         self.language_model = self._open_language_model()
         spoken = "en" if options.task_prompt == "translate" else options.language
@@ -71,6 +85,10 @@ class EnsembleSpec:
         self._check_word_confidence()
         self.terms = None if options.terms is None else TermList.of(options.terms)
 
+    def model_of(self, member: MemberSpec) -> MemberSpec:
+        """The member whose weights this one uses: itself, or the first that is a view of the same model."""
+        return next((other for other in self.members if other.location is member.location), member)
+
     def search_under(self, options: Options, has_selector: bool) -> str:
         """The search of a later call. Consensus that was only a default yields to options that need beam search."""
         return "beam" if not self._asks_for_consensus and (options.beam_flags or has_selector) else self.search
@@ -83,7 +101,7 @@ class EnsembleSpec:
         """What a fitted state records of the members, and of the subset that it was fitted on."""
         revisions = [member.location.revision for member in self.members]
         return Provenance(
-            members=[member.fingerprint for member in self.members],
+            members=[self.model_of(member).fingerprint + member.view.key for member in self.members],
             member_names=[member.name for member in self.members],
             dictionary=_DISPUTES if (search or self.search) == "consensus" else fingerprint_symbols(self.symbols),
             joint_ctc_weights=self.ctc_weights,
@@ -94,15 +112,19 @@ class EnsembleSpec:
     def digest(self, *more: object) -> str:
         """A key that changes when the output could, so that stopped work is not resumed across a change."""
         scorers = filter(None, [*self.members, self.language_model])
-        weights = [member.location.revision or member.fingerprint for member in scorers]
+        weights = [
+            (member.location.revision or self.model_of(member).fingerprint) + member.view.key for member in scorers
+        ]
         state = {name: tensor.tolist() for name, tensor in self.combiner.state_dict().items()}
         options = {name: value for name, value in self.options.changed_values().items() if name not in _PATH_OPTIONS}
         options |= {"terms": self.terms.terms} if self.terms else {}
         options |= {"equivalents": self._equivalents} if self._equivalents else {}
+        options |= {"propose": [one.fingerprint for one in self.corpus.outside_systems]} if self.options.propose else {}
         methods = [method for method in (self.combiner, self.selector) if method is not None]
         configs: list[tuple[str, object]] = [(name_of(type(method)), method.config) for method in methods]
         configs += [(self.search, None)] if self.search != "beam" else []
-        configs += [("code", code) for part in [*methods, *self.members] if (code := code_of(type(part)))]
+        users_code = [*map(type, [*methods, *self.members]), *(member.view.function for member in self.members)]
+        configs += [("code", code) for part in filter(None, users_code) if (code := code_of(part))]
         return digest(weights, options, configs, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:
@@ -136,17 +158,27 @@ class EnsembleSpec:
     @property
     def _asks_for_consensus(self) -> bool:
         has_its_state = self._state is not None and self._state.provenance.dictionary == _DISPUTES
-        return self.options.search == "consensus" or bool(self.options.on_demand) or has_its_state
+        return (
+            self.options.search == "consensus" or bool(self.options.on_demand or self.options.propose) or has_its_state
+        )
 
     def _choose_search(self) -> str:
         options, reads = self.options, self.members[0].reads
         has_combiner = options.combiner is not None or options.combiner_state is not None
-        is_default = self._has_followers and reads == "speech" and not (has_combiner or options.beam_flags)
+        # fairseq's own models are small and decode with a beam, so their views are searched step by step too.
+        has_views = any(self.model_of(one) is not one and one.traits.beam_stop != "stock" for one in self.members)
+        is_default = (
+            (self._has_followers or has_views) and reads == "speech" and not (has_combiner or options.beam_flags)
+        )
         search = options.search or ("consensus" if is_default or self._asks_for_consensus else "beam")
         if search == "consensus":
             options.require_suitable_for_consensus(reads)
         elif options.on_demand:
             raise EnsembleError("--on-demand would have no effect on beam search, which runs every member.")
+        elif options.propose:
+            raise EnsembleError(
+                "--propose adds alternatives to disputes, and beam search has none. Leave out --search."
+            )
         on_demand = [member for member in self.members if options.is_on_demand(member.name)]
         if len(on_demand) < len(options.on_demand) or len(on_demand) == len(self.members):
             raise EnsembleError("--on-demand must name some of the members in --path, and not all of them.")

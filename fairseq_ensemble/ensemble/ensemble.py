@@ -9,15 +9,15 @@ from torch import Tensor
 
 from ..analysis.comparison import Comparison
 from ..combiners import Combiner, FitData, save_combiner
-from ..combiners.building import build_fittable
+from ..combiners.building import build_fittable, fit_combiner
 from ..combiners.state import serialize_combiner
 from ..data.recording import Source, name_of
 from ..engine import inputs
-from ..engine.decoding import decode_systems
+from ..engine.decoding import decode_systems, require_disputes
 from ..engine.devices import Ranks, choose_devices
 from ..engine.engine import Engine
 from ..engine.ensemble_file import resolve_options
-from ..engine.results import Decoded, Result, System
+from ..engine.results import Decoded, Result, System, format_disputes
 from ..engine.spec import EnsembleSpec
 from ..fitting.collecting import collect_fit_data, fit_on_pools, require_matching_references
 from ..fitting.tuning import Tuning, tune
@@ -33,6 +33,7 @@ from ..support.errors import EnsembleError
 from ..support.files import OutputFile
 from ..support.paths import PathLike
 from ..transcripts.one_recording import refuse_a_file_name, spoken_text
+from ..transcripts.outside_systems import open_outside_systems
 from .explaining import explain
 from .explanation import Explanation
 
@@ -68,7 +69,7 @@ class Ensemble:
         resolved = resolve_options({"members": paths, "data": data} | options)
         ranks = Ranks.join() if distributed else Ranks()
         devices = choose_devices(resolved, ranks.local)
-        return cls(Engine.load(EnsembleSpec(resolved), devices, ranks))
+        return cls(Engine.load(EnsembleSpec(resolved, None, open_outside_systems(resolved.propose)), devices, ranks))
 
     @property
     def system(self) -> System:
@@ -87,13 +88,24 @@ class Ensemble:
 
     @checks_arguments
     def transcribe(
-        self, recordings: Source | Iterable[Source], sample_rate: int | None = None, **options: object
+        self,
+        recordings: Source | Iterable[Source],
+        sample_rate: int | None = None,
+        *,
+        disputes: PathLike | None = None,
+        force: bool = False,
+        **options: object,
     ) -> list[Result]:
         """Decodes paths, binary file objects, or arrays of samples at `sample_rate`. `options` are `stream`'s.
 
         An array with two dimensions is the channels of one recording. Give several recordings as a list.
+        `disputes` is a file to write those to.
         """
-        return [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]  # type: ignore[arg-type]
+        file = self._disputes_file(disputes, "transcribe", force)
+        results = [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]  # type: ignore[arg-type]
+        if file is not None:
+            file.write(format_disputes(dispute for result in results for dispute in result.disputes))
+        return results
 
     @checks_arguments
     def stream(
@@ -185,13 +197,27 @@ class Ensemble:
         return inputs.profiles(self.engine, dataset, inputs.as_list(texts))
 
     @checks_arguments
-    def decode(self, subset: str, systems: Mapping[str, System] | None = None, **search: object) -> Decoded:
+    def decode(
+        self,
+        subset: str,
+        systems: Mapping[str, System] | None = None,
+        *,
+        disputes: PathLike | None = None,
+        force: bool = False,
+        **search: object,
+    ) -> Decoded:
         """Decodes a subset of the data folder with each system. Every encoder runs once, however many there are.
 
         The default system is this ensemble, named "ensemble". `search` overrides its options, as in `beam=1`.
+        `disputes` is a file to write the first system's to. With references, that adds the system "oracle".
         """
         systems = systems or {"ensemble": self.system}
-        return decode_systems(self.engine, self.engine.subset(subset), systems, f"Decoding {subset}", None, **search)
+        file = self._disputes_file(disputes, "decode", force, next(iter(systems.values())), search)
+        dataset, title = self.engine.subset(subset), f"Decoding {subset}"
+        decoded = decode_systems(self.engine, dataset, systems, title, file is not None, **search)
+        if file is not None and not self.engine.ranks.rank:
+            file.write(format_disputes(decoded.disputes))
+        return decoded
 
     @checks_arguments
     def fit_data(
@@ -221,7 +247,7 @@ class Ensemble:
         fitted = build_fittable(combiner, options)
         file = None if output is None else OutputFile(Path(output), "fit", force)
         with self.engine.memo.remembering():
-            fitted.fit(self.fit_data(subset, max_tokens, damage=damage, with_context=fitted.takes_context))
+            fit_combiner(fitted, self.fit_data(subset, max_tokens, damage=damage, with_context=fitted.takes_context))
         if file is not None:
             file.write(serialize_combiner(fitted, self.engine.spec.provenance(subset)))
         self.combiner = fitted
@@ -289,6 +315,19 @@ class Ensemble:
         with self.engine.memo.remembering():
             run = ComparisonRun(self.engine, fit_subset, tests, Path(output), CompareOptions.of(options), force)
             return run.finish()
+
+    def _disputes_file(
+        self,
+        path: PathLike | None,
+        command: str,
+        force: bool,
+        system: System | None = None,
+        search: Mapping[str, object] = {},
+    ) -> OutputFile | None:
+        if path is None:
+            return None
+        require_disputes(self.engine.setup(system or self.system, self.engine.options.with_search(search)))
+        return OutputFile(Path(path), command, force, map(Path, self.engine.options.named_files))
 
     def _system_with(self, terms: PathLike | Iterable[str] | None) -> System:
         if terms is None:

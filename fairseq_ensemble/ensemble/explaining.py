@@ -110,7 +110,9 @@ def explain(
         lines = inputs.named_lines(engine.corpus, [source])
         (result,) = inputs.translate_lines(engine, system, lines, words=False, explain=True)
     passages = result.passages if reference is None else marked(result.passages, reference, engine.spec.normalize)
-    return Explanation(tuple(engine.setup(system).names), result.text, tuple(passages), reference)
+    setup = engine.setup(system)
+    outside = tuple(setup.proposer_names[len(setup.names) :])
+    return Explanation(tuple(setup.names), result.text, tuple(passages), reference, outside)
 
 
 def _decode_row(engine: Engine, system: System, row_id: str) -> tuple[Result, str]:

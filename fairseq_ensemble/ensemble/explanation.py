@@ -4,7 +4,7 @@ import io
 import json
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -42,9 +42,10 @@ class ShownDecision(NamedTuple):
     weights: tuple[float, ...] | None
     kind: str
     term: Choice | None
+    outside_systems: Mapping[int, str]  # by their indices among a choice's proposers
 
     @classmethod
-    def of(cls, passage: Passage, decision: Decision) -> "ShownDecision":
+    def of(cls, passage: Passage, decision: Decision, outside_systems: Mapping[int, str]) -> "ShownDecision":
         """Keeps what a member proposed, and any other choice that is likely or right."""
         chosen, before = decision.choices[decision.chosen], _visible(decision.before.strip())
         needed = [one for one in decision.choices if one is chosen or one.proposers or decision.kind != "token"]
@@ -56,12 +57,15 @@ class ShownDecision(NamedTuple):
         context = before if len(before) <= _CONTEXT_LETTERS else "\u2026" + before[-_CONTEXT_LETTERS:].lstrip()
         time = f"[{passage.start:.0f} s] " if passage.start else ""
         term = decision.choices[1] if decision.kind == "term" else None
-        return cls(time + (context or "(start)"), choices, chosen, decision.weights, decision.kind, term)
+        return cls(
+            time + (context or "(start)"), choices, chosen, decision.weights, decision.kind, term, outside_systems
+        )
 
     def label(self, choice: Choice) -> str:
         """A choice's text, with a token's spaces shown, and a tick or a cross if there is a reference."""
         text = _visible(choice.text.replace(" ", _OPEN_BOX) if self.kind == "token" else choice.text) or "(nothing)"
         note = " (omits speech)" if choice.is_barred else " (term)" if choice is self.term else ""
+        note += "".join(f" ({name})" for index, name in self.outside_systems.items() if index in choice.proposers)
         return text + note + {None: "", True: " \u2713", False: " \u2717"}[choice.is_right]
 
     def cells(self, choice: Choice) -> list[str]:
@@ -85,6 +89,7 @@ class Explanation:
     text: str
     passages: tuple[Passage, ...]
     reference: str | None = None
+    outside_systems: tuple[str, ...] = ()  # among a choice's `proposers`, their indices follow the members'
 
     @property
     def decisions(self) -> list[Decision]:
@@ -134,8 +139,11 @@ class Explanation:
 
     def _shown(self, everything: bool) -> list[ShownDecision]:
         pairs = ((passage, decision) for passage in self.passages for decision in passage.decisions)
+        outside = dict(enumerate(self.outside_systems, len(self.members)))
         return [
-            ShownDecision.of(passage, decision) for passage, decision in pairs if everything or decision.is_contested
+            ShownDecision.of(passage, decision, outside)
+            for passage, decision in pairs
+            if everything or decision.is_contested
         ]
 
     def _legend(self, shown_decisions: list[ShownDecision], of_the_result: str) -> str:

@@ -119,7 +119,7 @@ def collect_fit_data(
         for batch in collect_disputes(engine, sample.dataset, title, alter):
             references = [sample.references[row] for row in batch.rows]
             utterances = [row % sample.originals for row in batch.rows]
-            collected.append(settled_disputes(batch, references, utterances, normalize))
+            collected.append(settled_disputes(batch, references, utterances))
         if not any(map(len, collected)):
             raise EnsembleError(f"{sample.name} has no dispute that its references settle. Fit on more data.")
         return ProfileBatch.join(collected)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -113,12 +113,16 @@ def coordinate_search(
     return value
 
 
-def other_weights(weights: tuple[float, ...] | None, member: int, members: int) -> Iterator[tuple[float, ...]]:
-    """These weights, with one member's made smaller and larger."""
+def other_settings(settings: Settings, choice: int | str, members: int) -> Iterator[Settings]:
+    """These settings with other values for the one of this name, or with a member's weight made smaller and larger."""
+    if isinstance(choice, str):
+        changes: list[dict[str, Any]] = [{choice: value} for value in _GRIDS[choice]]
+        yield from (replace(settings, **change) for change in changes)
+        return
     for factor in _FACTORS:
-        changed = np.array(weights or np.ones(members))
-        changed[member] *= factor
-        yield tuple((changed / changed.sum()).tolist())
+        changed = np.array(settings.combiner_weights or np.ones(members))
+        changed[choice] *= factor
+        yield replace(settings, combiner_weights=tuple((changed / changed.sum()).tolist()))
 
 
 class Sweep:
@@ -154,7 +158,9 @@ class Sweep:
         names += ["joint_ctc_weight"] if self._can_recombine and settings.joint_ctc_weight is not None else []
         members = range(self._profiles.size(1) if self.can_reweigh and self._profiles.size(1) > 1 else 0)
         choices: list[int | str] = [*members, *names]
-        return coordinate_search(settings, choices, self._alternatives, self.errors)
+        return coordinate_search(
+            settings, choices, partial(other_settings, members=self._profiles.size(1)), self.errors
+        )
 
     def errors(self, settings: Settings) -> float:
         """The total errors of the hypotheses that these settings rank first."""
@@ -163,14 +169,6 @@ class Sweep:
         scores = totals if self._options.unnormalized else totals / self._lengths**settings.lenpen
         firsts = map(np.argmax, np.split(scores, self._ends))
         return sum(losses[first] for first, losses in zip(firsts, self._losses, strict=True))
-
-    def _alternatives(self, settings: Settings, choice: int | str) -> Iterator[Settings]:
-        """Other values for a member's weight, or for the setting of this name."""
-        if isinstance(choice, str):
-            changes: list[dict[str, Any]] = [{choice: value} for value in _GRIDS[choice]]
-            return (replace(settings, **change) for change in changes)
-        others = other_weights(settings.combiner_weights, choice, self._profiles.size(1))
-        return (replace(settings, combiner_weights=weights) for weights in others)
 
     def _combine(self, weights: tuple[float, ...] | None, ctc_weight: float | None) -> np.ndarray:
         if not self._can_recombine:

@@ -39,6 +39,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     spec = engine.spec
     if len((setup := engine.setup(system)).positions) < len(engine.members):
         raise EnsembleError("A member of weight 0 is not run, so its weight cannot be tuned. Start it above 0.")
+    system = replace(system, combiner=setup.combiner)  # which has the weights that views share by default
     combiner_state, selector_state = output.with_suffix(".safetensors"), output.with_suffix(".json")
     folder = OutputFolder(output.parent, "fit", force)
     folder.check(output.name)
@@ -51,7 +52,7 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
     found = (_tune_consensus if setup.is_consensus else _tune_beam)(engine, system, FitSample(engine, subset, options))
     given = engine.options.given_values().items()
     settings = {name: value for name, value in given if not name.startswith(("combiner", "selector", "data"))}
-    settings["members"] = [member.location.pinned_name for member in spec.members]
+    settings["members"] = [member.pinned_name for member in spec.members]
     settings |= settings_of(system.combiner, "combiner") | found.settings
     settings |= {"data": engine.options.data} if any(member.tokenizer is None for member in spec.members) else {}
     files: dict[str, str | bytes] = {}
@@ -68,11 +69,16 @@ def tune(engine: Engine, system: System, subset: str, options: FitOptions, outpu
 
 
 def _tune_consensus(engine: Engine, system: System, sample: FitSample) -> Tuning:
-    batches = list(collect_disputes(engine, sample.dataset, f"Decoding {sample.name}"))
-    sweep = ConsensusSweep(engine, system.combiner, batches, sample.references)
-    best = sweep.run(start := _weights_of(system))
+    options = engine.options
+    overrides = {"lm_weight": 1.0} if options.lm_path else {}  # so that it is run, even if its weight starts at 0
+    batches = list(collect_disputes(engine, sample.dataset, f"Decoding {sample.name}", None, **overrides))
+    sweep = ConsensusSweep(engine.setup(system, options.overridden(overrides)), batches, sample.references)
+    best = sweep.run(start := Settings(_weights_of(system), None, 1.0, options.lm_weight, options.word_bonus))
     settings: dict[str, object] = {"search": "consensus", "word_confidence": sweep.word_confidence(best)}
-    settings |= {"combiner_weights": best} if sweep.can_reweigh else {}
+    settings |= {"combiner_weights": best.combiner_weights} if sweep.can_reweigh else {}
+    if options.lm_path:
+        settings |= {"lm_weight": best.lm_weight, "word_bonus": best.word_bonus}
+        settings |= {} if best.lm_weight else {"lm_path": None}
     words = _count_words(engine, sweep.references)
     return Tuning(settings, sweep.errors(start) / words, sweep.errors(best) / words)
 

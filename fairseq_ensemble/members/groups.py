@@ -22,10 +22,15 @@ logger = logging.getLogger(__name__)
 
 
 def build_groups(members: Sequence[Member], used: Collection[int], options: Options) -> list[GroupRunner]:
-    """Groups the members at the positions `used`. `--engine stacked` refuses any that `auto` would not stack."""
+    """Groups the members at the positions `used`. `--engine stacked` refuses any that `auto` would not stack.
+
+    A model is in one group, under the first of its views that is used.
+    """
     groups: list[GroupRunner] = []
     by_shape: dict[Hashable, list[Member]] = {}
     for position, member in enumerate(members):
+        if position in used and any(members[other].model is member.model for other in used if other < position):
+            continue
         reason = "--engine generic was given" if options.engine == "generic" else _why_unstackable(member)
         if position not in used:
             logger.info("not run: %s, because its weight is 0", without_commit(member.name))

@@ -1,12 +1,13 @@
 """What a member is: its spec before the weights load, the loaded member, and the group that runs it."""
 
+import copy
 import hashlib
 import logging
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from ..data.manifest import prefix_errors
 from ..data.vocabulary import Tokenizer
 from ..features import Audio
 from ..options import Options
@@ -23,6 +25,7 @@ from .capabilities import Capabilities, EncodedGroup, capabilities_of
 from .languages import language_code
 from .location import Location
 from .token_set import TokenSet
+from .views import View
 
 logger = logging.getLogger(__name__)
 
@@ -115,6 +118,7 @@ class MemberSpec(ABC):
     has_decoder: bool = True
     has_ctc_head: bool = False
     word_break: str | None = None  # the symbol that a CTC model may put after its last word
+    view: View = View()  # how the audio is changed before `prepare` gets it
 
     def __init__(self, location: Location, options: Options) -> None:
         self.location, self.options = location, options
@@ -141,6 +145,23 @@ class MemberSpec(ABC):
     @abstractmethod
     def build_group(self, member: "Member") -> "Group":
         """Builds what runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
+
+    def as_view(self, brackets: str) -> "MemberSpec":
+        """The same model, hearing the audio as these brackets say."""
+        viewed = copy.copy(self)
+        viewed.name = self.location.name + brackets
+        with prefix_errors(viewed.name):
+            if self.reads != "speech":
+                raise EnsembleError("a view changes audio, and this model reads none.")
+            viewed.view = view = View.parse(brackets)
+        if self.limits.source:
+            viewed.limits = replace(self.limits, source=int(self.limits.source * view.speed - 100 * view.shift))
+        return viewed
+
+    @property
+    def pinned_name(self) -> str:
+        """Its name, with the model's commit if it is on the hub."""
+        return self.location.pinned_name + self.name.removeprefix(self.location.name)
 
     def knows(self, language: str | None) -> bool:
         """Whether it supports a language. It is assumed to if that language, or its own list, is unknown."""
@@ -254,6 +275,10 @@ class GroupRunner(ABC):
     def run(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> Capabilities:
         """Runs the encoders as `Group.encode` does, and gives what can be done with their output."""
 
+    def run_views(self, batches: Sequence[tuple[Tensor, Tensor]], index: int) -> list[Capabilities]:
+        """Runs one of the members on each of its views' inputs and lengths."""
+        return [self.run([inputs], lengths, index) for inputs, lengths in batches]
+
     def begin_batch(self) -> None:  # noqa: B027
         """Called before each batch, whether or not this group is to run on it."""
 
@@ -266,9 +291,13 @@ class Group(GroupRunner):
         """Runs the encoders of adjacent members, from the `first`, each on its input. A language model gets none."""
 
     def run(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> Capabilities:
+        return self.capabilities(self.encode(inputs, lengths, first), lengths)
+
+    def capabilities(self, output: EncodedGroup, lengths: Tensor) -> Capabilities:
+        """What can be done with its members' output."""
         has_decoder = all(member.spec.has_decoder for member in self.members)
         heads = [member.spec.has_ctc_head or member.ctc_weight != 0 for member in self.members]
-        return capabilities_of(self.encode(inputs, lengths, first), lengths, has_decoder, bool(heads) and all(heads))
+        return capabilities_of(output, lengths, has_decoder, bool(heads) and all(heads))
 
 
 class SingleGroup(Group):
@@ -279,6 +308,12 @@ class SingleGroup(Group):
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
         return self._encode(inputs[0], lengths)
+
+
+def model_indices(members: Sequence[Member]) -> list[int]:
+    """For each member, the index of the first that has the same model. Only views have another's."""
+    models = [id(member.model) for member in members]
+    return list(map(models.index, models))
 
 
 def leader_among(specs: Sequence[MemberSpec]) -> int:

@@ -1,10 +1,11 @@
 """The kinds of member: ours, other packages' (through an entry point), and a program's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..data.checkpoints import trusting
 from ..options import Options
 from ..support.errors import EnsembleError
+from ..support.naming import split_view
 from ..support.registry import Registry
 from .location import Location
 from .member import MemberSpec
@@ -13,8 +14,21 @@ _KINDS = Registry(MemberSpec, "kind of member", "fairseq_ensemble.members")  # t
 register_member_kind = _KINDS.register
 
 
+def open_members(names: Sequence[str], options: Options) -> list[MemberSpec]:
+    """Opens the entries of `--path`. A model and its views have one `location`, by which they share weights."""
+    members, models = [], {}
+    for position, (name, brackets) in enumerate(map(split_view, names)):
+        location = Location(name)
+        key = location.pinned_name if location.hub else location.path.resolve()
+        is_repeated = key in models and not brackets and any(member is models[key] for member in members)
+        if key not in models or is_repeated:  # a plain name that comes twice is two models, as in fairseq
+            models[key] = open_member(name, options.for_member(position))
+        members.append(models[key].as_view(brackets) if brackets else models[key])
+    return members
+
+
 def open_member(name: str, options: Options) -> MemberSpec:
-    """Opens the member that one entry of `--path` or `--lm-path` names. Later kinds are asked first."""
+    """Opens one model. Later kinds are asked first."""
     location = Location(name)
     with trusting(options.trust_checkpoints):
         for kind in _kinds_to_ask(location):

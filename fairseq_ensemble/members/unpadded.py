@@ -1,8 +1,9 @@
 """Models whose output would change with the padding of their batch, as wav2vec2's does. Each input runs alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..data.vocabulary import BLANK, EOS
 from ..runtime.heap import keep_heap_small
 from ..runtime.machine import adapt_threads
-from .capabilities import BranchDecoder, EncodedGroup, GroupDecoder
+from .capabilities import BranchDecoder, Capabilities, EncodedGroup, GroupDecoder
 from .member import EncodesEach, Group, Member
 
 
@@ -20,15 +21,39 @@ def without_padding(batch: Tensor, lengths: Tensor) -> list[Tensor]:
     return [source[:length] for source, length in zip(batch, lengths.tolist(), strict=True)]
 
 
-class BatchedCtcGroup(Group):
-    """Runs a model with only a CTC head. `frames_of_each` gives some inputs' probabilities, [frames, vocabulary]."""
+class UnpaddedGroup(Group):
+    """Runs one member whose encoder takes unpadded inputs. `gather` makes a batch's output from theirs."""
 
-    def __init__(self, member: Member, frames_of_each: EncodesEach) -> None:
-        self.members, self._frames_of_each = [member], frames_of_each
+    def __init__(
+        self, member: Member, frames_of_each: EncodesEach, gather: Callable[[Iterable[Tensor], Tensor], EncodedGroup]
+    ) -> None:
+        self.members, self._gather = [member], gather
+        self._frames_of_each = partial(member.memo.recall_each, member.name, encode=frames_of_each)
 
     def encode(self, inputs: list[Tensor], lengths: Tensor, first: int = 0) -> EncodedGroup:
-        by_sentence, (member,) = [], self.members
-        for frames in member.memo.recall_each(member.name, without_padding(inputs[0], lengths), self._frames_of_each):
+        return self._gather(self._frames_of_each(without_padding(inputs[0], lengths)), lengths)
+
+    def run_views(self, batches: Sequence[tuple[Tensor, Tensor]], index: int) -> list[Capabilities]:
+        """All the views' inputs go through the encoder as one batch."""
+        frames = self._frames_of_each([source for batch in batches for source in without_padding(*batch)])
+        return [
+            self.capabilities(self._gather(islice(frames, len(lengths)), lengths), lengths) for _, lengths in batches
+        ]
+
+
+class CtcGroup(UnpaddedGroup):
+    """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
+
+    def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(member, partial(map, frames_of), CtcFrames)
+
+
+class CtcFrames(EncodedGroup):
+    """A batch's CTC output, from each input's probabilities, [frames, vocabulary]."""
+
+    def __init__(self, outputs: Iterable[Tensor], input_lengths: Tensor) -> None:
+        by_sentence = []
+        for frames in outputs:
             # These models never write </s>, so one more frame holds it.
             probs = torch.nn.functional.pad(frames, (0, 0, 0, 1))
             probs[:, BLANK] += probs[:, BLANK + 1 : EOS + 1].sum(1)
@@ -37,19 +62,8 @@ class BatchedCtcGroup(Group):
             by_sentence.append(probs)
             keep_heap_small()
             adapt_threads()
-        return _CtcFrames(pad_sequence(by_sentence, batch_first=True), lengths.new_tensor(list(map(len, by_sentence))))
-
-
-class CtcGroup(BatchedCtcGroup):
-    """Runs a model with only a CTC head. `frames_of` maps one input to probabilities, [frames, vocabulary]."""
-
-    def __init__(self, member: Member, frames_of: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(member, partial(map, frames_of))
-
-
-class _CtcFrames(EncodedGroup):
-    def __init__(self, probs: Tensor, lengths: Tensor) -> None:
-        self._probs, self._lengths = probs, lengths
+        self._probs = pad_sequence(by_sentence, batch_first=True)
+        self._lengths = input_lengths.new_tensor(list(map(len, by_sentence)))
 
     def ctc_probs(self) -> tuple[Tensor, Tensor]:
         return self._probs[None], self._lengths

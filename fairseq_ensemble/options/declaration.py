@@ -65,6 +65,14 @@ TERMS = Kind(
     "FILE",
     lambda value: os.fspath(value) if isinstance(value, str | os.PathLike) else tuple(map(str.strip, value)),
 )
+FILES_OR_FUNCTIONS = Kind(
+    "a file or a function, or a list of those",
+    "FILE",
+    lambda value: tuple(
+        entry if callable(entry) else os.fspath(entry)
+        for entry in (value if isinstance(value, list | tuple) else [value])
+    ),
+)
 FILE_LISTS = MODELS._replace(metavar="A,B:C")
 FOLDERS = Kind("a list of names", "DIR", lambda value: os.pathsep.join(split_paths(value)) or None)
 
@@ -89,6 +97,7 @@ class Option:
     flags: tuple[str, ...] = ()  # if it is not spelled as its name
     metavar: str = ""  # if not that of its kind
     nargs: str | None = None  # as in argparse
+    repeats: bool = False  # its flag can be typed several times, and its value is the list
     positional: bool = False
     exclusive_group: str | None = None  # at most one of the options with the same group may be typed
     required: bool = False  # in an exclusive group, one of the group is
@@ -129,10 +138,12 @@ class Option:
         if self.kind is SWITCH:
             return [] if value == self.default else [self.flag]
         values = self._as_values(value)
+        if self.repeats:
+            return [word for text in values for word in (self.flag, text)]
         return [self.flag, *values] if values else []
 
     def _as_values(self, value: Any) -> list[str]:
-        is_list = self.nargs in ("+", "*") and not isinstance(value, str)
+        is_list = (self.repeats or self.nargs in ("+", "*")) and not isinstance(value, str)
         return [self.kind.format(item) for item in (value if is_list else [value])]
 
     def add_to(self, group: argparse._ActionsContainer) -> None:
@@ -140,6 +151,8 @@ class Option:
         details: dict[str, Any] = {"metavar": self.metavar or self.kind.metavar, "nargs": self.nargs}
         if self.kind is SWITCH:
             details = {"action": "store_const", "const": not self.default}
+        if self.repeats:
+            details["action"] = "append"
         if self.positional:
             group.add_argument(self.name, help=self.describe(), default=self.default, **details)
         else:

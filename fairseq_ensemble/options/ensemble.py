@@ -1,6 +1,7 @@
 """The options of an ensemble: the keywords of `Ensemble.load`, named as `fairseq-generate`'s flags are."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from ..support.arguments import as_flag, split_paths
 from ..support.errors import EnsembleError
+from ..support.naming import files_of_member, split_view
 from .declaration import (
     ANYTHING,
     FILE,
     FILE_LISTS,
+    FILES_OR_FUNCTIONS,
     FOLDERS,
     MODEL,
     MODELS,
@@ -51,13 +54,15 @@ _fairseq_task = partial(
 )
 
 _TIED_TO_MEMBERS = ("combiner_weights", "combiner_state", "selector_state", "member_tokenizers", "word_confidence")
-_NEED_BEAM_SEARCH = ("lm_path", "selector", "selector_state")
+_NEED_BEAM_SEARCH = ("selector", "selector_state")
 _CONSENSUS_ONLY = ("on_demand", "doubt", "expected_language")
-# The searches' options that consensus search also reads. It refuses the others, and a language model and a selector.
+# The searches' options that consensus search also reads. It refuses the others, and a selector.
 _FOR_ANY_SEARCH = (
     "search",
     "nbest",
     "temperature",
+    "lm_weight",
+    "word_bonus",
     "seed",
     "no_beamable_mm",
     "retain_dropout",
@@ -71,7 +76,7 @@ class Options(OptionSet):
     """All the settings of an ensemble."""
 
     members: tuple[str, ...] = _member(
-        MODELS, (), "checkpoints, hub names and model folders", _ALL,
+        MODELS, (), "checkpoints, hub names and model folders, or views such as a.pt[speed=0.9]", _ALL,
         flags=("--path",), stored=True, displaces=(*_TIED_TO_MEMBERS, *_CONSENSUS_ONLY), borrowed_from="common_eval")
     ensemble: str | None = _member(FILE, None, "english, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
@@ -88,7 +93,10 @@ class Options(OptionSet):
         NUMBER, None, "the CTC head's share in each member (default: as stored in training)", _SPEECH | {TRAIN},
         stored=True, at_least=0, at_most=1)
     lm_path: str | None = _member(
-        MODEL, None, "a language model for shallow fusion", _ALL, stored=True, borrowed_from="generation")
+        MODEL, None, "a language model, added at each step or dispute", _ALL, stored=True, borrowed_from="generation")
+    propose: tuple[str | Callable, ...] = _member(
+        FILES_OR_FUNCTIONS, (), "another system's transcripts, or my.py:function, for the members to judge; repeatable",
+        _SPEECH - {"align", "boost"}, reads="speech", repeats=True)
     checkpoint_suffix: str = _member(
         NAME, "", "put before each checkpoint's .pt", {GENERATE}, borrowed_from="checkpoint")
     trust_checkpoints: bool = _member(
@@ -266,7 +274,8 @@ class Options(OptionSet):
 
     def is_on_demand(self, member: str) -> bool:
         """Whether `on_demand` names a member, with or without its revision."""
-        return any(name in (member, member.rpartition("@")[0]) for name in self.on_demand)
+        model, view = split_view(member)
+        return any(name in (member, model.rpartition("@")[0] + view) for name in self.on_demand)
 
     def length_penalty(self, length: int) -> float:
         """What the total score of this many tokens is divided by."""
@@ -288,9 +297,12 @@ class Options(OptionSet):
     @property
     def named_files(self) -> list[str]:
         """The files and model folders that the options name."""
-        named = [self.ensemble, *self.members, self.lm_path, self.combiner_state, self.selector_state]
-        named += [self.equivalents, self.terms if isinstance(self.terms, str) else None, *self.on_demand]
+        named = [self.ensemble, self.lm_path, self.combiner_state, self.selector_state, self.equivalents]
+        named += [file for member in (*self.members, *self.on_demand) for file in files_of_member(member)]
+        named += [self.terms] if isinstance(self.terms, str) else []
         named += [file for entry in self.member_tokenizers for file in entry.split(",")]
+        for entry in self.propose:  # [FORMAT:]FILE[:COLUMN], or a function
+            named += filter(os.path.lexists, [entry, *entry.split(":")] if isinstance(entry, str) else [])
         classes = [names for names in (self.combiner, self.selector) if isinstance(names, str)]
         named += [name.rpartition(":")[0] for names in classes for name in names.split(",")]  # file.py:Class
         return list(filter(None, named))

@@ -134,6 +134,7 @@ class TranscribeArguments(TranscriptArguments):
     inputs: Sequence[str] = _positional(
         STRINGS, None, "files, folders to search, or - for standard input", metavar="AUDIO", nargs="+")
     json: bool = option(SWITCH, False, "the same as --format json, with times and confidence")
+    disputes: Path | None = option(PATH, None, "also write each dispute, with its scores, as JSON lines")
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,7 @@ class DecodeArguments(_DataArguments):
     """Those of `decode`."""
 
     output: Path = _required(PATH, None, "JSON lines: id, reference and text")
+    disputes: Path | None = option(PATH, None, "also write each dispute, with its scores and errors, as JSON lines")
 
 
 @dataclass(frozen=True)

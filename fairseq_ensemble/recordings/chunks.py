@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..combiners import Dispute
 from ..engine.decoding import decode_batches, listed, passages_of
 from ..engine.engine import Engine
 from ..engine.results import Passage, Segment, System, Word, text_of
@@ -12,10 +13,13 @@ from ..engine.words import agreement_of, rated_words, unrated_words
 from ..features.voice import Span
 from ..members.languages import language_code
 from ..options import TranscribeOptions
+from ..search.consensus.disputes import describe_disputes
 from ..search.encoded import Encoded
 from ..search.hypothesis import Hypotheses
 from ..search.languages import language_probs, likeliest_languages
+from ..search.pipeline import scored_networks
 from ..search.setup import DecodingSetup
+from ..search.sources import Origin
 from ..selection import ScoredText
 from ..support.text import is_hesitation
 from .ctc_heads import ctc_heads
@@ -40,6 +44,7 @@ class DecodedChunk:
     unheard: list[Span] = field(default_factory=list)
     is_unshared: bool = False  # none of its words is in most of the drafts
     passages: list[Passage] = field(default_factory=list)  # if asked for
+    disputes: list[Dispute] = field(default_factory=list)
 
     @property
     def segments(self) -> list[Segment]:
@@ -55,7 +60,9 @@ class DecodedChunk:
             self.unwritten += found
         elif not retried.is_unshared:  # members that found nothing, and now share no word, only guess
             self.recovered += new
-            self.passages += retried.passages if new else []
+            if new:
+                self.passages += retried.passages
+                self.disputes += retried.disputes
 
 
 def _with_whole_phrases(segment: Segment) -> Segment:
@@ -77,6 +84,7 @@ def decode_chunks(
 ) -> list[DecodedChunk]:
     """Decodes each chunk, in any language that is given for it, and then any speech in it that got no words."""
     dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
+    dataset.origins = [Origin(name, name, chunk.start, not chunk.is_whole) for name, chunk in named]
     by_row: dict[int, DecodedChunk] = {}
     for setup, batch, found in decode_batches(engine, system, dataset, languages_given):
         chunks = [named[row][1] for row in batch.rows]
@@ -140,7 +148,11 @@ def _decode_batch(
         seconds = sum(stop - begin for begin, stop in chunk.speech or [chunk.span])
         explained = [replace(passage, start=start) for passage in passages[row : row + 1] if text]
         nbest, evidence = listed(setup, found[row]), LanguageEvidence(probs[row], seconds)
-        yield DecodedChunk(segment, nbest, evidence, is_unshared=is_unshared(best[row]), passages=explained)
+        decoded = DecodedChunk(segment, nbest, evidence, is_unshared=is_unshared(best[row]), passages=explained)
+        if setup.is_consensus and text:
+            disputes = describe_disputes(setup, scored_networks(encoded, setup).networks[row])
+            decoded.disputes = [one for one in disputes if not chunk.overlaps or start <= one.start < end]
+        yield decoded
 
 
 def _timed_words(chunk: Chunk, words: Sequence[Word], times: np.ndarray) -> tuple[Word, ...]:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..data.vocabulary import BLANK, EOS
 from ..members.token_set import TokenSet
+from ..members.views import View
 from ..search.encoded import Encoded
 from ..support.text import words_only
 
@@ -15,6 +16,7 @@ class CtcHead(NamedTuple):
 
     token_set: TokenSet
     probs: Tensor  # [frames, vocabulary]
+    view: View = View()  # whose audio the frames cover
 
     @property
     def tokens(self) -> list[int]:
@@ -34,5 +36,5 @@ def ctc_heads(encoded: Encoded) -> list[list[CtcHead]]:
             for row, length in enumerate(lengths.tolist()):
                 for member, frames in zip(part.members, probs[:, row, :length], strict=True):
                     if member.spec.knows(encoded.language_of(row)):
-                        heads[row].append(CtcHead(member.token_set, frames))
+                        heads[row].append(CtcHead(member.token_set, frames, member.spec.view))
     return heads

@@ -42,6 +42,7 @@ class Chunk:
     overlaps: bool = False
     channel: int | None = None
     clear_speech: tuple[Span, ...] = ()  # those of `speech` that are long and certain enough to be a word
+    is_whole: bool = False  # it is all of its recording
 
 
 class _Cut(NamedTuple):
@@ -69,7 +70,9 @@ def cut_into_chunks(blocks: Iterable[Audio], lengths: Lengths) -> Iterator[Chunk
     window = _Window(Audio(buffer, rate), offset / rate, lengths)
     if is_short and window.is_one_utterance:
         spans, certainty = tuple(window.spans), window.certainty(window.spans)
-        yield Chunk(window.audio, 0.0, (0.0, window.seconds), spans, certainty, clear_speech=window.clear(spans))
+        yield Chunk(
+            window.audio, 0.0, (0.0, window.seconds), spans, certainty, clear_speech=window.clear(spans), is_whole=True
+        )
     else:
         yield from map(window.chunk, window.cuts(position))
 

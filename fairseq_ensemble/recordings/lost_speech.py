@@ -50,9 +50,8 @@ def chunks_for(chunk: Chunk, gap: Span) -> Iterator[Chunk]:
     for part in cut_into_chunks([Audio(samples, rate)], lengths):
         if part.certainty >= CERTAIN_SPEECH and len(part.audio.samples) / rate < tried_seconds - _SLACK_SECONDS:
             span, *speech = ((start + first, start + last) for first, last in (part.span, *part.speech))
-            yield replace(
-                part, start=start + part.start, span=span, speech=tuple(speech), channel=chunk.channel, clear_speech=()
-            )
+            in_recording = replace(part, start=start + part.start, span=span, speech=tuple(speech))
+            yield replace(in_recording, channel=chunk.channel, clear_speech=(), is_whole=False)
 
 
 def is_new(recovered: Segment, known: Sequence[Segment]) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -85,6 +85,8 @@ class Transcriber:
         self, sources: Iterable[Source], sample_rate: int | None, on_error: Callable[[EnsembleError], None] | None
     ) -> Iterator[tuple[Source, Result]]:
         """Yields each source with its result, in order. With `on_error`, one that fails is reported and left out."""
+        if isinstance(sources, Collection):  # an iterator's are looked up as they come
+            self._corpus.require_outside_texts([name_of(source, index) for index, source in enumerate(sources)])
         pending: deque[_Recording] = deque()  # those that have not been yielded yet
         with sharing_cores():
             for index, source in enumerate(sources):
@@ -180,7 +182,8 @@ class Transcriber:
             nbest = replace(nbest[0], text=text), *nbest[1:]
         unheard = tuple(sorted(span for decoded in chunks for span in decoded.unheard))
         passages = sorted((one for decoded in chunks for one in decoded.passages), key=lambda one: one.start or 0)
-        return Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages))
+        disputes = sorted((one for decoded in chunks for one in decoded.disputes), key=lambda one: one.start)
+        return Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages), disputes=tuple(disputes))
 
     def _decode(self, chunks: Sequence[_Waiting], languages: Sequence[str] = ()) -> list[DecodedChunk]:
         named = [(recording.name, chunk) for recording, chunk in chunks]

@@ -174,6 +174,7 @@ class WordAligner:
             encodings = scored_networks(encoded, setup).encodings_by_member
             source, rows = encodings.get(setup.positions.index(setup.leader), Encoding(encoded, ()))
         self._leader, self._rows = source.select([setup.leader]), rows
+        self._view = setup.members[setup.positions.index(setup.leader)].spec.view
 
     def times(self, row: int, heads: Sequence[CtcHead]) -> np.ndarray:
         """The start and end of each word of one text, [words, 2], in the recording's time."""
@@ -207,16 +208,18 @@ class WordAligner:
         if not token_indices[0]:  # the leader can spell none of it
             return spread_times(words, whole)
         spoken = without_punctuation(token_indices, tokens, self._setup.token_set.pieces)
-        aligned = [
-            ctc_times(head.probs, self._spell(head.token_set, tokens, words, spoken), seconds, head.token_set.pieces)
-            for head in heads
-        ]
-        if any(aligned):
-            return fitted_to_speech(chunk.start + max(filter(None, aligned), key=itemgetter(1))[0], words, chunk.speech)
+        aligned = []
+        for head in heads:
+            spellings = self._spell(head.token_set, tokens, words, spoken)
+            if found := ctc_times(head.probs, spellings, head.view.heard_seconds(seconds), head.token_set.pieces):
+                aligned.append((head.view.original_seconds(found[0]), found[1]))
+        if aligned:
+            return fitted_to_speech(chunk.start + max(aligned, key=itemgetter(1))[0], words, chunk.speech)
+        seconds = self._view.heard_seconds(seconds)
         if row in self._token_frames:
-            return chunk.start + transducer_times(self._token_frames[row], spoken, seconds)
+            return chunk.start + self._view.original_seconds(transducer_times(self._token_frames[row], spoken, seconds))
         if row in self._attention and (times := self._by_attention(self._attention[row], spoken, seconds)) is not None:
-            return without_pauses(chunk.start + times, words, chunk.speech)
+            return without_pauses(chunk.start + self._view.original_seconds(times), words, chunk.speech)
         return spread_times(words, whole)
 
     @cached_property

@@ -7,12 +7,14 @@ from itertools import groupby
 
 import numpy as np
 import torch
+from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from ..combiners import Context
 from ..data.vocabulary import BLANK, EOS, PAD
 from ..members.capabilities import BestPath, TokenFrames
+from ..members.member import model_indices
 from ..support.text import has_letters
 from .encoded import Encoded, EncodedPart
 from .hypothesis import Draft
@@ -63,17 +65,19 @@ def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
     lengths = encoded.sources.lengths
     if len(positions) == 1:
         return Context(*torch.zeros(2, 1, len(lengths), device=lengths.device))
-    entropies, disagreements = [], []
+    entropies, disagreements, models = [], [], model_indices(encoded.select(positions).members)
     for drafts in zip(*(drafts_of(encoded, position) for position in positions), strict=True):
         entropies.append([draft.entropy_per_character for draft in drafts])
-        disagreements.append(disagreement_among([draft.letters for draft in drafts]))
+        disagreements.append(disagreement_among([draft.letters for draft in drafts], models))
     return Context(*(torch.tensor(table, device=lengths.device).T for table in (entropies, disagreements)))
 
 
-def disagreement_among(texts: Sequence[str]) -> list[float]:
-    """Each text's mean edit distance from the others, from 0 to 1."""
-    others = max(1, len(texts) - 1)
-    return [sum(Levenshtein.normalized_distance(text, other) for other in texts) / others for text in texts]
+def disagreement_among(texts: Sequence[str], models: Sequence[int]) -> list[float]:
+    """Each text's mean edit distance from the other models', from 0 to 1. Views of a lone model are compared."""
+    owners = np.array(models if len(set(models)) > 1 else range(len(texts)))
+    weights = (owners[:, None] != owners) / np.bincount(owners)[owners]
+    distances = process.cdist(texts, texts, scorer=Levenshtein.normalized_distance, dtype=np.float64)
+    return ((weights * distances).sum(1) / weights.sum(1).clip(1)).tolist()
 
 
 @torch.no_grad()

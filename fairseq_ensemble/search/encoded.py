@@ -132,20 +132,41 @@ def encode(
     positions: Collection[int] | None = None,
     alter: InputFilter | None = None,
 ) -> Encoded:
-    """Runs the encoders of the members at these positions, by default of all that are in a group."""
-    position_of = {id(member): position for position, member in enumerate(members)}
-    by_group = [[position_of[id(member)] for member in group.members] for group in groups]
-    running = [position for position in chain(*by_group) if positions is None or position in positions]
+    """Runs the encoders of the members at these positions, by default of all whose models are in a group."""
+    wanted = range(len(members)) if positions is None else positions
+    # The positions of each group's models. A model that has views has several.
+    by_group = [
+        [
+            [position for position, member in enumerate(members) if member.model is owner.model and position in wanted]
+            for owner in group.members
+        ]
+        for group in groups
+    ]
+    running = [position for by_model in by_group for position in chain(*by_model)]
     prepared = dict(zip(running, sources.prepare([members[position].spec for position in running]), strict=True))
+    if alter:
+        prepared = {position: (alter(position, *batch), batch[1]) for position, batch in prepared.items()}
     encoded = Encoded([], sources, encode_more=partial(encode, members, groups))
-    for group, in_group in zip(groups, by_group, strict=True):
-        for run in _runs([position in prepared for position in in_group]):
-            adjacent, started = in_group[run], time.perf_counter()
-            inputs = [alter(position, *prepared[position]) if alter else prepared[position][0] for position in adjacent]
-            output = group.run(inputs, prepared[adjacent[0]][1], run.start)
-            ctc = output.ctc_probs() if output.ctc_probs and group.members[0].ctc_weight else None
-            encoded.parts.append(EncodedPart(output, group.members[run], adjacent, ctc))
-            encoded.seconds |= dict.fromkeys(adjacent, (time.perf_counter() - started) / len(adjacent))
+
+    def add(output: Capabilities, adjacent: list[int], seconds: float) -> None:
+        ctc = output.ctc_probs() if output.ctc_probs and members[adjacent[0]].ctc_weight else None
+        encoded.parts.append(EncodedPart(output, [members[position] for position in adjacent], adjacent, ctc))
+        encoded.seconds |= dict.fromkeys(adjacent, seconds)
+
+    for group, by_model in zip(groups, by_group, strict=True):
+        # Adjacent models run as a stack on the audio as it is. Views have other lengths, so they run by model.
+        is_plain = [len(views) == 1 and not members[views[0]].spec.view.key for views in by_model]
+        for run in _runs(is_plain):
+            adjacent, started = list(chain(*by_model[run])), time.perf_counter()
+            output = group.run([prepared[position][0] for position in adjacent], prepared[adjacent[0]][1], run.start)
+            add(output, adjacent, (time.perf_counter() - started) / len(adjacent))
+        for index, views in enumerate(by_model):
+            if views and not is_plain[index]:
+                started = time.perf_counter()
+                outputs = group.run_views([prepared[position] for position in views], index)
+                seconds = (time.perf_counter() - started) / len(views)
+                for position, output in zip(views, outputs, strict=True):
+                    add(output, [position], seconds)
     return encoded
 
 
@@ -185,7 +206,7 @@ class ProfileDecoder(StepScorer):
         for part, decoder in zip(self._parts, self._decoders, strict=True):
             log_probs, attention = decoder.step(tokens)
             if attention is not None:
-                spread = spread_over_source(attention, self._source_width)
+                spread = spread_over_source(attention, self._source_width, part.members[0].spec.view)
                 self.attention.update(zip(part.positions, spread, strict=True))
             outputs.append(log_probs)
         profile = outputs[0] if len(outputs) == 1 else torch.cat(outputs)

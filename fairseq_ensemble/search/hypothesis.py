@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..combiners import Combiner, Context
 from ..combiners.base import LOG_ZERO
+from ..members.views import View
 from ..selection import ScoredText
 from ..support.text import words_only
 from .words import Words
@@ -100,8 +101,11 @@ class Hypothesis:
 Hypotheses = list[list[Hypothesis]]  # for each sentence, the best first
 
 
-def spread_over_source(attention: Tensor, source_length: int) -> Tensor:
+def spread_over_source(attention: Tensor, source_length: int, view: View | None = None) -> Tensor:
     """Share attention over subsampled positions [..., positions] among the input frames that each one covers."""
+    if view is not None and view.key:
+        heard = [int(100 * view.heard_seconds(frame / 100)) for frame in range(source_length + 1)]
+        return spread_over_source(attention, heard[-1] + 1)[..., heard[:-1]] / view.speed
     positions = attention.size(-1)
     if positions == source_length:
         return attention

@@ -16,7 +16,7 @@ from .consensus.deciding import DisputeScores, best_choices, choose_proposals, d
 from .consensus.drafting import NetworkBatch, draft_networks, draft_words
 from .consensus.network import ConfusionNetwork
 from .consensus.proposals import add_proposals
-from .consensus.scoring import score_disputes
+from .consensus.scoring import score_disputes, score_with_language_model
 from .consensus.wording import spell, tokens_by_word
 from .consensus.writing import write
 from .encoded import Encoded
@@ -36,8 +36,7 @@ def decode_batch(
     if setup.is_consensus:
         if not is_unconstrained:
             raise EnsembleError("Consensus search cannot be held to given tokens. Give --search beam.")
-        networks = scored_networks(encoded, setup).networks
-        found = consensus_hypotheses(setup, networks, DisputeScores.of_drafts(networks, setup))
+        found = consensus_hypotheses(setup, DisputeScores.of(scored_networks(encoded, setup).networks, setup))
     else:
         found = search(encoded, setup, prefixes, extras)
         if setup.followers and is_unconstrained:
@@ -59,21 +58,20 @@ def decode_batch(
 def scored_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
     """The members' drafts, aligned and scored. No combiner is involved, so setups of the same members share it."""
     if (members := tuple(setup.positions)) not in encoded.networks:
-        encoded.networks[members] = score_disputes(encoded, draft_networks(encoded, setup), setup)
+        scored = score_disputes(encoded, draft_networks(encoded, setup), setup)
+        encoded.networks[members] = score_with_language_model(encoded, scored, setup)
     return encoded.networks[members]
 
 
-def consensus_hypotheses(
-    setup: DecodingSetup, networks: Sequence[ConfusionNetwork], scores: DisputeScores
-) -> Hypotheses:
+def consensus_hypotheses(setup: DecodingSetup, scores: DisputeScores) -> Hypotheses:
     """Each network's best text under the setup's combiner, and then as many others as `--nbest` asks for."""
-    votes = decide(scores, setup.combiner, setup.options.temperature)
+    votes = decide(scores, setup.combiner, setup.options)
     return [
         [
             hypothesis_of(setup, *write(setup, network, votes, choices))
             for choices in best_choices(network, votes, setup.options.nbest or 1)
         ]
-        for network in networks
+        for network in scores.networks
     ]
 
 
@@ -93,12 +91,12 @@ def hypothesis_of(setup: DecodingSetup, words: Words, decisions: Sequence[Decisi
 def with_proposals(encoded: Encoded, setup: DecodingSetup, outputs: Sequence[Hypothesis]) -> list[Hypothesis]:
     """Each output with the proposals that win. They are scored, decided and written as the drafts' disputes are."""
     batch = scored_networks(encoded, setup) if setup.is_consensus else _draft_only_networks(encoded, setup)
-    networks = [
-        add_proposals(ConfusionNetwork(network.drafts, _words_of(setup, output)), setup.proposers, setup.token_set)
-        for network, output in zip(batch.networks, outputs, strict=True)
-    ]
+    networks = []
+    for network, output in zip(batch.networks, outputs, strict=True):
+        of_result = replace(network, backbone=_words_of(setup, output), slots=(), backbone_member=None)
+        networks.append(add_proposals(of_result, setup.proposers, setup.token_set))
     networks = score_disputes(encoded, batch._replace(networks=networks), setup).networks
-    votes = vote_on_proposals([slot for network in networks for slot in network.disputes], setup)
+    votes = vote_on_proposals(networks, setup)
     changed, to_rescore = [], []
     for network, output in zip(networks, outputs, strict=True):
         words, decisions = write(setup, network, votes, choose_proposals(network, votes))

@@ -13,7 +13,7 @@ from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner
 from ..members import Member
 from ..members.languages import language_code
-from ..members.member import GroupRunner, leader_among
+from ..members.member import GroupRunner, leader_among, model_indices
 from ..members.token_set import TokenSet
 from ..options import Options
 from ..runtime.graphs import bucket_size, capture
@@ -23,6 +23,7 @@ from ..support.arguments import as_flag
 from ..support.errors import EnsembleError
 from ..support.naming import name_members
 from .consensus.network import Proposer
+from .consensus.outside import OutsideSystem
 from .consensus.term_list import TermList
 from .consensus.terms import TermProposer
 from .following.follower import DEFAULT_CANDIDATES
@@ -95,17 +96,30 @@ class DecodingSetup:
         selector: Selector | None = None,
         terms: TermList | None = None,
         proposers: Sequence[Proposer] = (),
+        outside_systems: Sequence[OutsideSystem] = (),
         lists_scores: bool = False,
         search: str = "beam",
         normalize: Normalizer = composed,
         detokenize: Callable[[Tensor, TokenSet], str] = lambda tokens, token_set: token_set.text_of(tokens.tolist()),
     ) -> None:
         combiner.check_member_count(len(positions))
+        models = model_indices([members[position] for position in positions])
+        if (
+            len(set(models)) < len(models)
+            and combiner.takes_weights
+            and not combiner.has_state
+            and combiner.runs_unfitted()
+        ):
+            combiner = copy.deepcopy(combiner)
+            combiner.set_weights([1 / models.count(model) for model in models])  # a model's views share its weight
         self.all_positions, self.given_weights = list(positions), combiner.weights
         self.combiner, active = combiner.without_zero_weight_members(len(positions))
         self.positions = [positions[index] for index in active]  # less the members of weight 0
         self.members = [members[position] for position in self.positions]
+        self.models = model_indices(self.members)
+        self.has_views = len(set(self.models)) < len(self.models)
         self.is_consensus = search == "consensus"
+        self.outside_systems = outside_systems if self.is_consensus else ()
         waiting = [position for position in self.positions if options.is_on_demand(members[position].name)]
         self.on_demand = waiting if self.is_consensus and len(waiting) < len(self.positions) else []
         self.expected_language = options.expected_language and language_code(
@@ -160,6 +174,21 @@ class DecodingSetup:
     def names(self) -> list[str]:
         """Its members' short names."""
         return name_members([member.name for member in self.members])
+
+    @cached_property
+    def proposer_names(self) -> list[str]:
+        """Those of the members, and then of the outside systems."""
+        outside = (system.name for system in self.outside_systems)
+        return [*self.names, *(f"{name} (proposed)" if name in self.names else name for name in outside)]
+
+    @property
+    def most_alternatives(self) -> int:
+        """The columns of a profile of disputes: one for each writer, or as many as a combiner's state was made for."""
+        combiner, members = self.combiner, len(self.members)
+        if self.is_consensus and combiner.fitted_shape:
+            return combiner.fitted_shape[1]
+        has_fixed_columns = combiner.has_state_beyond_weights and not combiner.takes_context
+        return max(2, members if has_fixed_columns else members + len(self.outside_systems))
 
     @property
     def first_to_run(self) -> int:

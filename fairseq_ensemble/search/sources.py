@@ -6,8 +6,19 @@ from typing import Literal
 
 from torch import Tensor
 
+from ..features import Audio
 from ..members import MemberSpec, Source
 from ..members.member import ReadsDataFolder
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a batch's recording comes from."""
+
+    id: str = ""  # a row's, or else the same as `file`
+    file: str = ""
+    start: float = 0.0  # in seconds, in that file
+    is_part: bool = False  # the file holds more
 
 
 @dataclass
@@ -21,27 +32,35 @@ class Sources:
     tokens: Tensor | None = None  # binarised text, padded as the members read it
     empty: Sequence[int] = ()  # the items that hold nothing, and so get no words
     are_joined: bool = False  # each item is a text for each member, with tabs between
+    origins: Sequence[Origin] = ()  # of recordings, except from `fairseq-interactive`
 
     def __len__(self) -> int:
         return len(self.items)
 
+    def origin_of(self, row: int) -> Origin:
+        """Where one of the recordings comes from, as far as that is known."""
+        return self.origins[row] if self.origins else Origin()
+
     def select(self, rows: Sequence[int]) -> "Sources":
         """A smaller batch of recordings, none of them empty."""
-        return replace(self, items=[self.items[row] for row in rows], lengths=self.lengths[list(rows)], empty=())
+        items, origins = [self.items[row] for row in rows], list(map(self.origin_of, rows))
+        return replace(self, items=items, lengths=self.lengths[list(rows)], empty=(), origins=origins)
 
     def prepare(self, specs: Sequence[MemberSpec]) -> list[tuple[Tensor, Tensor]]:
         """Each member's padded input and its lengths. Members with the same `input_key` share one."""
         in_subset = (spec.for_subset(self.subset) if isinstance(spec, ReadsDataFolder) else spec for spec in specs)
         spec_of = dict(zip(map(_key, specs), in_subset, strict=True))
         prepared: dict[Hashable, list[Tensor]] = {key: [] for key in spec_of}
+        views = {spec.view for spec in specs if spec.view.key}
         for item in self.items:
+            heard = {view: view(item) for view in views if isinstance(item, Audio)}
             for key, spec in spec_of.items():
                 source = str(item).split("\t")[spec.traits.source_index] if self.are_joined else item
-                prepared[key].append(spec.prepare(source))
+                prepared[key].append(spec.prepare(heard.get(spec.view, source)))
         padded = {key: spec_of[key].collate(rows).to(self.lengths.device) for key, rows in prepared.items()}
         lengths = {key: self.lengths.new_tensor(list(map(len, rows))) for key, rows in prepared.items()}
         return [(padded[key], lengths[key]) for key in map(_key, specs)]
 
 
 def _key(spec: MemberSpec) -> Hashable:
-    return spec.input_key, spec.traits.source_index
+    return spec.input_key, spec.traits.source_index, spec.view

@@ -31,6 +31,7 @@ _DESCRIPTIONS: dict[object, str] = {
 }
 # Windows' own semicolon, or a colon that does not follow the letter of a drive.
 _WINDOWS_SEPARATOR = r";|(?<!^[A-Za-z])(?<![:;][A-Za-z]):|:(?![\\/])"
+_OUTSIDE_BRACKETS = r"(?![^\[\]]*\])"  # a view can hold a colon, as in [audio=my.py:denoise]
 
 
 def flag(default: object, help: str) -> Any:
@@ -47,7 +48,7 @@ def split_paths(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
     """The entries of `--path` or DATA: joined by colons, or already a list."""
     if isinstance(paths, str | os.PathLike):
         separator = _WINDOWS_SEPARATOR if sys.platform == "win32" else ":"
-        return re.split(separator, os.fspath(paths)) if os.fspath(paths) else []
+        return re.split(f"(?:{separator}){_OUTSIDE_BRACKETS}", os.fspath(paths)) if os.fspath(paths) else []
     return [os.fspath(path) for path in paths or ()]
 
 

@@ -31,8 +31,7 @@ _LOGGER_OF_RETRIES = "huggingface_hub.utils._http"
 
 def without_commit(name: str) -> str:
     """A member's name without its pinned commit, for the log. At debug level the commit stays."""
-    repository, _, revision = name.rpartition("@")
-    return repository if _COMMIT.fullmatch(revision) and not logger.isEnabledFor(logging.DEBUG) else name
+    return name if logger.isEnabledFor(logging.DEBUG) else re.sub(rf"@{_COMMIT.pattern}(?=\[|$)", "", name)
 
 
 def weight_files(folder: Path, fetch: Callable[[str], object] = lambda name: None) -> list[str]:

@@ -1,26 +1,51 @@
 """What members are called in reports and explanations."""
 
+import operator
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .errors import EnsembleError
 
+_VIEW = re.compile(r"\[[^\[\]]*=[^\[\]]*\]$")
+_FILE_IN_VIEW = re.compile(r"(?<=audio=)[^,\]]+\.py(?=:)")
+
+
+def split_view(name: str) -> tuple[str, str]:
+    """A member's model, and the brackets of its view if it has one. A file may have such brackets in its own name."""
+    brackets = _VIEW.search(name)
+    return (name, "") if brackets is None or os.path.lexists(name) else (name[: brackets.start()], brackets[0])
+
+
+def files_of_member(name: str) -> list[str]:
+    """A member's model, and any Python file that its view names."""
+    model, view = split_view(name)
+    return [model, *_FILE_IN_VIEW.findall(view)]
+
+
+def map_member_paths(name: str, change_model: Callable[[str], str], change_file: Callable[[str], str]) -> str:
+    """A member's name, with a change to its model, and one to any Python file that its view names."""
+    model, view = split_view(name)
+    return change_model(model) + _FILE_IN_VIEW.sub(lambda file: change_file(file[0]), view)
+
 
 def name_members(paths: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
     """Give members short distinct names: their files' if they differ, or else their folders', or else numbered."""
-    files = [Path(re.sub("@[0-9a-f]{40}$", "", path)).absolute() for path in paths]
+    models, views = zip(*(split_view(map_member_paths(path, str, os.path.basename)) for path in paths), strict=True)
+    files = [Path(re.sub("@[0-9a-f]{40}$", "", model)).absolute() for model in models]
     # A hub name such as whisper-tiny.en keeps its .en.
     stems = [file.stem if file.suffix == ".pt" or file.is_file() else file.name for file in files]
-    for names in (
+    for model_names in (
         stems,
         [file.name for file in files],
         [file.parent.name for file in files],
         [f"{file.parent.name}/{file.stem}" for file in files],
     ):
+        names = list(map(operator.add, model_names, views))
         if len(set(names) - set(taken)) == len(files):
             return names
-    return [f"{stem}#{number}" for number, stem in enumerate(stems, 1)]
+    return [f"{stem}{view}#{number}" for number, (stem, view) in enumerate(zip(stems, views, strict=True), 1)]
 
 
 def read_names(

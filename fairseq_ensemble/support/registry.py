@@ -78,18 +78,28 @@ class Registry(Generic[Base]):
         return cls(config) if fields(config) else cls()
 
     def _import_class(self, location: str) -> Any:
-        source, _, class_name = location.rpartition(":")
-        try:
-            module = _import_source(source)
-        except (ImportError, OSError, ValueError, TypeError) as error:
-            raise EnsembleError(f"Cannot import the {self.noun} {location}: {error}") from None
-        self._require_subclass(getattr(module, class_name, None), location)
-        return getattr(module, class_name)
+        self._require_subclass(cls := _import_name(location, self.noun), location)
+        return cls
 
     def _require_subclass(self, cls: object, name: str) -> None:
         if not (isinstance(cls, type) and issubclass(cls, self._base)):
             base = f"fairseq_ensemble.{self._base.__name__}"
             raise EnsembleError(f"'{name}' must name a subclass of {base}, but it is {cls!r}.")
+
+
+def import_function(location: str) -> Callable:
+    """A user's `file.py:function` or `module:function`."""
+    if ":" not in location or not callable(function := _import_name(location, "function")):
+        raise EnsembleError(f"'{location}' must name a function, as in my.py:function.")
+    return function
+
+
+def _import_name(location: str, noun: str) -> Any:
+    source, _, name = location.rpartition(":")
+    try:
+        return getattr(_import_source(source), name, None)
+    except (ImportError, OSError, ValueError, TypeError) as error:
+        raise EnsembleError(f"Cannot import the {noun} {location}: {error}") from None
 
 
 def _import_source(source: str) -> ModuleType:
@@ -169,21 +179,24 @@ def source_file_of(name: str) -> Path | None:
     return path.resolve() if path.is_file() else None
 
 
-def source_files(cls: type) -> list[Path]:
-    """The files that define a user's class and its ancestors. One of our own classes has none."""
-    files = (Path(method.__code__.co_filename) for method in _users_methods(cls))
+def source_files(code: Callable) -> list[Path]:
+    """The files that define a user's function, or class and its ancestors. One of our own classes has none."""
+    files = (Path(function.__code__.co_filename) for function in _users_functions(code))
     return list(dict.fromkeys(filter(Path.is_file, files)))
 
 
-def code_of(cls: type) -> list[bytes]:
-    """What changes when a user edits their class: its files, or the compiled methods of one from a notebook."""
-    if files := source_files(cls):
+def code_of(code: Callable) -> list[bytes]:
+    """What changes when a user edits their class or function: its files, or its compiled code in a notebook."""
+    if files := source_files(code):
         return [file.read_bytes() for file in files]
-    return [marshal.dumps(method.__code__) for method in _users_methods(cls)]
+    return [marshal.dumps(function.__code__) for function in _users_functions(code)]
 
 
-def _users_methods(cls: type) -> list[FunctionType]:
+def _users_functions(code: Callable) -> list[FunctionType]:
     """A class that was loaded from a path may not be in `sys.modules`, so only its methods tell where it is from."""
+    if inspect.isfunction(code := inspect.unwrap(getattr(code, "func", code))):  # `func` is a partial's
+        return [code]
+    cls = code if isinstance(code, type) else type(code)
     ancestors = (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES)
     attributes = (value for ancestor in ancestors for value in vars(ancestor).values())
     return [inspect.unwrap(value) for value in attributes if inspect.isfunction(value)]

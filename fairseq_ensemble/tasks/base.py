@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -34,6 +35,7 @@ from ..support.arguments import split_paths
 from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
 from ..training.resampling import Boosting, draw_rows
+from ..transcripts.outside_systems import open_outside_systems
 from . import config
 from .adapters import CommandGenerator, ModelHandle, SubwordCodec
 from .patches import ModelLoader
@@ -84,7 +86,8 @@ class EnsembleTask(ModelLoader, FairseqTask):
         if not config.given_value(cfg, "path"):
             Options(joint_ctc_weight=cfg.joint_ctc_weight)  # checks it
             return None
-        spec = EnsembleSpec(resolve_options(config.given_options(cfg, cls.config_class)), cls.reads)
+        options = resolve_options(config.given_options(cfg, cls.config_class))
+        spec = EnsembleSpec(options, cls.reads, open_outside_systems(options.propose))
         config.share_stored_options(cfg, spec.options)
         return spec
 
@@ -103,9 +106,9 @@ class EnsembleTask(ModelLoader, FairseqTask):
             is_ours = names == [options.lm_path] and overrides.get("data") == options.data
             placeholder = ModelHandle(torch.nn.Identity(), Limits())  # `build_generator` loads the language model
             return ([placeholder], None) if is_ours else None
-        if names != split_paths(self.cfg.path):
+        if os.pathsep.join(names) != self.cfg.path:  # fairseq splits a view at its colon too
             return None
-        checkpoints = [member for member in members if isinstance(member, Checkpoint)]
+        checkpoints = [member for member in map(self.spec.model_of, members) if isinstance(member, Checkpoint)]
         if overrides and not checkpoints:
             raise EnsembleError("--model-overrides is for fairseq checkpoints, and --path has none.")
         for checkpoint in checkpoints:
@@ -113,9 +116,10 @@ class EnsembleTask(ModelLoader, FairseqTask):
         # fairseq's commands move the models themselves, but `auto` has to know where.
         has_gpu = torch.cuda.is_available() and not config.given_value(self.cfg, "is_on_cpu")
         device = torch.device("cuda" if has_gpu and options.precision == "auto" else "cpu")
+        loaded = {member: load_model(member, device) for member in dict.fromkeys(map(self.spec.model_of, members))}
         models = []
         for member in members:
-            model = load_model(member, device)
+            model = loaded[self.spec.model_of(member)]
             models.append(model if isinstance(model, BaseFairseqModel) else ModelHandle(model, member.limits))
         return models, checkpoints[-1].stored_config if checkpoints else OmegaConf.create({"task": None})
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, make_dataclass
 from typing import Any, Optional
@@ -77,7 +78,7 @@ def given_options(cfg: DictConfig, config_class: type, command: str = GENERATE) 
         group = FairseqConfig.__dataclass_fields__[declared.borrowed_from or "task"].type
         default = getattr(config_class if declared.borrowed_from in (None, "task") else group, _key_of(name), None)
         if (value := given_value(owner, _key_of(name))) != default or _key_of(name) in typed:
-            given[name] = value
+            given[name] = shlex.split(value) if declared.repeats else value
     if given_value(cfg, "bf16") and command == GENERATE:
         given.setdefault("precision", "bfloat16")
     return given | ({"trust_checkpoints": True} if is_trusting() else {})
@@ -143,7 +144,10 @@ def _group_of(cfg: object, group: str) -> DictConfig | None:
 
 class _RecordsTypedFlag(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *values: Any) -> None:
+        earlier = getattr(namespace, self.dest, None)
         super().__call__(parser, namespace, *values)  # type: ignore[safe-super]
+        if self.dest in Options.declared() and Options.declared()[self.dest].repeats:  # its config has one string
+            setattr(namespace, self.dest, shlex.join([*shlex.split(earlier or ""), values[0]]))
         namespace.typed_flags = f"{getattr(namespace, 'typed_flags', '')} {self.dest}".strip()
         if self.dest == "ensemble" and getattr(namespace, "path", "") is None:
             namespace.path = namespace.ensemble  # fairseq's commands insist on a path

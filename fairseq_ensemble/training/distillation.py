@@ -20,6 +20,7 @@ from ..options import Options
 from ..search.beam.combined import CombinedDecoder
 from ..search.beam.scoring import GivenTexts
 from ..support.errors import EnsembleError
+from ..support.naming import split_view
 
 FORMAT_VERSION = 1
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
@@ -89,7 +90,7 @@ class Teachers:
         for position, name in enumerate(options.members):
             if Location(name).config:
                 raise EnsembleError(f"The teacher {name} is pretrained, with other tokens than yours. {_USE_LABEL}")
-            if (tokenizer := open_member(name, options.for_member(position)).tokenizer) is not None:
+            if (tokenizer := open_member(split_view(name)[0], options.for_member(position)).tokenizer) is not None:
                 _require_same_tokens(name, tokenizer.symbols, symbols)
         self.spec = spec = EnsembleSpec(options, reads)
         for member, token_set in zip(spec.members, spec.token_sets.token_sets, strict=False):

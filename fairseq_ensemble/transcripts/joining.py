@@ -59,14 +59,14 @@ def entries_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int
         )
     rows = {entry.id or "": row for row, entry in enumerate(references.entries)}
     if any(entry.aliases or entry.id not in rows for entry in file.entries):
-        rows = _index_by_alias((entry.id or "", entry.audio, *entry.aliases) for entry in references.entries) | rows
+        rows = index_by_alias((entry.id or "", entry.audio, *entry.aliases) for entry in references.entries) | rows
     matched: dict[int, Entry] = {}
     extra = []
     for entry in file.entries:
         # A recording's bare name comes last: it may be shared, which is why its transcript got another.
         names = [*entry.aliases[:-1], entry.id or "", *entry.aliases[-1:]]
         row = next((rows[name] for name in names if name in rows), None)
-        if row is None and (row := _look_up(entry.id or "", rows)) is None:
+        if row is None and (row := look_up(entry.id or "", rows)) is None:
             extra.append(entry.id or "")
         elif matched.setdefault(row, entry) is not entry:
             raise EnsembleError(
@@ -75,14 +75,14 @@ def entries_by_row(references: Transcripts, file: Transcripts) -> tuple[dict[int
     return matched, extra
 
 
-def _index_by_alias(items: Iterable[Iterable[str]]) -> dict[str, int]:
+def index_by_alias(items: Iterable[Iterable[str]]) -> dict[str, int]:
     """The index of the item that has each alias, given each item's names. An alias that two share is left out."""
     pairs = {(alias, i) for i, names in enumerate(items) for name in names if name for alias in _aliases(name)}
     counts = Counter(alias for alias, _ in pairs)
     return {alias: index for alias, index in pairs if counts[alias] == 1}
 
 
-def _look_up(name: str, index_of: dict[str, int]) -> int | None:
+def look_up(name: str, index_of: dict[str, int]) -> int | None:
     return next((index_of[alias] for alias in _aliases(name) if alias in index_of), None)
 
 
@@ -132,7 +132,7 @@ def _refuse_hidden_ids(file: Transcripts, other: Transcripts) -> None:
         raise ambiguous(file.path, firsts[0])
 
 
-def _quote_ids(ids: Sequence[str]) -> str:
+def quote_ids(ids: Sequence[str]) -> str:
     """Quote the first few ids for a message, and count the rest."""
     quoted = ", ".join(f"'{name}'" for name in ids[:_MAX_QUOTED_IDS])
     return f"{quoted} and {len(ids) - _MAX_QUOTED_IDS} more" if len(ids) > _MAX_QUOTED_IDS else quoted
@@ -153,7 +153,7 @@ def as_references(file: Transcripts, more: Sequence[Transcripts]) -> References:
     for other in more:
         matched, extra = entries_by_row(file, other)
         if extra:
-            raise EnsembleError(f"{other.path} has {_quote_ids(extra)}, which the first references, {file.path}, lack.")
+            raise EnsembleError(f"{other.path} has {quote_ids(extra)}, which the first references, {file.path}, lack.")
         for row, entry in matched.items():
             if entry.transcript:
                 accepted[row] = (*filter(None, accepted[row]), entry.transcript)
@@ -172,17 +172,17 @@ def column_from(truth: Transcripts, file: Transcripts, noun: str, may_be_empty: 
     """Each row's text in another file, which must have one for every row."""
     texts = {row: entry.text for row, entry in entries_by_row(truth, file)[0].items() if entry.text or may_be_empty}
     if missing := [entry.id or str(row + 1) for row, entry in enumerate(truth.entries) if row not in texts]:
-        raise EnsembleError(f"{file.path} names no {noun} for {_quote_ids(missing)}.")
+        raise EnsembleError(f"{file.path} names no {noun} for {quote_ids(missing)}.")
     return [texts[row] for row in range(len(truth.entries))]
 
 
 def recordings_in(folder: str, truth: Transcripts) -> list[str]:
     """Each row's recording among a folder's, by its name."""
     files = audio_files(folder)
-    index_of = _index_by_alias([file] for file in files)
+    index_of = index_by_alias([file] for file in files)
     locations = [entry.channel[0] if entry.channel else entry.audio or entry.id or "" for entry in truth.entries]
     names = [split_location(location)[0] for location in locations]
-    indices = [0] if len(files) == len(truth.entries) == 1 else [_look_up(name, index_of) for name in names]
+    indices = [0] if len(files) == len(truth.entries) == 1 else [look_up(name, index_of) for name in names]
     if set(indices) == {None}:
         raise EnsembleError(f"No recording in {folder} is named as an utterance of {truth.path} is.")
     fragments = map(str.removeprefix, locations, names)
@@ -197,9 +197,9 @@ def join_systems(
     for file in files:
         matched, extra = entries_by_row(truth, file)
         missing = [name for row, name in enumerate(references.ids) if row not in matched]
-        faults = [f"lacks {_quote_ids(missing)}"] if missing else []
+        faults = [f"lacks {quote_ids(missing)}"] if missing else []
         if extra:
-            faults.append(f"has {_quote_ids(extra)}, which the references lack")
+            faults.append(f"has {quote_ids(extra)}, which the references lack")
         if faults:
             notes.append(f"{file.path} {', and '.join(faults)}.")
         if not matched:

@@ -17,7 +17,8 @@ from ...members import MemberSpec
 from ...members.member import ReportsUnknownInput, leader_among
 from ...members.token_set import TokenSet
 from ...options import Options
-from ...search.sources import Sources
+from ...search.consensus.outside import OutsideSystem
+from ...search.sources import Origin, Sources
 from ...support.errors import EnsembleError
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Corpus(ABC, Generic[Content, DatasetType]):
 
     source_symbols: list[str] | None = None
     language: str | None = None  # of the output, where the data says
+    outside_systems: Sequence[OutsideSystem] = ()  # which must have a text for each row of a subset
 
     def __init__(self, specs: Sequence[MemberSpec], options: Options) -> None:
         self.specs, self.options = specs, options
@@ -82,6 +84,11 @@ class Corpus(ABC, Generic[Content, DatasetType]):
         if name not in self._subsets:
             self._subsets[name] = self.dataset(name)
         return self._subsets[name]
+
+    def require_outside_texts(self, recordings: Sequence[str]) -> None:
+        """Refuses recordings, by their names, for which an outside system has no text."""
+        for system in self.outside_systems:
+            system.require([Origin(name, name) for name in recordings])
 
     def with_damage(self, subset: str, damage: str | None) -> str:
         """The name of a subset that holds these rows, and then a damaged copy of each. The damages alternate."""

@@ -20,7 +20,7 @@ from ...features.audio import DEFAULT_RATE
 from ...members import MemberSpec, Tokenizer
 from ...members.member import ReadsDataFolder
 from ...options import Options
-from ...search.sources import Sources
+from ...search.sources import Origin, Sources
 from ...support.errors import EnsembleError
 from .base import Corpus, TextCodec
 
@@ -64,7 +64,10 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
         return self.tokenizer if spec.reads == "nothing" else self.folder.vocabulary()
 
     def dataset(self, subset: str) -> RecordingDataset:
-        return self.dataset_of_files(self.folder.utterances(subset), subset)
+        dataset = self.dataset_of_files(self.folder.utterances(subset), subset)
+        for system in self.outside_systems:
+            system.require(dataset.origins)
+        return dataset
 
     def dataset_of_files(
         self, utterances: Sequence[Utterance], subset: str, constraints: Tensor | None = None
@@ -75,14 +78,16 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
             if (features := read_stored_features(utterances[0].audio)) is not None:
                 self.checked(features, utterances[0].audio)
         dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
-        dataset.subset = subset
+        dataset.subset, dataset.origins = subset, [Origin(row.id, row.audio) for row in utterances]
         return dataset
 
     def dataset_of(
         self, named: Sequence[tuple[str, Audio | Tensor]], constraints: Tensor | None = None
     ) -> RecordingDataset:
         utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
-        return self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
+        dataset = self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
+        dataset.origins = [Origin(name, name) for name, _ in named]
+        return dataset
 
     def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:
         """Each row's damage is seeded by its index, so it is the same every time."""
@@ -100,6 +105,7 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
 
         damaged = self._dataset([*(dataset.utterances if keeps_originals else ()), *copies], read, None)
         damaged.subset, damaged.originals = dataset.subset, len(copies)
+        damaged.origins = 2 * list(dataset.origins)
         self._subsets[name] = damaged
         return name
 
@@ -116,7 +122,7 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
         """Returns the content, unless it is stored features that some member cannot read."""
         if not isinstance(content, Audio):
             for spec in self.specs:
-                if not isinstance(spec, ReadsDataFolder):
+                if spec.view.key or not isinstance(spec, ReadsDataFolder):
                     raise EnsembleError(
                         f"{location} holds stored features, but {spec.name} reads audio. Give the recording."
                     )
@@ -127,7 +133,8 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
         items = [unpack(row) for row in sample["net_input"]["src_tokens"]]
         subset = sample.get("subset") or self.options.gen_subset
         silent = [row for row, item in enumerate(items) if _is_silent(item)]
-        return Sources(items, sample["net_input"]["src_lengths"], "speech", subset, empty=silent)
+        origins = sample.get("origins", ())
+        return Sources(items, sample["net_input"]["src_lengths"], "speech", subset, empty=silent, origins=origins)
 
     def check_search(self, search: Options) -> None:
         super().check_search(search)

@@ -51,7 +51,7 @@ class SpeechCheckpoint(Checkpoint):
         if self.tokenizer is None and not options.data:
             raise EnsembleError(f"{self.name} holds no dictionary. Give the folder it was trained from as --data.")
         self._folder = DataFolder(Path(options.data or ""), options.config_yaml)
-        self._by_subset: dict[str, MemberSpec] = {}
+        self._front_ends: dict[str, FrontEnd] = {}  # by subset
         stored = self.file.settings and self.file.settings.feature
         bins = self.file.model_config.get("input_feat_per_channel", 80)
         self.feature = stored or FeatureConfig(
@@ -68,10 +68,11 @@ class SpeechCheckpoint(Checkpoint):
         """The member as it reads one subset, on which a stock member's transforms can depend."""
         if self.file.settings is not None:
             return self
-        if subset not in self._by_subset:
-            self._by_subset[subset] = spec = copy.copy(self)
-            spec._front_end = FrontEnd([self.feature], stock_transform(self._folder, subset))
-        return self._by_subset[subset]
+        if subset not in self._front_ends:
+            self._front_ends[subset] = FrontEnd([self.feature], stock_transform(self._folder, subset))
+        spec = copy.copy(self)
+        spec._front_end = self._front_ends[subset]
+        return spec
 
     @property
     def input_key(self) -> Hashable:

@@ -18,7 +18,7 @@ from ..location import Location
 from ..member import EncodesEach, Group, Member
 from ..registry import register_member_kind
 from ..token_set import Letters
-from ..unpadded import BatchedCtcGroup
+from ..unpadded import CtcFrames, UnpaddedGroup
 from .base import PretrainedSpeech
 from .native.conformer import StoredGranite, StoredParakeet
 from .native.wav2vec2 import StoredWav2Vec2
@@ -147,4 +147,4 @@ class Ctc(PretrainedSpeech):
                 probs[:, [BLANK, PAD]] = probs[:, [PAD, BLANK]]  # the blank is among its control tokens
                 yield probs
 
-        return BatchedCtcGroup(member, frames_of_each)
+        return UnpaddedGroup(member, frames_of_each, CtcFrames)

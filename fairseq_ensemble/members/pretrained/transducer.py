@@ -1,6 +1,7 @@
 """Transducers, such as Parakeet's RNN-T and TDT: whatever `AutoModelForRNNT` and `AutoModelForTDT` load."""
 
 import inspect
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,9 @@ from ...support.errors import EnsembleError
 from ..capabilities import EncodedGroup
 from ..languages import codes_of, name_among
 from ..location import Location
-from ..member import EncodesEach, Group, Member, SingleGroup
+from ..member import EncodesEach, Group, Member
 from ..registry import register_member_kind
-from ..unpadded import without_padding
+from ..unpadded import UnpaddedGroup
 from .base import PretrainedSpeech
 from .lattice import TransducerNetworks
 from .native import ACTIVATIONS, StoredModel
@@ -102,12 +103,11 @@ class Transducer(PretrainedSpeech):
         )
         token_map = self.build_token_map(device)
 
-        def encode(inputs: Tensor, lengths: Tensor) -> EncodedGroup:
-            outputs = member.memo.recall_each(self.name, without_padding(inputs, lengths), frames_of_each)
+        def gather(outputs: Iterable[Tensor], _: Tensor) -> EncodedGroup:
             recordings = [frames.to(device, torch.float32) for frames in outputs]
             return TransducerFrames(networks, token_map, config.max_symbols_per_step, recordings)
 
-        return SingleGroup(member, encode)
+        return UnpaddedGroup(member, frames_of_each, gather)
 
     def _run_encoder(self, member: Member, features: Tensor) -> Tensor:
         mask = torch.ones(1, len(features), dtype=torch.long, device=features.device)

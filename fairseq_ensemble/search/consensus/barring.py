@@ -32,7 +32,7 @@ def bar_omissions(
         if min(lengths) > most_kept or nats_per_letter(spoken[lengths.index(longest)]) > _MADE_UP_NATS_A_LETTER:
             return slot
         if (spans := speech()) is not None:
-            start, end = _span_of(network, slot)
+            start, end = span_between_agreed_words(network, slot)
             seconds = sum(max(0.0, min(end, last) - max(start, first)) for first, last in spans)
             if seconds < _LEAST_SECONDS_A_WORD * longest:
                 return slot
@@ -49,7 +49,7 @@ def _length(words: Words, language: str) -> int:
 
 
 def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
-    """Rejects an alternative that only one member wrote, if it garbles another's form or lacks its sign.
+    """Rejects an alternative that only one model wrote, if it garbles another's form or lacks its sign.
 
     A CTC member rates its own garbled form far above a sound one, so the scores cannot judge this.
     """
@@ -67,18 +67,25 @@ def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
         alternatives = []
         for one, own in zip(slot.alternatives, forms, strict=True):
             sound = [form for others in forms if others is not own for form in others if not is_garbled(form)]
-            is_barred = len(one.members) == 1 and any(starmap(is_spoiled, product(own, sound)))
+            has_one_writer = len({network.models[member] for member in one.members}) == 1
+            is_barred = has_one_writer and any(starmap(is_spoiled, product(own, sound)))
             alternatives.append(one._replace(is_barred=one.is_barred or is_barred))
         return slot if all(one.is_barred for one in alternatives) else replace(slot, alternatives=tuple(alternatives))
 
     return network.with_disputes(map(barred, network.disputes))
 
 
-def _span_of(network: ConfusionNetwork, dispute: Slot) -> Span:
+def deletes_phrase(old: Words, new: Words) -> bool:
+    """Letters count as well as words, since a model writes a word that it does not know as several."""
+    old_letters, new_letters = (sum(len(word.key) for word in words) for words in (old, new))
+    return len(old) - len(new) >= FEWEST_OMITTED_WORDS and new_letters <= old_letters / 2
+
+
+def span_between_agreed_words(network: ConfusionNetwork, dispute: Slot) -> Span:
     """From the agreed word before a dispute to the one after it, by any member that times its words."""
     start, end = 0.0, float("inf")
-    for member, draft in network.drafts.items():
-        part = dispute.draft_parts[member]
+    for member, part in dispute.draft_parts.items():
+        draft = network.drafts[member]
         start = max([start, *(word.span[1] for word in draft[: part.start][-1:] if word.span)])
         end = min([end, *(word.span[0] for word in draft[part.stop :][:1] if word.span)])
     return start, end

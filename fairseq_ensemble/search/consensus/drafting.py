@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,15 +12,18 @@ from ...combiners import build_combiner
 from ...features import Audio
 from ...features.voice import Span, speech_probabilities, speech_spans
 from ...members.languages import language_code
+from ...support.errors import EnsembleError
 from ...support.text import with_closing_marks
 from ..beam.search import search
 from ..drafts import best_paths_of, drafts_of
 from ..encoded import Encoded
 from ..languages import is_in_another_script, update_languages
 from ..setup import DecodingSetup
+from ..sources import Sources
 from ..words import Words, as_words, nats_per_letter
 from .barring import bar_garbled_forms, bar_omissions
 from .network import ConfusionNetwork, Drafts, align_drafts
+from .outside import add_outside_text
 from .written_forms import Style, style_of, with_whole_forms
 
 # Drafts with a smaller `disputed_share` than this are too good to be in a wrong language.
@@ -64,7 +68,8 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
                 drafts[row][member] = words
 
     add_drafts([position for position in setup.positions if position not in setup.on_demand], Encoding(encoded, rows))
-    networks = [_network_of(encoded, setup, row, drafts[row]) for row in rows]
+    # A model's views mostly agree, which is no sign that it is right. So one draft of each model is compared here.
+    networks = [_network_of(encoded, setup, row, _first_of_each_model(setup, drafts[row])) for row in rows]
     audible = [row for row in rows if setup.on_demand and row not in encoded.sources.empty]
     doubtful = [row for row in audible if _needs_more_drafts(setup, networks[row], encoded.language_of(row))]
     if doubtful:
@@ -74,11 +79,29 @@ def draft_networks(encoded: Encoded, setup: DecodingSetup) -> NetworkBatch:
         on_demand = Encoding(more, doubtful)
         encodings = dict.fromkeys(map(setup.positions.index, setup.on_demand), on_demand)
         add_drafts(setup.on_demand, on_demand)
-        for row in doubtful:
-            networks[row] = _network_of(encoded, setup, row, drafts[row])
+    for row in rows if setup.has_views else doubtful:
+        networks[row] = _network_of(encoded, setup, row, drafts[row])
     speech = (cache(partial(_speech_in, source)) for source in encoded.sources.items)
     networks = list(map(partial(bar_omissions, setup.normalize), networks, speech))
-    return NetworkBatch(list(map(bar_garbled_forms, networks)), encodings)
+    networks = [_with_outside_texts(encoded.sources, setup, row, bar_garbled_forms(networks[row])) for row in rows]
+    return NetworkBatch(networks, encodings)
+
+
+def _with_outside_texts(
+    sources: Sources, setup: DecodingSetup, row: int, network: ConfusionNetwork
+) -> ConfusionNetwork:
+    audio, origin = sources.items[row], sources.origin_of(row)
+    network = replace(network, origin=origin, seconds=int(sources.lengths[row]) / 100)
+    for writer, system in enumerate(() if row in sources.empty else setup.outside_systems, len(setup.members)):
+        if not isinstance(audio, Audio):
+            raise EnsembleError(f"{origin.file} holds stored features, and --propose needs the recording.")
+        network = add_outside_text(network, writer, system.text_for(audio, origin), setup.normalize, _has_forms(setup))
+    return network
+
+
+def _has_forms(setup: DecodingSetup) -> bool:
+    """Members without digits have no written forms, and a string of spoken digits gains from a vote on each."""
+    return any(member.token_set.can_write(string.digits) for member in setup.members)
 
 
 def draft_words(encoded: Encoded, setup: DecodingSetup, position: int) -> list[Words]:
@@ -90,36 +113,46 @@ def draft_words(encoded: Encoded, setup: DecodingSetup, position: int) -> list[W
     part = encoded.part_of(position)
     token_set = part.members[0].token_set
     paths, is_leading = best_paths_of(part), position == setup.leader and position not in setup.on_demand
-    if paths is None and is_leading and setup.followers and setup.is_consensus:
+    if paths is None and is_leading and (setup.followers or setup.has_views) and setup.is_consensus:
         found = search(encoded.select([position]), DecodingSetup(part.members, [0], build_combiner(), setup.options))
         return [as_words(token_set, best.tokens.tolist()[:-1], best.token_scores.tolist()) for best, *_ in found]
     if paths is None:
         return [as_words(token_set, draft.tokens, draft.log_probs) for draft in drafts_of(encoded, position)]
-    durations = (encoded.sources.lengths / 100).tolist()
-    return [
-        as_words(token_set, path.tokens, path.log_probs, path.written.spans * seconds / max(1, path.written.frames))
-        for path, seconds in zip(paths[0], durations, strict=True)
-    ]
+    view, drafts = part.members[0].spec.view, []
+    for path, seconds in zip(paths[0], (encoded.sources.lengths / 100).tolist(), strict=True):
+        heard = path.written.spans * view.heard_seconds(seconds) / max(1, path.written.frames)
+        drafts.append(as_words(token_set, path.tokens, path.log_probs, view.original_seconds(heard)))
+    return drafts
 
 
 def _network_of(encoded: Encoded, setup: DecodingSetup, row: int, drafts: Drafts) -> ConfusionNetwork:
     """Aligns the drafts of the members that know the language. A member with case gives the backbone, if one can."""
 
-    def backbone_rank(member: int) -> tuple[bool, bool]:
-        return not setup.members[member].token_set.is_cased, setup.positions[member] in setup.on_demand
+    def backbone_rank(member: int) -> tuple[bool, bool, int]:
+        return not setup.members[member].token_set.is_cased, setup.positions[member] in setup.on_demand, member
 
     voters = [member for member in drafts if setup.members[member].spec.knows(encoded.language_of(row))] or list(drafts)
     is_empty = row in encoded.sources.empty
     language = setup.token_set.language or encoded.language_of(row) or setup.expected_language
     in_script = [member for member in voters if not is_in_another_script(drafts[member], language)] or voters
-    kept = without_outliers(
-        {member: () if is_empty else drafts[member] for member in sorted(in_script, key=backbone_rank)}
-    )
+    kept: dict[int, Words] = {}
+    for model in set(setup.models):  # a view is first compared with its model's others, so that they outvote no model
+        views = [member for member in in_script if setup.models[member] == model]
+        kept |= without_outliers({member: () if is_empty else drafts[member] for member in views})
+    kept = {member: kept[member] for member in sorted(kept, key=backbone_rank)}
+    kept_models = {setup.models[member] for member in without_outliers(_first_of_each_model(setup, kept))}
+    kept = {member: words for member, words in kept.items() if setup.models[member] in kept_models}
+    outliers = {member: drafts[member] for member in voters if setup.models[member] not in kept_models}
     language = language_code(language or "en") or ""
-    # Members without digits have no written forms, and a string of spoken digits gains from a vote on each.
-    if any(member.token_set.can_write(string.digits) for member in setup.members):
+    if _has_forms(setup):
         kept = {member: with_whole_forms(words, language) for member, words in kept.items()}
-    return align_drafts(kept, setup.normalize, [drafts[member] for member in voters if member not in kept], language)
+    set_aside = list(_first_of_each_model(setup, outliers).values())
+    return align_drafts(kept, setup.normalize, set_aside, language, setup.models)
+
+
+def _first_of_each_model(setup: DecodingSetup, drafts: Drafts) -> Drafts:
+    firsts = {setup.models[member]: member for member in reversed(list(drafts))}
+    return {member: words for member, words in drafts.items() if member in firsts.values()}
 
 
 def _proves_language(setup: DecodingSetup, network: ConfusionNetwork, language: str | None) -> bool:
@@ -141,7 +174,8 @@ def _proves_language(setup: DecodingSetup, network: ConfusionNetwork, language: 
 def _needs_more_drafts(setup: DecodingSetup, network: ConfusionNetwork, language: str | None) -> bool:
     """Whether the regular members dispute too much, lack the language, or come down to one suspect draft."""
     is_known = any(setup.members[member].spec.knows(language) for member in network.drafts)
-    is_lone = len(network.drafts) == 1 < len(setup.positions) - len(setup.on_demand)
+    models = dict(zip(setup.positions, setup.models, strict=True))
+    is_lone = len(network.drafts) == 1 < len({models[position] for position in models.keys() - setup.on_demand})
     is_suspect = is_lone and (bool(network.outliers) or not _proves_language(setup, network, language))
     return network.disputed_share >= setup.options.doubt or is_suspect or not is_known or has_unsettled_form(network)
 

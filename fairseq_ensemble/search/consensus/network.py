@@ -1,5 +1,6 @@
 """The confusion network of one recording, and aligning drafts into one. Members are known by their setup's indices."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
@@ -8,6 +9,7 @@ import numpy as np
 
 from ...analysis.normalizers import Normalizer
 from ...support.text import words_only
+from ..sources import Origin
 from ..words import ScoredWord, WordEvidence, Words, match_words, spoken_symbols, text_of
 from .readability import names_in, with_names
 from .wording import Excerpt
@@ -32,7 +34,7 @@ class Alternative(NamedTuple):
     """One thing that could be written in a slot."""
 
     words: Words
-    members: tuple[int, ...]  # those that wrote it
+    members: tuple[int, ...]  # those that wrote it. Outside systems have the indices after the members'
     wording: Excerpt | None = None  # its case and punctuation within the backbone, once that is known
     is_barred: bool = False  # it leaves out speech or is garbled, so it cannot be chosen
 
@@ -46,6 +48,7 @@ class Slot:
     draft_parts: Mapping[int, slice] = field(default_factory=dict)  # by member, if it comes from the drafts
     proposal: Proposal | None = None  # if it comes from a proposer, whose words are then the second alternative
     scores: Mapping[int, tuple[float, ...]] = field(default_factory=dict)  # each member's, of each alternative
+    lm_scores: tuple[float, ...] = ()
 
     @property
     def proposal_odds(self) -> list[float]:
@@ -72,6 +75,9 @@ class ConfusionNetwork:
     outliers: tuple[Words, ...] = ()  # drafts that were set aside, which still count against agreement
     backbone_member: int | None = None  # if the backbone is a draft
     language: str = "en"  # in which its numbers are read aloud
+    models: Sequence[int] = ()  # by member, as in `DecodingSetup.models`
+    origin: Origin = field(default_factory=Origin)
+    seconds: float = 0.0  # of its audio
 
     @property
     def disputes(self) -> list[Slot]:
@@ -101,27 +107,35 @@ class Proposer(Protocol):
 
 
 def align_drafts(
-    drafts: Drafts, normalize: Normalizer, outliers: Sequence[Words] = (), language: str = "en"
+    drafts: Drafts,
+    normalize: Normalizer,
+    outliers: Sequence[Words] = (),
+    language: str = "en",
+    models: Sequence[int] = (),
 ) -> ConfusionNetwork:
     """Each word that all the drafts have is a slot, and so is all that lies between two such words."""
-    slots, draft_count = [], len(drafts) + len(outliers)
-    cased = [member for member, draft in drafts.items() if not _is_in_capitals(text_of(draft))]
+    slots, models = [], models or range(max(drafts) + 1)
+    view_counts = Counter(models[member] for member in drafts)
+    # Each model has one vote, which its views share.
+    shares = {member: 1 / view_counts[models[member]] / (len(view_counts) + len(outliers)) for member in drafts}
+    cased = [member for member, draft in drafts.items() if not is_in_capitals(text_of(draft))]
     for parts in _shared_parts(drafts):
         written = {member: drafts[member][part] for member, part in parts.items()}
         groups: list[list[int]] = []  # the members that say the same
         for member, words in written.items():
-            same = next((group for group in groups if _say_the_same(written[group[0]], words, normalize)), None)
+            same = next((group for group in groups if say_the_same(written[group[0]], words, normalize)), None)
             if same is None:
                 groups.append(same := [])
             same.append(member)
         names = names_in(((drafts[member], parts[member]) for member in cased), language)
-        alternatives = tuple(_alternative_of(writers, written, cased, names, draft_count) for writers in groups)
+        alternatives = tuple(_alternative_of(writers, written, cased, names, shares) for writers in groups)
         slots.append(Slot(next(iter(parts.values())), alternatives, parts))
     backbone = tuple(word for slot in slots for word in slot.alternatives[0].words)
-    return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)), language)
+    return ConfusionNetwork(drafts, backbone, tuple(slots), tuple(outliers), next(iter(drafts)), language, models)
 
 
-def _is_in_capitals(text: str) -> bool:
+def is_in_capitals(text: str) -> bool:
+    """Whether a text is from a writer that has no lower case."""
     return text.isupper() and not any(map(str.isdigit, text))  # "5 PM" is from a member with case
 
 
@@ -129,7 +143,7 @@ def _is_word_for_word(first: Words, second: Words) -> bool:
     return len(first) == len(second) and all(map(ScoredWord.is_same_as, first, second))
 
 
-def _say_the_same(first: Words, second: Words, normalize: Normalizer) -> bool:
+def say_the_same(first: Words, second: Words, normalize: Normalizer) -> bool:
     """The normaliser judges only the plain words, and not what it would delete: symbols, and words in brackets."""
     if _is_word_for_word(first, second):  # which spares most slots the normaliser
         return True
@@ -157,7 +171,11 @@ def _shared_parts(drafts: Drafts) -> Iterator[dict[int, slice]]:
 
 
 def _alternative_of(
-    writers: Sequence[int], written: Drafts, cased: Container[int], names: Mapping[str, str], draft_count: int
+    writers: Sequence[int],
+    written: Drafts,
+    cased: Container[int],
+    names: Mapping[str, str],
+    shares: Mapping[int, float],
 ) -> Alternative:
     """The first writer's words, each with the evidence and the spellings from every member's words in the same slot."""
     words = written[writers[0]]
@@ -169,7 +187,8 @@ def _alternative_of(
     with_evidence = []
     for index, word in enumerate(words):
         same = {member: written[member][pairs[index]] for member, pairs in matches.items() if index in pairs}
-        evidence = WordEvidence(tuple(other.log_prob for other in same.values()), len({*same, *writers}) / draft_count)
+        agreement = round(sum(shares[member] for member in {*same, *writers}), 12)  # so that all of them make 1
+        evidence = WordEvidence(tuple(other.log_prob for other in same.values()), agreement)
         texts = [other.text if member in cased else other.text.lower() for member, other in same.items()]
         spellings = tuple(with_names(text, names) for text in (texts if word.readings else [word.text.lower()]))
         with_evidence.append(word._replace(evidence=evidence, spellings=spellings))

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from ...members.token_set import TokenSet
 from ..words import ScoredWord, WordEvidence, has_phrase, key_of, text_of, words_in
-from .barring import FEWEST_OMITTED_WORDS
+from .barring import deletes_phrase
 from .network import Alternative, ConfusionNetwork, Proposal, Proposer, Slot
 from .wording import Excerpt, in_leaders_style, in_place_of
 
@@ -18,7 +18,8 @@ def add_proposals(network: ConfusionNetwork, proposers: Iterable[Proposer], lead
     proposals = (proposal for proposer in proposers for proposal in proposer.propose(network))
     drafts = {member: text_of(words) for member, words in network.drafts.items()}
     slots = (_slot_for(proposal, network, drafts, leader) for proposal in proposals)
-    kept = (slot for slot in slots if len({one.wording for one in slot.alternatives}) > 1 and not _is_omission(slot))
+    changing = (slot for slot in slots if len({one.wording for one in slot.alternatives}) > 1)
+    kept = (slot for slot in changing if not deletes_phrase(*(one.words for one in slot.alternatives)))
     return replace(network, slots=(*network.slots, *kept))
 
 
@@ -49,13 +50,6 @@ def _slot_for(proposal: Proposal, network: ConfusionNetwork, drafts: Mapping[int
 
 def _with_alternatives_of(word: ScoredWord, replaced: ScoredWord) -> ScoredWord:
     return word._replace(alternatives=tuple(other for other in replaced.alternatives if key_of(other.text) != word.key))
-
-
-def _is_omission(slot: Slot) -> bool:
-    """Letters count as well as words, since a model writes a word that it does not know as several."""
-    old, new = (alternative.words for alternative in slot.alternatives)
-    old_letters, new_letters = (sum(len(word.key) for word in words) for words in (old, new))
-    return len(old) - len(new) >= FEWEST_OMITTED_WORDS and new_letters <= old_letters / 2
 
 
 def changes_only_case(slot: Slot) -> bool:

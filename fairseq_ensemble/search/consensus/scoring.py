@@ -1,5 +1,6 @@
 """Each member's log-probability of each alternative of each dispute."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -8,18 +9,21 @@ from typing import NamedTuple
 import torch
 
 from ...members.token_set import TokenSet
+from ...support.errors import EnsembleError
 from ...support.text import capitalized
 from ..encoded import Encoded
-from ..following.cross_vocabulary import Ending, Prefix
+from ..following.cross_vocabulary import Ending, Prefix, build_text_scorer
 from ..setup import DecodingSetup
 from ..words import ScoredWord, Words, has_phrase, text_of
 from .deciding import SURE_NATS, vote_on_proposals
+from .disputes import words_with
 from .drafting import Encoding, NetworkBatch
 from .network import Alternative, ConfusionNetwork, Slot
 from .proposals import changes_only_case
 from .wording import Excerpt, in_place_of, normalized_variants, with_wording, wordings
 
 _WORDS_AFTER = 2  # that are scored with an alternative, so that it has to account for the whole dispute
+_WORDS_AFTER_FOR_LANGUAGE_MODEL = 4
 
 
 class _Variant(NamedTuple):
@@ -49,6 +53,34 @@ def score_disputes(encoded: Encoded, batch: NetworkBatch, setup: DecodingSetup) 
     return batch._replace(networks=networks)
 
 
+@torch.no_grad()
+def score_with_language_model(encoded: Encoded, batch: NetworkBatch, setup: DecodingSetup) -> NetworkBatch:
+    """The networks with the language model's score of each alternative within the backbone, if it has the language."""
+    if setup.language_model is None:
+        return batch
+    if not setup.language_model.members:
+        raise EnsembleError("Consensus search needs the language model's tokenizer. Name it as --lm-path.")
+    (model,), questions = setup.language_model.members, {}
+    output = setup.language_model.run([], encoded.sources.lengths)
+    scorer = build_text_scorer(model, output, None, setup.token_set, encoded.languages)
+    for row, network in enumerate(batch.networks):
+        start = scorer.start(row).words
+        for slot in network.disputes if model.spec.knows(encoded.language_of(row)) else ():
+            for index, alternative in enumerate(slot.alternatives):
+                words = words_with(setup, network, {slot: index})
+                stop = slot.part.start + len(alternative.words) + _WORDS_AFTER_FOR_LANGUAGE_MODEL
+                ending = Ending.TEXT if stop > len(words) else Ending.OPEN
+                questions[slot, index] = Prefix(start, text_of(words[:stop]).encode()), ending
+    scores: dict[Slot, list[float]] = defaultdict(list)
+    for (slot, _), score in zip(questions, scorer.score_prefixes(list(questions.values()), True), strict=True):
+        scores[slot].append(score.total)
+    networks = [
+        network.with_disputes(replace(slot, lm_scores=tuple(scores[slot])) for slot in network.disputes)
+        for network in batch.networks
+    ]
+    return batch._replace(networks=networks)
+
+
 def _is_not_rejected(slot: Slot) -> bool:
     return slot.proposal is None or min(slot.proposal_odds, default=0) > -SURE_NATS
 
@@ -70,7 +102,8 @@ def prune_by_upper_bound(
         if all(has_phrase(text_of(network.drafts[member]), in_context) for member in remaining):
             bounds = {member: (0.0, slot.proposal.bonuses.get(member, 0.0)) for member in remaining}
             at_best[slot] = replace(slot, scores={**slot.scores, **bounds})
-    votes = vote_on_proposals(list(at_best.values()), setup) if at_best else {}
+    bounded_networks = [replace(one, slots=tuple(filter(None, map(at_best.get, one.slots)))) for one in networks]
+    votes = vote_on_proposals(bounded_networks, setup) if at_best else {}
     lost = {slot for slot, bounded in at_best.items() if votes[bounded].log_probs[1] <= votes[bounded].log_probs[0]}
     return [(row, slot) for row, slot in disputes if slot not in lost]
 
@@ -99,6 +132,7 @@ def _score(
             context, part = networks[row].drafts[member], slot.draft_parts[member]
             # With less, a text without a repeat would be the start of the text with it, and could never lose.
             margin = max(other.stop - other.start for other in slot.draft_parts.values())
+            margin = max(margin, *(len(alternative.words) for alternative in slot.alternatives))
             variants[slot] = [list(_variants(setup, networks[row], slot, one, member)) for one in slot.alternatives]
         stop = part.stop + _WORDS_AFTER + margin
         for words, wording in chain(*variants[slot]):
@@ -131,12 +165,15 @@ def _variants(
     if member in alternative.members:
         yield _Variant(network.drafts[member][slot.draft_parts[member]], own)
         return
-    writer = alternative.members[0]
-    theirs = Excerpt.of(network.drafts[writer], slot.draft_parts[writer])
+    if (writer := min(alternative.members, key=lambda one: one not in network.drafts)) in network.drafts:
+        theirs = Excerpt.of(network.drafts[writer], slot.draft_parts[writer])
+        is_cased = setup.members[writer].token_set.is_cased
+    else:  # an outside system's words, which may be names if they have no capital
+        theirs, is_cased = own, not text_of(alternative.words).islower()
     others = normalized_variants(alternative.words, " ".join(own.words), setup.normalize, network.language)
     for words in (alternative.words, *others):
         excerpt = theirs._replace(words=tuple(word.text for word in words))
-        for wording in wordings(own, excerpt, setup.members[writer].token_set.is_cased):
+        for wording in wordings(own, excerpt, is_cased):
             yield _Variant(words, wording)
 
 

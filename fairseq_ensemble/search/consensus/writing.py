@@ -1,17 +1,16 @@
 """From a network and its choices to the words, each with its evidence and alternatives, and the record of decisions."""
 
 import math
-from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from ..hypothesis import Choice, Decision
 from ..setup import DecodingSetup
 from ..words import ScoredWord, WordAlternative, Words, as_printed, key_of, split_form, text_of, with_alternatives
-from .deciding import Choices, Vote, Votes
+from .deciding import Vote, Votes
+from .disputes import Choices, alternative_text, styled
 from .network import ConfusionNetwork, Slot
 from .proposals import changes_only_case
-from .readability import most_readable
-from .wording import Excerpt, in_leaders_style, with_wording
+from .wording import Excerpt, with_wording
 
 
 def write(
@@ -22,7 +21,7 @@ def write(
     words = network.backbone
     for slot in reversed(slots):  # from the end, so that the earlier slots' parts still hold
         words = _with_choice(words, network, slot, choices[slot], votes[slot])
-    words = _styled(setup, network, words, opens_sentence=True)
+    words = styled(setup, network, words, opens_sentence=True)
     by_word = [split_form(word) if word.readings else (word,) for word in words]
     words, offsets = tuple(chain(*by_word)), [0, *accumulate(map(len, by_word))]
     decisions, more_words, more_printed = [], 0, 0  # than the backbone has, and than `offsets` count, so far
@@ -68,28 +67,13 @@ def _decided(word: ScoredWord, log_prob: float) -> ScoredWord:
     return word._replace(evidence=evidence)
 
 
-def _styled(
-    setup: DecodingSetup, network: ConfusionNetwork, words: Sequence[ScoredWord], opens_sentence: bool
-) -> Words:
-    if network.backbone_member is None:  # a search's result is in that style already
-        return tuple(words)
-    writer = setup.members[network.backbone_member].token_set
-    if writer.is_cased and setup.token_set.is_cased:
-        return most_readable(words, network.language, opens_sentence)
-    return in_leaders_style(words, writer, setup.token_set, opens_sentence, network.language)
-
-
 def _options(
     setup: DecodingSetup, network: ConfusionNetwork, slot: Slot, vote: Vote, choice: int, written: str
 ) -> tuple[Choice, ...]:
     """A slot's alternatives as they would be printed, each with its probabilities. The `choice` was `written` so."""
     options = []
     for column, alternative in enumerate(slot.alternatives):
-        assert alternative.wording is not None
-        words = [
-            word._replace(text=text) for word, text in zip(alternative.words, alternative.wording.words, strict=True)
-        ]
-        text = written if column == choice else text_of(_styled(setup, network, words, slot.part.start == 0))
+        text = written if column == choice else alternative_text(setup, network, slot, alternative)
         by_member = tuple(
             probs[column] if member in slot.scores else None for member, probs in enumerate(vote.by_member)
         )

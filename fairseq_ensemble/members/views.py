@@ -1,0 +1,81 @@
+"""Views: a member's weights, hearing changed audio. They are named as in `MEMBER[speed=0.9,shift=0.04]`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+
+from ..features import Audio
+from ..features.base import frame_shape
+from ..support.arguments import split_options
+from ..support.errors import EnsembleError
+from ..support.registry import import_function
+
+_RANGES = {"speed": (0.5, 2.0), "shift": (0.0, 1.0)}
+_MOST_SECONDS_CHANGED = 0.05  # by a user's function, which may round the length to whole frames
+
+
+@dataclass(frozen=True)
+class View:
+    """The changes to a recording, which are made in the order of the fields. The default makes none."""
+
+    function: Callable[[np.ndarray, int], object] | None = field(default=None, repr=False)
+    shift: float = 0.0  # seconds of silence before it
+    speed: float = 1.0
+
+    @classmethod
+    def parse(cls, brackets: str) -> "View":
+        """Reads the end of a member's name, and imports any function that it names."""
+        settings = split_options(brackets[1:-1])
+        function = import_function(settings.pop("audio")) if "audio" in settings else None
+        return cls(function, **{key: _number(key, text) for key, text in settings.items()})
+
+    @property
+    def key(self) -> str:
+        """What tells a view from the model's others, wherever its function's file is. It is empty for no change."""
+        return "" if self == View() else f"[{getattr(self.function, '__name__', '')},{self.shift},{self.speed}]"
+
+    def __call__(self, audio: Audio) -> Audio:
+        rate = audio.sample_rate
+        samples = audio.samples if self.function is None else self._through_function(audio)
+        samples = Audio(pad(samples, (round(self.shift * rate), 0)), rate).at_speed(self.speed).samples
+        return Audio(pad(samples, (0, max(0, frame_shape(rate)[0] - len(samples)))), rate)  # one frame at least
+
+    def _through_function(self, audio: Audio) -> torch.Tensor:
+        assert self.function is not None
+        name, rate = getattr(self.function, "__name__", "The view's function"), audio.sample_rate
+        samples = np.asarray(self.function(audio.samples.numpy().copy(), rate))  # the other members need the original
+        if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
+            raise EnsembleError(
+                f"{name} must return finite floats in one dimension, not {samples.dtype} {samples.shape}."
+            )
+        if abs(len(samples) - len(audio.samples)) > _MOST_SECONDS_CHANGED * rate:
+            raise EnsembleError(
+                f"{name} was given {len(audio.samples)} samples, and returned {len(samples)}. It must keep the "
+                "length and the sample rate, or the words' times would be wrong."
+            )
+        return torch.from_numpy(samples.astype(np.float32))
+
+    def heard_seconds(self, seconds: float) -> float:
+        """A time in the recording, or its duration, in the changed audio."""
+        return (seconds + self.shift) / self.speed
+
+    def original_seconds(self, heard: np.ndarray) -> np.ndarray:
+        """Times in the changed audio, in the recording."""
+        return heard * self.speed - self.shift
+
+
+def _number(key: str, text: str) -> float:
+    if key not in _RANGES:
+        raise EnsembleError(f"a view has no setting '{key}'. It has speed, shift and audio.")
+    try:
+        number = float(text)
+    except ValueError:
+        number = np.nan
+    least, most = _RANGES[key]
+    if not least <= number <= most or (key == "speed" and number != round(number, 2)):
+        steps = ", in steps of 0.01" if key == "speed" else " seconds"
+        raise EnsembleError(f"{key} must be from {least:g} to {most:g}{steps}, not '{text}'.")
+    return number

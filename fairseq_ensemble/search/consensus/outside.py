@@ -1,0 +1,157 @@
+"""Adding an outside system's words to a confusion network. It has no row in the profile: the members score them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from rapidfuzz.distance import Indel
+
+from ...analysis.normalizers import Normalizer
+from ...features import Audio
+from ..sources import Origin
+from ..words import ScoredWord, Words, match_words, words_in
+from .barring import deletes_phrase
+from .network import Alternative, ConfusionNetwork, Slot, is_in_capitals, say_the_same
+from .written_forms import with_whole_forms
+
+_LEAST_SIMILARITY = 0.5  # in letters, of words for which several disputes are made one
+
+
+class OutsideText(NamedTuple):
+    """What an outside system wrote for some audio."""
+
+    text: str
+    is_longer: bool = False  # it also covers speech before or after that audio
+
+
+class OutsideSystem(Protocol):
+    """A system that `--propose` names."""
+
+    name: str
+    fingerprint: object  # whose `repr` changes when its texts could
+
+    def require(self, origins: Sequence[Origin]) -> None:
+        """Refuses a subset's rows, or some recordings, unless it has a text for each."""
+
+    def text_for(self, audio: Audio, origin: Origin) -> OutsideText:
+        """Its text for a row, or for a chunk of a recording."""
+
+
+def add_outside_text(
+    network: ConfusionNetwork, writer: int, outside: OutsideText, normalize: Normalizer, has_forms: bool
+) -> ConfusionNetwork:
+    """The network with this text's words as alternatives. `writer` is an index after those of the members.
+
+    An anchor is a word that the text shares with all the drafts. What lies between two anchors becomes one slot.
+    """
+    text = outside.text.lower() if is_in_capitals(outside.text) else outside.text
+    words = tuple(word for word in words_in(text) if word.key)
+    words = words[best_part(words, network.backbone)] if outside.is_longer else words
+    words = with_whole_forms(words, network.language) if has_forms else words
+    matches = match_words(network.backbone, words)
+    slots: list[Slot] = []
+    between: list[Slot] = []
+    start = 0  # in `words`, after the last anchor
+    for slot in network.slots:
+        is_one_word = all(part.stop - part.start == 1 for part in slot.draft_parts.values())
+        if len(slot.alternatives) == 1 and is_one_word and slot.part.start in matches:
+            gap = between or [_empty_slot(network, slots[-1:], slot)]
+            slots += _with_words(gap, writer, words[start : matches[slot.part.start]], normalize)
+            slots.append(_with_writer(slot, 0, writer))
+            between, start = [], matches[slot.part.start] + 1
+        else:
+            between.append(slot)
+    slots += _with_words(between or [_empty_slot(network, slots[-1:])], writer, words[start:], normalize)
+    return replace(network, slots=tuple(slots))
+
+
+def best_part(words: Words, draft: Words) -> slice:
+    """The run of words with the least edit distance from a draft (Sellers, 1980). Of equal runs it is the longest."""
+    keys, draft_keys = np.array([word.key for word in words]), [word.key for word in draft]
+    if not (len(keys) and draft_keys):
+        return slice(0, 0)
+    stop = _best_stop(keys, draft_keys)
+    return slice(stop - _best_stop(keys[:stop][::-1], draft_keys[::-1], starts_anywhere=False), stop)
+
+
+def _best_stop(keys: np.ndarray, draft_keys: Iterable[str], starts_anywhere: bool = True) -> int:
+    offsets = np.arange(len(keys) + 1)
+    distances = 0 * offsets if starts_anywhere else offsets
+    for key in draft_keys:
+        moved = np.minimum(distances + 1, np.r_[distances[0] + 1, distances[:-1] + (keys != key)])
+        distances = np.minimum.accumulate(moved - offsets) + offsets
+    return len(keys) - int(distances[::-1].argmin())
+
+
+def _empty_slot(network: ConfusionNetwork, before: Sequence[Slot], *after: Slot) -> Slot:
+    """The place between two anchors, or at an end, in which nobody has written anything so far."""
+    stops = {member: before[0].draft_parts[member].stop if before else 0 for member in network.drafts}
+    parts = {member: slice(stop, stop) for member, stop in stops.items()}
+    writers = _writers_of_all([*before, *after]) or network.drafts
+    return Slot(next(iter(parts.values())), (Alternative((), tuple(writers)),), parts)
+
+
+def _writers_of_all(slots: Sequence[Slot]) -> list[int]:
+    by_slot = [[writer for one in slot.alternatives for writer in one.members] for slot in slots]
+    return [writer for writer in chain(*by_slot[:1]) if all(writer in writers for writers in by_slot)]
+
+
+def _with_words(slots: Sequence[Slot], writer: int, words: Words, normalize: Normalizer) -> list[Slot]:
+    """The slots between two anchors as one, with these words among its alternatives, unless they are to be left out."""
+    joined = _joined(slots)
+    same = [index for index, one in enumerate(joined.alternatives) if say_the_same(one.words, words, normalize)]
+    if same and len(joined.alternatives) == 1:
+        return [_with_writer(slot, 0, writer) for slot in slots if any(_sizes(slot))]
+    if same:
+        return [_with_writer(joined, same[0], writer)]
+    # Joined disputes are no longer decided one by one, which unrelated words must not cause.
+    letters = ["".join(word.key for word in text) for text in (words, joined.alternatives[0].words)]
+    is_unrelated = Indel.normalized_similarity(*letters) < _LEAST_SIMILARITY
+    if is_unrelated and sum(len(slot.alternatives) > 1 for slot in slots) > 1:
+        return list(slots)
+    if any(deletes_phrase(one.words, words) for one in joined.alternatives):
+        return list(slots)
+    alternative = Alternative(_with_evidence(words, joined.alternatives[0].words), (writer,))
+    return [replace(joined, alternatives=(*joined.alternatives, alternative))]
+
+
+def _sizes(slot: Slot) -> list[int]:
+    return [part.stop - part.start for part in slot.draft_parts.values()]
+
+
+def _joined(slots: Sequence[Slot]) -> Slot:
+    """Adjacent slots as one, with an alternative for each path that somebody wrote."""
+    writers_by_path: dict[tuple[int, ...], list[int]] = {}
+    for writer in _writers_of_all(slots):
+        path = tuple([writer in one.members for one in slot.alternatives].index(True) for slot in slots)
+        writers_by_path.setdefault(path, []).append(writer)
+    alternatives = []
+    for path, writers in writers_by_path.items():
+        taken = [slot.alternatives[index] for slot, index in zip(slots, path, strict=True)]
+        words, is_barred = tuple(word for one in taken for word in one.words), any(one.is_barred for one in taken)
+        alternatives.append(Alternative(words, tuple(writers), is_barred=is_barred))
+    if all(one.is_barred for one in alternatives):
+        alternatives = [one._replace(is_barred=False) for one in alternatives]
+    first, last = slots[0].draft_parts, slots[-1].draft_parts
+    parts = {member: slice(first[member].start, last[member].stop) for member in first}
+    return Slot(slice(slots[0].part.start, slots[-1].part.stop), tuple(alternatives), parts)
+
+
+def _with_writer(slot: Slot, index: int, writer: int) -> Slot:
+    alternatives = list(slot.alternatives)
+    alternatives[index] = alternatives[index]._replace(members=(*alternatives[index].members, writer))
+    return replace(slot, alternatives=tuple(alternatives))
+
+
+def _with_evidence(words: Words, drafted: Words) -> Words:
+    """An outside system's words. Those that the backbone has too keep its scores, times and spellings."""
+    matches = match_words(words, drafted)
+
+    def known(index: int, word: ScoredWord) -> ScoredWord:
+        if index in matches:
+            return drafted[matches[index]]._replace(text=word.text)
+        return word._replace(spellings=(word.text,) if word.readings else ())
+
+    return tuple(known(index, word) for index, word in enumerate(words))
