@@ -8,6 +8,7 @@ import torch
 from fairseq_ensemble import build_combiner
 from fairseq_ensemble.data.vocabulary import BLANK, EOS, SPECIAL_SYMBOLS
 from fairseq_ensemble.engine.words import rated_words
+from fairseq_ensemble.features import Audio
 from fairseq_ensemble.members import Letters, Limits, Member
 from fairseq_ensemble.members.capabilities import EncodedGroup, capabilities_of
 from fairseq_ensemble.members.member import Traits
@@ -29,6 +30,7 @@ CAPITALS = token_set_of(string.ascii_uppercase + "'")
 CASED = token_set_of(string.ascii_letters + string.digits + ".,'?$%-")
 SYMBOLS = token_set_of(string.ascii_letters + string.digits + ".,'?$%-:@&#+/()")
 JAPANESE = token_set_of("はいそうです。" + string.ascii_letters)
+SILENCE = Audio(torch.zeros(16_000), 16_000)
 
 
 class Hears(EncodedGroup):
@@ -52,15 +54,21 @@ class Hears(EncodedGroup):
         return Member(spec, torch.nn.Linear(1, 1), self.token_set, ctc_weight=1.0)
 
 
-def scripted(*outputs, language=None, search="consensus", **setup):
-    """One recording's encoder output from these members, and a setup for them."""
+def scripted(*outputs, language=None, search="consensus", models=(), combiner=None, **setup):
+    """One recording's encoder output from these members, and a setup for them. Views have equal `models`."""
     members, lengths = [output.member(f"member {index}") for index, output in enumerate(outputs)], torch.tensor([100])
+    for member, model in zip(members, models, strict=False):
+        member.model = members[models.index(model)].model
     parts = [
         EncodedPart(capabilities_of(output, lengths, False, True), [members[index]], [index], output.ctc_probs())
         for index, output in enumerate(outputs)
     ]
-    encoded = Encoded(parts, Sources([torch.zeros(1)], lengths, "speech"), languages=[language])
-    combiner = build_combiner("geometric")
+    encoded = Encoded(
+        parts,
+        Sources([SILENCE if "outside_systems" in setup else torch.zeros(1)], lengths, "speech"),
+        languages=[language],
+    )
+    combiner = combiner or build_combiner("geometric")
     return encoded, DecodingSetup(members, range(len(members)), combiner, Options(), search=search, **setup)
 
 
