@@ -10,7 +10,7 @@ import yaml
 
 from ..support.errors import EnsembleError
 from ..support.files import OutputFolder
-from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION
+from .folder import DEFAULT_CONFIG, FORMAT_KEY, FORMAT_VERSION, DataFolder
 from .locations import split_location
 from .manifest import format_manifest
 from .raw_corpora import RawCorpus
@@ -75,8 +75,12 @@ def prepare(
     corpus.measure(folder.path / _JOURNAL, jobs)
     files: dict[str, str | bytes] = {f"{name}.tsv": format_manifest(rows) for name, rows in corpus.subsets.items()}
     has_parts = any(split_location(corpus.location_of(row))[1:] != (None, None) for row in corpus.utterances)
-    version = FORMAT_VERSION if has_parts else 1  # so that earlier releases open every folder that they can read
-    config: dict[str, object] = {FORMAT_KEY: version, "audio_root": str(corpus.audio_root.resolve())}
+    # Subsets with absolute paths are added to any others of that kind, as when each is prepared from its own folder.
+    earlier = DataFolder(folder.path).config if folder.is_unchanged(DEFAULT_CONFIG) else {}
+    adds_subsets = corpus.audio_root is None and FORMAT_KEY in earlier and "audio_root" not in earlier
+    config = earlier if adds_subsets else {FORMAT_KEY: 1}  # so that earlier releases open every folder that they can
+    config |= {FORMAT_KEY: FORMAT_VERSION} if has_parts else {}
+    config |= {} if corpus.audio_root is None else {"audio_root": str(corpus.audio_root.resolve())}
     tokens = 0
     if build_vocabulary is not None:
         model = build_vocabulary()
@@ -88,7 +92,8 @@ def prepare(
     files[DEFAULT_CONFIG] = yaml.safe_dump(config, allow_unicode=True)
     with folder.locked():
         folder.write(files)
-        _remove_earlier_manifests(folder, files)
+        if not adds_subsets:
+            _remove_earlier_manifests(folder, files)
     return tokens
 
 

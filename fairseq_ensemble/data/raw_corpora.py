@@ -37,7 +37,7 @@ _HELD_OUT_SHARE = 0.1
 class RawCorpus:
     """A corpus as it is published, divided into subsets."""
 
-    audio_root: Path
+    audio_root: Path | None  # None if the paths are absolute
     subsets: dict[str, list[Utterance]]  # audio paths are relative to the root, and `frames` is 0 until measured
 
     @property
@@ -46,7 +46,7 @@ class RawCorpus:
 
     def location_of(self, utterance: Utterance) -> str:
         """An utterance's audio, under the root."""
-        return str(self.audio_root / utterance.audio)
+        return str(Path(self.audio_root or "", utterance.audio))
 
     def training_texts(self) -> list[str]:
         """The transcripts of the training subsets, to build a vocabulary from."""

@@ -84,7 +84,7 @@ def decode_chunks(
 ) -> list[DecodedChunk]:
     """Decodes each chunk, in any language that is given for it, and then any speech in it that got no words."""
     dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
-    dataset.origins = [Origin(name, name, chunk.start, not chunk.is_whole) for name, chunk in named]
+    dataset.origins = [Origin.of(name, name, chunk.start, not chunk.is_whole) for name, chunk in named]
     by_row: dict[int, DecodedChunk] = {}
     for setup, batch, found in decode_batches(engine, system, dataset, languages_given):
         chunks = [named[row][1] for row in batch.rows]

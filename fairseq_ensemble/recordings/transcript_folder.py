@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from ..data.locations import file_of
 from ..support.errors import require_format
 from ..support.files import OutputFolder, append_to_journal, checksum_of, digest, read_journal
 from ..support.paths import folded, path_from
@@ -106,7 +107,7 @@ class TranscriptFolder:
             # If the run is killed in between, the files must not pass for those of the earlier settings.
             self._record(*(replace(old, settings=_UNFINISHED) for old in records if old.settings != _UNFINISHED))
             contents = {name + suffix: text for suffix, text in texts.items()}
-            self._folder.write(contents, sound_from={name + suffix: [Path(file)] for suffix in with_sound})
+            self._folder.write(contents, sound_from={name + suffix: [file_of(file)] for suffix in with_sound})
             self._record(*(replace(record, settings=settings[record.suffix]) for record in records))
 
     def _describe(self, file: str, source: str, part: str) -> Record:
@@ -114,7 +115,7 @@ class TranscriptFolder:
         with suppress(OSError):  # the error is reported when the file is read
             if file != "-" and not Path(file).is_fifo():  # a pipe has other contents each time
                 record = replace(record, location=digest(path_from(self._folder.path, os.path.realpath(file))))
-                record = replace(record, checksum=checksum_of(Path(file)) if Path(file).is_file() else None)
+                record = replace(record, checksum=checksum_of(file_of(file)) if file_of(file).is_file() else None)
         return record
 
     def _names_of(self, wanted: Mapping[str, Record], latest: Mapping[str, Record], part: str) -> dict[str, str]:
@@ -158,7 +159,7 @@ def _is_same_audio(old: Record, new: Record, file: str) -> bool:
         return False
     if old.checksum is not None:
         return old.checksum == new.checksum
-    status = Path(file).stat()
+    status = file_of(file).stat()
     return (old.size, old.modified) == (status.st_size, status.st_mtime_ns)
 
 
@@ -169,7 +170,7 @@ def _size_of(path: Path) -> int | None:
 
 
 def _names_for(file: str, part: str) -> Iterator[str]:
-    path = Path("stdin" if file == "-" else file).absolute()
+    path = file_of("stdin" if file == "-" else file).absolute()
     longer = [] if file == "-" else [f"{path.parent.name}-{path.stem}", path.name]
     names = [path.stem, *([f"{path.stem}-{part}"] if part else []), *longer]
     yield from (name for name in names if len(os.fsencode(name)) <= _LONGEST_NAME_BYTES)

@@ -116,6 +116,7 @@ class DecodingSetup:
         self.combiner, active = combiner.without_zero_weight_members(len(positions))
         self.positions = [positions[index] for index in active]  # less the members of weight 0
         self.members = [members[position] for position in self.positions]
+        self.token_sets = [member.token_set for member in self.members]
         self.models = model_indices(self.members)
         self.has_views = len(set(self.models)) < len(self.models)
         self.is_consensus = search == "consensus"
@@ -131,7 +132,7 @@ class DecodingSetup:
         self.device = with_float64(members[0].device)  # the search's
         self.proposers = list(proposers)
         if terms:
-            self.proposers.append(TermProposer(terms, [member.token_set for member in self.members], self.token_set))
+            self.proposers.append(TermProposer(terms, self.token_sets, self.token_set))
         self.normalize, self._detokenize = normalize, detokenize
         self.options = replace(options, beam=min(options.beam, len(self.token_set.symbols) - 1))  # <pad> is never taken
         self.candidates = options.candidates or DEFAULT_CANDIDATES

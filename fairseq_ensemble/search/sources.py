@@ -6,6 +6,7 @@ from typing import Literal
 
 from torch import Tensor
 
+from ..data.locations import split_location
 from ..features import Audio
 from ..members import MemberSpec, Source
 from ..members.member import ReadsDataFolder
@@ -19,6 +20,12 @@ class Origin:
     file: str = ""
     start: float = 0.0  # in seconds, in that file
     is_part: bool = False  # the file holds more
+
+    @classmethod
+    def of(cls, name: str, location: str, start: float = 0.0, is_part: bool = False) -> "Origin":
+        """That of a row's audio, which may be a span, or of a chunk of it."""
+        file, span, channel = split_location(location)
+        return cls(name, file, start + (span[0] if span else 0.0), is_part or bool(span or channel))
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..analysis.normalizers import composed
 from ..features import Audio
 from ..search.consensus.outside import OutsideSystem, OutsideText
 from ..search.sources import Origin
@@ -102,7 +103,7 @@ class TranscriptFile:
         is_row = origin.id != origin.file  # and not a chunk, which has its recording's name
         if (entry := self._by_order.get((origin.id, origin.file))) is not None:
             return entry, origin.is_part and not is_row
-        if is_row and (index := self._indices.get(origin.id, self._indices.get(origin.id.lower()))) is not None:
+        if is_row and (index := self._indices.get(composed(origin.id))) is not None:
             return self._entries[index], False
-        index = look_up(origin.file, self._indices)
+        index = look_up(composed(origin.file), self._indices)
         return None if index is None else (self._entries[index], origin.is_part)

@@ -77,7 +77,7 @@ def test_kaldi_segments_become_spans(recipe, prepare, tmp_path):
         ]
     }
     folder = DataFolder(tmp_path / "out")
-    assert folder.config == {FORMAT_KEY: 2, "audio_root": str(recipe / "audio")}
+    assert folder.config == {FORMAT_KEY: 2}
     np.testing.assert_array_equal(read_audio(folder.utterances("test")[0].audio).samples * 2**15, CALL[4000:14000, 1])
 
 
@@ -87,7 +87,14 @@ def test_kaldi_folders_with_only_a_wav_scp(recipe, prepare, tmp_path, caplog):
     rows = [("talk", "my talk.flac", None, "")]
     assert prepare("kaldi", data, "--subsets dev,test") == {"dev": rows, "test": rows}
     assert "dev has no transcripts" in caplog.text and DataFolder(tmp_path / "out").config[FORMAT_KEY] == 1
-    assert prepare("kaldi", data / "test") == {"test": rows}
+
+
+def test_subsets_that_are_prepared_in_turn_share_a_folder(recipe, prepare, tmp_path):
+    first = prepare("kaldi", write(recipe / "train", KALDI), "--vocab-type char")
+    second = prepare("kaldi", write(recipe / "test", {"wav.scp": "talk audio/my talk.flac"}))
+    assert second == first | {"test": [("talk", "my talk.flac", None, "")]}
+    folder = DataFolder(tmp_path / "out")
+    assert folder.config[FORMAT_KEY] == 2 and "é" in folder.vocabulary().symbols
 
 
 def test_a_span_a_little_past_the_end_is_named_and_kept(recipe, prepare, caplog):

@@ -103,10 +103,10 @@ def test_views_share_their_models_weight_unless_weights_are_given():
 
 
 def test_views_that_agree_count_as_one_model():
-    heard = [Hears("we saw the ship", probability=0.9)] * 3 + [Hears("we saw the sheep")]
+    heard = [Hears("we saw the shop", probability=0.9)] * 3 + [Hears("we saw the ship")]
     text, words = decoded(*heard, models=[0, 0, 0, 1])
-    assert text == "we saw the sheep" and words[-1].agreement == 0.5
-    assert decoded(*heard)[0] == "we saw the ship"
+    assert text == "we saw the ship" and words[-1].agreement == 0.5
+    assert decoded(*heard)[0] == "we saw the shop"
     assert disagreement_among(["ab", "ab", "ab", "cb"], [0, 0, 0, 3]) == [0.5] * 4
     assert disagreement_among(["ab", "ab", "cb"], [0, 0, 0]) == [0.25, 0.25, 0.5]
 
@@ -153,7 +153,7 @@ def test_the_denoiser_of_the_examples_removes_noise():
 def test_a_file_that_names_code_needs_trust(tmp_path):
     (tmp_path / "marks.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\nsame = lambda x, rate: x\n")
     (file := tmp_path / "ensemble.yaml").write_text(f"members:\n- {MEL}\n- {MEL}[ audio = marks.py:same ]\n")
-    with pytest.raises(EnsembleError, match="could do anything.*--trust-checkpoints"):
+    with pytest.raises(EnsembleError, match=r"could do anything.*--trust-checkpoints"):
         Ensemble.load(file)
     assert not (tmp_path / "ran").exists()
     file.write_text(f"members:\n- {MEL}\n- {MEL}[audio=marks.py:same]\n")

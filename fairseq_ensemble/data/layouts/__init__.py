@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...support.errors import EnsembleError
-from ..locations import file_of
 from ..manifest import Utterance, prefix_errors, require_new_id
 from ..raw_corpora import RawCorpus, choose_subsets
 from . import audiofolder, kaldi, lhotse, nemo
@@ -23,14 +22,10 @@ LAYOUTS: dict[str, Callable[[Path], Mapping[str, Iterable[Utterance]]]] = {
 
 
 def read_layout(layout: str, source: Path, wanted: Sequence[str] | None = None) -> RawCorpus:
-    """Reads the wanted subsets, or all. The audio's root is the deepest folder that holds all of it."""
+    """Reads the wanted subsets, or all."""
     present = LAYOUTS[layout](Path(os.path.abspath(source)))  # noqa: PTH100 (a link keeps its name, and `..` gets one)
     subsets = {name: _checked(present[name], name, source) for name in choose_subsets(present, wanted, source)}
-    folders = {file_of(utterance.audio).parent for rows in subsets.values() for utterance in rows}
-    corpus = RawCorpus(Path(os.path.commonpath(folders)), subsets)
-    for utterance in corpus.utterances:
-        utterance.audio = str(Path(utterance.audio).relative_to(corpus.audio_root))
-    return corpus
+    return RawCorpus(None, subsets)
 
 
 def _checked(rows: Iterable[Utterance], subset: str, source: Path) -> list[Utterance]:

@@ -88,7 +88,7 @@ class Corpus(ABC, Generic[Content, DatasetType]):
     def require_outside_texts(self, recordings: Sequence[str]) -> None:
         """Refuses recordings, by their names, for which an outside system has no text."""
         for system in self.outside_systems:
-            system.require([Origin(name, name) for name in recordings])
+            system.require([Origin.of(name, name) for name in recordings])
 
     def with_damage(self, subset: str, damage: str | None) -> str:
         """The name of a subset that holds these rows, and then a damaged copy of each. The damages alternate."""

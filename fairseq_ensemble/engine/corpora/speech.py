@@ -78,7 +78,7 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
             if (features := read_stored_features(utterances[0].audio)) is not None:
                 self.checked(features, utterances[0].audio)
         dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
-        dataset.subset, dataset.origins = subset, [Origin(row.id, row.audio) for row in utterances]
+        dataset.subset, dataset.origins = subset, [Origin.of(row.id, row.audio) for row in utterances]
         return dataset
 
     def dataset_of(

@@ -64,12 +64,14 @@ def describe_disputes(setup: DecodingSetup, network: ConfusionNetwork) -> list[D
 
 
 def _times_of(network: ConfusionNetwork, slot: Slot) -> list[float]:
-    """Those of its own words, or where no member has timed any, those between the words around it."""
-    spans = [word.span for alternative in slot.alternatives for word in alternative.words if word.span]
-    if spans:
+    """Those of its own words, or else the gap between its neighbours. If no member times its words, a rough guess."""
+    if spans := [word.span for alternative in slot.alternatives for word in alternative.words if word.span]:
         span = min(start for start, _ in spans), max(end for _, end in spans)
-    else:
+    elif slot.draft_parts and any(word.span for draft in network.drafts.values() for word in draft):
         span = span_between_agreed_words(network, slot)
+    else:
+        word_seconds = network.seconds / max(1, len(network.backbone))
+        span = slot.part.start * word_seconds, slot.part.stop * word_seconds
     return sorted(round(max(0.0, network.origin.start + min(float(time), network.seconds)), 3) for time in span)
 
 

@@ -1,6 +1,5 @@
 """From the members' encoder output to a confusion network for each recording, before anything is scored."""
 
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -24,7 +23,7 @@ from ..words import Words, as_words, nats_per_letter
 from .barring import bar_garbled_forms, bar_omissions
 from .network import ConfusionNetwork, Drafts, align_drafts
 from .outside import add_outside_text
-from .written_forms import Style, style_of, with_whole_forms
+from .written_forms import Style, has_written_forms, style_of, with_whole_forms
 
 # Drafts with a smaller `disputed_share` than this are too good to be in a wrong language.
 _MOST_DISPUTED_OF_ONE, _MOST_DISPUTED_OF_SEVERAL = 0.1, 0.75
@@ -95,13 +94,8 @@ def _with_outside_texts(
     for writer, system in enumerate(() if row in sources.empty else setup.outside_systems, len(setup.members)):
         if not isinstance(audio, Audio):
             raise EnsembleError(f"{origin.file} holds stored features, and --propose needs the recording.")
-        network = add_outside_text(network, writer, system.text_for(audio, origin), setup.normalize, _has_forms(setup))
+        network = add_outside_text(network, writer, system.text_for(audio, origin), setup.normalize, setup.token_sets)
     return network
-
-
-def _has_forms(setup: DecodingSetup) -> bool:
-    """Members without digits have no written forms, and a string of spoken digits gains from a vote on each."""
-    return any(member.token_set.can_write(string.digits) for member in setup.members)
 
 
 def draft_words(encoded: Encoded, setup: DecodingSetup, position: int) -> list[Words]:
@@ -144,7 +138,7 @@ def _network_of(encoded: Encoded, setup: DecodingSetup, row: int, drafts: Drafts
     kept = {member: words for member, words in kept.items() if setup.models[member] in kept_models}
     outliers = {member: drafts[member] for member in voters if setup.models[member] not in kept_models}
     language = language_code(language or "en") or ""
-    if _has_forms(setup):
+    if has_written_forms(setup.token_sets):
         kept = {member: with_whole_forms(words, language) for member, words in kept.items()}
     set_aside = list(_first_of_each_model(setup, outliers).values())
     return align_drafts(kept, setup.normalize, set_aside, language, setup.models)

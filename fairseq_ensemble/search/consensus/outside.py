@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, Protocol
 
@@ -10,11 +11,13 @@ from rapidfuzz.distance import Indel
 
 from ...analysis.normalizers import Normalizer
 from ...features import Audio
+from ...members.token_set import TokenSet
+from ..following.spelling import Speller, speller_between
 from ..sources import Origin
-from ..words import ScoredWord, Words, match_words, words_in
+from ..words import ScoredWord, Words, match_words, text_of, words_in
 from .barring import deletes_phrase
 from .network import Alternative, ConfusionNetwork, Slot, is_in_capitals, say_the_same
-from .written_forms import with_whole_forms
+from .written_forms import has_written_forms, with_whole_forms
 
 _LEAST_SIMILARITY = 0.5  # in letters, of words for which several disputes are made one
 
@@ -40,16 +43,18 @@ class OutsideSystem(Protocol):
 
 
 def add_outside_text(
-    network: ConfusionNetwork, writer: int, outside: OutsideText, normalize: Normalizer, has_forms: bool
+    network: ConfusionNetwork, writer: int, outside: OutsideText, normalize: Normalizer, token_sets: Sequence[TokenSet]
 ) -> ConfusionNetwork:
-    """The network with this text's words as alternatives. `writer` is an index after those of the members.
+    """The network with this text's words as alternatives. `writer` is an index after the members' `token_sets`.
 
     An anchor is a word that the text shares with all the drafts. What lies between two anchors becomes one slot.
     """
     text = outside.text.lower() if is_in_capitals(outside.text) else outside.text
     words = tuple(word for word in words_in(text) if word.key)
     words = words[best_part(words, network.backbone)] if outside.is_longer else words
-    words = with_whole_forms(words, network.language) if has_forms else words
+    words = with_whole_forms(words, network.language) if has_written_forms(token_sets) else words
+    spellers = [speller_between(token_sets[member], token_sets[member], network.language) for member in network.drafts]
+    with_words = partial(_with_words, writer=writer, normalize=normalize, spellers=spellers)
     matches = match_words(network.backbone, words)
     slots: list[Slot] = []
     between: list[Slot] = []
@@ -58,12 +63,12 @@ def add_outside_text(
         is_one_word = all(part.stop - part.start == 1 for part in slot.draft_parts.values())
         if len(slot.alternatives) == 1 and is_one_word and slot.part.start in matches:
             gap = between or [_empty_slot(network, slots[-1:], slot)]
-            slots += _with_words(gap, writer, words[start : matches[slot.part.start]], normalize)
+            slots += with_words(gap, words[start : matches[slot.part.start]])
             slots.append(_with_writer(slot, 0, writer))
             between, start = [], matches[slot.part.start] + 1
         else:
             between.append(slot)
-    slots += _with_words(between or [_empty_slot(network, slots[-1:])], writer, words[start:], normalize)
+    slots += with_words(between or [_empty_slot(network, slots[-1:])], words[start:])
     return replace(network, slots=tuple(slots))
 
 
@@ -98,27 +103,33 @@ def _writers_of_all(slots: Sequence[Slot]) -> list[int]:
     return [writer for writer in chain(*by_slot[:1]) if all(writer in writers for writers in by_slot)]
 
 
-def _with_words(slots: Sequence[Slot], writer: int, words: Words, normalize: Normalizer) -> list[Slot]:
+def _with_words(
+    slots: Sequence[Slot], words: Words, writer: int, normalize: Normalizer, spellers: Sequence[Speller]
+) -> list[Slot]:
     """The slots between two anchors as one, with these words among its alternatives, unless they are to be left out."""
     joined = _joined(slots)
     same = [index for index, one in enumerate(joined.alternatives) if say_the_same(one.words, words, normalize)]
+    unchanged = [
+        slot
+        for slot in slots
+        if any(part.stop > part.start for part in slot.draft_parts.values()) or len(slot.alternatives) > 1
+    ]
     if same and len(joined.alternatives) == 1:
-        return [_with_writer(slot, 0, writer) for slot in slots if any(_sizes(slot))]
+        return [_with_writer(slot, 0, writer) for slot in unchanged]
     if same:
         return [_with_writer(joined, same[0], writer)]
     # Joined disputes are no longer decided one by one, which unrelated words must not cause.
     letters = ["".join(word.key for word in text) for text in (words, joined.alternatives[0].words)]
     is_unrelated = Indel.normalized_similarity(*letters) < _LEAST_SIMILARITY
     if is_unrelated and sum(len(slot.alternatives) > 1 for slot in slots) > 1:
-        return list(slots)
-    if any(deletes_phrase(one.words, words) for one in joined.alternatives):
-        return list(slots)
+        return unchanged
+    # A member skips a word that it cannot spell, which would then fit any speech.
+    parts = text_of(words).split()
+    is_unwritable = any(speller.spell(part, False, True, False)[0].skips for speller in spellers for part in parts)
+    if is_unwritable or any(deletes_phrase(one.words, words) for one in joined.alternatives):
+        return unchanged
     alternative = Alternative(_with_evidence(words, joined.alternatives[0].words), (writer,))
     return [replace(joined, alternatives=(*joined.alternatives, alternative))]
-
-
-def _sizes(slot: Slot) -> list[int]:
-    return [part.stop - part.start for part in slot.draft_parts.values()]
 
 
 def _joined(slots: Sequence[Slot]) -> Slot:

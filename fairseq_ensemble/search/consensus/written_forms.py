@@ -4,7 +4,8 @@ Each becomes one `ScoredWord`, so that it is aligned, disputed and written whole
 aloud alike, as "$5" and "five dollars" can. A normaliser cannot tell: it drops signs, and takes 10:30 for 10 and 30.
 """
 
-from collections.abc import Iterator, Sequence
+import string
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache, lru_cache
 from itertools import islice, pairwise, product
@@ -12,6 +13,7 @@ from itertools import islice, pairwise, product
 import regex
 from babel import dates, localedata
 
+from ...members.token_set import TokenSet
 from ...support.text import words_only
 from ..following.spelling import ABBREVIATIONS
 from ..following.spoken_forms import ENGLISH_UNITS, is_numeral, spoken_forms
@@ -49,6 +51,11 @@ class Style(IntEnum):
     GARBLED = 0  # as when a CTC member changes from digits to words in the middle of a number
     WORDS = 1
     DIGITS = 2  # or other symbols
+
+
+def has_written_forms(token_sets: Iterable[TokenSet]) -> bool:
+    """Members without digits have none, and a string of spoken digits gains from a vote on each."""
+    return any(token_set.can_write(string.digits) for token_set in token_sets)
 
 
 def with_whole_forms(draft: Words, language: str) -> Words:

@@ -13,6 +13,7 @@ from scripted_members import Hears, decoded, scripted
 from fairseq_ensemble import Combiner, Ensemble, EnsembleError, System, build_combiner
 from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.search.consensus.disputes import against_reference, words_with
+from fairseq_ensemble.search.consensus.term_list import TermList
 from fairseq_ensemble.search.pipeline import scored_networks
 from fairseq_ensemble.search.words import text_of
 
@@ -51,17 +52,18 @@ def test_a_combiner_gets_each_rows_texts_and_raw_scores():
 
 
 def test_it_gets_them_for_terms_too():
-    ensemble = Ensemble.load(TWO, search="consensus", combiner=(combiner := Records()))
-    ensemble.transcribe(AUDIO[1], terms=["ZEROS"])
-    assert any(one.text == "ZEROS" for dispute, _ in combiner.seen for one in dispute.alternatives)
+    decoded(
+        Hears("We saw Katherine", probability=0.5), combiner=(combiner := Records()), terms=TermList.of(["Catherine"])
+    )
+    assert ["Katherine", "Catherine"] in [[one.text for one in each.alternatives] for each, _ in combiner.seen]
 
 
 def test_the_example_that_reads_words(tmp_path):
-    (tmp_path / "words.txt").write_text("we saw the ship come in")
+    (tmp_path / "words.txt").write_text("we saw the sheep come in")
     options = {"words": tmp_path / "words.txt", "penalty": 100}
     combiner = build_combiner(f"{ROOT}/examples/my_word_rule.py:KnownWords", options=options)
-    assert decoded(*DRAFTS)[0] == "We saw the sheep come on in"
-    assert decoded(*DRAFTS, combiner=combiner)[0] == "We saw the ship come in"
+    assert decoded(*DRAFTS)[0] == "We saw the ship come in"
+    assert decoded(*DRAFTS, combiner=combiner)[0] == "We saw the sheep come in"
 
 
 def test_the_oracle_is_the_best_of_all_paths():
@@ -94,7 +96,7 @@ def test_the_file_has_what_the_combiner_and_fitting_get(ensemble, tmp_path):
     assert sorted(map(json.dumps, records)) == sorted(json.dumps(asdict(dispute)) for dispute in seen)
     data = ensemble.fit_data("test").split()[0]
     for batch in data:
-        assert set(batch.context.disputes) < set(seen)
+        assert {(one.id, one.before) for one in batch.context.disputes} < {(one.id, one.before) for one in seen}
         for dispute, profile in zip(batch.context.disputes, batch.log_probs.transpose(0, 1), strict=True):
             torch.testing.assert_close(
                 torch.tensor([one.scores for one in dispute.alternatives]).T.log_softmax(1), profile
@@ -125,28 +127,20 @@ def test_the_file_is_refused_under_beam_search_and_over_another_file(ensemble, t
     with pytest.raises(EnsembleError, match="beam search has none"):
         Ensemble.load(TWO).transcribe(AUDIO[0], disputes=tmp_path / "disputes.jsonl")
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(EnsembleError, match="notes.txt"):
+    with pytest.raises(EnsembleError, match=r"notes\.txt"):
         ensemble.decode("test", disputes=tmp_path / "notes.txt")
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_a_language_model_scores_as_in_transformers(tiny):
-    """The tiny Whisper has case, so the text is scored as it is written."""
-    members, combiner = [tiny("whisper"), tiny("whisper-twin")], Records()
-    options = {"search": "consensus", "lm_path": tiny("gpt2"), "lm_weight": 0.5, "max_source_positions": 100}
-    Ensemble.load(members, combiner=combiner, **options).transcribe(AUDIO[0], vad=False)
-    model, tokenizer = (
-        kind.from_pretrained(tiny("gpt2")) for kind in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer)
-    )
-    checked = 0
-    for dispute, _ in combiner.seen:
-        for alternative in dispute.alternatives:
-            if not dispute.after and (text := f"{dispute.before} {alternative.text}".strip()).isascii():
-                ids = torch.tensor([[tokenizer.eos_token_id, *tokenizer.encode(text), tokenizer.eos_token_id]])
-                expected = -model(ids, labels=ids).loss.item() * (ids.size(1) - 1)
-                assert alternative.lm_score == pytest.approx(expected, abs=0.05)
-                checked += 1
-    assert checked
+    language_model = Ensemble.load(TWO, lm_path=tiny("gpt2"), lm_weight=1).engine.language_model
+    decoded(*DRAFTS, combiner=(combiner := Records()), language_model=language_model)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny("gpt2"))
+    tokenizer, (dispute, _) = transformers.AutoTokenizer.from_pretrained(tiny("gpt2")), combiner.seen[0]
+    for alternative in dispute.alternatives:
+        tokens = tokenizer.encode(f"{dispute.before} {alternative.text} {dispute.after}")
+        ids = torch.tensor([[tokenizer.eos_token_id, *tokens, tokenizer.eos_token_id]])
+        assert alternative.lm_score == pytest.approx(-model(ids, labels=ids).loss.item() * (len(tokens) + 1), abs=0.01)
 
 
 def test_its_weight_and_the_word_bonus_decide_and_are_fitted(ensemble, tiny, tmp_path):

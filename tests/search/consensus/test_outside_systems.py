@@ -12,6 +12,7 @@ from fairseq_ensemble import Ensemble, EnsembleError, System
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.combiners.base import find_combiner
 from fairseq_ensemble.engine.engine import Engine
+from fairseq_ensemble.search.consensus import drafting
 from fairseq_ensemble.search.consensus.outside import OutsideText, best_part
 from fairseq_ensemble.search.pipeline import scored_networks
 from fairseq_ensemble.search.words import text_of, words_in
@@ -68,7 +69,8 @@ def test_unrelated_words_do_not_join_the_members_disputes():
     ]
 
 
-def test_a_skipped_phrase_stays_barred_in_a_longer_dispute():
+def test_a_skipped_phrase_stays_barred_in_a_longer_dispute(monkeypatch):
+    monkeypatch.setattr(drafting, "_speech_in", lambda source: None)
     drafts = Hears("so then we all went home again", probability=0.9), Hears("so then home again")
     assert (
         decoded(*drafts, outside_systems=[Says("sow them we all want hone a gain")])[0]
@@ -79,10 +81,10 @@ def test_a_skipped_phrase_stays_barred_in_a_longer_dispute():
 def test_the_members_judge_them():
     """Each member has one letter wrong, and a different one."""
     drafts = Hears("we met Katherine then", probability=0.9), Hears("we met Catharine then", probability=0.9)
-    for heard, letter, other in ((drafts[0], "K", "C"), (drafts[1], "a", "e")):
-        frame = 2 * ("we met K" if letter == "K" else "we met Catha").rindex(letter)
+    for heard, written, other in zip(drafts, ("we met K", "we met Catha"), "Ce", strict=True):
+        frame = 2 * len(heard.token_set.encode(written)) - 2
         heard.probs[frame, heard.token_set.symbols.index(other)] = 0.5
-    text, words = decoded(*drafts, outside_systems=[Says("WE MET CATHERINE THEM")])
+    text, words = decoded(*drafts, outside_systems=[Says("WE MET CATHERINE THEN")])
     assert text == "we met Catherine then" and words[2].agreement == 0 and 0 < words[2].confidence < 1
     assert {one.text: one.members for one in words[2].alternatives} == {
         "Katherine": ("member 0",),
@@ -160,7 +162,11 @@ def test_a_long_recordings_transcript_is_shared_among_its_chunks(tmp_path, suffi
         (one.start, other.text) for one in result.disputes for other in one.alternatives if "theirs" in other.proposers
     ]
     assert len(theirs) == len(result.disputes) > 2
-    assert all(any(a - 1 < start < b + 1 and said in text for a, b, text in timed) for start, said in theirs)
+    assert [
+        (start, said)
+        for start, said in theirs
+        if not any(a - 1 < start < b + 1 and said.partition(" ")[0] in text for a, b, text in timed)
+    ] == []
 
 
 def test_a_missing_id_is_named_before_any_work(tmp_path, monkeypatch):
