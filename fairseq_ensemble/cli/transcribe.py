@@ -40,7 +40,7 @@ def transcribe(arguments: TranscribeArguments) -> None:
     formats = _choose_formats(arguments, arguments.format or ("json" if needs_json else "text"), files)
     if needs_json and FORMATS["json"] not in formats:
         raise EnsembleError(f"--json and --nbest write JSON, so they cannot go with --format {arguments.format}.")
-    disputes = arguments.disputes and output_file(arguments, arguments.disputes, *map(Path, files))
+    disputes = output_file(arguments, arguments.disputes, *map(Path, files)) if arguments.disputes else None
     _TranscriptionJob(arguments, formats, files, disputes_file=disputes).run(_report_untranscribed_speech)
 
 

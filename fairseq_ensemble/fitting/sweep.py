@@ -147,8 +147,8 @@ class Sweep:
         totals = np.concatenate([utterance.totals for utterance in utterances])
         self._as_searched = totals - options.lm_weight * self._lm_scores - options.word_bonus * self._words
         steps = torch.tensor([sum(profile.size(2) for profile in utterance.profiles) for utterance in utterances])
-        by_utterance = zip(*((one.context.doubt, one.context.disagreement) for one in utterances), strict=True)
-        self._context = Context(*(torch.cat(tables, 1).repeat_interleave(steps, 1) for tables in by_utterance))
+        of_step = torch.arange(len(steps)).repeat_interleave(steps)
+        self._context = Context.join([utterance.context for utterance in utterances])[of_step]
         self._combined = cache(self._combine)
 
     def run(self, settings: Settings) -> Settings:

@@ -16,7 +16,8 @@ register_member_kind = _KINDS.register
 
 def open_members(names: Sequence[str], options: Options) -> list[MemberSpec]:
     """Opens the entries of `--path`. A model and its views have one `location`, by which they share weights."""
-    members, models = [], {}
+    members: list[MemberSpec] = []
+    models: dict[object, MemberSpec] = {}
     for position, (name, brackets) in enumerate(map(split_view, names)):
         location = Location(name)
         key = location.pinned_name if location.hub else location.path.resolve()

@@ -301,8 +301,8 @@ class Options(OptionSet):
         named += [file for member in (*self.members, *self.on_demand) for file in files_of_member(member)]
         named += [self.terms] if isinstance(self.terms, str) else []
         named += [file for entry in self.member_tokenizers for file in entry.split(",")]
-        for entry in self.propose:  # [FORMAT:]FILE[:COLUMN], or a function
-            named += filter(os.path.lexists, [entry, *entry.split(":")] if isinstance(entry, str) else [])
+        proposed = [entry for entry in self.propose if isinstance(entry, str)]  # [FORMAT:]FILE[:COLUMN], or a function
+        named += [path for entry in proposed for path in (entry, *entry.split(":")) if os.path.lexists(path)]
         classes = [names for names in (self.combiner, self.selector) if isinstance(names, str)]
         named += [name.rpartition(":")[0] for names in classes for name in names.split(",")]  # file.py:Class
         return list(filter(None, named))

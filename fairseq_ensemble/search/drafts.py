@@ -62,14 +62,14 @@ def _collapse(probs: Tensor, word_break: int | None) -> BestPath:
 
 def context_of(encoded: Encoded, positions: Sequence[int]) -> Context:
     """For each of these members and each sentence: its draft's entropy, and its distance from the other drafts."""
-    lengths = encoded.sources.lengths
+    device = encoded.sources.lengths.device
     if len(positions) == 1:
-        return Context(*torch.zeros(2, 1, len(lengths), device=lengths.device))
+        return Context(*torch.zeros(2, 1, len(encoded.sources), device=device))
     entropies, disagreements, models = [], [], model_indices(encoded.select(positions).members)
     for drafts in zip(*(drafts_of(encoded, position) for position in positions), strict=True):
         entropies.append([draft.entropy_per_character for draft in drafts])
         disagreements.append(disagreement_among([draft.letters for draft in drafts], models))
-    return Context(*(torch.tensor(table, device=lengths.device).T for table in (entropies, disagreements)))
+    return Context(torch.tensor(entropies, device=device).T, torch.tensor(disagreements, device=device).T)
 
 
 def disagreement_among(texts: Sequence[str], models: Sequence[int]) -> list[float]:

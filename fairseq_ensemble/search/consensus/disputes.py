@@ -59,7 +59,8 @@ def describe_disputes(setup: DecodingSetup, network: ConfusionNetwork) -> list[D
             for column, alternative in enumerate(slot.alternatives)
         )
         before, after = text_of(backbone[: slot.part.start]), text_of(backbone[slot.part.stop :])
-        disputes.append(Dispute(network.origin.id, *_times_of(network, slot), before, after, alternatives))
+        start, end = _times_of(network, slot)
+        disputes.append(Dispute(network.origin.id, start, end, before, after, alternatives))
     return disputes
 
 
