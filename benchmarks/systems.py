@@ -17,6 +17,8 @@ from typing import NamedTuple
 WHISPER, WAV2VEC2 = "openai/whisper-small.en", "facebook/wav2vec2-base-960h"
 PARAKEET = "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b"
 GRANITE = "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1"
+GRANITE_VIEWS = [f"{GRANITE}[speed=0.9]", f"{GRANITE}[speed=1.1]"]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M@93efa2f097d58c2a74874c7e644dbc9b0cee75a2"
 PAIR = str(Path(__file__).parents[1] / "examples" / "whisper_and_parakeet.yaml")
 THREADS = min(2, len(os.sched_getaffinity(0)))
 
