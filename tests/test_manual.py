@@ -75,6 +75,7 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
     (kaldi / "wav.scp").write_text("talk talk.wav\n")
     (folder / "terms.txt").write_text("lisinopril\n")
     (folder / "corrected.txt").write_text(rows[0][2])
+    (folder / "theirs.jsonl").write_text("".join(f'{{"id": "{name}", "text": "{text}"}}\n' for name, _, text in rows))
     (folder / "in.txt").write_text("One two.\n")
     write_table(folder / "ref.tsv", ("id", "text"), ("u1", "one two"))
     (folder / "a.txt").write_text("u1 one two\n")

@@ -27,7 +27,7 @@ class ProfileBatch:
     targets: Tensor  # [rows], the true tokens
     utterances: Tensor  # [rows], indices into FitData.utterance_ids
     vocabulary_size: int
-    context: Context | None = None
+    context: Context | None = None  # of each row, if the samples were collected with one
 
     @classmethod
     def from_profile(cls, log_probs: Array, targets: Array, utterances: Array | None = None) -> "ProfileBatch":

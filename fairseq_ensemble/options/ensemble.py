@@ -78,7 +78,8 @@ class Options(OptionSet):
     members: tuple[str, ...] = _member(
         MODELS, (), "checkpoints, hub names and model folders, or views such as a.pt[speed=0.9]", _ALL,
         flags=("--path",), stored=True, displaces=(*_TIED_TO_MEMBERS, *_CONSENSUS_ONLY), borrowed_from="common_eval")
-    ensemble: str | None = _member(FILE, None, "english, multilingual, demo or a file; other flags override it", _ALL)
+    ensemble: str | None = _member(
+        FILE, None, "english, english-best, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
         FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
         {"transcribe", "translate", "label", "explain", "align", GENERATE}, stored=True, borrowed_from="task")

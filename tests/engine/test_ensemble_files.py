@@ -8,6 +8,7 @@ import yaml
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
+from fairseq_ensemble.support.naming import split_view
 
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
 
@@ -58,9 +59,11 @@ def test_norwegian_is_not_false(tmp_path):
     assert read_ensemble_file(tmp_path / "own.yaml") == {"members": ("openai/whisper-tiny",), "language": "no"}
 
 
-@pytest.mark.parametrize("name", ["english", "multilingual"])
+@pytest.mark.parametrize("name", ["english", "english-best", "multilingual"])
 def test_a_built_in_ensemble_pins_its_members(name):
-    assert all(len(member.partition("@")[2]) == 40 for member in read_ensemble_file(name)["members"])
+    settings = read_ensemble_file(name)
+    models = [*settings["members"], *filter(None, [settings.get("lm_path")])]
+    assert all(len(split_view(model)[0].partition("@")[2]) == 40 for model in models)
 
 
 def test_compare_writes_the_system_that_it_recommends(few_clips, tmp_path):
