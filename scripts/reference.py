@@ -47,12 +47,13 @@ PUBLIC = {
         "ensemble.Explanation members text passages reference decisions table to_json figure",
     ],
     "Combiners": [
-        "Combiner takes_weights fitting_is_optional takes_context uses_order_only fitted_shape remember member_weights weights_at",
+        "Combiner takes_weights fitting_is_optional takes_context uses_order_only fitted_shape "
+        "remember member_weights weights_at",
         "combiners.Context doubt disagreement disputes",
-        "combiners.Dispute id start end before after alternatives",
+        "combiners.Dispute id start end before after alternatives channel",
         "combiners.DisputeAlternative text proposers scores lm_score is_barred errors",
         "FitData from_log_probs utterance_ids members vocabulary_size tokens error_rates corrupted split",
-        "combiners.ProfileBatch log_probs targets labels target_log_probs utterances context compact",
+        "combiners.ProfileBatch log_probs targets context labels target_log_probs utterances compact",
         "build_combiner",
         "save_combiner",
         "register_combiner",

@@ -57,7 +57,7 @@ def _fit_for_errors(arguments: FitArguments, options: FitOptions) -> None:
         tuning = ensemble.tune(subset, output, max_tokens, damage=options.damage, force=arguments.force)
         errors = f"from {tuning.before:.2%} to {tuning.after:.2%}"
         print(f"Among the hypotheses of one pass, errors on {subset} go {errors}.")
-        print(f"Decode with: {shlex.join(['--ensemble', str(output)])}")
+        print(f"Decode with: {shlex.join(['--ensemble', str(output), *ensemble.engine.options.flags_beside_file])}")
     else:
         name, settings = arguments.typed["selector"], arguments.typed.get("selector_options")
         ensemble.fit_selector(subset, name, settings, output, max_tokens, damage=options.damage, force=arguments.force)

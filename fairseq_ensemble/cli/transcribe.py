@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,11 +161,12 @@ class _TranscriptionJob:
         _refuse_unused_flags(arguments, self._ensemble)
         self._ensemble.engine.corpus.require_outside_texts(list(sources))
         self._disputes_file = disputes_file
-        self._disputes: list[Dispute] = []
+        self._disputes: list[list[Dispute]] = []  # by recording
         self._ranks = self._ensemble.engine.ranks
         if "-" in sources and self._ranks.count > 1:
             raise EnsembleError("The ranks of torchrun cannot share standard input. Name the file.")
-        inputs = [*map(Path, [*sources, *self._ensemble.engine.options.named_files]), *more_inputs]
+        spec = self._ensemble.engine.spec
+        inputs = [*map(Path, [*sources, *spec.options.named_files]), *spec.added_files, *more_inputs]
         self._output: OutputFolder | None = None
         if arguments.output_dir:
             self._output = OutputFolder(arguments.output_dir, arguments.command, arguments.force, inputs)
@@ -180,9 +181,8 @@ class _TranscriptionJob:
             if self._disputes_file:
                 from ..engine.results import format_disputes
 
-                disputes = self._ranks.gather(self._disputes)
-                if not self._ranks.rank:
-                    self._disputes_file.write(format_disputes(disputes))
+                if (by_recording := self._ranks.gather(self._disputes)) and not self._ranks.rank:
+                    self._disputes_file.write(format_disputes(chain(*by_recording)))
 
     def _print(self, postprocess: Postprocess, skip: Skip) -> None:
         """One process prints each as it comes. Of several, the first prints them all at the end, in order."""
@@ -266,6 +266,7 @@ class _TranscriptionJob:
         options["words"] = bool(self._texts) or any(form.needs_words for form in self._formats)
         options["playback"] = any(form.needs_playback for form in self._formats)
         sources = [sys.stdin.buffer if file == "-" else file for file in files]
+        names = distinct_names(self._sources) if self._disputes_file else {}
         with audio_progress(len(files)) as show:
             for source, result in self._ensemble.stream(sources, on_error=skip, on_progress=show, **options):
                 file = source if isinstance(source, str) else "-"
@@ -277,7 +278,7 @@ class _TranscriptionJob:
                     skip(error)
                 else:
                     if self._disputes_file:
-                        self._disputes += [replace(dispute, id=self._sources[file]) for dispute in result.disputes]
+                        self._disputes.append([replace(dispute, id=names[file]) for dispute in result.disputes])
                     yield file, result
 
     def _note(self, message: str) -> None:

@@ -49,9 +49,7 @@ class Combiner(nn.Module):
     uses_order_only: ClassVar[bool] = False
 
     weights: Tensor | None
-    fitted_shape: tuple[int, int] | None = (
-        None  # members and vocabulary size. `fit` sets it if its state depends on them
-    )
+    fitted_shape: tuple[int, int] | None = None  # the members and the columns that its state was made for
     _returns_logs = False  # set once `forward` has passed the check that it does not return probabilities
 
     def __init__(self, config: object = None) -> None:

@@ -26,10 +26,11 @@ class Dispute:
 
     id: str  # of the utterance, or the name of the recording
     start: float  # in seconds, in the recording
-    end: float
-    before: str  # the text up to it and from it, as the first draft has them
-    after: str
+    end: float  # likewise
+    before: str  # the first draft's text up to it
+    after: str  # and from it
     alternatives: tuple[DisputeAlternative, ...]  # in the order of the profile's columns. Any more columns are padding
+    channel: int | None = None  # from 1, where channels are decoded apart
 
 
 @dataclass(frozen=True)

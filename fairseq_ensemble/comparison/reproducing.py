@@ -18,7 +18,9 @@ from .passes import references_of
 def command_for(
     options: Options, compare_options: CompareOptions, fit_subset: str, tests: Sequence[str], output: Path
 ) -> str:
-    """The `compare` that does the same. There is none for combiners that a program built."""
+    """The `compare` that does the same. There is none for combiners or functions that a program built."""
+    if any(map(callable, options.propose)):
+        return ""
     for name in ("combiners", "selectors", "noise"):
         value = getattr(compare_options, name)
         if value is None or isinstance(value, str):
@@ -77,12 +79,12 @@ class Recommended:
             unused = {"padding_stride", "source_prefix"} - member.traits.used_options
             settings |= dict.fromkeys([*unused, *([] if spec.language_model else ["candidates"])])
             self._members = [member]
+        settings["propose"] = [entry for entry in spec.options.propose if isinstance(entry, str)] or None
         self._options = Options.of({**settings, **rules, "members": [member.name for member in self._members]})
 
     def own_rules(self) -> list[str]:
-        """The flags that name users' own classes, which an ensemble file alone may not run."""
-        rules = {"--combiner": self._options.combiner, "--selector": self._options.selector}
-        return [word for flag, rule in rules.items() if ":" in str(rule) for word in (flag, str(rule))]
+        """The flags that its ensemble file needs beside it."""
+        return self._options.flags_beside_file
 
     def command(self, subset: str, metric_name: str) -> str:
         """The `fairseq-generate` call that decodes and scores a subset with it."""

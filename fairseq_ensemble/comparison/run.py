@@ -57,6 +57,8 @@ class ComparisonRun:
         self._selector_candidates = SelectorCandidates(asked, len(engine.members))
         if "bleu" in self._metrics and self._bleu_tokenizer != "13a":
             self._notes.append(f"BLEU uses sacreBLEU's {self._bleu_tokenizer} tokeniser.")
+        if outside := [system.name for system in engine.corpus.outside_systems]:
+            self._notes.append(f"Only the systems under consensus search judge the words of {', '.join(outside)}.")
         self._decibels = [] if options.noise is None else parse_levels(options.noise)
         if self._decibels:
             _require_recordings(engine, tests[0])
@@ -156,7 +158,7 @@ class ComparisonRun:
         if candidate and candidate.search == "consensus":
             settings["search"] = candidate.search
         else:
-            settings |= dict.fromkeys(("search", "on_demand", "doubt"))
+            settings |= dict.fromkeys(("search", "on_demand", "doubt", "propose"))
         if chosen in self._selectors:
             settings |= settings_for("selector", *self._selector_candidates.specs[chosen], states.get(chosen))
         if "bleu" in self._metrics and self._bleu_tokenizer != self._spec.bleu_tokenizer:
@@ -196,7 +198,8 @@ class ComparisonRun:
             fit_speakers=len(set(references_of(self._engine, self._fit_subset).speakers)),
             identities=dict(zip(self._names, identities, strict=True)),
             command=command_for(self._spec.options, self._options, self._fit_subset, self._tests, self._output),
-            checksums=checksums | checksums_of_files([*self._user_files, self._spec.options.equivalents]),
+            checksums=checksums
+            | checksums_of_files([*self._user_files, *self._spec.added_files, self._spec.options.equivalents]),
             names=self._renamed,
         )
 

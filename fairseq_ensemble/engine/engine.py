@@ -88,6 +88,8 @@ class Engine:
         if (language_model := spec.language_model) is not None:
             model = _prepared(load_model(language_model, self.device), options)
             self.language_model = build_group(Member(language_model, model, token_sets[-1], target_order=orders[-1]))
+            if not options.lm_weight:
+                logger.warning("--lm-path has no effect while --lm-weight is 0, unless that is being fitted.")
         is_small = (
             spec.search == "consensus" and self.device.type == "cpu" and "max_source_positions" not in options.given
         )
@@ -116,8 +118,6 @@ class Engine:
             raise EnsembleError(f"A system's members are distinct positions below {count}, not {list(positions)}.")
         if options.lm_weight and self.language_model is None:
             raise EnsembleError("--lm-weight would have no effect without --lm-path. Give both, or neither.")
-        if options.lm_path and not options.lm_weight:
-            logger.warning("--lm-path has no effect while --lm-weight is 0.")
         if options.candidates and not self.spec.token_sets.has_followers:
             raise EnsembleError("--candidates would have no effect: all the members have the same tokens.")
         search = system.search or self.spec.search_under(options, system.selector is not None)

@@ -16,9 +16,9 @@ from ..members.location import BUILT_IN_PREFIX, Location
 from ..options import Options
 from ..options.declaration import FILE, FILE_LISTS, FOLDERS, MODEL, MODELS, NUMBERS, PAIRS, RULE, WHOLE, Kind
 from ..selection import Selector
-from ..support.arguments import as_flag, split_options, split_paths
+from ..support.arguments import as_flag, split_paths
 from ..support.errors import EnsembleError, require_format
-from ..support.naming import map_member_paths, split_view
+from ..support.naming import map_member_paths, names_function, split_view
 from ..support.paths import path_from
 from ..support.registry import name_of, source_file_of
 
@@ -57,7 +57,7 @@ def resolve_options(values: Mapping[str, object]) -> Options:
                 f"{as_flag(noun)} {rule} too, or --trust-checkpoints."
             )
     for member in () if "members" in given or given.get("trust_checkpoints") else settings["members"]:
-        if "audio" in split_options(split_view(member)[1][1:-1]):
+        if names_function(member):
             raise EnsembleError(
                 f"{file} names the view {member}, whose code could do anything. If you trust it, give "
                 "--trust-checkpoints."

@@ -37,7 +37,7 @@ class Alternative:
 
     text: str
     probability: float
-    members: tuple[str, ...] = ()  # or outside systems, that wrote it. None did if it is a term, or comes from the beam
+    members: tuple[str, ...] = ()  # and outside systems that wrote it: none for a term, or from the beam
     words: int = 1  # how many it replaces, from the word that has it
 
 
@@ -115,7 +115,7 @@ class Decoded:
     hypotheses: dict[str, list[str]]  # by system
     normalize: Normalizer = field(default=composed, compare=False, repr=False)
     nbest: dict[str, list[tuple[ScoredText, ...]]] = field(default_factory=dict)  # if asked for
-    disputes: list[Dispute] = field(default_factory=list, repr=False)  # likewise, of the first system
+    disputes: list[Dispute] = field(default_factory=list, repr=False)  # of the first system, if asked for
 
     @checks_arguments
     def errors(self, system: str, characters: bool = False) -> ErrorCounts:

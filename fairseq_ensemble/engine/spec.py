@@ -97,6 +97,12 @@ class EnsembleSpec:
         """The one that was given, or else that of the output's language or of the references' script."""
         return choose_bleu_tokenizer(self.options.bleu_tokenizer, self._language, references)
 
+    @property
+    def added_files(self) -> list[Path]:
+        """The files of its views' functions and of its outside systems."""
+        added = [*filter(None, (member.view.function for member in self.members)), *self.corpus.outside_systems]
+        return [file for each in added for file in each.files]
+
     def provenance(self, subset: str, search: str | None = None) -> Provenance:
         """What a fitted state records of the members, and of the subset that it was fitted on."""
         revisions = [member.location.revision for member in self.members]
@@ -123,8 +129,8 @@ class EnsembleSpec:
         methods = [method for method in (self.combiner, self.selector) if method is not None]
         configs: list[tuple[str, object]] = [(name_of(type(method)), method.config) for method in methods]
         configs += [(self.search, None)] if self.search != "beam" else []
-        users_code = [*map(type, [*methods, *self.members]), *(member.view.function for member in self.members)]
-        configs += [("code", code) for part in filter(None, users_code) if (code := code_of(part))]
+        configs += [("code", code) for part in [*methods, *self.members] if (code := code_of(type(part)))]
+        configs += [("code", member.view.function.code) for member in self.members if member.view.function]
         return digest(weights, options, configs, state, self.selector and self.selector.state, more)
 
     def _open_language_model(self) -> MemberSpec | None:

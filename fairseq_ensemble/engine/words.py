@@ -99,9 +99,7 @@ def _with_alternatives_of(setup: DecodingSetup, words: Sequence[Word], scored: W
     keys, changed = tuple(word.key for word in scored), []
     for index, word in enumerate(words):
         named = [
-            Alternative(
-                text, probability, tuple(setup.proposer_names[member] for member in members), 1 + len(following)
-            )
+            Alternative(text, probability, tuple(setup.writer_names[member] for member in members), 1 + len(following))
             for text, probability, members, following in scored[index].alternatives
             if keys[index + 1 : index + 1 + len(following)] == following
         ]

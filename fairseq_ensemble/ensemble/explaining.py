@@ -111,7 +111,7 @@ def explain(
         (result,) = inputs.translate_lines(engine, system, lines, words=False, explain=True)
     passages = result.passages if reference is None else marked(result.passages, reference, engine.spec.normalize)
     setup = engine.setup(system)
-    outside = tuple(setup.proposer_names[len(setup.names) :])
+    outside = tuple(setup.writer_names[len(setup.names) :])
     return Explanation(tuple(setup.names), result.text, tuple(passages), reference, outside)
 
 

@@ -1,7 +1,7 @@
 """Views: a member's weights, hearing changed audio. They are named as in `MEMBER[speed=0.9,shift=0.04]`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,9 +9,8 @@ from torch.nn.functional import pad
 
 from ..features import Audio
 from ..features.base import frame_shape
-from ..support.arguments import split_options
 from ..support.errors import EnsembleError
-from ..support.registry import import_function
+from ..support.registry import UsersFunction
 
 _RANGES = {"speed": (0.5, 2.0), "shift": (0.0, 1.0)}
 _MOST_SECONDS_CHANGED = 0.05  # by a user's function, which may round the length to whole frames
@@ -21,21 +20,23 @@ _MOST_SECONDS_CHANGED = 0.05  # by a user's function, which may round the length
 class View:
     """The changes to a recording, which are made in the order of the fields. The default makes none."""
 
-    function: Callable[[np.ndarray, int], object] | None = field(default=None, repr=False)
+    function: UsersFunction | None = None  # from samples and their rate to samples
     shift: float = 0.0  # seconds of silence before it
     speed: float = 1.0
 
     @classmethod
     def parse(cls, brackets: str) -> "View":
         """Reads the end of a member's name, and imports any function that it names."""
-        settings = split_options(brackets[1:-1])
-        function = import_function(settings.pop("audio")) if "audio" in settings else None
+        pairs = [setting.strip().partition("=")[::2] for setting in re.split(r",(?=\s*\w+\s*=)", brackets[1:-1])]
+        if len(settings := dict(pairs)) < len(pairs):
+            raise EnsembleError("give each setting once.")
+        function = UsersFunction.of(settings.pop("audio")) if "audio" in settings else None
         return cls(function, **{key: _number(key, text) for key, text in settings.items()})
 
     @property
     def key(self) -> str:
         """What tells a view from the model's others, wherever its function's file is. It is empty for no change."""
-        return "" if self == View() else f"[{getattr(self.function, '__name__', '')},{self.shift},{self.speed}]"
+        return "" if self == View() else f"[{self.function and self.function.name},{self.shift},{self.speed}]"
 
     def __call__(self, audio: Audio) -> Audio:
         rate = audio.sample_rate
@@ -45,8 +46,10 @@ class View:
 
     def _through_function(self, audio: Audio) -> torch.Tensor:
         assert self.function is not None
-        name, rate = getattr(self.function, "__name__", "The view's function"), audio.sample_rate
-        samples = np.asarray(self.function(audio.samples.numpy().copy(), rate))  # the other members need the original
+        name, rate = self.function.name, audio.sample_rate
+        samples = np.asarray(
+            self.function.call(audio.samples.numpy().copy(), rate)
+        )  # the other members need the original
         if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
             raise EnsembleError(
                 f"{name} must return finite floats in one dimension, not {samples.dtype} {samples.shape}."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..support.arguments import as_flag, split_paths
 from ..support.errors import EnsembleError
-from ..support.naming import files_of_member, split_view
+from ..support.naming import files_of_member, names_function, split_view
 from .declaration import (
     ANYTHING,
     FILE,
@@ -307,6 +307,14 @@ class Options(OptionSet):
         classes = [names for names in (self.combiner, self.selector) if isinstance(names, str)]
         named += [name.rpartition(":")[0] for names in classes for name in names.split(",")]  # file.py:Class
         return list(filter(None, named))
+
+    @property
+    def flags_beside_file(self) -> list[str]:
+        """What must be typed beside an ensemble file of these options: what it cannot hold, and trust in its code."""
+        rules = {"--combiner": self.combiner, "--selector": self.selector}
+        words = [word for flag, rule in rules.items() if isinstance(rule, str) and ":" in rule for word in (flag, rule)]
+        words += [word for entry in self.propose if isinstance(entry, str) for word in ("--propose", entry)]
+        return [*words, "--trust-checkpoints"] if any(map(names_function, self.members)) else words
 
     def for_member(self, position: int) -> "Options":
         """The options with only this member's data folder and source language."""

@@ -19,7 +19,6 @@ from ..search.hypothesis import Hypotheses
 from ..search.languages import language_probs, likeliest_languages
 from ..search.pipeline import scored_networks
 from ..search.setup import DecodingSetup
-from ..search.sources import Origin
 from ..selection import ScoredText
 from ..support.text import is_hesitation
 from .ctc_heads import ctc_heads
@@ -84,7 +83,10 @@ def decode_chunks(
 ) -> list[DecodedChunk]:
     """Decodes each chunk, in any language that is given for it, and then any speech in it that got no words."""
     dataset = engine.corpus.dataset_of([(name, chunk.audio) for name, chunk in named])
-    dataset.origins = [Origin.of(name, name, chunk.start, not chunk.is_whole) for name, chunk in named]
+    dataset.origins = [
+        origin if chunk.is_whole and not chunk.channel else origin.part(chunk.start, chunk.channel)
+        for origin, (_, chunk) in zip(dataset.origins, named, strict=True)
+    ]
     by_row: dict[int, DecodedChunk] = {}
     for setup, batch, found in decode_batches(engine, system, dataset, languages_given):
         chunks = [named[row][1] for row in batch.rows]

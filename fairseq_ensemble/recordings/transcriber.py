@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from statistics import fmean
 
 from torch import Tensor
@@ -117,10 +118,11 @@ class Transcriber:
         if self._options.vad:
             yield from cut_into_chunks(blocks, self._lengths)
             return
-        start = 0.0
-        for audio in split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, FOR_PRETRAINED.chunk)):
+        start, parts = 0.0, split_at_pauses(next(blocks), blocks, self._limit, min(self._limit, FOR_PRETRAINED.chunk))
+        first_two = list(islice(parts, 2))
+        for audio in chain(first_two, parts):
             end = start + len(audio.samples) / audio.sample_rate
-            yield Chunk(audio, start, (start, end))
+            yield Chunk(audio, start, (start, end), is_whole=len(first_two) == 1)
             start = end
 
     def _decode_features(self, matrix: Tensor, name: str) -> Result:

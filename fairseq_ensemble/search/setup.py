@@ -177,7 +177,7 @@ class DecodingSetup:
         return name_members([member.name for member in self.members])
 
     @cached_property
-    def proposer_names(self) -> list[str]:
+    def writer_names(self) -> list[str]:
         """Those of the members, and then of the outside systems."""
         outside = (system.name for system in self.outside_systems)
         return [*self.names, *(f"{name} (proposed)" if name in self.names else name for name in outside)]

@@ -16,16 +16,22 @@ from ..members.member import ReadsDataFolder
 class Origin:
     """Where a batch's recording comes from."""
 
-    id: str = ""  # a row's, or else the same as `file`
+    name: str = ""  # a row's id, or a recording as it was given
     file: str = ""
     start: float = 0.0  # in seconds, in that file
+    channel: int | None = None  # from 1
     is_part: bool = False  # the file holds more
+    is_row: bool = False  # of a manifest
 
     @classmethod
-    def of(cls, name: str, location: str, start: float = 0.0, is_part: bool = False) -> "Origin":
-        """That of a row's audio, which may be a span, or of a chunk of it."""
+    def of(cls, name: str, location: str, is_row: bool = False) -> "Origin":
+        """That of all the audio at a location, which may be a span or a channel of a file."""
         file, span, channel = split_location(location)
-        return cls(name, file, start + (span[0] if span else 0.0), is_part or bool(span or channel))
+        return cls(name, file, span[0] if span else 0.0, channel, bool(span or channel), is_row)
+
+    def part(self, start: float, channel: int | None) -> "Origin":
+        """That of a chunk of it."""
+        return replace(self, start=self.start + start, channel=channel or self.channel, is_part=True)
 
 
 @dataclass

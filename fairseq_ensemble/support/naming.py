@@ -9,13 +9,18 @@ from pathlib import Path
 from .errors import EnsembleError
 
 _VIEW = re.compile(r"\[[^\[\]]*=[^\[\]]*\]$")
-_FILE_IN_VIEW = re.compile(r"(?<=audio=)[^,\]]+\.py(?=:)")
+_FILE_IN_VIEW = re.compile(r"(?<=audio=).+?\.py(?=:)")
 
 
 def split_view(name: str) -> tuple[str, str]:
     """A member's model, and the brackets of its view if it has one. A file may have such brackets in its own name."""
     brackets = _VIEW.search(name)
     return (name, "") if brackets is None or os.path.lexists(name) else (name[: brackets.start()], brackets[0])
+
+
+def names_function(name: str) -> bool:
+    """Whether a member is a view that runs a user's code."""
+    return "audio" in split_view(name)[1]
 
 
 def files_of_member(name: str) -> list[str]:

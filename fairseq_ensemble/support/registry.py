@@ -12,7 +12,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -71,9 +71,9 @@ class Registry(Generic[Base]):
         if unknown := [key for key in values if key not in hints]:
             valid = f"Its options: {describe_options(cls)}." if hints else "It takes none."
             raise EnsembleError(f"The {self.noun} {name_of(cls)} has no option '{unknown[0]}'. {valid}")
-        for field in fields(cls.Config):
-            if field.name not in values and field.default is field.default_factory is MISSING:
-                raise EnsembleError(f"The {self.noun} {name_of(cls)} needs the option '{field.name}'.")
+        for option in fields(cls.Config):
+            if option.name not in values and option.default is option.default_factory is MISSING:
+                raise EnsembleError(f"The {self.noun} {name_of(cls)} needs the option '{option.name}'.")
         config = cls.Config(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
         return cls(config) if fields(config) else cls()
 
@@ -87,11 +87,35 @@ class Registry(Generic[Base]):
             raise EnsembleError(f"'{name}' must name a subclass of {base}, but it is {cls!r}.")
 
 
-def import_function(location: str) -> Callable:
-    """A user's `file.py:function` or `module:function`."""
-    if ":" not in location or not callable(function := _import_name(location, "function")):
-        raise EnsembleError(f"'{location}' must name a function, as in my.py:function.")
-    return function
+@dataclass(frozen=True)
+class UsersFunction:
+    """A function, and where it was named. A partial or a lambda has no name of its own to be told from others by."""
+
+    location: str
+    call: Callable = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, given: str | Callable) -> "UsersFunction":
+        """Imports `file.py:function` or `module:function`, or takes a function as it is."""
+        if callable(given):
+            return cls(getattr(given, "__name__", type(given).__name__), given)
+        if ":" not in given or not callable(function := _import_name(given, "function")):
+            raise EnsembleError(f"'{given}' must name a function, as in my.py:function.")
+        return cls(given, function)
+
+    @property
+    def name(self) -> str:
+        return self.location.rpartition(":")[2]
+
+    @property
+    def files(self) -> list[Path]:
+        """The file that was named, and the one that defines it."""
+        return list(dict.fromkeys(filter(None, [source_file_of(self.location), *source_files(self.call)])))
+
+    @property
+    def code(self) -> list[bytes]:
+        """What changes when its user edits it."""
+        return [file.read_bytes() for file in self.files] or code_of(self.call)
 
 
 def _import_name(location: str, noun: str) -> Any:
@@ -132,10 +156,10 @@ def describe_options(cls: Any) -> str:
     """Lists the options of a class's `Config` as key=default, followed by any other choices."""
     hints = typing.get_type_hints(cls.Config)
     described = []
-    for field in fields(cls.Config):
-        choices = typing.get_args(hints[field.name]) if typing.get_origin(hints[field.name]) is Literal else ()
-        default = "?" if field.default is MISSING else field.default
-        described.append(f"{field.name}={'|'.join(map(str, dict.fromkeys([default, *choices])))}")
+    for option in fields(cls.Config):
+        choices = typing.get_args(hints[option.name]) if typing.get_origin(hints[option.name]) is Literal else ()
+        default = "?" if option.default is MISSING else option.default
+        described.append(f"{option.name}={'|'.join(map(str, dict.fromkeys([default, *choices])))}")
     return ", ".join(described)
 
 

@@ -83,6 +83,7 @@ def index_by_alias(items: Iterable[Iterable[str]]) -> dict[str, int]:
 
 
 def look_up(name: str, index_of: dict[str, int]) -> int | None:
+    """The index of the item that has a name, or else one of its aliases."""
     return next((index_of[alias] for alias in _aliases(name) if alias in index_of), None)
 
 

@@ -169,6 +169,15 @@ def test_a_changed_view_does_not_resume_a_run(tmp_path):
     assert spec_of(f"{MEL}[speed=0.90]").digest() == digests[1]
 
 
+def test_functions_are_told_apart_by_the_names_that_were_typed(tmp_path):
+    (file := tmp_path / "a, b" / "gains.py").parent.mkdir()
+    file.write_text(
+        "from functools import partial\nf = lambda x, rate, gain: gain * x\na, b = (partial(f, gain=g) for g in (1, 9))"
+    )
+    first, second = (spec_of(f"{MEL}[audio={file}:{name},speed=0.9]") for name in "ab")
+    assert first.digest() != second.digest() and first.provenance("dev").members != second.provenance("dev").members
+
+
 def test_a_fitted_state_knows_its_views(few_clips, tmp_path):
     state = tmp_path / "state.safetensors"
     Ensemble.load([MEL, f"{MEL}[speed=0.9]"], few_clips).fit("dev", "log_linear", output=state)
@@ -196,7 +205,7 @@ def test_a_slow_view_shortens_what_a_model_can_hear(tiny, tmp_path):
         ("[speed=0.955]", "in steps of 0.01"),
         ("[speed=nan]", "speed must be"),
         ("[shift=-0.1]", "shift must be from 0 to 1 seconds"),
-        ("[speed=0.9,speed=1.1]", "each key once"),
+        ("[speed=0.9,speed=1.1]", "each setting once"),
         ("[audio=missing.py:f]", "Cannot import the function"),
         ("[audio=json:missing]", "must name a function"),
     ],

@@ -78,7 +78,7 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
             if (features := read_stored_features(utterances[0].audio)) is not None:
                 self.checked(features, utterances[0].audio)
         dataset = self._dataset(utterances, lambda utterance, _: self._read(utterance), constraints)
-        dataset.subset, dataset.origins = subset, [Origin.of(row.id, row.audio) for row in utterances]
+        dataset.subset, dataset.origins = subset, [Origin.of(row.id, row.audio, is_row=True) for row in utterances]
         return dataset
 
     def dataset_of(
@@ -86,7 +86,7 @@ class Speech(Corpus[Audio | Tensor, RecordingDataset]):
     ) -> RecordingDataset:
         utterances = [Utterance(str(row), name, frames_in(content)) for row, (name, content) in enumerate(named)]
         dataset = self._dataset(utterances, lambda utterance, _: pack(named[int(utterance.id)][1]), constraints)
-        dataset.origins = [Origin(name, name) for name, _ in named]
+        dataset.origins = [Origin.of(name, name) for name, _ in named]
         return dataset
 
     def add_damaged(self, name: str, subset: str, damages: Sequence[Damage], keeps_originals: bool) -> str:

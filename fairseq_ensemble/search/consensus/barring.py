@@ -67,7 +67,7 @@ def bar_garbled_forms(network: ConfusionNetwork) -> ConfusionNetwork:
         alternatives = []
         for one, own in zip(slot.alternatives, forms, strict=True):
             sound = [form for others in forms if others is not own for form in others if not is_garbled(form)]
-            has_one_writer = len({network.models[member] for member in one.members}) == 1
+            has_one_writer = len({network.models[member] for member in one.writers}) == 1
             is_barred = has_one_writer and any(starmap(is_spoiled, product(own, sound)))
             alternatives.append(one._replace(is_barred=one.is_barred or is_barred))
         return slot if all(one.is_barred for one in alternatives) else replace(slot, alternatives=tuple(alternatives))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from ...analysis.error_rates import count_errors
 from ...combiners.context import Dispute, DisputeAlternative
@@ -51,7 +52,7 @@ def describe_disputes(setup: DecodingSetup, network: ConfusionNetwork) -> list[D
         alternatives = tuple(
             DisputeAlternative(
                 alternative_text(setup, network, slot, alternative),
-                tuple(setup.proposer_names[writer] for writer in alternative.members),
+                tuple(setup.writer_names[writer] for writer in alternative.writers),
                 tuple(slot.scores[m][column] if m in slot.scores else None for m in range(len(setup.members))),
                 slot.lm_scores[column] if slot.lm_scores else None,
                 alternative.is_barred,
@@ -60,7 +61,7 @@ def describe_disputes(setup: DecodingSetup, network: ConfusionNetwork) -> list[D
         )
         before, after = text_of(backbone[: slot.part.start]), text_of(backbone[slot.part.stop :])
         start, end = _times_of(network, slot)
-        disputes.append(Dispute(network.origin.id, start, end, before, after, alternatives))
+        disputes.append(Dispute(network.origin.name, start, end, before, after, alternatives, network.origin.channel))
     return disputes
 
 
@@ -82,7 +83,7 @@ def against_reference(setup: DecodingSetup, network: ConfusionNetwork, reference
     allowed = {slot: [i for i, one in enumerate(slot.alternatives) if not one.is_barred] for slot in network.disputes}
     best = {slot: indices[0] for slot, indices in allowed.items()}
     # A choice can change the best alignment with the reference, and so what is best at an earlier dispute.
-    for slot in network.disputes * (_ORACLE_ROUNDS if len(allowed) > 1 else 1):
+    for _, slot in product(range(_ORACLE_ROUNDS), network.disputes):
         texts = [text_of(words_with(setup, network, best | {slot: index})) for index in range(len(slot.alternatives))]
         errors[slot] = count_errors([truth] * len(texts), list(map(setup.normalize, texts))).errors.tolist()
         best[slot] = min(allowed[slot], key=errors[slot].__getitem__)

@@ -34,7 +34,7 @@ class Alternative(NamedTuple):
     """One thing that could be written in a slot."""
 
     words: Words
-    members: tuple[int, ...]  # those that wrote it. Outside systems have the indices after the members'
+    writers: tuple[int, ...]  # the members that wrote it, and any outside systems, whose indices follow theirs
     wording: Excerpt | None = None  # its case and punctuation within the backbone, once that is known
     is_barred: bool = False  # it leaves out speech or is garbled, so it cannot be chosen
 

@@ -1,9 +1,11 @@
 """Adding an outside system's words to a confusion network. It has no row in the profile: the members score them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,13 +22,16 @@ from .network import Alternative, ConfusionNetwork, Slot, is_in_capitals, say_th
 from .written_forms import has_written_forms, with_whole_forms
 
 _LEAST_SIMILARITY = 0.5  # in letters, of words for which several disputes are made one
+_MARKS = re.compile(r"\[[^\]]*\]|<[^>]*>")
 
 
 class OutsideText(NamedTuple):
     """What an outside system wrote for some audio."""
 
     text: str
-    is_longer: bool = False  # it also covers speech before or after that audio
+    # If that audio is part of a recording: the words on each side, some of which may be its own too.
+    before: str = ""
+    after: str = ""
 
 
 class OutsideSystem(Protocol):
@@ -34,6 +39,7 @@ class OutsideSystem(Protocol):
 
     name: str
     fingerprint: object  # whose `repr` changes when its texts could
+    files: list[Path]  # that it is read from
 
     def require(self, origins: Sequence[Origin]) -> None:
         """Refuses a subset's rows, or some recordings, unless it has a text for each."""
@@ -49,9 +55,8 @@ def add_outside_text(
 
     An anchor is a word that the text shares with all the drafts. What lies between two anchors becomes one slot.
     """
-    text = outside.text.lower() if is_in_capitals(outside.text) else outside.text
-    words = tuple(word for word in words_in(text) if word.key)
-    words = words[best_part(words, network.backbone)] if outside.is_longer else words
+    if (words := _words_for(outside, network.backbone)) is None:
+        return network
     words = with_whole_forms(words, network.language) if has_written_forms(token_sets) else words
     spellers = [speller_between(token_sets[member], token_sets[member], network.language) for member in network.drafts]
     with_words = partial(_with_words, writer=writer, normalize=normalize, spellers=spellers)
@@ -72,11 +77,34 @@ def add_outside_text(
     return replace(network, slots=tuple(slots))
 
 
-def best_part(words: Words, draft: Words) -> slice:
-    """The run of words with the least edit distance from a draft (Sellers, 1980). Of equal runs it is the longest."""
+def _words_for(outside: OutsideText, draft: Words) -> Words | None:
+    """The text's words, and those beside it that the draft shows to be its own. None if nothing places any."""
+    before, own, after = (_spoken_words(text) for text in (outside.before, outside.text, outside.after))
+    if not (before or after):
+        return own
+    words = (*before, *own, *after)
+    start, stop = len(before), len(before) + len(own)
+    nearest = nearest_run(words, draft)
+    if nearest is not None and not own:
+        return words[nearest]
+    if nearest is not None and nearest.start < stop and nearest.stop > start:
+        return words[min(start, nearest.start) : max(stop, nearest.stop)]
+    return own or None
+
+
+def _spoken_words(text: str) -> Words:
+    """A text's words, less marks such as [noise], and in lower case if it has none."""
+    words = tuple(word for word in words_in(_MARKS.sub(" ", text)) if word.key)
+    if is_in_capitals(text_of(words)) and not any(word.attached for word in words):
+        return tuple(word._replace(text=word.text.lower()) for word in words)
+    return words
+
+
+def nearest_run(words: Words, draft: Words) -> slice | None:
+    """The longest run of words with the least edit distance from a draft (Sellers, 1980), if they share any word."""
     keys, draft_keys = np.array([word.key for word in words]), [word.key for word in draft]
-    if not (len(keys) and draft_keys):
-        return slice(0, 0)
+    if not np.isin(draft_keys, keys).any():
+        return None
     stop = _best_stop(keys, draft_keys)
     return slice(stop - _best_stop(keys[:stop][::-1], draft_keys[::-1], starts_anywhere=False), stop)
 
@@ -99,7 +127,7 @@ def _empty_slot(network: ConfusionNetwork, before: Sequence[Slot], *after: Slot)
 
 
 def _writers_of_all(slots: Sequence[Slot]) -> list[int]:
-    by_slot = [[writer for one in slot.alternatives for writer in one.members] for slot in slots]
+    by_slot = [[writer for one in slot.alternatives for writer in one.writers] for slot in slots]
     return [writer for writer in chain(*by_slot[:1]) if all(writer in writers for writers in by_slot)]
 
 
@@ -109,34 +137,36 @@ def _with_words(
     """The slots between two anchors as one, with these words among its alternatives, unless they are to be left out."""
     joined = _joined(slots)
     same = [index for index, one in enumerate(joined.alternatives) if say_the_same(one.words, words, normalize)]
-    unchanged = [
-        slot
-        for slot in slots
-        if any(part.stop > part.start for part in slot.draft_parts.values()) or len(slot.alternatives) > 1
-    ]
+    is_in_network = any(part.stop > part.start for part in joined.draft_parts.values()) or len(joined.alternatives) > 1
+    unchanged = list(slots) if is_in_network else []
     if same and len(joined.alternatives) == 1:
         return [_with_writer(slot, 0, writer) for slot in unchanged]
     if same:
         return [_with_writer(joined, same[0], writer)]
-    # Joined disputes are no longer decided one by one, which unrelated words must not cause.
-    letters = ["".join(word.key for word in text) for text in (words, joined.alternatives[0].words)]
-    is_unrelated = Indel.normalized_similarity(*letters) < _LEAST_SIMILARITY
-    if is_unrelated and sum(len(slot.alternatives) > 1 for slot in slots) > 1:
-        return unchanged
-    # A member skips a word that it cannot spell, which would then fit any speech.
-    parts = text_of(words).split()
-    is_unwritable = any(speller.spell(part, False, True, False)[0].skips for speller in spellers for part in parts)
-    if is_unwritable or any(deletes_phrase(one.words, words) for one in joined.alternatives):
+    if _is_left_out(words, slots, joined, spellers):
         return unchanged
     alternative = Alternative(_with_evidence(words, joined.alternatives[0].words), (writer,))
     return [replace(joined, alternatives=(*joined.alternatives, alternative))]
+
+
+def _is_left_out(words: Words, slots: Sequence[Slot], joined: Slot, spellers: Sequence[Speller]) -> bool:
+    """Whether some words could do harm, whatever the members think of them."""
+    # Joined disputes are no longer decided one by one, which unrelated words must not cause.
+    letters = ["".join(word.key for word in text) for text in (words, joined.alternatives[0].words)]
+    joins_disputes = sum(len(slot.alternatives) > 1 for slot in slots) > 1
+    if joins_disputes and Indel.normalized_similarity(*letters) < _LEAST_SIMILARITY:
+        return True
+    # A member skips a word that it cannot spell, which would then fit any speech.
+    parts = text_of(words).split()
+    is_unwritable = any(speller.spell(part, False, True, False)[0].skips for speller in spellers for part in parts)
+    return is_unwritable or any(deletes_phrase(one.words, words) for one in joined.alternatives)
 
 
 def _joined(slots: Sequence[Slot]) -> Slot:
     """Adjacent slots as one, with an alternative for each path that somebody wrote."""
     writers_by_path: dict[tuple[int, ...], list[int]] = {}
     for writer in _writers_of_all(slots):
-        path = tuple([writer in one.members for one in slot.alternatives].index(True) for slot in slots)
+        path = tuple([writer in one.writers for one in slot.alternatives].index(True) for slot in slots)
         writers_by_path.setdefault(path, []).append(writer)
     alternatives = []
     for path, writers in writers_by_path.items():
@@ -152,7 +182,7 @@ def _joined(slots: Sequence[Slot]) -> Slot:
 
 def _with_writer(slot: Slot, index: int, writer: int) -> Slot:
     alternatives = list(slot.alternatives)
-    alternatives[index] = alternatives[index]._replace(members=(*alternatives[index].members, writer))
+    alternatives[index] = alternatives[index]._replace(writers=(*alternatives[index].writers, writer))
     return replace(slot, alternatives=tuple(alternatives))
 
 

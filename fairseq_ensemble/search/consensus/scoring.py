@@ -162,10 +162,10 @@ def _variants(
 ) -> Iterator[_Variant]:
     """A draft's alternative in each wording that a member might give it, first as written and then normalised."""
     own = Excerpt.of(network.drafts[member], slot.draft_parts[member])
-    if member in alternative.members:
+    if member in alternative.writers:
         yield _Variant(network.drafts[member][slot.draft_parts[member]], own)
         return
-    if (writer := min(alternative.members, key=lambda one: one not in network.drafts)) in network.drafts:
+    if (writer := next((one for one in alternative.writers if one in network.drafts), None)) is not None:
         theirs = Excerpt.of(network.drafts[writer], slot.draft_parts[writer])
         is_cased = setup.members[writer].token_set.is_cased
     else:  # an outside system's words, which may be names if they have no capital

@@ -78,5 +78,5 @@ def _options(
             probs[column] if member in slot.scores else None for member, probs in enumerate(vote.by_member)
         )
         probability = math.exp(vote.log_probs[column])
-        options.append(Choice(text, probability, by_member, alternative.members, alternative.is_barred))
+        options.append(Choice(text, probability, by_member, alternative.writers, alternative.is_barred))
     return tuple(options)

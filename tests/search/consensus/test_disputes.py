@@ -120,7 +120,7 @@ def test_transcribe_writes_all_the_disputes_when_it_resumes(tmp_path):
     ours(*flags, tmp_path / "again.jsonl", *AUDIO[:8])
     records = [json.loads(line) for line in (tmp_path / "again.jsonl").open()]
     assert (tmp_path / "first.jsonl").read_text() == (tmp_path / "again.jsonl").read_text()
-    assert records and {record["id"] for record in records} <= {audio.name for audio in AUDIO}
+    assert records and {record["id"] for record in records} <= {audio.stem for audio in AUDIO}
 
 
 def test_the_file_is_refused_under_beam_search_and_over_another_file(ensemble, tmp_path):

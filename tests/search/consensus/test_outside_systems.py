@@ -2,22 +2,27 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
-from scripted_members import CAPITALS, Hears, decoded, scripted
+from scripted_members import CAPITALS, SILENCE, Hears, decoded, scripted
 
 from fairseq_ensemble import Ensemble, EnsembleError, System
+from fairseq_ensemble.analysis import read_results
+from fairseq_ensemble.cli.main import main
 from fairseq_ensemble.combiners import combiner_names
 from fairseq_ensemble.combiners.base import find_combiner
 from fairseq_ensemble.engine.engine import Engine
 from fairseq_ensemble.search.consensus import drafting
-from fairseq_ensemble.search.consensus.outside import OutsideText, best_part
+from fairseq_ensemble.search.consensus.outside import OutsideText, nearest_run
 from fairseq_ensemble.search.pipeline import scored_networks
+from fairseq_ensemble.search.sources import Origin
 from fairseq_ensemble.search.words import text_of, words_in
+from fairseq_ensemble.transcripts.outside_systems import open_outside_systems
 
-from helpers import CLIPS, MEMBERS, ROOT, SPEECH, clip_rows, generate, joined, ours, write_table
+from helpers import CLIPS, MEMBERS, ROOT, SPEECH, clip_rows, generate, joined, ours, words_of, write_table
 
 TWO = MEMBERS[3:]
 IDS, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
@@ -25,7 +30,7 @@ IDS, AUDIO, TEXTS = zip(*clip_rows(), strict=True)
 
 class Says:
     def __init__(self, text, name="theirs", is_longer=False):
-        self.name, self.text_for = name, lambda audio, origin: OutsideText(text, is_longer)
+        self.name, self.text_for = name, lambda audio, origin: OutsideText("", text) if is_longer else OutsideText(text)
 
 
 def disputes(drafts, *texts, **keywords):
@@ -33,7 +38,7 @@ def disputes(drafts, *texts, **keywords):
     systems = [Says(text, **keywords) for text in texts]
     (network,) = scored_networks(*scripted(*map(Hears, drafts), outside_systems=systems)).networks
     assert text_of(word for slot in network.slots for word in slot.alternatives[0].words) == drafts[0]
-    return [{text_of(one.words): one.members for one in slot.alternatives} for slot in network.disputes]
+    return [{text_of(one.words): one.writers for one in slot.alternatives} for slot in network.disputes]
 
 
 @pytest.mark.parametrize(
@@ -108,8 +113,77 @@ def test_any_words_leave_sure_members_text_as_it_is():
 
 def test_a_chunks_part_of_a_long_text_is_found():
     words = words_in("it was late and we saw the ship come in at last so we all went home")
-    assert text_of(words[best_part(words, words_in("he saw a ship um come inn"))]) == "we saw the ship come in"
+    assert text_of(words[nearest_run(words, words_in("he saw a ship um come inn"))]) == "we saw the ship come in"
     assert disputes(["we saw the sheep come"] * 2, text_of(words), is_longer=True) == [{"sheep": (0, 1), "ship": (2,)}]
+
+
+@pytest.mark.parametrize(
+    ("outside", "expected"),
+    [
+        (OutsideText("", "I think so yeah and what about you then"), []),
+        (OutsideText("yeah", "I think so", "and yes"), [["yes", "yeah"]]),
+        (OutsideText("oh [noise] yes <unk>", "I think so", "and you"), [["", "oh"]]),
+        (OutsideText("", "I think so yes", "and you"), []),
+    ],
+)
+def test_a_short_chunk_gets_only_words_that_can_be_its_own(outside, expected):
+    system = SimpleNamespace(name="theirs", text_for=lambda *_: outside)
+    (network,) = scored_networks(*scripted(Hears("yes"), outside_systems=[system])).networks
+    assert [[text_of(one.words) for one in slot.alternatives] for slot in network.disputes] == expected
+
+
+def texts_from(file, *origins):
+    (system,) = open_outside_systems([str(file)])
+    system.require(origins)
+    return [system.text_for(SILENCE, origin).text for origin in origins]
+
+
+def test_recordings_of_one_name_get_their_own_transcripts(tmp_path):
+    origins = [Origin.of(name, name) for name in ("/data/day1/talk.wav", "/data/day2/talk.wav")]
+    rows = ("id", "text"), ("day2/talk.wav", "two"), ("day1/talk", "one")
+    assert texts_from(write_table(tmp_path / "both.tsv", *rows), *origins) == ["one", "two"]
+    with pytest.raises(EnsembleError, match="has one transcript for"):
+        texts_from(write_table(tmp_path / "one.tsv", *rows[:2]), *origins)
+
+
+def test_ids_that_look_like_words_are_ids_and_plain_lines_serve_once(tmp_path):
+    origins = [Origin.of(name, f"{index}.wav", is_row=True) for index, name in enumerate(("anna", "bob"))]
+    (tmp_path / "text").write_text("bob good night\nanna good day\n")
+    assert texts_from(tmp_path / "text", *origins) == ["good day", "good night"]
+    (system,) = open_outside_systems([f"lines:{tmp_path}/text"])
+    system.require(origins)
+    with pytest.raises(EnsembleError, match="none is for 'carl', 'dora'"):
+        system.require([Origin.of(name, name, is_row=True) for name in ("carl", "dora")])
+
+
+@pytest.mark.parametrize("line", ["call {} {} 0.4 {}\n", "call {} speaker {} {end} {}\n"], ids=["ctm", "stm"])
+def test_a_span_of_a_call_gets_its_own_channel_and_times(tmp_path, line):
+    words = ("A", 0.2, "hello"), ("B", 0.3, "hi"), ("A", 5.2, "well"), ("B", 5.3, "yes")
+    (tmp_path / "theirs").write_text("".join(line.format(*word, end=word[1] + 0.4) for word in words))
+    locations = "call.wav#t=0,1&channel=2", "call.wav#t=5,6&channel=1"
+    assert texts_from(tmp_path / "theirs", *(Origin.of(one, one, is_row=True) for one in locations)) == ["hi", "well"]
+
+
+def test_a_folder_of_proposals_is_not_written_over(tmp_path, capsys):
+    (file := tmp_path / f"{IDS[0]}.txt").write_text("THEIR WORDS")
+    assert (
+        main(
+            words_of(
+                ["transcribe --force --path", MEMBERS[0], "--propose", tmp_path, "--output-dir", tmp_path, AUDIO[0]]
+            )
+        )
+        == 1
+    )
+    assert file.read_text() == "THEIR WORDS" and "input" in capsys.readouterr().err
+
+
+def test_compare_gives_proposals_only_to_the_systems_that_had_them(references, few_clips, tmp_path):
+    flags = "--combiners max --no-member-selection"
+    ours("compare", few_clips, "--path", joined(TWO), "--propose", references, flags, "--output", tmp_path)
+    results = read_results(tmp_path / "results.json")
+    chosen = results.recommendation
+    assert ("--propose" in chosen.command) == ("--propose" in chosen.own_rules) == chosen.system.startswith("consensus")
+    assert "truth.jsonl" in results.checksums and any("words of truth" in note for note in results.notes)
 
 
 def errors(**options):
