@@ -35,14 +35,8 @@ _TASKS = {"speech": "ensemble_speech_to_text", "text": "ensemble_translation"}
 _DISPUTES = "disputes"  # what a state that was fitted under consensus search has for its dictionary
 # A digest covers the contents that these options name, and not their paths, so that a project can move.
 _PATH_OPTIONS = (
-    "members",
-    "ensemble",
-    "lm_path",
-    "combiner",
-    "combiner_state",
-    "selector",
-    "selector_state",
-    "propose",
+    *("members", "ensemble", "lm_path", "propose"),
+    *("combiner", "combiner_state", "selector", "selector_state"),
 )
 
 
@@ -164,27 +158,23 @@ class EnsembleSpec:
     @property
     def _asks_for_consensus(self) -> bool:
         has_its_state = self._state is not None and self._state.provenance.dictionary == _DISPUTES
-        return (
-            self.options.search == "consensus" or bool(self.options.on_demand or self.options.propose) or has_its_state
-        )
+        needs_disputes = bool(self.options.on_demand or self.options.propose)
+        return self.options.search == "consensus" or needs_disputes or has_its_state
 
     def _choose_search(self) -> str:
         options, reads = self.options, self.members[0].reads
         has_combiner = options.combiner is not None or options.combiner_state is not None
         # fairseq's own models are small and decode with a beam, so their views are searched step by step too.
         has_views = any(self.model_of(one) is not one and one.traits.beam_stop != "stock" for one in self.members)
-        is_default = (
-            (self._has_followers or has_views) and reads == "speech" and not (has_combiner or options.beam_flags)
-        )
+        suits_consensus = reads == "speech" and (self._has_followers or has_views)
+        is_default = suits_consensus and not (has_combiner or options.beam_flags)
         search = options.search or ("consensus" if is_default or self._asks_for_consensus else "beam")
         if search == "consensus":
             options.require_suitable_for_consensus(reads)
         elif options.on_demand:
             raise EnsembleError("--on-demand would have no effect on beam search, which runs every member.")
         elif options.propose:
-            raise EnsembleError(
-                "--propose adds alternatives to disputes, and beam search has none. Leave out --search."
-            )
+            raise EnsembleError("--propose adds to disputes, and beam search has none. Leave out --search.")
         on_demand = [member for member in self.members if options.is_on_demand(member.name)]
         if len(on_demand) < len(options.on_demand) or len(on_demand) == len(self.members):
             raise EnsembleError("--on-demand must name some of the members in --path, and not all of them.")

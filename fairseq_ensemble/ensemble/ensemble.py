@@ -101,7 +101,7 @@ class Ensemble:
         An array with two dimensions is the channels of one recording. Give several recordings as a list.
         `disputes` is a file to write those to.
         """
-        file = self._disputes_file(disputes, "transcribe", force)
+        file = self._disputes_file(disputes, "transcribe", force, self.system)
         results = [result for _, result in self.stream(inputs.as_list(recordings), sample_rate, **options)]  # type: ignore[arg-type]
         if file is not None:
             file.write(format_disputes(dispute for result in results for dispute in result.disputes))
@@ -212,7 +212,7 @@ class Ensemble:
         `disputes` is a file to write the first system's to. With references, that adds the system "oracle".
         """
         systems = systems or {"ensemble": self.system}
-        file = self._disputes_file(disputes, "decode", force, next(iter(systems.values())), search)
+        file = self._disputes_file(disputes, "decode", force, next(iter(systems.values())), **search)
         dataset, title = self.engine.subset(subset), f"Decoding {subset}"
         decoded = decode_systems(self.engine, dataset, systems, title, file is not None, **search)
         if file is not None and not self.engine.ranks.rank:
@@ -317,16 +317,11 @@ class Ensemble:
             return run.finish()
 
     def _disputes_file(
-        self,
-        path: PathLike | None,
-        command: str,
-        force: bool,
-        system: System | None = None,
-        search: Mapping[str, object] = {},
+        self, path: PathLike | None, command: str, force: bool, system: System, **search: object
     ) -> OutputFile | None:
         if path is None:
             return None
-        require_disputes(self.engine.setup(system or self.system, self.engine.options.with_search(search)))
+        require_disputes(self.engine.setup(system, self.engine.options.with_search(search)))
         return OutputFile(Path(path), command, force, map(Path, self.engine.options.named_files))
 
     def _system_with(self, terms: PathLike | Iterable[str] | None) -> System:

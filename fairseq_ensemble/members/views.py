@@ -47,9 +47,8 @@ class View:
     def _through_function(self, audio: Audio) -> torch.Tensor:
         assert self.function is not None
         name, rate = self.function.name, audio.sample_rate
-        samples = np.asarray(
-            self.function.call(audio.samples.numpy().copy(), rate)
-        )  # the other members need the original
+        own_copy = audio.samples.numpy().copy()  # the other members need the original
+        samples = np.asarray(self.function.call(own_copy, rate))
         if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
             raise EnsembleError(
                 f"{name} must return finite floats in one dimension, not {samples.dtype} {samples.shape}."
