@@ -31,7 +31,7 @@ WHISPER = "openai/whisper-small"
 MEMBERS = [f"{WHISPER}@973afd24965f72e36ca33b3055d56a652f456b4d", PARAKEET, GRANITE]
 START = {"on_demand": WHISPER, "doubt": 0.5, "expected_language": "en", "precision": "int8", "normalizer": "english"}
 # The sweep counts all errors alike, so the interviews outweigh the rest. Set by set, dev data favours this start.
-START |= {"combiner_weights": [1, 4, 8]}
+START |= {"combiner": "geometric", "combiner_weights": [1, 4, 8]}
 # Granite's views share its weight. The language model and the bonus gain only together, so neither starts at 0.
 BEST_START = START | {"combiner_weights": [3, 12, 8, 8, 8], "lm_path": SMOLLM, "lm_weight": 0.15, "word_bonus": 1.5}
 
