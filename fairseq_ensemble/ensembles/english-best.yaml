@@ -14,18 +14,18 @@ combiner_weights:
 - 0.2051
 - 0.2051
 word_confidence:
-- -0.3504
-- -0.2978
-- -0.08041
-- -2.305
-- -0.1604
-- -0.2349
+- -0.3556
+- -0.281
+- -0.06894
+- -2.403
+- -0.1561
+- -0.1268
 search: consensus
 on_demand:
 - openai/whisper-small
 doubt: 0.5
 expected_language: en
 lm_weight: 0.15
-word_bonus: 1.5
+word_bonus: 3.0
 normalizer: english
 precision: auto
