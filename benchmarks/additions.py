@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_ensemble import Combiner
 from fairseq_ensemble.analysis.rover import rover
 from fairseq_ensemble.support.files import file_stem, json_lines
 
@@ -22,6 +23,19 @@ from systems import GRANITE, GRANITE_VIEWS, PARAKEET, converted, texts_of
 ALONE = {"precision": "int8", "search": "consensus", "normalizer": "english"}
 THREE_SPEEDS = ":".join([GRANITE, *GRANITE_VIEWS])
 TURBO = "openai/whisper-large-v3-turbo"
+
+
+class WithOutsideVote(Combiner):
+    """The geometric mean, and one nat more for what the outside system wrote."""
+
+    takes_weights = takes_context = True
+
+    def forward(self, log_probs, context):
+        scores = (self.member_weights(log_probs) * log_probs).sum(0)
+        for row, dispute in enumerate(context.disputes):
+            for column, alternative in enumerate(dispute.alternatives):
+                scores[row, column] += any(name.startswith("with-") for name in alternative.proposers)
+        return scores
 
 
 def texts(system: str, name: str, rows: list[Row], run: Path) -> list[str]:
@@ -63,11 +77,11 @@ def costs(corpora: Path, run: Path) -> None:
         print_row(*reversed(names), f"{after.seconds / before.seconds:.2f}", memory)
 
 
-def with_proposals(rows: list[Row], proposed: list[str], saved: Path) -> list[str]:
+def with_proposals(rows: list[Row], proposed: list[str], saved: Path, **flags: object) -> list[str]:
     """What `english` writes with these texts as `--propose`."""
     file = saved.with_suffix(".jsonl")
     file.write_text(json_lines({"id": row.audio, "text": text} for row, text in zip(rows, proposed, strict=True)))
-    return texts_of("ours", "english", [row.audio for row in rows], saved, propose=str(file))
+    return texts_of("ours", "english", [row.audio for row in rows], saved, propose=str(file), **flags)
 
 
 def proposals(corpora: Path, run: Path) -> None:
@@ -96,6 +110,8 @@ def turbo(corpora: Path, run: Path) -> None:
     written["ROVER of the three"] = [rover(list(map(english_normalizer(), row))) for row in zip(*in_order, strict=True)]
     written["english"] = texts("english", "Interviews", rows, run)
     written["english with Turbo's"] = with_proposals(rows, theirs, folder / "with-turbo.json")
+    vote = {"combiner": f"{__file__}:WithOutsideVote", "combiner_weights": [1, 4, 8]}
+    written["With a vote for them"] = with_proposals(rows, theirs, folder / "with-turbo-vote.json", **vote)
     print_row(*written, header=True)
     print_row(*(errors_of(rows, each).sum() for each in written.values()))
 
