@@ -94,8 +94,8 @@ class EnsembleSpec:
     @property
     def added_files(self) -> list[Path]:
         """The files of its views' functions and of its outside systems."""
-        added = [*filter(None, (member.view.function for member in self.members)), *self.corpus.outside_systems]
-        return [file for each in added for file in each.files]
+        of_views = [file for member in self.members if member.view.function for file in member.view.function.files]
+        return of_views + [file for system in self.corpus.outside_systems for file in system.files]
 
     def provenance(self, subset: str, search: str | None = None) -> Provenance:
         """What a fitted state records of the members, and of the subset that it was fitted on."""
