@@ -1,5 +1,6 @@
 """The kinds of member: ours, other packages' (through an entry point), and a program's own."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from ..data.checkpoints import trusting
@@ -17,10 +18,9 @@ register_member_kind = _KINDS.register
 def open_members(names: Sequence[str], options: Options) -> list[MemberSpec]:
     """Opens the entries of `--path`. A model and its views have one `location`, by which they share weights."""
     members: list[MemberSpec] = []
-    models: dict[object, MemberSpec] = {}
+    models: dict[str, MemberSpec] = {}
     for position, (name, brackets) in enumerate(map(split_view, names)):
-        location = Location(name)
-        key = location.pinned_name if location.hub else location.path.resolve()
+        key = os.path.realpath(name)  # so that a.pt and ./a.pt are one model
         is_repeated = key in models and not brackets and any(member is models[key] for member in members)
         if key not in models or is_repeated:  # a plain name that comes twice is two models, as in fairseq
             models[key] = open_member(name, options.for_member(position))
