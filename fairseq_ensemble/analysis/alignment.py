@@ -1,10 +1,11 @@
 """Aligning a hypothesis with its reference, word by word. Either may offer alternatives, as in NIST's files."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple, cast
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 Lattice = tuple[tuple[str, ...], ...]  # the alternative texts at each position; an empty one makes it optional
@@ -31,6 +32,15 @@ class Alignment(NamedTuple):
     reference: list[str]
     hypothesis: list[str]
     edits: list[Edit]
+
+
+def extend_distances(distances: np.ndarray, added: Iterable[str], target: np.ndarray) -> np.ndarray:
+    """A text's edit distance from each start of the target, after some more letters or words."""
+    offsets = np.arange(len(distances))
+    for item in added:
+        moved = np.minimum(distances + 1, np.r_[distances[0] + 1, distances[:-1] + (target != item)])
+        distances = np.minimum.accumulate(moved - offsets) + offsets
+    return distances
 
 
 def first_reading(transcript: TextOrLattice) -> str:

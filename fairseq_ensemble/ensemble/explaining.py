@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from ..analysis.alignment import extend_distances
 from ..analysis.normalizers import Normalizer
 from ..data.vocabulary import EOS, SPECIAL_SYMBOLS
 from ..engine import inputs
@@ -62,10 +63,11 @@ def _word_errors(decision: Decision, truth: str, normalize: Normalizer) -> list[
 def _letter_errors(decision: Decision, truth: str) -> list[int]:
     """How many letters each token gets wrong, however well the text goes on (Sabour et al., 2019)."""
     true, before = np.array(list(words_only(truth) + " ")), _letters(decision.before)
-    distances, errors = _extended(np.arange(len(true) + 1), before, true), []
+    distances, errors = extend_distances(np.arange(len(true) + 1), before, true), []
     for choice in decision.choices:
         is_end = choice.text == SPECIAL_SYMBOLS[EOS]
-        after = _extended(distances, "" if is_end else _letters(decision.text_with(choice)).removeprefix(before), true)
+        added = "" if is_end else _letters(decision.text_with(choice)).removeprefix(before)
+        after = extend_distances(distances, added, true)
         errors.append(int((after[-2:] if is_end else after).min() - distances.min()))
     return errors
 
@@ -73,15 +75,6 @@ def _letter_errors(decision: Decision, truth: str) -> list[int]:
 def _letters(text: str) -> str:
     """A text's start as `words_only` gives it. A space at its end stays, since it says that the word has ended."""
     return (words_only(text) + " " * text[-1:].isspace()).lstrip()
-
-
-def _extended(distances: np.ndarray, letters: str, true: np.ndarray) -> np.ndarray:
-    """A text's edit distance from each start of the truth, after some more letters."""
-    offsets = np.arange(len(distances))
-    for letter in letters:
-        moved = np.minimum(distances + 1, np.r_[distances[0] + 1, distances[:-1] + (true != letter)])
-        distances = np.minimum.accumulate(moved - offsets) + offsets
-    return distances
 
 
 def explain(

@@ -19,6 +19,13 @@ class TimedText(NamedTuple):
     end: float
     confidence: float | None = None
 
+    def words(self) -> Iterator["TimedText"]:
+        """The words of its first text, which share its time evenly."""
+        inside = split_words(self.texts[0])
+        seconds = (self.end - self.start) / max(1, len(inside))
+        for index, word in enumerate(inside):
+            yield TimedText((word,), self.start + index * seconds, self.start + (index + 1) * seconds, self.confidence)
+
 
 @dataclass(slots=True)
 class Entry:
@@ -57,12 +64,7 @@ class Entry:
 
     def time_words(self, words: Sequence[str]) -> list[TimedText]:
         """The nearest of its timed words to each of these, or nothing if it has no times. A cue is shared evenly."""
-        timed = []
-        for texts, start, end, confidence in self.timed:
-            inside = split_words(texts[0])
-            seconds = (end - start) / max(1, len(inside))
-            for index, word in enumerate(inside):
-                timed.append(TimedText((word,), start + index * seconds, start + (index + 1) * seconds, confidence))
+        timed = [word for cue in self.timed for word in cue.words()]
         if not timed:
             return []
         keys = [words_only(word.texts[0]) for word in timed]

@@ -11,7 +11,7 @@ from ..search.sources import Origin
 from ..support.errors import EnsembleError
 from ..support.naming import name_members
 from ..support.registry import UsersFunction
-from ..support.text import join_lines, split_words
+from ..support.text import join_lines
 from .entries import Entry, TimedText
 from .formats import OF_ONE_RECORDING
 from .joining import index_by_alias, look_up, quote_ids
@@ -135,9 +135,7 @@ def _around(entry: Entry, start: float, end: float) -> OutsideText:
     """The words that a timed entry has in a span, and those near it."""
     near = [cue for cue in entry.timed if cue.end > start - _MARGIN_SECONDS and cue.start < end + _MARGIN_SECONDS]
     before, inside, after = list[str](), list[str](), list[str]()
-    for (text, *_), first, last, _ in near:
-        words = split_words(text)
-        for index, word in enumerate(words):
-            middle = first + (last - first) * (index + 0.5) / len(words)
-            (after if after or middle > end else inside if inside or middle >= start else before).append(word)
+    for word in (word for cue in near for word in cue.words()):
+        middle = (word.start + word.end) / 2
+        (after if after or middle > end else inside if inside or middle >= start else before).append(word.texts[0])
     return OutsideText(join_lines(inside), join_lines(before), join_lines(after))

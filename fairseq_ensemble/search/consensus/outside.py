@@ -1,7 +1,7 @@
 """Adding an outside system's words to a confusion network. It has no row in the profile: the members score them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from rapidfuzz.distance import Indel
 
+from ...analysis.alignment import extend_distances
 from ...analysis.normalizers import Normalizer
 from ...features import Audio
 from ...members.token_set import TokenSet
@@ -105,17 +106,14 @@ def nearest_run(words: Words, draft: Words) -> slice | None:
     keys, draft_keys = np.array([word.key for word in words]), [word.key for word in draft]
     if not np.isin(draft_keys, keys).any():
         return None
-    stop = _best_stop(keys, draft_keys)
-    return slice(stop - _best_stop(keys[:stop][::-1], draft_keys[::-1], starts_anywhere=False), stop)
+    # The run may start anywhere, which gives its stop. Read backwards from there, it must start at once.
+    stop = _last_minimum(extend_distances(np.zeros(len(keys) + 1, int), draft_keys, keys))
+    length = _last_minimum(extend_distances(np.arange(stop + 1), reversed(draft_keys), keys[:stop][::-1]))
+    return slice(stop - length, stop)
 
 
-def _best_stop(keys: np.ndarray, draft_keys: Iterable[str], starts_anywhere: bool = True) -> int:
-    offsets = np.arange(len(keys) + 1)
-    distances = 0 * offsets if starts_anywhere else offsets
-    for key in draft_keys:
-        moved = np.minimum(distances + 1, np.r_[distances[0] + 1, distances[:-1] + (keys != key)])
-        distances = np.minimum.accumulate(moved - offsets) + offsets
-    return len(keys) - int(distances[::-1].argmin())
+def _last_minimum(distances: np.ndarray) -> int:
+    return len(distances) - 1 - int(distances[::-1].argmin())
 
 
 def _empty_slot(network: ConfusionNetwork, before: Sequence[Slot], *after: Slot) -> Slot:
