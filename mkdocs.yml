@@ -14,6 +14,6 @@ validation:
 nav:
 - Overview: index.md
 - Tutorials: [tutorial.md, transcribing.md]
-- Guides: [decoding.md, combiners.md, searches.md, additions.md, pretrained.md, training.md, recordings.md, explaining.md, comparing.md, extending.md, python.md]
+- Guides: [decoding.md, combiners.md, searches.md, additions.md, pretrained.md, adapting.md, training.md, recordings.md, explaining.md, comparing.md, extending.md, python.md]
 - Measurements: [results.md, speed.md, thesis.md]
 - Reference: [options.md, api.md, formats.md, patches.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]

@@ -30,7 +30,7 @@ API_HEAD = """# API reference
 PUBLIC = {
     "Ensembles": [
         "Ensemble load tokens transcribe stream translate align explain score profiles decode fit_data fit "
-        "fit_selector tune save compare",
+        "fit_selector tune adapt save compare",
         "System combiner members selector search",
         "EnsembleError",
         "transcripts.compare_files",
@@ -44,6 +44,7 @@ PUBLIC = {
         "ensemble.Segment start end text score words channel language",
         "ensemble.ScoredText text score member_scores lm_score",
         "ensemble.Decoded ids references hypotheses nbest disputes errors",
+        "ensemble.Adaptation ensemble has_gain member weight losses words errors_before errors_after",
         "ensemble.Explanation members text passages reference decisions table to_json figure",
     ],
     "Combiners": [

@@ -25,6 +25,7 @@ LAYERS = [
     {"fitting", "recordings"},
     {"comparison", "training"},
     {"transcripts"},
+    {"adaptation"},
     {"ensemble"},
     {"tasks"},
     {"cli"},

@@ -16,6 +16,7 @@ import torch
 import yaml
 
 from fairseq_ensemble import Ensemble
+from fairseq_ensemble.adaptation import recordings, utterances
 from fairseq_ensemble.cli import train
 from fairseq_ensemble.engine import ensemble_file
 from fairseq_ensemble.search.beam import search as beam
@@ -57,6 +58,7 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
     links |= dict.fromkeys(("x.pt", "from-german.pt"), text_members["post_norm"])
     links |= dict.fromkeys(("y.pt", "from-french.pt"), text_members["lstm"])
     links |= {f"lectures/{audio.name}": audio for _, audio, _ in rows[:6]}
+    links |= {f"corrected/{audio.name}": audio for _, audio, _ in rows[:6]}
     for name, target in (links | {"talk.wav": rows[0][1]}).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(target)
@@ -74,6 +76,8 @@ def readers_files(tmp_path_factory, tiny, text_data, text_members):
     (kaldi := folder / "recipe/data/test").mkdir(parents=True)
     (kaldi / "wav.scp").write_text("talk talk.wav\n")
     (folder / "terms.txt").write_text("lisinopril\n")
+    for _, audio, text in rows[:6]:
+        (folder / "corrected" / audio.name).with_suffix(".txt").write_text(text)
     (folder / "corrected.txt").write_text(rows[0][2])
     (folder / "theirs.jsonl").write_text("".join(f'{{"id": "{name}", "text": "{text}"}}\n' for name, _, text in rows))
     (folder / "in.txt").write_text("One two.\n")
@@ -98,6 +102,8 @@ def in_readers_folder(page, readers_files, tmp_path, monkeypatch, short_drafts):
             Path(named[1]).write_text(program)
     monkeypatch.setattr(ensemble_file, "BUILT_IN", tmp_path / "desk")
     monkeypatch.setattr(train, "subprocess", SimpleNamespace(call=lambda words: fairseq("train", words[3:], MOMENT)))
+    monkeypatch.setattr(recordings, "_FEWEST_SECONDS", 0)
+    monkeypatch.setattr(utterances, "_LEAST_SIMILARITY", 0)
     # An untrained member never stops by itself.
     monkeypatch.setattr(beam, "length_limits", lambda _, sources: sources.lengths.clamp_max(10))
 

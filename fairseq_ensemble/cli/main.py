@@ -13,7 +13,7 @@ from ..options import OPTION_SETS, subcommands
 from ..runtime.heap import keep_temporaries
 from ..support.errors import EnsembleError, drop_unread_output, report, report_system_error
 from ..support.fairseq_extra import has_fairseq, require_fairseq
-from . import compare, decode, demo, fit, label, train, transcribe
+from . import adapt, compare, decode, demo, fit, label, train, transcribe
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # the shell's exit statuses for SIGINT and SIGPIPE
 
@@ -34,6 +34,7 @@ SUBCOMMANDS = {
     "fit": Subcommand(fit.fit, subcommands.FitArguments),
     "transcribe": Subcommand(transcribe.transcribe, subcommands.TranscribeArguments),
     "align": Subcommand(transcribe.align, subcommands.AlignArguments),
+    "adapt": Subcommand(adapt.adapt, subcommands.AdaptArguments),
     "translate": Subcommand(decode.translate, subcommands.TranslateArguments),
     "explain": Subcommand(decode.explain, subcommands.ExplainArguments),
     "decode": Subcommand(decode.decode, subcommands.DecodeArguments),

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -111,15 +111,15 @@ def _slice_of(file: BinaryIO, location: str) -> BinaryIO:
     return io.BytesIO(file.read(length))
 
 
-def audio_files(given: str) -> list[str]:
-    """The file itself, or the audio and video files below a folder."""
+def audio_files(given: str, other_suffixes: Collection[str] = ()) -> list[str]:
+    """The file itself, or the audio and video files below a folder. Any others are named, unless they are expected."""
     if not os.path.isdir(given):  # noqa: PTH112 (pathlib's raises where a folder may not be entered)
         return [given]
     files = sorted(_visible_files(given))
     found = [path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES]
     if not found:
         raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
-    if skipped := [path for path in files if path.suffix.lower() not in _AUDIO_SUFFIXES]:
+    if skipped := [path for path in files if path.suffix.lower() not in {*_AUDIO_SUFFIXES, *other_suffixes}]:
         examples = {path.suffix.lower(): str(path) for path in reversed(skipped)}
         print(
             f"Skipped {len(skipped)} files that are not named as audio, such as "

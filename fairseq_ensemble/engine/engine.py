@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -116,6 +116,8 @@ class Engine:
         positions = range(count) if system.members is None else system.members
         if not positions or len(set(positions)) < len(positions) or not set(positions) <= set(range(count)):
             raise EnsembleError(f"A system's members are distinct positions below {count}, not {list(positions)}.")
+        if len(positions) < count:
+            options = replace(options, word_confidence=None)  # which was fitted for them all
         if options.lm_weight and self.language_model is None:
             raise EnsembleError("--lm-weight would have no effect without --lm-path. Give both, or neither.")
         if options.candidates and not self.spec.token_sets.has_followers:

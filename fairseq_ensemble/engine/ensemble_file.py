@@ -19,7 +19,7 @@ from ..selection import Selector
 from ..support.arguments import as_flag, split_paths
 from ..support.errors import EnsembleError, require_format
 from ..support.naming import map_member_paths, names_function, split_view
-from ..support.paths import path_from
+from ..support.paths import path_from, path_that_moves_with
 from ..support.registry import name_of, source_file_of
 
 FORMAT_VERSION = 1
@@ -94,14 +94,19 @@ def read_ensemble_file(name: str | os.PathLike[str]) -> dict[str, Any]:
     }
 
 
-def format_ensemble(settings: Mapping[str, object], path: Path) -> str:
-    """The text of a file at `path`. Of `settings`, those that describe the run and not the ensemble are left out."""
+def format_ensemble(settings: Mapping[str, object], path: Path, is_movable: bool = False) -> str:
+    """The text of a file at `path`. Of `settings`, those that describe the run and not the ensemble are left out.
+
+    If it `is_movable`, its folder can be moved alone. Otherwise it moves with the files that it names.
+    """
     stored: dict[str, object] = {"format": FORMAT_VERSION}
     for name, kind in _KINDS.items():
         if settings.get(name) is not None and (value := kind.parse(settings[name])) not in ((), {}, None):
             if kind is NUMBERS:
                 value = [float(f"{number:.4g}") for number in value]
-            stored[name] = _map_paths(name, value, partial(path_from, path.parent))
+            stored[name] = _map_paths(
+                name, value, partial(path_that_moves_with if is_movable else path_from, path.parent)
+            )
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=120)
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from torch import Tensor
 
+from ..adaptation.run import Adaptation, adapt
 from ..analysis.comparison import Comparison
 from ..combiners import Combiner, FitData, save_combiner
 from ..combiners.building import build_fittable, fit_combiner
@@ -64,7 +65,7 @@ class Ensemble:
         `paths`, or the option `ensemble`, may instead be a built-in ensemble's name or an ensemble file. `data` is the
         data folder, which stock members and named subsets need. `options` are the flags' names, as in
         `combiner_weights=[2, 1]` or `beam=1`, and override a file's. With `distributed`, the ranks of a torchrun job
-        share the work of `decode` and `compare`, so every rank must make the same calls.
+        share the work of `decode`, `compare` and `adapt`, so every rank must make the same calls.
         """
         resolved = resolve_options({"members": paths, "data": data} | options)
         ranks = Ranks.join() if distributed else Ranks()
@@ -292,6 +293,25 @@ class Ensemble:
         The result has the error rates `before` and `after`.
         """
         return tune(self.engine, self.system, subset, _fit_options(max_tokens, damage), Path(output), force)
+
+    @checks_arguments
+    def adapt(
+        self,
+        data: PathLike,
+        output: PathLike,
+        *,
+        transcripts: PathLike | None = None,
+        member: str | None = None,
+        force: bool = False,
+    ) -> Adaptation:
+        """Trains an adapter for one member, and writes it into the folder `output` with an ensemble file that uses it.
+
+        `data` is a manifest or a folder of recordings, whose texts are beside them, in `transcripts`, or nowhere.
+        This ensemble stays as it is: load the result's `ensemble`.
+        """
+        if self.combiner is not self.engine.spec.combiner or self.selector is not self.engine.spec.selector:
+            raise EnsembleError("This ensemble's rule has changed since it loaded. Save that, and load it by its file.")
+        return adapt(self.engine, Path(data), Path(output), Path(transcripts) if transcripts else None, member, force)
 
     @checks_arguments
     def save(self, combiner: Combiner, path: PathLike, subset: str, *, force: bool = False) -> None:

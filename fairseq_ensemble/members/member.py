@@ -20,7 +20,9 @@ from ..data.vocabulary import Tokenizer
 from ..features import Audio
 from ..options import Options
 from ..runtime.int8_modules import quantize_linear_layers
+from ..runtime.lora import ACTIVE_LORA
 from ..support.errors import EnsembleError
+from .adapters import Adapter
 from .capabilities import Capabilities, EncodedGroup, capabilities_of
 from .languages import language_code
 from .location import Location
@@ -65,7 +67,8 @@ class EncoderCache:
         if self._free_bytes is None:
             yield from encode(sources)
             return
-        keys = [(member, _digest(source)) for source in sources]
+        lora = ACTIVE_LORA.get()
+        keys = [(member if lora is None else f"{member} {lora.key}", _digest(source)) for source in sources]
         cached = [self._outputs.get(key) for key in keys]
         new = iter(encode([source for source, hit in zip(sources, cached, strict=True) if hit is None]))
         for key, source, hit in zip(keys, sources, cached, strict=True):
@@ -147,16 +150,22 @@ class MemberSpec(ABC):
         """Builds what runs the loaded member alone. Its distributions are in the order of its own tokenizer."""
 
     def as_view(self, brackets: str) -> "MemberSpec":
-        """The same model, hearing the audio as these brackets say."""
+        """The same model, with the changed audio or the adapter that these brackets name."""
         viewed = copy.copy(self)
         viewed.name = self.location.name + brackets
         with prefix_errors(viewed.name):
             if self.reads != "speech":
                 raise EnsembleError("a view changes audio, and this model reads none.")
             viewed.view = view = View.parse(brackets)
+            if view.adapter is not None:
+                self.accept_adapter(view.adapter)
         if self.limits.source:
             viewed.limits = replace(self.limits, source=int(self.limits.source * view.speed - 100 * view.shift))
         return viewed
+
+    def accept_adapter(self, adapter: Adapter) -> None:
+        """Checks that an adapter is for these weights, and notes the layers that `load` must make adaptable."""
+        raise EnsembleError("only a Hugging Face model takes an adapter.")
 
     @property
     def pinned_name(self) -> str:
@@ -206,6 +215,17 @@ class ReportsUnknownInput(Protocol):
 
     def unknown_parts(self, source: str) -> list[str]:
         """The characters or tokens that it cannot read."""
+
+
+@runtime_checkable
+class Adaptable(Protocol):
+    """A kind for which `adapt` can train an adapter."""
+
+    def load_in_transformers(self, device: torch.device, dtype: torch.dtype) -> Any:
+        """Loads the model that is to be trained."""
+
+    def training_loss(self, model: Any, features: Tensor, ids: Tensor, language: str) -> Tensor:
+        """The loss for each token, on one input as `prepare` gave it and its text in the model's own ids."""
 
 
 @dataclass

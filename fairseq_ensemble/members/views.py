@@ -1,7 +1,8 @@
-"""Views: a member's weights, hearing changed audio. They are named as in `MEMBER[speed=0.9,shift=0.04]`."""
+"""Views: a member's weights, with changed audio or an adapter. They are named as in `MEMBER[speed=0.9,shift=0.04]`."""
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from ..features import Audio
 from ..features.base import frame_shape
 from ..support.errors import EnsembleError
 from ..support.registry import UsersFunction
+from .adapters import Adapter
 
 _RANGES = {"speed": (0.5, 2.0), "shift": (0.0, 1.0)}
 _MOST_SECONDS_CHANGED = 0.05  # by a user's function, which may round the length to whole frames
@@ -18,25 +20,28 @@ _MOST_SECONDS_CHANGED = 0.05  # by a user's function, which may round the length
 
 @dataclass(frozen=True)
 class View:
-    """The changes to a recording, which are made in the order of the fields. The default makes none."""
+    """The changes to a recording, in the order of the fields, and any adapter. The default changes nothing."""
 
     function: UsersFunction | None = None  # from samples and their rate to samples
     shift: float = 0.0  # seconds of silence before it
     speed: float = 1.0
+    adapter: Adapter | None = None
 
     @classmethod
     def parse(cls, brackets: str) -> "View":
-        """Reads the end of a member's name, and imports any function that it names."""
+        """Reads the end of a member's name, imports any function that it names, and reads any adapter."""
         pairs = [setting.strip().partition("=")[::2] for setting in re.split(r",(?=\s*\w+\s*=)", brackets[1:-1])]
         if len(settings := dict(pairs)) < len(pairs):
             raise EnsembleError("give each setting once.")
         function = UsersFunction.of(settings.pop("audio")) if "audio" in settings else None
-        return cls(function, **{key: _number(key, text) for key, text in settings.items()})
+        adapter = Adapter.read(Path(settings.pop("adapter")).expanduser()) if "adapter" in settings else None
+        return cls(function, adapter=adapter, **{key: _number(key, text) for key, text in settings.items()})
 
     @property
     def key(self) -> str:
-        """What tells a view from the model's others, wherever its function's file is. It is empty for no change."""
-        return "" if self == View() else f"[{self.function and self.function.name},{self.shift},{self.speed}]"
+        """What tells a view from the model's others, wherever its files are. It is empty for no change."""
+        adapter = "" if self.adapter is None else f",{self.adapter.lora.key}"
+        return "" if self == View() else f"[{self.function and self.function.name},{self.shift},{self.speed}{adapter}]"
 
     def __call__(self, audio: Audio) -> Audio:
         rate = audio.sample_rate
@@ -71,7 +76,7 @@ class View:
 
 def _number(key: str, text: str) -> float:
     if key not in _RANGES:
-        raise EnsembleError(f"a view has no setting '{key}'. It has speed, shift and audio.")
+        raise EnsembleError(f"a view has no setting '{key}'. It has speed, shift, audio and adapter.")
     try:
         number = float(text)
     except ValueError:

@@ -36,10 +36,12 @@ if TYPE_CHECKING:
     from ..selection import Selector
 
 GENERATE, TRAIN, TEACHERS = "fairseq-generate", "fairseq-train", "fairseq-train --teachers"
-_SUBCOMMANDS = frozenset({"transcribe", "translate", "label", "decode", "compare", "fit", "boost", "explain", "align"})
+_SUBCOMMANDS = frozenset(
+    {"transcribe", "translate", "label", "decode", "compare", "fit", "boost", "explain", "align", "adapt"}
+)
 _ALL = _SUBCOMMANDS | {GENERATE}
-_SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe", "align"}
-_WITH_REFERENCES = _ALL - {"transcribe", "translate", "label", "explain", "align"}
+_SPEECH, _TEXT = _ALL - {"translate"}, _ALL - {"transcribe", "align", "adapt"}
+_WITH_REFERENCES = _ALL - {"transcribe", "translate", "label", "explain", "align", "adapt"}
 _WITH_A_COMBINER = _ALL - {"compare", "boost"}
 
 _member = partial(option, group="members")
@@ -97,7 +99,7 @@ class Options(OptionSet):
         MODEL, None, "a language model, added at each step or dispute", _ALL, stored=True, borrowed_from="generation")
     propose: tuple[str | Callable, ...] = _member(
         FILES_OR_FUNCTIONS, (), "another system's transcripts, or my.py:function, for the members to judge; repeatable",
-        _SPEECH - {"align", "boost"}, reads="speech", repeats=True)
+        _SPEECH - {"align", "boost", "adapt"}, reads="speech", repeats=True)
     checkpoint_suffix: str = _member(
         NAME, "", "put before each checkpoint's .pt", {GENERATE}, borrowed_from="checkpoint")
     trust_checkpoints: bool = _member(

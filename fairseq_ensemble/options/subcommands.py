@@ -149,6 +149,19 @@ class AlignArguments(TranscriptArguments):
 
 
 @dataclass(frozen=True)
+class AdaptArguments(Arguments):
+    """Those of `adapt`."""
+
+    default_ensemble = "english"
+
+    speech: Path = _positional(
+        PATH, None, "a manifest, or a folder of recordings with or without their corrected texts", metavar="DATA")
+    output: Path = _required(PATH, None, "for the adapter and ensemble.yaml; a stopped run resumes", metavar="DIR")
+    transcripts: Path | None = option(PATH, None, "the texts, if they are not beside the recordings", metavar="DIR")
+    member: str | None = option(NAME, None, "a part of the name of the one to adapt (default: the main CTC member)")
+
+
+@dataclass(frozen=True)
 class TranslateArguments(Arguments):
     """Those of `translate`."""
 

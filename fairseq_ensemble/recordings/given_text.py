@@ -119,6 +119,12 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     return Result(text, heard.score, words, segments=segments, unheard=tuple(untyped), playback=playback)
 
 
+def without_unspoken_asides(text: str, heard: str) -> str:
+    """A text less the speakers' names, times and remarks in it, except where those very words were heard."""
+    heard_words = f" {words_only(heard)} "
+    return _ASIDE.sub(lambda aside: aside[0] if f" {words_only(aside[0])} " in heard_words else "", text)
+
+
 def _speaker_of(both_texts: str, language: str) -> Callable[[str], list[str]]:
     """Makes the function from a word to those that are said for it. A numeral is said as either text spells it out."""
     spelled_out = f" {words_only(both_texts)} "

@@ -95,7 +95,9 @@ def quantize_linear_layers(model: nn.Module, quantizer: Quantizer | None = None)
         weight = _matrix_of(layer)
         if weight is not None and min(weight.shape) >= _NARROWEST:
             linear = quantizer(name, weight, layer.bias) if quantizer else Int8Linear.of(weight, layer.bias)
-            model.set_submodule(name, Int8Module(linear, layer.bias is not None, type(layer) is nn.Conv1d))
+            quantized = Int8Module(linear, layer.bias is not None, type(layer) is nn.Conv1d)
+            quantized._forward_hooks = layer._forward_hooks  # which add an adapter's updates
+            model.set_submodule(name, quantized)
     release_freed_memory()
 
 

@@ -1,7 +1,7 @@
 """Transformer layers and the encoder. Every tensor has the stacked members along its first dimension."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .int8 import Int8Linear
+from .lora import ACTIVE_LORA, Lora
 from .machine import adapt_threads
 from .operations import NOTHING_FUSED, Fused, Norm, attend_once, linear
 
@@ -33,7 +34,34 @@ class Linear:
         return Linear(self.weight * factor, None if self.bias is None else self.bias * factor)
 
 
-Projection = Linear | Int8Linear
+@dataclass
+class AdaptableLinear:
+    """A projection that adds the active LoRA's updates. It may be several `layers` of one size, side by side."""
+
+    base: Linear | Int8Linear
+    layers: tuple[str, ...]
+    factor: float = 1.0
+
+    def __call__(self, x: Tensor, fused: Fused = NOTHING_FUSED) -> Tensor:
+        lora = ACTIVE_LORA.get()
+        return self.base(x, fused) if lora is None else fused.around(partial(self._with_updates, lora), x)
+
+    def _with_updates(self, lora: Lora, x: Tensor) -> Tensor:
+        (out,) = self.base(x)  # an adapted member runs alone
+        for layer, columns in zip(self.layers, out.chunk(len(self.layers), 1), strict=True):
+            lora.add_update(layer, x[0], columns, self.factor)
+        return out[None]
+
+    @property
+    def outputs(self) -> int:
+        return self.base.outputs
+
+    def scaled(self, factor: float) -> "AdaptableLinear":
+        """The layers with their outputs multiplied by a factor."""
+        return replace(self, base=self.base.scaled(factor), factor=self.factor * factor)
+
+
+Projection = Linear | Int8Linear | AdaptableLinear
 
 
 def pre_norm_block(

@@ -17,6 +17,7 @@ from ..members.capabilities import Capabilities, LanguageProbs
 from ..members.member import GroupRunner, leader_among
 from ..members.token_set import TokenSet
 from ..runtime.heap import keep_heap_small
+from ..runtime.lora import applying
 from ..runtime.machine import adapt_threads
 from .ctc import CtcPrefixScorer
 from .faults import NanDetector, nan_message
@@ -161,11 +162,14 @@ def encode(
             output = group.run([prepared[position][0] for position in adjacent], prepared[adjacent[0]][1], run.start)
             add(output, adjacent, (time.perf_counter() - started) / len(adjacent))
         for index, views in enumerate(by_model):
-            if views and not is_plain[index]:
+            adapters = {} if is_plain[index] else {position: members[position].spec.view.adapter for position in views}
+            for adapter in dict.fromkeys(adapters.values()):
+                together = [position for position in views if adapters[position] is adapter]
                 started = time.perf_counter()
-                outputs = group.run_views([prepared[position] for position in views], index)
-                seconds = (time.perf_counter() - started) / len(views)
-                for position, output in zip(views, outputs, strict=True):
+                with applying(adapter and adapter.lora):  # which changes only the encoder
+                    outputs = group.run_views([prepared[position] for position in together], index)
+                seconds = (time.perf_counter() - started) / len(together)
+                for position, output in zip(together, outputs, strict=True):
                     add(output, [position], seconds)
     return encoded
 

@@ -8,29 +8,30 @@ from pathlib import Path
 
 from .errors import EnsembleError
 
-_VIEW = re.compile(r"\[[^\[\]]*=[^\[\]]*\]$")
-_FILE_IN_VIEW = re.compile(r"(?<=audio=).+?\.py(?=:)")
+_VIEW = re.compile(r"(.*)(\[[^\[\]]*=.*\])", re.DOTALL)
+_FUNCTION_IN_VIEW = re.compile(r"[\[,]\s*audio\s*=")
+_FILE_IN_VIEW = re.compile(r"(?<=audio=).+?\.py(?=:)|(?<=adapter=).+?(?=,\s*\w+\s*=|\]$)")
 
 
 def split_view(name: str) -> tuple[str, str]:
     """A member's model, and the brackets of its view if it has one. A file may have such brackets in its own name."""
-    brackets = _VIEW.search(name)
-    return (name, "") if brackets is None or os.path.lexists(name) else (name[: brackets.start()], brackets[0])
+    brackets = _VIEW.fullmatch(name)
+    return (name, "") if brackets is None or os.path.lexists(name) else (brackets[1], brackets[2])
 
 
 def names_function(name: str) -> bool:
     """Whether a member is a view that runs a user's code."""
-    return "audio" in split_view(name)[1]
+    return bool(_FUNCTION_IN_VIEW.search(split_view(name)[1]))
 
 
 def files_of_member(name: str) -> list[str]:
-    """A member's model, and any Python file that its view names."""
+    """A member's model, and any Python file or adapter that its view names."""
     model, view = split_view(name)
     return [model, *_FILE_IN_VIEW.findall(view)]
 
 
 def map_member_paths(name: str, change_model: Callable[[str], str], change_file: Callable[[str], str]) -> str:
-    """A member's name, with a change to its model, and one to any Python file that its view names."""
+    """A member's name, with a change to its model, and one to any Python file or adapter that its view names."""
     model, view = split_view(name)
     return change_model(model) + _FILE_IN_VIEW.sub(lambda file: change_file(file[0]), view)
 

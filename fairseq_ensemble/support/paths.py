@@ -33,6 +33,15 @@ def path_from(folder: PathLike, path: PathLike) -> str:
         return target.as_posix()
 
 
+def path_that_moves_with(folder: PathLike, path: PathLike) -> str:
+    """A path that holds when the folder is moved: relative if it is in the folder, and otherwise from `~` or `/`."""
+    target = Path(os.path.abspath(path))  # noqa: PTH100
+    for base, name in ((Path(folder).resolve(), "."), (_home(), "~")):
+        if target.is_relative_to(base):
+            return Path(name, target.relative_to(base)).as_posix()
+    return target.as_posix()
+
+
 def shareable_path(path: PathLike, folder: PathLike = ".") -> str:
     """A path for a report or a page: relative to `folder`, or only the file's name if that would name a user."""
     relative, home = Path(path_from(folder, path)), _home()

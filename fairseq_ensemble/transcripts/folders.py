@@ -23,7 +23,8 @@ class TranscriptFiles:
         def written_by(command: str) -> set[Path]:
             return {path / name for path in subfolders for name in OutputFolder(path, command).unchanged_files()}
 
-        self._unedited, reports = written_by("transcribe") | written_by("align"), written_by("compare")
+        self.uncorrected, reports = written_by("transcribe"), written_by("compare")
+        self._unedited = self.uncorrected | written_by("align")
         self.files: dict[str, list[Path]] = {}
         paths = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES and path not in reports]
         for path in sorted(filter(Path.is_file, paths), key=lambda path: SUFFIXES.index(path.suffix.lower())):
@@ -58,14 +59,21 @@ class TranscriptFiles:
         return path, entry
 
     def name_for(self, recording: Path, relative_path: Path) -> str:
-        """The name of a recording's transcript: by the folder's journal, or else by the recording's own path."""
+        """The name of a recording's transcript, which must be there."""
+        if (name := self.find(recording, relative_path)) is None:
+            expected = self._folder / relative_path.with_suffix(".txt")
+            raise EnsembleError(f"{recording} has no transcript: there is no {expected}.")
+        return name
+
+    def find(self, recording: Path, relative_path: Path) -> str | None:
+        """The name of any transcript of a recording: by the folder's journal, or else by the recording's own path."""
         mirrored = relative_path.with_suffix("").as_posix()
         checksum = checksum_of(recording) if self._recorded and recording.is_file() else None
         names = [name for name, record in self._recorded.items() if checksum and record.checksum == checksum]
         if names := [name for name in names if name in self.files]:
             return min(names, key=lambda name: (mirrored not in self._recorded[name].aliases, name != mirrored))
         if mirrored not in self.files:
-            raise EnsembleError(f"{recording} has no transcript: there is no {self._folder / mirrored}.txt.")
+            return None
         if checksum and mirrored in self._recorded and self._recorded[mirrored].checksum:
             path = self.files[mirrored][0]
             raise EnsembleError(f"{path} was not made from {recording}. To pair them anyway, name both files.")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 
+import peft
 import pytest
 import safetensors.torch
 import soundfile
@@ -116,8 +117,8 @@ def test_the_index_names_the_shards(tiny, copy_of):
             Ensemble.load(folder)
 
 
-def test_a_lora_is_applied_or_refused(tiny, copy_of, monkeypatch):
-    peft, folder = pytest.importorskip("peft"), copy_of("whisper")
+def test_a_lora_in_the_models_folder_is_applied(tiny, copy_of):
+    folder = copy_of("whisper")
     torch.manual_seed(0)
     config = peft.LoraConfig(r=16, lora_alpha=64, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
     peft.get_peft_model(hf.AutoModelForSpeechSeq2Seq.from_pretrained(folder), config).save_pretrained(folder)
@@ -126,9 +127,6 @@ def test_a_lora_is_applied_or_refused(tiny, copy_of, monkeypatch):
     rough = Ensemble.load(folder, precision="int8")
     exact, without, in_int8 = (ensemble.score(CLIP, "No")[0].score for ensemble in (adapted, plain, rough))
     assert abs(exact - in_int8) < abs(exact - without) / 2
-    monkeypatch.setattr("transformers.utils.is_peft_available", lambda: False)
-    with pytest.raises(EnsembleError, match="pip install peft"):
-        Ensemble.load(folder)
 
 
 def test_a_blank_that_the_tokenizer_does_not_know_is_not_written(tmp_path):

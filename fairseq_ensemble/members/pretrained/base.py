@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from ...features import Audio
 from ...options import Options
 from ...runtime.int8_modules import quantize_linear_layers
+from ...runtime.lora import make_adaptable
 from ...support.errors import EnsembleError
 from ...support.hub import weight_files
+from .. import adapters
 from ..capabilities import EncodedGroup
 from ..languages import known_languages
 from ..location import Location
@@ -27,7 +29,6 @@ from .tokens import PretrainedTokenIdMap, PretrainedTokenizer
 # Used only in training, and left out of many published models.
 _OPTIONAL_WEIGHTS = ("masked_spec_embed",)
 NO_LIMIT = 1_000_000  # tokenizers say "none" with a huge number
-_PEFT_CONFIG = "adapter_config.json"
 
 
 class Pretrained(MemberSpec):
@@ -43,6 +44,7 @@ class Pretrained(MemberSpec):
         super().__init__(location, options)
         assert location.folder is not None
         self._folder = location.folder
+        self.adapted_layers: set[str] = set()  # by any of its views, which share this set
         if location.hub is not None and options.trust_checkpoints:
             location.hub.fetch_code()
         self.config = self._open("config", "AutoConfig")
@@ -76,6 +78,13 @@ class Pretrained(MemberSpec):
     def _is_saved_as(cls, expected: str, architectures: list[str] | None) -> bool:
         """Whether it was saved with this kind's head. One type of model can have several."""
         return not architectures or expected in architectures
+
+    def accept_adapter(self, adapter: adapters.Adapter) -> None:
+        is_same_commit = adapter.base_revision and adapter.base_revision == self.location.revision
+        if not is_same_commit and adapter.base_fingerprint != self.fingerprint:
+            base = "@".join(filter(None, [adapter.base_name, adapter.base_revision]))
+            raise EnsembleError(f"the adapter was trained for {base}, and this model has other weights.")
+        self.adapted_layers.update(adapter.lora.matrices)
 
     def _build_tokenizer(self) -> PretrainedTokenizer:
         return self.tokenizer_class(self.hf_tokenizer, self.name, self.vocabulary_size, self.setting("eos_token_id"))
@@ -138,14 +147,10 @@ class Pretrained(MemberSpec):
     @cached_property
     def _adapter_files(self) -> list[Path]:
         """The files that change the stored weights: those of a PEFT adapter, such as a LoRA, beside them."""
-        if not (config := self._folder / _PEFT_CONFIG).is_file():
+        if not (config := self._folder / adapters.CONFIG).is_file():
             return []
-        from transformers.utils import is_peft_available
-
-        if not is_peft_available():  # transformers would leave the adapter out, and say nothing
-            raise EnsembleError(f"{self.name} has an adapter ({_PEFT_CONFIG}), which needs peft: pip install peft.")
-        if (weights := self._first_file("adapter_model.safetensors", "adapter_model.bin")) is None:
-            raise EnsembleError(f"{self.name} has {_PEFT_CONFIG}, but no adapter_model.safetensors.")
+        if (weights := self._first_file(adapters.WEIGHTS, "adapter_model.bin")) is None:
+            raise EnsembleError(f"{self.name} has {adapters.CONFIG}, but no {adapters.WEIGHTS}.")
         return [config, weights]
 
     def _first_file(self, *names: str) -> Path | None:
@@ -168,6 +173,13 @@ class Pretrained(MemberSpec):
         self.traits.why_not_stacked = self.why_not_native
         if self.native is not None and self.why_not_native is None:
             return self.native(self, StoredWeights(self.name, self._weights), device, dtype)
+        model = self.load_in_transformers(device, dtype)
+        for layer in self.adapted_layers:
+            make_adaptable(model, layer)
+        return model
+
+    def load_in_transformers(self, device: torch.device, dtype: torch.dtype) -> Any:
+        """Loads transformers' own model, with its weights frozen."""
         options = {"config": self.config, "dtype": dtype, "output_loading_info": True}
         model, report = self._open("weights", self.auto_class, **options)
         if missing := sorted(name for name in report["missing_keys"] if not name.endswith(_OPTIONAL_WEIGHTS)):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...data.vocabulary import BLANK, PAD, SPECIAL_SYMBOLS
 from ...features import Audio
 from ...options import Options
+from ...runtime.machine import with_float64
 from ...support.errors import EnsembleError
 from ..languages import codes_of, name_among
 from ..location import Location
@@ -32,7 +33,7 @@ class _CtcTokenizer(PretrainedTokenizer):
         self.word_break: str | None = getattr(hf_tokenizer, "word_delimiter_token", None)
         breaks = [] if self.word_break is None else [hf_tokenizer.convert_tokens_to_ids(self.word_break)]
         super().__init__(hf_tokenizer, name, size, end=None, also_text=breaks, blanks=[] if blank is None else [blank])
-        self.decode_options = {"group_tokens": False}
+        self.blank, self.decode_options = blank, {"group_tokens": False}
         is_letters = all(len(symbol) == 1 for symbol in self.symbols[len(SPECIAL_SYMBOLS) :])
         self._letters = Letters(self.symbols) if is_letters and self.word_break == Letters.WORD_BREAK else None
 
@@ -49,6 +50,7 @@ class Ctc(PretrainedSpeech):
     native_classes = (StoredWav2Vec2, StoredParakeet, StoredGranite)
     has_decoder = False
     has_ctc_head = True
+    tokenizer: _CtcTokenizer
 
     def __init__(self, location: Location, options: Options) -> None:
         super().__init__(location, options)
@@ -94,8 +96,8 @@ class Ctc(PretrainedSpeech):
     def _adapter_files(self) -> list[Path]:
         return [*super()._adapter_files, *([self._language_adapter[1]] if self._language_adapter else [])]
 
-    def load(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
-        model: Any = super().load(device, dtype)
+    def load_in_transformers(self, device: torch.device, dtype: torch.dtype) -> Any:
+        model = super().load_in_transformers(device, dtype)
         if self._language_adapter is not None:
             language, path = self._language_adapter
             with self._loading("adapter"):
@@ -125,17 +127,24 @@ class Ctc(PretrainedSpeech):
         is_marker = pad in ids and _MARKER.fullmatch(self.hf_tokenizer.convert_ids_to_tokens(pad) or "")
         return pad if is_marker or self.hf_tokenizer.pad_token_id not in ids else self.hf_tokenizer.pad_token_id
 
-    def _tokenizer_for(self, size: int, blank: int | None) -> PretrainedTokenizer:
+    def _tokenizer_for(self, size: int, blank: int | None) -> _CtcTokenizer:
         tokenizer = _CtcTokenizer(self.hf_tokenizer, self.name, size, blank)
         self.word_break = tokenizer.word_break if tokenizer.word_break in tokenizer.symbols else None
         return tokenizer
 
-    def build_group(self, member: Member) -> Group:
-        def logits_of(source: Tensor) -> Tensor:
-            batch = source[None, None] if self._has_channel_axis else source[None]
-            return member.model(batch.to(member.model.dtype)).logits[0]
+    def _logits_of(self, model: Any, features: Tensor) -> Tensor:
+        batch = features[None, None] if self._has_channel_axis else features[None]
+        return model(batch.to(model.dtype)).logits[0]
 
-        return self.group_of(member, partial(map, logits_of))
+    def training_loss(self, model: Any, features: Tensor, ids: Tensor, language: str) -> Tensor:
+        """CTC's. transformers' own takes the config's pad for the blank, which is not always right."""
+        device = with_float64(features.device)  # Apple's GPU lacks this loss too
+        log_probs = self._logits_of(model, features).float().log_softmax(1).to(device)
+        lengths, blank = ([len(log_probs)], [len(ids)]), self.tokenizer.blank or 0
+        return nn.functional.ctc_loss(log_probs[:, None], ids[None].to(device), *lengths, blank, zero_infinity=True)
+
+    def build_group(self, member: Member) -> Group:
+        return self.group_of(member, partial(map, partial(self._logits_of, member.model)))
 
     def group_of(self, member: Member, logits_of_each: EncodesEach) -> Group:
         """Builds the member's group from a function that gives each input's logits, [frames, its vocabulary]."""

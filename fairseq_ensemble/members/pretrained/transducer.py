@@ -84,6 +84,12 @@ class Transducer(PretrainedSpeech):
         for name, module in exact.items():
             model.add_module(name, module)
 
+    def training_loss(self, model: Any, features: Tensor, ids: Tensor, language: str) -> Tensor:
+        """transformers' own."""
+        mask, starts = ids.new_ones(1, len(features)), nn.functional.pad(ids, (1, 0), value=self.config.blank_token_id)
+        features = features[None].to(model.dtype)
+        return model(features, mask, decoder_input_ids=starts[None], labels=ids[None], **self._encoder_settings).loss
+
     def build_group(self, member: Member) -> Group:
         return self.group_of(member, partial(map, partial(self._run_encoder, member)))
 

@@ -103,6 +103,13 @@ class Whisper(SpeechToText):
     def prepare(self, source: Audio) -> Tensor:
         return super().prepare(source).T
 
+    def training_loss(self, model: Any, features: Tensor, ids: Tensor, language: str) -> Tensor:
+        """The cross-entropy of the text and its end, after the prompt."""
+        (prompt,) = self.prompts([language or "en"], ids.device)
+        inputs, targets = torch.cat([prompt, ids]), nn.functional.pad(ids, (0, 1), value=self.tokenizer.end_ids[0])
+        logits = model(features.T[None].to(model.dtype), decoder_input_ids=inputs[None], use_cache=False).logits[0]
+        return nn.functional.cross_entropy(logits[-len(targets) :].float(), targets)
+
     def build_stepper(self, member: Member) -> Stepper:
         _register_attention()
         member.model.set_attn_implementation(_ATTENTION)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ....runtime.int8 import Int8Cache, Int8Linear
-from ....runtime.layers import Linear, Projection
+from ....runtime.layers import AdaptableLinear, Linear, Projection
 from ....runtime.weights import Parameters
 from ....support.errors import EnsembleError
 from ...stacked import LazyStackedModel
@@ -120,6 +120,7 @@ class StoredParameters(Parameters):
     def __init__(self, models: Sequence[StoredModel], epsilon: float, is_transposed: bool = False) -> None:
         self._stored, self._placement = [model.stored for model in models], models[0].placement
         self._is_int8 = models[0].is_int8
+        self._adapted = {_BASE_MODEL.sub("", layer): layer for model in models for layer in model.spec.adapted_layers}
         self._epsilon, self._is_transposed = epsilon, is_transposed
 
     def __contains__(self, name: str) -> bool:
@@ -132,7 +133,10 @@ class StoredParameters(Parameters):
         return self._epsilon
 
     def linear(self, *paths: str, has_outliers: bool = True) -> Projection:
-        return self._projection(paths, self._is_transposed, has_outliers)
+        projection = self._projection(paths, self._is_transposed, has_outliers)
+        if self._adapted.keys().isdisjoint(paths):
+            return projection
+        return AdaptableLinear(projection, tuple(self._adapted.get(path, path) for path in paths))
 
     def float_linear(self, path: str) -> Linear:
         """A projection that stays in floating point, being too small to gain from int8 or too sensitive."""
@@ -147,7 +151,7 @@ class StoredParameters(Parameters):
             return embeddings, Linear(embeddings, None)
         return embeddings, self._projection([path if is_tied else output_path], is_transposed=False)
 
-    def _projection(self, paths: Sequence[str], is_transposed: bool, has_outliers: bool = False) -> Projection:
+    def _projection(self, paths: Sequence[str], is_transposed: bool, has_outliers: bool = False) -> Linear | Int8Linear:
         read = partial(_weight_and_bias, paths=paths, is_transposed=is_transposed)
         if not self._is_int8:
             return self._in_float(read)

@@ -1,0 +1,34 @@
+"""The subcommand `adapt`."""
+
+import shlex
+
+from ..options.subcommands import AdaptArguments
+from ..support.hub import without_commit
+from .shared import load_ensemble
+
+
+def adapt(arguments: AdaptArguments) -> None:
+    """Train an adapter for one member on your own speech, and write an ensemble that has it beside the original."""
+    ensemble = load_ensemble(arguments, distributed=True)
+    result = ensemble.adapt(
+        arguments.speech,
+        arguments.output,
+        transcripts=arguments.transcripts,
+        member=arguments.member,
+        force=arguments.force,
+    )
+    if ensemble.engine.ranks.rank:
+        return
+    if result.words:
+        print(
+            f"Errors in {result.words} held-out words: {result.errors_before} before, and {result.errors_after} after."
+        )
+    else:
+        print("With no transcripts, errors cannot be counted. Check the result on a recording that you know.")
+    if result.has_gain:
+        print(f"Added an adapted {without_commit(result.member)}, with a weight of {result.weight}.")
+    else:
+        print(f"Adapting gave no gain, so {result.ensemble} is the original ensemble. More speech may help.")
+    print(
+        f"Decode with: {shlex.join(['--ensemble', str(result.ensemble), *ensemble.engine.options.flags_beside_file])}"
+    )
