@@ -21,7 +21,7 @@ from transformers import AutoTokenizer
 from fairseq_ensemble import Ensemble
 from fairseq_ensemble.ensemble import Alternative, Word
 from fairseq_ensemble.recordings.given_text import timed_text
-from fairseq_ensemble.recordings.review import is_doubtful
+from fairseq_ensemble.recordings.paragraphs import is_doubtful
 from fairseq_ensemble.support.text import words_only
 
 from english import english_words, errors_of

@@ -38,7 +38,7 @@ PUBLIC = {
         "features.extract",
     ],
     "Results": [
-        "ensemble.Result text score words nbest segments unheard disputes",
+        "ensemble.Result text score words nbest segments unheard left_out disputes",
         "ensemble.Word text confidence agreement start end channel attached alternatives said",
         "ensemble.Alternative text probability members",
         "ensemble.Segment start end text score words channel language",

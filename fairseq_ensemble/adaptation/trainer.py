@@ -104,10 +104,9 @@ class Trainer:
             if ends_epoch:
                 self._evaluate(tuning, progress)
                 left = (time.monotonic() - started) / (progress.steps - first) * (len(steps) - progress.steps)
-                self._log(
-                    f"Epoch {len(progress.losses) - 1} of {len(epochs)}: the held-out loss has gone from "
-                    f"{progress.losses[0]:.3f} to {progress.losses[-1]:.3f}. Time left: {timedelta(seconds=round(left))}."
-                )
+                losses = f"the held-out loss has gone from {progress.losses[0]:.3f} to {progress.losses[-1]:.3f}"
+                epoch = f"Epoch {len(progress.losses) - 1} of {len(epochs)}"
+                self._log(f"{epoch}: {losses}. Time left: {timedelta(seconds=round(left))}.")
             if ends_epoch or time.monotonic() - saved >= _CHECKPOINT_SECONDS:
                 self._save(checkpoint, key, progress)
                 saved = time.monotonic()

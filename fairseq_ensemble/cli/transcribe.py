@@ -32,7 +32,7 @@ _FORMAT_FLAGS = {"needs_words": ("aligner", "word_confidence"), "has_cues": ("su
 
 
 def transcribe(arguments: TranscribeArguments) -> None:
-    """Transcribe audio and video files, and folders of them, as text, JSON, subtitles, timed words or a review page."""
+    """Transcribe audio and video files, and folders of them, as text, JSON, subtitles, a document or a review page."""
     if arguments.inputs.count("-") > 1:
         raise EnsembleError("- stands for one recording on standard input. Give it once.")
     files = audio_sources(arguments.inputs)
@@ -98,6 +98,8 @@ def _choose_formats(arguments: TranscriptArguments, listed: str, files: Collecti
         raise EnsembleError(f"Unknown --format '{unknown[0]}'. Choose from: {', '.join(FORMATS)}.")
     formats = [FORMATS[name] for name in names]
     if not arguments.output_dir:
+        if unprintable := [name for name in names if not FORMATS[name].is_printable]:
+            raise EnsembleError(f"--format {unprintable[0]} cannot be printed. Give --output-dir.")
         if len(formats) > 1:
             raise EnsembleError(f"--format {listed} makes a file of each. Give --output-dir.")
         if formats[0].holds_one_recording and len(files) > 1:
@@ -189,7 +191,7 @@ class _TranscriptionJob:
         (form,) = self._formats
         files, names = list(self._sources), distinct_names(self._sources)
         texts: Iterable[tuple[str, str]] = (
-            (file, form.write(Transcript(result, file, names[file], self._subtitles)))
+            (file, str(form.write(Transcript(result, file, names[file], self._subtitles))))
             for file, result in self._results(files, postprocess, skip)
         )
         if self._ranks.count > 1:
@@ -209,7 +211,7 @@ class _TranscriptionJob:
         for file, result in self._results(list(self._sources if self._disputes_file else to_write), postprocess, skip):
             if file not in to_write:
                 continue
-            transcript = Transcript(result, self._sources[file], folder.names[file], self._subtitles)
+            transcript = Transcript(result, self._sources[file], folder.names[file], self._subtitles, not self._texts)
             texts = {suffix: formats[suffix].write(transcript) for suffix in to_write[file]}
             with_sound = [suffix for suffix in texts if formats[suffix].needs_playback]
             try:
@@ -263,7 +265,7 @@ class _TranscriptionJob:
         """The results for this rank's share of the files. A file that fails is reported, and left out."""
         files = files[self._ranks.rank :: self._ranks.count]
         options: dict[str, Any] = self._options.changed_values()
-        options["words"] = bool(self._texts) or any(form.needs_words for form in self._formats)
+        options["words"] = bool(self._texts or self._output) or any(form.needs_words for form in self._formats)
         options["playback"] = any(form.needs_playback for form in self._formats)
         sources = [sys.stdin.buffer if file == "-" else file for file in files]
         names = distinct_names(self._sources) if self._disputes_file else {}

@@ -25,6 +25,7 @@ _RATE, _MAX_SECONDS = 16_000, 600  # of all the clips together, which take 3 MB
 _PLAYABLE = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".webm")
 _MAX_ROWS, _MAX_TEXTS = 5000, 100_000  # so that the page opens at once
 _WORDS_BETWEEN_TIMES = 4
+_MARKS_AROUND_WORDS = '.,;:?!"()'  # as in differences.js
 
 Times = Callable[[int, list[str]], Sequence[float]]  # a row and its reference's words -> their starts, if known
 _Change = tuple[int, str, str, bool]  # the index in the reference, the kind of edit, the word, and if it is an error
@@ -67,7 +68,16 @@ def differences_of(
         "metric": scored.metric.label if is_translation else None,
         "wordsBetweenTimes": _WORDS_BETWEEN_TIMES,
         "rows": rows,
+        "normalized": {} if is_translation else _normalized_words(scored, kept),
     }
+
+
+def _normalized_words(scored: ScoredSubset, rows: Sequence[int]) -> dict[str, str]:
+    """Each written word that the normaliser changes, with what it becomes. A user may search for either."""
+    texts = [scored.references.texts, *(scored.texts[member] for member in scored.members)]
+    written = {word for by_row in texts for row in rows for word in by_row[row].lower().split()}
+    trimmed = {word.strip(_MARKS_AROUND_WORDS).replace("\u2019", "'") for word in written}
+    return {word: form for word in sorted(trimmed) if (form := scored.normalize(word).strip().lower()) != word}
 
 
 def _changes(words: list[str], alignment: Alignment, split: Callable[[str], list[str]]) -> list[_Change]:

@@ -99,6 +99,8 @@ class Result:
     passages: tuple[Passage, ...] = field(default=(), repr=False)  # for `explain`
     playback: bytes | None = field(default=None, repr=False)  # if asked for: the recording as an MP3
     disputes: tuple[Dispute, ...] = field(default=(), repr=False)  # of a recording, under consensus search
+    unheard_channels: tuple[int | None, ...] = field(default=(), repr=False)  # of each in `unheard`
+    left_out: tuple[Word, ...] = ()  # by the clean style: fillers, stutters and false starts
 
     def require_times(self, name: str) -> None:
         """Refuses the result of stored features, whose words have no times. Messages call the input `name`."""

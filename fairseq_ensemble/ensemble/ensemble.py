@@ -143,6 +143,7 @@ class Ensemble:
         The result's words are the text's, as typed. One that the recording lacks is not `said`. Heard words that the
         text lacks are alternatives, and audible in any `playback`, only with `keep_heard`.
         """
+        _refuse_style(options, "align")
         text = spoken_text(transcript, "transcript")
         ((_, heard),) = self.stream([recording], sample_rate, **options | {"words": True})  # type: ignore[arg-type]
         return timed_text(text, heard, name_of(recording, 0), keep_heard)
@@ -162,6 +163,7 @@ class Ensemble:
 
         With a `reference` or its file's `Path`, which a row brings along, each choice is marked right or wrong.
         """
+        _refuse_style(options, "explain")
         system, given = self._system_with(terms), _recording_options(options)
         inputs.require_an_array_for(sample_rate, [source])
         if isinstance(reference, Path):
@@ -359,6 +361,11 @@ def _recording_options(options: Mapping[str, object]) -> TranscribeOptions:
     if of_loading := options.keys() & Options.declared().keys():
         raise EnsembleError(f"'{min(of_loading)}' is an option of the ensemble. Give it to Ensemble.load.")
     return TranscribeOptions.of(options)
+
+
+def _refuse_style(options: Mapping[str, object], method: str) -> None:
+    if "style" in options:
+        raise EnsembleError(f"'style' is an option of transcribe, and would have no effect on {method}.")
 
 
 def _fit_options(max_tokens: int | None, damage: str | None) -> FitOptions:

@@ -37,6 +37,9 @@ class TranscribeOptions(OptionSet):
     aligner: str = _recording(
         NAME, "auto", "for word times; auto takes a CTC head if there is one", commands={"transcribe", "align"},
         choices=("auto", "attention"))
+    style: str = _recording(
+        NAME, "verbatim", "clean leaves out fillers, stutters and false starts", commands={"transcribe"},
+        choices=("verbatim", "clean"))
     words: bool = _recording(SWITCH, True, "rate and time each word", commands=())
     agreement: bool = _recording(SWITCH, False, "fill in each segment's `agreement`", commands=())
     playback: bool = _recording(SWITCH, False, "fill in the result's `playback`, for the review page", commands=())

@@ -59,8 +59,8 @@ class TranscriptArguments(Arguments):
     default_ensemble = "english"
 
     format: str | None = option(
-        NAME, None, "one or more of text, json, srt, vtt, ctm, html (default: text, which prints FILE<tab>TEXT; "
-        "for align, json)", metavar="A,B")
+        NAME, None, "one or more of text, json, srt, vtt, ctm, docx, html (default: text, which prints "
+        "FILE<tab>TEXT; for align, json)", metavar="A,B")
     output_dir: Path | None = option(PATH, None, "files for each input; a stopped run resumes", metavar="DIR")
 
 

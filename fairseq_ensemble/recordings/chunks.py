@@ -126,7 +126,7 @@ def _decode_batch(
     probs = [{} for _ in found] if encoded.is_language_given else language_probs(encoded)
     languages = encoded.languages or likeliest_languages(encoded, probs)
     best, has_speech = [nbest[0] for nbest in found], any(chunk.speech for chunk in chunks)
-    if is_timed := options.words or has_speech:
+    if is_timed := options.words or has_speech or options.style == "clean":
         heads = ctc_heads(encoded.select(setup.needed_positions))
         capabilities = encoded.part_of(setup.first_to_run).capabilities
         no_speech = capabilities.no_speech() if has_speech and capabilities.no_speech else None

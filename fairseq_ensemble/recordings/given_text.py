@@ -1,6 +1,7 @@
 """Timing a given transcript by aligning its words with the ensemble's timed ones. The text stays as it was typed."""
 
 import zlib
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -25,6 +26,7 @@ from .word_times import spread_times
 _ASIDE = regex.compile(r"^[^\S\n]*(?:[^\s:]+[^\S\n]){0,2}[^\s:]+:(?!\S)|^#.*|\[[^\]\n]*\]|\([^)\n]*\)", regex.MULTILINE)
 _PAUSE_SECONDS, _WORD_SECONDS = 0.3, 0.25
 _MAX_MISSED = 2  # words in a row that a model drops from a sentence, or inserts beside a typed word
+_LEAST_RETAKEN_SHARE = 0.8  # of the words that matched in a false start, for a later take to be preferred
 _MIN_UNTYPED = 3  # recognised words in a row that are reported as missing from the text
 
 _NGRAM = 4  # two texts seldom share this many words in a row by chance
@@ -86,7 +88,7 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
     typed, heard_parts = _TypedText(text, say), [_parts_of(word, say(word.text)) for word in heard.words]
     recognized = list(chain(*heard_parts))
     word_of_part = [index for index, parts in enumerate(heard_parts) for _ in parts]
-    pairs = _align(typed.keys, _keys_of(recognized))
+    pairs = _in_complete_takes(_align(typed.keys, keys := _keys_of(recognized)), typed.keys, keys)
     equal = {j for i, j in pairs if typed.keys.words[i] == words_only(recognized[j].text)}
     # A number matches only as a whole, or one that was masked would stay audible in part.
     differing = {word for j, word in enumerate(word_of_part) if j not in equal}
@@ -171,6 +173,29 @@ def _align(typed: _Keys, recognized: _Keys) -> list[_Pair]:
         inner = _affine_alignment(typed.between(i, next_i), recognized.between(j, next_j))
         pairs += [*((i + 1 + row, j + 1 + column) for row, column in inner), (next_i, next_j)]
     return pairs[:-1]
+
+
+def _in_complete_takes(pairs: list[_Pair], typed: _Keys, recognized: _Keys) -> list[_Pair]:
+    """Where speech is skipped inside a sentence, moves the sentence's start into that speech if it is said again there.
+
+    A false start matches the text as well as the complete take does, so the alignment alone cannot choose.
+    """
+
+    def equal_count(paired: Sequence[_Pair]) -> int:
+        return sum(typed.words[i] == recognized.words[j] for i, j in paired)
+
+    moved: list[_Pair] = []
+    for i, j in pairs:
+        if moved and j - moved[-1][1] > 1 and not typed.breaks[i]:
+            start, last = int(np.flatnonzero(typed.breaks[:i])[-1]), moved[-1][1]
+            start = max(start, i - (j - last - 1) - _MAX_MISSED)  # a retake is no longer than what was skipped
+            first = bisect_left(moved, (start,))
+            retaken = _affine_alignment(typed.between(start - 1, i), recognized.between(last, j))
+            retaken = [(start + row, last + 1 + column) for row, column in retaken]
+            if retaken and equal_count(retaken) >= max(1, _LEAST_RETAKEN_SHARE * equal_count(moved[first:])):
+                moved[first:] = retaken
+        moved.append((i, j))
+    return moved
 
 
 def _anchors(typed: Sequence[str], recognized: Sequence[str]) -> Iterator[_Pair]:

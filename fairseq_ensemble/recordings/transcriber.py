@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from operator import itemgetter
 from statistics import fmean
 
 from torch import Tensor
@@ -24,6 +25,7 @@ from ..selection import ScoredText
 from ..support.errors import EnsembleError
 from .channels import SoundChoice
 from .chunks import DecodedChunk, decode_chunks, depends_on_language
+from .cleaning import without_disfluencies
 from .cutting import Chunk, Lengths, cut_into_chunks, split_at_pauses
 from .neighbours import LanguageEvidence, language_among, mend_joins
 
@@ -72,6 +74,8 @@ class Transcriber:
             raise EnsembleError(
                 f"--max-tokens and --max-source-positions count frames, and must be at least {_FEWEST_FRAMES}."
             )
+        if options.style == "clean" and engine.options.nbest:
+            raise EnsembleError("--nbest lists texts as the members scored them, so it cannot go with --style clean.")
         with engine.searching(system):  # which refuses wrong options now, or each recording would seem to be at fault
             assert isinstance(engine.corpus, Speech)
         self._engine, self._corpus, self._system, self._options = engine, engine.corpus, system, options
@@ -127,8 +131,10 @@ class Transcriber:
 
     def _decode_features(self, matrix: Tensor, name: str) -> Result:
         """Decodes stored features whole, because they have no pauses to find and no times."""
-        if self._sound != SoundChoice():
-            raise EnsembleError(f"{name} holds stored features, so --track and --channels would have no effect.")
+        if self._sound != SoundChoice() or self._options.style == "clean":
+            raise EnsembleError(
+                f"{name} holds stored features, so --track, --channels and --style would have no effect."
+            )
         if len(matrix) > self._engine.limits[0]:
             raise EnsembleError(f"{name} has {len(matrix)} frames, and the limit is {self._engine.limits[0]}.")
         dataset = self._corpus.dataset_of([(name, self._corpus.checked(matrix, name))])
@@ -169,6 +175,8 @@ class Transcriber:
         return [pair for entries in alone for pair in self._decode_or_fail(entries)]
 
     def _why_empty(self, result: Result) -> str:
+        if result.left_out:
+            return "it has only fillers, which --style clean leaves out."
         if result.unheard or not self._options.vad:
             return "the members found no words."
         return "no speech was found. If there is some, as in song or a clipped recording, give --no-vad."
@@ -176,16 +184,19 @@ class Transcriber:
     def _result(self, chunks: Sequence[DecodedChunk]) -> Result:
         in_time = sorted(chunks, key=lambda decoded: decoded.segment.start)
         segments = mend_joins([segment for decoded in in_time for segment in decoded.segments])
+        segments, left_out = without_disfluencies(segments) if self._options.style == "clean" else (segments, [])
         if not self._options.words:
             segments = [replace(segment, words=()) for segment in segments]
         words = tuple(word for segment in segments for word in segment.words)
         text, score = " ".join(segment.text for segment in segments), fmean([c.segment.score for c in chunks] or [0])
         if nbest := self._nbest([decoded.nbest for decoded in in_time]):
             nbest = replace(nbest[0], text=text), *nbest[1:]
-        unheard = tuple(sorted(span for decoded in chunks for span in decoded.unheard))
+        gaps = sorted(((span, one.segment.channel) for one in chunks for span in one.unheard), key=itemgetter(0))
+        unheard, channels = tuple(span for span, _ in gaps), tuple(channel for _, channel in gaps)
         passages = sorted((one for decoded in chunks for one in decoded.passages), key=lambda one: one.start or 0)
         disputes = sorted((one for decoded in chunks for one in decoded.disputes), key=lambda one: one.start)
-        return Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages), disputes=tuple(disputes))
+        result = Result(text, score, words, nbest, tuple(segments), unheard, tuple(passages), disputes=tuple(disputes))
+        return replace(result, unheard_channels=channels, left_out=tuple(left_out))
 
     def _decode(self, chunks: Sequence[_Waiting], languages: Sequence[str] = ()) -> list[DecodedChunk]:
         named = [(recording.name, chunk) for recording, chunk in chunks]

@@ -98,7 +98,7 @@ class TranscriptFolder:
         return self._records[self.names[file], suffix].settings is None
 
     def write(
-        self, file: str, texts: Mapping[str, str], settings: Mapping[str, str], with_sound: Collection[str]
+        self, file: str, texts: Mapping[str, str | bytes], settings: Mapping[str, str], with_sound: Collection[str]
     ) -> None:
         """Writes a file's transcripts, which are given by suffix, and then notes that they are finished."""
         name = self.names[file]

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..analysis.normalizers import composed
 from ..support.errors import EnsembleError
 from .entries import Entry, Source
-from .layout import has_layout, spoken_lines
+from .layout import has_layout, has_paragraphs, spoken_lines
 from .nist import CTM_LINE, STM_LINE, TRN_LINE, read_ctm, read_stm, read_trn
 from .records import TEXT_COLUMNS, is_one_recording, read_json, read_review_page, read_rows
 from .subtitles import CUE_TIMES, read_subtitles
@@ -113,7 +113,8 @@ def detect_format(source: Source, known_ids: Collection[str], is_speech: bool) -
     if suffix == ".trn":
         return "trn"
     starts_with_ids = share(lambda line: composed(line.split()[0]) in known_ids) > _MAJORITY
-    if suffix in (".docx", ".sbv") or (is_speech and not starts_with_ids and has_layout(lines)):
+    is_in_paragraphs = len(known_ids) < 2 and has_paragraphs(source.lines)
+    if suffix in (".docx", ".sbv") or (is_speech and not starts_with_ids and (has_layout(lines) or is_in_paragraphs)):
         return "transcript"
     if share(TRN_LINE.fullmatch) > _MAJORITY:
         return "trn"

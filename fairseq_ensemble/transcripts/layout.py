@@ -49,6 +49,12 @@ def has_layout(lines: Sequence[str]) -> bool:
     return has_channels or _is_timed(unmarked) or 3 * recurring >= max(1, sum(map(bool, unmarked)))
 
 
+def has_paragraphs(lines: Sequence[str]) -> bool:
+    """Whether every other line is empty, in a file too long for those to be outputs that were empty by chance."""
+    is_long = len(lines) >= 7 or (len(lines) >= 3 and len(" ".join(lines).split()) >= 60)
+    return is_long and all(bool(line.strip()) != index % 2 for index, line in enumerate(lines))
+
+
 def _without_markup(lines: Sequence[str]) -> list[str]:
     return [_MARKUP.sub("", line.replace("\u00a0", " ").strip()) for line in lines]
 

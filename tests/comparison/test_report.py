@@ -68,7 +68,8 @@ def test_a_worked_example(report):
     assert [group.scores[NAMES[0]] for group in test.mistakes.groups["accent"]] == pytest.approx([100 / 6, 1100 / 72])
     assert len(test.mistakes.groups["speaker"]) == test.speakers == 6
     assert test.diversity.histogram == [0, 0, 115, 29]
-    assert f"ROVER is better than {test.best_member}, the best system on ref" in wording.findings(report[0], test)[1]
+    assert wording.findings(report[0], test)[0].startswith(f"ROVER is better than {test.best_member} (the best single")
+    assert wording.findings(report[0], test)[1].startswith(f"{test.best_member} (the best single system) ties with")
 
 
 def test_one_speaker_earns_no_stars(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import soundfile
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
@@ -74,7 +75,8 @@ def test_any_systems_can_be_stepped_through(browser, long_form):
     ]
     for _ in range(3):
         all_of(browser, ".next")[0].click()
-    assert len(all_of(browser, ".passage")) == 2 and not all_of(browser, ".next")[0].is_enabled()
+    assert len(all_of(browser, ".passage")) == 2 and browser.switch_to.active_element.text == "Next"
+    assert [button.get_attribute("aria-disabled") for button in all_of(browser, ".next")] == ["true"] * 2
     Select(all_of(browser, ".order")[0]).select_by_visible_text("First where skipper does worst against <b>one")
     assert texts(browser, ".passage:first-child del") == WORDS[305:310]
     choose(browser, "timed")
@@ -104,7 +106,10 @@ def test_tables_sort_and_filter_and_lose_nothing_on_a_phone_or_on_paper(browser,
         table.find_element(By.XPATH, ".//button[.='WER']").click()
         assert texts(table, "td:first-child")[0] == first
     all_of(browser, "input")[0].send_keys("<B>")
-    assert texts(table, "td:first-child") == ["<b>one"]
+    assert texts(table, "td:first-child") == ["<b>one"] and "p" not in texts(table, "th")
+    all_of(browser, "input")[0].send_keys("?")
+    assert texts(browser, "p[role=status]") == ['No row has "<B>?".']
+    all_of(browser, "input")[0].send_keys(Keys.BACKSPACE)
 
     phone = {"width": 380, "height": 700, "deviceScaleFactor": 1, "mobile": True}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
@@ -122,6 +127,68 @@ def test_tables_sort_and_filter_and_lose_nothing_on_a_phone_or_on_paper(browser,
     )
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+@pytest.fixture(scope="module")
+def many_systems(tmp_path_factory):
+    """Twelve systems that each mishear their own words, and one of which loops."""
+    folder = tmp_path_factory.mktemp("many")
+    words = ["I", "don't", "feel", "shaky", "after", "paracetamol", *WORDS]
+
+    def table(name, written):
+        return write_table(folder / name, ("id", "text"), *((f"u{row}", " ".join(written)) for row in (1, 2, 10)))
+
+    files = [
+        table(f"system{number}", ["x" if index % 50 == number + 2 else word for index, word in enumerate(words)])
+        for number in range(11)
+    ]
+    files.append(table("looping", [*words, *["la"] * 700]))
+    (folder / "same.txt").write_text("acetaminophen,paracetamol\n")
+    compare_files(table("ref", words), files, folder / "report", normalizer="basic", equivalents=folder / "same.txt")
+    return (folder / "report/report.html").as_uri()
+
+
+@pytest.fixture(params=[1200, 390], ids=["desktop", "phone"])
+def sized(request, browser, many_systems):
+    size = {"width": request.param, "height": 700, "deviceScaleFactor": 1, "mobile": request.param < 600}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.get(many_systems)
+    yield browser
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= request.param
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_all_that_is_shown_is_found_as_typed_or_as_normalised_and_kept_on_going_back(sized):
+    choose(sized, "system0")
+    (search,) = all_of(sized, ".viewer [type=search]")
+    for wanted in ("Shaky", "don't", "shaky after Paracetamol,", "acetaminophen"):
+        search.clear()
+        search.send_keys(wanted)
+        assert "of 3 passages" in texts(sized, ".status")[0], wanted
+    Select(all_of(sized, "select.id")[0]).select_by_visible_text("u1")
+    (status,) = texts(sized, ".status")
+    assert "of 1 passage" in status
+    sized.execute_script("onunload = () => {}")  # or the page would be kept as it is
+    sized.get("about:blank")
+    sized.back()
+    WebDriverWait(sized, 20, 0.05).until(lambda _: texts(sized, ".status") == [status])
+
+
+def test_many_systems_at_once_are_drawn_as_they_are_reached(sized):
+    (fieldset,) = all_of(sized, "fieldset")
+    assert fieldset.get_property("scrollHeight") <= fieldset.get_property("clientHeight")
+    sized.execute_script("document.querySelectorAll('fieldset :not(:checked)[value]').forEach(box => box.click())")
+    Select(all_of(sized, ".size")[0]).select_by_visible_text("All at once")
+    total = int(texts(sized, ".status")[0].split()[3])
+    assert len(all_of(sized, ".passage")) < total
+    to_the_end = "document.querySelector('.end').scrollIntoView(); return document.querySelectorAll('.passage').length"
+    WebDriverWait(sized, 20, 0.05).until(lambda _: sized.execute_script(to_the_end) == total)
+    more = all_of(sized, ".more")[0]
+    cell_text = "return arguments[0].closest('table').textContent.split('la ').length"
+    table = more.find_element(By.XPATH, "ancestor::table")
+    assert sized.execute_script(cell_text, table) < 700
+    more.click()
+    assert sized.execute_script(cell_text, table) > 700
 
 
 def test_translations_are_shown_as_written_with_their_source(browser, tmp_path, monkeypatch):

@@ -214,3 +214,11 @@ def test_two_ranks_share_a_folder_despite_a_bad_file(folders):
         done.returncode
         and done.stderr.count("1 of 3 files gave no result") == done.stderr.count("another recording") == 1
     )
+
+
+@pytest.mark.parametrize("between", ["_ Sorry. Once more, please. _", "_", "uh"])
+def test_a_sentence_that_is_started_again_gets_its_complete_take(between):
+    sentence = "The river rises in the northern hills and flows to the sea."
+    heard = recognized(f"Go on. {sentence.partition(' flows')[0]} {between} {sentence} It is green.")
+    result = timed_text(f"Go on. {sentence} It is green.", heard, "talk")
+    assert [word.start for word in result.words] == [word.start for word in (*heard.words[:2], *heard.words[-15:])]

@@ -101,7 +101,9 @@ def report_files(comparison: Comparison, differences: Differences | None = None)
     }
     for test in comparison.tests:
         stem = file_stem(test.subset)
-        files |= {f"figures/{stem}-{name}": image for name, image in figures[test.subset].items()}
+        files |= {
+            f"figures/{stem}-{name}": image for name, image in figures[test.subset].items() if name in FIGURE_FILES
+        }
         files[f"tables/{stem}.tex"] = latex_table(comparison, test)
         files[f"tables/{stem}.md"] = markdown_table(comparison, test)
     return files

@@ -1,5 +1,7 @@
 const CONTEXT = 5; // words on each side of a passage
 const LONGEST_PASSAGE = 24; // reference words
+const LONGEST_CELL = 60; // words that are shown before the user asks for more
+const DRAWN_AT_ONCE = 20; // passages; more follow as the user scrolls
 const PLAYED_WHOLE = 30; // seconds
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]/u;
 const TAG_OF = { replace: "mark", insert: "ins", delete: "del" };
@@ -36,7 +38,10 @@ const errorsIn = (words) => words.filter(({ kind }) => kind).length;
 function transcriptPassages(row, chosen) {
   const sides = [new Map(), ...chosen.map((system) => slotsOf(row.outputs[row.outputOf[system]]))];
   const compared = chosen.length > 1 ? sides.slice(1) : sides;
-  const differ = (start, stop) => new Set(compared.map((side) => spoken(wordsBetween(row, side, start, stop)))).size > 1;
+  const differ = (start, stop) => {
+    const first = spoken(wordsBetween(row, compared[0], start, stop));
+    return compared.some((side, index) => index && spoken(wordsBetween(row, side, start, stop)) !== first);
+  };
   const changed = [...new Set(sides.flatMap((side) => [...side.keys()]))].sort((a, b) => a - b);
   const spans = [];
   for (const slot of changed.filter((slot) => differ(slot, slot + 1))) {
@@ -45,9 +50,9 @@ function transcriptPassages(row, chosen) {
     else spans.push([slot, slot + 1]);
   }
   return spans.filter((span) => differ(...span)).map(([start, stop]) => {
-    const middles = sides.map((side) => wordsBetween(row, side, start, stop));
-    const gain = errorsIn(middles[chosen.length > 1 ? 1 : 0]) - errorsIn(middles.at(-1));
-    return { row, sides, start, stop, gain, text: middles.map(spoken).join("\n") };
+    const errorsOf = (side) => errorsIn(wordsBetween(row, side, start, stop));
+    const gain = errorsOf(compared[0]) - errorsOf(sides.at(-1));
+    return { row, sides, start, stop, gain };
   }).filter(({ gain }) => chosen.length > 1 || gain < 0);
 }
 
@@ -59,9 +64,18 @@ function translationPassages(row, chosen) {
   return [{ row, outputs, gain, text: [row.source, ...row.references, ...texts].join("\n") }];
 }
 
-function wordsCell(words, className) {
+// All that a passage shows, a line for each side, both with and without the words that it missed.
+function transcriptText({ row, sides, start, stop }) {
+  const lines = sides.map((side) => wordsBetween(row, side, start - 2 * CONTEXT, stop + 2 * CONTEXT));
+  const texts = lines.flatMap((words) => [words.map(({ word }) => word).join(" "), spoken(words)]);
+  return [...new Set(texts)].join("\n");
+}
+
+function wordsCell(words, className, most = LONGEST_CELL) {
   const cell = element("td", { className, dir: "auto" });
-  for (const { word, kind } of words) cell.append(kind ? element(TAG_OF[kind], {}, word) : word, UNSPACED.test(word) ? "" : " ");
+  for (const { word, kind } of words.slice(0, most)) cell.append(kind ? element(TAG_OF[kind], {}, word) : word, UNSPACED.test(word) ? "" : " ");
+  const showAll = () => cell.replaceWith(wordsCell(words, className, Infinity));
+  if (words.length > most) cell.append(element("button", { className: "more", onclick: showAll }, `${words.length - most} more words`));
   return cell;
 }
 
@@ -153,7 +167,8 @@ function startViewer(viewer) {
   const find = (selector) => viewer.querySelector(selector);
   const data = JSON.parse(find("script").textContent);
   const [passagesOf, linesOf] = data.metric ? [translationPassages, translationLines] : [transcriptPassages, transcriptLines];
-  let [chosen, passages, first] = [data.chosen, [], 0];
+  const normalized = new Map(Object.entries(data.normalized)), boxes = [...viewer.querySelectorAll("[type=checkbox]")];
+  let [chosen, every, passages, first, undrawn] = [data.chosen, [], [], 0, []];
   const names = () => chosen.map((system) => find(`[type=checkbox][value="${system}"] + span`).textContent);
   const size = () => Number(find(".size").value);
 
@@ -168,44 +183,69 @@ function startViewer(viewer) {
     return element("table", { className: data.metric ? "passage whole" : "passage" }, caption, ...linesOf(passage, names()));
   }
 
+  const end = find(".end"), observer = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && drawMore(), { rootMargin: "2000px" });
+
+  function drawMore(count = DRAWN_AT_ONCE) {
+    for (const passage of undrawn.splice(0, count)) find(".passages").append(show(passage));
+    observer.unobserve(end); // so that it reports again if the end is still near
+    if (undrawn.length) observer.observe(end);
+  }
+
   function turnTo(position) {
     stopPlaying();
     first = position;
-    const shown = passages.slice(first, first + size());
-    const [noun, count] = [data.metric ? "sentence" : "passage", passages.length.toLocaleString("en")];
+    undrawn = passages.slice(first, first + size());
+    const [noun, count, last] = [data.metric ? "sentence" : "passage", passages.length.toLocaleString("en"), first + undrawn.length];
     const where = `where ${names().join(" and ")} ${chosen.length > 1 ? "differ" : "differs from the reference"}`;
-    const range = shown.length ? `Showing ${first + 1} to ${first + shown.length} of ${count} ${noun}s` : `There is no ${noun}`;
+    const range = undrawn.length ? `Showing ${first + 1} to ${last} of ${count} ${noun}s` : `There is no ${noun}`;
     const wanted = find("[type=search]").value.trim();
     find(".status").textContent = chosen.length ? `${range} ${where}${wanted && `, with "${wanted}"`}.` : "Choose a system.";
     find(".passages").replaceChildren();
-    for (const passage of shown) find(".passages").append(show(passage));
-    find(".previous").disabled = !first;
-    find(".next").disabled = first + shown.length >= passages.length;
+    drawMore();
+    // A disabled button would lose the focus.
+    for (const button of viewer.querySelectorAll(".previous")) button.ariaDisabled = !first;
+    for (const button of viewer.querySelectorAll(".next")) button.ariaDisabled = last >= passages.length;
   }
 
+  // Scripts without spaces are searched as they are shown.
+  const searchable = (text) => text.toLowerCase().replaceAll("\u2019", "'").replace(new RegExp(`(?<=${UNSPACED.source}) `, "gu"), "");
+
   function search() {
-    const [wanted, { options, value: sign }] = [find("[type=search]").value.trim().toLowerCase(), find(".order")];
+    const [typed, { options, value: sign }, id] = [searchable(find("[type=search]").value.trim()), find(".order"), find(".id")];
     const [last, baseline] = [names().at(-1) ?? "it", chosen.length > 1 ? ` against ${names()[0]}` : ""];
     options[1].text = `First where ${last} does best${baseline}`;
     options[2].text = `First where ${last} does worst${baseline}`;
-    passages = (chosen.length ? data.rows : []).flatMap((row) => passagesOf(row, chosen));
-    passages = passages.filter(({ row, text }) => `${row.id}\n${text}`.toLowerCase().includes(wanted));
+    const trimmed = typed.split(/\s+/).map((word) => word.replace(/^[.,;:?!"()]+|[.,;:?!"()]+$/g, ""));
+    const forms = [typed, trimmed.map((word) => normalized.get(word) ?? word).filter(Boolean).join(" ") || typed];
+    const textOf = (passage) => (passage.searched ??= searchable(`${passage.row.id}\n${passage.text ?? transcriptText(passage)}`));
+    passages = every.filter(({ row }) => !id.selectedIndex || row === data.rows[id.selectedIndex - 1]);
+    passages = passages.filter((passage) => !typed || forms.some((form) => textOf(passage).includes(form)));
     passages.sort((a, b) => sign * (b.gain - a.gain));
     turnTo(0);
   }
 
-  for (const box of viewer.querySelectorAll("[type=checkbox]")) {
-    box.checked = chosen.includes(Number(box.value)); // a browser may restore them on reloading
-    box.onchange = () => {
-      chosen = box.checked ? [...chosen, Number(box.value)] : chosen.filter((system) => system !== Number(box.value));
-      search();
+  // The systems keep the order in which they were ticked.
+  function readChoices() {
+    const ticked = boxes.filter((box) => box.checked).map((box) => Number(box.value));
+    chosen = [...new Set([...chosen, ...ticked])].filter((system) => ticked.includes(system));
+    every = (chosen.length ? data.rows : []).flatMap((row) => passagesOf(row, chosen));
+    search();
+  }
+
+  for (const box of boxes) box.onchange = readChoices;
+  find("[type=search]").oninput = find(".order").onchange = find(".id").onchange = search;
+  find(".size").onchange = () => turnTo(0);
+  for (const button of viewer.querySelectorAll(".previous, .next")) {
+    button.onclick = () => {
+      if (button.ariaDisabled === "true") return;
+      turnTo(Math.max(0, first + (button.matches(".next") ? size() : -size())));
+      if (end.contains(button)) find(".status").scrollIntoView();
     };
   }
-  find("[type=search]").oninput = find(".order").onchange = search;
-  find(".size").onchange = () => turnTo(0);
-  find(".previous").onclick = () => turnTo(Math.max(0, first - size()));
-  find(".next").onclick = () => turnTo(first + size());
-  search();
+  readChoices();
+  // On going back, a browser restores the controls after the script has run, and sends no event for that.
+  addEventListener("pageshow", ({ persisted }) => persisted || setTimeout(readChoices));
+  addEventListener("beforeprint", () => drawMore(Infinity));
 }
 
 document.querySelectorAll(".viewer").forEach(startViewer);

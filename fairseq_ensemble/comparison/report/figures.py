@@ -37,32 +37,50 @@ def draw_figures(comparison: Comparison, test: SubsetResults) -> dict[str, bytes
                 image = io.BytesIO()
                 figure.savefig(image, format=suffix)
                 drawn[f"{name}.{suffix}"] = image.getvalue()
+        if applies["comparison"]:
+            figure = Figure(layout="constrained")
+            _comparison(figure.subplots(), comparison, test, is_narrow=True)
+            figure.savefig(image := io.BytesIO(), format="svg")
+            drawn["comparison.narrow"] = image.getvalue()  # only for the page, on a phone
     return drawn
 
 
-def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:
+def _comparison(axes: Axes, comparison: Comparison, test: SubsetResults, is_narrow: bool = False) -> None:
+    """If it `is_narrow`, each name is above its row, so that the text need not shrink."""
     metric, name = comparison.metric, comparison.metric_name
-    rows = [row for row in test.ranked_rows if row.system not in (test.best_member, ORACLE)]
+    rows = [row for row in test.ranked_rows if row.system != ORACLE]
     rows.sort(key=lambda row: row.scores[name], reverse=metric.lower_is_better)
-    axes.figure.set_size_inches(6.4, 1.1 + 0.17 * len(rows))  # type: ignore[union-attr]
+    size = (3.6, 1.2 + 0.33 * len(rows)) if is_narrow else (6.4, 1.1 + 0.17 * len(rows))
+    axes.figure.set_size_inches(*size)  # type: ignore[union-attr]
     baseline = test.row(test.best_member).scores[name]
     for height, row in enumerate(rows):
         difference = row.against_best_member
         colour, marker, _ = _VERDICTS[comparison.verdict(difference, test.speakers)]
+        if row.system == test.best_member:
+            colour, marker = "black", "s"
         if difference is not None:
             axes.hlines(height, baseline + difference.corrected_low, baseline + difference.corrected_high, colour)
         axes.plot(row.scores[name], height, marker, color=colour, markersize=5)
     axes.axvline(baseline, color="black", linewidth=0.8, linestyle="--")
     suffix, chosen = (" (member)", comparison.recommendation.system) if comparison.recommendation else ("", None)
     labels = [comparison.name(row.system) + (suffix if row.kind == "member" else "") for row in rows]
-    axes.set_yticks(range(len(rows)), labels)
-    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set_fontweight("bold" if row.system == chosen else "normal")
+    if is_narrow:
+        axes.set_yticks([])
+        above = {"transform": axes.get_yaxis_transform(), "clip_on": True, "bbox": {"color": "white", "pad": 0}}
+        texts = [axes.text(0.01, height + 0.25, label, **above) for height, label in enumerate(labels)]  # type: ignore[arg-type]
+    else:
+        axes.set_yticks(range(len(rows)), labels)
+        texts = axes.get_yticklabels()
+    for text, row in zip(texts, rows, strict=True):
+        text.set_fontweight("bold" if row.system == chosen else "normal")
     axes.set_ylim(-0.7, len(rows) - 0.3)
     axes.set_xlabel(f"{metric.label} ({'lower' if metric.lower_is_better else 'higher'} is better)")
-    handles = [Line2D([], [], color="black", linewidth=0.8, linestyle="--", label=f" {test.best_member}")]
+    best = f"best single {comparison.noun}"
+    handles = [Line2D([], [], color="black", marker="s", markersize=5, linewidth=0.8, linestyle="--", label=best)]
     handles += [Line2D([], [], color=colour, marker=marker, label=text) for colour, marker, text in _VERDICTS.values()]
-    axes.figure.legend(handles=handles, loc="outside upper right", ncols=4, frameon=False, columnspacing=1.2)
+    axes.figure.legend(
+        handles=handles, loc="outside upper right", ncols=2 if is_narrow else 4, frameon=False, columnspacing=1.2
+    )
 
 
 def _ensemble_size(axes: Axes, comparison: Comparison, test: SubsetResults) -> None:

@@ -1,4 +1,5 @@
 const FEWEST_ROWS_TO_FILTER = 6;
+const COPIED_MILLISECONDS = 2000;
 
 function sortBy(table, header) {
   const sign = header.ariaSort === "ascending" ? -1 : 1;
@@ -14,15 +15,19 @@ function sortBy(table, header) {
 }
 
 function addFilter(table) {
-  const input = Object.assign(document.createElement("input"), { type: "search", placeholder: "Filter rows" });
+  const input = Object.assign(document.createElement("input"), { type: "search", placeholder: "Filter rows", autocomplete: "off" });
   input.ariaLabel = input.placeholder;
-  input.addEventListener("input", () => {
+  const note = Object.assign(document.createElement("p"), { className: "aside", role: "status" });
+  const filter = () => {
     const wanted = input.value.trim().toLowerCase();
     for (const row of table.tBodies[0].rows) {
       row.hidden = ![...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
     }
-  });
+    note.textContent = table.querySelector("tbody tr:not([hidden])") ? "" : `No row has "${input.value.trim()}".`;
+  };
+  input.addEventListener("input", filter);
   table.parentElement.before(input);
+  table.parentElement.after(note);
 }
 
 for (const table of document.querySelectorAll("table.sortable")) {
@@ -36,10 +41,12 @@ for (const table of document.querySelectorAll("table.sortable")) {
 }
 
 for (const button of document.querySelectorAll("button.copy")) {
+  const label = button.textContent;
   button.addEventListener("click", async () => {
     const command = button.previousElementSibling;
     getSelection().selectAllChildren(command);
     await navigator.clipboard.writeText(command.textContent);
     button.textContent = "Copied";
+    setTimeout(() => (button.textContent = label), COPIED_MILLISECONDS);
   });
 }

@@ -59,6 +59,11 @@ def format_p(difference: Difference | None, speakers: int = 0) -> str:
     return "<0.001" if difference.corrected_p < 0.001 else f"{difference.corrected_p:.3f}"
 
 
+def has_p_values(test: SubsetResults) -> bool:
+    """Whether any row of a test set has one."""
+    return any(format_p(row.against_best_member, test.speakers) for row in test.rows)
+
+
 def coverage(test: SubsetResults) -> str:
     """Say what the intervals do and do not allow for."""
     if test.utterances < MIN_UNITS:
@@ -77,7 +82,10 @@ def coverage(test: SubsetResults) -> str:
 
 
 def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
-    """Say how the featured system compares with its baselines, and name any other that does beat the best member."""
+    """Say how the featured system compares with its baselines, and name any other that does beat the best member.
+
+    The sentences are in the order of their winners' scores, and each names its winner first.
+    """
     system, best, label = comparison.featured, test.best_member, comparison.metric.label
     scores = {row.system: row.scores[comparison.metric_name] for row in test.ranked_rows}
     if len(scores) == 1:
@@ -93,20 +101,25 @@ def findings(comparison: Comparison, test: SubsetResults) -> list[str]:
     gains = {name: scores[name] for name, verdict in verdicts.items() if verdict == "better"}
     if gains and (winner := comparison.metric.best(gains)) != system and gains[winner] != gains.get(system):
         pairs.append((winner, best))
+    sign = 1 if comparison.metric.lower_is_better else -1
+    pairs.sort(key=lambda pair: min(sign * scores[name] for name in pair))
     return [_finding(comparison, test, *pair) for pair in pairs]
 
 
 def _finding(comparison: Comparison, test: SubsetResults, system: str, baseline: str) -> str:
-    score, other = (test.row(name).scores[comparison.metric_name] for name in (system, baseline))
-    figures, name = f"{comparison.metric.label} {score:.2f} against {other:.2f}", comparison.name(system)
-    described = f"{baseline}, the best {comparison.noun} on {test.subset}"
+    scores = {name: test.row(name).scores[comparison.metric_name] for name in (baseline, system)}
+    names = {system: comparison.name(system), baseline: f"{baseline} (the best single {comparison.noun})"}
     if baseline != test.best_member:
-        described = comparison.names.get(AVERAGE, "the plain average")
+        names[baseline] = comparison.names.get(AVERAGE, "the plain average")
+    winner, loser = sorted(scores, key=scores.__getitem__, reverse=not comparison.metric.lower_is_better)
+    first = "The plain average" if names[winner] == "the plain average" else names[winner]
+    figures = f"{comparison.metric.label} {scores[winner]:.2f} against {scores[loser]:.2f}"
     change = difference_of(test, test.row(system), baseline)
-    if (verdict := comparison.verdict(change, test.speakers)) != "unclear":
-        return f"{name} is {verdict} than {described} ({figures}). That is unlikely to be chance."
-    sentence = f"This test set cannot tell {name} from {described} ({figures})."
-    return sentence if score == other else f"{sentence} The gap could be chance. {_data_needed(test, change)}".strip()
+    if comparison.verdict(change, test.speakers) != "unclear":
+        return f"{first} is better than {names[loser]}: {figures}. That is unlikely to be chance."
+    if scores[winner] == scores[loser]:
+        return f"{first} ties with {names[loser]}: {figures}."
+    return f"{first} is ahead of {names[loser]}: {figures}. That could be chance. {_data_needed(test, change)}".strip()
 
 
 def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
@@ -118,9 +131,11 @@ def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
         return ""
     if growth > _MAX_GROWTH:
         return f"Settling it would take over {_MAX_GROWTH} times as much test data."
-    size = counted(_round_up(max(1, growth) * test.utterances), "utterance")
-    size += f" from {_round_up(max(1, growth) * test.speakers):,} speakers" if test.speakers else ""
-    return f"A new test of this pair alone, on about {size}, would settle it."
+    if growth <= 1:
+        return "Alone the gap would count, but not as one of many. To confirm it, compare just these two on new data."
+    size = counted(_round_up(growth * test.utterances), "utterance")
+    size += f" from {_round_up(growth * test.speakers):,} speakers" if test.speakers else ""
+    return f"A new test of this pair alone, on about {size}, would probably settle it."
 
 
 def _round_up(count: float) -> int:
