@@ -16,18 +16,20 @@ import numpy as np
 import soundfile
 from matplotlib.figure import Figure
 
+from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
+from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.runtime.machine import has_bfloat16
 from fairseq_ensemble.support.files import file_stem
 from fairseq_ensemble.support.text import words_only
 
 import systems
-from additions import ALONE, texts
+from additions import texts
 from english import errors_of, resampled
-from english_sets import Row, english_normalizer, english_sets, manifest
+from english_sets import Row, english_normalizer, english_sets, manifest, manifest_of
 from measuring import describe_processor, output_and_peak, print_row, run_parts
-from systems import GRANITE, texts_of
+from systems import texts_of
 
 MINUTES, SETS = (2, 5, 15, 24), ("Accents", "test-other", "Interviews")
 
@@ -68,11 +70,10 @@ def adapted_to_accents(corpora: Path, run: Path, minutes: int, has_texts: bool =
     return adapted(data, run / name, "--precision", precision)
 
 
-def decoded(folder: Path, name: str, rows: list[Row], variant: str = "", **flags: object) -> list[str]:
+def decoded(folder: Path, name: str, rows: list[Row]) -> list[str]:
     """What an adapted ensemble writes for a test set."""
-    members = flags.pop("members", str(folder / "ensemble.yaml"))
-    saved = folder.parent / file_stem(name) / f"{file_stem(f'{folder.name} {variant}')}.json"
-    return texts_of("ours", members, [row.audio for row in rows], saved, **flags)
+    saved = folder.parent / file_stem(name) / f"{folder.name}.json"
+    return texts_of("ours", str(folder / "ensemble.yaml"), [row.audio for row in rows], saved)
 
 
 def change(rows: list[Row], before: np.ndarray, after: np.ndarray) -> str:
@@ -93,14 +94,23 @@ def compare(folder: Path, names: tuple[str, ...], corpora: Path, run: Path) -> N
 
 
 def rules(corpora: Path, run: Path) -> None:
-    """The adapted member alone, and under the rules that weigh a member by its mismatch."""
-    folder = adapted_to_accents(corpora, run, 15)
-    sets = {name: english_sets(corpora, run, "test")[name] for name in SETS[:2]}
-    variants = {"alone": {"members": f"{GRANITE}[adapter={folder}]", **ALONE}}
-    print_row("Rule", *sets, header=True)
-    for variant, flags in variants.items():
-        written = {name: decoded(folder, name, rows, variant, **flags) for name, rows in sets.items()}
-        print_row(variant, *(errors_of(rows, written[name]).sum() for name, rows in sets.items()))
+    """The same members under other rules, each with the weights that did best on dev data."""
+    members = read_ensemble_file(adapted_to_accents(corpora, run, 15) / "ensemble.yaml")["members"]
+    options = {"on_demand": members[0], "doubt": 0.5, "expected_language": "en", "normalizer": "english"}
+    ensemble = Ensemble.load(members, run, cpu=True, precision="int8", **options)
+    candidates = {
+        "specialist": System(build_combiner("specialist", weights=[1, 4, 8, 24])),
+        "geometric": System(build_combiner("geometric", weights=[1, 4, 4, 13])),
+        "reliable": System(build_combiner("reliable", weights=[1, 4, 2, 13])),
+        "The adapted member alone": System(members=[3]),
+    }
+    print_row("Data", *candidates, header=True)
+    for name in SETS[:2]:
+        rows = english_sets(corpora, run, "test")[name]
+        (run / f"{name}.tsv").write_text(manifest_of(rows))
+        print_row(
+            name, *(errors_of(rows, each).sum() for each in ensemble.decode(name, candidates).hypotheses.values())
+        )
 
 
 def curve(corpora: Path, run: Path) -> None:

@@ -12,7 +12,7 @@ from ..support.errors import EnsembleError
 from ..support.hub import without_commit
 from ..support.naming import name_members
 
-_KINDS = "Only a Hugging Face CTC model, transducer or Whisper can be, if its folder has no adapter already"
+_KINDS = "`adapt` trains Hugging Face CTC models, transducers and Whispers that have no adapter yet"
 
 
 def choose_member(engine: Engine, wanted: str | None) -> int:
@@ -54,7 +54,8 @@ def _can_be_adapted(spec: MemberSpec) -> bool:
 def original_settings(engine: Engine) -> dict[str, Any]:
     """The ensemble's own, with its members pinned to their revisions."""
     settings = engine.options.given_values() | {"members": [spec.pinned_name for spec in engine.spec.members]}
-    return {name: value for name, value in settings.items() if name != "ensemble"}
+    needs_data = any(spec.tokenizer is None for spec in engine.spec.members)
+    return {name: value for name, value in settings.items() if name != "ensemble" and (name != "data" or needs_data)}
 
 
 def settings_with_adapter(engine: Engine, position: int, folder: Path, share: float) -> dict[str, Any]:
@@ -65,15 +66,19 @@ def settings_with_adapter(engine: Engine, position: int, folder: Path, share: fl
     settings, spec, weights = original_settings(engine), engine.spec, _weights_of(engine)
     unsuitable = {name for name, declared in Options.declared().items() if declared.flag in engine.options.beam_flags}
     unsuitable |= {name for name in settings if name.startswith(("combiner", "selector"))}
-    if spec.search != "consensus":
-        unsuitable |= {"word_confidence", "lm_path", "lm_weight", "word_bonus"}
+    unsuitable |= set() if spec.search == "consensus" else {"word_confidence"}
     settings = {name: value for name, value in settings.items() if name not in unsuitable}
     settings["members"].append(f"{spec.members[position].pinned_name}[adapter={folder.resolve()}]")
     if engine.options.member_tokenizers:
         settings["member_tokenizers"] = [*engine.options.member_tokenizers, ""]
     shares = [*((1 - share) * weight / sum(weights) for weight in weights), share]
-    rule = {"combiner": "specialist", "combiner_weights": shares, "combiner_options": {"original": position + 1}}
-    return settings | rule | {"search": "consensus"}
+    # The original must run wherever the adapted member does, since its doubt weighs them both.
+    others = [other.name for other in spec.members if other is not spec.members[position]]
+    if not (on_demand := list(filter(engine.options.is_on_demand, others))):
+        settings |= dict.fromkeys(("doubt", "expected_language"))
+    if engine.options.is_on_demand(spec.members[position].name):
+        settings["on_demand"] = on_demand or None
+    return settings | {"search": "consensus", "combiner": "specialist", "combiner_weights": shares}
 
 
 def _weights_of(engine: Engine) -> list[float]:

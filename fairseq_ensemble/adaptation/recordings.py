@@ -6,6 +6,7 @@ from pathlib import Path
 from ..data.audio_files import measure_frames, read_stored_features
 from ..data.locations import audio_files
 from ..data.manifest import Utterance, read_manifest
+from ..data.tables import COLUMNS
 from ..support.errors import EnsembleError
 from ..support.text import words_only
 from ..transcripts.folders import SUFFIXES, TranscriptFiles
@@ -20,11 +21,15 @@ def read_recordings(data: Path, transcripts: Path | None) -> list[Utterance]:
     if data.is_dir():
         recordings = _read_folder(data, transcripts)
     elif transcripts is not None:
-        raise EnsembleError(f"--transcripts is for a folder of recordings, and {data} is none.")
+        raise EnsembleError(f"--transcripts is for a folder of recordings, and {data} is not a folder.")
     elif data.suffix.lower() not in (".tsv", ".csv", ".txt") and data.exists():
         raise EnsembleError(f"{data} is neither a manifest (.tsv) nor a folder. For a recording, give its folder.")
     else:
         recordings = read_manifest(data)
+        if recordings[0].text is None and (columns := set(COLUMNS["text"]).intersection(recordings[0].columns or ())):
+            raise EnsembleError(
+                f"{data} has a column '{min(columns)}'. Name it tgt_text, or remove it to use no texts."
+            )
     if empty := [recording for recording in recordings if not (recording.text is None or words_only(recording.text))]:
         raise EnsembleError(
             f"{empty[0].origin} has an empty text ({len(empty)} of {len(recordings)} do). Write it, or take that "
@@ -64,10 +69,18 @@ def _read_folder(folder: Path, transcripts_folder: Path | None) -> list[Utteranc
             path, entry = transcripts.read(str(name))
             recordings.append(Utterance(file, file, measure_frames(file), entry.text, origin=str(path)))
     if not recordings and (corrected or transcripts_folder):
+        stray = f", and {transcripts.files[min(corrected)][0]} is no recording's" if corrected else ""
         raise EnsembleError(
-            f"No recording in {folder} has a corrected transcript in {transcripts_folder or folder}. A transcript is "
-            f"named as its recording is, as in {Path(files[0]).relative_to(folder).with_suffix('.txt')}. To learn "
-            "without transcripts, give a folder that holds only recordings."
+            f"No recording in {folder} has a corrected transcript in {transcripts_folder or folder}{stray}. Name each "
+            f"as its recording, as in {Path(files[0]).relative_to(folder).with_suffix('.txt')}. To learn without "
+            "transcripts, give a folder that holds only recordings."
+        )
+    stems, known = {Path(file).with_suffix("") for file in files}, {*map(Path, files), *transcripts.uncorrected}
+    if not recordings and (
+        unread := [one for one in folder.rglob("*.*") if one.with_suffix("") in stems and one not in known]
+    ):
+        raise EnsembleError(
+            f"{unread[0]} may be a transcript, but only {', '.join(SUFFIXES)} are read. Convert or move it."
         )
     if 0 < len(recordings) < len(files):
         logger.info("Left out %d of %d recordings, with no corrected text.", len(files) - len(recordings), len(files))

@@ -51,7 +51,7 @@ class Adaptation:
     ensemble: Path  # the file to decode with
     has_gain: bool  # if not, that file is the original ensemble
     member: str  # the one that was adapted
-    weight: float  # the adapted member's in that file, where they sum to 1
+    weight: float  # the adapted member's in that file, where they sum to 1. It is 0 with no gain
     losses: tuple[float, ...]  # on held-out utterances: before training, and after each epoch
     words: int  # in the utterances that chose neither the epoch nor the weight. It is 0 with no transcripts
     errors_before: int  # on those, by the original ensemble
@@ -69,9 +69,11 @@ def adapt(
     folder.check(ENSEMBLE_FILE, adapters.CONFIG, adapters.WEIGHTS)
     if (output / "config.json").exists():  # where transformers would find the adapter, and change the original
         raise EnsembleError(f"{output} is a model's folder. Give another as --output.")
+    if not force and (output / ENSEMBLE_FILE).is_file() and b"[adapter=" in (output / ENSEMBLE_FILE).read_bytes():
+        raise EnsembleError(f"{output} holds an adapted ensemble. Give another folder, or --force to replace it.")
     parts = split(_utterances_of(engine, position, recordings, data))
-    minutes = (seconds_of(one) / 60 for one in (parts.training, parts.tuning + parts.checking))
-    _log(engine, "Training on {:.1f} minutes, with {:.1f} held out by {}.".format(*minutes, parts.unit))
+    training, held_out = seconds_of(parts.training) / 60, seconds_of(parts.tuning + parts.checking) / 60
+    _log(engine, f"Training on {training:.1f} minutes, with {held_out:.1f} held out by {parts.unit}.")
     with ExitStack() as held:
         if not ranks.rank:
             held.enter_context(folder.locked(wait=False))
@@ -81,16 +83,18 @@ def adapt(
             files = trainer.files()
         del trainer
         release_freed_memory()
-        share, has_gain, counts = _SHARES[0], min(losses) < losses[0], (0, 0, 0)
-        if recordings[0].text is not None:
-            share, has_gain, counts = _check(engine, position, files, parts)
+        has_texts = recordings[0].text is not None
+        share, is_better, counts = (
+            _check(engine, position, files, parts) if has_texts else (_SHARES[0], True, (0, 0, 0))
+        )
+        has_gain = is_better and min(losses) < losses[0]
         settings = settings_with_adapter(engine, position, output, share) if has_gain else original_settings(engine)
         if not ranks.rank:
             folder.write({**files, ENSEMBLE_FILE: format_ensemble(settings, output / ENSEMBLE_FILE, is_movable=True)})
             (output / _CHECKPOINT).unlink(missing_ok=True)
     ranks.gather([])  # a barrier: every rank may go on to read the folder
     name = engine.members[position].name
-    return Adaptation(output / ENSEMBLE_FILE, has_gain, name, share, tuple(losses), *counts)
+    return Adaptation(output / ENSEMBLE_FILE, has_gain, name, share if has_gain else 0.0, tuple(losses), *counts)
 
 
 def _utterances_of(engine: Engine, position: int, recordings: list[Utterance], data: Path) -> list[Utterance]:
@@ -114,8 +118,8 @@ def _utterances_of(engine: Engine, position: int, recordings: list[Utterance], d
     if has_texts:
         _report_mismatches(engine, recordings, by_recording, kept)
     else:
-        _log(engine, f"There are no transcripts, so it learns from the ensemble's text. That is confident in {kept}.")
-    require_enough(utterances, f"What can be learned from in {data} is")
+        _log(engine, f"There are no transcripts, so it learns from the {kept} where the ensemble is sure of its text.")
+    require_enough(utterances, f"Without what was left out, {data} has")
     return utterances
 
 
@@ -126,7 +130,7 @@ def _report_mismatches(
         sum(len(_words_of(one.text or "")) for one in each) for each in (recordings, chain(*by_recording))
     )
     unmatched = [recording for recording, utterances in zip(recordings, by_recording, strict=True) if not utterances]
-    examples = f", as in {unmatched[0].origin}" if unmatched else ""
+    examples = f" (the first is {unmatched[0].origin})" if unmatched else ""
     if matched < given / 2:
         raise EnsembleError(
             f"Only {matched} of the texts' {given} words match the audio. {len(unmatched)} of {len(recordings)} texts "
@@ -156,8 +160,8 @@ def _check(
     # Counts of errors vary by chance by about their square root, and half of that is a fair bound for a pair.
     best = int(totals.argmin()) if totals[0] - totals.min() > math.sqrt(totals[0]) / 2 else 0
     errors_before, errors_after = int(before[tuning:].sum()), int(after[best, tuning:].sum())
-    has_gain = errors_after <= errors_before and after[best].sum() < before.sum()
-    return _SHARES[best], bool(has_gain), (int(words[tuning:].sum()), errors_before, errors_after)
+    is_better = errors_after <= errors_before and after[best].sum() < before.sum()
+    return _SHARES[best], bool(is_better), (int(words[tuning:].sum()), errors_before, errors_after)
 
 
 def _errors(engine: Engine, utterances: list[Utterance], systems: list[System]) -> tuple[np.ndarray, np.ndarray]:

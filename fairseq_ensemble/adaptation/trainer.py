@@ -5,7 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import groupby
 from operator import attrgetter
@@ -26,6 +26,7 @@ from ..engine.devices import Ranks, precision_on
 from ..features import Audio
 from ..members import adapters
 from ..members.token_set import TokenSet
+from ..runtime.heap import release_freed_memory
 from ..runtime.machine import adapt_threads, has_bfloat16
 from ..search.consensus.wording import spell
 from ..search.words import words_in
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 _RANK, _ALPHA = 16, 32
 # The encoder's feed-forward, value and output layers, under the names that architectures give them.
-_LAYER = re.compile(r"encoder\.(?:.*\.)?layers?\.(\d+)\.(?:.*\.)?(?:linear[12]|fc[12]|\w*dense|(?:v|o|out)_proj)$")
+_LAYER = re.compile(r"^(?!.*decoder).*?\blayers?\.(\d+)\.(?:.*\.)?(?:linear[12]|fc[12]|\w*dense|(?:v|o|out)_proj)$")
 _FROZEN_SHARE = 1 / 8  # of the blocks. The first ones can run at the highest frame rate, and cost the most
 _LEARNING_RATE, _WARMUP_SHARE = 4e-4, 0.1
 _STEP_FRAMES = 1600
@@ -72,7 +73,11 @@ class Trainer:
 
         self._spec, self._device, self._ranks = spec, device, ranks
         self._token_set = TokenSet(spec.tokenizer, spec.name)
+        release_freed_memory()
         self._model = spec.load_in_transformers(device, _dtype_for(device, spec))
+        # The weights were converted, but a norm that is stored in float32 would keep all of their file in memory.
+        for tensor in (*self._model.parameters(), *self._model.buffers()):
+            tensor.data = tensor.clone() if tensor.dim() < 2 else tensor.data
         self._model.config.tie_word_embeddings = False  # or peft looks for input embeddings, which CTC models lack
         config = peft.LoraConfig(r=_RANK, lora_alpha=_ALPHA, target_modules=_layers_to_adapt(self._model, spec.name))
         with torch.random.fork_rng([]):
@@ -85,7 +90,8 @@ class Trainer:
 
     def train(self, training: list[Utterance], tuning: list[Utterance], checkpoint: Path) -> list[float]:
         """Trains until the loss on `tuning` stops falling. Returns that loss at the start and after each epoch."""
-        key = digest(_CHECKPOINT_FORMAT, self._spec.fingerprint, self._ranks.count, training, tuning)
+        contents = [(utterance.frames, utterance.text) for utterance in training + tuning]  # wherever the files are
+        key = digest(_CHECKPOINT_FORMAT, self._spec.fingerprint, self._ranks.count, contents)
         progress = self._resume(checkpoint, key)
         epochs: list[list[_Step]] = []
         while len(epochs) < (_FEWEST_EPOCHS if sum(map(len, epochs)) >= _ENOUGH_STEPS else _MOST_EPOCHS):
@@ -211,8 +217,8 @@ def _read_checkpoint(checkpoint: Path) -> dict[str, Any]:
 
 
 def _dtype_for(device: torch.device, spec: Any) -> torch.dtype:
-    """The frozen weights' type: that of decoding, but for int8 the faster of the two. The adapter's is float32."""
-    precision = precision_on(device, spec.options)
+    """The frozen weights' type: bfloat16 where that is faster, unless the options say. The adapter's is float32."""
+    precision = precision_on(device, replace(spec.options, precision=spec.options.precision or "auto", fp16=False))
     is_bfloat16 = precision == "bfloat16" or (precision == "int8" and has_bfloat16())
     return torch.bfloat16 if is_bfloat16 else torch.float32
 

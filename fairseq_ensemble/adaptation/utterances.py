@@ -20,6 +20,7 @@ from .recordings import seconds_of
 from .style import in_style_of
 
 _LEAST_SIMILARITY = 0.55  # of a text's letters to the heard ones. Unrelated English sentences have about 0.4
+_MISSING_LETTERS, _MISSING_SHARE = 18, 0.2  # a text that differs in length by more than both lacks words or adds some
 _LEAST_CONFIDENCE = 0.6  # the mean over an utterance's words, for the ensemble's text to be learned from
 _HELD_OUT_SHARE = 0.1  # for each of the two parts
 
@@ -45,11 +46,16 @@ def matching_utterances(
         parts = list(_aligned_parts(recording, heard))
     for utterance, typed, draft in parts:
         # A normaliser makes numerals and spelled numbers alike, but it can also turn "one two" into "12".
-        similarities = (
-            Indel.normalized_similarity(*(words_only(form(one)) for one in (typed, draft))) for form in (str, normalize)
-        )
-        if words_only(typed) and words_only(draft) and max(similarities) >= _LEAST_SIMILARITY:
+        forms = [(words_only(form(typed)), words_only(form(draft))) for form in (str, normalize)]
+        if all(forms[0]) and any(_are_alike(*pair, is_aligned=recording.frames > longest) for pair in forms):
             yield replace(utterance, text=in_style_of(draft, " ".join(typed.split()), normalize))
+
+
+def _are_alike(typed: str, heard: str, is_aligned: bool) -> bool:
+    """A member that mishears still writes about as many letters. So a large difference means that words are missing."""
+    allowed = max(_MISSING_LETTERS, _MISSING_SHARE * max(len(typed), len(heard)))
+    is_whole = is_aligned or abs(len(typed) - len(heard)) <= allowed
+    return is_whole and Indel.normalized_similarity(typed, heard) >= _LEAST_SIMILARITY
 
 
 def _aligned_parts(recording: Utterance, heard: Result) -> Iterator[tuple[Utterance, str, str]]:

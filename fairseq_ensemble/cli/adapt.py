@@ -25,10 +25,10 @@ def adapt(arguments: AdaptArguments) -> None:
         )
     else:
         print("With no transcripts, errors cannot be counted. Check the result on a recording that you know.")
+    flags = ensemble.engine.options.flags_beside_file
     if result.has_gain:
         print(f"Added an adapted {without_commit(result.member)}, with a weight of {result.weight}.")
+        flags = [flag for flag in flags if flag == "--trust-checkpoints"]  # the others name rules that it has replaced
     else:
-        print(f"Adapting gave no gain, so {result.ensemble} is the original ensemble. More speech may help.")
-    print(
-        f"Decode with: {shlex.join(['--ensemble', str(result.ensemble), *ensemble.engine.options.flags_beside_file])}"
-    )
+        print(f"Over all the held-out speech there was no gain, so {result.ensemble} is the original ensemble.")
+    print(f"Decode with: {shlex.join(['--ensemble', str(result.ensemble), *flags])}")

@@ -97,7 +97,7 @@ class SelectorCandidates:
 def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, search: str = "beam") -> list[Candidate]:
     """The average, which is a baseline, and then the named combiners or all of them, under beam search and `search`."""
     candidates = [Candidate(AVERAGE)]
-    usual = [name for name in combiner_names() if name != "specialist"]  # which must be told of an adapted member
+    usual = [name for name in combiner_names() if name != "specialist"]  # without an adapted member it is geometric
     for spec in usual if specs is None else [specs] if isinstance(specs, str | Combiner) else specs:
         if isinstance(spec, Combiner):
             candidates.append(Candidate(name_of(type(spec)), _options_of(spec), spec, number=len(candidates)))

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain, groupby
 from pathlib import Path
 from urllib.parse import quote
 
@@ -73,11 +74,16 @@ def differences_of(
 
 
 def _normalized_words(scored: ScoredSubset, rows: Sequence[int]) -> dict[str, str]:
-    """Each written word that the normaliser changes, with what it becomes. A user may search for either."""
+    """Each written word or number that the normaliser changes, with what it becomes. A user may search for either."""
     texts = [scored.references.texts, *(scored.texts[member] for member in scored.members)]
-    written = {word for by_row in texts for row in rows for word in by_row[row].lower().split()}
-    trimmed = {word.strip(_MARKS_AROUND_WORDS).replace("\u2019", "'") for word in written}
-    return {word: form for word in sorted(trimmed) if (form := scored.normalize(word).strip().lower()) != word}
+    lines = {by_row[row].lower().replace("\u2019", "'") for by_row in texts for row in rows}
+    written = [[word.strip(_MARKS_AROUND_WORDS) for word in line.split()] for line in lines]
+    forms = {word: scored.normalize(word).strip().lower() for word in set(chain(*written))}
+    for words in written:  # "twenty five" is not "20 5"
+        runs = groupby(words, lambda word: not word[:1].isdigit() and (word == "one" or forms[word][:1].isdigit()))
+        for phrase in {" ".join(run) for is_number, run in runs if is_number} - forms.keys():
+            forms[phrase] = scored.normalize(phrase).strip().lower()
+    return {text: form for text, form in sorted(forms.items()) if form != text}
 
 
 def _changes(words: list[str], alignment: Alignment, split: Callable[[str], list[str]]) -> list[_Change]:

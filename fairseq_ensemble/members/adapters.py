@@ -39,7 +39,9 @@ class Adapter:
                 }
                 metadata = file.metadata() or {}
             if NOTE not in metadata:
-                raise EnsembleError(f"`adapt` did not write {folder}. Put another adapter in its model's own folder.")
+                raise EnsembleError(
+                    f"`adapt` did not write {folder}. Any other adapter must lie beside its model's weights."
+                )
             note = json.loads(metadata[NOTE])
             require_format(note["format"], FORMAT_VERSION, str(folder / WEIGHTS))
             scale = config["lora_alpha"] / config["r"]

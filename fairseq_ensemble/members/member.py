@@ -336,6 +336,13 @@ def model_indices(members: Sequence[Member]) -> list[int]:
     return list(map(models.index, models))
 
 
+def originals_of_adapted(members: Sequence[Member]) -> dict[int, int]:
+    """For the index of each adapted member, that of its model without a view, if that is a member too."""
+    plain = {id(member.model): index for index, member in enumerate(members) if not member.spec.view.key}
+    adapted = ((index, id(member.model)) for index, member in enumerate(members) if member.spec.view.adapter)
+    return {index: plain[model] for index, model in adapted if model in plain}
+
+
 def leader_among(specs: Sequence[MemberSpec]) -> int:
     """The position of the member in whose tokens the search runs, preferably one with a decoder."""
     ranks = [(spec.knows(spec.options.language), spec.has_decoder) for spec in specs]

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from ..features import Audio
 from ..features.base import frame_shape
 from ..support.errors import EnsembleError
+from ..support.naming import VIEW_SETTINGS
 from ..support.registry import UsersFunction
 from .adapters import Adapter
 
@@ -30,7 +31,9 @@ class View:
     @classmethod
     def parse(cls, brackets: str) -> "View":
         """Reads the end of a member's name, imports any function that it names, and reads any adapter."""
-        pairs = [setting.strip().partition("=")[::2] for setting in re.split(r",(?=\s*\w+\s*=)", brackets[1:-1])]
+        # A folder's name can look like more settings, as run,lr=2 does.
+        separator = rf",(?=\s*(?:{VIEW_SETTINGS})\s*=)" if "adapter" in brackets else r",(?=\s*\w+\s*=)"
+        pairs = [setting.strip().partition("=")[::2] for setting in re.split(separator, brackets[1:-1])]
         if len(settings := dict(pairs)) < len(pairs):
             raise EnsembleError("give each setting once.")
         function = UsersFunction.of(settings.pop("audio")) if "audio" in settings else None

@@ -84,7 +84,7 @@ class Options(OptionSet):
         FILE, None, "english, english-best, multilingual, demo or a file; other flags override it", _ALL)
     data: str | None = _member(
         FOLDERS, None, "the data folder, or for text one for each member; other commands take it as DATA",
-        {"transcribe", "translate", "label", "explain", "align", GENERATE}, stored=True, borrowed_from="task")
+        {"transcribe", "translate", "label", "explain", "align", "adapt", GENERATE}, stored=True, borrowed_from="task")
     config_yaml: str = _member(
         NAME, "config.yaml", "the config file in the data folder",
         _SPEECH | {TRAIN, TEACHERS}, stored=True, reads="speech")
@@ -192,7 +192,8 @@ class Options(OptionSet):
         WHOLE, None, "one position of Whisper's padding stands for this many (default: 1, or 8 in int8 up to small)",
         _SPEECH, stored=True, reads="speech", at_least=1)
     fp16: bool = _run(
-        SWITCH, False, "run the members at half precision", _ALL, displaces=("precision",), borrowed_from="common")
+        SWITCH, False, "run the members at half precision", _ALL - {"adapt"}, displaces=("precision",),
+        borrowed_from="common")
     cpu: bool = _run(SWITCH, False, "do not use a GPU", _SUBCOMMANDS)
     member_devices: str | list[str] | None = _run(
         NAMES, None, "spread the members over devices, as in cuda:0,cuda:1 or mps", _SUBCOMMANDS)

@@ -30,9 +30,10 @@ _FILLERS = _words("hmm hmmm uhm uhh umm ummm ehm äh ähm euh")
 _ENGLISH_FILLERS = _words("um uh erm")  # the first is a word in German and Portuguese
 _FILLERS_IF_SET_OFF = _words("er mm mmm hm")  # also "emergency room" and "millimetres"
 _ANSWERS = {("uh", "huh"), ("uh", "oh"), ("mm", "hmm"), ("mm", "hm"), ("um", "hmm")}
+_DENIALS = {("uh", "uh"), ("mm", "mm")}  # if they are a whole sentence
 
 _DETERMINERS = _words("a an the my your our their its")
-_CONJUNCTIONS = _words("and but or if because since when while")
+_CONJUNCTIONS = _words("and but or if because since when")
 _SUBJECTS = _words("i we he she they")
 _CONTRACTIONS = _words(
     "i'm i've i'd i'll we're we've we'll he's she's they're they've you're you've you'll it's that's there's what's"
@@ -45,6 +46,7 @@ _AUXILIARIES = _words(
 # These can end one clause and begin the next, so their repeat is a stutter only where a clause starts.
 _DOUBLED_BETWEEN_CLAUSES = _PREPOSITIONS | _AUXILIARIES | _words("it you this these those there what who which his her")
 FUNCTION_WORDS = _NEVER_DOUBLED | _DOUBLED_BETWEEN_CLAUSES | _words("that so just like some any me them")
+_UNFINISHED = _DETERMINERS | _CONTRACTIONS | _words("and but or if because")  # no clause ends with these
 _LONGEST_REPEAT = 4
 _LEAST_ENGLISH_SHARE = 0.25  # of function words, in a text whose language no member could tell
 _DASHES = "-\u2013\u2014"
@@ -95,12 +97,9 @@ def _cleaned(words: Sequence[Word], is_english: Sequence[bool]) -> dict[int, Wor
 
 
 def _is_filler(texts: Sequence[str], index: int, is_english: bool, is_in_capitals: bool) -> bool:
-    before, text, after = (texts[other] if 0 <= other < len(texts) else "" for other in (index - 1, index, index + 1))
+    before, text = texts[index - 1] if index else "", texts[index]
     key, is_acronym = words_only(text), text.isupper() and not is_in_capitals
-    is_answer = any(
-        (words_only(first), words_only(second)) in _ANSWERS and not closing_marks(first)
-        for first, second in ((before, text), (text, after))
-    )
+    is_answer = _starts_answer(texts, index) or _starts_answer(texts, index - 1)
     if is_acronym or is_answer or not with_closing_marks(text, "").rstrip(_DASHES).isalpha():
         return False
     if key in _FILLERS_IF_SET_OFF:
@@ -108,25 +107,49 @@ def _is_filler(texts: Sequence[str], index: int, is_english: bool, is_in_capital
     return key in _FILLERS or (is_english and key in _ENGLISH_FILLERS)
 
 
+def _starts_answer(texts: Sequence[str], start: int) -> bool:
+    """Whether the two words from `start` are a yes or a no, such as "uh huh"."""
+    if not 0 <= start < len(texts) - 1 or closing_marks(texts[start]):
+        return False
+    pair = words_only(texts[start]), words_only(texts[start + 1])
+    return pair in _ANSWERS or (
+        pair in _DENIALS and _opens_sentence(texts, start) and bool(closing_marks(texts[start + 1]))
+    )
+
+
+def _opens_sentence(texts: Sequence[str], index: int) -> bool:
+    return not index or ends_sentence(texts[index - 1], texts[index])
+
+
 def _restarted_words(texts: Sequence[str], keys: Sequence[str], start: int) -> int:
     """How many words from `start` the speaker broke off, and then said again. It is 0 if none."""
     if start + 1 == len(texts):
         return 0
     (text, following), (key, next_key) = texts[start : start + 2], keys[start : start + 2]
+    is_letter = (
+        len(key) == 1 and key != "i" and text.isupper() and not _opens_sentence(texts, start)
+    )  # as in "vitamin A"
+    if is_letter or (following.startswith("A") and next_key == "a"):
+        return 0
     if text[-1] in _DASHES and key.isalpha() and next_key.startswith(key) and key not in (next_key, "no"):
-        return 1
+        return int(next_key not in ("and", "or"))
+    opens_clause = not start or bool(closing_marks(texts[start - 1])) or keys[start - 1] in _CONJUNCTIONS
+
+    def may_end_clause(last: int) -> bool:
+        """As the first "it is" does in "I know what it is, it is a rash"."""
+        has_comma = bool(closing_marks(texts[last]))
+        return not opens_clause and has_comma and keys[last] not in _DETERMINERS
+
     for length in range(_LONGEST_REPEAT, 1, -1):
         stop, phrase = start + length, keys[start : start + length]
         is_idiom = "and" in phrase and set(phrase) <= {"and", *_PREPOSITIONS}  # as in "on and on and on"
         is_repeat = phrase == keys[stop : stop + length] and len(set(phrase)) > 1 and not is_idiom
         if is_repeat and all(map(_is_function_word, texts[start:stop], texts[start + 1 : stop + 1])):
-            return length
-    opens_clause = not start or bool(closing_marks(texts[start - 1])) or keys[start - 1] in _CONJUNCTIONS
+            return 0 if may_end_clause(stop - 1) else length
     is_stutter = key in _NEVER_DOUBLED or (key in _DOUBLED_BETWEEN_CLAUSES and opens_clause)
     is_restart = key == next_key or (next_key in _CONTRACTIONS and next_key.startswith(f"{key}'"))  # as in "I, I'm"
     is_restart |= key == "the" and next_key in _DETERMINERS | {"this", "these", "those"}
-    is_letter = key == "a" and following[0] == "A"  # as where a name is spelled
-    return int(is_stutter and is_restart and not is_letter and _is_function_word(text, following))
+    return int(is_stutter and is_restart and not may_end_clause(start) and _is_function_word(text, following))
 
 
 def _is_function_word(text: str, following: str) -> bool:
@@ -154,19 +177,13 @@ def _leave_out(kept: dict[int, Word], indices: set[int]) -> None:
             kept[following] = _changed(kept[following], capitalized)
         if previous is None or opens_sentence:
             continue
-        if closes_sentence and (marks := closing_marks(text)):
+        is_unfinished = words_only(before) in _UNFINISHED and (before[1:2].islower() or before[0].islower())
+        if closes_sentence and is_unfinished and following is not None and words_only(after) in FUNCTION_WORDS:
+            kept[following] = _changed(kept[following], uncapitalized)
+        elif closes_sentence and (marks := closing_marks(text)):
             kept[previous] = _changed(kept[previous], partial(with_closing_marks, marks=marks))
-        elif (
-            marks_after(before) == marks_after(text) == ","
-            and words_only(text) != words_only(after)
-            and _is_unfinished(before)
-        ):
+        elif is_unfinished and marks_after(before) == ",":
             kept[previous] = _changed(kept[previous], partial(with_closing_marks, marks=""))
-
-
-def _is_unfinished(word: str) -> bool:
-    """Whether a comma after this word can only have set off a filler."""
-    return words_only(word) in _NEVER_DOUBLED | _PREPOSITIONS | _AUXILIARIES
 
 
 def _changed(word: Word, change: Callable[[str], str]) -> Word:

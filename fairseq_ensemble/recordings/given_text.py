@@ -4,7 +4,7 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -122,9 +122,11 @@ def timed_text(text: str, heard: Result, name: str, keep_heard: bool = False) ->
 
 
 def without_unspoken_asides(text: str, heard: str) -> str:
-    """A text less the speakers' names, times and remarks in it, except where those very words were heard."""
-    heard_words = f" {words_only(heard)} "
-    return _ASIDE.sub(lambda aside: aside[0] if f" {words_only(aside[0])} " in heard_words else "", text)
+    """A text less each speaker's name, time or remark without which it is more like what was heard."""
+    similarity = partial(Indel.normalized_similarity, heard, processor=words_only)
+    for aside in reversed(list(_ASIDE.finditer(text))):
+        text = max(text, text[: aside.start()] + text[aside.end() :], key=similarity)
+    return text
 
 
 def _speaker_of(both_texts: str, language: str) -> Callable[[str], list[str]]:

@@ -166,7 +166,7 @@ def encode(
             for adapter in dict.fromkeys(adapters.values()):
                 together = [position for position in views if adapters[position] is adapter]
                 started = time.perf_counter()
-                with applying(adapter and adapter.lora):  # which changes only the encoder
+                with applying(adapter.lora if adapter else None):  # which changes only the encoder
                     outputs = group.run_views([prepared[position] for position in together], index)
                 seconds = (time.perf_counter() - started) / len(together)
                 for position, output in zip(together, outputs, strict=True):

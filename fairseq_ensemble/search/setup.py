@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ..analysis.normalizers import Normalizer, composed
 from ..combiners import Combiner
+from ..combiners.specialist import Specialist
 from ..members import Member
 from ..members.languages import language_code
-from ..members.member import GroupRunner, leader_among, model_indices
+from ..members.member import GroupRunner, leader_among, model_indices, originals_of_adapted
 from ..members.token_set import TokenSet
 from ..options import Options
 from ..runtime.graphs import bucket_size, capture
@@ -118,6 +119,8 @@ class DecodingSetup:
         self.members = [members[position] for position in self.positions]
         self.token_sets = [member.token_set for member in self.members]
         self.models = model_indices(self.members)
+        if isinstance(self.combiner, Specialist):
+            self.combiner = self.combiner.for_members(originals_of_adapted(self.members))
         self.has_views = len(set(self.models)) < len(self.models)
         self.is_consensus = search == "consensus"
         self.outside_systems = outside_systems if self.is_consensus else ()

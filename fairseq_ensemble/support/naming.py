@@ -8,9 +8,10 @@ from pathlib import Path
 
 from .errors import EnsembleError
 
+VIEW_SETTINGS = "speed|shift|audio|adapter"
 _VIEW = re.compile(r"(.*)(\[[^\[\]]*=.*\])", re.DOTALL)
 _FUNCTION_IN_VIEW = re.compile(r"[\[,]\s*audio\s*=")
-_FILE_IN_VIEW = re.compile(r"(?<=audio=).+?\.py(?=:)|(?<=adapter=).+?(?=,\s*\w+\s*=|\]$)")
+_FILE_IN_VIEW = re.compile(rf"(?<=audio=).+?\.py(?=:)|(?<=adapter=).+?(?=,\s*(?:{VIEW_SETTINGS})\s*=|\]$)")
 
 
 def split_view(name: str) -> tuple[str, str]:

@@ -23,7 +23,7 @@ class TranscriptFiles:
         def written_by(command: str) -> set[Path]:
             return {path / name for path in subfolders for name in OutputFolder(path, command).unchanged_files()}
 
-        self.uncorrected, reports = written_by("transcribe"), written_by("compare")
+        self.uncorrected, reports = written_by("transcribe"), written_by("compare") | written_by("adapt")
         self._unedited = self.uncorrected | written_by("align")
         self.files: dict[str, list[Path]] = {}
         paths = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES and path not in reports]
@@ -76,5 +76,7 @@ class TranscriptFiles:
             return None
         if checksum and mirrored in self._recorded and self._recorded[mirrored].checksum:
             path = self.files[mirrored][0]
-            raise EnsembleError(f"{path} was not made from {recording}. To pair them anyway, name both files.")
+            raise EnsembleError(
+                f"{path} was not made from {recording}. To pair them anyway, copy it to another folder."
+            )
         return mirrored

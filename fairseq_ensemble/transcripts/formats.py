@@ -113,7 +113,7 @@ def detect_format(source: Source, known_ids: Collection[str], is_speech: bool) -
     if suffix == ".trn":
         return "trn"
     starts_with_ids = share(lambda line: composed(line.split()[0]) in known_ids) > _MAJORITY
-    is_in_paragraphs = len(known_ids) < 2 and has_paragraphs(source.lines)
+    is_in_paragraphs = len(known_ids) < 2 and has_paragraphs(source.lines, source.holds_references)
     if suffix in (".docx", ".sbv") or (is_speech and not starts_with_ids and (has_layout(lines) or is_in_paragraphs)):
         return "transcript"
     if share(TRN_LINE.fullmatch) > _MAJORITY:

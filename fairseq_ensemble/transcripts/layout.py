@@ -19,6 +19,7 @@ _STAMP = rf"(?:[\[(]{_TIMES}[\])]|{_TIMES})"
 _NAME_WORD = r"[\p{Lu}\p{Lo}\d(][\w.'\u2019()-]{0,20}"
 _NAME = rf"(?:(?!\d){_NAME_WORD}(?: {_NAME_WORD}){{0,3}}|\p{{Ll}}\w*(?: \d+)?)"
 _LEADING_STAMP = regex.compile(rf"{_STAMP}(?:\s*[-\u2013|:]\s|\s+|$)")
+_TIME_IN_A_SENTENCE = regex.compile(r"\d{1,2}:\d\d \p{Ll}")
 _NAME_THEN_STAMP = regex.compile(rf"({_NAME})\s+{_STAMP}(:?$|:\s)")
 _ONLY_A_NAME = regex.compile(rf"{_NAME}(?<![.?!])")
 _LINE_NUMBER = regex.compile(r"(\d{1,4})[.):]?(?:\s+|$)")
@@ -49,10 +50,10 @@ def has_layout(lines: Sequence[str]) -> bool:
     return has_channels or _is_timed(unmarked) or 3 * recurring >= max(1, sum(map(bool, unmarked)))
 
 
-def has_paragraphs(lines: Sequence[str]) -> bool:
-    """Whether every other line is empty, in a file too long for those to be outputs that were empty by chance."""
-    is_long = len(lines) >= 7 or (len(lines) >= 3 and len(" ".join(lines).split()) >= 60)
-    return is_long and all(bool(line.strip()) != index % 2 for index, line in enumerate(lines))
+def has_paragraphs(lines: Sequence[str], are_references: bool) -> bool:
+    """Whether every other line is empty. In a short file of outputs, those could be rows that were empty by chance."""
+    is_sure = are_references or len(lines) >= 7 or len(" ".join(lines).split()) >= 60
+    return len(lines) >= 3 and is_sure and all(bool(line.strip()) != index % 2 for index, line in enumerate(lines))
 
 
 def _without_markup(lines: Sequence[str]) -> list[str]:
@@ -61,7 +62,9 @@ def _without_markup(lines: Sequence[str]) -> list[str]:
 
 def _is_timed(lines: Sequence[str]) -> bool:
     stamped = sum(bool(_LEADING_STAMP.match(line) or _NAME_THEN_STAMP.match(line)) for line in lines)
-    return stamped >= 2 and 10 * stamped >= sum(map(bool, lines))
+    maybe_spoken, count = sum(bool(_TIME_IN_A_SENTENCE.match(line)) for line in lines), sum(map(bool, lines))
+    stamped -= maybe_spoken if 2 * stamped < count else 0
+    return stamped >= 2 and 10 * stamped >= count
 
 
 def _without_times(lines: list[str]) -> list[str]:

@@ -34,8 +34,8 @@ def ensemble(model):
 
 @pytest.fixture(scope="module")
 def texts(ensemble):
-    """What the model writes, less every third letter."""
-    return [re.sub(r"(\w\w)\w", r"\1", result.text) for result in ensemble.transcribe(AUDIO, words=False)]
+    """What the model writes, less every sixth letter."""
+    return [re.sub(r"(\w{5})\w", r"\1", result.text) for result in ensemble.transcribe(AUDIO, words=False)]
 
 
 def manifest(folder, texts):
@@ -59,14 +59,16 @@ def test_the_folder_can_be_moved_and_holds_nothing_of_the_data(model, texts, tmp
         printed = ours("adapt", data, "--output", tmp_path / "mine", "--path", [f"{MEMBERS[0]}:{model}"])
     assert "27 before, and 15 after" in printed and f"a weight of {run._SHARES[0]}" in printed
     assert checksum_of(model / "model.safetensors") == checksum
-    moved = shutil.move(tmp_path / "mine", tmp_path / "other" / "depth")
+    moved = shutil.move(tmp_path / "mine", tmp_path / "other" / "run,lr=2")
     assert {path.name for path in moved.iterdir() if not path.name.startswith(".fairseq-ensemble")} == FILES
     stored = b"".join(path.read_bytes() for path in moved.iterdir())
     assert not any(private.encode() in stored for private in (str(tmp_path), AUDIO[0].stem, texts[0][:20]))
     adapted = Ensemble.load(moved / "ensemble.yaml")
-    assert adapted.engine.setup(adapted.system).names == ["mel", "wav2vec2", "wav2vec2[adapter=depth]"]
+    assert adapted.engine.setup(adapted.system).names == ["mel", "wav2vec2", "wav2vec2[adapter=run,lr=2]"]
     assert adapted.combiner.weights.tolist() == pytest.approx([*[(1 - run._SHARES[0]) / 2] * 2, run._SHARES[0]])
-    assert adapted.transcribe(AUDIO[0])[0].text
+    assert adapted.transcribe(AUDIO[0])[0].text and adapted.engine.setup(adapted.system).combiner._originals == {2: 1}
+    with pytest.raises(EnsembleError, match="holds an adapted ensemble"):
+        Ensemble.load(model).adapt(data, moved)
     with pytest.raises(EnsembleError, match="adapted already"):
         adapted.adapt(data, tmp_path / "again")
 
@@ -120,13 +122,16 @@ def test_bad_data_is_refused_before_training(ensemble, texts, tmp_path, monkeypa
     refused(manifest(tmp_path, texts[:3]), r"has \d+ s of speech, which is too little")
     refused(manifest(tmp_path, ["...", *texts[1:]]), r"line 2 has an empty text \(1 of 18 do\)")
     refused(manifest(tmp_path, ["1 2 3"] * 18), "18 of 18 texts do not match at all.*belong to other recordings")
+    refused(write_table(tmp_path / "a.tsv", ("audio", "text"), (AUDIO[0], "Hi")), "Name it tgt_text")
     refused(tmp_path, "has a manifest. Name the one")
     refused(tmp_path / "train.tsv", "--transcripts is for a folder", transcripts=tmp_path)
     refused(AUDIO[0], "neither a manifest")
     (talks := tmp_path / "talks").mkdir()
     shutil.copy(AUDIO[0], talks / "talk.ogg")
+    (talks / "talk.stm").write_text("talk 1 A 0 1 Hello")
+    refused(talks, "talk.stm may be a transcript")
     (talks / "other.txt").write_text("Hello.")
-    refused(talks, "No recording in .* has a corrected transcript.* as in talk.txt")
+    refused(talks, "No recording in .*other.txt is no recording's.*as in talk.txt")
     (talks / "talk.txt").write_text("\n")
     refused(talks, "talk.txt has an empty text")
 

@@ -25,7 +25,7 @@ from helpers import CLIPS, MEMBERS
 
 UTTERANCES = read_manifest(CLIPS / "dev.tsv")[:3]
 AUDIO, TEXT = UTTERANCES[0].audio, "no one"
-SAVERS = dict.fromkeys(("granite_speech5_ctc", "wav2vec2", "wavlm"), tiny_ctc_models.save)
+SAVERS = dict.fromkeys(("granite_speech5_ctc", "wav2vec2", "wavlm", "omniasr_ctc"), tiny_ctc_models.save)
 SAVERS |= dict.fromkeys(("parakeet_tdt", "parakeet_rnnt"), tiny_transducers.save)
 SAVERS |= {"whisper-multilingual": tiny_models.save}
 

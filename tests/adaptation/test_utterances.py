@@ -81,6 +81,8 @@ def test_a_long_recording_is_cut_and_what_does_not_match_is_left_out():
     [
         ("THEY TURNED ALL TO HIM", ["They turned all to him."]),
         ("Anna: They turned (laughs) all to him.", ["They turned all to him."]),
+        ("They turned: all to him.", ["They turned: all to him."]),
+        ("They turned all to him, and then to her again.", []),
         ("MARK LIVED IN NEW YORK", []),
     ],
 )

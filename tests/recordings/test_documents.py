@@ -49,6 +49,10 @@ def clean(*texts, language="en"):
         ("When did this, when did this start?", "When did this start?"),
         ("It's on the um on the left, and and I I, I'm sore.", "It's on the left, and I'm sore."),
         ("It, it hurts because of the uh those st- stairs.", "It hurts because of those stairs."),
+        (
+            "I do, um, not often. I had a, uh pain. And um. A test uh uh helped.",
+            "I do, not often. I had a pain. And a test helped.",
+        ),
         ("I I THINK UM SO", "I THINK SO"),
     ],
 )
@@ -62,6 +66,9 @@ def test_fillers_stutters_and_false_starts_are_left_out(text, expected):
         "I know that that hurts. No, no, no. It is 5 5 2, two two, A A B.",
         "When I touch it, it hurts very very much. I had had it, and told you you were right.",
         "Uh-huh. Mm hmm. Uh huh, a 5 mm cut took me to the ER at UM. It went on and on and on.",
+        "I had hepatitis A a year ago. I take vitamin A, a multivitamin. Is he O- or O+? I went to the A and E.",
+        "It's type I, I think. I sat for a while, while she cooked. I know what it is, it is a rash.",
+        "Any pain? Uh uh. Any fever? Mm mm. It's the one I'm thinking of, of course.",
         "Come in in May for pre- and post-op care. Is it I? I think so so far.",
     ],
 )
@@ -110,11 +117,17 @@ def test_paragraphs_start_at_pauses_between_sentences_and_at_channels():
     assert list(paragraph_starts([Word("on", 1, 1, 0, 0)] * 450)) == [0, 200, 400]
 
 
-def test_two_texts_in_different_paragraphs_are_compared_as_one_recording(tmp_path):
-    (tmp_path / "ref.txt").write_text(as_paragraphs(timed("A b. _ C d. _ E f. _ G h. _ I j.")))
-    (tmp_path / "hyp.txt").write_text(as_paragraphs(timed("A b. C d. _ E x. _ G h. _ I j.")))
+@pytest.mark.parametrize("written", ["A b. C d. _ E x. _ G h. _ I j.", "A b. C d. _ E x. G h. I j."])
+def test_two_texts_in_different_paragraphs_are_compared_as_one_recording(tmp_path, written):
+    (tmp_path / "ref.txt").write_text(as_paragraphs(timed("A b. _ C d. E f. G h. I j.")))
+    (tmp_path / "hyp.txt").write_text(as_paragraphs(timed(written)))
     (test,) = compare_files(tmp_path / "ref.txt", [tmp_path / "hyp.txt"], tmp_path / "report").tests
     assert test.utterances == 1 and test.rows[0].scores["wer"] == pytest.approx(10)
+
+
+def test_times_that_were_spoken_are_read_back(tmp_path):
+    text = as_paragraphs(timed("What suits you? _ 10:30 would be good. _ That is taken. _ 11:15 then. _ Fine."))
+    assert spoken_text(text, "text").split() == text.split()
 
 
 def test_a_document_marks_doubts_and_is_read_back_with_its_tracked_changes(tmp_path):

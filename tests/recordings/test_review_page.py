@@ -141,7 +141,7 @@ def test_corrections_by_touch(browser):
     assert texts(browser, ".changed") == ["Taken", "paint"] and texts(browser, ".deleted") == ["paint"]
     click(browser, "bdi", "paint")
     click(browser, "span", "away.")
-    click(browser, "button", "Insert")
+    click(browser, "button", "Add after")
     press(browser, "now")
     click(browser, "button", "Done")
     assert texts(browser, ".changed") == ["Taken", "away now."]
@@ -165,10 +165,31 @@ def test_typing_on_a_word_corrects_it_and_is_kept_unfinished(browser):
     browser.refresh()
     assert shown(browser).startswith("Take the 10 kneeling. Then I") and len(texts(browser, ".checked")) == 2
     click(browser, "span", "too.")
-    press(browser, "now?", Keys.ESCAPE, control="z")
-    assert shown(browser).startswith("Take the paint kneeling.") and shown(browser).endswith("too.")
+    press(browser, "2.5?", Keys.ESCAPE)
+    click(browser, "span", "Then")
+    press(browser, ",", Keys.ESCAPE)
+    assert shown(browser).endswith(f"Then, I have {MARKUP} 2.5?")
+    press(browser, control="zzz")
+    assert shown(browser) == TEXT.replace("away", "kneeling")
     press(browser, control="y")
     assert "10" in shown(browser)
+
+
+@pytest.mark.parametrize("typed", ["knee", "10"])
+def test_a_word_that_starts_as_commands_do_is_still_typed_on_its_doubt(browser, typed):
+    browser.execute_script("performance.now = () => 0")  # however slow the machine, the keys come quickly
+    browser.find_element(By.ID, "next").click()
+    press(browser, typed)
+    assert shown(browser) == TEXT.replace("paint", typed) and texts(browser, ".checked") == [typed]
+
+
+def test_a_second_tap_on_an_alternative_does_not_take_the_next_doubts(browser):
+    reopen(browser, unheard=())
+    browser.execute_script("performance.now = () => 0")
+    browser.find_element(By.ID, "next").click()
+    for _ in range(3):
+        browser.find_element(By.CSS_SELECTOR, "#alternatives button").click()
+    assert shown(browser) == TEXT.replace("paint", "pain")
 
 
 def test_deleting_a_word_passes_on_its_stop_or_its_capital(browser):
@@ -240,6 +261,9 @@ def test_a_phrase_is_found_past_struck_words_and_replaced_everywhere(browser):
     reopen(browser, words=words, segments=(Segment(0, 9, text, 0, words),), unheard=())
     click(browser, "span", "um")
     press(browser, Keys.DELETE, control="f")
+    for query, count in (("5", 1), ("no pain", 0), ("CT", 1), ("don", 0)):
+        script = "items[0].text = arguments[0]; const found = matchesOf(arguments[1]); replay(); return found.length"
+        assert browser.execute_script(script, "5 2.5 5:30 no. Pain 做了CT检查", query) == count
     press(browser, "lies in april")
     assert texts(browser, "#found")[0].endswith("of 2")
     browser.find_element(By.ID, "replacement").send_keys("lisinopril $&")
@@ -265,7 +289,10 @@ def test_words_typed_into_a_gap_get_cues_of_their_own_channel(browser):
 def test_a_marked_word_never_seems_certain(browser):
     reopen(browser, words=(replace(WORDS[0], confidence=0.999, agreement=0), *WORDS[1:]))
     press(browser, "n")
-    assert texts(browser, "#about") == ["No model wrote this by itself"] and "doubtful" in texts(browser, "aside")[0]
+    assert (
+        texts(browser, "#about") == ["From your terms or text: no model wrote it"]
+        and "doubtful" in texts(browser, "aside")[0]
+    )
 
 
 def test_a_phone_on_its_side_has_room_to_read_and_tap(browser):

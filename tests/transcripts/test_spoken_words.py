@@ -57,7 +57,7 @@ def words_by_each_reader(path, holds_references=True):
 
 def written(folder, name, text, encoding="utf-8"):
     (folder / "one").mkdir(exist_ok=True)
-    (folder / "one" / name).write_bytes(text.encode(encoding))
+    (folder / "one" / name).write_bytes(text if isinstance(text, bytes) else text.encode(encoding))
     return folder / "one" / name
 
 

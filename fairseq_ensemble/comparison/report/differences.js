@@ -216,7 +216,12 @@ function startViewer(viewer) {
     options[1].text = `First where ${last} does best${baseline}`;
     options[2].text = `First where ${last} does worst${baseline}`;
     const trimmed = typed.split(/\s+/).map((word) => word.replace(/^[.,;:?!"()]+|[.,;:?!"()]+$/g, ""));
-    const forms = [typed, trimmed.map((word) => normalized.get(word) ?? word).filter(Boolean).join(" ") || typed];
+    const parts = [];
+    for (let start = 0, stop; start < trimmed.length; start = stop) { // the longest phrase that the normaliser changes
+      for (stop = trimmed.length; stop > start + 1 && !normalized.has(trimmed.slice(start, stop).join(" ")); ) stop--;
+      parts.push(normalized.get(trimmed.slice(start, stop).join(" ")) ?? trimmed[start]);
+    }
+    const forms = [typed, parts.filter(Boolean).join(" ") || typed];
     const textOf = (passage) => (passage.searched ??= searchable(`${passage.row.id}\n${passage.text ?? transcriptText(passage)}`));
     passages = every.filter(({ row }) => !id.selectedIndex || row === data.rows[id.selectedIndex - 1]);
     passages = passages.filter((passage) => !typed || forms.some((form) => textOf(passage).includes(form)));

@@ -132,7 +132,10 @@ def _data_needed(test: SubsetResults, difference: Difference | None) -> str:
     if growth > _MAX_GROWTH:
         return f"Settling it would take over {_MAX_GROWTH} times as much test data."
     if growth <= 1:
-        return "Alone the gap would count, but not as one of many. To confirm it, compare just these two on new data."
+        return (
+            "The gap is significant by itself, but not after correcting for the number of systems. "
+            "To confirm it, compare just these two on new data."
+        )
     size = counted(_round_up(growth * test.utterances), "utterance")
     size += f" from {_round_up(growth * test.speakers):,} speakers" if test.speakers else ""
     return f"A new test of this pair alone, on about {size}, would probably settle it."

@@ -140,8 +140,10 @@ class Ctc(PretrainedSpeech):
         """CTC's. transformers' own takes the config's pad for the blank, which is not always right."""
         device = with_float64(features.device)  # Apple's GPU lacks this loss too
         log_probs = self._logits_of(model, features).float().log_softmax(1).to(device)
-        lengths, blank = ([len(log_probs)], [len(ids)]), self.tokenizer.blank or 0
-        return nn.functional.ctc_loss(log_probs[:, None], ids[None].to(device), *lengths, blank, zero_infinity=True)
+        frames, tokens, blank = torch.tensor([len(log_probs)]), torch.tensor([len(ids)]), self.tokenizer.blank or 0
+        return nn.functional.ctc_loss(
+            log_probs[:, None], ids[None].to(device), frames, tokens, blank, zero_infinity=True
+        )
 
     def build_group(self, member: Member) -> Group:
         return self.group_of(member, partial(map, partial(self._logits_of, member.model)))

@@ -16,6 +16,8 @@ function timestamp(seconds) {
 }
 
 const capitalized = (text) => text.replace(/^\p{Ll}(?!\p{Lu})/u, (letter) => letter.toUpperCase());
+const tidied = (text) => text.trim().replace(/\s+/g, " ");
+const hasWords = (text) => /[\p{L}\p{N}\p{S}%&#]/u.test(text);
 const marksOf = (text) => text.match(CLOSING_MARKS)[0];
 
 // An item is a word, or a gap: a span of speech that got none. Edits are kept by its id.
@@ -63,7 +65,7 @@ function joined(parts) {
 // The nearest item that has text, before (-1) or after (1), in the same speaker's turn.
 function neighbourOf(item, step) {
   for (let index = item.index + step; items[index]?.word.channel === item.word.channel; index += step) {
-    if (items[index].text) return items[index];
+    if (items[index].text && items[index].word.said !== false) return items[index];
   }
 }
 
@@ -78,7 +80,10 @@ function withNeighboursMended(changed, newTexts) {
     if (opensSentence && after && /^\p{Lu}/u.test(old)) texts[after.id] = capitalized(after.text);
     if (!opensSentence && STOP.test(old)) texts[before.id] = before.text.replace(CLOSING_MARKS, marksOf(old));
   } else if (!isDeleted && !old && !changed[0].isGap) {
-    for (const item of [before, after]) if (item && !item.isChecked) texts[item.id] = item.word.text;
+    const hasItsStop = before && STOP.test(newTexts.join("")) && !STOP.test(before.word.text);
+    if (hasItsStop) texts[before.id] = before.text.replace(CLOSING_MARKS, marksOf(before.word.text));
+    const hasItsCapital = after && /^\p{Lu}/u.test(changed[0].word.text) && /^\p{Ll}/u.test(after.word.text);
+    if (hasItsCapital) texts[after.id] = after.text[0].toLowerCase() + after.text.slice(1);
   }
   return texts;
 }

@@ -40,7 +40,7 @@ function cuesFor(edited, { start, end, channel }) {
   const edges = [start, ...groups.slice(1).map((group) => group[0].word.start), end];
   for (let index = 1; index < edges.length; index++) edges[index] = Math.max(edges[index], edges[index - 1] + 0.001);
   return groups.map((group, index) => (
-    { start: edges[index], end: Math.min(edges[index + 1], edges[index] + data.cueSeconds), lines: linesOf(group, channel) }
+    { channel, start: edges[index], end: Math.min(edges[index + 1], edges[index] + data.cueSeconds), lines: linesOf(group, channel) }
   ));
 }
 
@@ -56,9 +56,11 @@ function asSrt() {
   });
   cues.push(...gaps.flatMap((gap) => cuesFor([gap], gap.word)));
   return cues.sort((a, b) => a.start - b.start).map((cue, number) => {
+    const next = cues[number + 1]; // a gap's cue can start while a short one is still shown
+    const end = next?.channel === cue.channel && next.start > cue.start ? Math.min(cue.end, next.start) : cue.end;
     // SRT has no escapes, so an invisible character breaks up what a player would take for markup.
     const text = cue.lines.join("\n").replace(/<|\{|--(?=>)|&(?=#?\w+;)|\\/g, "$&\u2060");
-    return `${number + 1}\n${[cue.start, cue.end].map(timestamp).join(" --> ").replaceAll(".", ",")}\n${text}\n\n`;
+    return `${number + 1}\n${[cue.start, end].map(timestamp).join(" --> ").replaceAll(".", ",")}\n${text}\n\n`;
   }).join("");
 }
 
@@ -69,7 +71,7 @@ function wordsOf(item, isEdited) {
   const timeAt = (count) => Number((start + (end - start) * count / parts.length).toFixed(3));
   return parts.map((text, index) => ({
     agreement: 0, ...item.word, text, start: timeAt(index), end: timeAt(index + 1), confidence: 1,
-    attached: Boolean(item.word.attached) && !index, alternatives: [], phrase_alternatives, said: true, checked: true,
+    attached: Boolean(item.word.attached) && !index, alternatives: [], phrase_alternatives, said: item.word.said ?? true, checked: true,
   }));
 }
 

@@ -26,9 +26,13 @@ function follow() {
   }
 }
 
-function reveal(item) {
+function isInView(item) {
   const [word, view] = [item.span, find("main")].map((one) => one.getBoundingClientRect());
-  if (word.top < view.top || word.bottom > view.bottom) item.span.scrollIntoView({ block: "center" });
+  return word.top >= view.top && word.bottom <= view.bottom;
+}
+
+function reveal(item) {
+  if (!isInView(item)) item.span.scrollIntoView({ block: "center" });
 }
 
 let frame = 0;

@@ -2,7 +2,10 @@
 const input = find("#correction"), marked = items.filter((item) => item.isDoubt);
 let selected = null;
 let isPicked = false; // the user chose the word, so every key types on it. After N or P, some keys are commands
-let typing = null; // the key of the action that holds what is being typed, and the texts if it is all deleted
+let typing = null; // the key of the action that holds what is being typed, and its neighbours' texts
+let burst = null; // commands in quick succession, which may yet prove to be the start of a typed word
+let movedAt = -Infinity; // when the page last went on to a doubt by itself
+const QUICK_MILLISECONDS = 500;
 
 function draw(item) {
   item.span.textContent = item.text || item.word.text || (item.isChecked ? "[nothing]" : "[speech without words]");
@@ -41,13 +44,25 @@ function describe({ word, isGap, isDoubt, offers }) {
   if (!word.said) return "Not in the recording";
   const percent = Math.floor(100 * word.confidence);
   if (!isDoubt || percent < 96) return `${percent}% sure`;
-  return offers ? "Heard in more than one way" : "No model wrote this by itself";
+  return offers ? "Heard in more than one way" : "From your terms or text: no model wrote it";
+}
+
+// An alternative, with any stop or capital that a deleted neighbour has passed to the words that it replaces.
+function withPassedMarks(text, replaced) {
+  const [first, last] = [replaced[0], replaced.at(-1)];
+  if (text && last.text && marksOf(last.text) !== marksOf(last.word.text)) text = text.replace(CLOSING_MARKS, marksOf(last.text));
+  return isChanged(first) && first.text === capitalized(first.word.text) ? capitalized(text) : text;
 }
 
 function alternativeButton(other, number) {
   const { replaced } = other, isOriginal = other.probability === undefined;
-  const texts = replaced.map((item, index) => (isOriginal ? item.word.text : index ? "" : other.text));
-  const button = Object.assign(element("button"), { type: "button", onclick: () => settle(replaced, texts) });
+  const texts = replaced.map((item, index) => (isOriginal ? item.word.text : index ? "" : withPassedMarks(other.text, replaced)));
+  const button = Object.assign(element("button"), { type: "button" });
+  button.onclick = ({ detail }) => {
+    // A second tap would land on the next doubt's alternative.
+    if (detail && performance.now() - movedAt < QUICK_MILLISECONDS) movedAt = performance.now();
+    else settle(replaced, texts);
+  };
   const chance = other.probability < 0.01 ? "under 1%" : `${Math.round(100 * other.probability)}%`;
   const about = isOriginal ? ["as it was"] : [chance, ...other.members];
   if (replaced.length > 1 && !isOriginal) about.unshift(`for \u201c${replaced.map((item) => item.word.text).join(" ")}\u201d`);
@@ -55,10 +70,10 @@ function alternativeButton(other, number) {
   return button;
 }
 
-function select(item, isByUser = isPicked) {
+function select(item, isByUser = false) {
   selected?.span.classList.remove("selected");
   (selected = item).span.classList.add("selected");
-  [isPicked, typing, input.value] = [isByUser, null, item.text];
+  [isPicked, typing, movedAt, input.value] = [isByUser, null, -Infinity, item.text];
   for (const control of find("form").elements) control.disabled = false;
   const others = [...item.offers ?? []];
   const taken = others.find(({ text, replaced }) => replaced.every((one, index) => one.text === (index ? "" : text)));
@@ -76,11 +91,11 @@ function goToDoubt(step) {
   const unchecked = marked.filter((item) => !item.isChecked);
   const found = step > 0 ? unchecked.find((item) => item.index >= from) ?? unchecked[0] : marked.findLast((item) => item.index <= from);
   if (found) {
-    select(found, false);
+    select(found);
     found.span.scrollIntoView({ block: "center" });
     play(found.word.start - CONTEXT_SECONDS, found.word.end + CONTEXT_SECONDS);
   } else if (step > 0) {
-    if (selected) select(selected, false);
+    if (selected) select(selected);
     find("#about").textContent = "All checked. Export it above";
     find(".exports").classList.add("due");
     find("[data-export]").focus();
@@ -100,8 +115,10 @@ function settle(chosen, texts) {
   const settlesDoubt = chosen.some((item) => item.isDoubt);
   edit(texts ? withNeighboursMended(chosen, texts) : {}, chosen);
   input.blur();
-  select(settlesDoubt ? chosen.at(-1) : selected, false);
-  if (settlesDoubt) goToDoubt(1);
+  select(settlesDoubt ? chosen.at(-1) : selected);
+  if (!settlesDoubt) return;
+  goToDoubt(1);
+  movedAt = performance.now();
 }
 
 // It stays on the word, so that a second press cannot delete another.
@@ -120,27 +137,48 @@ function travel(direction) {
   reveal(selected);
 }
 
-// What is typed replaces the word, and leaves its commas and stops.
-function startTyping(inserts = false) {
+// What is typed replaces the word, and leaves the punctuation around it. A typed comma or stop replaces the word's.
+function startTyping(place = "word") {
   if (!selected) return;
-  const marks = marksOf(selected.text), bare = selected.text.slice(0, selected.text.length - marks.length);
-  input.value = inserts && bare ? `${bare} ${marks}` : selected.text;
+  const text = selected.text || marksOf(selected.word.text);
+  const end = text.search(/[\p{Terminal_Punctuation}\u2026"\p{Pe}\p{Pf}]*$/u), start = Math.min(end, text.search(/[^"\p{Ps}\p{Pi}]|$/u));
+  const space = place === "after" && end && !UNSPACED.test(text) ? " " : "";
+  input.value = text.slice(0, end) + space + text.slice(end);
+  reveal(selected);
   input.focus();
-  input.setSelectionRange(inserts ? input.value.length - marks.length : 0, input.value.length - marks.length);
+  if (place === "word") input.setSelectionRange(start, end);
+  else input.setSelectionRange(end + space.length, place === "marks" ? text.length : end + space.length);
 }
 
 // Every key is saved at once. Until the user moves on, they are all one action.
 function saveTyped() {
-  if (typing?.key !== newestKey) typing = { deleted: withNeighboursMended([selected], [""]), kept: withNeighboursMended([selected], ["-"]) };
-  const text = tidied(input.value), isEmpty = text === marksOf(text);
-  const texts = isEmpty ? typing.deleted : { ...typing.kept, [selected.id]: text.replace(/ (?=[,.]+$)/, "") };
-  typing.key = record({ texts, checked: [selected.id] }, typing.key);
+  if (typing?.key !== newestKey) {
+    const [deleted, kept] = ["", selected.word.text || "-"].map((text) => withNeighboursMended([selected], [text]));
+    typing = { deleted, kept, marks: marksOf(selected.text || selected.word.text) };
+  }
+  let text = tidied(input.value).replace(/ (?=[,.?!]+$)/, "");
+  const isDoubled = text.endsWith(typing.marks) && marksOf(text).length > typing.marks.length;
+  if (isDoubled) text = text.slice(0, text.length - typing.marks.length); // a typed stop takes the place of the word's
+  typing.key = record({ texts: hasWords(text) ? { ...typing.kept, [selected.id]: text } : typing.deleted, checked: [selected.id] }, typing.key);
 }
 
-function cancelTyping() {
-  if (typing?.key === newestKey) record({}, typing.key);
+function stopTyping() {
   input.blur();
-  if (selected) select(selected, false);
+  if (selected) select(selected);
+}
+
+// "knee" starts with two commands. Its "e" shows that they were typing, so they are taken back.
+function typeOnWord(key) {
+  const started = burst?.item && performance.now() - burst.at < QUICK_MILLISECONDS ? burst : null;
+  while (started && done.length > started.actions) record({ undo: true });
+  if (started) select(started.item, true);
+  startTyping(!started && key === marksOf(key) ? "marks" : "word");
+  if (started) input.setRangeText(started.keys, input.selectionStart, input.selectionEnd, "end");
+}
+
+function noteCommand(key) {
+  if (!(performance.now() - burst?.at < QUICK_MILLISECONDS)) burst = { item: selected, actions: done.length, keys: "" };
+  Object.assign(burst, { keys: burst.keys + key, at: performance.now() });
 }
 
 function search(step = 0) {
@@ -150,7 +188,7 @@ function search(step = 0) {
   const index = Math.max(0, matches.findIndex((match) => match.items[0].index >= (selected?.index ?? 0) + step));
   find("#found").textContent = matches.length ? `${index + 1} of ${matches.length}` : find("#query").value && "None";
   if (!matches.length) return;
-  select(matches[index].items[0], true);
+  select(matches[index].items[0]);
   reveal(selected);
 }
 
@@ -183,18 +221,22 @@ document.onkeydown = (event) => {
   const isShortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
   let act = null;
   if (event.isComposing) return;
-  if (key === "escape") act = isInFind ? () => showFind(false) : cancelTyping;
+  if (key === "escape") act = isInFind ? () => showFind(false) : stopTyping;
   else if (isShortcut) act = isInFind && key !== "f" ? null : SHORTCUTS[key];
   else if (target.matches("input") || (target.matches("button, audio") && [" ", "enter"].includes(key))) return;
-  else act = (event.altKey ? null : KEYS[key]) ?? (isPicked ? null : COMMANDS[key]);
+  else if (!event.altKey) act = KEYS[key] ?? (isPicked && isInView(selected) ? null : COMMANDS[key]);
+  replay(); // another tab may have changed something a moment ago
   if (act) {
     event.preventDefault();
-    replay(); // another tab may have changed something a moment ago
+    if (act === COMMANDS[key]) noteCommand(event.key);
+    else burst = null;
     act(event);
   } else if (!isShortcut && ([...key].length === 1 || ["dead", "process"].includes(key))) {
-    startTyping(); // the key then goes to the box
+    typeOnWord(event.key); // the key then goes to the box
+    burst = null;
   }
 };
+document.addEventListener("pointerdown", () => (burst = null));
 document.addEventListener("click", replay, true);
 document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur()); // so that Space goes on playing
 find("main").onclick = ({ target: { item } }) => {
@@ -202,10 +244,10 @@ find("main").onclick = ({ target: { item } }) => {
   select(item, true);
   play(item.word.start);
 };
-input.onbeforeinput = ({ data: typed }) => { // a stop that is typed takes the place of the word's own
-  const rest = input.value.slice(input.selectionEnd);
-  if (typed && typed === marksOf(typed) && rest === marksOf(rest)) input.setSelectionRange(input.selectionStart, input.value.length);
-};
+input.addEventListener("pointerdown", (event) => { // a phone has no keys until the box is tapped
+  const isFirstTap = event.pointerType === "touch" && document.activeElement !== input;
+  input.onclick = isFirstTap ? () => startTyping() : null;
+});
 input.oninput = saveTyped;
 find("form").onsubmit = (event) => {
   event.preventDefault();
@@ -219,7 +261,7 @@ const BUTTONS = {
   undo: () => travel("undo"),
   redo: () => travel("redo"),
   delete: deleteWord,
-  insert: () => startTyping(true),
+  insert: () => startTyping("after"),
   "open-find": () => showFind(find("#find").hidden),
   "find-next": () => search(1),
   "replace-all": () => {
