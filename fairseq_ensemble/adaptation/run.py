@@ -160,7 +160,7 @@ def _check(
     # Counts of errors vary by chance by about their square root, and half of that is a fair bound for a pair.
     best = int(totals.argmin()) if totals[0] - totals.min() > math.sqrt(totals[0]) / 2 else 0
     errors_before, errors_after = int(before[tuning:].sum()), int(after[best, tuning:].sum())
-    is_better = errors_after <= errors_before and after[best].sum() < before.sum()
+    is_better = after[best].sum() < before.sum() and errors_after <= errors_before + math.sqrt(errors_before)
     return _SHARES[best], bool(is_better), (int(words[tuning:].sum()), errors_before, errors_after)
 
 

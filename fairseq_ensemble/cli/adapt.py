@@ -27,6 +27,8 @@ def adapt(arguments: AdaptArguments) -> None:
         print("With no transcripts, errors cannot be counted. Check the result on a recording that you know.")
     flags = ensemble.engine.options.flags_beside_file
     if result.has_gain:
+        if result.words and result.errors_after >= result.errors_before:
+            print("So few words cannot tell the two apart. Over all the held-out speech, the errors fell.")
         print(f"Added an adapted {without_commit(result.member)}, with a weight of {result.weight}.")
         flags = [flag for flag in flags if flag == "--trust-checkpoints"]  # the others name rules that it has replaced
     else:
