@@ -1,4 +1,6 @@
-"""Giving a transcript the case and punctuation that it lacks, so that a member does not unlearn its own."""
+"""Giving a transcript a member's own spellings, case and punctuation, so that the member does not unlearn them."""
+
+import re
 
 from rapidfuzz.distance import Levenshtein
 
@@ -15,23 +17,30 @@ from ..support.text import (
     words_only,
 )
 
+_OK = re.compile(r"\b(?:OK|Ok|ok)\b")  # the commonest second spelling, which no normaliser knows
+
 
 def in_style_of(draft: str, text: str, normalize: Normalizer) -> str:
     """A text's words, with a member's draft supplying the case if they have none, and likewise the punctuation.
 
-    A text in one case is from a corpus that spells its numbers out, so it takes the draft's numerals too.
+    The draft's spelling is kept wherever the normaliser counts it as the same, as with "25" and "twenty five". A member
+    that has half learned another spelling writes neither, and votes against the other members' right words.
     """
-    typed, heard = _Words(text), _Words(draft)
-    has_case, has_marks = text not in (text.upper(), text.lower()), any(map(closing_marks, typed.texts))
-    if (has_case and has_marks) or not heard.texts:
+    has_case = text not in (text.upper(), text.lower())
+    typed, heard = _Words(text if _OK.search(draft) else _OK.sub("okay", text)), _Words(draft)
+    has_marks = any(map(closing_marks, typed.texts))
+    if not heard.texts:
         return text
     words: list[str] = []
     attached: list[bool] = []
     for own, drafted in _corresponding_parts(typed.keys, heard.keys):
         own_words, drafted_words = typed.texts[own], heard.texts[drafted]
-        is_numeral = any(map(str.isdigit, "".join(drafted_words)))
-        if not has_case and is_numeral and normalize(" ".join(own_words)) == normalize(" ".join(drafted_words)):
-            own_words = [with_closing_marks(word, "") for word in drafted_words]
+        if typed.keys[own] != heard.keys[drafted] and _is_respelled(own_words, drafted_words, normalize):
+            *first, last = heard.inside_sentence[drafted]
+            own_words = [
+                *(with_closing_marks(word, "") for word in first),
+                with_closing_marks(last, marks_after(own_words[-1])),
+            ]
             attached += heard.attached[drafted]
         else:
             attached += typed.attached[own]
@@ -48,6 +57,14 @@ def in_style_of(draft: str, text: str, normalize: Normalizer) -> str:
     if draft.islower():
         styled = words if has_case else list(map(str.lower, words))
     return join_words(zip(styled, attached, strict=True))
+
+
+def _is_respelled(typed: list[str], drafted: list[str], normalize: Normalizer) -> bool:
+    """A contraction is not: "I've" is other speech than "I have"."""
+    first, second = " ".join(typed), " ".join(drafted)
+    return "'" not in words_only(f"{first} {second}") and "" != words_only(normalize(first)) == words_only(
+        normalize(second)
+    )
 
 
 class _Words:

@@ -27,7 +27,7 @@ def with_numerals(text):
         ("Take 25, then.", "TAKE TWENTY SIX THEN", "Take twenty six, then."),
         ("Ask the man. He knows.", "ask the Mann he knows", "Ask the Mann. He knows."),
         ("Ask Ann, he knows.", "ASK ANN. HE KNOWS!", "Ask Ann. He knows!"),
-        ("Okay, take 25.", "OK um, take twenty five!", "OK um, take twenty five!"),
+        ("Okay, take 25.", "OK um, take twenty five!", "Okay um, take 25!"),
         ("i see it", "I SEE THAT", "i see that"),
         ("我们走吧。好的。", "我们去吧好的", "我们去吧。好的。"),
     ],
