@@ -120,9 +120,10 @@ def curve(corpora: Path, run: Path) -> None:
     rows = english_sets(corpora, run, "test")["Accents"]
     written = [decoded(adapted_to_accents(corpora, run, minutes), "Accents", rows) for minutes in MINUTES]
     before, *after = (errors_of(rows, each) for each in (texts("english", "Accents", rows, run), *written))
-    print_row("Minutes", "Errors", "Change", header=True)
+    print_row("Minutes", "Errors", "Change", "MB while adapting", header=True)
     for minutes, errors in zip(MINUTES, after, strict=True):
-        print_row(minutes, errors.sum(), change(rows, before, errors))
+        megabytes = json.loads((run / f"accents-{minutes}.json").read_text())["megabytes"]
+        print_row(minutes, errors.sum(), change(rows, before, errors), f"{megabytes:.0f}")
     totals = np.array([errors.sum() for errors in after])
     ratios = [resampled(rows, errors) / resampled(rows, before) for errors in after]
     bounds = before.sum() * np.percentile(ratios, [2.5, 97.5], axis=1)

@@ -75,9 +75,9 @@ class Trainer:
         self._token_set = TokenSet(spec.tokenizer, spec.name)
         release_freed_memory()
         self._model = spec.load_in_transformers(device, _dtype_for(device, spec))
-        # The weights were converted, but a norm that is stored in float32 would keep all of their file in memory.
-        for tensor in (*self._model.parameters(), *self._model.buffers()):
-            tensor.data = tensor.clone() if tensor.dim() < 2 else tensor.data
+        # A batch norm that is stored in float32 is not converted, and would keep all of the weights' file in memory.
+        for norm in (module for module in self._model.modules() if isinstance(module, nn.BatchNorm1d)):
+            norm.load_state_dict({name: tensor.clone() for name, tensor in norm.state_dict().items()}, assign=True)
         self._model.config.tie_word_embeddings = False  # or peft looks for input embeddings, which CTC models lack
         config = peft.LoraConfig(r=_RANK, lora_alpha=_ALPHA, target_modules=_layers_to_adapt(self._model, spec.name))
         with torch.random.fork_rng([]):
