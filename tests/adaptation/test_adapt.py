@@ -87,7 +87,14 @@ def test_the_check_chooses_a_weight_or_keeps_the_original(ensemble, model, texts
 
 def test_two_ranks_write_one_folder_from_the_real_counts(model, texts, tmp_path):
     done = on_two_ranks(
-        "fairseq_ensemble", "adapt", manifest(tmp_path, texts), "--output", tmp_path / "mine", "--path", model
+        "fairseq_ensemble",
+        "adapt",
+        manifest(tmp_path, texts),
+        "--output",
+        tmp_path / "mine",
+        "--path",
+        model,
+        "--search consensus",
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("held-out words") == done.stderr.count("Epoch 1 of") == 1
@@ -134,6 +141,14 @@ def test_bad_data_is_refused_before_training(ensemble, texts, tmp_path, monkeypa
     refused(talks, "No recording in .*other.txt is no recording's.*as in talk.txt")
     (talks / "talk.txt").write_text("\n")
     refused(talks, "talk.txt has an empty text")
+
+
+def test_a_file_that_adapt_did_not_write_stops_it_before_its_work(ensemble, texts, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "Transcriber", None)
+    (tmp_path / "ensemble.yaml").write_text("mine")
+    with pytest.raises(EnsembleError, match=r"did not write it.*--force"):
+        ensemble.adapt(manifest(tmp_path, texts), tmp_path)
+    assert (tmp_path / "ensemble.yaml").read_text() == "mine"
 
 
 def test_texts_may_be_in_a_folder_of_their_own(tmp_path, monkeypatch):

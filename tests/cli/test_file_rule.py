@@ -65,7 +65,8 @@ def test_every_command_with_an_output_is_covered():
     parsers = build_parser()._actions[-1].choices
     forcing = {name for name, parser in parsers.items() if "--force" in parser.format_help()}
     writing = {name for name, parser in parsers.items() if "--output" in parser.format_help()} | {"prepare"}
-    assert forcing == writing == {name.split()[0] for name in NAMES} | {"demo"}  # which calls compare
+    # demo calls compare, and test_adapt.py has the data that adapt needs.
+    assert forcing == writing == {name.split()[0] for name in NAMES} | {"demo", "adapt"}
 
 
 @pytest.mark.parametrize("name", NAMES)

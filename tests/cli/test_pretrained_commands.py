@@ -80,7 +80,8 @@ def test_compare_runs_every_rule_and_each_row_is_that_rule_alone(whispers, few_c
     rows = [
         json.loads(line)["hypotheses"] for line in (tmp_path / "hypotheses" / "test.jsonl").read_text().splitlines()
     ]
-    assert set(combiner_names()) - set(rows[0]) <= {"weighted", "weighted_vote", "stacking"}  # these need right answers
+    # The first three need right answers, and the last an adapted member.
+    assert set(combiner_names()) - set(rows[0]) <= {"weighted", "weighted_vote", "stacking", "specialist"}
     ensemble = Ensemble.load(whispers, few_clips, beam=1, max_len_b=6)
     for name in {*combiner_names()} & {*rows[0]}:
         state = tmp_path / "states" / f"{name}.safetensors"

@@ -75,7 +75,7 @@ def test_a_worked_example(report):
 def test_one_speaker_earns_no_stars(tmp_path):
     found = compare(tmp_path, 1)
     assert "^*" not in (tmp_path / "report/tables/ref.tex").read_text()
-    assert re.search("could be chance.*at least 5 speakers", wording.findings(found, found.tests[0])[1])
+    assert re.search("could be chance.*at least 5 speakers", wording.findings(found, found.tests[0])[0])
     assert "say nothing of anyone else" in (tmp_path / "report/report.html").read_text()
 
 
@@ -187,7 +187,7 @@ def test_the_headline_names_mbr_when_it_alone_gains(report):
     test.row("MBR").scores, test.row("MBR").against_best_member = {"wer": 1.0}, test.row("ROVER").against_best_member
     for name in ("ROVER", "ROVER+"):
         test.row(name).against_best_member = None
-    assert wording.findings(found, test)[-1].startswith("MBR is better")
+    assert wording.findings(found, test)[0].startswith("MBR is better")
 
 
 def test_wmt22s_official_figures(real_data, tmp_path):

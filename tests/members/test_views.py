@@ -116,7 +116,8 @@ def test_views_do_not_set_aside_another_models_draft():
     assert decoded(*heard, models=[0, 0, 0, 1])[0] == "we saw a sheep"
 
 
-def test_names_with_colons_and_revisions():
+def test_names_with_colons_and_revisions(caplog):
+    caplog.set_level("INFO", "fairseq_ensemble")  # an earlier command may have left it verbose
     pinned = f"org/model@{'a' * 40}"
     members = [pinned, f"{pinned}[speed=0.9]", f"{pinned}[audio=/home/me/my.py:f,shift=0.1]", "run[1]/b.pt"]
     assert split_paths(joined(members)) == members

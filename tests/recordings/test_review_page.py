@@ -247,6 +247,7 @@ def test_keys_work_after_the_player_is_used_and_the_text_follows(browser):
     reopen(browser, words=words, segments=(Segment(0, 9, "", 0, words),), unheard=())
     audio = browser.find_element(By.TAG_NAME, "audio")
     audio.click()
+    WebDriverWait(browser, 20, 0.05).until(lambda _: browser.switch_to.active_element != audio)
     press(browser, "n")
     assert texts(browser, ".selected") == ["w1"]
     browser.execute_script("audio.currentTime = 8.5")
