@@ -1,5 +1,6 @@
 """The steps of `adapt`: hear the recordings, cut them into utterances, train, check, and write the folder."""
 
+import gc
 import logging
 import math
 import tempfile
@@ -82,6 +83,7 @@ def adapt(
             losses = trainer.train(parts.training, parts.tuning, output / _CHECKPOINT)
             files = trainer.files()
         del trainer
+        gc.collect()  # peft's model refers to itself, and the check needs its memory
         release_freed_memory()
         has_texts = recordings[0].text is not None
         share, is_better, counts = (

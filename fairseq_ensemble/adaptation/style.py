@@ -48,9 +48,8 @@ def in_style_of(draft: str, text: str, normalize: Normalizer) -> str:
                 own_words = [_in_case_of(heard.inside_sentence[drafted], word) for word in own_words]
         words += own_words
         if not has_marks and words and (drafted_words or own.stop == len(typed.texts)):
-            words[-1] = with_closing_marks(
-                words[-1], marks_after(heard.texts[drafted.stop - 1]) or marks_after(words[-1])
-            )
+            marks = marks_after(heard.texts[drafted.stop - 1]) or marks_after(words[-1])
+            words[-1] = with_closing_marks(words[-1], marks)
             if not drafted_words and len(words) > len(own_words):  # the last sentence goes on
                 words[-len(own_words) - 1] = with_closing_marks(words[-len(own_words) - 1], "")
     styled = [capitalized(word) if _opens_sentence(words, index) else word for index, word in enumerate(words)]
@@ -62,9 +61,8 @@ def in_style_of(draft: str, text: str, normalize: Normalizer) -> str:
 def _is_respelled(typed: list[str], drafted: list[str], normalize: Normalizer) -> bool:
     """A contraction is not: "I've" is other speech than "I have"."""
     first, second = " ".join(typed), " ".join(drafted)
-    return "'" not in words_only(f"{first} {second}") and "" != words_only(normalize(first)) == words_only(
-        normalize(second)
-    )
+    typed_form, drafted_form = (words_only(normalize(text)) for text in (first, second))
+    return bool(typed_form) and typed_form == drafted_form and "'" not in words_only(f"{first} {second}")
 
 
 class _Words:

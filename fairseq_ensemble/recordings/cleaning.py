@@ -112,9 +112,8 @@ def _starts_answer(texts: Sequence[str], start: int) -> bool:
     if not 0 <= start < len(texts) - 1 or closing_marks(texts[start]):
         return False
     pair = words_only(texts[start]), words_only(texts[start + 1])
-    return pair in _ANSWERS or (
-        pair in _DENIALS and _opens_sentence(texts, start) and bool(closing_marks(texts[start + 1]))
-    )
+    is_sentence = _opens_sentence(texts, start) and bool(closing_marks(texts[start + 1]))
+    return pair in _ANSWERS or (pair in _DENIALS and is_sentence)
 
 
 def _opens_sentence(texts: Sequence[str], index: int) -> bool:
