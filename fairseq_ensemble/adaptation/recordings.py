@@ -51,7 +51,7 @@ def require_enough(utterances: list[Utterance], subject: str) -> None:
     if (seconds := seconds_of(utterances)) < _FEWEST_SECONDS:
         raise EnsembleError(
             f"{subject} {seconds:.0f} s of speech, which is too little. Adapting needs at least {_FEWEST_SECONDS} s, "
-            "and 5 to 15 minutes are much better."
+            "and 15 minutes are much better."
         )
 
 
