@@ -5,11 +5,11 @@ import re
 from rapidfuzz.distance import Levenshtein
 
 from ..analysis.normalizers import Normalizer
+from ..search.words import words_in
 from ..support.text import (
     capitalized,
     closing_marks,
     ends_sentence,
-    find_words,
     join_words,
     marks_after,
     uncapitalized,
@@ -67,9 +67,8 @@ def _is_respelled(typed: list[str], drafted: list[str], normalize: Normalizer) -
 
 class _Words:
     def __init__(self, text: str) -> None:
-        matches = find_words(text)
-        ends = {match.end() for match in matches}
-        self.texts, self.attached = [match[0] for match in matches], [match.start() in ends for match in matches]
+        words = words_in(text)
+        self.texts, self.attached = [word.text for word in words], [word.attached for word in words]
         self.keys = list(map(words_only, self.texts))
         self.inside_sentence = [
             uncapitalized(word) if _opens_sentence(self.texts, index) else word for index, word in enumerate(self.texts)

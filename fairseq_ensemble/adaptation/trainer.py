@@ -228,7 +228,8 @@ def _layers_to_adapt(model: nn.Module, name: str) -> list[str]:
     blocks = {layer: int(match[1]) for layer in linear if (match := _LAYER.search(layer))}
     if not blocks:
         raise EnsembleError(f"{name} cannot be adapted: its encoder's layers have names that `adapt` does not know.")
-    return [layer for layer, block in blocks.items() if block >= int(_FROZEN_SHARE * (max(blocks.values()) + 1))]
+    frozen_blocks = int(_FROZEN_SHARE * (max(blocks.values()) + 1))
+    return [layer for layer, block in blocks.items() if block >= frozen_blocks]
 
 
 def _samples_of(utterance: Utterance, rate: int) -> Tensor:

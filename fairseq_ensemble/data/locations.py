@@ -119,7 +119,8 @@ def audio_files(given: str, other_suffixes: Collection[str] = ()) -> list[str]:
     found = [path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES]
     if not found:
         raise EnsembleError(f"The folder {given} has no audio files ({', '.join(sorted(_AUDIO_SUFFIXES))}).")
-    if skipped := [path for path in files if path.suffix.lower() not in {*_AUDIO_SUFFIXES, *other_suffixes}]:
+    expected = {*_AUDIO_SUFFIXES, *other_suffixes}
+    if skipped := [path for path in files if path.suffix.lower() not in expected]:
         examples = {path.suffix.lower(): str(path) for path in reversed(skipped)}
         print(
             f"Skipped {len(skipped)} files that are not named as audio, such as "

@@ -48,7 +48,8 @@ def as_record(transcript: Transcript) -> dict[str, object]:
     record["segments"] = [{name: getattr(segment, name) for name in fields} for segment in result.segments]
     record["unheard"] = unheard = [{"start": start, "end": end} for start, end in result.unheard]
     for gap, channel in zip(unheard, result.unheard_channels, strict=False):
-        gap.update({"channel": channel} if channel else {})
+        if channel:
+            gap["channel"] = channel
     if result.left_out:
         kept = ("text", "start", "end", "channel")
         record["left_out"] = [{name: getattr(word, name) for name in kept} for word in result.left_out]
