@@ -31,6 +31,7 @@ _MIN_UNTYPED = 3  # recognised words in a row that are reported as missing from 
 
 _NGRAM = 4  # two texts seldom share this many words in a row by chance
 _MAX_NGRAMS = 10_000  # those of a longer text are sampled, since the memory grows with their square
+_PIECE_WORDS = 2000  # about this many are in each piece of such a text
 _MAX_CELLS = 4_000_000  # two stretches this long with no n-gram in common are unrelated
 # Equal words gain 1.5, and unlike ones lose about 0.75. So a few wrong words are paired, and unrelated sentences not.
 _SIMILARITY_GAIN, _PAIR_COST, _GAP_WORD_COST = 3.0, 1.5, 0.25
@@ -169,10 +170,17 @@ def _keys_of(recognized: Sequence[Word]) -> _Keys:
 
 
 def _align(typed: _Keys, recognized: _Keys) -> list[_Pair]:
-    """Pair the words, in order: first the anchors, and then those between each two anchors."""
+    """Pair the words, in order: first the anchors, and then those between each two anchors.
+
+    A long text is first cut at a few anchors, and each piece is aligned as a short text. So the time is linear.
+    """
     pairs, end = [], (len(typed.words), len(recognized.words))
-    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_anchors(typed.words, recognized.words), end]):
-        inner = _affine_alignment(typed.between(i, next_i), recognized.between(j, next_j))
+    anchors = list(_anchors(typed.words, recognized.words))
+    if is_cut := bool(anchors) and len(recognized.words) >= _MAX_NGRAMS:
+        anchors = anchors[:: 1 + len(anchors) * _PIECE_WORDS // len(recognized.words)]
+    align_between = _align if is_cut else _affine_alignment
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *anchors, end]):
+        inner = align_between(typed.between(i, next_i), recognized.between(j, next_j))
         pairs += [*((i + 1 + row, j + 1 + column) for row, column in inner), (next_i, next_j)]
     return pairs[:-1]
 
@@ -189,8 +197,9 @@ def _in_complete_takes(pairs: list[_Pair], typed: _Keys, recognized: _Keys) -> l
     moved: list[_Pair] = []
     for i, j in pairs:
         if moved and j - moved[-1][1] > 1 and not typed.breaks[i]:
-            start, last = int(np.flatnonzero(typed.breaks[:i])[-1]), moved[-1][1]
-            start = max(start, i - (j - last - 1) - _MAX_MISSED)  # a retake is no longer than what was skipped
+            last = moved[-1][1]
+            earliest = max(0, i - (j - last - 1) - _MAX_MISSED)  # a retake is no longer than what was skipped
+            start = max((index for index in range(earliest, i) if typed.breaks[index]), default=earliest)
             first = bisect_left(moved, (start,))
             retaken = _affine_alignment(typed.between(start - 1, i), recognized.between(last, j))
             retaken = [(start + row, last + 1 + column) for row, column in retaken]

@@ -4,6 +4,7 @@ import json
 import shutil
 import string
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -222,3 +223,13 @@ def test_a_sentence_that_is_started_again_gets_its_complete_take(between):
     heard = recognized(f"Go on. {sentence.partition(' flows')[0]} {between} {sentence} It is green.")
     result = timed_text(f"Go on. {sentence} It is green.", heard, "talk")
     assert [word.start for word in result.words] == [word.start for word in (*heard.words[:2], *heard.words[-15:])]
+
+
+@given(integers(0, 50))
+def test_a_long_text_is_cut_into_pieces_and_aligned_alike(seed):
+    draw = np.random.default_rng(seed)
+    typed = ["".join(draw.choice(list(string.ascii_lowercase), 4)) for _ in range(400)]
+    heard = recognized(" ".join(word if draw.random() > 0.1 else "hmm" for word in typed))
+    whole = timed_text(" ".join(typed), heard, "talk")
+    with mock.patch.multiple(given_text, _MAX_NGRAMS=150, _PIECE_WORDS=30):
+        assert timed_text(" ".join(typed), heard, "talk") == whole
