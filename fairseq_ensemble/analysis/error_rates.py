@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
-from scipy.sparse import csr_array
 
 from .normalizers import composed
 
@@ -50,6 +49,8 @@ def losses_between(texts: Sequence[str], metric_name: str) -> np.ndarray:
 
 def _chrf_between(texts: Sequence[str]) -> np.ndarray:
     """sacreBLEU's chrF for every pair at once, since it would count each text's n-grams again for each pair."""
+    from scipy.sparse import csr_array
+
     precision, recall, orders = np.zeros((3, len(texts), len(texts)))
     for order in _CHRF_ORDERS:
         columns: dict[tuple[str, int], int] = {}  # one for each occurrence of an n-gram, so matches are clipped

@@ -4,6 +4,7 @@ import logging
 import time
 from argparse import Namespace
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -22,7 +23,7 @@ from ..options import Options
 from ..runtime.machine import adapt_threads, sharing_cores, with_float64
 from ..search.beam.search import warn_of_cut_outputs
 from ..search.encoded import Encoded, InputFilter, encode
-from ..search.languages import find_languages
+from ..search.languages import find_languages, language_identifier
 from ..search.setup import DecodingSetup
 from ..search.sources import Sources
 from ..support.arguments import as_flag
@@ -103,7 +104,9 @@ class Engine:
         distinct = list(dict.fromkeys(map(spec.model_of, spec.members)))  # views share their model's weights
         # Models are built with random weights before theirs load, which must not move the program's random state.
         gpus = [device for device in devices if device.type == "cuda"]
-        with torch.random.fork_rng(gpus), sharing_cores(), explaining_full_gpu():
+        with torch.random.fork_rng(gpus), sharing_cores(), explaining_full_gpu(), ThreadPoolExecutor(1) as background:
+            if not spec.options.language and len({member.traits.languages for member in distinct} - {None}) > 1:
+                background.submit(language_identifier)  # which takes as long to unpack as the members do to load
             models = {
                 member: _prepared(load_model(member, devices[index * len(devices) // len(distinct)]), spec.options)
                 for index, member in enumerate(distinct)

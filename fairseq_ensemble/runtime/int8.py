@@ -11,8 +11,6 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from ..support.caches import cache_entry, remove_other_versions
@@ -25,7 +23,7 @@ _WIDTH_MULTIPLE = 64  # the widest vector
 _ROUNDED_AT_ONCE = 2**20  # weights
 _LARGEST_HADAMARD = 32
 _LARGEST = 127  # two that are each rounded up then sum to 128, and 128 * 255 fits in 16 bits
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 FEWEST_WEIGHTS = 2**18  # to be cached: a smaller matrix is rounded as quickly as it is read
 
 
@@ -158,24 +156,23 @@ class Int8Cache:
         return folder
 
     def read(self, name: str) -> Int8Linear | None:
-        """The matrix stored under `name`, or None if it is missing or damaged."""
+        """The matrix stored under `name`, or None if it is missing or damaged.
+
+        It is mapped and not copied, so processes share it. torch's format aligns its rows, and safetensors would not.
+        """
         if self._folder is None:
             return None
-        with (
-            suppress(OSError, SafetensorError, KeyError, ValueError),
-            safe_open(self._folder / digest(name), "pt") as file,
-        ):
-            values, terms = (file.get_tensor(key).clone() for key in ("values", "terms"))  # so that rows are aligned
-            linear = Int8Linear(values, terms, *(int(file.metadata()[key]) for key in ("inputs", "parts")))
-            return linear if file.metadata()["checksum"] == _checksum(linear) else None
+        with suppress(Exception):  # a damaged pickle can raise anything
+            fields, checksum = torch.load(self._folder / digest(name), mmap=True, weights_only=True)
+            linear = Int8Linear(**fields)
+            return linear if _checksum(linear) == checksum else None
         return None
 
     def write(self, name: str, linear: Int8Linear) -> None:
         """Store a matrix under `name`, unless it is small. A failure to write is ignored."""
         if self._folder is not None and linear.values.numel() >= FEWEST_WEIGHTS:
-            metadata = {"inputs": str(linear.inputs), "parts": str(linear.parts), "checksum": _checksum(linear)}
-            with suppress(EnsembleError, SafetensorError), replacing(self._folder / digest(name)) as scratch:
-                save_file({"values": linear.values, "terms": linear.terms}, scratch, metadata)
+            with suppress(EnsembleError, RuntimeError), replacing(self._folder / digest(name)) as scratch:
+                torch.save((vars(linear), _checksum(linear)), scratch)
 
 
 def _checksum(linear: Int8Linear) -> str:

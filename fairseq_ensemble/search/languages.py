@@ -147,13 +147,15 @@ def _rated_drafts(encoded: Encoded, position: int) -> list[tuple[float, str]]:
 
 
 def _identify(text: str, known: frozenset[str]) -> LanguageProbs:
-    probs = {code: prob for name, prob in _identifier().rank(text.lower()) if (code := language_code(name)) in known}
+    ranked = language_identifier().rank(text.lower())
+    probs = {code: prob for name, prob in ranked if (code := language_code(name)) in known}
     total = sum(probs.values())
     return {str(code): prob / total for code, prob in probs.items()} if total else {}
 
 
 @cache
-def _identifier() -> "LanguageIdentifier":
+def language_identifier() -> "LanguageIdentifier":
+    """The model that tells a text's language."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _BASE_MODEL = re.compile(r"^(model|transformer|wav2vec2|hubert)\.")
 # Embeddings, and the output matrices that a config may tie to them.
 _TIED = {"wte.weight": "lm_head.weight", "decoder.embed_tokens.weight": "proj_out.weight"}
+_MOST_NUMBERS_KEPT = 2**14  # opening the file again for each norm and bias would take most of the loading
 _TANH_GELU = partial(torch.ops.aten.gelu_.default, approximate="tanh")
 # These all work in place.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -50,10 +51,14 @@ class StoredWeights:
     def __init__(self, member: str, files: Sequence[Path]) -> None:
         self.member, self._cache = member, Int8Cache(files)
         self._locations: dict[str, tuple[Path, str]] = {}
+        self._small: dict[str, Tensor] = {}
         try:
             for path in files:
                 with safe_open(path, "pt") as file:
-                    self._locations |= {_BASE_MODEL.sub("", key): (path, key) for key in file.offset_keys()}
+                    for key in file.offset_keys():
+                        self._locations[name := _BASE_MODEL.sub("", key)] = path, key
+                        if (tensor := file.get_tensor(key)).numel() <= _MOST_NUMBERS_KEPT:
+                            self._small[name] = tensor.clone()
         except (SafetensorError, OSError) as error:
             raise EnsembleError(f"Cannot load the weights of {member}: {error}") from error
 
@@ -61,9 +66,11 @@ class StoredWeights:
         return name in self._locations
 
     def __getitem__(self, name: str) -> Tensor:
-        """A view of the file. It takes memory only as it is read, and only until it is dropped."""
+        """A large one is a view of the file. It takes memory only as it is read, and only until it is dropped."""
         if name not in self:
             raise missing_weight(self.member, name)
+        if name in self._small:
+            return self._small[name]
         path, key = self._locations[name]
         with safe_open(path, "pt") as file:
             return file.get_tensor(key)
