@@ -39,6 +39,15 @@ def test_step_scores_add_up_to_transformers_loss(saved, model_type, is_pruned, m
         assert float(total) == pytest.approx(float(tiny_transducers.log_prob(model, inputs, ids)), abs=1e-3)
 
 
+@pytest.mark.parametrize("model_type", ["parakeet_tdt", "parakeet_rnnt"])
+def test_int8_changes_its_scores_only_a_little(saved, model_type):
+    (exact,), (rounded,) = (
+        Ensemble.load(saved(model_type), precision=precision).profiles(AUDIO, "seven one two")
+        for precision in ("float32", "int8")
+    )
+    assert 0 < (exact.exp() - rounded.exp()).abs().sum(2).mean() < 0.1
+
+
 def test_its_words_are_timed_in_order(saved):
     (result,) = Ensemble.load(saved("parakeet_tdt"), beam=1).transcribe(AUDIO, vad=False)
     times = np.ravel([(word.start, word.end) for word in result.words])

@@ -10,12 +10,13 @@ so one pass of the joint network gives every next token. That pass keeps to the 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.layers import Linear
+from ...runtime.layers import Linear, Projection
 from ...runtime.machine import adapt_threads
 
 # A search leaves out the frames that are this far behind a prefix's likeliest.
@@ -25,9 +26,11 @@ _BLOCK_MULTIPLICATIONS = 2**26
 _FEWEST_FRAMES = 2
 _TINY = np.finfo(np.float64).tiny
 
+_ReadLayer = Callable[[], tuple[Tensor, Tensor]]  # gives a weight and its bias
+
 
 class TransducerNetworks:
-    """The predictor and the joint network, in float32, which sums over many paths need. An RNN-T has no `durations`."""
+    """The predictor and the joint network. Their outputs are float32. An RNN-T has no `durations`."""
 
     def __init__(
         self,
@@ -36,21 +39,35 @@ class TransducerNetworks:
         activation: Callable[[Tensor], Tensor],
         blank: int,
         durations: Sequence[int],
+        quantized: Callable[[str, _ReadLayer, bool], Projection] | None = None,
     ) -> None:
-        """`read` gives a weight by its name in transformers, and `layers` counts the LSTM's."""
+        """`read` gives a weight by its name in transformers, and `layers` counts the LSTM's.
 
-        def linear(path: str) -> Linear:
-            return Linear(read(f"{path}.weight")[None].contiguous(), read(f"{path}.bias")[None, None])
+        With `quantized`, which is `StoredWeights.quantized`, the matrices are int8.
+        """
 
-        def gates(layer: int) -> Linear:
-            weights = [read(f"decoder.lstm.weight_{part}_l{layer}") for part in ("ih", "hh")]
-            biases = [read(f"decoder.lstm.bias_{part}_l{layer}") for part in ("ih", "hh")]
-            return Linear(torch.cat(weights, 1)[None], torch.add(*biases)[None, None])
+        def layer(path: str) -> tuple[Tensor, Tensor]:
+            return read(f"{path}.weight"), read(f"{path}.bias")
 
-        self._embeddings, self._gates = read("decoder.embedding.weight"), list(map(gates, range(layers)))
-        self._projection, self._activation = linear("decoder.decoder_projector"), activation
-        self.head = linear("joint.head")  # its outputs are the tokens, and then the durations
-        self.blank, self.durations, self.vocabulary_size = blank, durations, self.head.outputs - len(durations)
+        def gates(index: int) -> tuple[Tensor, Tensor]:
+            weights = [read(f"decoder.lstm.weight_{part}_l{index}") for part in ("ih", "hh")]
+            biases = [read(f"decoder.lstm.bias_{part}_l{index}") for part in ("ih", "hh")]
+            return torch.cat(weights, 1), torch.add(*biases)
+
+        def projection(name: str, read_layer: _ReadLayer) -> Projection:
+            if quantized:
+                return quantized(name, read_layer, True)
+            weight, bias = read_layer()
+            return Linear(weight[None].contiguous(), bias[None, None])
+
+        self._embeddings, self._activation = read("decoder.embedding.weight"), activation
+        self._gates = [projection(f"decoder.lstm.{index}", partial(gates, index)) for index in range(layers)]
+        # The head's outputs are the tokens, and then the durations.
+        self._projection, self._head = (
+            projection(path, partial(layer, path)) for path in ("decoder.decoder_projector", "joint.head")
+        )
+        self.head_weight, self._head_bias = layer("joint.head")
+        self.blank, self.durations, self.vocabulary_size = blank, durations, self._head.outputs - len(durations)
 
     def predict(self, ids: Sequence[int], states: Tensor | None) -> tuple[Tensor, Tensor]:
         """The predictor's output [rows, width] after one more token, and its new states [rows, layers, 2, width]."""
@@ -66,13 +83,12 @@ class TransducerNetworks:
 
     def join(self, frames: Tensor, predictions: Tensor) -> tuple[Tensor, Tensor]:
         """The logits of the tokens and of the durations, each [rows, their number]."""
-        logits = self.head(self._activation(frames + predictions)[None])[0]
+        logits = self._head(self._activation(frames + predictions)[None])[0]
         return logits[:, : self.vocabulary_size], logits[:, self.vocabulary_size :]
 
     def logit_of(self, token: int, frames: Tensor, prediction: Tensor) -> Tensor:
         """One token's logit at each frame."""
-        assert self.head.bias is not None
-        return self._activation(frames + prediction) @ self.head.weight[0, token] + self.head.bias[0, 0, token]
+        return self._activation(frames + prediction) @ self.head_weight[token] + self._head_bias[token]
 
 
 @dataclass(eq=False)
@@ -107,7 +123,7 @@ class Lattice:
         self._networks = networks
         self._token_durations = networks.durations or (0,)
         self._blank_durations = networks.durations or (1,)
-        self._block = max(_FEWEST_FRAMES, _BLOCK_MULTIPLICATIONS // networks.head.weight.numel())
+        self._block = max(_FEWEST_FRAMES, _BLOCK_MULTIPLICATIONS // networks.head_weight.numel())
 
     def start(self, recordings: Sequence[Tensor], floors: Sequence[float | None]) -> tuple[list[Prefix], Tensor]:
         """Each recording's empty prefix, and what `extend` gives of the next token."""
@@ -152,14 +168,16 @@ class Lattice:
             rows = [row for row, times in blocks.items() for _ in times]
             frames = torch.cat([prefixes[row].frames[times.start : times.stop] for row, times in blocks.items()])
             logits, duration_logits = networks.join(frames, predictions[rows])
-            log_probs = logits.log_softmax(1)
-            normalizers, probs = logits[:, networks.blank] - log_probs[:, networks.blank], log_probs.double().exp_()
+            probs = logits.softmax(1, dtype=torch.float64)
+            normalizers = logits[:, networks.blank] - probs[:, networks.blank].log()
             durations = duration_logits.double().softmax(1).tolist() if networks.durations else [[1.0]] * len(rows)
             cells = [(prefixes[row], time) for row, times in blocks.items() for time in times]
             blank_probs = probs[:, networks.blank].tolist()
             alphas = list(map(self._follow_blanks, cells, blank_probs, normalizers.tolist(), durations))
-            probs *= probs.new_tensor(alphas)[:, None]
-            next_probs.index_add_(0, torch.tensor(rows, device=probs.device), probs)
+            sizes = list(map(len, blocks.values()))
+            weights_by_row = probs.new_tensor(alphas).split(sizes)
+            for row, by_frame, weights in zip(blocks, probs.split(sizes), weights_by_row, strict=True):
+                next_probs[row].addmv_(by_frame.T, weights)
         next_probs[:, networks.blank] = next_probs.new_tensor([prefix.end_prob for prefix in prefixes])
         return next_probs.clamp_min_(float(_TINY))
 

@@ -106,6 +106,7 @@ class Transducer(PretrainedSpeech):
             ACTIVATIONS[config.hidden_act],
             config.blank_token_id,
             tuple(getattr(config, "durations", ())),
+            model.stored.quantized if isinstance(model, StoredModel) and model.is_int8 else None,
         )
         token_map = self.build_token_map(device)
 
