@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.vocabulary import EOS
+from ..runtime.heap import keep_heap_small
 
 Memory = TypeVar("Memory")
 LanguageProbs = dict[str, float]  # by `language_code`
@@ -203,6 +204,7 @@ def _score_by_steps(decoder: BranchDecoder, branches: Sequence[Branch]) -> Itera
     """Scores one level of the tree at a time. A branch costs one position, since its past is in memory."""
     pasts = {index: branch.past for index, branch in enumerate(branches) if branch.parent is None}
     while pasts:
+        keep_heap_small()
         sentences, tokens = [branches[index].sentence for index in pasts], [branches[index].token for index in pasts]
         log_probs, memories = decoder.step(sentences, tokens, list(pasts.values()))
         yield ScoredBranches(list(pasts), log_probs, memories)
@@ -240,10 +242,12 @@ def _score_by_replay(encoded: EncodedGroup, lengths: Tensor, branches: Sequence[
 
 def join_pasts(pasts: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
     """Batches pasts to [layers, 2, prefixes, heads, positions, head width], left-padded, and masks what is real."""
-    joined = [torch.cat(past) for past in pasts]
-    cache = pad_sequence(joined, batch_first=True, padding_side="left").permute(2, 3, 0, 4, 1, 5)
-    lengths = torch.tensor(list(map(len, joined)), device=cache.device)
-    return cache, torch.arange(cache.size(4), 0, -1, device=cache.device) <= lengths[:, None]
+    lengths = [sum(map(len, past)) for past in pasts]
+    joined = pasts[0][0].new_zeros(len(pasts), max(lengths), *pasts[0][0].shape[1:])
+    for past, length, row in zip(pasts, lengths, joined, strict=True):
+        torch.cat(past, out=row[-length:])
+    is_real = torch.arange(max(lengths), 0, -1) <= torch.tensor(lengths)[:, None]
+    return joined.permute(2, 3, 0, 4, 1, 5), is_real.to(joined.device)
 
 
 def softmax_in_place(logits: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ keep each recording to itself, so its output does not depend on the others.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -44,6 +45,7 @@ class RelativeAttention:
     distance_keys: Callable[[int], Tensor]
     biases: Tensor | None = None  # [2, heads, 1, head width], added to a query for the content and for the distance
     window: int | None = None  # frames attend only within blocks of this many
+    kernels: ModuleType | None = None  # `conformer_kernels`, if they suit this layer
 
     def __call__(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
         return pre_norm_block(x, self.norm, self.query_key_value, partial(self._attend, lengths), self.output)
@@ -53,9 +55,19 @@ class RelativeAttention:
         window = self.window or max(1, *lengths)
         blocks = [min(length - start, window) for length in lengths for start in range(0, length, window)]
         mixed = torch.empty_like(by_head[:, 0])
-        for block, out in zip(by_head.split(blocks), mixed.split(blocks), strict=True):
-            self._attend_within(block.permute(1, 2, 0, 3), out.transpose(0, 1))
+        if self.kernels and blocks:
+            self._attend_in_kernel(self.kernels, by_head, blocks, mixed)
+        else:
+            for block, out in zip(by_head.split(blocks), mixed.split(blocks), strict=True):
+                self._attend_within(block.permute(1, 2, 0, 3), out.transpose(0, 1))
         return mixed.flatten(1)[None]
+
+    def _attend_in_kernel(self, kernels: ModuleType, by_head: Tensor, blocks: list[int], out: Tensor) -> None:
+        spans = torch.tensor(list(pairwise(accumulate(blocks, initial=0))))
+        biases = out.new_zeros(2, *out.shape[1:]) if self.biases is None else self.biases
+        distances = functional.pad(self.distance_keys(max(blocks)).bfloat16().mT, (kernels.ROWS - 1, kernels.BLOCK))
+        tensors = (tensor.contiguous() for tensor in (by_head, spans, biases, distances))
+        kernels.launch(kernels.attention, (*out.shape, len(blocks), max(blocks), len(distances)), *tensors, out)
 
     def _attend_within(self, query_key_value: Tensor, out: Tensor) -> None:
         queries, keys, values = query_key_value
@@ -83,30 +95,37 @@ class ConformerLayer:
     second: FeedForward
     norm: Norm
     subsamples: bool = False
+    kernels: ModuleType | None = None  # as in `RelativeAttention`
 
     def __call__(self, x: Tensor, lengths: list[int]) -> tuple[Tensor, list[int]]:
         """Runs on [1, rows, width], where the recordings have these lengths. Returns the output and its lengths."""
         x, conv = self.attention(self.first(x), lengths), self.convolution
+        windows = _windows(tuple(lengths), 2 if self.subsamples else 1, x.device)
+        mixed = self._convolve(lengths, windows, conv.gate(x, Fused(conv.norm)))
         if self.subsamples:
-            x = self._convolve_and_halve(x, lengths)
-            lengths = [length // 2 for length in lengths]
-        else:
-            x = pre_norm_block(x, conv.norm, conv.gate, partial(self._convolve, lengths), conv.output)
-        return self.norm(self.second(x)), lengths
+            x, lengths = (x[:, windows[:, 0]] + x[:, windows[:, 0] + 1]) / 2, [length // 2 for length in lengths]
+        return self.norm(self.second(conv.output(mixed, Fused(residual=x)))), lengths
 
-    def _convolve(self, lengths: Sequence[int], projected: Tensor) -> Tensor:
+    def _convolve(self, lengths: Sequence[int], windows: Tensor, projected: Tensor) -> Tensor:
         kernel, bias = self.convolution.kernel[0], self.convolution.bias[0]
+        if self.kernels:
+            out, taps = projected.new_empty(1, len(windows), len(kernel)), kernel.flatten(1).T.contiguous()
+            sizes = projected.size(1), len(kernel), len(taps), len(windows)
+            self.kernels.launch(self.kernels.convolution, sizes, projected, windows, taps, bias, out)
+            return out
         padding = kernel.size(3) // 2
         gap, recordings = projected.new_zeros(padding, len(kernel)), functional.glu(projected[0]).split(list(lengths))
         spaced = torch.cat([gap, *(part for recording in recordings for part in (recording, gap))])
         image = spaced[None, None].permute(0, 3, 1, 2)  # channels last, with a height of 1
         mixed = functional.conv2d(image, kernel, bias, groups=len(kernel))[0, :, 0].T
         spans = zip(accumulate((length + padding for length in lengths), initial=0), lengths, strict=False)
-        return _silu(torch.cat([mixed[start : start + length] for start, length in spans]))[None]
+        mixed = torch.cat([mixed[start : start + length] for start, length in spans])
+        return _silu(mixed[windows[:, 0]] if self.subsamples else mixed)[None]
 
-    def _convolve_and_halve(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
-        convolution, bounds = self.convolution, pairwise(accumulate(lengths, initial=0))
-        rows = [row for start, stop in bounds for row in range(start, stop - 1, 2)]
-        evens = torch.tensor(rows, dtype=torch.long, device=x.device)
-        mixed = self._convolve(lengths, convolution.gate(x, Fused(convolution.norm)))
-        return convolution.output(mixed[:, evens], Fused(residual=(x[:, evens] + x[:, evens + 1]) / 2))
+
+@lru_cache(1)  # most layers of a pass have the same
+def _windows(lengths: tuple[int, ...], stride: int, device: torch.device) -> Tensor:
+    """For each output of a convolution: its middle row, and its recording's first row and the one after its last."""
+    bounds = pairwise(accumulate(lengths, initial=0))
+    rows = [(row, start, stop) for start, stop in bounds for row in range(start, stop - stride + 1, stride)]
+    return torch.tensor(rows, dtype=torch.long, device=device).view(-1, 3)

@@ -24,7 +24,7 @@ class KVCache:
     def of_states(cls, projection: Projection, states: Tensor, heads: int) -> "KVCache":
         """The keys and values of an encoder's states, [members, sentences, positions, width]."""
         members, sentences, positions, width = states.shape
-        kind = PackedKVCache if _can_pack(projection, width // heads) else KVCache
+        kind = PackedKVCache if isinstance(projection, Int8Linear) and can_pack_heads(width // heads) else KVCache
         cache = kind.empty(states, (2, members, sentences, heads, positions, width // heads))
         at_once = max(1, _CPU_ROWS_AT_ONCE // (members * positions)) if states.is_cpu else sentences
         for first in range(0, sentences, at_once):
@@ -74,9 +74,9 @@ class KVCache:
         return attend(projected, self.stored, mask, used, self.indices)
 
 
-def _can_pack(projection: Projection, head_width: int) -> bool:
-    """Whether this projection's keys and values can be packed in bfloat16, which rounds less than int8 has already."""
-    return isinstance(projection, Int8Linear) and head_width % _BLOCK == 0 and method().kernels is not None
+def can_pack_heads(head_width: int) -> bool:
+    """Whether an int8 member's keys and values can be packed in bfloat16, which rounds less than int8 has already."""
+    return head_width % _BLOCK == 0 and method().kernels is not None
 
 
 class PackedKVCache(KVCache):

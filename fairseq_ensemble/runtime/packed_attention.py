@@ -17,14 +17,14 @@ from .openmp import Pointers, inlined, kernel, launch, sizes_of, thread_share
 
 __all__ = ["attention", "launch", "pack"]
 
-_BLOCK = 64
-_ROWS = 5
+BLOCK = 64
+ROWS = 5
 # Five rows of these vectors fit the registers.
 _LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 
 
 @void_intrinsic
-def _multiply(
+def multiply_block(
     builder: IRBuilder, rows: Value, rows_stride: Value, matrix: Value, matrix_stride: Value, depth: Value, out: Value
 ) -> None:
     """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` has the stride of `rows`."""
@@ -35,9 +35,9 @@ def _multiply(
         address = builder.add(builder.add(start, builder.mul(count, stride)), index(offset))
         return builder.inttoptr(address, kind.as_pointer())
 
-    for first in range(0, _BLOCK, _LANES * _VECTORS):
+    for first in range(0, BLOCK, _LANES * _VECTORS):
         columns = range(first, first + _LANES * _VECTORS, _LANES)
-        sums = [[cgutils.alloca_once_value(builder, floats(None)) for _ in columns] for _ in range(_ROWS)]
+        sums = [[cgutils.alloca_once_value(builder, floats(None)) for _ in columns] for _ in range(ROWS)]
         with cgutils.for_range(builder, depth) as loop:
             pointers = (pointer(matrix, loop.index, matrix_stride, 2 * k, halves) for k in columns)
             stored = (builder.load(address, align=2) for address in pointers)
@@ -59,31 +59,36 @@ def _to_bfloat16(bits: np.uint32) -> np.uint16:
     return np.uint16(min(bits, np.uint32(0xFFFF7FFF)) + np.uint32(0x8000) >> np.uint32(16))
 
 
+@inlined
+def pack_head(projected: np.ndarray, head: int, keys: np.ndarray, values: np.ndarray) -> None:
+    """Store one head's keys and values, from the bits of a projection [positions, parts, heads, width]."""
+    keys[len(projected) // BLOCK :] = 0
+    for position in range(len(projected)):
+        key, value = projected[position, -2, head], projected[position, -1, head]
+        block, lane = keys[position // BLOCK], position % BLOCK
+        for k in range(len(key)):
+            block[k, lane] = _to_bfloat16(key[k])
+        for k in range(len(value)):
+            values[position, k] = _to_bfloat16(value[k])
+
+
 @kernel
 def pack(pointers: Pointers) -> None:
     """Store some adjacent sentences' keys and values, which are the last two parts of a projection."""
     members, sentences, heads, slots, width, first, count, positions, parts = sizes_of(pointers, 9)
     projected = carray(pointers[1], (members, count, positions, parts, heads, width), np.uint32)
-    keys = carray(pointers[2], (2, members, sentences, heads, slots // _BLOCK, width, _BLOCK), np.uint16)[0]
+    keys = carray(pointers[2], (2, members, sentences, heads, slots // BLOCK, width, BLOCK), np.uint16)[0]
     values = carray(pointers[2], (2, members, sentences, heads, slots, width), np.uint16)[1]
     start, stop = thread_share(members * count * heads)
     for index in range(start, stop):
         member, sentence, head = index // heads // count, index // heads % count, index % heads
         head_keys, head_values = keys[member, first + sentence, head], values[member, first + sentence, head]
-        head_keys[positions // _BLOCK :] = 0
+        pack_head(projected[member, sentence], head, head_keys, head_values)
         head_values[positions:] = 0
-        for position in range(positions):
-            key = projected[member, sentence, position, parts - 2, head]
-            value = projected[member, sentence, position, -1, head]
-            block, lane = head_keys[position // _BLOCK], position % _BLOCK
-            for k in range(width):
-                block[k, lane] = _to_bfloat16(key[k])
-            for k in range(width):
-                head_values[position, k] = _to_bfloat16(value[k])
 
 
 @inlined
-def _softmax(scores: np.ndarray, mask: np.ndarray, used: int) -> np.float32:
+def softmax_in_place(scores: np.ndarray, mask: np.ndarray, used: int) -> np.float32:
     """An unnormalised softmax, in place. Returns the sum. The peak is found among integers, since those vectorise."""
     bits, top = scores.view(np.int32), np.int32(-(2**31))
     for slot in range(used):
@@ -107,8 +112,8 @@ def attention(pointers: Pointers) -> None:
     indices, masks = carray(pointers[3], sentences, np.int64), carray(pointers[4], (sentences, positions), np.float32)
     out = carray(pointers[5], (members * sentences, queries, heads, width), np.float32)
     # Three matrices with one stride, which is no multiple of a page so that their rows do not share cache sets.
-    work, scale = np.zeros((3, _ROWS, max(slots, width) + 16), np.float32), np.float32(width**-0.5)
-    scaled, scores, mixed, stride, totals = work[0], work[1], work[2], work.strides[1], np.empty(_ROWS, np.float32)
+    work, scale = np.zeros((3, ROWS, max(slots, width) + 16), np.float32), np.float32(width**-0.5)
+    scaled, scores, mixed, stride, totals = work[0], work[1], work[2], work.strides[1], np.empty(ROWS, np.float32)
     scaled_ptr, scores_ptr = np.intp(scaled.ctypes.data), np.intp(scores.ctypes.data)
     mixed_ptr = np.intp(mixed.ctypes.data)
     start, stop = thread_share(members * sentences * heads)
@@ -119,17 +124,17 @@ def attention(pointers: Pointers) -> None:
             used -= 1
         keys_ptr = np.intp(cache[0, member, indices[item % sentences], head].ctypes.data)
         values_ptr = keys_ptr + cache.strides[0]
-        for top in range(0, queries, _ROWS):
-            height = min(_ROWS, queries - top)
+        for top in range(0, queries, ROWS):
+            height = min(ROWS, queries - top)
             for row in range(height):
                 for k in range(width):
                     scaled[row, k] = projected[item, top + row, 0, head, k] * scale
-            for slot in range(0, used, _BLOCK):
-                _multiply(scaled_ptr, stride, keys_ptr + 2 * slot * width, 2 * _BLOCK, width, scores_ptr + 4 * slot)
+            for slot in range(0, used, BLOCK):
+                multiply_block(scaled_ptr, stride, keys_ptr + 2 * slot * width, 2 * BLOCK, width, scores_ptr + 4 * slot)
             for row in range(height):
-                totals[row] = _softmax(scores[row], mask, used)
-            for k in range(0, width, _BLOCK):
-                _multiply(scores_ptr, stride, values_ptr + 2 * k, 2 * width, used, mixed_ptr + 4 * k)
+                totals[row] = softmax_in_place(scores[row], mask, used)
+            for k in range(0, width, BLOCK):
+                multiply_block(scores_ptr, stride, values_ptr + 2 * k, 2 * width, used, mixed_ptr + 4 * k)
             for row in range(height):
                 for k in range(width):
                     out[item, top + row, head, k] = mixed[row, k] / totals[row]

@@ -10,13 +10,15 @@ from unittest import mock
 import pytest
 import torch
 from hypothesis import given
-from hypothesis.strategies import integers, sampled_from
+from hypothesis.strategies import booleans, integers, lists, sampled_from
 
 from fairseq_ensemble import Ensemble, EnsembleError
 from fairseq_ensemble.runtime import int8
+from fairseq_ensemble.runtime.conformer import ConformerLayer, RelativeAttention
 from fairseq_ensemble.runtime.int8 import Int8Linear
 from fairseq_ensemble.runtime.int8_modules import drop_unused_copies, quantize_linear_layers
 from fairseq_ensemble.runtime.kv_cache import KVCache, PackedKVCache
+from fairseq_ensemble.runtime.layers import Convolution
 from fairseq_ensemble.runtime.machine import features
 from fairseq_ensemble.runtime.operations import Fused, Norm
 
@@ -148,6 +150,34 @@ def test_packed_attention(queries, positions, head_width, sharpness, threads):
         mixed = with_threads(threads, lambda memory=memory: memory.attend(projected, mask, positions))
         found.append((mixed, memory.keys()[:, :, :, :positions]))
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+
+
+@needs_kernels
+@given(lists(integers(1, 140), min_size=1, max_size=3), sampled_from([64, 128]), booleans(), integers(1, 3))
+def test_the_conformers_attention_equals_torchs(lengths, head_width, is_like_granite, threads):
+    from fairseq_ensemble.runtime import conformer_kernels
+
+    torch.manual_seed(0)
+    projected = torch.randn(1, sum(lengths), 3 * 2 * head_width).bfloat16().float()
+    table = torch.randn(1 if is_like_granite else 2, 299, head_width).bfloat16().float()
+    settings = {"window": 64} if is_like_granite else {"biases": torch.randn(2, 2, 1, head_width)}
+    exact = RelativeAttention(None, None, None, 2, lambda frames: table[:, 150 - frames : 149 + frames], **settings)
+    found = with_threads(threads, lambda: replace(exact, kernels=conformer_kernels)._attend(lengths, projected))
+    torch.testing.assert_close(found, exact._attend(lengths, projected), atol=2e-4, rtol=1e-4)
+
+
+@needs_kernels
+@given(lists(integers(2, 30), min_size=1, max_size=3), sampled_from([1, 3, 9]), booleans(), integers(1, 3))
+def test_the_conformers_convolution_equals_torchs(lengths, size, subsamples, threads):
+    from fairseq_ensemble.runtime import conformer_kernels
+
+    torch.manual_seed(0)
+    x, weights = 30 * torch.randn(1, sum(lengths), 21), (torch.randn(1, 21, 1, 1, size), torch.randn(1, 21))
+    gate, output = lambda x, _: torch.cat([x, x.flip(2)], 2), lambda x, fused: x + fused.residual
+    same = torch.nn.Identity()
+    exact = ConformerLayer(same, lambda x, _: x, Convolution(None, gate, *weights, output), same, same, subsamples)
+    found = with_threads(threads, lambda: replace(exact, kernels=conformer_kernels)(x, lengths))
+    torch.testing.assert_close(found, exact(x, lengths), atol=2e-4, rtol=1e-4)
 
 
 def assert_close_to_float32(paths, source, text, data=None, **flags):

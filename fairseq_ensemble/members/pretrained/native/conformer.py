@@ -12,6 +12,7 @@ from torch.nn.functional import conv2d
 
 from ....runtime.conformer import ConformerLayer, FeedForward, RelativeAttention
 from ....runtime.heap import release_freed_memory
+from ....runtime.kv_cache import can_pack_heads
 from ....runtime.layers import Convolution, Projection
 from ....runtime.operations import Fused
 from ...member import Group, Member
@@ -81,7 +82,12 @@ class ConformerEncoder(ABC):
 
     def __init__(self, model: StoredModel) -> None:
         self.config, self.params = model.config.encoder_config, StoredParameters([model], _EPSILON)
-        self._stored, self.like = model.stored, model.placement
+        self._stored, self.like, self._kernels = model.stored, model.placement, None
+        head_width = getattr(self.config, "head_dim", self.config.hidden_size // self.config.num_attention_heads)
+        if model.is_int8 and can_pack_heads(head_width):
+            from ....runtime import conformer_kernels
+
+            self._kernels = conformer_kernels
 
     @abstractmethod
     def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -112,6 +118,7 @@ class ConformerEncoder(ABC):
             params.linear(*(f"{path}.self_attn.{part}_proj" for part in "qkv")),
             params.linear(f"{path}.self_attn.o_proj"),
             self.config.num_attention_heads,
+            kernels=self._kernels,
             **attention,
         )
         first, second = (
@@ -124,7 +131,8 @@ class ConformerEncoder(ABC):
         )
         gate, output = (params.linear(f"{path}.conv.{pointwise}{number}") for number in (1, 2))
         convolution = Convolution(params.norm(f"{path}.norm_conv"), gate, *self._depthwise(f"{path}.conv"), output)
-        return ConformerLayer(first, self_attention, convolution, second, params.norm(f"{path}.norm_out"), subsamples)
+        norm = params.norm(f"{path}.norm_out")
+        return ConformerLayer(first, self_attention, convolution, second, norm, subsamples, self._kernels)
 
     def _depthwise(self, path: str) -> tuple[Tensor, Tensor]:
         """The depthwise convolution's kernel and bias, with the batch norm after it folded in."""
@@ -143,7 +151,7 @@ class _FastConformer(ConformerEncoder):
         later = [(3 * stage - 1, 3 * stage) for stage in range(1, int(math.log2(self.subsampling)))]
         self._first = self._convolution(0)
         self._later = [
-            (self._convolution(depthwise), params.float_linear(f"encoder.subsampling.layers.{pointwise}"))
+            (self._convolution(depthwise), params.linear(f"encoder.subsampling.layers.{pointwise}"))
             for depthwise, pointwise in later
         ]
         scale = math.sqrt(config.hidden_size) if config.scale_input else 1.0
@@ -158,7 +166,7 @@ class _FastConformer(ConformerEncoder):
     def _layer(self, path: str) -> ConformerLayer:
         biases = torch.cat([self.params.tensor(f"{path}.self_attn.bias_{name}") for name in "uv"])[:, :, None]
         projection = self.params.linear(f"{path}.self_attn.relative_k_proj", has_outliers=False)
-        keys = _DistanceKeys(projection, self.config, self.like)
+        keys = _DistanceKeys(projection, self.config, self.like, torch.bfloat16 if self._kernels else self.like.dtype)
         return self.read_layer(path, "pointwise_conv", distance_keys=keys, biases=biases)
 
     def run(self, recordings: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -187,19 +195,19 @@ class _FastConformer(ConformerEncoder):
 class _DistanceKeys:
     """A layer's projection of each distance's sinusoids. It is kept, for the longest recording so far."""
 
-    def __init__(self, projection: Projection, config: "PreTrainedConfig", like: Tensor) -> None:
+    def __init__(self, projection: Projection, config: "PreTrainedConfig", like: Tensor, dtype: torch.dtype) -> None:
         self._projection, self._width, self._heads = projection, config.hidden_size, config.num_attention_heads
-        self._keys = like.new_empty(self._heads, 0, 0)
+        self._like, self._keys = like, like.new_empty(self._heads, 0, 0, dtype=dtype)
 
     def __call__(self, frames: int) -> Tensor:
         if 2 * frames - 1 > self._keys.size(1):
-            self._keys = self._project(frames + -frames % _DISTANCE_KEYS_MULTIPLE)
+            self._keys = self._project(frames + -frames % _DISTANCE_KEYS_MULTIPLE).to(self._keys)
         return _distances_within(self._keys, frames)
 
     def _project(self, frames: int) -> Tensor:
         frequencies = 1 / 10_000 ** (torch.arange(0, self._width, 2) / self._width)
         angles = torch.arange(frames - 1, -frames, -1)[:, None] * frequencies
-        sinusoids = torch.stack([angles.sin(), angles.cos()], 2).flatten(1).to(self._keys)
+        sinusoids = torch.stack([angles.sin(), angles.cos()], 2).flatten(1).to(self._like)
         return self._projection(sinusoids[None])[0].unflatten(1, (self._heads, -1)).transpose(0, 1).contiguous()
 
 
