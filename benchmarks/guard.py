@@ -9,7 +9,6 @@ vary between processors, so the earlier commit runs on this one, once; its texts
 import argparse
 import difflib
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,11 +16,11 @@ from pathlib import Path
 from fairseq_ensemble.analysis import count_errors
 from fairseq_ensemble.support.files import digest
 
+import systems
 from english_sets import Row, english_normalizer, english_sets
 from measuring import describe_processor, print_row
+from systems import RELEASE, ROOT, checkout_of
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "6f129d7"
 MOST_RISE = 0.02
 CONTEXT_WORDS = 3
 # About 25 minutes of speech, which takes 2 cores about 6 minutes.
@@ -36,21 +35,14 @@ SAMPLE = {
 
 def transcribe(checkout: Path, rows: list[Row]) -> list[str]:
     """`english`'s texts, by the code of a checkout."""
-    files = [Path(row.audio).resolve() for row in rows]
-    command = [sys.executable, checkout / "benchmarks" / "systems.py", "ours", "english", "{}", *files]
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout)[0]
+    return systems.run("ours", "english", [row.audio for row in rows], checkout).texts
 
 
 def baseline_texts(commit: str, rows: list[Row], run: Path) -> list[str]:
     commit = subprocess.check_output(["git", "rev-parse", commit], cwd=ROOT, text=True).strip()
     saved = run / f"{digest(commit, describe_processor(), rows)}.json"
     if not saved.exists():
-        checkout = run.resolve() / commit
-        checkout.mkdir(exist_ok=True)
-        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=checkout, check=True)
-        saved.write_text(json.dumps(transcribe(checkout, rows)))
+        saved.write_text(json.dumps(transcribe(checkout_of(commit, run), rows)))
     return json.loads(saved.read_text())
 
 

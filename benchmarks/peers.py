@@ -1,55 +1,45 @@
 """Us and the peers in turn, on 2 threads: speed, errors, peak memory, and the share of the processor's int8 rate.
 
     pip install faster-whisper onnx onnxruntime
-    python benchmarks/peers.py CORPORA runs/peers utterances encoders start busy hour
+    python benchmarks/peers.py CORPORA runs/peers utterances encoders busy
 
-CORPORA holds librispeech/LibriSpeech. Times leave out loading, except under `start`.
+CORPORA holds librispeech/LibriSpeech. Times leave out loading.
 """
 
 import argparse
 import subprocess
 import sys
-from functools import cache, partial
 from pathlib import Path
 
 import soundfile
 
 from fairseq_ensemble.analysis import count_errors
-from fairseq_ensemble.runtime.machine import has_bfloat16
 
 import encoders
-from english_sets import Row, english_normalizer, librispeech, long_recording
+from english_sets import Row, english_normalizer, librispeech
 from libraries import int8_rate
-from measuring import describe_processor, in_new_process, print_row, seconds_of, spread
-from systems import GRANITE, PARAKEET, WHISPER, Run, command, converted, run
+from measuring import describe_processor, in_new_process, print_row, spread
+from systems import GRANITE, PARAKEET, WHISPER, Run, converted, fastest_in_transformers, run
 
 FILES_A_ROUND, MODELS = 10, {"Parakeet": PARAKEET, "Granite": GRANITE}
-ENGLISH, BASELINE = ("our words", "english", {}), "Parakeet in transformers"
 
 
 class Bench:
     def __init__(self, corpora: Path, folder: Path, rounds: int) -> None:
-        self.corpora, self.folder = corpora, folder
+        self.folder = folder
         self.rows = rows = librispeech(corpora / "librispeech/LibriSpeech/test-other")
         self.rounds = [rows[at :: len(rows) // FILES_A_ROUND][:FILES_A_ROUND] for at in range(rounds)]
-        self.fastest = cache(self._fastest)
-
-    def _fastest(self, model: str) -> tuple[str, str, dict]:
-        """The model in transformers, at whichever precision and batch size is the quickest here."""
-        dtypes, files = ["float32", "bfloat16"][: 1 + has_bfloat16()], files_of(self.rounds[0])
-        settings = [{"dtype": dtype, "batch": batch} for dtype in dtypes for batch in (1, 4)]
-        best = min(settings, key=lambda flags: run("transformers", model, files, **flags).seconds)
-        print(f"{model.partition('@')[0]} is fastest in transformers with {best}.", file=sys.stderr)
-        return "transformers", model, best
 
     def utterances(self) -> None:
         """Each round has other utterances."""
-        systems = {f"{name} in transformers": self.fastest(model) for name, model in MODELS.items()}
+        systems = {
+            f"{name} in transformers": ("transformers", model, fastest_in_transformers(model, files_of(self.rounds[0])))
+            for name, model in MODELS.items()
+        }
         systems["whisper-small.en in faster-whisper"] = "peer", converted(WHISPER, self.folder), {}
         for name, model in (MODELS | {"whisper-small.en": WHISPER}).items():
             systems[f"{name} here"] = "ours", model, {"precision": "auto"} | ({} if model == WHISPER else {"beam": 1})
-        systems["`english`, with word times"] = ENGLISH
-        peers = dict(zip(list(systems)[3:], [*list(systems)[:3], BASELINE], strict=True))
+        peers = dict(zip(list(systems)[3:], list(systems)[:3], strict=True))
         for system, model, flags in map(systems.get, peers):
             run(system, model, [self.rows[0].audio], **flags)  # fills the caches
         runs = {name: [] for name in systems}
@@ -58,7 +48,7 @@ class Bench:
                 runs[name].append(run(system, model, files_of(rows), **flags))
         every, rate = [row for rows in self.rounds for row in rows], int8_rate()
         work = {name: in_new_process(encoders.operations_a_second, MODELS[name], every[0].audio) for name in MODELS}
-        needs = {f"{name} here": work[name] for name in work} | {"`english`, with word times": sum(work.values())}
+        needs = {f"{name} here": work[name] for name in work}
         print(f"The processor's int8 rate: {rate / 1e9:.0f} G operations a second.\n")
         heads = ("Times real time", "Times its peer's speed", "Share of the int8 rate", "WER", "Peak MB")
         print_row("System", *heads, header=True)
@@ -77,38 +67,16 @@ class Bench:
             ratios = in_new_process(encoders.speed_ratios, model, exported, list(map(files_of, self.rounds)))
             print(f"{name}'s encoder: {spread(ratios)} times the speed of ONNX Runtime at int8")
 
-    def start(self) -> None:
-        file = min(files_of(self.rows), key=lambda audio: abs(soundfile.info(audio).duration - 3))
-        ours = [Path(sys.executable).with_name("fairseq-ensemble"), "transcribe", file]
-        commands = [
-            partial(subprocess.run, words, check=True, capture_output=True)
-            for words in (ours, command("transformers", PARAKEET, [file]))
-        ]
-        _, *times = [list(map(seconds_of, commands)) for _ in range(1 + len(self.rounds))]
-        ratios = [mine / theirs for mine, theirs in times]
-        print(f"From the command to the text of a 3 s file: {spread(ratios)} times the time of {BASELINE}")
-
     def busy(self) -> None:
         ratios = []
         for files in map(files_of, self.rounds):
-            idle = run(*ENGLISH[:2], files).seconds
+            idle = run("our words", "english", files).seconds
             with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
                 try:
-                    ratios.append(run(*ENGLISH[:2], files).seconds / idle)
+                    ratios.append(run("our words", "english", files).seconds / idle)
                 finally:
                     other.kill()
         print(f"With one other busy process, english takes {spread(ratios)} times as long")
-
-    def hour(self) -> None:
-        """The peer takes its chunks one after another, so ten minutes show its speed."""
-        print_row("Minutes", "System", "Times real time", "WER", "Peak MB", header=True)
-        trials = (10, BASELINE, self.fastest(PARAKEET)), (10, "`english`", ENGLISH), (60, "`english`", ENGLISH)
-        for minutes, name, (system, model, flags) in trials:
-            file, rows, spans = long_recording(self.corpora, minutes, self.folder)
-            timing = run(system, model, [file], **flags)
-            print_row(
-                minutes, name, f"{spans[-1, 1] / timing.seconds:.1f}", wer(rows, [timing]), f"{timing.megabytes:.0f}"
-            )
 
 
 def files_of(rows: list[Row]) -> list[str]:
@@ -126,7 +94,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("run", type=Path, help="the folder to work in")
-    parser.add_argument("parts", nargs="+", choices=["utterances", "encoders", "start", "busy", "hour"])
+    parser.add_argument("parts", nargs="+", choices=["utterances", "encoders", "busy"])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     arguments.run.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,8 @@ PARAKEET = "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b
 GRANITE = "ibm-granite/granite-speech-5.0-470m-turboctc@b8e0718e5b6d70b2e079add8a07c7689c95b89f1"
 GRANITE_VIEWS = [f"{GRANITE}[speed=0.9]", f"{GRANITE}[speed=1.1]"]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M@93efa2f097d58c2a74874c7e644dbc9b0cee75a2"
-PAIR = str(Path(__file__).parents[1] / "examples" / "whisper_and_parakeet.yaml")
+ROOT, RELEASE = Path(__file__).resolve().parents[1], "6f129d7"
+PAIR = str(ROOT / "examples" / "whisper_and_parakeet.yaml")
 THREADS = min(2, len(os.sched_getaffinity(0)))
 
 
@@ -40,16 +41,34 @@ def converted(name: str, folder: Path) -> str:
     return str(target)
 
 
-def command(system: str, model: str, files: Sequence[object], **flags: object) -> list[str]:
-    return [sys.executable, __file__, system, model, json.dumps(flags), *map(str, files)]
+def checkout_of(commit: str, folder: Path) -> Path:
+    """This project's files at a commit."""
+    checkout = folder.resolve() / commit
+    checkout.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=checkout, check=True)
+    return checkout
 
 
-def run(system: str, model: str, files: Sequence[object], **flags: object) -> Run:
+def run(system: str, model: str, files: Sequence[object], checkout: Path = ROOT, **flags: object) -> Run:
     """`system` is "ours", "our words", "peer" or "transformers"."""
-    finished = subprocess.run(command(system, model, files, **flags), capture_output=True, text=True, check=False)
+    words = [sys.executable, checkout / "benchmarks/systems.py", system, model, json.dumps(flags), *map(str, files)]
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    finished = subprocess.run(words, capture_output=True, text=True, check=False, env=environment)
     if finished.returncode:
         sys.exit(finished.stderr)
     return Run(*json.loads(finished.stdout))
+
+
+def fastest_in_transformers(model: str, files: Sequence[object]) -> dict[str, object]:
+    """The precision and batch size at which transformers runs a model fastest here."""
+    from fairseq_ensemble.runtime.machine import has_bfloat16
+
+    dtypes = ["float32", "bfloat16"][: 1 + has_bfloat16()]
+    settings = [{"dtype": dtype, "batch": batch} for dtype in dtypes for batch in (1, 4)]
+    best = min(settings, key=lambda flags: run("transformers", model, files, **flags).seconds)
+    print(f"{model.partition('@')[0]} is fastest in transformers with {best}.", file=sys.stderr)
+    return best
 
 
 def texts_of(system: str, model: str, files: Sequence[object], saved: Path, **flags: object) -> list:
