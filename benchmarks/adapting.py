@@ -99,14 +99,18 @@ def members_with(adapter: Path) -> list[str]:
 
 
 def rules(corpora: Path, run: Path) -> None:
-    """The same members under other rules, each with the weights that did best on dev data."""
-    ensemble = Ensemble.load(members_with(adapted_to_accents(corpora, run, 15)), run, cpu=True, **AS_ENGLISH)
+    """The same members under other rules. Their weights did best on dev data, or are fitted on some here."""
+    ensemble = Ensemble.load(adapted_to_accents(corpora, run, 15) / "ensemble.yaml", run, cpu=True)
     candidates = {
-        "specialist": System(build_combiner("specialist", weights=[1, 4, 8, 24])),
+        "specialist": ensemble.system,
         "geometric": System(build_combiner("geometric", weights=[1, 4, 4, 13])),
         "reliable": System(build_combiner("reliable", weights=[1, 4, 2, 13])),
         "The adapted member alone": System(members=[3]),
     }
+    dev, learned = english_sets(corpora, run, "dev"), accented_speech(corpora, 15)
+    unseen = [row for row in dev["Accents"] if row not in learned]
+    (run / "fit.tsv").write_text(manifest_of(unseen + dev["dev-other"][::7]))
+    candidates["corrected_product"] = System(ensemble.fit("fit", "corrected_product"))
     print_row("Data", *candidates, header=True)
     for name in SETS[:2]:
         rows = english_sets(corpora, run, "test")[name]

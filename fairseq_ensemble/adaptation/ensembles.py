@@ -1,17 +1,24 @@
 """Which member `adapt` trains, and the settings of the ensemble that it writes."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from ..combiners.specialist import Specialist
+from ..data.manifest import Utterance
+from ..engine.corpora import Speech
 from ..engine.engine import Engine
 from ..engine.results import System
 from ..members import adapters
 from ..members.member import Adaptable, MemberSpec
 from ..options import Options
+from ..search.consensus.drafting import draft_words
+from ..search.words import nats_per_letter
 from ..support.errors import EnsembleError
 from ..support.hub import without_commit
 from ..support.naming import name_members
 
+_HALFWAY_SHARE = 2 / 3  # of the original's mean doubt. Chosen on dev data
 _KINDS = "`adapt` trains Hugging Face CTC models, transducers and Whispers that have no adapter yet"
 
 
@@ -58,7 +65,18 @@ def original_settings(engine: Engine) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name != "ensemble" and (name != "data" or needs_data)}
 
 
-def settings_with_adapter(engine: Engine, position: int, folder: Path, share: float) -> dict[str, Any]:
+def halfway_doubt_for(engine: Engine, position: int, utterances: list[Utterance]) -> float:
+    """That option of `specialist`, so that the adapted member gives way where the original is surer than on these."""
+    assert isinstance(engine.corpus, Speech)
+    setup, dataset = engine.setup(System(members=[position])), engine.corpus.dataset_of_files(utterances, "training")
+    batches = engine.batches(dataset, positions=[position])
+    doubt = fmean(nats_per_letter(draft) for batch in batches for draft in draft_words(batch.encoded, setup, position))
+    return round(max(Specialist.Config.halfway_doubt, _HALFWAY_SHARE * doubt), 3)
+
+
+def settings_with_adapter(
+    engine: Engine, position: int, halfway_doubt: float, folder: Path, share: float
+) -> dict[str, Any]:
     """Those of the ensemble with the adapted member last, which has this share of the weight.
 
     It decodes by consensus, under the rule `specialist`. What belongs to another search or rule is left out.
@@ -78,7 +96,8 @@ def settings_with_adapter(engine: Engine, position: int, folder: Path, share: fl
         settings |= dict.fromkeys(("doubt", "expected_language"))
     if engine.options.is_on_demand(spec.members[position].name):
         settings["on_demand"] = on_demand or None
-    return settings | {"search": "consensus", "combiner": "specialist", "combiner_weights": shares}
+    rule = {"combiner": "specialist", "combiner_weights": shares, "combiner_options": {"halfway_doubt": halfway_doubt}}
+    return settings | {"search": "consensus"} | rule
 
 
 def _weights_of(engine: Engine) -> list[float]:

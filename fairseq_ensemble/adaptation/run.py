@@ -4,12 +4,14 @@ import gc
 import logging
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +35,7 @@ from ..support.errors import EnsembleError
 from ..support.files import OutputFolder
 from ..support.progress import audio_progress
 from ..support.text import split_words, words_only
-from .ensembles import choose_member, original_settings, settings_with_adapter
+from .ensembles import choose_member, halfway_doubt_for, original_settings, settings_with_adapter
 from .recordings import read_recordings, require_enough, seconds_of
 from .trainer import Trainer
 from .utterances import Split, confident_utterances, matching_utterances, split
@@ -43,6 +45,8 @@ logger = logging.getLogger(__name__)
 ENSEMBLE_FILE, _CHECKPOINT = "ensemble.yaml", ".unfinished.pt"
 # The adapted member's share of the weights. The first is kept unless another is clearly better.
 _SHARES = (0.65, 0.4, 0.8)
+_UNCHECKED = _SHARES[0], True, (0, 0, 0)  # in place of what `_check` gives
+_DOUBT_UTTERANCES = 60  # the most on which the original's doubt is measured
 
 
 @dataclass(frozen=True)
@@ -86,11 +90,11 @@ def adapt(
         gc.collect()  # peft's model refers to itself, and the check needs its memory
         release_freed_memory()
         has_texts = recordings[0].text is not None
-        share, is_better, counts = (
-            _check(engine, position, files, parts) if has_texts else (_SHARES[0], True, (0, 0, 0))
-        )
+        sample = parts.training[:: 1 + len(parts.training) // _DOUBT_UTTERANCES]
+        settings_for = partial(settings_with_adapter, engine, position, halfway_doubt_for(engine, position, sample))
+        share, is_better, counts = _check(engine, settings_for, files, parts) if has_texts else _UNCHECKED
         has_gain = is_better and min(losses) < losses[0]
-        settings = settings_with_adapter(engine, position, output, share) if has_gain else original_settings(engine)
+        settings = settings_for(output, share) if has_gain else original_settings(engine)
         if not ranks.rank:
             folder.write({**files, ENSEMBLE_FILE: format_ensemble(settings, output / ENSEMBLE_FILE, is_movable=True)})
             (output / _CHECKPOINT).unlink(missing_ok=True)
@@ -146,7 +150,7 @@ def _report_mismatches(
 
 
 def _check(
-    engine: Engine, position: int, files: Mapping[str, bytes], parts: Split
+    engine: Engine, settings_for: Callable[[Path, float], dict[str, Any]], files: Mapping[str, bytes], parts: Split
 ) -> tuple[float, bool, tuple[int, int, int]]:
     """Chooses the adapted member's share, and says whether it gains. Also gives the counts of `Adaptation`."""
     held_out, tuning = parts.tuning + parts.checking, len(parts.tuning)
@@ -154,7 +158,7 @@ def _check(
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)
-        by_share = [Options.of(settings_with_adapter(engine, position, Path(scratch), share)) for share in _SHARES]
+        by_share = [Options.of(settings_for(Path(scratch), share)) for share in _SHARES]
         specs = list(map(EnsembleSpec, by_share))
         adapted = Engine.load(specs[0], list(dict.fromkeys(one.device for one in engine.members)), engine.ranks)
     after, _ = _errors(adapted, held_out, [System(spec.combiner) for spec in specs])

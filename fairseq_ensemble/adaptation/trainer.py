@@ -43,7 +43,7 @@ _FROZEN_SHARE = 1 / 8  # of the blocks. The first ones can run at the highest fr
 _LEARNING_RATE, _WARMUP_SHARE = 4e-4, 0.1
 _STEP_FRAMES = 1600
 _FEWEST_EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 2, 5, 64  # little data gets more epochs
-_PATIENCE = 2  # epochs without a lower held-out loss
+_PATIENCE = 2  # epochs in a row that are not kept
 _MASKS, _WIDEST_MASK_SHARE = 2, 0.2  # of the mel bins. Masks in time would hide whole words from so little data
 _CHECKPOINT_SECONDS = 60
 _CHECKPOINT_FORMAT = 1
@@ -57,7 +57,14 @@ class _Progress:
 
     steps: int = 0
     losses: list[float] = field(default_factory=list)  # on the tuning utterances: at the start, and after each epoch
-    best: dict[str, Tensor] = field(default_factory=dict)  # the adapter at the lowest of those
+    best: dict[str, Tensor] = field(default_factory=dict)  # the adapter after the last epoch that is kept
+
+    def is_kept(self, epoch: int) -> bool:
+        """Whether an epoch has at least half of the best fall in the loss so far.
+
+        The lowest loss is no guide within that. A member that grows surer has a higher loss, and still fewer errors.
+        """
+        return self.losses[epoch] <= (self.losses[0] + min(self.losses[: epoch + 1])) / 2
 
 
 class Trainer:
@@ -89,7 +96,7 @@ class Trainer:
         self._longest = min(_STEP_FRAMES, spec.limits.source or _STEP_FRAMES) / ranks.count
 
     def train(self, training: list[Utterance], tuning: list[Utterance], checkpoint: Path) -> list[float]:
-        """Trains until the loss on `tuning` stops falling. Returns that loss at the start and after each epoch."""
+        """Trains until the end, or until the loss on `tuning` rises. Returns that loss at the start and by epoch."""
         contents = [(utterance.frames, utterance.text) for utterance in training + tuning]  # wherever the files are
         key = digest(_CHECKPOINT_FORMAT, self._spec.fingerprint, self._ranks.count, contents)
         progress = self._resume(checkpoint, key)
@@ -102,7 +109,7 @@ class Trainer:
         first, started = progress.steps, time.monotonic()
         saved = started
         for index in track(range(first, len(steps)), "" if self._ranks.rank else "Training"):
-            if min(progress.losses) not in progress.losses[-_PATIENCE:]:
+            if not any(map(progress.is_kept, range(len(progress.losses))[-_PATIENCE:])):
                 break
             inputs, ends_epoch = steps[index]
             self._step(inputs, index, len(steps))
@@ -169,9 +176,9 @@ class Trainer:
     def _evaluate(self, tuning: list[Utterance], progress: _Progress) -> None:
         own = self._joined(tuning)[self._ranks.rank :: self._ranks.count]
         loss = fmean(self._ranks.gather([float(self._loss(utterances)) for utterances in own]))
-        if not progress.losses or loss < min(progress.losses):
-            progress.best = {name: one.to("cpu", copy=True) for name, one in self._parameters.items()}
         progress.losses.append(loss)
+        if progress.is_kept(len(progress.losses) - 1):
+            progress.best = {name: one.to("cpu", copy=True) for name, one in self._parameters.items()}
 
     def _loss(self, utterances: Sequence[Utterance], random: np.random.Generator | None = None) -> Tensor:
         """The loss on some utterances in a row. With `random`, some bands of frequencies are masked."""

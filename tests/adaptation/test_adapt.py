@@ -11,7 +11,7 @@ import soundfile
 import yaml
 
 from fairseq_ensemble import Ensemble, EnsembleError
-from fairseq_ensemble.adaptation import recordings, run, trainer, utterances
+from fairseq_ensemble.adaptation import ensembles, recordings, run, trainer, utterances
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.support.files import checksum_of
 
@@ -83,6 +83,21 @@ def test_the_check_chooses_a_weight_or_keeps_the_original(ensemble, model, texts
         assert settings == {"format": 1, "members": [str(model)], "search": "consensus"}
     else:
         assert result.weight == settings["combiner_weights"][-1] == run._SHARES[share]
+
+
+@pytest.mark.parametrize(("doubt", "halfway"), [(0.003, 0.02), (0.09, 0.06)])
+def test_the_adapted_member_gives_way_sooner_if_its_speech_is_hard(
+    ensemble, texts, tmp_path, monkeypatch, doubt, halfway
+):
+    monkeypatch.setattr(ensembles, "nats_per_letter", lambda _: doubt)
+    with finding(9, [5, 5, 5]), mock.patch.object(trainer, "_MOST_EPOCHS", 1):
+        result = ensemble.adapt(manifest(tmp_path, texts), tmp_path / "mine")
+    assert Ensemble.load(result.ensemble).combiner.config.halfway_doubt == halfway
+
+
+def test_an_epoch_is_kept_until_its_loss_has_lost_half_of_the_best_fall():
+    progress = trainer._Progress(losses=[1.0, 1.1, 0.6, 0.75, 0.85])
+    assert list(map(progress.is_kept, range(5))) == [True, False, True, True, False]
 
 
 def test_two_ranks_write_one_folder_from_the_real_counts(model, texts, tmp_path):
