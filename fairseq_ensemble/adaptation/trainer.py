@@ -66,6 +66,12 @@ class _Progress:
         """
         return self.losses[epoch] <= (self.losses[0] + min(self.losses[: epoch + 1])) / 2
 
+    @property
+    def is_overfitted(self) -> bool:
+        """Whether the loss fell, and the last epochs lost that again. It often rises for the first dozen steps."""
+        last_epochs = range(len(self.losses))[-_PATIENCE:]
+        return min(self.losses) < self.losses[0] and not any(map(self.is_kept, last_epochs))
+
 
 class Trainer:
     """Trains one adapter. Under torchrun, each rank takes a part of every step's audio.
@@ -109,7 +115,7 @@ class Trainer:
         first, started = progress.steps, time.monotonic()
         saved = started
         for index in track(range(first, len(steps)), "" if self._ranks.rank else "Training"):
-            if not any(map(progress.is_kept, range(len(progress.losses))[-_PATIENCE:])):
+            if progress.is_overfitted:
                 break
             inputs, ends_epoch = steps[index]
             self._step(inputs, index, len(steps))

@@ -98,6 +98,8 @@ def test_the_adapted_member_gives_way_sooner_if_its_speech_is_hard(
 def test_an_epoch_is_kept_until_its_loss_has_lost_half_of_the_best_fall():
     progress = trainer._Progress(losses=[1.0, 1.1, 0.6, 0.75, 0.85])
     assert list(map(progress.is_kept, range(5))) == [True, False, True, True, False]
+    assert not progress.is_overfitted and not trainer._Progress(losses=[1.0, 1.1, 1.2]).is_overfitted
+    assert trainer._Progress(losses=[1.0, 0.6, 0.85, 0.9]).is_overfitted
 
 
 def test_two_ranks_write_one_folder_from_the_real_counts(model, texts, tmp_path):
