@@ -64,8 +64,9 @@ def prepare(arguments: PrepareArguments) -> None:
     tokens = write_data_folder(corpus, folder, None if arguments.vocab_type == "none" else build_vocabulary, jobs)
     for name, utterances in corpus.subsets.items():
         minutes = sum(utterance.frames for utterance in utterances) / _FRAMES_PER_MINUTE
-        speakers = len({utterance.speaker for utterance in utterances})
-        print(f"{arguments.data / name}.tsv: {len(utterances)} utterances, {speakers} speakers, {minutes:.1f} minutes")
+        speakers = len({utterance.speaker for utterance in utterances} - {""})
+        counts = f"{len(utterances)} utterances" + (f", {speakers} speakers" if speakers else "")
+        print(f"{arguments.data / name}.tsv: {counts}, {minutes:.1f} minutes")
     if tokens:
         print(f"{arguments.data / 'dict.txt'}: {tokens} tokens")
 
