@@ -13,7 +13,8 @@ validation:
   anchors: warn
 nav:
 - Overview: index.md
-- Tutorials: [tutorial.md, transcribing.md]
+- Tutorials: [transcribing.md, own-idea.md, tutorial.md]
 - Guides: [decoding.md, combiners.md, searches.md, additions.md, pretrained.md, adapting.md, training.md, recordings.md, explaining.md, comparing.md, extending.md, python.md]
+- Methods: [consensus.md, followers.md, hallucinations.md, long-recordings.md, statistics.md]
 - Measurements: [results.md, speed.md, thesis.md]
-- Reference: [options.md, api.md, formats.md, patches.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]
+- Reference: [glossary.md, options.md, api.md, formats.md, patches.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]

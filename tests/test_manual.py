@@ -41,7 +41,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return [line for line in lines if line and not line.startswith(("make ", "pip ", "python "))]
+    return [line for line in lines if line and not line.startswith(("make ", "pip ", "source ", "python examples/"))]
 
 
 def each(pages):
@@ -115,6 +115,8 @@ def run(words):
             run(rest)
         case ["torchrun", _, _, "-m", "fairseq_ensemble", *rest] | ["fairseq-ensemble", *rest]:
             ours(rest, "--combiners log_linear" if rest[:2] == ["compare", "data"] else "")
+        case ["python", script]:
+            runpy.run_path(script)
         case ["fairseq-train", *rest]:
             fairseq("train", rest, MOMENT)
         case ["fairseq-generate", *rest]:

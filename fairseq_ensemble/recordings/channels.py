@@ -22,7 +22,7 @@ _ECHO_FRAMES = 12  # the longest delay between two channels' copies of one sound
 # The same speech scores above 0.4 in noise at 0 dB or in two places of a hall, and different speech below 0.25.
 _ALIKE_ABOVE = 0.3
 _SPEECH_THRESHOLD = 0.8
-_DOMINANT_DECIBELS = 12
+_DOMINANT_DECIBELS = 12  # a channel that is this much fainter has only crosstalk
 _MIN_FRAMES = 6
 _CROSSTALK_MARGIN_DECIBELS = 6
 

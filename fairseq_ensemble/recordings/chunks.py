@@ -28,7 +28,7 @@ from .lost_speech import chunks_for, gaps_in, in_time, is_new
 from .neighbours import LanguageEvidence, language_among
 from .word_times import WordAligner, in_order
 
-_RETRIES = 2
+_RETRIES = 2  # of speech that got no words
 
 
 @dataclass

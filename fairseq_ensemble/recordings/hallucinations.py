@@ -19,7 +19,10 @@ from ..support.text import has_letters, words_only
 from .ctc_heads import CtcHead
 from .cutting import Chunk
 
-CERTAIN_SPEECH, LIKELY_SPEECH, _SURE_SCORE = 0.85, 0.75, -0.5
+# The VAD's mean probability over a chunk's speech. It is unsure below the first, and very unsure below the second.
+CERTAIN_SPEECH, LIKELY_SPEECH = 0.85, 0.75
+_SURE_SCORE = -0.5  # the search is unsure of a text whose mean log-probability for a token is lower
+# Whisper's probability of no speech counts from the first where the VAD is unsure, and elsewhere from the second.
 _NO_SPEECH, _SURELY_NO_SPEECH = 0.3, 0.6
 _QUIET_SHARE, _QUIET_FRAMES = 0.1, 12  # of the loudest 10 ms, and for how many of those, between two rounds
 _LEAST_SHARE_HEARD, _LEAST_SHARE_OF_A_REPEAT_HEARD = 0.3, 0.8  # of the text's letters

@@ -15,9 +15,10 @@ from .cutting import Chunk, Lengths, cut_into_chunks
 from .hallucinations import CERTAIN_SPEECH
 
 _SLACK_SECONDS = 0.25  # by which a word's times may be off
-_MIN_GAP_SECONDS, _PAUSE_SECONDS = 0.8, 0.1
+_MIN_GAP_SECONDS = 0.8  # of speech beside a word, for it to count as lost
+_PAUSE_SECONDS = 0.1  # shorter speech counts only if it is this far from the words on both sides
 _LENGTHS = Lengths(whole=0.0, chunk=10.0, pause=0.6)  # shorter chunks, in which there is less to skip
-_REPEATED_SHARE = 0.6
+_REPEATED_SHARE = 0.6  # a retry is dropped if the words around it already hold this share of its words
 
 
 def gaps_in(chunk: Chunk, segments: Sequence[Segment]) -> list[Span]:

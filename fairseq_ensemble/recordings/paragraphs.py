@@ -12,9 +12,11 @@ from ..support.text import closing_marks, ends_sentence, is_hesitation, join_wor
 if TYPE_CHECKING:  # so that listing the formats loads no library
     from ..engine.results import Word
 
-_DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.955, 0.01  # these mark just under a tenth of read speech
+# A word is marked if its confidence is below the first, or an alternative is above the second. These mark just under
+# a tenth of read speech.
+_DOUBTFUL_BELOW, _LIKELY_ALTERNATIVE = 0.955, 0.01
 _PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 1.0, 3.0  # which start a paragraph after a sentence, and where none is marked
-_PARAGRAPH_WORDS = 100
+_PARAGRAPH_WORDS = 100  # after this many, the next sentence starts a paragraph even without a pause
 _NOT_IN_XML = regex.compile(r"[\x00-\x1f\p{Surrogate}\ufffe\uffff]")
 
 

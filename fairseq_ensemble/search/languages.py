@@ -22,7 +22,7 @@ _CONFIDENT = 0.9  # a language that is identified with less probability than thi
 _LIKELY, _UNLIKELY, _RULED_OUT = 0.5, 0.1, 0.01
 # One Greek letter is a symbol, as in a unit.
 _NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}\p{Greek}]]|\p{Greek}{2}", regex.VERSION1)
-_FEWEST_FOREIGN_WORDS, _SURE_NATS_A_LETTER = 3, 0.05
+_FEWEST_FOREIGN_WORDS, _SURE_NATS_A_LETTER = 3, 0.05  # a phrase this long and this sure may really be in that script
 
 
 def find_languages(encoded: Encoded, given: str | None) -> None:

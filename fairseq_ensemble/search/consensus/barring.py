@@ -11,7 +11,11 @@ from .network import ConfusionNetwork, Slot
 from .wording import without_fillers
 from .written_forms import Style, lacks_sign_of, read_aloud, style_of
 
-FEWEST_OMITTED_WORDS = 3  # a smaller gap is a slip or a dropped repeat, which scores judge well
+# An alternative deletes a phrase if it lacks this many words of the longest one, and also half of them. A smaller gap
+# is a slip or a dropped repeat, which scores judge well.
+FEWEST_OMITTED_WORDS = 3
+# The longest one may itself be a hallucination. So it counts only if its writer is surer than the first of these, and
+# the VAD finds the second for each of its words.
 _MADE_UP_NATS_A_LETTER = 0.25
 _LEAST_SECONDS_A_WORD = 0.1
 

@@ -27,10 +27,12 @@ from .written_forms import Style, has_written_forms, style_of, with_whole_forms
 
 # Drafts with a smaller `disputed_share` than this are too good to be in a wrong language.
 _MOST_DISPUTED_OF_ONE, _MOST_DISPUTED_OF_SEVERAL = 0.1, 0.75
-# Outliers.
-_UNRELATED_SHARE, _RELATED_SHARE = 0.25, 0.5  # of the shorter draft's words
+# Two drafts are unrelated if they share at most the first of these shares of the shorter one's words. They agree if
+# they share at least the second.
+_UNRELATED_SHARE, _RELATED_SHARE = 0.25, 0.5
+# An unrelated draft is an outlier if it is this unsure, and also this many times as unsure as the surest other one.
 _OUTLIER_NATS_A_LETTER, _TIMES_AS_UNSURE = 0.15, 3.0
-_FEWEST_WORDS_TO_OUTVOTE = 3
+_FEWEST_WORDS_TO_OUTVOTE = 3  # in two drafts that agree. Shorter ones can agree by chance
 
 
 class Encoding(NamedTuple):

@@ -25,7 +25,8 @@ _MOST_AT_A_WORD = 4
 # What being on the list adds to a term's log-probability. On a long list, each is less likely. Most of it makes up
 # for a member's having to spell the term out, so one that has a single token for it gives only a share.
 _BONUS_NATS, _NATS_A_DOUBLING, _SHARE_IF_KNOWN = 11.5, 0.4, 1 / 3
-_SHORT_WORD = 4  # letters
+_SHORT_WORD = 4  # letters. The members decide the case of a term that is no longer
+# A term this short, for which any member has one token, gets only that share from every member and replaces one word.
 _EASILY_CONFUSED_LETTERS = 6
 _SHARE_IF_SURE = 0.25  # of the bonus, against words that are in every draft and that the members are sure of
 _POSSESSIVE = re.compile(r"(s?)['\u2019](s?)$", re.IGNORECASE)
