@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .layers import Convolution, Projection, pre_norm_block
-from .operations import Fused, Norm
+from .operations import Fused, Norm, checked_for_kernel
 
 _CPU_QUERIES_AT_ONCE = 64  # fewer queries need fewer distances, but a product of few rows is slow
 _silu = partial(functional.silu, inplace=True)
@@ -63,11 +63,16 @@ class RelativeAttention:
         return mixed.flatten(1)[None]
 
     def _attend_in_kernel(self, kernels: ModuleType, by_head: Tensor, blocks: list[int], out: Tensor) -> None:
-        spans = torch.tensor(list(pairwise(accumulate(blocks, initial=0))))
-        biases = out.new_zeros(2, *out.shape[1:]) if self.biases is None else self.biases
-        distances = functional.pad(self.distance_keys(max(blocks)).bfloat16().mT, (kernels.ROWS - 1, kernels.BLOCK))
-        tensors = (tensor.contiguous() for tensor in (by_head, spans, biases, distances))
-        kernels.launch(kernels.attention, (*out.shape, len(blocks), max(blocks), len(distances)), *tensors, out)
+        (rows, heads, width), longest = out.shape, max(blocks)
+        if width % kernels.BLOCK:
+            raise ValueError(f"The kernel cannot take heads of width {width}.")
+        spans, keys = torch.tensor(list(pairwise(accumulate(blocks, initial=0)))), self.distance_keys(longest)
+        keys = checked_for_kernel(keys.bfloat16(), (min(len(keys), heads), 2 * longest - 1, width), torch.bfloat16)
+        distances = functional.pad(keys.mT, (kernels.ROWS - 1, kernels.BLOCK)).contiguous()
+        biases = out.new_zeros(2, heads, 1, width) if self.biases is None else self.biases
+        projected = checked_for_kernel(by_head, (sum(blocks), 3, heads, width))
+        tensors = projected, spans, checked_for_kernel(biases, (2, heads, 1, width)), distances, out
+        kernels.launch(kernels.attention, (rows, heads, width, len(blocks), longest, len(keys)), *tensors)
 
     def _attend_within(self, query_key_value: Tensor, out: Tensor) -> None:
         queries, keys, values = query_key_value
@@ -110,7 +115,8 @@ class ConformerLayer:
         kernel, bias = self.convolution.kernel[0], self.convolution.bias[0]
         if self.kernels:
             out, taps = projected.new_empty(1, len(windows), len(kernel)), kernel.flatten(1).T.contiguous()
-            sizes = projected.size(1), len(kernel), len(taps), len(windows)
+            sizes = sum(lengths), len(kernel), len(taps), len(windows)
+            projected = checked_for_kernel(projected, (1, sum(lengths), 2 * len(kernel)))
             self.kernels.launch(self.kernels.convolution, sizes, projected, windows, taps, bias, out)
             return out
         padding = kernel.size(3) // 2

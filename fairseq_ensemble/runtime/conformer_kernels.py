@@ -5,7 +5,7 @@ from numba import carray
 
 from .kernels import quick_exp
 from .openmp import Pointers, inlined, kernel, launch, next_task, sizes_of, thread_share, wait_for_all_threads
-from .packed_attention import BLOCK, ROWS, multiply_block, pack_head, softmax_in_place
+from .packed_attention import BLOCK, ROWS, exponentiate_scores, multiply_block, pack_head
 
 __all__ = ["BLOCK", "ROWS", "attention", "convolution", "launch"]
 
@@ -48,7 +48,7 @@ def attention(pointers: Pointers) -> None:
                 out_ptr = by_distance_ptr + 4 * slot
                 multiply_block(for_distance_ptr, stride, farthest_ptr + 2 * slot, distance_stride, width, out_ptr)
             for row in range(height):  # each query's distances start one column before those of the query above it
-                totals[row] = softmax_in_place(scores[row], by_distance[row, ROWS - 1 - row :], frames)
+                totals[row] = exponentiate_scores(scores[row], by_distance[row, ROWS - 1 - row :], frames)
             for k in range(0, width, BLOCK):
                 multiply_block(scores_ptr, stride, values_ptr + 2 * k, 2 * width, frames, mixed_ptr + 4 * k)
             for row in range(height):

@@ -54,18 +54,19 @@ class Fused(NamedTuple):
         """The sizes and tensors that `openmp.normed_row` and `openmp.finish` read."""
         norm, gain, bias, epsilon = self.norm, None, None, 0
         if norm is not None:
-            gain, bias = (_checked(tensor, (x.size(0), 1, x.size(2))) for tensor in (norm.gain, norm.bias))
+            gain, bias = (checked_for_kernel(tensor, (x.size(0), 1, x.size(2))) for tensor in (norm.gain, norm.bias))
             epsilon = round(norm.epsilon / EPSILON_UNIT)
-        residual = None if self.residual is None else _checked(self.residual, out.shape)
+        residual = None if self.residual is None else checked_for_kernel(self.residual, out.shape)
         return (norm is not None, epsilon, self.relu, residual is not None), (gain, bias, residual)
 
 
 NOTHING_FUSED = Fused()
 
 
-def _checked(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if tensor.shape != shape or tensor.dtype != torch.float32:  # a kernel would read past the end
-        raise ValueError(f"Expected float32 {list(shape)}, but got {tensor.dtype} {list(tensor.shape)}.")
+def checked_for_kernel(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+    """A contiguous tensor of this shape and type. Given any other, a kernel would read past the end."""
+    if tensor.shape != shape or tensor.dtype != dtype:
+        raise ValueError(f"Expected {dtype} {list(shape)}, but got {tensor.dtype} {list(tensor.shape)}.")
     return tensor.contiguous()
 
 

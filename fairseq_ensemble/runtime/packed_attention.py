@@ -27,7 +27,7 @@ _LANES, _VECTORS = (16, 4) if VECTOR_BYTES == 64 else (8, 2)
 def multiply_block(
     builder: IRBuilder, rows: Value, rows_stride: Value, matrix: Value, matrix_stride: Value, depth: Value, out: Value
 ) -> None:
-    """float32 [5, depth] by bfloat16 [depth, 64]. All are addresses or bytes, and `out` has the stride of `rows`."""
+    """float32 [ROWS, depth] by bfloat16 [depth, BLOCK], by address. Strides are bytes, and `out` has that of `rows`."""
     index, floats = depth.type, ir.VectorType(ir.FloatType(), _LANES)
     halves, words = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
 
@@ -88,11 +88,12 @@ def pack(pointers: Pointers) -> None:
 
 
 @inlined
-def softmax_in_place(scores: np.ndarray, mask: np.ndarray, used: int) -> np.float32:
-    """An unnormalised softmax, in place. Returns the sum. The peak is found among integers, since those vectorise."""
+def exponentiate_scores(scores: np.ndarray, added: np.ndarray, used: int) -> np.float32:
+    """An unnormalised softmax of `scores + added`, in place. Returns its total."""
+    # The peak is found among integers, since those vectorise.
     bits, top = scores.view(np.int32), np.int32(-(2**31))
     for slot in range(used):
-        scores[slot] += mask[slot]
+        scores[slot] += added[slot]
     for slot in range(used):
         top = max(top, np.int32(bits[slot] ^ (bits[slot] >> 31) & 0x7FFFFFFF))
     peak, total = np.int32(top ^ (top >> 31) & 0x7FFFFFFF).view(np.float32), np.float32(0)
@@ -132,7 +133,7 @@ def attention(pointers: Pointers) -> None:
             for slot in range(0, used, BLOCK):
                 multiply_block(scaled_ptr, stride, keys_ptr + 2 * slot * width, 2 * BLOCK, width, scores_ptr + 4 * slot)
             for row in range(height):
-                totals[row] = softmax_in_place(scores[row], mask, used)
+                totals[row] = exponentiate_scores(scores[row], mask, used)
             for k in range(0, width, BLOCK):
                 multiply_block(scores_ptr, stride, values_ptr + 2 * k, 2 * width, used, mixed_ptr + 4 * k)
             for row in range(height):

@@ -164,6 +164,8 @@ def test_the_conformers_attention_equals_torchs(lengths, head_width, is_like_gra
     exact = RelativeAttention(None, None, None, 2, lambda frames: table[:, 150 - frames : 149 + frames], **settings)
     found = with_threads(threads, lambda: replace(exact, kernels=conformer_kernels)._attend(lengths, projected))
     torch.testing.assert_close(found, exact._attend(lengths, projected), atol=2e-4, rtol=1e-4)
+    with pytest.raises(ValueError, match="Expected"):
+        replace(exact, kernels=conformer_kernels, distance_keys=lambda _: table[:, :, 1:])._attend(lengths, projected)
 
 
 @needs_kernels

@@ -87,7 +87,7 @@ class TransducerNetworks:
         return logits[:, : self.vocabulary_size], logits[:, self.vocabulary_size :]
 
     def logit_of(self, token: int, frames: Tensor, prediction: Tensor) -> Tensor:
-        """One token's logit at each frame."""
+        """One token's logit at each frame, never in int8. It only shares out the probability that `join` gave."""
         return self._activation(frames + prediction) @ self.head_weight[token] + self._head_bias[token]
 
 
@@ -169,7 +169,7 @@ class Lattice:
             frames = torch.cat([prefixes[row].frames[times.start : times.stop] for row, times in blocks.items()])
             logits, duration_logits = networks.join(frames, predictions[rows])
             probs = logits.softmax(1, dtype=torch.float64)
-            normalizers = logits[:, networks.blank] - probs[:, networks.blank].log()
+            normalizers = logits.amax(1) - probs.amax(1).log()
             durations = duration_logits.double().softmax(1).tolist() if networks.durations else [[1.0]] * len(rows)
             cells = [(prefixes[row], time) for row, times in blocks.items() for time in times]
             blank_probs = probs[:, networks.blank].tolist()
