@@ -69,8 +69,9 @@ def halfway_doubt_for(engine: Engine, position: int, utterances: list[Utterance]
     """That option of `specialist`, so that the adapted member gives way where the original is surer than on these."""
     assert isinstance(engine.corpus, Speech)
     setup, dataset = engine.setup(System(members=[position])), engine.corpus.dataset_of_files(utterances, "training")
-    batches = engine.batches(dataset, positions=[position])
-    doubt = fmean(nats_per_letter(draft) for batch in batches for draft in draft_words(batch.encoded, setup, position))
+    batches = engine.batches(dataset, shared=True, positions=[position])
+    drafts = (draft for batch in batches for draft in draft_words(batch.encoded, setup, position))
+    doubt = fmean(engine.ranks.gather(list(map(nats_per_letter, drafts))))
     return round(max(Specialist.Config.halfway_doubt, _HALFWAY_SHARE * doubt), 3)
 
 

@@ -41,7 +41,7 @@ class Context:
     the rows of one input.
     """
 
-    doubt: Tensor  # the entropy of its choices, in nats for each character of that text
+    doubt: Tensor  # in nats for each character of that text: its entropy, or at disputes its negative log-probability
     disagreement: Tensor  # the share of letters in which that text differs from the others', on average
     disputes: Sequence[Dispute] = ()  # one for each row under consensus search, and none at a step of beam search
 
