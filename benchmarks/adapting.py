@@ -1,6 +1,6 @@
 """What `adapt` gains on test data, and what it costs.
 
-    python benchmarks/adapting.py CORPORA runs/english accents rules curve rejected untranscribed interviews costs
+    python benchmarks/adapting.py CORPORA runs/english accents rules curve untranscribed interviews costs
 
 CORPORA is as for english.py, whose saved texts are used too. A stopped run resumes. The plot is written to the run's
 folder, as adapting.png.
@@ -19,19 +19,17 @@ from matplotlib.figure import Figure
 from fairseq_ensemble import Ensemble, System, build_combiner
 from fairseq_ensemble.data.audio_files import measure_frames
 from fairseq_ensemble.data.manifest import Utterance, format_manifest
-from fairseq_ensemble.engine.ensemble_file import read_ensemble_file
 from fairseq_ensemble.runtime.machine import has_bfloat16
 from fairseq_ensemble.support.files import file_stem
 from fairseq_ensemble.support.text import words_only
 
 import systems
-from additions import ALONE, texts
+from additions import texts
 from english import errors_of, resampled
 from english_sets import Row, english_normalizer, english_sets, manifest, manifest_of
 from measuring import describe_processor, output_and_peak, print_row, run_parts
-from systems import GRANITE, texts_of
+from systems import texts_of
 
-AS_ENGLISH = {"on_demand": "openai/whisper-small", "doubt": 0.5, "expected_language": "en"} | ALONE
 MINUTES, SETS = (2, 5, 15, 24), ("Accents", "test-other", "Interviews")
 
 
@@ -94,10 +92,6 @@ def compare(folder: Path, names: tuple[str, ...], corpora: Path, run: Path) -> N
         print_row(name, before.sum(), after.sum(), change(rows, before, after))
 
 
-def members_with(adapter: Path) -> list[str]:
-    return [*read_ensemble_file("english")["members"], f"{GRANITE}[adapter={adapter}]"]
-
-
 def rules(corpora: Path, run: Path) -> None:
     """The same members under other rules. Their weights did best on dev data, or are fitted on some here."""
     ensemble = Ensemble.load(adapted_to_accents(corpora, run, 15) / "ensemble.yaml", run, cpu=True)
@@ -138,14 +132,6 @@ def curve(corpora: Path, run: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower left")
     axes.figure.savefig(run / "adapting.png", dpi=120)
-
-
-def rejected(corpora: Path, run: Path) -> None:
-    """What the adapter from 5 minutes would give, whatever the check said of it."""
-    rows, members = english_sets(corpora, run, "test")["Accents"], members_with(adapted_to_accents(corpora, run, 5))
-    flags = AS_ENGLISH | {"combiner": "specialist", "combiner_weights": [1, 4, 8, 24]}
-    written = texts_of("ours", ":".join(members), [row.audio for row in rows], run / "Accents/rejected.json", **flags)
-    print(f"With the adapter from 5 minutes: {errors_of(rows, written).sum()} errors")
 
 
 def without_repeats(text: str) -> str:
@@ -201,6 +187,6 @@ if __name__ == "__main__":
         ),
     }
     run_parts(
-        PARTS | {"rules": rules, "curve": curve, "rejected": rejected, "interviews": interviews, "costs": costs},
+        PARTS | {"rules": rules, "curve": curve, "interviews": interviews, "costs": costs},
         __doc__,
     )
