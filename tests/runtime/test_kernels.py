@@ -52,7 +52,7 @@ def test_linear(members, rows, inputs, outputs, parts, threads):
     "fused", [Fused(residual=torch.ones(1, 1, 256)), Fused(Norm(torch.ones(1, 1, 8), torch.ones(1, 1, 8), 0.1))]
 )
 def test_a_kernel_refuses_what_it_would_read_past(fused):
-    with pytest.raises(ValueError, match="Expected torch.float32"):
+    with pytest.raises(ValueError, match=r"Expected torch\.float32"):
         operations.linear(torch.ones(1, 2, 256), torch.ones(1, 256, 256), None, fused)
 
 
