@@ -1,6 +1,5 @@
 """Our models, searches and tokenizers, in the shapes that fairseq's commands expect."""
 
-import logging
 from itertools import chain
 from typing import Any
 
@@ -10,7 +9,7 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
 from ..data.sentences import unpack_text
-from ..data.vocabulary import EOS, UNK
+from ..data.vocabulary import EOS, UNK, TextTransform
 from ..engine.engine import Batch, Engine
 from ..members import Limits, Tokenizer
 from ..runtime.machine import sharing_cores
@@ -18,13 +17,10 @@ from ..search.beam.loop import LoopExtras
 from ..search.beam.scoring import score_references
 from ..search.beam.search import warn_of_cut_outputs
 from ..search.beam.selecting import in_tokens_of
-from ..search.consensus.wording import spell
 from ..search.hypothesis import Hypothesis
 from ..search.pipeline import decode_batch
 from ..search.setup import DecodingSetup
 from ..support.errors import EnsembleError
-
-logger = logging.getLogger(__name__)
 
 
 class ModelHandle(BaseFairseqModel):
@@ -82,15 +78,10 @@ class CommandGenerator:
             found = decode_batch(batch.encoded, setup, prefixes, extras)
             if setup.outputs_at_limit > cut_before:  # the commands do not say which batch is the last
                 warn_of_cut_outputs(setup.outputs_at_limit)
-        words = (word for nbest in found for word in nbest[0].words or ())
-        if unspelled := [word.text for word in words if not spell([word], setup.token_set)]:
-            logger.warning(
-                "fairseq prints only the tokens of %s, which cannot spell: %s. `fairseq-ensemble decode` keeps them.",
-                setup.token_set.name,
-                " ".join(unspelled),
-            )
         for hypothesis in chain(*found):  # fairseq prints them by one dictionary
             hypothesis.tokens = in_tokens_of(token_sets.leading, hypothesis.tokens, setup.token_set)
+            if not all(token_sets.leading.can_write(word.text) for word in hypothesis.words or ()):
+                hypothesis.tokens = _TokensWithText.of(hypothesis.tokens, setup.text_of(hypothesis))
         return [list(map(_as_dict, nbest)) for nbest in found]
 
 
@@ -105,7 +96,46 @@ def _as_dict(hypothesis: Hypothesis) -> dict[str, object]:
 
 
 class _Text(str):
-    """Text that needs no joining. fairseq passes a source through the target's subword decoder."""
+    """Text that needs no joining, although fairseq passes all that it prints through the target's subword decoder."""
+
+
+class _TokensWithText(Tensor):
+    """A hypothesis with a word that the dictionary cannot spell. `TargetDictionary` prints its text, not its tokens."""
+
+    text: str
+
+    @classmethod
+    def of(cls, tokens: Tensor, text: str) -> "_TokensWithText":
+        """The tokens in the type and on the device that fairseq's commands convert them to, with their text."""
+        with_text = tokens.int().cpu().as_subclass(cls)
+        with_text.text = text
+        return with_text
+
+    def int(self) -> "_TokensWithText":
+        return self
+
+    def cpu(self, *_: object, **__: object) -> "_TokensWithText":
+        return self
+
+
+class TargetDictionary(Dictionary):
+    """Prints a result of consensus search whole, even if it has words from a member with another alphabet."""
+
+    def string(self, tensor: Tensor, *arguments: object, **options: object) -> str:
+        if isinstance(tensor, _TokensWithText):
+            return _Text(tensor.text)
+        return super().string(tensor, *arguments, **options)
+
+
+class KeepingText:
+    """fairseq's `bpe` or `tokenizer`, changed to leave alone any text that needs no joining."""
+
+    def __init__(self, transform: TextTransform) -> None:
+        self.encode, self._decode = transform.encode, transform.decode
+
+    def decode(self, subwords: str) -> str:
+        """The text that these subwords spell."""
+        return subwords if isinstance(subwords, _Text) else self._decode(subwords)
 
 
 class SubwordCodec:

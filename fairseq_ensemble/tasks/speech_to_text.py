@@ -26,6 +26,7 @@ from ..models.stock_repairs import mask_padding, report_attention
 from ..support.arguments import flag
 from ..support.errors import EnsembleError
 from ..training.distillation import TeacherInputs
+from .adapters import KeepingText, TargetDictionary
 from .base import EnsembleTask, TaskDataset
 from .config import EnsembleConfig, config_of_options
 
@@ -65,7 +66,8 @@ class EnsembleSpeechTask(EnsembleTask):
         self.folder = DataFolder(Path(cfg.data or ""), cfg.config_yaml)
         self.set_ensemble(self.spec_from_config(cfg))
         self.tokens: Tokenizer = self._prepare_training() if self.spec is None else self.spec.corpus.tokenizer
-        self._dictionary = as_dictionary(self.tokens.symbols)  # a copy, because fairseq-generate adds words to it
+        # A copy, because fairseq-generate adds words to it.
+        self._dictionary = as_dictionary(self.tokens.symbols, TargetDictionary)
 
     def _prepare_training(self) -> Vocabulary:
         cfg = self.cfg
@@ -177,10 +179,12 @@ class EnsembleSpeechTask(EnsembleTask):
 
     def build_subword_codec(self, args: DictConfig) -> object:
         assert isinstance(self.tokens, Vocabulary)
-        return self.tokens.build_bpe(already_joined=self.cfg.post_process == "sentencepiece")
+        bpe = self.tokens.build_bpe(already_joined=self.cfg.post_process == "sentencepiece")
+        return bpe and KeepingText(bpe)
 
     def build_tokenizer(self, args: DictConfig) -> object:
-        return self.tokens.build_pre_tokenizer() if isinstance(self.tokens, Vocabulary) else None
+        tokenizer = self.tokens.build_pre_tokenizer() if isinstance(self.tokens, Vocabulary) else None
+        return tokenizer and KeepingText(tokenizer)
 
     def max_positions(self) -> tuple[int, int]:
         return self.cfg.max_source_positions, self.cfg.max_target_positions

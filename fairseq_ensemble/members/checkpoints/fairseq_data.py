@@ -14,9 +14,9 @@ from ...options import Options
 from ...support.errors import EnsembleError
 
 
-def as_dictionary(symbols: Sequence[str]) -> Dictionary:
+def as_dictionary(symbols: Sequence[str], cls: type[Dictionary] = Dictionary) -> Dictionary:
     """Builds a fairseq dictionary from all its symbols, the four special ones included."""
-    dictionary = Dictionary()
+    dictionary = cls()
     for symbol in symbols[dictionary.nspecial :]:
         dictionary.add_symbol(symbol, overwrite=True)
     return dictionary

@@ -9,7 +9,7 @@ from fairseq_ensemble.analysis.error_rates import count_errors
 from fairseq_ensemble.data.audio_files import read_audio
 from fairseq_ensemble.engine.ensemble_file import read_ensemble_file, resolve_options
 from fairseq_ensemble.engine.spec import EnsembleSpec
-from fairseq_ensemble.search import encoded
+from fairseq_ensemble.search import encoded, pipeline
 
 import tiny_transducers
 from helpers import CLIPS, MEMBERS, SPEECH, clip_rows, generate, joined, ours
@@ -56,6 +56,20 @@ def test_fairseq_generate_gives_the_same(ensemble):
     found = generate(CLIPS, THREE, *SPEECH, "--search consensus --nbest 2")
     assert found.best == ensemble.decode("test").hypotheses["ensemble"]
     assert any(len(set(texts)) == 2 for texts in found.texts.values())
+
+
+@pytest.mark.parametrize("leader", ["fairseq", "wav2vec2"])
+def test_fairseq_generate_prints_and_scores_words_that_the_leader_cannot_spell(leader, tiny, few_clips, monkeypatch):
+    def with_a_foreign_word(setup, words, decisions):
+        return hypothesis_of(setup, (*words, words[-1]._replace(text="東京")), decisions)
+
+    hypothesis_of = pipeline.hypothesis_of
+    monkeypatch.setattr(pipeline, "hypothesis_of", with_a_foreign_word)
+    members = THREE[:2] if leader == "fairseq" else [tiny("wav2vec2")] * 2
+    decoded = Ensemble.load(members, few_clips, search="consensus").decode("test")
+    found = generate(few_clips, members, *SPEECH, "--search consensus --scoring wer")
+    assert found.best == decoded.hypotheses["ensemble"] and all(text.endswith(" 東京") for text in found.best)
+    assert f"WER: {100 * decoded.errors('ensemble').rate:.2f} " in found.summary
 
 
 def test_agreement_is_the_share_of_drafts_with_the_word(ensemble, drafts):
