@@ -10,6 +10,7 @@ import numpy as np
 from ..analysis.comparison import AVERAGE
 from ..combiners import Combiner, build_combiner, combiner_names
 from ..engine.results import System
+from ..engine.spec import EnsembleSpec
 from ..selection import Pool, Selector, build_selector, selector_names
 from ..support.errors import EnsembleError
 from ..support.paths import shareable_path
@@ -27,9 +28,12 @@ class Candidate:
     given: Combiner | None = field(default=None, repr=False)  # if the caller built it
     number: int = 0  # tells apart those that the caller built
     search: str = "beam"
+    is_from_file: bool = False  # the ensemble file's own, with its weights or its state
 
     @property
     def label(self) -> str:
+        if self.is_from_file:
+            return f"given:{_label(self.name, self.options)}"
         prefix = "" if self.search == "beam" else f"{self.search}:"
         return prefix + _label(self.name, self.options) + ("" if self.given is None else f"#{self.number}")
 
@@ -108,6 +112,14 @@ def parse_candidates(specs: str | Combiner | Sequence[str | Combiner] | None, se
     unfitted = [candidate for candidate in candidates if candidate.given is None or not candidate.given.has_state]
     under_search = [replace(candidate, search=search) for candidate in candidates]
     return list(dict.fromkeys(under_search if search == "beam" else [*unfitted, *under_search]))
+
+
+def candidates_from_file(spec: EnsembleSpec) -> list[Candidate]:
+    """The combiner of an ensemble file that gives it weights or a state. No combiner built by name would equal it."""
+    if not spec.options.has_combiner_from_file:
+        return []
+    combiner = spec.combiner
+    return [Candidate(name_of(type(combiner)), _options_of(combiner), combiner, search=spec.search, is_from_file=True)]
 
 
 def _label(name: str, options: str | None) -> str:

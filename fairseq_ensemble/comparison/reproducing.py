@@ -29,7 +29,8 @@ def command_for(
             return ""
         if_empty = "none" if name == "selectors" else "average"
         compare_options = compare_options.overridden({name: ",".join(map(str, value)) or if_empty})
-    words = ["fairseq-ensemble", "compare", str(options.data), *options.as_words("compare", without=("ensemble",))]
+    left_out = "members" if options.has_combiner_from_file else "ensemble"  # no flag of `compare` gives a combiner
+    words = ["fairseq-ensemble", "compare", str(options.data), *options.as_words("compare", without=(left_out,))]
     words += ["--fit-subset", fit_subset, "--gen-subset", ",".join(tests), *compare_options.as_words("compare")]
     if names := compare_options.names:
         words += ["--names", *([names] if isinstance(names, str) else names)]

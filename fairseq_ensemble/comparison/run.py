@@ -19,7 +19,7 @@ from ..support.errors import EnsembleError
 from ..support.files import file_stem
 from ..support.naming import name_members, read_names
 from ..support.registry import source_files
-from .candidates import SelectorCandidates, parse_candidates
+from .candidates import SelectorCandidates, candidates_from_file, parse_candidates
 from .differences import differences_of
 from .fit_set import FitSet
 from .passes import TestRun, parse_levels, references_of
@@ -48,7 +48,7 @@ class ComparisonRun:
         self._metrics = {name: all_metrics[name] for name in (*engine.corpus.metric_names, self._metric_name)}
         self._metric = all_metrics[self._metric_name]
 
-        candidates = parse_candidates(options.combiners, engine.spec.search)
+        candidates = parse_candidates(options.combiners, engine.spec.search) + candidates_from_file(engine.spec)
         self._candidates = {candidate.label: candidate for candidate in candidates}
         if len(self._candidates) < len(candidates):
             raise EnsembleError("Two of the combiners have the same file name and class. Rename one of them.")
@@ -155,6 +155,8 @@ class ComparisonRun:
         settings: dict[str, object] = {}
         if candidate := self._candidates.get(combiner):
             settings |= settings_for("combiner", candidate.name, candidate.options, states.get(combiner))
+        if candidate and candidate.is_from_file and chosen == combiner:  # the calibration is for this combiner
+            settings["word_confidence"] = self._spec.options.word_confidence
         if candidate and candidate.search == "consensus":
             settings["search"] = candidate.search
         else:

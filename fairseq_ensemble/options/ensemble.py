@@ -299,6 +299,11 @@ class Options(OptionSet):
         return [self.data] if self.data and Path(self.data).is_dir() else split_paths(self.data)
 
     @property
+    def has_combiner_from_file(self) -> bool:
+        """Whether there is an ensemble file, and its combiner has weights or a fitted state."""
+        return bool(self.ensemble and (self.combiner_weights or self.combiner_state))
+
+    @property
     def named_files(self) -> list[str]:
         """The files and model folders that the options name."""
         named = [self.ensemble, self.lm_path, self.combiner_state, self.selector_state, self.equivalents]

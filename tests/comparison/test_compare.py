@@ -140,6 +140,23 @@ def test_the_reports_own_command_and_advice_run_as_printed(few_clips, tmp_path, 
         assert expected in ours("decode", few_clips, words, "--output out.jsonl")
 
 
+def test_an_ensemble_files_own_weights_get_a_row_that_can_be_run_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = {"members": list(map(str, THREE[:2])), "combiner": "geometric", "combiner_weights": [1, 9], "beam": 1}
+    (tmp_path / "mine.yaml").write_text(json.dumps({"format": 1, **settings}))
+    expected = Ensemble.load("mine.yaml", CLIPS).decode("test").hypotheses["ensemble"]
+    with mock.patch.object(
+        ComparisonRun, "_best_on_fit_set", lambda _, names: max(names, key=lambda name: ":" in name)
+    ):
+        ours("compare", CLIPS, "--ensemble mine.yaml --combiners geometric --no-member-selection")
+        first = read_results("report/results.json")
+        ours(shlex.split(first.command)[1:])
+    texts = hypotheses(tmp_path / "report")
+    assert texts["given:geometric"] == expected != texts["geometric"]
+    assert first.recommendation.system == "given:geometric"
+    assert Ensemble.load("report/ensemble.yaml", CLIPS).decode("test").hypotheses["ensemble"] == expected
+
+
 def test_noise_adds_a_section(few_clips, tmp_path, real_figures):
     flags = {"combiners": "reliable", "selectors": "mbr", "select_members": False}
     found = Ensemble.load(THREE[:2], few_clips, beam=1).compare("dev", "test", tmp_path, noise="-10,30", **flags)
