@@ -20,7 +20,7 @@ from ..search.languages import language_probs, likeliest_languages
 from ..search.pipeline import scored_networks
 from ..search.setup import DecodingSetup
 from ..selection import ScoredText
-from ..support.text import is_hesitation
+from ..support.text import is_hesitation, words_only
 from .ctc_heads import ctc_heads
 from .cutting import Chunk
 from .hallucinations import LIKELY_SPEECH, is_unshared, without_hallucination
@@ -55,7 +55,8 @@ class DecodedChunk:
         found = retried.segments
         new = [part for part in found if is_new(part, [self.segment])]
         words = [word.text for part in found for word in part.words]
-        if is_hesitation(" ".join(words)) or (len(words) == 1 and not new):
+        is_answer = "mhm" in map(words_only, words)  # it means yes, though it is spelled like a hesitation
+        if (is_hesitation(" ".join(words)) and not is_answer) or (len(words) == 1 and not new):
             self.unwritten += found
         elif not retried.is_unshared:  # members that found nothing, and now share no word, only guess
             self.recovered += new

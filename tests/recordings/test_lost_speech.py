@@ -70,6 +70,7 @@ def test_one_clear_word_between_pauses_is_a_gap(last, is_clear, gaps):
         ("Heavy?", False, "Yes. Heavy?", True),
         ("Um.", False, "Yes.", True),
         ("Yes.", False, "Yes.", True),
+        ("Mhm.", False, "Yes. Mhm.", True),
         ("Choose one.", True, "Yes.", False),
     ],
 )
