@@ -1,6 +1,6 @@
 """The built-in ensembles against their members alone, on test data.
 
-    python benchmarks/english.py CORPORA runs/english errors confidence languages scripts earlier strangers stepwise
+    python benchmarks/english.py CORPORA runs/english errors confidence languages scripts pair strangers stepwise
     python benchmarks/english.py CORPORA runs/english failing search
 
 CORPORA holds interviews, accents, languages, librispeech/LibriSpeech, common-voice/en and noise. A stopped run resumes.
@@ -110,8 +110,8 @@ def other_languages(corpora: Path, run: Path) -> None:
     print(f"\nOn {len(some)} of the clips, the Whisper makes {theirs} errors and multilingual {ours}")
 
 
-def earlier(corpora: Path, run: Path) -> None:
-    """Against Whisper with Parakeet's CTC model, which was the english of release 87816b7."""
+def against_pair(corpora: Path, run: Path) -> None:
+    """Against the example ensemble of Whisper with Parakeet's CTC model."""
     rows = english_sets(corpora, run, "test")["Interviews"]
     texts = [" ".join(word["text"] for word in words) for words in english_words("Interviews", rows, run)]
     pair = texts_of("ours", PAIR, [row.audio for row in rows], run / "Interviews" / "pair.json")
@@ -223,6 +223,6 @@ def search(corpora: Path, run: Path) -> None:
 
 
 if __name__ == "__main__":
-    PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages, "earlier": earlier}
+    PARTS = {"errors": errors, "confidence": confidence, "languages": other_languages, "pair": against_pair}
     PARTS |= {"strangers": strangers, "failing": failing, "scripts": scripts, "stepwise": stepwise, "search": search}
     run_parts(PARTS, __doc__)
