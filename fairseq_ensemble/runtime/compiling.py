@@ -12,6 +12,7 @@ import numba
 from numba import extending, types
 from numba.core import caching, serialize
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.core.typing import Signature
 
 from ..support.caches import cache_entry
@@ -73,8 +74,10 @@ class _OptionalCache(caching.FunctionCache):
     _impl_class: Any = _ChecksummedCode
 
     def load_overload(self, signature: object, context: object) -> object:
+        """numba's own first imports the whole compiler, and scipy with it. Cached code needs only the runtime."""
+        rtsys.initialize(context)
         with suppress(Exception):  # a damaged pickle can raise anything
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         with suppress(OSError):
             self.flush()
         return None

@@ -1,6 +1,8 @@
 """A full or damaged cache of compiled kernels only costs time."""
 
 import errno
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -37,3 +39,15 @@ def test_damage_in_the_middle_of_a_file_is_mended(tmp_path, suffix):
     content = path.read_bytes()
     path.write_bytes(content[:100] + b"\xff" * (len(content) - 200) + content[-100:])
     assert [was_cached(), was_cached()] == [False, True]
+
+
+def test_a_new_process_runs_a_cached_kernel_without_importing_the_compiler(tmp_path):
+    (script := tmp_path / "kernel.py").write_text(
+        "import pathlib, sys, numpy\n"
+        "from fairseq_ensemble.runtime import compiling\n"
+        "compiling._folder = lambda: pathlib.Path(__file__).parent\n"
+        "def zeros(count): return numpy.zeros(count)\n"  # a new array needs numba's runtime
+        "print(compiling.cached_njit(zeros)(2), 'numba.np.arraymath' in sys.modules)\n"
+    )
+    printed = [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)]
+    assert printed == ["[0. 0.] True\n", "[0. 0.] False\n"]
