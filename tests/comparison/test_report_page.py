@@ -209,3 +209,35 @@ def test_translations_are_shown_as_written_with_their_source(browser, tmp_path, 
     assert "This is a sample: 7 of 9 utterances" in texts(browser, ".viewer .aside")[0]
     all_of(browser, ".viewer [type=search]")[0].send_keys("horse")
     assert texts(browser, ".status") == ['There is no sentence where x and y differ, with "horse".']
+
+
+@pytest.fixture(scope="module")
+def with_a_number(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("number")
+
+    def table(name, noun):
+        rows = ("dose", f"take twenty five {noun} daily"), ("other", f"take no {noun}")
+        return write_table(folder / name, ("id", "text"), *rows)
+
+    files = [table("a", "tables"), table("b", "tablets")]
+    compare_files(table("ref", "tablets"), files, folder / "report", normalizer="english")
+    return (folder / "report/report.html").as_uri()
+
+
+@pytest.mark.parametrize("wanted", ["take twenty five", "take 25"])
+def test_a_number_is_found_in_words_or_in_digits(browser, with_a_number, wanted):
+    browser.get(with_a_number)
+    choose(browser, "a")
+    assert "of 2 passages" in texts(browser, ".status")[0]
+    all_of(browser, ".viewer [type=search]")[0].send_keys(wanted)
+    assert "of 1 passage" in texts(browser, ".status")[0]
+
+
+def test_the_command_is_copied_and_the_button_gets_its_label_back(browser, with_a_number):
+    browser.get(with_a_number)
+    browser.execute_script("navigator.clipboard.writeText = async (text) => (window.copied = text)")
+    label = (button := all_of(browser, "button.copy")[0]).text
+    button.click()
+    for shown in ("Copied", label):
+        WebDriverWait(browser, 20, 0.05).until(lambda _, shown=shown: button.text == shown)
+    assert browser.execute_script("return copied").startswith("fairseq-ensemble compare")
