@@ -9,7 +9,7 @@ BASE_TESTS := tests/test_without_fairseq.py tests/analysis tests/transcripts tes
 	$(addprefix tests/combiners/test_,building.py contract.py worked_examples.py) tests/selection/test_selectors.py \
 	tests/members/test_pretrained.py tests/data/test_damage.py tests/recordings/test_subtitles.py
 
-.PHONY: install demo test test-base test-models lint docs site
+.PHONY: install demo test test-slow test-base test-models lint docs site
 
 install: $(VENV)/.installed
 
@@ -25,7 +25,10 @@ demo: install
 
 test: install
 	$(BIN)/python -m compileall -q fairseq_ensemble # once, for the many processes that the tests start
-	$(PYTEST) -m "not published"
+	$(PYTEST) -m "not published and not slow"
+
+test-slow: install
+	$(PYTEST) -m "slow and not published"
 
 # For a VENV without fairseq, such as the one that .ci/check-install builds. It installs nothing.
 test-base:

@@ -31,7 +31,7 @@ import text_followers
 import training_jobs
 from helpers import MEMBERS, ROOT, clip_rows, fairseq, words_of, write_table
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks the test process")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="forks the test process")]
 
 
 class ForkedCommand(multiprocessing.get_context("fork").Process):

@@ -102,6 +102,7 @@ def test_an_epoch_is_kept_until_its_loss_has_lost_half_of_the_best_fall():
     assert trainer._Progress(losses=[1.0, 0.6, 0.85, 0.9]).is_overfitted
 
 
+@pytest.mark.slow
 def test_two_ranks_write_one_folder_from_the_real_counts(model, texts, tmp_path):
     done = on_two_ranks(
         "fairseq_ensemble",

@@ -124,6 +124,7 @@ def test_plain_parallel_text_in_fairseqs_commands_and_fit(t5s, tmp_path):
     interactive(tmp_path, t5s, lines, tmp_path, *flags).assert_equals(found)
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_one_rank_result(whispers, few_clips, tmp_path):
     command = ("decode", few_clips, "--path", [joined(whispers)], SHORT, "--batch-size 1 --cpu --output")
     ours(*command, tmp_path / "one.jsonl")

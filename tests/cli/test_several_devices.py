@@ -15,7 +15,10 @@ from helpers import CLIPS, MEMBERS, SPEECH, TRANSFORMER, TWO_RANKS, generate, jo
 from ranks import on_two_ranks
 
 BIN = Path(sys.executable).parent
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface and reads /proc"),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -203,6 +203,7 @@ def test_formats_that_cannot_be_written_are_refused(flags, message, capsys):
     assert main(words_of(["transcribe", AUDIO[0], flags])) == 1 and message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_two_ranks_share_a_folder_despite_a_bad_file(folders):
     (folders[1] / "a.txt").write_text("zebra")
     flags = ("align", *folders, "--path", MEMBERS[0], "--format ctm --batch-size 1")

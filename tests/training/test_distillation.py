@@ -110,6 +110,7 @@ def test_a_student_decodes_without_its_teachers(text_data, teachers, student_fla
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.slow
 def test_two_ranks_share_a_cache_and_train_as_one_does(text_data, student_flags, tmp_path):
     flags = (*student_flags, "--optimizer sgd --lr 0.1")
     alone = train(text_data, tmp_path / "alone", 2, *flags, "--update-freq 2")
