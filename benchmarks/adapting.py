@@ -27,7 +27,7 @@ import systems
 from additions import texts
 from english import errors_of, resampled
 from english_sets import Row, english_normalizer, english_sets, manifest, manifest_of
-from measuring import describe_processor, output_and_peak, print_row, run_parts
+from measuring import describe_processor, output_and_peak, print_row, run_parts, spread
 from systems import texts_of
 
 MINUTES, SETS = (2, 5, 15, 24), ("Accents", "test-other", "Interviews")
@@ -174,9 +174,9 @@ def costs(corpora: Path, run: Path) -> None:
         print_row(name, f"{record['minutes']:.1f}", f"{record['megabytes']:.0f}")
     test, dev = (english_sets(corpora, run, part) for part in ("test", "dev"))
     files, mine = [row.audio for row in (*test["Accents"][::10], *dev["Meetings"])], run / "accents-15/ensemble.yaml"
-    before, after = (systems.run("ours", ensemble, files) for ensemble in ("english", str(mine)))
-    print(f"\nDecoding: {after.seconds / before.seconds:.2f} times english's time, and", end=" ")
-    print(f"{after.megabytes / before.megabytes:.2f} times its memory ({after.megabytes:.0f} MB).")
+    rounds = [[systems.run("ours", ensemble, files) for ensemble in ("english", str(mine))] for _ in range(3)]
+    print(f"\nDecoding: {spread([after.seconds / before.seconds for before, after in rounds])} times english's time,")
+    print(f"and {spread([after.megabytes / before.megabytes for before, after in rounds])} times its memory.")
 
 
 if __name__ == "__main__":
